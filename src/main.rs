@@ -1,1 +1,15 @@
-fn main(){}
+//! Tests Gateway API routes and upgrades on Envoy Gateway with real traffic.
+
+mod backend;
+mod cli;
+mod cluster;
+mod error;
+mod object;
+mod outcome;
+mod provider;
+mod stack;
+mod stream;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

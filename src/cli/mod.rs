@@ -1,0 +1,43 @@
+//! The command line: flags in, calls out.
+
+mod exit;
+
+use std::process::ExitCode;
+
+use clap::{ArgAction, Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use crate::error::{Context, Result};
+use exit::Exit;
+
+/// Test Gateway API routes and upgrades on Envoy Gateway, with real traffic in a throw-away cluster.
+#[derive(Parser)]
+#[command(name = "gatelab", version, max_term_width = 110)]
+struct Cli {
+    /// Show what gatelab is doing; twice for more
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    verbose: u8,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+async fn dispatch(command: Command) -> Result<Exit> {
+    match command {}
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    // It fails only if a provider is installed already.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let level = ["off", "gatelab=debug", "gatelab=trace"][usize::from(cli.verbose.min(2))];
+    tracing_subscriber::fmt().with_env_filter(EnvFilter::new(level)).with_writer(std::io::stderr).init();
+    let runtime = tokio::runtime::Runtime::new().or_environment("cannot start");
+    exit::code(runtime.and_then(|runtime| {
+        let exit = runtime.block_on(dispatch(cli.command));
+        runtime.shutdown_background();
+        exit
+    }))
+}

@@ -1,0 +1,166 @@
+//! Talking to an API server: reading and writing objects of any kind and version.
+
+mod discovery;
+mod error;
+pub mod wait;
+
+use std::path::Path;
+use std::time::Duration;
+
+use http::{Method, Request};
+use kube::client::Body;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::Value;
+
+use crate::error::{Context, Result, causes};
+use crate::object::{Object, ObjectRef};
+use discovery::Discovery;
+pub use error::{ApiError, ApiResult};
+
+const FIELD_MANAGER: &str = "gatelab";
+
+/// The API server gives up on a request after 60 s, so a longer silence is a broken connection.
+const DEADLINE: Duration = Duration::from_secs(70);
+
+#[derive(Clone)]
+pub struct Cluster {
+    client: kube::Client,
+    discovery: Discovery,
+}
+
+/// How to write an object. The default is server-side apply with forced conflicts.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Write {
+    /// Create the object, and fail if it exists.
+    pub create: bool,
+    pub dry_run: bool,
+}
+
+/// What the API server stored, and the warnings that it sent along.
+#[derive(Debug)]
+pub struct Written {
+    pub object: Value,
+    pub warnings: Vec<String>,
+}
+
+impl Cluster {
+    /// Connects with this kubeconfig alone, never the one in the environment or the home folder.
+    pub async fn connect(kubeconfig: &Path, context: Option<&str>) -> Result<Self> {
+        let doing = format!("cannot use the kubeconfig {}", kubeconfig.display());
+        let file = Kubeconfig::read_from(kubeconfig).or_input(&doing)?;
+        let options = KubeConfigOptions { context: context.map(Into::into), ..KubeConfigOptions::default() };
+        let mut config = kube::Config::from_custom_kubeconfig(file, &options).await.or_input(&doing)?;
+        // Hidden retries would distort timings and readiness polls.
+        config.default_retry = false;
+        if config.cluster_url.host() == Some("127.0.0.1") {
+            config.proxy_url = None;
+        }
+        let client = kube::Client::try_from(config).or_input(&doing)?;
+        Ok(Self { client, discovery: Discovery::default() })
+    }
+
+    /// For watches, logs and port-forwards.
+    pub fn client(&self) -> kube::Client {
+        self.client.clone()
+    }
+
+    /// One request to a raw path. `body` is a content type and its JSON.
+    pub async fn request(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> ApiResult<Written> {
+        let request = Request::builder().method(method).uri(path);
+        let request = match body {
+            Some((content_type, body)) => {
+                request.header("content-type", content_type).body(Body::from(body.to_string().into_bytes()))
+            }
+            None => request.body(Body::empty()),
+        };
+        let request = request.map_err(|error| ApiError::Unreachable(causes(&error)))?;
+        let exchange = async {
+            let (head, body) = self.client.send(request).await?.into_parts();
+            Ok::<_, kube::Error>((head, body.collect_bytes().await?))
+        };
+        let (head, body) = tokio::time::timeout(DEADLINE, exchange)
+            .await
+            .map_err(|_| ApiError::Unreachable(format!("no answer to {path} within {DEADLINE:?}")))?
+            .map_err(|error| ApiError::Unreachable(causes(&error)))?;
+        let object = serde_json::from_slice(&body).unwrap_or_else(|_| String::from_utf8_lossy(&body).into());
+        if !head.status.is_success() {
+            return Err(ApiError::from_reply(head.status, &object));
+        }
+        let warnings = head.headers.get_all("warning").iter().filter_map(|value| value.to_str().ok());
+        let warnings = warnings.filter_map(|value| shlex::split(value)?.into_iter().nth(2)).collect();
+        Ok(Written { object, warnings })
+    }
+
+    pub async fn read(&self, path: &str) -> ApiResult<Value> {
+        Ok(self.request(Method::GET, path, None).await?.object)
+    }
+
+    pub async fn apply(&self, object: &Value) -> ApiResult<Value> {
+        Ok(self.write(object, Write::default()).await?.object)
+    }
+
+    /// Unknown fields are refused, as kubectl has them refused. A cluster-wide object's namespace is ignored.
+    pub async fn write(&self, object: &Value, how: Write) -> ApiResult<Written> {
+        let resource = self.resource(object.text("/apiVersion"), object.kind()).await?;
+        let mut body = object.clone();
+        body["apiVersion"] = resource.api_version().into();
+        if let (false, Some(metadata)) = (resource.namespaced, body["metadata"].as_object_mut()) {
+            metadata.remove("namespace");
+        }
+        let dry_run = if how.dry_run { "&dryRun=All" } else { "" };
+        let query = format!("fieldManager={FIELD_MANAGER}&fieldValidation=Strict{dry_run}");
+        if how.create {
+            let path = format!("{}?{query}", resource.collection(object.namespace()));
+            self.request(Method::POST, &path, Some(("application/json", &body))).await
+        } else {
+            let path = format!("{}?{query}&force=true", resource.path(object.namespace(), object.name()));
+            self.request(Method::PATCH, &path, Some(("application/apply-patch+yaml", &body))).await
+        }
+    }
+
+    /// The object's path on the API server.
+    pub async fn path(&self, object: &ObjectRef) -> ApiResult<String> {
+        Ok(self.resource(&object.api_version, &object.kind).await?.path(&object.namespace, &object.name))
+    }
+
+    pub async fn get(&self, object: &ObjectRef) -> ApiResult<Option<Value>> {
+        unless_missing(self.read(&self.path(object).await?).await)
+    }
+
+    /// An empty `namespace` means all of them, and an empty label `selector` every object.
+    pub async fn list(&self, api_version: &str, kind: &str, namespace: &str, selector: &str) -> ApiResult<Vec<Value>> {
+        let resource = self.resource(api_version, kind).await?;
+        let path = format!("{}?labelSelector={}", resource.collection(namespace), escape(selector));
+        let Value::Array(mut items) = self.read(&path).await?["items"].take() else {
+            return Ok(Vec::new());
+        };
+        for item in &mut items {
+            item["apiVersion"] = resource.api_version().into();
+            item["kind"] = kind.into();
+        }
+        Ok(items)
+    }
+
+    /// A JSON merge patch. `subresource` is empty or such as `/status`.
+    pub async fn patch(&self, object: &ObjectRef, subresource: &str, patch: &Value) -> ApiResult<Value> {
+        let path = format!("{}{subresource}?fieldManager={FIELD_MANAGER}", self.path(object).await?);
+        Ok(self.request(Method::PATCH, &path, Some(("application/merge-patch+json", patch))).await?.object)
+    }
+
+    /// Says whether the object was there.
+    pub async fn delete(&self, object: &ObjectRef) -> ApiResult<bool> {
+        let path = format!("{}?propagationPolicy=Background", self.path(object).await?);
+        Ok(unless_missing(self.request(Method::DELETE, &path, None).await)?.is_some())
+    }
+}
+
+fn unless_missing<T>(result: ApiResult<T>) -> ApiResult<Option<T>> {
+    match result {
+        Err(ApiError::Refused { code: 404, .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn escape(text: &str) -> String {
+    url::form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}

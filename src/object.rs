@@ -1,0 +1,83 @@
+//! Kubernetes objects as plain JSON. Typed bindings fix one API version, and gatelab is about many.
+
+use std::fmt::{self, Display};
+
+use serde_json::Value;
+
+pub const GATEWAY_GROUP: &str = "gateway.networking.k8s.io";
+pub const GATEWAY_X_GROUP: &str = "gateway.networking.x-k8s.io";
+pub const ENVOY_GROUP: &str = "gateway.envoyproxy.io";
+
+/// Names one object. An `api_version` that is only a group means its preferred served version.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ObjectRef {
+    pub api_version: String,
+    pub kind: String,
+    /// Empty for a cluster-wide object.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ObjectRef {
+    pub fn new(api_version: &str, kind: &str, namespace: &str, name: &str) -> Self {
+        Self { api_version: api_version.into(), kind: kind.into(), namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn of(object: &Value) -> Self {
+        Self::new(object.text("/apiVersion"), object.kind(), object.namespace(), object.name())
+    }
+
+    pub fn group(&self) -> &str {
+        split_api_version(&self.api_version).0
+    }
+}
+
+impl Display for ObjectRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => write!(f, "{}/{}", self.kind, self.name),
+            namespace => write!(f, "{}/{namespace}/{}", self.kind, self.name),
+        }
+    }
+}
+
+/// The group (empty for the core group) and, where one is named, the version.
+pub fn split_api_version(api_version: &str) -> (&str, Option<&str>) {
+    match api_version.split_once('/') {
+        Some((group, version)) => (group, Some(version)),
+        None if api_version == "v1" => ("", Some("v1")),
+        None => (api_version, None),
+    }
+}
+
+/// Reads fields by JSON pointer. What is missing reads as empty.
+pub trait Object {
+    fn text(&self, pointer: &str) -> &str;
+    fn items(&self, pointer: &str) -> &[Value];
+
+    fn kind(&self) -> &str {
+        self.text("/kind")
+    }
+
+    fn group(&self) -> &str {
+        split_api_version(self.text("/apiVersion")).0
+    }
+
+    fn name(&self) -> &str {
+        self.text("/metadata/name")
+    }
+
+    fn namespace(&self) -> &str {
+        self.text("/metadata/namespace")
+    }
+}
+
+impl Object for Value {
+    fn text(&self, pointer: &str) -> &str {
+        self.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    fn items(&self, pointer: &str) -> &[Value] {
+        self.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    }
+}

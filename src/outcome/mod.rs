@@ -1,0 +1,196 @@
+//! The result tree from which every report is drawn. The JSON report is this tree, so its field names are a contract.
+
+mod finding;
+mod recorder;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use finding::{Code, Finding, Severity};
+pub use recorder::{Event, Listener, Recorder};
+
+pub const SCHEMA: u32 = 1;
+
+/// Ordered so that the outcome of a whole is the greatest among its parts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    /// Nothing was checked.
+    #[default]
+    Skip,
+    Pass,
+    Fail,
+    /// The environment failed, so there is no verdict.
+    Error,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub schema: u32,
+    /// The subcommand that made the report, which decides how its runs are laid out.
+    #[serde(default)]
+    pub command: String,
+    pub outcome: Outcome,
+    pub seconds: f64,
+    pub runs: Vec<Run>,
+}
+
+impl Report {
+    pub fn new(command: &str, seconds: f64, runs: Vec<Run>) -> Self {
+        let outcome = runs.iter().map(|run| run.outcome).max().unwrap_or_default();
+        Self { schema: SCHEMA, command: command.into(), outcome, seconds, runs }
+    }
+}
+
+/// One stack's results: a whole `run`, a matrix cell or an upgrade stop.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Run {
+    pub id: String,
+    pub outcome: Outcome,
+    pub reason: Option<String>,
+    /// The stack as the user typed it, under the same keys as `stack`.
+    pub requested: BTreeMap<String, String>,
+    /// What was observed; `None` if nothing started.
+    pub stack: Option<ObservedStack>,
+    #[serde(default)]
+    pub seconds: f64,
+    pub phases: Vec<Phase>,
+    pub scenarios: Vec<ScenarioResult>,
+    pub findings: Vec<Finding>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub probed: Option<Probed>,
+    /// The requests that were derived from users' manifests, with their answers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub probes: Vec<ProbeResult>,
+    /// How many of the user's objects the API server judged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub validated: Option<usize>,
+    /// How many of the user's documents were passed over, by kind or reason.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub skipped: BTreeMap<String, usize>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ObservedStack {
+    pub provider: String,
+    pub kubernetes: String,
+    pub gateway_api: Option<String>,
+    pub channel: Option<String>,
+    pub envoy_gateway: Option<String>,
+    /// `None` until a proxy has run.
+    pub envoy: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Phase {
+    pub name: String,
+    /// Seconds from the start of the run.
+    #[serde(default)]
+    pub start: f64,
+    pub seconds: f64,
+    #[serde(default)]
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ScenarioResult {
+    pub suite: String,
+    pub name: String,
+    #[serde(default)]
+    pub file: String,
+    /// Which round of `--repeat` this was, from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub round: Option<u32>,
+    pub outcome: Outcome,
+    pub reason: Option<String>,
+    /// Seconds from the start of the run.
+    #[serde(default)]
+    pub start: f64,
+    pub seconds: f64,
+    pub steps: Vec<StepResult>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StepResult {
+    pub line: u32,
+    pub verb: String,
+    /// The step's line as it stands in the file.
+    #[serde(default)]
+    pub text: String,
+    pub outcome: Outcome,
+    pub seconds: f64,
+    /// Seconds until the check first held.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_pass: Option<f64>,
+    #[serde(default)]
+    pub expected: Value,
+    #[serde(default)]
+    pub actual: Value,
+    /// The parts of `expected` that did not hold.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mismatches: Vec<Mismatch>,
+    /// The likely causes of a failure.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub causes: Vec<String>,
+    /// Shell commands that repeat a failed request on a kept sandbox.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repeat: Vec<String>,
+}
+
+/// One expectation that did not hold, in words for people.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mismatch {
+    /// The key under `expect`, such as `headers.location`.
+    pub key: String,
+    pub expected: String,
+    pub actual: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Probed {
+    pub matches: usize,
+    pub of: usize,
+}
+
+/// A row of the table that `check` and `upgrade` show.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ProbeResult {
+    /// The route, as `Kind/namespace/name`.
+    pub object: String,
+    /// The match, such as `spec.rules[0].matches[1]`.
+    pub field: String,
+    pub gateway: String,
+    /// Such as `GET http://shop.test/cart`.
+    pub request: String,
+    /// Such as `200`, `301 to https://shop.test/` or `refused`.
+    pub answer: String,
+    pub backend: Option<String>,
+    /// The answer at the previous stop, where it differs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before: Option<String>,
+}
+
+/// A place in a user's file. Lines count from 1.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Location {
+    pub file: String,
+    pub line: u32,
+}
+
+impl std::fmt::Display for Location {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+impl std::fmt::Display for Outcome {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}

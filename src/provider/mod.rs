@@ -1,0 +1,110 @@
+//! What runs a cluster. Nothing above this module knows which provider it has.
+
+use std::io;
+use std::net::IpAddr;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::backend::Backend;
+use crate::cluster::Cluster;
+use crate::error::Result;
+use crate::stack::Stack;
+use crate::stream::Stream;
+
+/// Where upstream's `install.yaml` puts the controller.
+pub const CONTROLLER_NAMESPACE: &str = "envoy-gateway-system";
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PodRef {
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Abilities {
+    /// Any pod can run, and RBAC binds the controller.
+    pub pods: bool,
+    /// The cluster is gatelab's own, so it may change the CRDs and the controller.
+    pub disposable: bool,
+}
+
+pub struct Started {
+    pub cluster: Cluster,
+    /// The cluster came up from saved data that already holds the stack's CRDs.
+    pub has_crds: bool,
+}
+
+/// One release of the controller, ready to run.
+pub struct Controller<'a> {
+    pub stack: &'a Stack,
+    /// What `install.yaml` holds besides CRDs and the safe-upgrades policy. Its ConfigMap already holds `config`.
+    pub objects: Vec<Value>,
+    /// The `EnvoyGateway` document: the user's settings over upstream's defaults.
+    pub config: Value,
+}
+
+#[derive(Clone, Debug)]
+pub enum Log {
+    ApiServer,
+    Etcd,
+    Controller,
+    /// The `envoy` container of a proxy's pod.
+    Proxy(PodRef),
+    /// Every replica of a backend: a line for each request, with its URI.
+    Backend { namespace: String, name: String },
+}
+
+/// Making a provider does no I/O. Any future here may be dropped half-way, by Ctrl-C or a dying cluster, and `stop`
+/// then still removes everything.
+///
+/// Every provider shows proxies as a kubelet would: a Deployment with its status, and Pods that are Ready. It honours
+/// `spec.paused`, rolls when the template changes, and replaces a Pod that is deleted.
+#[async_trait]
+pub trait Provider: Send + Sync {
+    fn abilities(&self) -> Abilities;
+
+    /// Returns once the API server takes writes. `crds` is a digest of the CRDs that will be installed.
+    async fn start(&self, stack: &Stack, crds: &str) -> Result<Started>;
+
+    /// Connects to a cluster that an earlier gatelab started.
+    async fn attach(&self) -> Result<Cluster>;
+
+    /// The CRDs named to `start` are served and nothing else has been written, so this state may be saved.
+    async fn crds_installed(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Lets the cluster outlive this process.
+    async fn keep(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn is_running(&self) -> Result<bool>;
+
+    /// Removes whatever exists of the cluster.
+    async fn stop(&self) -> Result<()>;
+
+    /// Starts the controller, or replaces the running one, and returns once the new one is ready and the old one
+    /// gone. One that exits is a `controller-crashed` finding at once.
+    async fn run_controller(&self, controller: &Controller<'_>) -> Result<()>;
+
+    /// Cheap enough to call every second. A dead etcd, API server or engine is the environment's error, and a dead
+    /// controller a `controller-crashed` finding, each with the end of its log.
+    async fn check_health(&self) -> Result<()>;
+
+    /// Returns the addresses of each backend's replicas, once its Service's EndpointSlices list them all as ready.
+    async fn run_backends(&self, backends: &[Backend]) -> Result<Vec<Vec<IpAddr>>>;
+
+    /// Deletes namespaces with all that is in them, backends included. It need not wait for pods to end.
+    async fn remove_namespaces(&self, namespaces: &[String]) -> Result<()>;
+
+    /// Opens a stream to a port on the pod's loopback.
+    async fn connect(&self, pod: &PodRef, port: u16) -> io::Result<Stream>;
+
+    /// Opens a stream through a proxy's Service, to whichever pod is ready. `None` where the provider has no such way.
+    async fn connect_service(&self, service: &Value, port: u16) -> Option<io::Result<Stream>>;
+
+    async fn log(&self, log: &Log) -> Result<String>;
+}
