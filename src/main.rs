@@ -9,6 +9,7 @@ mod outcome;
 mod provider;
 mod stack;
 mod stream;
+mod yaml;
 
 fn main() -> std::process::ExitCode {
     cli::main()
