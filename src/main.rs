@@ -6,6 +6,8 @@ mod cluster;
 mod error;
 mod object;
 mod outcome;
+mod pki;
+mod probe;
 mod provider;
 mod stack;
 mod stream;

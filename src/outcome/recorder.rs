@@ -16,7 +16,10 @@ pub enum Event<'a> {
     Note(&'a str),
     PhaseStarted(&'a str),
     PhaseEnded(&'a Phase),
-    ScenarioStarted { suite: &'a str, name: &'a str },
+    ScenarioStarted {
+        suite: &'a str,
+        name: &'a str,
+    },
     ScenarioEnded(&'a ScenarioResult),
     RunEnded(&'a Run),
 }

@@ -53,7 +53,10 @@ pub enum Log {
     /// The `envoy` container of a proxy's pod.
     Proxy(PodRef),
     /// Every replica of a backend: a line for each request, with its URI.
-    Backend { namespace: String, name: String },
+    Backend {
+        namespace: String,
+        name: String,
+    },
 }
 
 /// Making a provider does no I/O. Any future here may be dropped half-way, by Ctrl-C or a dying cluster, and `stop`
