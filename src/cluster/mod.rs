@@ -1,7 +1,9 @@
 //! Talking to an API server: reading and writing objects of any kind and version.
 
+pub mod crds;
 mod discovery;
 mod error;
+pub mod preflight;
 pub mod wait;
 
 use std::path::Path;
