@@ -3,6 +3,7 @@
 mod backend;
 mod cli;
 mod cluster;
+mod echo;
 mod error;
 mod object;
 mod outcome;

@@ -97,6 +97,8 @@ pub(super) fn reply(answer: Answer) -> Reply {
             number.parse().ok().and_then(|number: usize| GRPC_CODES.get(number).copied()).unwrap_or("UNKNOWN"),
             field("grpc-message").map(|text| percent_decode_str(&text).decode_utf8_lossy().into_owned()),
         ),
+        // A stand-in for a user's gRPC service echoes any method as plain HTTP/2, which has no gRPC code.
+        None if str::from_utf8(&answer.body).is_ok_and(|body| Echo::from_json(body).is_some()) => return answer.into(),
         None => (code_of_status(answer.status), Some(format!("HTTP status {} with no grpc-status", answer.status))),
     };
     Reply {

@@ -99,7 +99,7 @@ fn message(request: &Request, http2: bool) -> Result<http::Request<Full<Bytes>>,
         builder.uri(target).header(HOST, request.authority())
     };
     for (name, value) in request.headers_but_host() {
-        builder = builder.header(name, value);
+        builder = builder.header(name, value.as_bytes());
     }
     Ok(builder.body(Full::new(body))?)
 }
