@@ -5,6 +5,7 @@ mod cli;
 mod cluster;
 mod echo;
 mod error;
+mod fetch;
 mod object;
 mod outcome;
 mod pki;

@@ -1,6 +1,9 @@
 //! The command line: flags in, calls out.
 
+mod cache;
+mod config;
 mod exit;
+mod flags;
 
 use std::process::ExitCode;
 
@@ -22,10 +25,15 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// List, fill or prune the cache of downloads
+    Cache(cache::Args),
+}
 
 async fn dispatch(command: Command) -> Result<Exit> {
-    match command {}
+    match command {
+        Command::Cache(args) => cache::run(args).await,
+    }
 }
 
 pub fn main() -> ExitCode {

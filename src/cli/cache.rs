@@ -1,0 +1,160 @@
+//! `gatelab cache`: what has been downloaded, added or saved.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use indicatif::{HumanBytes, HumanDuration};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::config::ProviderChoice;
+use super::exit::Exit;
+use super::flags::{self, SourceArgs, StackArgs};
+use crate::error::{Context, Result};
+use crate::fetch::{Cache, Entry, Origin, Program};
+use crate::stack::Version;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show every entry with its size (the default)
+    List,
+    /// Download what a stack needs, so that it runs with --offline
+    Fetch(Box<FetchArgs>),
+    /// Take a program that you built, in place of a download
+    Add {
+        program: Program,
+        /// The release that it is; for etcd, the version of Kubernetes that it goes with
+        version: Version,
+        file: PathBuf,
+    },
+    /// Remove downloads, saved etcd data and damaged entries; programs that you added stay
+    Prune {
+        /// Keep sound entries that were stored more recently than this, such as 30d
+        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        older_than: Option<Duration>,
+        /// Also remove the programs that you added
+        #[arg(long)]
+        all: bool,
+    },
+}
+
+#[derive(clap::Args)]
+struct FetchArgs {
+    /// Whose programs to get; kind's images belong to Docker, and are pulled by the first run
+    #[arg(long, env = "GATELAB_PROVIDER")]
+    provider: Option<ProviderChoice>,
+    #[command(flatten)]
+    stack: StackArgs,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+pub async fn run(args: Args) -> Result<Exit> {
+    let cache = Cache::locate()?;
+    let work = async {
+        match args.action.unwrap_or(Action::List) {
+            Action::List => list(&cache),
+            Action::Fetch(args) => fetch(&args).await,
+            Action::Add { program, version, file } => match cache.add(program, &version, &file).await? {
+                true => print(format!("added {program} {version}\n")),
+                false => print(format!("{program} {version} is in the cache already\n")),
+            },
+            Action::Prune { older_than, all } => prune(&cache, older_than.unwrap_or_default(), all),
+        }
+    };
+    unless_interrupted(work).await
+}
+
+/// Ends downloads at a signal by dropping them, which removes their unfinished files.
+pub async fn unless_interrupted(work: impl Future<Output = Result<()>>) -> Result<Exit> {
+    let listen = |kind| signal(kind).or_environment("cannot listen for signals");
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    tokio::select! {
+        done = work => done.map(|()| Exit::Held),
+        _ = interrupt.recv() => Ok(Exit::Interrupted),
+        _ = terminate.recv() => Ok(Exit::Interrupted),
+    }
+}
+
+fn print(text: String) -> Result<()> {
+    std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes()).or_environment("cannot write the output")
+}
+
+/// Every entry, with a word for where it came from. A program with no seal was put there by hand.
+fn contents(cache: &Cache) -> Vec<(Entry, &'static str)> {
+    let origin = |entry: Entry| {
+        let word = if entry.origin() == Some(Origin::Downloaded) { "downloaded" } else { ADDED };
+        (entry, word)
+    };
+    let manifests = cache.entries("manifests").into_iter().map(|entry| (entry, "downloaded"));
+    let snapshots = cache.items("snapshots").into_iter().map(|entry| (entry, SAVED));
+    let abandoned = cache.abandoned().into_iter().map(|entry| (entry, "unfinished"));
+    manifests.chain(cache.entries("programs").into_iter().map(origin)).chain(snapshots).chain(abandoned).collect()
+}
+
+const ADDED: &str = "added";
+const SAVED: &str = "saved";
+
+fn list(cache: &Cache) -> Result<()> {
+    let contents = contents(cache);
+    let width = contents.iter().map(|(entry, _)| entry.name().len()).max().unwrap_or_default();
+    let (mut text, mut total) = (String::new(), 0);
+    for (entry, origin) in &contents {
+        let (name, size, age) = (entry.name(), entry.size(), HumanDuration(entry.age()));
+        let damaged = if *origin != SAVED && entry.looks_damaged() { ", damaged" } else { "" };
+        text += &format!("{name:width$}  {:>11}  {origin} {age} ago{damaged}\n", HumanBytes(size).to_string());
+        total += size;
+    }
+    print(format!("{text}{} in {}\n", HumanBytes(total), cache.root().display()))
+}
+
+fn prune(cache: &Cache, older_than: Duration, all: bool) -> Result<()> {
+    let (mut text, mut freed, mut kept) = (String::new(), 0, 0);
+    for (entry, origin) in contents(cache) {
+        let is_due = entry.age() >= older_than && (all || origin != ADDED);
+        if is_due || (origin != SAVED && entry.is_damaged()) {
+            freed += entry.size();
+            entry.remove()?;
+            text += &format!("removed {}{}\n", entry.name(), if is_due { "" } else { " (damaged)" });
+        } else if origin == ADDED && !all {
+            kept += 1;
+        }
+    }
+    let kept =
+        if kept == 0 { String::new() } else { format!("; kept {kept} that you added (--all removes those too)") };
+    print(format!("{text}freed {}{kept}\n", HumanBytes(freed)))
+}
+
+async fn fetch(args: &FetchArgs) -> Result<()> {
+    let config = args.source.config()?;
+    let stack = flags::resolve(&flags::catalog()?, &args.stack.request(&config))?;
+    let fetcher = args.source.fetcher(&config)?;
+    fetcher.manifests(&stack).await?;
+    let (controller, bundle) = (&stack.envoy_gateway, &stack.gateway_api);
+    print(format!("manifests of Gateway API {bundle} {} and Envoy Gateway {}\n", stack.channel, controller.version))?;
+
+    // With `auto` the choice is made at each run, so both providers' programs are wanted.
+    let provider = args.provider.or(config.provider).unwrap_or_default();
+    let mut programs = Vec::new();
+    if provider != ProviderChoice::Local && which::which("kind").is_err() {
+        programs.push((Program::Kind, fetcher.program(Program::Kind, &stack.kubernetes.kind).await?));
+    }
+    if provider != ProviderChoice::Kind {
+        for program in [Program::Etcd, Program::KubeApiserver] {
+            programs.push((program, fetcher.kubernetes_program(program, &stack.kubernetes).await?));
+        }
+        if stack.controller && cfg!(target_os = "linux") {
+            for (program, version) in
+                [(Program::EnvoyGateway, &controller.version), (Program::Envoy, &controller.envoy)]
+            {
+                programs.push((program, fetcher.program(program, version).await?));
+            }
+        }
+    }
+    programs.iter().try_for_each(|(program, installed)| print(format!("{program} {}\n", installed.version)))
+}

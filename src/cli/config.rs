@@ -1,0 +1,241 @@
+//! `gatelab.yaml`: a project's defaults for the flags.
+
+use std::fmt::{self, Display};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::de::{self, Deserializer, SeqAccess, Visitor};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::fetch::Mirror;
+use crate::stack::matrix::{Axes, Choice};
+use crate::stack::{Bundle, Channel, Request};
+use crate::yaml;
+
+pub const FILE: &str = "gatelab.yaml";
+const OTHER_SPELLING: &str = "gatelab.yml";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
+pub struct Config {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub envoy_gateway: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gateway_api: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub channel: Option<Channel>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubernetes: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub controller_config: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_controller: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider: Option<ProviderChoice>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind_config: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_image: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mirror: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offline: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub download_timeout: Option<Timeout>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Timeout>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jobs: Option<NonZeroUsize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub matrix: Option<Matrix>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum ProviderChoice {
+    /// kind where a Docker engine answers, else local
+    #[default]
+    Auto,
+    /// A kind cluster in Docker
+    Kind,
+    /// Processes in private namespaces, with no Docker
+    Local,
+}
+
+/// A time to wait, written with its unit.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Timeout(pub Duration);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
+pub struct Matrix {
+    envoy_gateway: List<String>,
+    gateway_api: List<String>,
+    channel: List<Channel>,
+    kubernetes: List<String>,
+    pub include: Vec<Choice>,
+    pub exclude: Vec<Choice>,
+}
+
+/// A YAML list, or one text with commas, as on the command line.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+struct List<T>(Vec<T>);
+
+impl Config {
+    /// Reads `file`, else the current folder's if it has one.
+    pub fn load(file: Option<&Path>) -> Result<Self> {
+        let present: Vec<&Path> = [FILE, OTHER_SPELLING].map(Path::new).into_iter().filter(|it| it.exists()).collect();
+        let file = match (file, present.as_slice()) {
+            (Some(file), _) | (None, &[file]) => file,
+            (None, []) => return Ok(Self::default()),
+            (None, _) => {
+                let error = Error::input(format!("this folder has both {FILE} and {OTHER_SPELLING}"));
+                return Err(error.help("remove one, or choose with --config"));
+            }
+        };
+        let mut config: Self = yaml::from_str(&file.display().to_string(), &yaml::read(file)?)?;
+        config.rebase(file.parent().unwrap_or(Path::new("")));
+        Ok(config)
+    }
+
+    /// Makes the paths, which are relative to the file, usable from the current folder.
+    fn rebase(&mut self, folder: &Path) {
+        let rebase = |path: &mut String| *path = folder.join(&path).display().to_string();
+        let in_matrix = self.matrix.iter_mut().flat_map(|matrix| {
+            let choices = matrix.include.iter_mut().chain(&mut matrix.exclude);
+            matrix.gateway_api.0.iter_mut().chain(choices.filter_map(|choice| choice.gateway_api.as_mut()))
+        });
+        let bundles = self.gateway_api.iter_mut().chain(in_matrix);
+        bundles.filter(|text| matches!(Bundle::unreleased(text), Some(Bundle::File(_)))).for_each(rebase);
+        self.mirror.iter_mut().filter(|mirror| !Mirror::is_url(mirror)).for_each(rebase);
+        // A preset's name is a bare word.
+        self.kind_config.iter_mut().filter(|name| name.contains(['/', '.'])).for_each(rebase);
+        self.controller_config = self.controller_config.take().map(|path| folder.join(path));
+    }
+
+    pub fn request(&self) -> Request {
+        Request {
+            kubernetes: self.kubernetes.clone(),
+            gateway_api: self.gateway_api.clone(),
+            channel: self.channel,
+            envoy_gateway: self.envoy_gateway.clone(),
+            controller_config: self.controller_config.clone(),
+            no_controller: self.no_controller.unwrap_or_default(),
+        }
+    }
+}
+
+impl Matrix {
+    pub fn axes(&self) -> Axes {
+        Axes {
+            envoy_gateway: self.envoy_gateway.0.clone(),
+            gateway_api: self.gateway_api.0.clone(),
+            channel: self.channel.0.clone(),
+            kubernetes: self.kubernetes.0.clone(),
+        }
+    }
+}
+
+impl FromStr for Timeout {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match humantime::parse_duration(text) {
+            Ok(time) if !time.is_zero() && time <= Duration::from_hours(24) => Ok(Self(time)),
+            _ => {
+                Err(format!("`{text}` is not a time to wait: give it a unit, as in 30s or 2m, and keep it under a day"))
+            }
+        }
+    }
+}
+
+impl TryFrom<String> for Timeout {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Timeout> for String {
+    fn from(timeout: Timeout) -> Self {
+        humantime::format_duration(timeout.0).to_string()
+    }
+}
+
+impl<'de, T: Deserialize<'de> + FromStr<Err: Display>> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // Asking for text keeps `1.30` from being read as a number. A list reaches the visitor all the same.
+        deserializer.deserialize_str(Self(Vec::new()))
+    }
+}
+
+impl<'de, T: Deserialize<'de> + FromStr<Err: Display>> Visitor<'de> for List<T> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list, or values separated by commas")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {
+        text.split(',').map(|item| item.trim().parse().map_err(E::custom)).collect::<Result<_, E>>().map(Self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        while let Some(item) = items.next_element()? {
+            self.0.push(item);
+        }
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(text: &str) -> (Result<Config>, tempfile::TempDir) {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join(FILE), text).unwrap();
+        (Config::load(Some(&folder.path().join(FILE))), folder)
+    }
+
+    #[test]
+    fn a_version_that_looks_like_a_number_keeps_its_zero_through_a_round_trip() {
+        let text = "kubernetes: 1.30\ntimeout: 90s\nmatrix:\n  kubernetes: [1.30, 1.31]\n  gateway-api: 1.10, 1.20\n";
+        let config = load(text).0.unwrap();
+        let axes = config.matrix.as_ref().unwrap().axes();
+        assert_eq!(config.kubernetes.as_deref(), Some("1.30"));
+        assert_eq!([axes.kubernetes, axes.gateway_api], [["1.30", "1.31"], ["1.10", "1.20"]]);
+        assert_eq!(load(&yaml::to_string(&config)).0.unwrap(), config);
+    }
+
+    #[test]
+    fn paths_are_relative_to_the_file_and_names_are_left_alone() {
+        let (config, folder) =
+            load("gateway-api: crds.yaml\nmirror: m\ncontroller-config: c.yaml\nkind-config: k.yaml");
+        let (config, within) = (config.unwrap(), |name| Some(folder.path().join(name).display().to_string()));
+        assert_eq!([config.gateway_api, config.mirror, config.kind_config], ["crds.yaml", "m", "k.yaml"].map(within));
+        assert_eq!(config.controller_config, Some(folder.path().join("c.yaml")));
+
+        let config = load("gateway-api: 1.5\nmirror: https://m.test\nkind-config: multi-node").0.unwrap();
+        let names = [config.gateway_api, config.mirror, config.kind_config].map(Option::unwrap);
+        assert_eq!(names, ["1.5", "https://m.test", "multi-node"]);
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_line() {
+        for (text, cause) in [
+            ("envoyGateway: 1.9", "did you mean `envoy-gateway`"),
+            ("timeout: 30", "give it a unit"),
+            ("matrix: {channel: 'standard, beta'}", "unknown channel `beta`"),
+            ("matrix: {exclude: [{kubernets: 1.30}]}", "did you mean `kubernetes`"),
+        ] {
+            let message = load(&format!("offline: true\n{text}\n")).0.unwrap_err().message;
+            assert!(message.contains("gatelab.yaml:2:") && message.contains(cause), "{message}");
+        }
+    }
+}

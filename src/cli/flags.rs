@@ -1,0 +1,153 @@
+//! The flags that several commands share. A flag wins over its `GATELAB_*` variable, and that over `gatelab.yaml`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use etcetera::BaseStrategy;
+use serde_json::{Value, json};
+
+use super::config::{Config, Timeout};
+use crate::error::{Context, Error, Result};
+use crate::fetch::{Cache, Fetcher, Mirror};
+use crate::object::Object;
+use crate::stack::{Bundle, Catalog, Channel, Request, Stack};
+use crate::yaml;
+
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Stack")]
+pub struct StackArgs {
+    /// The controller and its own CRDs, such as 1.9 or 1.8.3 [default: the newest in the catalog]
+    #[arg(long, env = "GATELAB_ENVOY_GATEWAY", value_name = "V")]
+    pub envoy_gateway: Option<String>,
+    /// Gateway API's CRDs [default: the release that the controller was built for]
+    #[arg(long, env = "GATELAB_GATEWAY_API", value_name = "V|FILE|URL")]
+    pub gateway_api: Option<String>,
+    /// Gateway API's channel [default: experimental]
+    #[arg(long, env = "GATELAB_CHANNEL")]
+    pub channel: Option<Channel>,
+    /// Such as 1.34 or 1.34.3 [default: 1.34]
+    #[arg(long, env = "GATELAB_KUBERNETES", value_name = "V")]
+    pub kubernetes: Option<String>,
+    #[command(flatten)]
+    pub controller: ControllerArgs,
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct ControllerArgs {
+    /// An EnvoyGateway document to merge over upstream's defaults
+    #[arg(long, env = "GATELAB_CONTROLLER_CONFIG", value_name = "FILE")]
+    pub controller_config: Option<PathBuf>,
+    /// Install the CRDs only
+    #[arg(long, env = "GATELAB_NO_CONTROLLER", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+    pub no_controller: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Sources")]
+pub struct SourceArgs {
+    /// Defaults for the flags [default: gatelab.yaml, if this folder has one]
+    #[arg(long, env = "GATELAB_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Read https://HOST/PATH as MIRROR/HOST/PATH
+    #[arg(long, env = "GATELAB_MIRROR", value_name = "DIR|URL", hide_env_values = true)]
+    pub mirror: Option<String>,
+    /// Use only the cache and a mirror folder
+    #[arg(long, env = "GATELAB_OFFLINE", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+    pub offline: Option<bool>,
+    /// How long a download may go without data [default: 15s]
+    #[arg(long, env = "GATELAB_DOWNLOAD_TIMEOUT", value_name = "TIME")]
+    pub download_timeout: Option<Timeout>,
+}
+
+impl StackArgs {
+    pub fn request(&self, config: &Config) -> Request {
+        let named = Request {
+            kubernetes: given(&self.kubernetes),
+            gateway_api: given(&self.gateway_api),
+            channel: self.channel,
+            envoy_gateway: given(&self.envoy_gateway),
+            ..Request::default()
+        };
+        named.over(&self.controller.request(config))
+    }
+}
+
+impl ControllerArgs {
+    pub fn request(&self, config: &Config) -> Request {
+        let base = config.request();
+        Request {
+            controller_config: self.controller_config.clone().or(base.controller_config),
+            no_controller: self.no_controller.unwrap_or(base.no_controller),
+            ..base
+        }
+    }
+}
+
+impl SourceArgs {
+    pub fn config(&self) -> Result<Config> {
+        Config::load(self.config.as_deref())
+    }
+
+    pub fn fetcher(&self, config: &Config) -> Result<Fetcher> {
+        let mirror = given(&self.mirror).or(config.mirror.clone()).as_deref().map(Mirror::parse).transpose()?;
+        let offline = self.offline.or(config.offline).unwrap_or_default();
+        let patience = self.download_timeout.or(config.download_timeout).map_or(DOWNLOAD_TIMEOUT, |timeout| timeout.0);
+        Ok(Fetcher::new(Cache::locate()?, mirror, offline, patience))
+    }
+}
+
+/// CI systems pass an input that was left out as an empty variable.
+fn given(value: &Option<String>) -> Option<String> {
+    value.clone().filter(|value| !value.is_empty())
+}
+
+/// The file that holds the releases which the user added.
+pub fn overlay_path() -> Result<PathBuf> {
+    if let Some(path) = std::env::var_os("GATELAB_CATALOG").filter(|path| !path.is_empty()) {
+        return Ok(path.into());
+    }
+    let folders = etcetera::choose_base_strategy().or_environment("set GATELAB_CATALOG")?;
+    Ok(folders.config_dir().join("gatelab/catalog.yaml"))
+}
+
+/// A catalog file by itself. One that does not exist is empty.
+pub fn read_catalog(path: &Path) -> Result<Catalog> {
+    if path.exists() { Catalog::parse(&path.display().to_string(), &yaml::read(path)?) } else { Ok(Catalog::empty()) }
+}
+
+/// The built-in catalog with the user's overlay.
+pub fn catalog() -> Result<Catalog> {
+    let mut catalog = Catalog::built_in()?;
+    catalog.merge(read_catalog(&overlay_path()?)?);
+    Ok(catalog)
+}
+
+/// Resolves a request, and reads the files that it names.
+pub fn resolve(catalog: &Catalog, request: &Request) -> Result<Stack> {
+    let mut stack = catalog.resolve(request)?;
+    if let Bundle::File(path) = &mut stack.gateway_api.source {
+        // A sandbox that stays is used from other folders.
+        *path = path.canonicalize().or_input(format!("cannot read the Gateway API bundle {}", path.display()))?;
+    }
+    stack.controller_config = request.controller_config.as_deref().map(controller_config).transpose()?;
+    Ok(stack)
+}
+
+fn controller_config(path: &Path) -> Result<Value> {
+    let documents = yaml::documents(&path.display().to_string(), &yaml::read(path)?)?;
+    match documents.as_slice() {
+        [] => Ok(json!({})),
+        [document] if document.value.is_object() && matches!(document.value.kind(), "" | "EnvoyGateway") => {
+            Ok(document.value.clone())
+        }
+        [document] => Err(document
+            .error("kind", "expected the controller's settings, a document of kind EnvoyGateway")
+            .help("in a cluster, it is the text under `envoy-gateway.yaml` in the ConfigMap envoy-gateway-config")),
+        [_, second, ..] => Err(second.error("", "expected one EnvoyGateway document, but here is a second")),
+    }
+}

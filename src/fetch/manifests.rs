@@ -1,0 +1,151 @@
+//! Upstream's release manifests: fetching them, and taking from them the parts that a sandbox installs.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::cache::{Origin, State};
+use super::download::{Failure, verify};
+use super::release::{self, Claim};
+use super::{Fetcher, blocking};
+use crate::error::{Error, Result};
+use crate::object::{ENVOY_GROUP, Object};
+use crate::stack::{Bundle, Stack};
+use crate::yaml;
+
+const LARGEST: u64 = 64 << 20;
+
+/// The files of one stack. They are parsed only on demand, since a sandbox from saved data needs no CRD.
+#[derive(Clone)]
+pub struct Manifests {
+    /// Differs whenever the CRDs do.
+    pub digest: String,
+    gateway_api: Manifest,
+    envoy_gateway: Manifest,
+}
+
+#[derive(Clone)]
+pub struct Manifest {
+    name: String,
+    text: Arc<str>,
+    pub sha256: String,
+}
+
+impl Manifest {
+    fn new(name: &str, bytes: &[u8], sha256: String) -> Self {
+        Self { name: name.into(), text: String::from_utf8_lossy(bytes).into(), sha256 }
+    }
+
+    pub(super) fn objects(&self) -> Result<Vec<Value>> {
+        yaml::values(&self.name, &self.text)
+    }
+
+    /// Parses only the documents whose text `wanted` accepts. CRDs are 99% of `install.yaml`.
+    fn some_objects(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<Value>> {
+        let documents: Vec<&str> = self.text.split("\n---").filter(|document| wanted(document)).collect();
+        yaml::values(&self.name, &documents.join("\n---"))
+    }
+}
+
+fn has_line(document: &str, line: &str) -> bool {
+    document.match_indices(line).any(|(at, _)| document[..at].ends_with('\n'))
+}
+
+impl Manifests {
+    /// The whole bundle: the CRDs and, from v1.5, the safe-upgrades policy.
+    pub fn gateway_api(&self) -> Result<Vec<Value>> {
+        self.gateway_api.objects()
+    }
+
+    pub fn envoy_gateway_crds(&self) -> Result<Vec<Value>> {
+        let mut objects = self.envoy_gateway.some_objects(|text| text.contains(&format!("group: {ENVOY_GROUP}")))?;
+        objects.retain(|object| release::is_crd(object) && object.text("/spec/group") == ENVOY_GROUP);
+        Ok(objects)
+    }
+
+    /// `install.yaml` without its CRDs and its copy of Gateway API's policy, which is pinned apart.
+    pub fn controller_objects(&self) -> Result<Vec<Value>> {
+        let mut objects = self.envoy_gateway.some_objects(|text| !has_line(text, "kind: CustomResourceDefinition"))?;
+        objects.retain(|object| !release::is_crd(object) && object.name() != "safe-upgrades.gateway.networking.k8s.io");
+        Ok(objects)
+    }
+}
+
+impl Fetcher {
+    pub async fn manifests(&self, stack: &Stack) -> Result<Manifests> {
+        let controller = &stack.envoy_gateway;
+        let claim = Claim::EnvoyGateway(controller.version.clone());
+        let (gateway_api, envoy_gateway) = tokio::try_join!(self.bundle(stack), async {
+            Ok(self.release(&claim, controller.sha256.as_deref()).await?)
+        })?;
+        let digest = hex::encode(Sha256::digest(format!("{} {}", gateway_api.sha256, envoy_gateway.sha256)));
+        Ok(Manifests { digest, gateway_api, envoy_gateway })
+    }
+
+    async fn bundle(&self, stack: &Stack) -> Result<Manifest> {
+        match &stack.gateway_api.source {
+            Bundle::Release(version) => {
+                let claim = Claim::GatewayApi(version.clone(), stack.channel);
+                Ok(self.release(&claim, stack.gateway_api.sha256.as_deref()).await?)
+            }
+            Bundle::File(path) => {
+                let (name, text) = (path.display().to_string(), yaml::read(path)?);
+                let manifest = Manifest::new(&name, text.as_bytes(), hex::encode(Sha256::digest(&text)));
+                release::check_bundle(&manifest.objects()?)
+                    .map_err(|cause| Error::input(format!("{name} is not a Gateway API bundle: {cause}")))?;
+                Ok(manifest)
+            }
+            Bundle::Url(url) => {
+                let claim = Claim::Unreleased(url.clone());
+                // What a URL holds may change, so its cached copy serves only where it cannot be asked.
+                if self.source.could_have(url).is_err() {
+                    return Ok(self.release(&claim, None).await?);
+                }
+                Ok(self.refresh(&claim, None).await?)
+            }
+        }
+    }
+
+    async fn release(&self, claim: &Claim, pin: Option<&str>) -> Result<Manifest, Failure> {
+        let entry = self.cache.entry(claim.entry());
+        let cached = || match entry.read()? {
+            (_, sha256) if pin.is_some_and(|pin| pin != sha256) => Err(State::Damaged),
+            (bytes, sha256) => Ok(Manifest::new(&entry.path.display().to_string(), &bytes, sha256)),
+        };
+        if let Ok(manifest) = cached() {
+            return Ok(manifest);
+        }
+        let _lock = if self.cache.is_read_only() { None } else { Some(self.cache.lock(&claim.entry()).await?) };
+        match (cached(), self.source.could_have(&claim.url())) {
+            (Ok(manifest), _) => Ok(manifest),
+            (Err(State::Damaged), Err(error)) => Err(entry.damaged(&error).into()),
+            _ => self.refresh(claim, pin).await,
+        }
+    }
+
+    /// Downloads a manifest, whatever the cache holds, and stores it if it is what `claim` says.
+    pub(super) async fn refresh(&self, claim: &Claim, pin: Option<&str>) -> Result<Manifest, Failure> {
+        let check = |bytes: Vec<u8>, from: String| async move {
+            let manifest = Manifest::new(&from, &bytes, hex::encode(Sha256::digest(&bytes)));
+            match pin {
+                Some(pin) => verify(&from, "SHA-256", pin, &manifest.sha256)?,
+                // With no checksum to go by, a cut or foreign file would otherwise stay in the cache for good.
+                None => {
+                    let (claim, manifest) = (claim.clone(), manifest.clone());
+                    blocking(move || claim.check(&from, &manifest)).await.map_err(Failure::Passing)?;
+                }
+            }
+            Ok((manifest, bytes))
+        };
+        let (manifest, bytes) = self.source.get(&claim.url(), LARGEST, || Ok(Vec::new()), check).await?;
+        // A manifest is used from memory, so a cache that belongs to someone else is no obstacle.
+        if !self.cache.is_read_only() {
+            let mut file = self.cache.scratch()?;
+            self.cache.writing(file.write_all(&bytes))?;
+            self.cache.entry(claim.entry()).store(file, 0o644, Origin::Downloaded)?;
+        }
+        Ok(manifest)
+    }
+}
