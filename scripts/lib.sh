@@ -57,8 +57,9 @@ envoy_for() {
   esac
 }
 
-# The tag follows the recipe, so that a changed recipe is built again.
-node_image() { echo "gatelab-dev/node:$1-$(cat "$scripts/node-image" "$scripts"/node/* | cksum | cut -d' ' -f1)"; }
+# Images carry this checksum of the files that they are made from, so that a change makes them anew.
+recipe() { cat "$scripts"/{wrap,node-image} "$scripts"/node/* | cksum | cut -d ' ' -f 1; }
+node_image() { echo "gatelab-dev/node:$1-$(recipe)"; }
 
 use_cache() { export GATELAB_CACHE=${GATELAB_CACHE:-$dev_home/cache} GATELAB_MIRROR=$mirror GATELAB_OFFLINE=true; }
 use_tools() { [[ :$PATH: == *":$dev_home/bin:"* ]] || export PATH=$dev_home/bin:$PATH; }

@@ -1,5 +1,8 @@
 //! What runs a cluster. Nothing above this module knows which provider it has.
 
+pub mod kind;
+pub mod pods;
+
 use std::io;
 use std::net::IpAddr;
 

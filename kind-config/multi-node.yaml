@@ -1,0 +1,7 @@
+# Proxies and backends spread over two workers, so that requests cross between nodes.
+kind: Cluster
+apiVersion: kind.x-k8s.io/v1alpha4
+nodes:
+  - role: control-plane
+  - role: worker
+  - role: worker

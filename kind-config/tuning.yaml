@@ -1,0 +1,19 @@
+# Appended to each preset. Kubernetes' defaults protect large, lasting clusters, and only slow
+# down one that has a single control plane and lives for minutes.
+kubeadmConfigPatches:
+  - |
+    apiVersion: kubeadm.k8s.io/v1beta3
+    kind: ClusterConfiguration
+    etcd:
+      local:
+        extraArgs: {unsafe-no-fsync: "true"}
+    controllerManager:
+      extraArgs: {leader-elect: "false", kube-api-qps: "200", kube-api-burst: "400"}
+    scheduler:
+      extraArgs: {leader-elect: "false"}
+  - |
+    kind: KubeletConfiguration
+    maxPods: 250
+  - |
+    kind: KubeProxyConfiguration
+    iptables: {minSyncPeriod: 100ms}

@@ -1,0 +1,80 @@
+//! The kind configuration of a new cluster: a preset, or the user's own file as it is.
+
+use std::path::Path;
+
+use crate::error::{Error, Result};
+use crate::object::Object;
+use crate::yaml;
+
+const PRESETS: [(&str, &str); 2] = [
+    ("single-node", include_str!("../../../kind-config/single-node.yaml")),
+    ("multi-node", include_str!("../../../kind-config/multi-node.yaml")),
+];
+
+const TUNING: &str = include_str!("../../../kind-config/tuning.yaml");
+
+#[derive(Debug)]
+pub struct Config {
+    /// The preset's name or the file's path.
+    pub name: String,
+    pub text: String,
+    /// Some node names its own image, which kind's `--image` would override.
+    pub names_images: bool,
+}
+
+impl Config {
+    pub fn load(choice: Option<&str>) -> Result<Self> {
+        let name = choice.unwrap_or(PRESETS[0].0).to_owned();
+        let text = match PRESETS.iter().find(|(preset, _)| *preset == name) {
+            Some((_, preset)) => format!("{preset}{TUNING}"),
+            None if Path::new(&name).exists() => yaml::read(Path::new(&name))?,
+            None => {
+                let presets = PRESETS.map(|(preset, _)| preset).join(", ");
+                let error = Error::input(format!("the kind configuration {name} is neither a preset nor a file"));
+                return Err(error.help(format!("the presets are {presets}")));
+            }
+        };
+        match yaml::values(&name, &text)?.as_slice() {
+            [cluster] if cluster.kind() == "Cluster" && cluster.group() == "kind.x-k8s.io" => {
+                let names_images = cluster.items("/nodes").iter().any(|node| node.get("image").is_some());
+                Ok(Self { name, text, names_images })
+            }
+            _ => Err(Error::input(format!("{name} is not a kind configuration"))
+                .help("it holds one document, with `kind: Cluster` and `apiVersion: kind.x-k8s.io/v1alpha4`")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::ErrorKind;
+
+    fn load_file(text: &str) -> Result<Config> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        Config::load(file.path().to_str())
+    }
+
+    #[test]
+    fn presets_are_tuned_and_a_users_file_is_not() {
+        for (preset, _) in PRESETS {
+            let config = Config::load(Some(preset)).unwrap();
+            assert!(!yaml::values(preset, &config.text).unwrap()[0].items("/kubeadmConfigPatches").is_empty());
+            assert!(!config.names_images);
+        }
+        let own = "kind: Cluster\r\napiVersion: kind.x-k8s.io/v1alpha4\r\nnodes: [{image: mine}]\r\n";
+        let config = load_file(own).unwrap();
+        assert!(config.names_images && !config.text.contains("kubeadmConfigPatches"));
+    }
+
+    #[test]
+    fn anything_else_is_bad_input() {
+        let unknown = Config::load(Some("three-nodes")).unwrap_err();
+        assert_eq!(unknown.kind, ErrorKind::Input);
+        assert!(unknown.to_string().contains("single-node, multi-node"), "{unknown}");
+        for text in ["", "kind: Pod\napiVersion: v1\n", "kind: [Cluster\n"] {
+            assert_eq!(load_file(text).unwrap_err().kind, ErrorKind::Input, "{text}");
+        }
+    }
+}

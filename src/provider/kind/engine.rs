@@ -1,0 +1,158 @@
+//! The Docker engine that holds a kind cluster's nodes.
+
+use std::collections::HashMap;
+use std::process::Stdio;
+use std::time::Duration;
+
+use bollard::Docker;
+use bollard::errors::Error as DockerError;
+use bollard::exec::StartExecResults;
+use bollard::models::{ContainerSummaryStateEnum, ExecConfig, SystemInfo};
+use bollard::query_parameters::{ListContainersOptionsBuilder, RemoveContainerOptionsBuilder};
+use bytes::Bytes;
+use futures::{Stream, StreamExt, TryStreamExt};
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+use crate::error::{Context, Error, Result, causes};
+
+const PING_LIMIT: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Engine {
+    docker: Docker,
+    pub endpoint: String,
+}
+
+pub struct Node {
+    pub name: String,
+    /// `control-plane`, `worker` or `external-load-balancer`.
+    pub role: String,
+    pub running: bool,
+}
+
+impl Engine {
+    /// The engine that the `docker` program uses, and so kind too. bollard alone knows nothing of contexts.
+    pub async fn current() -> Result<Self> {
+        let endpoint = docker(&["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"]).await;
+        let help = "install Docker, or use --provider local, which needs none";
+        Self::at(endpoint.map_err(|error| error.help(help))?.trim()).await
+    }
+
+    pub async fn at(endpoint: &str) -> Result<Self> {
+        let greeting = async { Docker::connect_with_host(endpoint)?.negotiate_version().await };
+        let cause = match tokio::time::timeout(PING_LIMIT, greeting).await {
+            Ok(Ok(docker)) => return Ok(Self { docker, endpoint: endpoint.into() }),
+            Ok(Err(error)) => causes(&error),
+            Err(_) => format!("it was silent for {} s", PING_LIMIT.as_secs()),
+        };
+        Err(Error::environment(format!("the Docker engine at {endpoint} does not answer: {cause}"))
+            .help("start Docker and see that `docker info` works, or use --provider local, which needs no Docker"))
+    }
+
+    fn failed(&self, doing: &str) -> String {
+        format!("the Docker engine at {} failed while {doing}", self.endpoint)
+    }
+
+    pub async fn facts(&self) -> Result<SystemInfo> {
+        self.docker.info().await.or_environment(self.failed("describing itself"))
+    }
+
+    /// The cluster's containers, stopped ones included, in order of name.
+    pub async fn nodes(&self, cluster: &str) -> Result<Vec<Node>> {
+        let filters = HashMap::from([("label", vec![format!("io.x-k8s.kind.cluster={cluster}")])]);
+        let options = ListContainersOptionsBuilder::new().all(true).filters(&filters).build();
+        let containers = self.docker.list_containers(Some(options)).await;
+        let containers = containers.or_environment(self.failed("listing the cluster's nodes"))?;
+        let nodes = containers.into_iter().filter_map(|container| {
+            Some(Node {
+                name: container.names?.first()?.trim_start_matches('/').into(),
+                role: container.labels?.remove("io.x-k8s.kind.role")?,
+                running: container.state == Some(ContainerSummaryStateEnum::RUNNING),
+            })
+        });
+        let mut nodes: Vec<Node> = nodes.collect();
+        nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(nodes)
+    }
+
+    /// Removes a node and its volume. It is no error if the node is gone or already on its way out.
+    pub async fn remove(&self, node: &Node) -> Result<()> {
+        let options = RemoveContainerOptionsBuilder::new().force(true).v(true).build();
+        match self.docker.remove_container(&node.name, Some(options)).await {
+            Err(DockerError::DockerResponseServerError { status_code: 404 | 409, .. }) => Ok(()),
+            other => other.or_environment(self.failed(&format!("removing {}", node.name))),
+        }
+    }
+
+    /// Pulls the image unless the engine has it.
+    pub async fn provide(&self, image: &str, offline: bool) -> Result<()> {
+        match self.docker.inspect_image(image).await {
+            Err(DockerError::DockerResponseServerError { status_code: 404, .. }) if offline => {
+                Err(Error::environment(format!("the Docker engine lacks the image {image}, and gatelab is offline"))
+                    .help(format!("run `docker pull {image}` where there is a network, or leave out --offline")))
+            }
+            // Only the program knows the user's registry logins.
+            Err(DockerError::DockerResponseServerError { status_code: 404, .. }) => {
+                tracing::debug!(image, "pulling");
+                docker(&["--host", &self.endpoint, "pull", "--quiet", image]).await.map(drop)
+            }
+            other => other.map(drop).or_environment(self.failed(&format!("looking for {image}"))),
+        }
+    }
+
+    /// The image as a tar archive.
+    pub fn export(&self, image: &str) -> impl Stream<Item = Result<Bytes>> + Send + use<> {
+        let doing = self.failed(&format!("exporting {image}"));
+        let chunks = self.docker.export_image(image).boxed();
+        chunks.map(move |chunk| chunk.or_environment(&doing))
+    }
+
+    /// Runs a shell script in a node, and returns what it printed. `input` is its standard input.
+    pub async fn shell(
+        &self,
+        node: &str,
+        script: &str,
+        input: impl Stream<Item = Result<Bytes>> + Send,
+    ) -> Result<String> {
+        let doing = self.failed(&format!("running a command in {node}"));
+        let command = ExecConfig {
+            cmd: Some(["sh", "-ec", script].map(Into::into).into()),
+            attach_stdin: Some(true),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            ..ExecConfig::default()
+        };
+        let id = self.docker.create_exec(node, command).await.or_environment(&doing)?.id;
+        let started = self.docker.start_exec(&id, None).await.or_environment(&doing)?;
+        let StartExecResults::Attached { output, input: mut stdin } = started else {
+            return Err(Error::environment(doing));
+        };
+        let feed = async {
+            let mut input = std::pin::pin!(input);
+            // A script that stops reading says why in its output.
+            while let Some(chunk) = input.try_next().await?
+                && stdin.write_all(&chunk).await.is_ok()
+            {}
+            let _ = stdin.shutdown().await;
+            Ok(())
+        };
+        let printed = output.map_ok(|chunk| chunk.into_bytes().to_vec()).try_concat();
+        let ((), printed) = tokio::try_join!(feed, async { printed.await.or_environment(&doing) })?;
+        let printed = String::from_utf8_lossy(&printed).into_owned();
+        match self.docker.inspect_exec(&id).await.or_environment(&doing)?.exit_code {
+            Some(0) => Ok(printed),
+            _ => Err(Error::environment(format!("a command failed in the node {node}: {}", printed.trim()))),
+        }
+    }
+}
+
+async fn docker(arguments: &[&str]) -> Result<String> {
+    let output = Command::new("docker").args(arguments).stdin(Stdio::null()).kill_on_drop(true).output().await;
+    let output = output.or_environment("cannot run the docker program")?;
+    if !output.status.success() {
+        let cause = String::from_utf8_lossy(&output.stderr);
+        return Err(Error::environment(format!("`docker {}` failed: {}", arguments.join(" "), cause.trim())));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into())
+}

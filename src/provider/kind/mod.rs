@@ -1,0 +1,293 @@
+//! The kind provider: a real kubelet, pods and images, in containers of the user's Docker engine.
+
+mod config;
+mod create;
+mod engine;
+mod images;
+
+use std::io;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::try_join_all;
+use futures::stream;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::sync::{Mutex, OnceCell};
+
+use super::pods::{ECHO_IMAGE, Pods, last_lines};
+use super::{Abilities, Controller, Log, PodRef, Provider, Started};
+use crate::backend::Backend;
+use crate::cluster::Cluster;
+use crate::cluster::wait::Patience;
+use crate::error::{Context, Error, Result};
+use crate::fetch::{Fetcher, Program};
+use crate::object::Object;
+use crate::stack::{Stack, Version};
+use crate::stream::Stream;
+use config::Config;
+use create::{Creation, Helpers};
+pub use engine::Engine;
+use images::Images;
+
+#[derive(Clone, Debug, Default)]
+pub struct KindOptions {
+    /// A preset's name or a file.
+    pub config: Option<String>,
+    pub node_image: Option<String>,
+}
+
+/// Written before the first node is made. Only nodes that it vouches for are ever removed, and they are found again
+/// after the user has switched to another Docker context.
+#[derive(Serialize, Deserialize)]
+struct Claim {
+    schema: u32,
+    engine: String,
+}
+
+pub struct Kind {
+    name: String,
+    folder: PathBuf,
+    config: Config,
+    node_image: Option<String>,
+    fetcher: Fetcher,
+    creation: Mutex<Option<Creation>>,
+    engine: OnceCell<Engine>,
+    images: OnceLock<Images>,
+    pods: OnceLock<Pods>,
+    /// Held while a controller starts, which reports a crash itself.
+    starting_controller: Mutex<()>,
+}
+
+pub async fn engine_answers() -> bool {
+    Engine::current().await.is_ok()
+}
+
+/// The user's own kind, and its version.
+pub async fn on_path() -> Option<(PathBuf, Version)> {
+    let path = which::which("kind").ok()?;
+    let output = tokio::process::Command::new(&path).args(["version", "--quiet"]).output().await.ok()?;
+    // A build from source has a suffix, such as "-alpha".
+    let version = String::from_utf8_lossy(&output.stdout).trim().split('-').next()?.parse().ok()?;
+    Some((path, version))
+}
+
+impl Kind {
+    pub fn new(cluster_name: &str, folder: &Path, options: KindOptions, fetcher: Fetcher) -> Result<Self> {
+        Ok(Self {
+            name: cluster_name.into(),
+            folder: folder.into(),
+            config: Config::load(options.config.as_deref())?,
+            node_image: options.node_image,
+            fetcher,
+            creation: Mutex::default(),
+            engine: OnceCell::new(),
+            images: OnceLock::new(),
+            pods: OnceLock::new(),
+            starting_controller: Mutex::default(),
+        })
+    }
+
+    fn claim_file(&self) -> PathBuf {
+        self.folder.join("engine.json")
+    }
+
+    fn kubeconfig(&self) -> PathBuf {
+        self.folder.join("kubeconfig")
+    }
+
+    async fn claim(&self, engine: &Engine) -> Result<()> {
+        if let Some(node) = engine.nodes(&self.name).await?.first() {
+            let error =
+                Error::input(format!("a kind cluster named {} exists already, with the node {}", self.name, node.name));
+            return Err(error.help(format!("pick another name, or run `kind delete cluster --name {}`", self.name)));
+        }
+        let claim = serde_json::json!(Claim { schema: 1, engine: engine.endpoint.clone() });
+        let written =
+            std::fs::create_dir_all(&self.folder).and_then(|()| std::fs::write(self.claim_file(), claim.to_string()));
+        written.or_environment(format!("cannot write {}", self.claim_file().display()))
+    }
+
+    /// The engine in which this cluster was made.
+    async fn engine(&self) -> Result<&Engine> {
+        let claimed = async || {
+            let doing = format!("cannot read {}", self.claim_file().display());
+            let claim = std::fs::read(self.claim_file()).or_environment(&doing)?;
+            Engine::at(&serde_json::from_slice::<Claim>(&claim).or_environment(&doing)?.engine).await
+        };
+        self.engine.get_or_try_init(claimed).await
+    }
+
+    async fn load(&self, images: &[String]) -> Result<()> {
+        let engine = self.engine().await?;
+        let loader = self.images.get_or_init(|| Images::new(engine.clone(), &self.name, self.fetcher.offline()));
+        for image in images {
+            loader.load(image).await?;
+        }
+        Ok(())
+    }
+
+    fn pods(&self) -> Result<&Pods> {
+        self.pods.get().ok_or_else(|| Error::environment(format!("the kind cluster {} has not started", self.name)))
+    }
+
+    /// `None` leaves the choice to the user's kind configuration.
+    fn node_image<'a>(&'a self, stack: &'a Stack) -> Result<Option<&'a str>> {
+        match (&self.node_image, &stack.kubernetes.node_image) {
+            (Some(image), _) => Ok(Some(image)),
+            _ if self.config.names_images => Ok(None),
+            (None, Some(image)) => Ok(Some(image)),
+            (None, None) => {
+                Err(Error::input(format!("no kind node image is known for Kubernetes {}", stack.kubernetes.version))
+                    .help("name one with --node-image, or use --provider local"))
+            }
+        }
+    }
+
+    async fn program(&self, stack: &Stack) -> Result<PathBuf> {
+        match on_path().await {
+            Some((path, version)) if version >= stack.kubernetes.oldest_kind => Ok(path),
+            _ => Ok(self.fetcher.program(Program::Kind, &stack.kubernetes.kind).await?.path),
+        }
+    }
+
+    /// Read from the node's disk, since the API server cannot serve its own last words.
+    async fn control_plane_log(&self, container: &str) -> Result<String> {
+        let script = format!("cat /var/log/containers/{container}-*.log | cut -d ' ' -f 4-");
+        self.engine().await?.shell(&format!("{}-control-plane", self.name), &script, stream::empty()).await
+    }
+
+    /// Finds out why the API server failed a request. It is no error if the failure has passed.
+    async fn diagnose(&self, pods: &Pods) -> Result<()> {
+        let patience = Patience::new(Duration::from_secs(1));
+        let failure = loop {
+            match pods.cluster().read("/livez").await {
+                Ok(_) => return Ok(()),
+                Err(failure) if !patience.again().await => break failure.to_string(),
+                Err(_) => {}
+            }
+        };
+        self.check_nodes().await?;
+        let (who, log) =
+            if failure.contains("[-]etcd") { ("etcd", Log::Etcd) } else { ("the API server", Log::ApiServer) };
+        Err(Error::environment(format!("{who} has stopped. Its log ends:\n{}", last_lines(&self.log(&log).await?))))
+    }
+
+    async fn check_nodes(&self) -> Result<()> {
+        let nodes = self.engine().await?.nodes(&self.name).await?;
+        match nodes.iter().find(|node| !node.running) {
+            Some(node) => Err(Error::environment(format!("the kind node {} has stopped", node.name))),
+            None if nodes.is_empty() => {
+                Err(Error::environment(format!("the kind cluster {} has been removed", self.name)))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+#[async_trait]
+impl Provider for Kind {
+    fn abilities(&self) -> Abilities {
+        Abilities { pods: true, disposable: true }
+    }
+
+    async fn start(&self, stack: &Stack, _crds: &str) -> Result<Started> {
+        let node_image = self.node_image(stack)?;
+        let (engine, kind) = tokio::try_join!(Engine::current(), self.program(stack))?;
+        let mut images = Vec::new();
+        if stack.controller {
+            images.extend(images::of_controller(stack).into_iter().chain([ECHO_IMAGE.into()]));
+        }
+        let wanted = images.iter().map(String::as_str).chain(node_image);
+        try_join_all(wanted.map(|image| engine.provide(image, self.fetcher.offline())).collect::<Vec<_>>()).await?;
+        self.claim(&engine).await?;
+
+        let mut creation = self.creation.lock().await;
+        let creation =
+            creation.insert(Creation::start(&kind, &self.name, &self.kubeconfig(), &self.config, node_image)?);
+        creation.nodes_booted().await?;
+        // Much of kubeadm's time is spent waiting, so the images move meanwhile.
+        tokio::try_join!(creation.finished(), self.load(&images))?;
+        Ok(Started { cluster: self.attach().await?, has_crds: false })
+    }
+
+    async fn attach(&self) -> Result<Cluster> {
+        let cluster = Cluster::connect(&self.kubeconfig(), None).await?;
+        Ok(self.pods.get_or_init(|| Pods::new(cluster)).cluster().clone())
+    }
+
+    async fn is_running(&self) -> Result<bool> {
+        Ok(self.check_nodes().await.is_ok())
+    }
+
+    async fn stop(&self) -> Result<()> {
+        let helpers = match self.creation.lock().await.take() {
+            Some(creation) => creation.abort().await,
+            None => None,
+        };
+        if !self.claim_file().exists() {
+            return Ok(());
+        }
+        let engine = self.engine().await?;
+        let patience = Patience::new(Duration::from_secs(120));
+        loop {
+            let quiet = helpers.as_ref().is_none_or(Helpers::have_ended);
+            let nodes = engine.nodes(&self.name).await?;
+            if quiet && nodes.is_empty() {
+                return Ok(());
+            }
+            try_join_all(nodes.iter().map(|node| engine.remove(node))).await?;
+            patience.wait_for(format!("the removal of the kind cluster {}", self.name)).await?;
+        }
+    }
+
+    async fn run_controller(&self, controller: &Controller<'_>) -> Result<()> {
+        let _starting = self.starting_controller.lock().await;
+        self.load(&images::of_controller(controller.stack)).await?;
+        self.pods()?.prepare_controller(&controller.objects).await?;
+        self.pods()?.start_controller(controller).await
+    }
+
+    async fn check_health(&self) -> Result<()> {
+        let Some(pods) = self.pods.get() else { return Ok(()) };
+        self.check_nodes().await?;
+        self.diagnose(pods).await?;
+        match self.starting_controller.try_lock() {
+            Ok(_idle) => pods.check_controller().await,
+            Err(_) => Ok(()),
+        }
+    }
+
+    async fn run_backends(&self, backends: &[Backend]) -> Result<Vec<Vec<IpAddr>>> {
+        self.load(&[ECHO_IMAGE.into()]).await?;
+        self.pods()?.run_backends(backends).await
+    }
+
+    async fn remove_namespaces(&self, namespaces: &[String]) -> Result<()> {
+        self.pods()?.remove_namespaces(namespaces).await
+    }
+
+    async fn connect(&self, pod: &PodRef, port: u16) -> io::Result<Stream> {
+        self.pods().map_err(|error| io::Error::other(error.message))?.connect(pod, port).await
+    }
+
+    /// etcd's pod shares the node's network, so a port-forward to it reaches a node port through kube-proxy, and no
+    /// port has to be published when the cluster is made.
+    async fn connect_service(&self, service: &Value, port: u16) -> Option<io::Result<Stream>> {
+        let node_port =
+            service.items("/spec/ports").iter().find(|entry| entry["port"] == port)?["nodePort"].as_u64()?;
+        let etcd = PodRef { namespace: "kube-system".into(), name: format!("etcd-{}-control-plane", self.name) };
+        Some(self.connect(&etcd, node_port.try_into().ok()?).await)
+    }
+
+    async fn log(&self, log: &Log) -> Result<String> {
+        match log {
+            Log::ApiServer => self.control_plane_log("kube-apiserver").await,
+            Log::Etcd => self.control_plane_log("etcd").await,
+            _ => self.pods()?.log(log).await,
+        }
+    }
+}

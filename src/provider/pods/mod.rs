@@ -1,0 +1,114 @@
+//! What every cluster with a kubelet does alike: backends and the controller are pods, reached by port-forward.
+
+mod backends;
+mod controller;
+mod tunnel;
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Mutex;
+
+use futures::future::try_join_all;
+use http::Method;
+use http::request::Request;
+use serde_json::Value;
+
+use super::{CONTROLLER_NAMESPACE, Log, PodRef};
+use crate::backend::BACKEND_LABEL;
+use crate::cluster::Cluster;
+use crate::error::{Context, Error, Result};
+use crate::object::{Object, ObjectRef};
+use crate::stream::Stream;
+pub use backends::ECHO_IMAGE;
+
+pub struct Pods {
+    cluster: Cluster,
+    /// How often each controller pod had restarted when first seen. What happened before is not this run's finding.
+    restarts: Mutex<HashMap<String, u64>>,
+}
+
+impl Pods {
+    pub fn new(cluster: Cluster) -> Self {
+        Self { cluster, restarts: Mutex::default() }
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub async fn connect(&self, pod: &PodRef, port: u16) -> io::Result<Stream> {
+        tunnel::open(&self.cluster, pod, port).await
+    }
+
+    pub async fn remove_namespaces(&self, namespaces: &[String]) -> Result<()> {
+        let namespaces: Vec<_> = namespaces.iter().map(|name| ObjectRef::new("v1", "Namespace", "", name)).collect();
+        try_join_all(namespaces.iter().map(|namespace| self.cluster.delete(namespace))).await?;
+        Ok(())
+    }
+
+    pub async fn log(&self, log: &Log) -> Result<String> {
+        let pods = match log {
+            Log::Proxy(pod) => return self.container_log(&pod.namespace, &pod.name, "envoy", false).await,
+            Log::ApiServer => self.pods("kube-system", "component=kube-apiserver").await?,
+            Log::Etcd => self.pods("kube-system", "component=etcd").await?,
+            Log::Controller => self.pods(CONTROLLER_NAMESPACE, controller::SELECTOR).await?,
+            Log::Backend { namespace, name } => self.pods(namespace, &format!("{BACKEND_LABEL}={name}")).await?,
+        };
+        let logs = pods.iter().flat_map(|pod| {
+            let containers = pod.items("/spec/containers").iter();
+            containers.map(|container| self.container_log(pod.namespace(), pod.name(), container.text("/name"), false))
+        });
+        Ok(try_join_all(logs.collect::<Vec<_>>()).await?.concat())
+    }
+
+    pub async fn pods(&self, namespace: &str, selector: &str) -> Result<Vec<Value>> {
+        Ok(self.cluster.list("v1", "Pod", namespace, selector).await?)
+    }
+
+    /// `previous` asks for the log of the container's run before its last restart.
+    async fn container_log(&self, namespace: &str, pod: &str, container: &str, previous: bool) -> Result<String> {
+        let doing = format!("cannot read the log of the pod {namespace}/{pod}");
+        let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}/log?container={container}&previous={previous}");
+        let request = Request::builder().method(Method::GET).uri(path).body(Vec::new()).or_environment(&doing)?;
+        let reply = self.cluster.client().send(request.map(Into::into)).await.or_environment(&doing)?;
+        let status = reply.status();
+        let body = reply.into_body().collect_bytes().await.or_environment(&doing)?;
+        let text = String::from_utf8_lossy(&body).into_owned();
+        if status.is_success() { Ok(text) } else { Err(Error::environment(format!("{doing}: {text}"))) }
+    }
+}
+
+fn is_ready(pod: &Value) -> bool {
+    pod.items("/status/conditions")
+        .iter()
+        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+}
+
+/// Fails for a pod that waiting would not mend.
+fn check_can_start(pod: &Value) -> Result<()> {
+    const HOPELESS: [&str; 4] =
+        ["ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError", "RunContainerError"];
+    for container in pod.items("/status/containerStatuses") {
+        let (reason, message) = (container.text("/state/waiting/reason"), container.text("/state/waiting/message"));
+        if HOPELESS.contains(&reason) {
+            return Err(Error::environment(format!("{} cannot start: {reason}: {message}", ObjectRef::of(pod))));
+        }
+    }
+    Ok(())
+}
+
+/// What keeps these pods from being ready, for the message of a wait that ran out.
+fn obstacles(pods: &[Value]) -> String {
+    let obstacles = pods.iter().filter_map(|pod| {
+        let unmet = pod.items("/status/conditions").iter().filter(|condition| condition["status"] != "True");
+        let message = unmet.map(|condition| condition.text("/message")).rfind(|message| !message.is_empty())?;
+        Some(format!("; {}: {message}", pod.name()))
+    });
+    obstacles.collect()
+}
+
+/// The end of a log, which is where a program says why it stopped.
+pub fn last_lines(log: &str) -> String {
+    let lines: Vec<&str> = log.lines().collect();
+    lines[lines.len().saturating_sub(12)..].join("\n")
+}
