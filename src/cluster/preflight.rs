@@ -5,7 +5,7 @@ use super::Cluster;
 use crate::error::Result;
 use crate::object::{GATEWAY_GROUP, GATEWAY_X_GROUP};
 use crate::outcome::{Code, Finding};
-use crate::stack::{Stack, Watch};
+use crate::stack::{EnvoyGateway, Stack, Watch};
 
 #[derive(Debug, Default)]
 pub struct Preflight {
@@ -17,15 +17,15 @@ pub struct Preflight {
 
 pub async fn check(cluster: &Cluster, stack: &Stack) -> Result<Preflight> {
     let mut preflight = Preflight::default();
-    for watch in &stack.envoy_gateway.watches {
+    for watch in stack.watches() {
         let served = cluster.served_versions(&watch.group, &watch.kind).await?;
         if served.contains(&watch.version) {
             continue;
         }
         if watch.required {
-            preflight.missing.push(missing(stack, watch, &served));
+            preflight.missing.push(missing(stack, &watch, &served));
         } else {
-            preflight.skipped.push(watch.clone());
+            preflight.skipped.push(watch);
         }
     }
     Ok(preflight)
@@ -39,12 +39,8 @@ fn missing(stack: &Stack, watch: &Watch, served: &[String]) -> Finding {
         _ => format!("is served only at {}", served.join(", ")),
     };
     let message = format!("Envoy Gateway {release} requires {kind} {version} ({group}/{version}), which {instead}");
-    Finding::new(Code::MissingCrd, message, install_first(stack)).object(format!("{group}/{version}/{kind}"))
-}
-
-fn install_first(stack: &Stack) -> String {
-    let release = &stack.envoy_gateway.version;
-    format!("install the Gateway API CRDs that Envoy Gateway {release} was built for, before the controller starts")
+    let remedy = format!("install Gateway API {}'s CRDs before this controller starts", stack.envoy_gateway.gateway_api);
+    Finding::new(Code::MissingCrd, message, remedy).object(format!("{group}/{version}/{kind}"))
 }
 
 /// A `kind-ignored` finding if the cluster serves a Gateway API kind and the controller does not watch it.
@@ -53,19 +49,26 @@ pub async fn ignored(cluster: &Cluster, stack: &Stack, group: &str, kind: &str) 
     if served.is_empty() {
         return Ok(None);
     }
-    let release = &stack.envoy_gateway.version;
-    let watch = stack.envoy_gateway.watches.iter().find(|watch| watch.group == group && watch.kind == kind);
-    let (cause, remedy) = match watch {
+    let EnvoyGateway { version: release, gateway_api, watches, .. } = &stack.envoy_gateway;
+    let (cause, remedy) = match watches.iter().find(|watch| watch.group == group && watch.kind == kind) {
+        Some(watch @ Watch { setting: Some(setting), .. }) if !stack.watches().contains(watch) => (
+            format!("watches {kind} only if its setting {setting} names it"),
+            format!("add {kind} to {setting}, in the file that --controller-config names"),
+        ),
         Some(watch) if served.contains(&watch.version) => return Ok(None),
-        Some(watch) => (
-            format!("watches {kind} at {}, but the cluster serves only {}", watch.version, served.join(", ")),
-            format!("{}: its experimental channel serves {kind} {}", install_first(stack), watch.version),
+        Some(Watch { version, .. }) => (
+            format!("watches {kind} at {version}, but the cluster serves only {}", served.join(", ")),
+            format!(
+                "install CRDs that serve {kind} {version}, as the experimental channel of Gateway API {gateway_api} \
+                 does, and restart the controller; or run a release of Envoy Gateway that watches {}",
+                served[0]
+            ),
         ),
         None if [GATEWAY_GROUP, GATEWAY_X_GROUP].contains(&group) => {
-            (format!("does not watch {kind}"), format!("use a release of Envoy Gateway that has {kind}, or do without"))
+            (format!("does not watch {kind}"), format!("run a release of Envoy Gateway that has {kind}, or do without"))
         }
         None => return Ok(None),
     };
-    let message = format!("Envoy Gateway {release} {cause}, so these objects have no effect and get no status");
+    let message = format!("Envoy Gateway {release} {cause}, so the object has no effect and its status is stale or absent");
     Ok(Some(Finding::new(Code::KindIgnored, message, remedy)))
 }

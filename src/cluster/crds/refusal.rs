@@ -77,7 +77,11 @@ fn policy_denied(policy: &str, reason: &str, kinds: &[&str]) -> Finding {
 
 fn too_old(object: &Value, answer: &str, stack: &Stack) -> Finding {
     let running = &stack.kubernetes.version;
-    let floor: Option<String> = (object.text("/spec/group") == ENVOY_GROUP).then(String::new); // FLOOR
+    let floor = match object.text("/spec/group") {
+        ENVOY_GROUP => Some(stack.envoy_gateway.oldest_kubernetes),
+        _ => stack.gateway_api.oldest_kubernetes,
+    };
+    let floor = floor.filter(|floor| *floor > running.series());
     let needed = floor.map_or("a newer Kubernetes".into(), |floor| format!("Kubernetes {floor} or later"));
     let message = format!("Kubernetes {running} refuses {} ({answer}); the bundle needs {needed}", label(object));
     Finding::new(Code::KubernetesTooOld, message, format!("move to {needed} first, or stay on an older release"))
