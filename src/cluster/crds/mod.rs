@@ -1,6 +1,7 @@
 //! Putting CRDs on a cluster, and reading which ones it has.
 
 mod installed;
+pub mod plan;
 pub mod policy;
 mod refusal;
 mod serving;
@@ -33,7 +34,7 @@ pub async fn install(cluster: &Cluster, objects: &[Value], stack: &Stack) -> Res
 }
 
 /// What the server would store for each object that it would take, and a finding for each refusal.
-pub async fn dry_run(cluster: &Cluster, objects: &[Value], stack: &Stack) -> Result<(Vec<Value>, Vec<Finding>)> {
+async fn dry_run(cluster: &Cluster, objects: &[Value], stack: &Stack) -> Result<(Vec<Value>, Vec<Finding>)> {
     write(cluster, objects, stack, Write { dry_run: true, ..Write::default() }).await
 }
 
