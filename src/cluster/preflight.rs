@@ -39,7 +39,8 @@ fn missing(stack: &Stack, watch: &Watch, served: &[String]) -> Finding {
         _ => format!("is served only at {}", served.join(", ")),
     };
     let message = format!("Envoy Gateway {release} requires {kind} {version} ({group}/{version}), which {instead}");
-    let remedy = format!("install Gateway API {}'s CRDs before this controller starts", stack.envoy_gateway.gateway_api);
+    let remedy =
+        format!("install Gateway API {}'s CRDs before this controller starts", stack.envoy_gateway.gateway_api);
     Finding::new(Code::MissingCrd, message, remedy).object(format!("{group}/{version}/{kind}"))
 }
 
@@ -69,6 +70,7 @@ pub async fn ignored(cluster: &Cluster, stack: &Stack, group: &str, kind: &str) 
         }
         None => return Ok(None),
     };
-    let message = format!("Envoy Gateway {release} {cause}, so the object has no effect and its status is stale or absent");
+    let message =
+        format!("Envoy Gateway {release} {cause}, so the object has no effect and its status is stale or absent");
     Ok(Some(Finding::new(Code::KindIgnored, message, remedy)))
 }

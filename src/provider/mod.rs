@@ -1,5 +1,6 @@
 //! What runs a cluster. Nothing above this module knows which provider it has.
 
+pub mod existing;
 pub mod kind;
 pub mod pods;
 

@@ -58,7 +58,8 @@ pub async fn plan(cluster: &Cluster, objects: &[Value], stack: &Stack) -> Result
 fn differences(old: &Value, new: &Value) -> Vec<String> {
     let mut details = Vec::new();
     for key in [VERSION_ANNOTATION, CHANNEL_ANNOTATION] {
-        let [before, after] = [old, new].map(|object| object["metadata"]["annotations"][key].as_str().unwrap_or("none"));
+        let [before, after] =
+            [old, new].map(|object| object["metadata"]["annotations"][key].as_str().unwrap_or("none"));
         if before != after {
             details.push(format!("{before} -> {after}"));
         }
@@ -71,7 +72,8 @@ fn differences(old: &Value, new: &Value) -> Vec<String> {
         field_paths(schema(crd, storage_version(crd)), "", &mut paths);
         paths
     });
-    for (count, verb) in [(after.difference(&before).count(), "added"), (before.difference(&after).count(), "removed")] {
+    for (count, verb) in [(after.difference(&before).count(), "added"), (before.difference(&after).count(), "removed")]
+    {
         if count > 0 {
             details.push(format!("{count} field{} {verb}", if count == 1 { "" } else { "s" }));
         }
@@ -128,7 +130,9 @@ fn unknown_fields(value: &Value, schema: &Value, path: &str) -> Vec<String> {
         Value::Array(_) if open && schema["items"].is_null() => Vec::new(),
         Value::Array(items) => {
             let items = items.iter().enumerate();
-            items.flat_map(|(index, item)| unknown_fields(item, &schema["items"], &format!("{path}[{index}]"))).collect()
+            items
+                .flat_map(|(index, item)| unknown_fields(item, &schema["items"], &format!("{path}[{index}]")))
+                .collect()
         }
         Value::Object(fields) => {
             let of_field = |(name, field): (&String, &Value)| {
