@@ -11,6 +11,7 @@ mod outcome;
 mod pki;
 mod probe;
 mod provider;
+mod report;
 mod stack;
 mod stream;
 mod yaml;

@@ -1,6 +1,5 @@
 //! The exit codes, which are a contract.
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use crate::error::{ErrorKind, Result};
@@ -31,8 +30,7 @@ impl From<Outcome> for Exit {
 /// Prints the error, if there is one, and picks the code.
 pub fn code(result: Result<Exit>) -> ExitCode {
     let exit = result.unwrap_or_else(|error| {
-        // With standard error closed, the code is all that can be said.
-        let _ = writeln!(std::io::stderr(), "error: {error}");
+        super::output::tell(format!("error: {error}"));
         match error.kind {
             ErrorKind::Stack => Exit::Failed,
             ErrorKind::Input => Exit::Usage,

@@ -1,9 +1,13 @@
 //! The command line: flags in, calls out.
 
 mod cache;
+mod completions;
 mod config;
 mod exit;
 mod flags;
+mod man;
+mod output;
+mod report;
 
 use std::process::ExitCode;
 
@@ -28,11 +32,20 @@ struct Cli {
 enum Command {
     /// List, fill or prune the cache of downloads
     Cache(cache::Args),
+    /// Merge saved JSON reports and draw them again
+    Report(report::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+    /// Print the manual page, for `man -l -`
+    Man,
 }
 
 async fn dispatch(command: Command) -> Result<Exit> {
     match command {
         Command::Cache(args) => cache::run(args).await,
+        Command::Report(args) => report::run(args).await,
+        Command::Completions(args) => completions::run(args).await,
+        Command::Man => man::run().await,
     }
 }
 

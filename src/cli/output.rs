@@ -1,0 +1,158 @@
+//! Where progress, the closing summary and the reports go.
+
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use console::Term;
+
+use crate::error::{Context, Error, Result};
+use crate::fetch;
+use crate::outcome::{Listener, Report};
+use crate::report::{self, Format, Progress, Screen};
+
+/// Writes to standard output, ending with a line break. A reader that has had enough, as `head` does, is no error.
+pub fn print(text: impl Display) -> Result<()> {
+    let mut text = text.to_string();
+    if !text.is_empty() && !text.ends_with('\n') {
+        text.push('\n');
+    }
+    match write_out(&text) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        result => result.or_environment("cannot write to standard output"),
+    }
+}
+
+/// Writes a line to standard error, if that is still open.
+pub fn tell(text: impl Display) {
+    fetch::bars().suspend(|| drop(writeln!(io::stderr(), "{}", report::printable(&text.to_string()))));
+}
+
+fn write_out(text: &str) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())
+}
+
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Reports")]
+pub struct ReportArgs {
+    /// Write the result tree as JSON; - is standard output
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+    /// Write JUnit XML, for a CI system's test view
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
+    /// Write Markdown, for a pull request or a CI summary
+    #[arg(long, value_name = "FILE")]
+    pub markdown: Option<PathBuf>,
+    /// Write one self-contained page with a timeline and each failure's evidence
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+}
+
+pub struct Output {
+    targets: Vec<Target>,
+    progress: Arc<Progress>,
+}
+
+struct Target {
+    flag: &'static str,
+    format: Format,
+    path: PathBuf,
+    /// Keeps a named pipe open between the check and the report, so that its reader does not see an early end.
+    _held: Option<File>,
+}
+
+impl Output {
+    /// Checks that every report can be written, and changes no file.
+    pub fn open(args: &ReportArgs) -> Result<Self> {
+        let asked = [
+            ("--json", Format::Json, &args.json),
+            ("--junit", Format::Junit, &args.junit),
+            ("--markdown", Format::Markdown, &args.markdown),
+            ("--html", Format::Html, &args.html),
+        ];
+        let mut targets: Vec<Target> = Vec::new();
+        for (flag, format, path) in asked {
+            let Some(path) = path.clone() else { continue };
+            let is_same = |other: &&Target| std::path::absolute(&other.path).ok() == std::path::absolute(&path).ok();
+            if let Some(other) = targets.iter().find(is_same) {
+                return Err(Error::input(format!("{} and {flag} both name {}", other.flag, path.display())));
+            }
+            let held = try_writing(&path).or_input(format!("cannot write the {flag} report to {}", path.display()))?;
+            targets.push(Target { flag, format, path, _held: held });
+        }
+        // Redrawing would overwrite the lines of -v.
+        let is_live = !fetch::bars().is_hidden() && !tracing::enabled!(tracing::Level::DEBUG);
+        let progress = Progress::new(is_live.then(|| fetch::bars().clone()), stderr_screen());
+        Ok(Self { targets, progress: Arc::new(progress) })
+    }
+
+    pub fn listener(&self) -> Listener {
+        let progress = self.progress.clone();
+        Arc::new(move |id, event| progress.hear(id, event))
+    }
+
+    /// Writes every report and the closing summary. One that fails does not keep the others from being written.
+    pub fn finish(&self, report: &Report) -> Result<()> {
+        let mut results: Vec<Result<()>> = self.targets.iter().map(|target| target.write(report)).collect();
+        results.push(self.summarise(report));
+        let errors: Vec<String> = results.into_iter().filter_map(Result::err).map(|error| error.message).collect();
+        if errors.is_empty() { Ok(()) } else { Err(Error::environment(errors.join("; "))) }
+    }
+
+    fn summarise(&self, report: &Report) -> Result<()> {
+        if self.targets.iter().any(|target| is_stdout(&target.path)) {
+            // With standard error closed, there is nobody left to tell.
+            let _ = io::stderr().write_all(report::summary(report, stderr_screen()).as_bytes());
+            return Ok(());
+        }
+        match write_out(&report::summary(report, screen(&Term::stdout(), console::colors_enabled()))) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+                tell(format!(
+                    "note: the summary is cut short, because standard output was closed; the outcome is {}",
+                    report.outcome
+                ));
+                Ok(())
+            }
+            result => result.or_environment("cannot write the summary to standard output"),
+        }
+    }
+}
+
+impl Target {
+    fn write(&self, report: &Report) -> Result<()> {
+        let text = self.format.render(report)?;
+        let (written, place) = match is_stdout(&self.path) {
+            true => (write_out(&text), "standard output".into()),
+            false => (fs::write(&self.path, text), self.path.to_string_lossy()),
+        };
+        written.or_environment(format!("cannot write the {} report to {place}", self.flag))
+    }
+}
+
+fn is_stdout(path: &Path) -> bool {
+    path == "-"
+}
+
+fn try_writing(path: &Path) -> io::Result<Option<File>> {
+    if is_stdout(path) {
+        return Ok(None);
+    }
+    match File::options().write(true).open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            File::create(path).and_then(|_| fs::remove_file(fs::canonicalize(path)?)).map(|()| None)
+        }
+        file => file.map(Some),
+    }
+}
+
+fn stderr_screen() -> Screen {
+    screen(&Term::stderr(), console::colors_enabled_stderr())
+}
+
+fn screen(term: &Term, color: bool) -> Screen {
+    Screen { color, width: term.size_checked().map(|(_, columns)| columns.into()) }
+}

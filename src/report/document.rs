@@ -1,0 +1,184 @@
+//! What a report says, in no format yet.
+
+use std::fmt::Display;
+
+use super::text::Text;
+use crate::outcome::{Outcome, Severity};
+
+/// How much is said.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// For a terminal or a comment, where what went wrong must not be buried.
+    Brief,
+    Full,
+}
+
+pub struct Document {
+    pub verdict: Cell,
+    /// The counts and the time.
+    pub summary: Text,
+    /// The grid of a matrix or the stops of an upgrade.
+    pub overview: Vec<Block>,
+    pub sections: Vec<Section>,
+}
+
+/// One run.
+pub struct Section {
+    /// `None` where the run is the whole report.
+    pub verdict: Option<Cell>,
+    pub title: Text,
+    pub blocks: Vec<Block>,
+}
+
+pub enum Block {
+    Line(Text),
+    Table(Table),
+    Card(Card),
+}
+
+impl Block {
+    pub fn line(text: impl Display) -> Self {
+        Self::Line(Text::line(text))
+    }
+}
+
+#[derive(Default)]
+pub struct Table {
+    /// Names a table that a reader may leave folded.
+    pub caption: Option<Text>,
+    pub header: Vec<Text>,
+    pub rows: Vec<Row>,
+}
+
+impl Table {
+    /// Leaves out the columns that are empty in every row.
+    pub fn new(header: impl IntoIterator<Item: Display>, mut rows: Vec<Row>) -> Self {
+        let mut header: Vec<Text> = header.into_iter().map(Text::line).collect();
+        for column in (0..header.len()).rev() {
+            if rows.iter().all(|row| row.cells[column].is_empty()) {
+                header.remove(column);
+                rows.iter_mut().for_each(|row| drop(row.cells.remove(column)));
+            }
+        }
+        Self { caption: None, header, rows }
+    }
+
+    pub fn caption(self, caption: impl Display) -> Self {
+        Self { caption: Some(Text::line(caption)), ..self }
+    }
+
+    pub fn has_spans(&self) -> bool {
+        self.rows.iter().any(|row| !row.spans.is_empty())
+    }
+}
+
+pub struct Row {
+    pub cells: Vec<Cell>,
+    /// When the row's work went on, for a format that can draw a timeline.
+    pub spans: Vec<Span>,
+}
+
+impl<T: Into<Vec<Cell>>> From<T> for Row {
+    fn from(cells: T) -> Self {
+        Self { cells: cells.into(), spans: Vec::new() }
+    }
+}
+
+/// A stretch of a run, in percent of its length.
+pub struct Span {
+    pub start: f64,
+    pub length: f64,
+    pub tone: Tone,
+}
+
+#[derive(Clone, Default)]
+pub struct Cell {
+    /// An outcome or severity, which stands before the text and takes the tone.
+    pub label: Text,
+    pub text: Text,
+    pub tone: Tone,
+}
+
+impl Cell {
+    pub fn plain(text: impl Display) -> Self {
+        Self { text: Text::line(text), ..Self::default() }
+    }
+
+    pub fn label(label: impl Display + Into<Tone>) -> Self {
+        Self { label: Text::line(&label), text: Text::default(), tone: label.into() }
+    }
+
+    pub fn with(self, text: impl Display) -> Self {
+        Self { text: Text::line(text), ..self }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.label.is_empty() && self.text.is_empty()
+    }
+
+    /// The label as `draw` shows it, and then `text`.
+    pub fn join(&self, draw: impl FnOnce(&str) -> String, text: &str) -> String {
+        match (self.label.is_empty(), text.is_empty()) {
+            (true, _) => text.into(),
+            (false, true) => draw(&self.label),
+            (false, false) => format!("{} {text}", draw(&self.label)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Tone {
+    #[default]
+    Neutral,
+    Good,
+    Bad,
+    Caution,
+    /// The environment's failure, which must not look like the stack's.
+    Broken,
+}
+
+impl From<Outcome> for Tone {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Pass => Self::Good,
+            Outcome::Fail => Self::Bad,
+            Outcome::Skip => Self::Caution,
+            Outcome::Error => Self::Broken,
+        }
+    }
+}
+
+impl From<Severity> for Tone {
+    fn from(severity: Severity) -> Self {
+        match severity {
+            Severity::Error => Self::Bad,
+            Severity::Warning => Self::Caution,
+            Severity::Note => Self::Neutral,
+        }
+    }
+}
+
+/// A failure or a finding.
+pub struct Card {
+    pub heading: Cell,
+    pub fields: Vec<Field>,
+    /// The raw material, for a format with room for it.
+    pub evidence: Vec<Field>,
+}
+
+pub struct Field {
+    pub name: &'static str,
+    pub value: Text,
+    /// It is source or a command, so it is never wrapped.
+    pub code: bool,
+}
+
+impl Field {
+    pub fn prose(name: &'static str, value: impl Display) -> Self {
+        Self { name, value: Text::lines(value), code: false }
+    }
+
+    pub fn code(name: &'static str, value: impl Display) -> Self {
+        Self { name, value: Text::lines(value), code: true }
+    }
+}

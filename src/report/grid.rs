@@ -1,0 +1,133 @@
+//! Several runs at a glance: the grid of a matrix, and the stops of an upgrade.
+
+use std::collections::BTreeSet;
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::cards::scenario_reason;
+use super::document::{Block, Cell, Row, Table};
+use super::text::{self, Text};
+use crate::outcome::{Code, Finding, Outcome, Run, Severity};
+
+/// With more releases of the controller than this, each gets a row instead of a column.
+const MOST_COLUMNS: usize = 4;
+const REASON_LENGTH: usize = 48;
+const KEYS: [(&str, &str); 4] = [
+    ("envoyGateway", "Envoy Gateway"),
+    ("gatewayApi", "Gateway API"),
+    ("channel", "Channel"),
+    ("kubernetes", "Kubernetes"),
+];
+
+pub fn observed<'a>(run: &'a Run, key: &str) -> Option<&'a str> {
+    let stack = run.stack.as_ref()?;
+    match key {
+        "envoyGateway" => stack.envoy_gateway.as_deref(),
+        "envoy" => stack.envoy.as_deref(),
+        "gatewayApi" => stack.gateway_api.as_deref(),
+        "channel" => stack.channel.as_deref(),
+        "kubernetes" => Some(&stack.kubernetes),
+        "provider" => Some(&stack.provider),
+        _ => None,
+    }
+}
+
+/// What was asked for comes first here, so that a cell which never started still lines up with its neighbours.
+fn value<'a>(run: &'a Run, key: &str) -> &'a str {
+    run.requested.get(key).map(String::as_str).or_else(|| observed(run, key)).unwrap_or_default()
+}
+
+/// The four versions, and whatever else tells the runs apart.
+fn keys(runs: &[Run]) -> Vec<(&str, &str)> {
+    let others: BTreeSet<&str> = runs.iter().flat_map(|run| run.requested.keys().map(String::as_str)).collect();
+    let others = others.into_iter().filter(|key| KEYS.iter().all(|(known, _)| known != key)).map(|key| (key, key));
+    let varies = |(key, _): &(&str, &str)| {
+        runs.iter().map(|run| value(run, key)).filter(|value| !value.is_empty()).collect::<BTreeSet<_>>().len() > 1
+    };
+    KEYS.into_iter().chain(others.chain([("provider", "Provider")]).filter(varies)).collect()
+}
+
+pub fn grid(runs: &[Run]) -> Vec<Block> {
+    let mut keys = keys(runs);
+    let controllers: IndexSet<&str> = runs.iter().map(|run| value(run, KEYS[0].0)).collect();
+    let is_crossed = (2..=MOST_COLUMNS).contains(&controllers.len()) && !controllers.contains("");
+    let columns: Vec<String> = if is_crossed {
+        let (_, name) = keys.remove(0);
+        controllers.iter().map(|version| format!("{name} {version}")).collect()
+    } else {
+        vec!["Outcome".into()]
+    };
+    // Merged reports may hold one stack twice, so a place in the grid is a list.
+    let mut places = IndexMap::<Vec<&str>, Vec<Vec<Cell>>>::new();
+    for run in runs {
+        let column = controllers.get_index_of(value(run, KEYS[0].0)).filter(|_| is_crossed).unwrap_or_default();
+        let labels = keys.iter().map(|(key, _)| value(run, key)).collect();
+        places.entry(labels).or_insert_with(|| vec![Vec::new(); columns.len()])[column].push(cell(run));
+    }
+    let rows = places.iter().flat_map(|(labels, columns)| {
+        (0..columns.iter().map(Vec::len).max().unwrap_or_default()).map(move |index| {
+            let cells = columns.iter().map(|cells| cells.get(index).cloned().unwrap_or_else(|| Cell::plain("-")));
+            Row::from(labels.iter().map(Cell::plain).chain(cells).collect::<Vec<_>>())
+        })
+    });
+    let header = keys.iter().map(|(_, name)| name.to_string()).chain(columns);
+    let mut blocks = vec![Block::Table(Table::new(header, rows.collect()))];
+    if runs.iter().any(is_skewed) {
+        blocks.push(Block::line("* outside upstream's compatibility table (version-skew)"));
+    }
+    blocks
+}
+
+fn is_skewed(run: &Run) -> bool {
+    run.findings.iter().any(|finding| finding.code == Code::VersionSkew)
+}
+
+fn cell(run: &Run) -> Cell {
+    let mark = if is_skewed(run) { " *" } else { "" };
+    let words = format!("{}{mark} {}", text::seconds(run.seconds), Text::gist(&reason(run), REASON_LENGTH));
+    Cell::label(run.outcome).with(words.trim_end())
+}
+
+/// Why a run did not pass, or what a pass left out.
+pub fn reason(run: &Run) -> String {
+    let share = |outcome, word| {
+        let number = run.scenarios.iter().filter(|scenario| scenario.outcome == outcome).count();
+        (number > 0).then(|| format!("{number} of {} {word}", run.scenarios.len()))
+    };
+    let skip = run.scenarios.first().filter(|_| run.outcome == Outcome::Skip).map(scenario_reason);
+    (skip.or_else(|| run.reason.clone()))
+        .or_else(|| share(Outcome::Error, "had an error"))
+        .or_else(|| share(Outcome::Fail, "failed"))
+        .or_else(|| share(Outcome::Skip, "skipped"))
+        .unwrap_or_default()
+}
+
+pub fn stops(runs: &[Run]) -> Vec<Block> {
+    let keys = keys(runs);
+    let rows = runs.iter().enumerate().map(|(index, run)| {
+        let mut cells = vec![Cell::plain(index + 1)];
+        cells.extend(keys.iter().map(|(key, _)| Cell::plain(observed(run, key).unwrap_or_else(|| value(run, key)))));
+        cells.push(Cell::label(run.outcome).with(text::seconds(run.seconds)));
+        cells.push(Cell::plain(differences(run, index == 0)));
+        Row::from(cells)
+    });
+    let header = ["Stop"].into_iter().chain(keys.iter().map(|(_, name)| *name)).chain(["Outcome", "Differences"]);
+    vec![Block::Table(Table::new(header, rows.collect()))]
+}
+
+fn differences(run: &Run, is_first: bool) -> String {
+    let is_new = |it: &&Finding| !it.preexisting && (it.severity > Severity::Note || it.code == Code::StatusChanged);
+    let mut codes = IndexMap::<Code, usize>::new();
+    for finding in run.findings.iter().filter(|_| !is_first).filter(is_new) {
+        *codes.entry(finding.code).or_default() += 1;
+    }
+    let mut parts: Vec<String> = codes.iter().map(|(code, number)| format!("{number} {code}")).collect();
+    let failed = run.scenarios.iter().filter(|scenario| scenario.outcome == Outcome::Fail).count();
+    parts.extend(is_first.then(|| "(first stop)".into()));
+    parts.extend((failed > 0).then(|| format!("{} failed", text::count(failed, "scenario"))));
+    // A stop that was cut short, or that compared nothing, must not claim that nothing changed.
+    if matches!(run.outcome, Outcome::Error | Outcome::Skip) {
+        parts.push(Text::gist(&reason(run), REASON_LENGTH).to_string());
+    }
+    if parts.is_empty() { "no change".into() } else { parts.join(", ") }
+}

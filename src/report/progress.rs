@@ -1,0 +1,114 @@
+//! Tells a person what is going on, on standard error: a line for all that ends, and a spinner or a line for all
+//! that starts.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use console::Style;
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::text::{self, Text};
+use super::{Screen, cards, grid};
+use crate::outcome::{Event, Outcome};
+
+pub struct Progress {
+    /// `None` where lines cannot be redrawn.
+    live: Option<MultiProgress>,
+    screen: Screen,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The spinners of each run that is going on, with what they stand for.
+    active: HashMap<String, Vec<(String, ProgressBar)>>,
+    runs: usize,
+    side_by_side: bool,
+}
+
+impl Progress {
+    pub fn new(live: Option<MultiProgress>, screen: Screen) -> Self {
+        Self { live, screen, state: Mutex::default() }
+    }
+
+    pub fn hear(&self, id: &str, event: Event<'_>) {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let prefix = if state.side_by_side { format!("[{id}] ") } else { String::new() };
+        match event {
+            Event::RunStarted => {
+                state.active.insert(id.into(), Vec::new());
+                state.runs += 1;
+                state.side_by_side |= state.active.len() > 1;
+                self.say("run", id);
+            }
+            Event::Note(note) => note.lines().for_each(|line| self.say("note", &format!("{prefix}{line}"))),
+            Event::PhaseStarted(name) if self.live.is_none() => self.say("start", &format!("{prefix}{name}")),
+            Event::PhaseStarted(name) => self.spin(&mut state, id, &prefix, name),
+            Event::ScenarioStarted { suite, name } => {
+                self.spin(&mut state, id, &prefix, &cards::qualified(suite, name))
+            }
+            Event::PhaseEnded(phase) => {
+                state.stop(id, &phase.name);
+                self.ended(phase.outcome, phase.seconds, &format!("{prefix}{}", phase.name), "");
+            }
+            Event::ScenarioEnded(scenario) => {
+                state.stop(id, &cards::qualified(&scenario.suite, &scenario.name));
+                let title = format!("{prefix}{}", cards::scenario_title(scenario));
+                self.ended(scenario.outcome, scenario.seconds, &title, &cards::scenario_reason(scenario));
+            }
+            Event::RunEnded(run) => {
+                state.active.remove(id);
+                // The closing summary follows a lone run at once, but standard error alone has to name a cause.
+                if state.runs > 1 || run.outcome >= Outcome::Fail {
+                    self.ended(run.outcome, run.seconds, id, &grid::reason(run));
+                }
+            }
+        }
+    }
+
+    fn spin(&self, state: &mut State, id: &str, prefix: &str, name: &str) {
+        let (Some(bars), Some(spinners)) = (&self.live, state.active.get_mut(id)) else { return };
+        let style = ProgressStyle::with_template("{spinner:<5.cyan} {elapsed:>6.dim}  {wide_msg}");
+        let spinner = bars.add(ProgressBar::new_spinner()).with_finish(ProgressFinish::AndClear);
+        spinner.set_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+        spinner.set_message(Text::line(format!("{prefix}{name}")).to_string());
+        spinner.enable_steady_tick(Duration::from_millis(120));
+        spinners.push((name.into(), spinner));
+    }
+
+    fn say(&self, word: &str, what: &str) {
+        self.write(&format!(
+            "{}  {}",
+            self.screen.styled(&format!("{word:<12}"), Style::new().dim()),
+            Text::line(what)
+        ));
+    }
+
+    fn ended(&self, outcome: Outcome, seconds: f64, what: &str, reason: &str) {
+        let word = self.screen.toned(&format!("{:<5}", outcome.to_string()), outcome.into());
+        let reason = if reason.is_empty() { String::new() } else { format!(" ({})", Text::gist(reason, 200)) };
+        let reason = self.screen.styled(&reason, Style::new().dim());
+        self.write(&format!("{word} {:>6}  {}{reason}", text::seconds(seconds), Text::line(what)));
+    }
+
+    fn write(&self, line: &str) {
+        // Progress that cannot be shown is no reason to stop the run.
+        let write = || drop(std::io::stderr().write_all(format!("{line}\n").as_bytes()));
+        match &self.live {
+            Some(bars) => bars.suspend(write),
+            None => write(),
+        }
+    }
+}
+
+impl State {
+    fn stop(&mut self, id: &str, name: &str) {
+        if let Some(spinners) = self.active.get_mut(id)
+            && let Some(index) = spinners.iter().position(|(it, _)| it == name)
+        {
+            spinners.remove(index);
+        }
+    }
+}
