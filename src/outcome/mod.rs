@@ -72,6 +72,23 @@ pub struct Run {
     /// How many of the user's documents were passed over, by kind or reason.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub skipped: BTreeMap<String, usize>,
+    /// What `crds check` found, or what `crds install` does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub crds: Vec<CrdResult>,
+    /// What else was learnt, a line each, such as how much traffic was sent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub facts: Vec<String>,
+    /// What the whole command found, where this run is the answer, as in `bisect`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conclusion: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CrdResult {
+    pub name: String,
+    /// Such as `served`, `missing` or `changed`.
+    pub state: String,
+    pub detail: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
