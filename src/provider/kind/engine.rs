@@ -85,20 +85,16 @@ impl Engine {
         }
     }
 
-    /// Pulls the image unless the engine has it.
-    pub async fn provide(&self, image: &str, offline: bool) -> Result<()> {
+    pub async fn has(&self, image: &str) -> Result<bool> {
         match self.docker.inspect_image(image).await {
-            Err(DockerError::DockerResponseServerError { status_code: 404, .. }) if offline => {
-                Err(Error::environment(format!("the Docker engine lacks the image {image}, and gatelab is offline"))
-                    .help(format!("run `docker pull {image}` where there is a network, or leave out --offline")))
-            }
-            // Only the program knows the user's registry logins.
-            Err(DockerError::DockerResponseServerError { status_code: 404, .. }) => {
-                tracing::debug!(image, "pulling");
-                docker(&["--host", &self.endpoint, "pull", "--quiet", image]).await.map(drop)
-            }
-            other => other.map(drop).or_environment(self.failed(&format!("looking for {image}"))),
+            Err(DockerError::DockerResponseServerError { status_code: 404, .. }) => Ok(false),
+            other => other.map(|_| true).or_environment(self.failed(&format!("looking for {image}"))),
         }
+    }
+
+    /// Only the `docker` program knows the user's registry logins.
+    pub async fn pull(&self, image: &str) -> Result<()> {
+        docker(&["--host", &self.endpoint, "pull", "--quiet", image]).await.map(drop)
     }
 
     /// The image as a tar archive.

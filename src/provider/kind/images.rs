@@ -1,13 +1,17 @@
 //! Moves images from the engine into the nodes, so that a second cluster pulls nothing.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use futures::future::try_join_all;
 use futures::stream;
+use indicatif::ProgressBar;
 use tokio::sync::Mutex;
 
 use super::engine::Engine;
 use crate::error::{Error, Result};
+use crate::fetch::bars;
+use crate::provider::pods::ECHO_IMAGE;
 use crate::stack::Stack;
 
 /// Rootless engines use another snapshotter. `kind load` would import every platform, and fails where the engine
@@ -18,13 +22,34 @@ snapshotter=$(sed -n 's/^ *snapshotter = "\(.*\)"/\1/p' /etc/containerd/config.t
 exec ctr --namespace k8s.io images import --snapshotter "${snapshotter:-overlayfs}" -
 "#;
 
-/// The controller's image, which also runs beside each proxy, and then Envoy's.
-pub fn of_controller(stack: &Stack) -> [String; 2] {
+/// What a stack's pods run, in the order in which they are needed.
+pub fn of_stack(stack: &Stack) -> Vec<String> {
     let release = &stack.envoy_gateway;
-    [
+    let images = [
         format!("docker.io/envoyproxy/gateway:{}", release.version),
         format!("docker.io/envoyproxy/envoy:distroless-{}", release.envoy),
-    ]
+        ECHO_IMAGE.into(),
+    ];
+    if stack.controller { images.into() } else { Vec::new() }
+}
+
+/// Pulls the image unless the engine has it.
+pub async fn provide(engine: &Engine, image: &str, offline: bool) -> Result<()> {
+    if engine.has(image).await? {
+        return Ok(());
+    }
+    if offline {
+        return Err(absent(image));
+    }
+    tracing::debug!(image, "pulling");
+    let bar = bars().add(ProgressBar::new_spinner().with_message(format!("pulling {image}")));
+    bar.enable_steady_tick(Duration::from_millis(120));
+    engine.pull(image).await
+}
+
+pub fn absent(image: &str) -> Error {
+    Error::environment(format!("the Docker engine lacks the image {image}, and gatelab is offline"))
+        .help(format!("run `docker pull {image}` where there is a network, or leave out --offline"))
 }
 
 pub struct Images {
@@ -56,7 +81,7 @@ impl Images {
         if held.is_ok_and(|held| held.lines().any(|line| line == image)) {
             return Ok(());
         }
-        self.engine.provide(image, self.offline).await?;
+        provide(&self.engine, image, self.offline).await?;
         let imported = self.engine.shell(node, IMPORT, self.engine.export(image)).await;
         imported.map_err(|error| Error::environment(format!("cannot load the image {image}: {error}")))?;
         tracing::debug!(image, node, "loaded");

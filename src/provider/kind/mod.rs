@@ -1,5 +1,6 @@
 //! The kind provider: a real kubelet, pods and images, in containers of the user's Docker engine.
 
+pub mod checks;
 mod config;
 mod create;
 mod engine;
@@ -30,7 +31,7 @@ use crate::stack::{Stack, Version};
 use crate::stream::Stream;
 use config::Config;
 use create::{Creation, Helpers};
-pub use engine::Engine;
+use engine::Engine;
 use images::Images;
 
 #[derive(Clone, Debug, Default)]
@@ -66,8 +67,15 @@ pub async fn engine_answers() -> bool {
     Engine::current().await.is_ok()
 }
 
-/// The user's own kind, and its version.
-pub async fn on_path() -> Option<(PathBuf, Version)> {
+/// The user's own kind if it is new enough for the node image, else upstream's release.
+pub async fn program(stack: &Stack, fetcher: &Fetcher) -> Result<PathBuf> {
+    match on_path().await {
+        Some((path, version)) if version >= stack.kubernetes.oldest_kind => Ok(path),
+        _ => Ok(fetcher.program(Program::Kind, &stack.kubernetes.kind).await?.path),
+    }
+}
+
+async fn on_path() -> Option<(PathBuf, Version)> {
     let path = which::which("kind").ok()?;
     let output = tokio::process::Command::new(&path).args(["version", "--quiet"]).output().await.ok()?;
     // A build from source has a suffix, such as "-alpha".
@@ -89,6 +97,18 @@ impl Kind {
             pods: OnceLock::new(),
             starting_controller: Mutex::default(),
         })
+    }
+
+    /// Gives the engine every image that a cluster with this stack needs, and names them.
+    pub async fn pull_images(&self, stack: &Stack) -> Result<Vec<String>> {
+        self.pull_into(&Engine::current().await?, stack).await
+    }
+
+    async fn pull_into(&self, engine: &Engine, stack: &Stack) -> Result<Vec<String>> {
+        let wanted: Vec<_> =
+            self.node_image(stack)?.map(Into::into).into_iter().chain(images::of_stack(stack)).collect();
+        try_join_all(wanted.iter().map(|image| images::provide(engine, image, self.fetcher.offline()))).await?;
+        Ok(wanted)
     }
 
     fn claim_file(&self) -> PathBuf {
@@ -147,13 +167,6 @@ impl Kind {
         }
     }
 
-    async fn program(&self, stack: &Stack) -> Result<PathBuf> {
-        match on_path().await {
-            Some((path, version)) if version >= stack.kubernetes.oldest_kind => Ok(path),
-            _ => Ok(self.fetcher.program(Program::Kind, &stack.kubernetes.kind).await?.path),
-        }
-    }
-
     /// Read from the node's disk, since the API server cannot serve its own last words.
     async fn control_plane_log(&self, container: &str) -> Result<String> {
         let script = format!("cat /var/log/containers/{container}-*.log | cut -d ' ' -f 4-");
@@ -196,13 +209,9 @@ impl Provider for Kind {
 
     async fn start(&self, stack: &Stack, _crds: &str) -> Result<Started> {
         let node_image = self.node_image(stack)?;
-        let (engine, kind) = tokio::try_join!(Engine::current(), self.program(stack))?;
-        let mut images = Vec::new();
-        if stack.controller {
-            images.extend(images::of_controller(stack).into_iter().chain([ECHO_IMAGE.into()]));
-        }
-        let wanted = images.iter().map(String::as_str).chain(node_image);
-        try_join_all(wanted.map(|image| engine.provide(image, self.fetcher.offline())).collect::<Vec<_>>()).await?;
+        let (engine, kind) = tokio::try_join!(Engine::current(), program(stack, &self.fetcher))?;
+        checks::cgroups(&engine.facts().await?, stack)?;
+        self.pull_into(&engine, stack).await?;
         self.claim(&engine).await?;
 
         let mut creation = self.creation.lock().await;
@@ -210,6 +219,7 @@ impl Provider for Kind {
             creation.insert(Creation::start(&kind, &self.name, &self.kubeconfig(), &self.config, node_image)?);
         creation.nodes_booted().await?;
         // Much of kubeadm's time is spent waiting, so the images move meanwhile.
+        let images = images::of_stack(stack);
         tokio::try_join!(creation.finished(), self.load(&images))?;
         Ok(Started { cluster: self.attach().await?, has_crds: false })
     }
@@ -246,7 +256,7 @@ impl Provider for Kind {
 
     async fn run_controller(&self, controller: &Controller<'_>) -> Result<()> {
         let _starting = self.starting_controller.lock().await;
-        self.load(&images::of_controller(controller.stack)).await?;
+        self.load(&images::of_stack(controller.stack)).await?;
         self.pods()?.prepare_controller(&controller.objects).await?;
         self.pods()?.start_controller(controller).await
     }
