@@ -1,0 +1,167 @@
+"""Times gatelab beside Envoy Gateway's quick start by hand, and holds the medians against the goals."""
+
+import argparse
+import contextlib
+import json
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+FOUR_SUITES = ["tls-passthrough", "cors", "grpc", "cross-namespace"]
+BASELINE = "by-hand-first-reply"
+# The most that each may take, as a share of the baseline.
+GOALS = {"kind-first-reply": 0.6, "kind-four-suites": 0.8, "local-first-reply": 0.125, "warm-four-suites": 0.06}
+
+
+def own_peak_mib(pid):
+    """The peak memory of the gatelab processes in this tree, without the programs that they run."""
+    total = 0
+    with contextlib.suppress(OSError):
+        process = Path("/proc", str(pid))
+        if (process / "exe").samefile(os.environ["GATELAB_BIN"]):
+            lines = (process / "status").read_text().splitlines()
+            total += sum(int(line.split()[1]) / 1024 for line in lines if line.startswith("VmHWM:"))
+            for children in process.glob("task/*/children"):
+                total += sum(own_peak_mib(child) for child in children.read_text().split())
+    return total
+
+
+def timed(*command):
+    """Runs a command that has to succeed, since the time of a failure means nothing."""
+    with tempfile.TemporaryFile("w+") as output:
+        began, peak = time.monotonic(), 0
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as process:
+            while process.returncode is None:
+                peak = max(peak, own_peak_mib(process.pid))
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(0.1)
+        seconds = time.monotonic() - began
+        output.seek(0)
+        if process.returncode:
+            sys.exit(f"{' '.join(map(str, command))} exited with {process.returncode}:\n{output.read()}")
+        return {"seconds": round(seconds, 2), "peakMiB": round(peak) or None, "output": output.read()}
+
+
+def gatelab(*arguments):
+    return timed(os.environ["GATELAB_BIN"], *arguments)
+
+
+@contextlib.contextmanager
+def sandboxes_removed():
+    try:
+        yield
+    finally:
+        for sandbox in Path(os.environ["GATELAB_STATE"]).glob("sandboxes/*/"):
+            gatelab("down", sandbox.name)
+
+
+def by_hand():
+    name, kubeconfig = f"by-hand-{os.getpid()}", "by-hand.kubeconfig"
+    try:
+        return timed(HERE / "by-hand", name, kubeconfig)
+    finally:
+        timed("kind", "delete", "cluster", "--name", name, "--kubeconfig", kubeconfig)
+
+
+def first_reply(provider):
+    """The sandbox is kept so that, as in the baseline, its removal is not timed."""
+    with sandboxes_removed():
+        return gatelab("run", HERE / "first-reply.yaml", "--provider", provider, "--keep")
+
+
+def warm_four_suites():
+    with sandboxes_removed():
+        gatelab("up", "warm", "--provider", "local")
+        return gatelab("run", *FOUR_SUITES, "--sandbox", "warm")
+
+
+def check(routes):
+    """One Gateway, and routes that each have a host name and a Service of their own."""
+    api = "gateway.networking.k8s.io/v1"
+    listener = {"name": "http", "protocol": "HTTP", "port": 80}
+    objects = [(api, "Gateway", "edge", {"gatewayClassName": "eg", "listeners": [listener]})]
+    for name in (f"app-{number}" for number in range(routes)):
+        rule = {"matches": [{"path": {"value": f"/{name}"}}], "backendRefs": [{"name": name, "port": 80}]}
+        route = {"parentRefs": [{"name": "edge"}], "hostnames": [f"{name}.test"], "rules": [rule]}
+        service = {"selector": {"app": name}, "ports": [{"port": 80}]}
+        objects += [(api, "HTTPRoute", name, route), ("v1", "Service", name, service)]
+    documents = ({"apiVersion": v, "kind": k, "metadata": {"name": n}, "spec": s} for v, k, n, s in objects)
+    Path("routes.yaml").write_text("".join(f"---\n{json.dumps(document, indent=2)}\n" for document in documents))
+    result = gatelab("check", "routes.yaml", "--provider", "local", "--json", "check.json")
+    probed = json.loads(Path("check.json").read_text())["runs"][0]["probed"]
+    if probed["matches"] != routes:
+        sys.exit(f"check probed {probed['matches']} of {routes} routes")
+    return result
+
+
+MEASUREMENTS = {
+    BASELINE: by_hand,
+    "kind-first-reply": lambda: first_reply("kind"),
+    "kind-four-suites": lambda: gatelab("run", *FOUR_SUITES, "--provider", "kind"),
+    "local-first-reply": lambda: first_reply("local"),
+    "warm-four-suites": warm_four_suites,
+    "check-100": lambda: check(100),
+    "check-1000": lambda: check(1000),
+}
+
+
+def measure(names, rounds):
+    """Rounds take turns over the measurements, so that a slow spell of the machine falls on all alike."""
+    if any(not name.startswith(("by-hand", "kind")) for name in names):
+        # A user's earlier run would have left the saved etcd data.
+        first_reply("local")
+    samples = {name: [] for name in names}
+    for number in range(1, rounds + 1):
+        for name in names:
+            samples[name].append(MEASUREMENTS[name]())
+            print(f"round {number} of {rounds}: {name} took {samples[name][-1]['seconds']} s", file=sys.stderr)
+    return samples
+
+
+def summarise(samples):
+    seconds = {name: statistics.median(each["seconds"] for each in runs) for name, runs in samples.items()}
+    goals = []
+    for name, other, limit in [*((name, BASELINE, limit) for name, limit in GOALS.items()), ("check-1000", "check-100", 10)]:
+        if name in seconds and other in seconds:
+            goals.append((f"{name} / {other}", seconds[name] / seconds[other], limit))
+    if "check-1000" in samples:
+        goals.append(("check-1000, gatelab's own MiB", max(each["peakMiB"] for each in samples["check-1000"]), 150))
+    return {
+        "seconds": seconds,
+        "goals": [{"name": n, "measured": round(m, 3), "limit": limit, "met": m <= limit} for n, m, limit in goals],
+        "cores": os.cpu_count(),
+        "samples": samples,
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the medians, and every sample's output")
+    parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="N", help="default: 3")
+    parser.add_argument("--only", nargs="+", choices=MEASUREMENTS, metavar="NAME", help=", ".join(MEASUREMENTS))
+    options = parser.parse_args()
+    report = options.json and options.json.open("w")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        os.environ["GATELAB_STATE"] = os.path.join(folder, "state")
+        summary = summarise(measure(options.only or list(MEASUREMENTS), options.rounds))
+
+    for name, seconds in summary["seconds"].items():
+        print(f"{name:44}{seconds:8.1f} s")
+    for goal in summary["goals"]:
+        print(f"{goal['name']:44}{goal['measured']:8.3g}   goal {goal['limit']}: {'met' if goal['met'] else 'MISSED'}")
+    if report:
+        with report:
+            json.dump(summary, report, indent=2)
+
+
+if __name__ == "__main__":
+    main()
