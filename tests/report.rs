@@ -149,6 +149,16 @@ fn an_upgrade_shows_what_differs_at_each_stop() {
 }
 
 #[test]
+fn crds_facts_and_a_conclusion_are_shown() {
+    let mut report = stored();
+    report["runs"][0]["crds"] = json!([{"name": "tlsroutes", "state": "missing", "detail": "needs v1"}]);
+    report["runs"][0]["facts"] = json!(["sent 90 requests"]);
+    report["runs"][0]["conclusion"] = "v1.9.0 is the first to fail".into();
+    let text = draw(&[report], &[]).stdout();
+    assert_says(&text, &["tlsroutes missing needs v1", "sent 90 requests", "FAIL v1.9.0 is the first to fail (21.4s)"]);
+}
+
+#[test]
 fn a_run_cut_short_after_passes_is_not_green_in_junit() {
     let mut aborted = run("v1.9.0", "v1.6.1", "error", Some("interrupted"), &[]);
     aborted["scenarios"] = json!([stored()["runs"][0]["scenarios"][1]]);

@@ -40,6 +40,11 @@ impl Block {
     pub fn line(text: impl Display) -> Self {
         Self::Line(Text::line(text))
     }
+
+    /// It says why the run failed.
+    pub fn is_grave(&self) -> bool {
+        matches!(self, Self::Card(card) if matches!(card.heading.tone, Tone::Bad | Tone::Broken))
+    }
 }
 
 #[derive(Default)]

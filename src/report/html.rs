@@ -13,7 +13,12 @@ struct Page {
 }
 
 pub fn render(report: &Report) -> askama::Result<String> {
-    Page { document: view::document(report, Detail::Full) }.render()
+    let mut document = view::document(report, Detail::Full);
+    // A page is read from the top, so what failed comes before the long tables.
+    for section in &mut document.sections {
+        section.blocks.sort_by_key(|block| !block.is_grave());
+    }
+    Page { document }.render()
 }
 
 impl Tone {

@@ -21,7 +21,7 @@ pub fn render(report: &Report) -> String {
     paragraphs.join("\n\n") + "\n"
 }
 
-/// No user's text begins a line, so only the characters that mean something within one are escaped.
+/// Escapes the characters that mean something within a line.
 fn escape(text: &str) -> String {
     text.chars().flat_map(|c| r"\`*_[]<>|&~#$".contains(c).then_some('\\').into_iter().chain([c])).collect()
 }

@@ -25,7 +25,9 @@ pub fn summary(report: &Report, screen: Screen) -> String {
             heading
                 .join(|label| screen.toned(label, heading.tone), &screen.styled(&section.title, Style::new().bold())),
         );
-        paragraphs.extend(section.blocks.iter().map(|block| screen.block(block)));
+        // A terminal is read from the bottom, so what failed comes after the notes.
+        let (grave, rest): (Vec<_>, Vec<_>) = section.blocks.iter().partition(|block| block.is_grave());
+        paragraphs.extend(rest.into_iter().chain(grave).map(|block| screen.block(block)));
     }
     paragraphs.extend(document.overview.iter().map(|block| screen.block(block)));
     let verdict = screen.toned(&document.verdict.label.to_uppercase(), document.verdict.tone);

@@ -25,6 +25,7 @@ pub fn document(report: &Report, detail: Detail) -> Document {
         Layout::Grid => (tally(report.runs.iter().map(|run| run.outcome), "run"), grid::grid(&report.runs)),
         Layout::Stops => (tally(report.runs.iter().map(|run| run.outcome), "stop"), grid::stops(&report.runs)),
     };
+    let counts = report.runs.iter().find_map(|run| run.conclusion.clone()).unwrap_or(counts);
     let sections = report.runs.iter().enumerate().map(|(index, run)| {
         let (verdict, title) = match layout {
             Layout::Single => (None, stack(run)),
@@ -103,9 +104,13 @@ fn blocks(run: &Run, detail: Detail, is_later_stop: bool) -> Vec<Block> {
     if !run.phases.is_empty() || !run.scenarios.is_empty() {
         blocks.push(Block::Table(timings(run)));
     }
+    if !run.crds.is_empty() {
+        let rows = run.crds.iter().map(|crd| [&crd.name, &crd.state, &crd.detail].map(Cell::plain).into());
+        blocks.push(Block::Table(Table::new(["Name", "State", "Detail"], rows.collect()).caption("CRDs")));
+    }
     let (changed, same): (Vec<_>, Vec<_>) = run.probes.iter().partition(|probe| probe.before.is_some());
     if !changed.is_empty() {
-        blocks.push(Block::Table(probes(&changed)));
+        blocks.push(Block::Table(probes(&changed).caption(count(changed.len(), "changed answer"))));
     }
     if !same.is_empty() {
         let caption = if is_later_stop { "unchanged answer" } else { "request" };
@@ -117,7 +122,7 @@ fn blocks(run: &Run, detail: Detail, is_later_stop: bool) -> Vec<Block> {
     let skipped: Vec<String> = run.skipped.iter().map(|(what, number)| format!("{number} {what}")).collect();
     let skipped = (!skipped.is_empty()).then(|| format!("skipped {}", skipped.join(", ")));
     let facts = [coverage(run), skipped].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
-    blocks.extend(facts.map(Block::line));
+    blocks.extend(facts.iter().chain(&run.facts).map(Block::line));
     blocks.extend(trouble(run, detail, None));
     blocks
 }
