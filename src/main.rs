@@ -12,6 +12,7 @@ mod pki;
 mod probe;
 mod provider;
 mod report;
+mod scenario;
 mod stack;
 mod stream;
 mod yaml;

@@ -1,0 +1,165 @@
+//! Turns a scenario file into the model. Whatever would make a check unable to fail is refused here.
+
+mod declarations;
+mod expect;
+mod objects;
+mod probe;
+mod steps;
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::features::{self, Feature};
+use super::format;
+use super::model::{Action, Scenario, Script};
+use super::namespaces::{Namespaces, PLACEHOLDER};
+use super::source::Source;
+use crate::error::{Error, Result};
+use crate::object::{Object, ObjectRef};
+use crate::yaml::{self, Document};
+
+/// Checks every scenario in a file.
+pub fn scenarios(source: &Source) -> Result<Vec<Scenario>> {
+    let mut namespaces = Namespaces::new(PLACEHOLDER);
+    let documents = documents(source, &mut namespaces)?;
+    if documents.is_empty() {
+        return Err(Error::input(format!("{}: the file is empty", source.file.name())));
+    }
+    let check = |(index, document)| {
+        let mut reader = Reader { source: source.clone(), namespaces: namespaces.clone() };
+        let scenario = reader.scenario(document, index);
+        scenario.map_err(|error| Error { message: reader.namespaces.restore(&error.message), ..error })
+    };
+    documents.iter().enumerate().map(check).collect()
+}
+
+pub fn script(scenario: &Scenario, namespace: &str) -> Result<Script> {
+    let mut reader = Reader { source: scenario.source.clone(), namespaces: Namespaces::new(namespace) };
+    let document = &documents(&reader.source, &mut reader.namespaces)?[scenario.document];
+    reader.script(document, document.parse()?)
+}
+
+fn documents(source: &Source, namespaces: &mut Namespaces) -> Result<Vec<Document>> {
+    yaml::strict_documents(&source.file.name(), &namespaces.fill(&source.file.text))
+}
+
+/// Gathers files and namespaces as a scenario comes to name them.
+struct Reader {
+    source: Source,
+    namespaces: Namespaces,
+}
+
+impl Reader {
+    fn scenario(&mut self, document: &Document, index: usize) -> Result<Scenario> {
+        if document.value.get("kind").is_some() && document.value.get("steps").is_none() {
+            let error = document.error("", "this is a manifest, not a scenario");
+            return Err(error.help("`gatelab check` takes manifests, and `gatelab record` writes a scenario from them"));
+        }
+        let file: format::Scenario = document.parse()?;
+        if file.name.trim().is_empty() {
+            return Err(document.error("name", "the name is empty"));
+        }
+        let name = self.namespaces.restore(file.name.trim());
+        let needs = needs(document, &file.needs.0)?;
+        let controller = file.controller.as_ref().map(|settings| self.controller(document, settings)).transpose()?;
+        let script = self.script(document, file)?;
+        let actions = || script.steps.iter().map(|step| &step.action);
+        let reads_status =
+            |step: &super::Step| step.verb == "get" && keys(&step.expected).any(|key| key.starts_with("status"));
+        Ok(Scenario {
+            suite: suite_name(&self.source.file.path),
+            name,
+            file: self.source.file.name(),
+            needs,
+            needs_controller: controller.is_some()
+                || script.steps.iter().any(reads_status)
+                || actions().any(|action| matches!(action, Action::Status { .. } | Action::Probe(_))),
+            runs_alone: controller.is_some() || actions().any(|action| self.reaches_outside(action)),
+            controller,
+            source: self.source.clone(),
+            document: index,
+        })
+    }
+
+    fn script(&mut self, document: &Document, file: format::Scenario) -> Result<Script> {
+        refuse_bad_variables(document, "", &document.value)?;
+        let mut script = self.declarations(document, &file)?;
+        script.steps = self.steps(document, file.steps, &script)?;
+        script.namespaces = self.namespaces.all();
+        if script.steps.iter().all(|step| matches!(step.action, Action::Apply(_) | Action::Delete(_))) {
+            let error = document.error("steps", "no step checks anything, so the scenario could not fail");
+            return Err(error.help("add a step such as http, status or get"));
+        }
+        Ok(script)
+    }
+
+    fn controller(&mut self, document: &Document, settings: &Value) -> Result<Value> {
+        let settings = match settings.as_str() {
+            None => settings.clone(),
+            Some(path) => {
+                match self.source.files(path).map_err(|error| document.error("controller", error))?.as_slice() {
+                    [file] => yaml::from_str(&file.name(), &file.text)?,
+                    _ => Value::Null,
+                }
+            }
+        };
+        if !settings.is_object() || !["", "EnvoyGateway"].contains(&settings.kind()) {
+            return Err(document.error("controller", "`controller` takes an EnvoyGateway document, or the path of one"));
+        }
+        if settings.to_string().contains(PLACEHOLDER) || settings.to_string().contains("${ns") {
+            return Err(document.error("controller", "the controller's settings cannot name the scenario's namespaces"));
+        }
+        Ok(settings)
+    }
+
+    fn reaches_outside(&self, action: &Action) -> bool {
+        let outside = |object: &ObjectRef| {
+            !self.namespaces.owns(if object.kind == "Namespace" { &object.name } else { &object.namespace })
+        };
+        match action {
+            Action::Apply(objects) => objects.iter().any(|object| outside(&ObjectRef::of(&object.value))),
+            Action::Delete(objects) => objects.iter().any(outside),
+            _ => false,
+        }
+    }
+}
+
+fn needs(document: &Document, names: &[String]) -> Result<Vec<&'static Feature>> {
+    let find = |(index, name): (usize, &String)| {
+        features::find(name).ok_or_else(|| {
+            let hint = yaml::suggest(name, features::names());
+            document.error(&format!("needs[{index}]"), format!("unknown feature `{name}`; {hint}"))
+        })
+    };
+    names.iter().enumerate().map(find).collect()
+}
+
+/// The name of the folder that holds the file.
+fn suite_name(file: &Path) -> String {
+    let folder = file.with_file_name(".");
+    let name =
+        folder.file_name().map(ToOwned::to_owned).or_else(|| Some(folder.canonicalize().ok()?.file_name()?.to_owned()));
+    name.unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn keys(value: &Value) -> impl Iterator<Item = &str> {
+    value.as_object().into_iter().flat_map(|map| map.keys().map(String::as_str))
+}
+
+/// Other `${...}` stay as they are, since Lua scripts and bodies have their own.
+fn refuse_bad_variables(document: &Document, path: &str, value: &Value) -> Result<()> {
+    match value {
+        Value::String(text) if text.contains("${ns.") => {
+            Err(document.error(path, "in ${ns.NAME}, NAME takes lower-case letters, digits and `-`"))
+        }
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, item)| refuse_bad_variables(document, &format!("{path}[{index}]"), item)),
+        Value::Object(map) => {
+            map.iter().try_for_each(|(key, item)| refuse_bad_variables(document, &format!("{path}.{key}"), item))
+        }
+        _ => Ok(()),
+    }
+}

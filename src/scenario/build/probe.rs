@@ -1,0 +1,231 @@
+//! Reads a step that sends traffic: what to send, and through which Gateway.
+
+use http::uri::{Authority, PathAndQuery};
+use http::{HeaderName, HeaderValue, Method};
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use super::steps::{Scene, Written};
+use crate::error::Result;
+use crate::object::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectRef};
+use crate::probe::{Exchange, Request, Tls};
+use crate::scenario::format::Respond;
+use crate::scenario::model::Holder;
+use crate::scenario::probe::Probe;
+use crate::yaml;
+
+/// What the steps so far have applied, as far as it bears on a probe. Objects are keyed by kind, namespace and name.
+#[derive(Default)]
+pub struct Applied {
+    /// Gateways and ListenerSets.
+    listening: IndexMap<[String; 3], Value>,
+    /// Some route matches on a path or changes it.
+    paths_matter: bool,
+    /// Some route rewrites a path to one where backends can fail.
+    rewrites_to_retry: bool,
+}
+
+fn key(object: &ObjectRef) -> [String; 3] {
+    [&object.kind, &object.namespace, &object.name].map(String::clone)
+}
+
+impl Applied {
+    pub fn add(&mut self, object: &Value) {
+        let ours = [GATEWAY_GROUP, GATEWAY_X_GROUP].contains(&object.group());
+        if ours && (object.kind() == "Gateway" || object.kind().ends_with("ListenerSet")) {
+            self.listening.insert(key(&ObjectRef::of(object)), object.clone());
+        }
+        for rule in object.items("/spec/rules") {
+            let narrow = |one: &Value| {
+                !matches!((one.text("/path/type"), one.text("/path/value")), ("" | "PathPrefix", "" | "/"))
+            };
+            let rewrites: Vec<&Value> =
+                rule.items("/filters").iter().filter_map(|filter| filter.pointer("/urlRewrite/path")).collect();
+            self.paths_matter |= rule.items("/matches").iter().any(narrow) || !rewrites.is_empty();
+            self.rewrites_to_retry |= rewrites.iter().any(|path| path.to_string().contains("\"/retry"));
+        }
+    }
+
+    pub fn remove(&mut self, object: &ObjectRef) {
+        self.listening.shift_remove(&key(object));
+    }
+
+    fn gateways(&self) -> impl Iterator<Item = &Value> {
+        self.listening.values().filter(|object| object.kind() == "Gateway")
+    }
+
+    /// The protocol of the Gateway's listener on a port, be it the Gateway's own or a ListenerSet's.
+    fn protocol(&self, gateway: &Value, port: u16) -> Option<&str> {
+        let belongs = |object: &&Value| {
+            let parent = &object["spec"]["parentRef"];
+            let namespace = parent["namespace"].as_str().unwrap_or(object.namespace());
+            std::ptr::eq(*object, gateway) || (parent["name"] == gateway.name() && namespace == gateway.namespace())
+        };
+        let mut listeners = self.listening.values().filter(belongs).flat_map(|object| object.items("/spec/listeners"));
+        listeners.find(|listener| listener["port"] == port).map(|listener| listener.text("/protocol"))
+    }
+}
+
+impl Scene<'_> {
+    pub fn probe(&self, step: &Written) -> Result<Probe> {
+        let keys = &step.keys;
+        let target =
+            [&keys.http, &keys.grpc, &keys.tls, &keys.tcp].into_iter().flatten().next().map_or("", |text| text.trim());
+        let (mut request, secure) = step.at(step.verb, parse_target(step.verb, target))?;
+        let gateway = self.gateway(step, request.port)?;
+        let secure = secure.unwrap_or_else(|| match self.applied.protocol(gateway, request.port) {
+            Some(protocol) => matches!(protocol, "HTTPS" | "TLS"),
+            None => request.port == 443,
+        });
+        request.tls = secure.then(Tls::default);
+        for (name, value) in &keys.headers {
+            let valid = HeaderName::try_from(name).is_ok() && HeaderValue::try_from(&value.0).is_ok();
+            step.refuse(&format!("headers.{name}"), !valid, "HTTP does not allow this header's name or value")?;
+            request.headers.push((name.clone(), value.0.clone()));
+        }
+        let respond = keys.respond.unwrap_or_default();
+        if let Exchange::Http { path, body, .. } = &mut request.exchange {
+            *body = keys.body.as_ref().map(|text| text.0.clone()).unwrap_or_default();
+            if keys.respond.is_some() {
+                step.at("respond", self.prepare(&respond, path))?;
+            }
+        }
+        let client = keys
+            .client_certificate
+            .as_deref()
+            .map(|name| step.at("clientCertificate", self.client(name, secure)))
+            .transpose()?;
+        let expect = self.expect(step, &request)?;
+        Ok(Probe { gateway: ObjectRef::of(gateway), session: keys.session.clone(), expect, request, client, respond })
+    }
+
+    fn gateway(&self, step: &Written, port: u16) -> Result<&Value> {
+        let mut found: Vec<&Value> = self.applied.gateways().collect();
+        step.refuse(
+            step.verb,
+            found.is_empty(),
+            "there is no Gateway to send this through; apply one in an earlier step",
+        )?;
+        if let Some(via) = &step.keys.via {
+            let via = step.at("via", self.namespaced(via))?;
+            let hint = yaml::suggest(&via.name, found.iter().map(|gateway| gateway.name()));
+            found.retain(|gateway| gateway.name() == via.name);
+            step.refuse(
+                "via",
+                found.is_empty(),
+                &format!("no Gateway `{}` is applied at this step; {hint}", via.name),
+            )?;
+            if via.namespace.is_some() || found.len() > 1 {
+                found.retain(|gateway| {
+                    gateway.namespace() == via.namespace.as_ref().unwrap_or(&self.inventory.namespaces.main)
+                });
+                step.refuse(
+                    "via",
+                    found.is_empty(),
+                    &format!("Gateway {} is in another namespace; write NAMESPACE/NAME", via.name),
+                )?;
+            }
+        }
+        let names: Vec<&str> = found.iter().map(|gateway| gateway.name()).collect();
+        if found.len() > 1 {
+            found.retain(|gateway| self.applied.protocol(gateway, port).is_some());
+        }
+        match found.as_slice() {
+            [gateway] => Ok(gateway),
+            _ => Err(step
+                .document
+                .error(step.verb, format!("there are several Gateways ({}); pick one with `via`", names.join(", ")))),
+        }
+    }
+
+    /// echo-basic fails on request only under `/retry/`. Where no route looks at the path, it is safe to go there.
+    fn prepare(&self, respond: &Respond, path: &mut String) -> Result<(), String> {
+        if respond.delay.is_none() && respond.failures().is_none() {
+            return Err("`respond` needs delay, failFirst or status".into());
+        }
+        if respond.status.is_some_and(|status| !(200..600).contains(&status)) {
+            return Err("`respond.status` goes from 200 to 599".into());
+        }
+        if respond.failures().is_none() || path.starts_with("/retry/") || self.applied.rewrites_to_retry {
+            return Ok(());
+        }
+        let bare = path.split('?').next() == Some("/retry");
+        if bare {
+            path.insert("/retry".len(), '/');
+        } else if self.applied.paths_matter {
+            return Err(
+                "backends fail on request only under /retry/; use such a path, or have the route rewrite to one".into(),
+            );
+        } else {
+            path.insert_str(0, "/retry");
+        }
+        Ok(())
+    }
+
+    fn client(&self, name: &str, secure: bool) -> Result<Holder, String> {
+        let all = &self.script.certificates;
+        match all.iter().find(|certificate| certificate.name == name) {
+            _ if !secure => Err("a client certificate needs a request over TLS".into()),
+            Some(certificate) if certificate.client.is_some() => Ok(Holder::Certificate(name.into())),
+            Some(_) => Err(format!("certificate {name} is a server's; give it `client: true`")),
+            None => Err(format!(
+                "unknown certificate `{name}`; {}",
+                yaml::suggest(name, all.iter().map(|one| one.name.as_str()))
+            )),
+        }
+    }
+}
+
+/// The request, and whether it uses TLS, unless the listener is to decide that.
+fn parse_target(verb: &str, text: &str) -> Result<(Request, Option<bool>), String> {
+    let form = match verb {
+        "http" => "a method and a URL, such as `GET http://shop.test/cart`",
+        "grpc" => "HOST:PORT/package.Service/Method",
+        _ => "HOST:PORT",
+    };
+    let wrong = || format!("`{verb}` takes {form}, found `{text}`");
+    let (method, url) = match text.split_once(char::is_whitespace) {
+        Some((method, url)) if verb == "http" => (method.to_uppercase(), url.trim_start()),
+        _ => ("GET".into(), text),
+    };
+    let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
+    let secure = match (verb, scheme.to_lowercase().as_str()) {
+        ("http" | "grpc", "https") | ("grpc", "grpcs") | ("tls", "" | "tls") => Some(true),
+        ("http" | "grpc", "http") | ("grpc", "grpc") | ("tcp", "" | "tcp") => Some(false),
+        ("grpc", "") => None,
+        _ => return Err(wrong()),
+    };
+    let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    let parsed: Authority = authority.parse().map_err(|_| wrong())?;
+    let port = match parsed.port_u16() {
+        Some(port) if port > 0 && !authority.contains('@') => port,
+        None if authority == parsed.host() && verb != "tcp" => {
+            if secure == Some(true) {
+                443
+            } else {
+                80
+            }
+        }
+        _ => return Err(wrong()),
+    };
+    if parsed.host().is_empty()
+        || parsed.host().contains(['$', '*'])
+        || (secure != Some(false) && rustls::pki_types::ServerName::try_from(parsed.host()).is_err())
+    {
+        return Err(format!("`{}` is not a host name", parsed.host()));
+    }
+    let path = if path.starts_with('/') { path.to_owned() } else { format!("/{path}") };
+    if path.contains('#') || path.parse::<PathAndQuery>().is_err() {
+        return Err(format!("`{path}` is not a valid path; percent-encode spaces and `#`"));
+    }
+    let exchange = match (verb, path[1..].split('/').collect::<Vec<_>>().as_slice()) {
+        ("http", _) if method.parse::<Method>().is_ok() => Exchange::Http { method, path, body: String::new() },
+        ("grpc", [service, name]) if !service.is_empty() && !name.is_empty() => {
+            Exchange::Grpc { method: path[1..].into() }
+        }
+        ("tls", [""]) => Exchange::Tls,
+        ("tcp", [""]) => Exchange::Tcp,
+        _ => return Err(wrong()),
+    };
+    Ok((Request::new(exchange, parsed.host(), port), secure))
+}

@@ -1,0 +1,239 @@
+//! Reads the steps in order.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use super::objects::{Given, Inventory};
+use super::probe::Applied;
+use super::{Reader, expect, keys};
+use crate::error::Result;
+use crate::object::{Object, ObjectRef};
+use crate::scenario::format::{self, Refusal, TextOr, VERBS};
+use crate::scenario::judge::{Conditions, Parent, Shape};
+use crate::scenario::matcher::Matcher;
+use crate::scenario::model::{Action, BackendRef, Script, Step};
+use crate::yaml::Document;
+
+/// A step as it is written.
+pub struct Written {
+    pub document: Document,
+    pub verb: &'static str,
+    pub keys: format::Step,
+}
+
+impl Written {
+    /// Gives a bare message the place of one of the step's keys.
+    pub fn at<T>(&self, path: &str, result: Result<T, String>) -> Result<T> {
+        result.map_err(|message| self.document.error(path, message))
+    }
+
+    pub fn refuse(&self, path: &str, wrong: bool, message: &str) -> Result<()> {
+        if wrong { Err(self.document.error(path, message)) } else { Ok(()) }
+    }
+
+    /// `expect`, which must be there and have no empty part.
+    pub fn expectation<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
+        let missing =
+            || self.document.error(self.verb, format!("`{}` needs `expect`, or it checks nothing", self.verb));
+        let part = self.document.part("expect").ok_or_else(missing)?;
+        let parsed = part.parse()?;
+        expect::refuse_empty(&self.document, "expect", &part.value)?;
+        Ok(parsed)
+    }
+}
+
+/// What a step can refer to.
+pub struct Scene<'a> {
+    pub script: &'a Script,
+    pub inventory: Inventory<'a>,
+    /// The declared backends, and Services that the scenario applies itself.
+    pub backends: Arc<[BackendRef]>,
+    pub applied: Applied,
+}
+
+impl Reader {
+    pub(super) fn steps(&mut self, file: &Document, steps: Vec<format::Step>, script: &Script) -> Result<Vec<Step>> {
+        // Every manifest is read first, since a step may name a namespace or an object that a later one brings.
+        let mut all = Vec::new();
+        for (document, keys) in (0..).map_while(|index| file.part(&format!("steps[{index}]"))).zip(steps) {
+            let verb = verb(&document)?;
+            let manifests = [&keys.apply, &keys.delete, &keys.admit, &keys.reject].into_iter().flatten().next();
+            let given =
+                manifests.map(|value| self.given(&document, verb, value, keys.namespace.as_deref())).transpose()?;
+            all.push((Written { document, verb, keys }, given.unwrap_or_default()));
+        }
+        let made = all.iter().filter(|(step, _)| step.verb != "delete").flat_map(|(_, given)| &given.manifests);
+        let inventory = Inventory::new(&self.namespaces, script, made);
+        let backends = expect::backends(script, &inventory);
+        let mut scene = Scene { script, inventory, backends, applied: Applied::default() };
+        let lines: Vec<&str> = self.source.file.text.lines().collect();
+        all.into_iter().map(|(step, given)| scene.step(&step, given, &lines)).collect()
+    }
+}
+
+fn verb(step: &Document) -> Result<&'static str> {
+    let present: Vec<_> = keys(&step.value).filter_map(|key| VERBS.iter().find(|(verb, _)| *verb == key)).collect();
+    let (verb, allowed) = match present.as_slice() {
+        [one] => **one,
+        [] => return Err(step.error("", format!("a step needs a verb: {}", VERBS.map(|(verb, _)| verb).join(", ")))),
+        [(first, _), (second, _), ..] => {
+            let error = step.error(second, format!("a step has one verb, but this has `{first}` and `{second}`"));
+            return Err(error.help("start each step with `- `, and put what is checked under `expect`"));
+        }
+    };
+    if let Some(key) = keys(&step.value).find(|key| *key != verb && !allowed.contains(key)) {
+        return Err(step.error(key, format!("`{key}` does not go with `{verb}`, which takes {}", allowed.join(", "))));
+    }
+    match keys(&step.value).find(|key| step.value[key].is_null()) {
+        Some(key) => Err(step.error(key, format!("`{key}` is empty"))),
+        None => Ok(verb),
+    }
+}
+
+impl Scene<'_> {
+    fn step(&mut self, step: &Written, given: Given, lines: &[&str]) -> Result<Step> {
+        let timeout = step.keys.timeout.map(|time| time.0);
+        step.refuse("timeout", timeout.is_some_and(|time| time.is_zero()), "`timeout` must be above zero")?;
+        given.manifests.iter().try_for_each(|manifest| self.inventory.refuse_bare_alias(manifest))?;
+        let mut objects: Vec<ObjectRef> =
+            given.manifests.iter().map(|manifest| ObjectRef::of(&manifest.value)).collect();
+        let inline_secret = given
+            .manifests
+            .iter()
+            .any(|one| one.value.kind() == "Secret" && one.location.file == step.document.location.file);
+        let action = self.action(step, given)?;
+        match &action {
+            Action::Delete(all) => objects.clone_from(all),
+            Action::Get { object, .. } => objects.push(object.clone()),
+            _ => {}
+        }
+
+        let line = step.document.locate(step.verb).line;
+        let names: Vec<String> = objects.iter().map(|object| format!("{}/{}", object.kind, object.name)).collect();
+        let written = lines.get(line as usize - 1).map_or("", |line| line.trim().trim_start_matches("- "));
+        let secret = objects.iter().any(|object| object.kind == "Secret");
+        // A line that holds more than this step, as in a file of JSON, could hold another step's Secret.
+        let own_line =
+            written.trim_start_matches(['{', ' ', '"']).starts_with(step.verb) && !written.contains("Secret");
+        let text = match &step.document.value[step.verb] {
+            Value::String(target) if !target.contains('\n') && (secret || !own_line) => {
+                format!("{}: {target}", step.verb)
+            }
+            Value::String(target) if !target.contains('\n') => written.into(),
+            value
+                if own_line
+                    && !inline_secret
+                    && value.as_array().is_some_and(|items| items.iter().all(Value::is_string))
+                    && written.ends_with(']') =>
+            {
+                written.into()
+            }
+            _ if names.len() > 4 => format!("{}: {} and {} more", step.verb, names[..3].join(", "), names.len() - 3),
+            _ => format!("{}: {}", step.verb, names.join(", ")),
+        };
+        let expected = match &step.keys.expect {
+            Some(expect) if !secret || step.verb == "reject" => expect.clone(),
+            _ => json!({"objects": names}),
+        };
+        Ok(Step { line, verb: step.verb, text, expected, timeout, action })
+    }
+
+    fn action(&mut self, step: &Written, Given { manifests, names }: Given) -> Result<Action> {
+        let keys = &step.keys;
+        let resolve = |text: &str| step.at(step.verb, self.inventory.resolve(text, keys.namespace.as_deref()));
+        Ok(if let Some(target) = &keys.get {
+            let (object, expect) = (resolve(target)?, shape(step)?);
+            if expect.allows_no_object() {
+                step.at("get", self.inventory.require(&object))?;
+            }
+            Action::Get { object, expect }
+        } else if let Some(target) = &keys.status {
+            Action::Status { object: resolve(target)?, expect: self.conditions(step)? }
+        } else if keys.delete.is_some() {
+            let named = names.iter().map(|name| resolve(name));
+            let objects: Vec<ObjectRef> =
+                named.chain(manifests.iter().map(|one| Ok(ObjectRef::of(&one.value)))).collect::<Result<_>>()?;
+            for object in &objects {
+                step.at("delete", self.inventory.require(object))?;
+                self.applied.remove(object);
+            }
+            Action::Delete(objects)
+        } else if keys.apply.is_some() {
+            manifests.iter().for_each(|manifest| self.applied.add(&manifest.value));
+            Action::Apply(manifests)
+        } else if keys.admit.is_some() {
+            Action::Admit { objects: manifests, expect: shape(step)? }
+        } else if keys.reject.is_some() {
+            let refusal = keys.expect.as_ref().map(|_| step.expectation::<Refusal>()).transpose()?;
+            let message =
+                refusal.map(|refusal| step.at("expect.message", refusal.message.always_present(&Ok))).transpose()?;
+            Action::Reject { objects: manifests, message }
+        } else {
+            Action::Probe(self.probe(step)?.into())
+        })
+    }
+
+    fn conditions(&self, step: &Written) -> Result<Conditions> {
+        let mut wanted = IndexMap::new();
+        for (kind, form) in step.expectation::<IndexMap<String, TextOr<format::Condition>>>()? {
+            let path = format!("expect.{kind}");
+            let is_type = kind.starts_with(char::is_uppercase) || kind.contains('/');
+            step.refuse(
+                &path,
+                !is_type,
+                "expected a condition's type, such as Accepted; `get` reads the rest of a status",
+            )?;
+            let mut condition = match form {
+                TextOr::Text(status) => {
+                    format::Condition { status: Some(Matcher::Equals(status)), ..Default::default() }
+                }
+                TextOr::Map(condition) => condition,
+            };
+            let described = condition.status.is_some() || condition.reason.is_some() || condition.message.is_some();
+            step.refuse(
+                &path,
+                described && condition.absent == Some(true),
+                "`absent: true` cannot go with other keys",
+            )?;
+            condition.status =
+                step.at(&path, condition.status.map(|status| status.always_present(&spell_status)).transpose())?;
+            wanted.insert(kind, condition);
+        }
+        let parent = step.keys.parent.as_deref().map(|text| step.at("parent", self.namespaced(text))).transpose()?;
+        Ok(Conditions { parent, listener: step.keys.listener.clone(), wanted })
+    }
+
+    /// Reads `NAME` or `NAMESPACE/NAME`, either with a kind in front.
+    pub fn namespaced(&self, text: &str) -> Result<Parent, String> {
+        let name = text
+            .split_once('/')
+            .filter(|(kind, _)| kind.starts_with(char::is_uppercase))
+            .map_or(text, |(_, rest)| rest);
+        Ok(match name.split_once('/') {
+            Some((namespace, name)) => {
+                Parent { namespace: Some(self.inventory.namespace(namespace)?), name: name.into() }
+            }
+            None => Parent { namespace: None, name: name.into() },
+        })
+    }
+}
+
+/// With no `expect`, the object only has to be there.
+fn shape(step: &Written) -> Result<Shape> {
+    let Some(expect) = &step.keys.expect else { return Ok(Shape::present()) };
+    step.refuse("expect", *expect == json!({}), "`expect` is empty")?;
+    step.at("expect", Shape::of_object(expect))
+}
+
+fn spell_status(text: String) -> Result<String, String> {
+    match format::Switch::from(text) {
+        format::Switch::On => Ok("True".into()),
+        format::Switch::Off => Ok("False".into()),
+        format::Switch::Named(word) if word.eq_ignore_ascii_case("unknown") => Ok("Unknown".into()),
+        format::Switch::Named(word) => {
+            Err(format!("a condition's status is true, false or Unknown; for a reason, write {{reason: {word}}}"))
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! The features that `needs` can name, and whether a stack has them.
+
+use serde_json::Value;
+
+use crate::object::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object};
+use crate::stack::Stack;
+
+#[derive(Debug)]
+pub struct Feature {
+    pub name: &'static str,
+    /// The kind that carries it; empty for `Pods`.
+    kind: &'static str,
+    /// The field that its CRD must have, as `a.b`, or `a.b=value` for one of an enum's values.
+    field: &'static str,
+    controller: Releases,
+}
+
+/// The minor releases of Envoy Gateway v1 that have a feature.
+#[derive(Debug)]
+enum Releases {
+    Since(u64),
+    Only(u64),
+    None,
+}
+
+const fn feature(name: &'static str, kind: &'static str, field: &'static str, controller: Releases) -> Feature {
+    Feature { name, kind, field, controller }
+}
+
+use Releases::{Only, Since};
+const ALL: Releases = Since(0);
+const NONE: Releases = Releases::None;
+
+/// Upstream's names, from Gateway API's conformance suite, and then gatelab's own. A release counts from when its code
+/// has the feature, which can be before its conformance report claims it.
+#[rustfmt::skip]
+static FEATURES: &[Feature] = &[
+    feature("Gateway", "Gateway", "", ALL),
+    feature("GatewayPort8080", "Gateway", "", ALL),
+    feature("GatewayStaticAddresses", "Gateway", "spec.addresses", Since(8)),
+    feature("GatewayAddressEmpty", "Gateway", "spec.addresses", Since(5)),
+    feature("GatewayHTTPListenerIsolation", "Gateway", "", ALL),
+    feature("GatewayHTTPSListenerDetectMisdirectedRequests", "Gateway", "", NONE),
+    feature("GatewayInfrastructurePropagation", "Gateway", "spec.infrastructure", ALL),
+    feature("GatewayBackendClientCertificate", "Gateway", "spec.tls.backend", Since(8)),
+    feature("GatewayFrontendClientCertificateValidation", "Gateway", "spec.tls.frontend", Since(8)),
+    feature("GatewayFrontendClientCertificateValidationInsecureFallback", "Gateway", "spec.tls.frontend", Since(8)),
+    feature("ListenerSet", "ListenerSet", "", Since(8)),
+    feature("ReferenceGrant", "ReferenceGrant", "", ALL),
+    feature("BackendTLSPolicy", "BackendTLSPolicy", "", ALL),
+    feature("BackendTLSPolicySANValidation", "BackendTLSPolicy", "spec.validation.subjectAltNames", Since(5)),
+    feature("HTTPRoute", "HTTPRoute", "", ALL),
+    feature("HTTPRouteDestinationPortMatching", "HTTPRoute", "spec.parentRefs.port", ALL),
+    feature("HTTPRouteParentRefPort", "HTTPRoute", "spec.parentRefs.port", ALL),
+    feature("HTTPRouteNamedRouteRule", "HTTPRoute", "spec.rules.name", ALL),
+    feature("HTTPRouteQueryParamMatching", "HTTPRoute", "", ALL),
+    feature("HTTPRouteMethodMatching", "HTTPRoute", "", ALL),
+    feature("HTTPRouteBackendRequestHeaderModification", "HTTPRoute", "", ALL),
+    feature("HTTPRouteResponseHeaderModification", "HTTPRoute", "", ALL),
+    feature("HTTPRoutePortRedirect", "HTTPRoute", "", ALL),
+    feature("HTTPRouteSchemeRedirect", "HTTPRoute", "", ALL),
+    feature("HTTPRoutePathRedirect", "HTTPRoute", "", ALL),
+    feature("HTTPRoute303RedirectStatusCode", "HTTPRoute", "spec.rules.filters.requestRedirect.statusCode=303", Since(8)),
+    feature("HTTPRoute307RedirectStatusCode", "HTTPRoute", "spec.rules.filters.requestRedirect.statusCode=307", Since(8)),
+    feature("HTTPRoute308RedirectStatusCode", "HTTPRoute", "spec.rules.filters.requestRedirect.statusCode=308", Since(8)),
+    feature("HTTPRouteHostRewrite", "HTTPRoute", "", ALL),
+    feature("HTTPRoutePathRewrite", "HTTPRoute", "", ALL),
+    feature("HTTPRouteRequestMirror", "HTTPRoute", "", ALL),
+    feature("HTTPRouteRequestMultipleMirrors", "HTTPRoute", "", ALL),
+    feature("HTTPRouteRequestPercentageMirror", "HTTPRoute", "spec.rules.filters.requestMirror.percent", Since(4)),
+    feature("HTTPRouteRequestTimeout", "HTTPRoute", "spec.rules.timeouts.request", ALL),
+    feature("HTTPRouteBackendTimeout", "HTTPRoute", "spec.rules.timeouts.backendRequest", ALL),
+    feature("HTTPRouteBackendProtocolH2C", "HTTPRoute", "", ALL),
+    feature("HTTPRouteBackendProtocolWebSocket", "HTTPRoute", "", ALL),
+    feature("HTTPRouteCORS", "HTTPRoute", "spec.rules.filters.cors", Since(4)),
+    feature("HTTPRouteRetry", "HTTPRoute", "spec.rules.retry", Since(3)),
+    feature("HTTPRouteRetryBackendTimeout", "HTTPRoute", "spec.rules.retry", Since(3)),
+    feature("HTTPRouteRetryConnectionError", "HTTPRoute", "spec.rules.retry", Since(3)),
+    feature("GRPCRoute", "GRPCRoute", "", ALL),
+    feature("GRPCRouteNamedRouteRule", "GRPCRoute", "spec.rules.name", ALL),
+    feature("TLSRoute", "TLSRoute", "", ALL),
+    feature("TLSRouteModeTerminate", "TLSRoute", "", Since(8)),
+    feature("TLSRouteModeMixed", "TLSRoute", "", Since(8)),
+    feature("TCPRoute", "TCPRoute", "", ALL),
+    feature("UDPRoute", "UDPRoute", "", ALL),
+    feature("Mesh", "HTTPRoute", "", NONE),
+    feature("MeshClusterIPMatching", "HTTPRoute", "", NONE),
+    feature("MeshConsumerRoute", "HTTPRoute", "", NONE),
+    feature("MeshHTTPRouteRewritePath", "HTTPRoute", "", NONE),
+    feature("MeshHTTPRouteSchemeRedirect", "HTTPRoute", "", NONE),
+    feature("MeshHTTPRouteRedirectPort", "HTTPRoute", "", NONE),
+    feature("MeshHTTPRouteRedirectPath", "HTTPRoute", "", NONE),
+    feature("MeshHTTPRouteBackendRequestHeaderModification", "HTTPRoute", "", NONE),
+    feature("MeshHTTPRouteQueryParamMatching", "HTTPRoute", "", NONE),
+    feature("MeshHTTPRouteNamedRouteRule", "HTTPRoute", "", NONE),
+
+    feature("GatewayClass", "GatewayClass", "", ALL),
+    feature("HTTPRouteSessionPersistence", "HTTPRoute", "spec.rules.sessionPersistence", ALL),
+    feature("HTTPRouteSessionIdleTimeout", "HTTPRoute", "spec.rules.sessionPersistence.idleTimeout", NONE),
+    feature("HTTPRouteExternalAuth", "HTTPRoute", "spec.rules.filters.externalAuth", NONE),
+    feature("XListenerSet", "XListenerSet", "", Only(7)),
+    feature("Pods", "", "", ALL),
+];
+
+pub(super) fn names() -> impl Iterator<Item = &'static str> {
+    FEATURES.iter().map(|feature| feature.name)
+}
+
+pub(super) fn find(name: &str) -> Option<&'static Feature> {
+    FEATURES.iter().find(|feature| feature.name == name)
+}
+
+impl Feature {
+    /// The group and kind that carry it. `None` for `Pods`, which is the provider's to judge.
+    pub fn kind(&self) -> Option<(&'static str, &'static str)> {
+        let group = if self.kind.starts_with('X') { GATEWAY_X_GROUP } else { GATEWAY_GROUP };
+        (!self.kind.is_empty()).then_some((group, self.kind))
+    }
+
+    /// The name of the CRD that `judge` needs.
+    pub fn crd_name(&self) -> Option<String> {
+        let (group, kind) = self.kind()?;
+        let plural = match kind.to_lowercase() {
+            kind if kind.ends_with("class") => kind + "es",
+            kind if kind.ends_with("policy") => kind.replace("policy", "policies"),
+            kind => kind + "s",
+        };
+        Some(format!("{plural}.{group}"))
+    }
+}
+
+/// Why a scenario that needs `feature` is skipped, if it is. `crd` is `None` where the cluster lacks it. The
+/// controller's release matters only to a scenario that needs a controller.
+pub fn judge(feature: &Feature, crd: Option<&Value>, stack: &Stack, needs_controller: bool) -> Option<String> {
+    let Feature { name, kind, field, .. } = feature;
+    feature.kind()?;
+    let api = format!("Gateway API {} ({})", stack.gateway_api, stack.channel);
+    let versions = crd.map_or(&[][..], |crd| crd.items("/spec/versions"));
+    let mut served = versions.iter().filter(|version| version["served"] == true).peekable();
+    if served.peek().is_none() {
+        return Some(format!("{api} has no {kind}"));
+    }
+    if !served.any(|version| has_field(&version["schema"]["openAPIV3Schema"], field)) {
+        return Some(format!("needs {name}: {api} has no {field} in {kind}"));
+    }
+    let version = &stack.envoy_gateway.version;
+    let lacks = format!("needs {name}, which Envoy Gateway {version} lacks");
+    match feature.controller {
+        _ if !needs_controller => None,
+        Since(minor) if version.minor() < (1, minor) => Some(format!("{lacks}: it came in v1.{minor}")),
+        Only(minor) if version.minor() != (1, minor) => Some(format!("{lacks}: only v1.{minor} has it")),
+        Releases::None => Some(lacks),
+        _ => None,
+    }
+}
+
+fn has_field(schema: &Value, field: &str) -> bool {
+    let (path, value) = field.split_once('=').map_or((field, None), |(path, value)| (path, Some(value)));
+    let found = path
+        .split_terminator('.')
+        .try_fold(schema, |schema, key| schema.get("items").unwrap_or(schema)["properties"].get(key));
+    found.is_some_and(|found| {
+        value.is_none_or(|value| {
+            found.items("/enum").iter().any(|allowed| allowed.to_string().trim_matches('"') == value)
+        })
+    })
+}

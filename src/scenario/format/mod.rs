@@ -1,0 +1,173 @@
+//! A scenario file as it is written. The comments on the fields become the JSON Schema's descriptions.
+
+mod expect;
+mod schema;
+mod shapes;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::backend::Protocol;
+pub use expect::{Answer, Condition, Received, Refusal, Took};
+pub use schema::schema;
+pub use shapes::{Names, Scalar, Switch, TextOr, Time};
+
+/// Each verb, with the keys that may stand beside it.
+pub const VERBS: [(&str, &[&str]); 10] = [
+    ("apply", &["namespace", "timeout"]),
+    ("delete", &["namespace", "timeout"]),
+    ("get", &["expect", "namespace", "timeout"]),
+    ("status", &["expect", "namespace", "parent", "listener", "timeout"]),
+    ("admit", &["expect", "namespace", "timeout"]),
+    ("reject", &["expect", "namespace", "timeout"]),
+    ("http", &["expect", "via", "headers", "body", "respond", "session", "clientCertificate", "timeout"]),
+    ("grpc", &["expect", "via", "headers", "session", "clientCertificate", "timeout"]),
+    ("tls", &["expect", "via", "clientCertificate", "timeout"]),
+    ("tcp", &["expect", "via", "timeout"]),
+];
+
+/// Steps that change a cluster and check what it does.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "gatelab scenario")]
+pub struct Scenario {
+    /// What the scenario shows, for reports and --filter.
+    pub name: String,
+    /// Features without which the scenario is skipped.
+    #[serde(default)]
+    #[schemars(schema_with = "schema::needs")]
+    pub needs: Names,
+    /// Settings for the controller: an EnvoyGateway document, or the path of one.
+    #[schemars(extend("type" = ["string", "object"]))]
+    pub controller: Option<Value>,
+    /// Echo servers, each behind a Service of its name.
+    #[serde(default)]
+    pub backends: IndexMap<String, Backend>,
+    /// Certificates, each in a TLS Secret of its name.
+    #[serde(default)]
+    pub certificates: IndexMap<String, Certificate>,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Backend {
+    /// What it speaks. Default: http.
+    pub protocol: Option<Protocol>,
+    /// The Service's port. Default: 443 for https, grpcs and tls, else 80.
+    pub port: Option<u16>,
+    /// Several ports, in place of `protocol` and `port`.
+    pub ports: Option<Vec<Port>>,
+    /// NAME puts it in ${ns.NAME}. Default: ${ns}.
+    pub namespace: Option<String>,
+    /// The Service's name. Default: the backend's key.
+    pub service: Option<String>,
+    /// How many servers answer. Default: 1.
+    pub replicas: Option<u32>,
+    /// The host name in its certificate. Default: the Service's DNS names.
+    pub hostname: Option<String>,
+    /// More host names and URIs for its certificate.
+    #[serde(default)]
+    pub sans: Names,
+    /// An authority of the scenario's own that signs its certificate, in place of the sandbox's.
+    pub ca: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Port {
+    /// Default: the protocol and the port, such as http-8080.
+    pub name: Option<String>,
+    pub port: u16,
+    #[serde(default)]
+    pub protocol: Protocol,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Certificate {
+    /// The host names that it is for.
+    #[serde(default)]
+    pub hosts: Names,
+    /// NAME puts its Secret in ${ns.NAME}. Default: ${ns}.
+    pub namespace: Option<String>,
+    /// The Secret's name. Default: the certificate's key.
+    pub secret: Option<String>,
+    /// True, or a common name, makes it a client's certificate.
+    #[serde(default)]
+    pub client: Switch,
+    /// NAME has it signed by an authority of the scenario's own, published in ConfigMap NAME. True makes this entry
+    /// such an authority.
+    #[serde(default)]
+    pub ca: Switch,
+}
+
+/// One verb, with the keys that go with it.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(transform = schema::by_verb)]
+pub struct Step {
+    /// Creates or changes objects: a path relative to this file, an object, or a list of either.
+    pub apply: Option<Value>,
+    /// Deletes objects: Kind/name, a manifest, or a list of either.
+    pub delete: Option<Value>,
+    /// Reads Kind/name as it is stored.
+    pub get: Option<String>,
+    /// Reads the conditions of Kind/name.
+    pub status: Option<String>,
+    /// The API server would create these objects. Nothing is stored.
+    pub admit: Option<Value>,
+    /// The API server would refuse each of these objects.
+    pub reject: Option<Value>,
+    /// Sends a request, such as `GET https://shop.test/cart`.
+    pub http: Option<String>,
+    /// Calls HOST:PORT/package.Service/Method with an empty message.
+    pub grpc: Option<String>,
+    /// Connects to HOST:PORT with TLS.
+    pub tls: Option<String>,
+    /// Connects to HOST:PORT.
+    pub tcp: Option<String>,
+    /// What must hold.
+    pub expect: Option<Value>,
+    /// How long to wait for it, in place of --timeout.
+    pub timeout: Option<Time>,
+    /// NAME means ${ns.NAME}: where the objects are, unless they say.
+    pub namespace: Option<String>,
+    /// Only the conditions for this parent: NAME or NAMESPACE/NAME.
+    pub parent: Option<String>,
+    /// Only the conditions for this listener.
+    pub listener: Option<String>,
+    /// The Gateway to send through: NAME or NAMESPACE/NAME.
+    pub via: Option<String>,
+    /// The request's headers.
+    #[serde(default)]
+    pub headers: IndexMap<String, Scalar>,
+    /// The request's body.
+    pub body: Option<Scalar>,
+    /// Makes the backend slow, or makes it fail.
+    pub respond: Option<Respond>,
+    /// Where the gateway puts the session's value, which later requests send back.
+    pub session: Option<Session>,
+    /// A key under `certificates` to present to the gateway.
+    pub client_certificate: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Respond {
+    /// How long the backend waits. With `failFirst`, only the failing tries wait.
+    pub delay: Option<Time>,
+    /// How many tries of a request fail before one is answered.
+    pub fail_first: Option<u32>,
+    /// The status of a failing try. Default: 503. Without `failFirst`, every try fails.
+    pub status: Option<u16>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Session {
+    Cookie(String),
+    Header(String),
+}

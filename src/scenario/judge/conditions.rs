@@ -1,0 +1,187 @@
+//! Judges the conditions in an object's status. Only those of its current generation count.
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use crate::object::Object;
+use crate::outcome::Mismatch;
+use crate::scenario::format::Condition;
+use crate::scenario::matcher::{Matcher, mismatch, shown};
+
+pub struct Conditions {
+    pub(in crate::scenario) parent: Option<Parent>,
+    pub(in crate::scenario) listener: Option<String>,
+    /// By type.
+    pub(in crate::scenario) wanted: IndexMap<String, Condition>,
+}
+
+pub struct Parent {
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+/// A list of conditions: the object's own, a parent's or a listener's.
+struct Scope<'a> {
+    /// Empty for the object's own.
+    label: String,
+    current: Vec<&'a Value>,
+}
+
+impl<'a> Scope<'a> {
+    fn new(label: String, holder: &'a Value, object: &Value) -> Self {
+        let generation = object.pointer("/metadata/generation");
+        let all = holder.items("/conditions").iter();
+        Self { label, current: all.filter(|condition| condition.get("observedGeneration") == generation).collect() }
+    }
+
+    fn get(&self, kind: &str) -> Option<&'a Value> {
+        self.current.iter().copied().find(|condition| condition.text("/type") == kind)
+    }
+
+    fn key(&self, key: &str) -> String {
+        if self.label.is_empty() { key.into() } else { format!("{key} ({})", self.label) }
+    }
+}
+
+impl Conditions {
+    /// `None` means that there is no such object.
+    pub fn judge(&self, object: Option<&Value>) -> Vec<Mismatch> {
+        let Some(object) = object else { return vec![mismatch("object", "present", "absent")] };
+        let scopes = self.scopes(object);
+        if scopes.is_empty() {
+            let parent = self.parent.iter().map(|parent| format!("parent {}", parent.name));
+            let names: Vec<String> =
+                parent.chain(self.listener.iter().map(|name| format!("listener {name}"))).collect();
+            return vec![mismatch(
+                "status",
+                format!("conditions for {}", names.join(", ")),
+                "the object has no such part",
+            )];
+        }
+        let silent: Vec<&Scope<'_>> = scopes.iter().filter(|scope| scope.current.is_empty()).collect();
+        if !silent.is_empty() {
+            let generation = &object["metadata"]["generation"];
+            let expected = format!("conditions for generation {generation}");
+            return silent
+                .iter()
+                .map(|scope| mismatch(scope.key("status"), &expected, "none from the controller"))
+                .collect();
+        }
+        let each = self.wanted.iter().flat_map(|(kind, wanted)| {
+            concerned(&scopes, kind).into_iter().flat_map(move |scope| judge(scope, kind, wanted))
+        });
+        each.collect()
+    }
+
+    /// The conditions that `judge` looks at, for a report.
+    pub fn observed(&self, object: &Value) -> Value {
+        let scopes = self.scopes(object);
+        let entries = scopes.iter().flat_map(|scope| {
+            scope.current.iter().map(|condition| {
+                let [status, reason, message] = ["/status", "/reason", "/message"].map(|field| condition.text(field));
+                (scope.key(condition.text("/type")), json!({"status": status, "reason": reason, "message": message}))
+            })
+        });
+        entries.collect()
+    }
+
+    fn scopes<'a>(&self, object: &'a Value) -> Vec<Scope<'a>> {
+        let status = &object["status"];
+        let mut scopes = Vec::new();
+        // The spec says which parents are due, so that one which no controller has answered for cannot be overlooked.
+        for reference in object.items("/spec/parentRefs").iter().filter(|reference| self.selects(reference, object)) {
+            let answers =
+                status.items("/parents").iter().filter(|entry| same_parent(&entry["parentRef"], reference, object));
+            let mut answers = answers.map(|entry| Scope::new(label(reference), entry, object));
+            let current = answers.find(|scope| !scope.current.is_empty());
+            scopes.push(current.unwrap_or(Scope { label: label(reference), current: Vec::new() }));
+        }
+        let ancestors = status.items("/ancestors").iter().filter(|entry| self.selects(&entry["ancestorRef"], object));
+        let ancestors = ancestors.map(|entry| Scope::new(label(&entry["ancestorRef"]), entry, object));
+        scopes.extend(ancestors.filter(|scope| !scope.current.is_empty()));
+
+        if scopes.is_empty() && self.parent.is_none() {
+            if self.listener.is_none() {
+                scopes.push(Scope::new(String::new(), status, object));
+            }
+            let listeners = status
+                .items("/listeners")
+                .iter()
+                .filter(|entry| self.listener.as_ref().is_none_or(|name| name == entry.text("/name")));
+            let listeners =
+                listeners.map(|entry| Scope::new(format!("listener {}", entry.text("/name")), entry, object));
+            scopes.extend(listeners.filter(|scope| self.listener.is_some() || !scope.current.is_empty()));
+        }
+        scopes
+    }
+
+    fn selects(&self, reference: &Value, object: &Value) -> bool {
+        let is = |parent: &Parent| {
+            parent.name == reference.text("/name")
+                && parent.namespace.as_ref().is_none_or(|name| name == namespace(reference, object))
+        };
+        self.parent.as_ref().is_none_or(is)
+            && self.listener.as_ref().is_none_or(|name| name == reference.text("/sectionName"))
+    }
+}
+
+/// A type is due from every parent. On a Gateway it is due from the levels that report it, the object and all its
+/// listeners, unless the object's own condition is bad, which then speaks for the listeners too.
+fn concerned<'s, 'a>(scopes: &'s [Scope<'a>], kind: &str) -> Vec<&'s Scope<'a>> {
+    let [own, listeners @ ..] = scopes else { return Vec::new() };
+    if !own.label.is_empty() {
+        return scopes.iter().collect();
+    }
+    let on_listeners = listeners.iter().any(|scope| scope.get(kind).is_some());
+    match own.get(kind) {
+        None if on_listeners => listeners.iter().collect(),
+        Some(condition) if on_listeners && condition.text("/status") == "True" => scopes.iter().collect(),
+        _ => vec![own],
+    }
+}
+
+fn judge(scope: &Scope<'_>, kind: &str, wanted: &Condition) -> Vec<Mismatch> {
+    let state = |condition: &Value| {
+        format!("{} ({}: {})", condition.text("/status"), condition.text("/reason"), shown(condition.text("/message")))
+    };
+    match (scope.get(kind), wanted.absent == Some(true)) {
+        (None, true) => Vec::new(),
+        (Some(condition), true) => vec![mismatch(scope.key(kind), "absent", state(condition))],
+        (None, false) => {
+            let others: Vec<&str> = scope.current.iter().map(|condition| condition.text("/type")).collect();
+            let expected = wanted.status.as_ref().map_or("present".into(), ToString::to_string);
+            vec![mismatch(scope.key(kind), expected, format!("absent; there are {}", others.join(", ")))]
+        }
+        (Some(condition), false) => {
+            if let Some(status) = wanted.status.as_ref().filter(|status| !status.holds(Some(condition.text("/status"))))
+            {
+                return vec![mismatch(scope.key(kind), status, state(condition))];
+            }
+            let fields = [("reason", &wanted.reason), ("message", &wanted.message)].into_iter();
+            let judge = |(field, matcher): (&str, &Option<Matcher>)| {
+                matcher.as_ref()?.judge(&scope.key(&format!("{kind}.{field}")), condition[field].as_str())
+            };
+            fields.filter_map(judge).collect()
+        }
+    }
+}
+
+fn namespace<'a>(reference: &'a Value, object: &'a Value) -> &'a str {
+    reference["namespace"].as_str().unwrap_or(object.namespace())
+}
+
+fn same_parent(a: &Value, b: &Value, object: &Value) -> bool {
+    let kind = |reference: &Value| reference["kind"].as_str().unwrap_or("Gateway").to_owned();
+    // Controllers may leave the port out of what they report.
+    ["name", "sectionName"].iter().all(|key| a[key] == b[key])
+        && (a["port"].is_null() || a["port"] == b["port"])
+        && kind(a) == kind(b)
+        && namespace(a, object) == namespace(b, object)
+}
+
+fn label(reference: &Value) -> String {
+    match reference.text("/sectionName") {
+        "" => format!("parent {}", reference.text("/name")),
+        listener => format!("parent {}, listener {listener}", reference.text("/name")),
+    }
+}

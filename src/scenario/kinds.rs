@@ -1,0 +1,51 @@
+//! What has to be known of Kubernetes' kinds before there is a cluster to ask.
+
+use crate::object::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP};
+
+/// The kinds that a step can name without the scenario having a manifest of that kind.
+const KNOWN: [(&str, &[&str]); 7] = [
+    (
+        GATEWAY_GROUP,
+        &[
+            "GatewayClass",
+            "Gateway",
+            "ListenerSet",
+            "HTTPRoute",
+            "GRPCRoute",
+            "TLSRoute",
+            "TCPRoute",
+            "UDPRoute",
+            "ReferenceGrant",
+            "BackendTLSPolicy",
+        ],
+    ),
+    (GATEWAY_X_GROUP, &["XListenerSet", "XBackendTrafficPolicy", "XBackend", "XMesh"]),
+    (
+        ENVOY_GROUP,
+        &[
+            "Backend",
+            "BackendTrafficPolicy",
+            "ClientTrafficPolicy",
+            "EnvoyExtensionPolicy",
+            "EnvoyPatchPolicy",
+            "EnvoyProxy",
+            "HTTPRouteFilter",
+            "SecurityPolicy",
+        ],
+    ),
+    ("v1", &["Namespace", "Service", "Secret", "ConfigMap", "ServiceAccount", "Pod"]),
+    ("apps/v1", &["Deployment", "DaemonSet"]),
+    ("discovery.k8s.io/v1", &["EndpointSlice"]),
+    ("apiextensions.k8s.io/v1", &["CustomResourceDefinition"]),
+];
+
+/// Each known kind with its `apiVersion`.
+pub fn known() -> impl Iterator<Item = (&'static str, &'static str)> {
+    KNOWN.iter().flat_map(|(api_version, kinds)| kinds.iter().map(|kind| (*kind, *api_version)))
+}
+
+pub fn is_cluster_wide(kind: &str) -> bool {
+    ["Namespace", "Node", "PersistentVolume", "CustomResourceDefinition", "APIService", "XMesh"].contains(&kind)
+        || ["Cluster", "Validating", "Mutating"].iter().any(|start| kind.starts_with(start))
+        || kind.ends_with("Class")
+}

@@ -1,0 +1,106 @@
+//! Finds the scenarios that the command line names.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use super::build;
+use super::model::Scenario;
+use super::source::{self, File, SCENARIOS, Source};
+use crate::error::{Error, Result};
+use crate::yaml;
+
+/// The names of the built-in suites.
+pub fn suites() -> Vec<&'static str> {
+    let mut names: Vec<&str> = SCENARIOS.dirs().filter_map(|suite| suite.path().to_str()).collect();
+    names.sort_unstable();
+    names
+}
+
+/// Reads and checks suites, files and folders; with no target, every built-in suite. All bad files are named at once.
+pub fn load(targets: &[String], filter: Option<&str>) -> Result<Vec<Scenario>> {
+    let mut sources = Vec::new();
+    if targets.is_empty() {
+        sources.extend(suites().into_iter().flat_map(built_in));
+    }
+    for target in targets {
+        sources.extend(find(target)?);
+    }
+    let mut seen = HashSet::new();
+    sources.retain(|source| seen.insert((source.file.path.clone(), source.file.text.clone())));
+
+    let (mut scenarios, mut errors) = (Vec::new(), Vec::new());
+    for source in sources {
+        match build::scenarios(&source) {
+            Ok(found) => scenarios.extend(found),
+            Err(error) => errors.push(error.to_string()),
+        }
+    }
+    if !errors.is_empty() {
+        return Err(Error::input(errors.join("\n")));
+    }
+    if let Some(filter) = filter {
+        let (wanted, count) = (filter.to_lowercase(), scenarios.len());
+        scenarios.retain(|scenario| scenario.labels().iter().any(|label| label.to_lowercase().contains(&wanted)));
+        if scenarios.is_empty() {
+            let error = Error::input(format!("--filter {filter:?} matches none of the {count} scenarios"));
+            return Err(error.help("`gatelab list` shows their names"));
+        }
+    }
+    Ok(scenarios)
+}
+
+impl Scenario {
+    /// `SUITE/FILE` without the file's ending, which also names a built-in scenario on the command line.
+    pub fn id(&self) -> String {
+        format!("{}/{}", self.suite, self.source.file.path.file_stem().unwrap_or_default().display())
+    }
+
+    fn labels(&self) -> [String; 2] {
+        [format!("{}/{}", self.suite, self.name), self.id()]
+    }
+}
+
+/// The user's own files come first, so that a built-in suite never passes in their place.
+fn find(target: &str) -> Result<Vec<Source>> {
+    let path = Path::new(target);
+    let suite = built_in(target);
+    if path.is_dir() {
+        let files = source::read_folder(path, usize::MAX)?.into_iter().filter(may_be_scenario);
+        let own: Vec<Source> = files.map(|file| Source::new(file, false)).collect();
+        return [own, suite].into_iter().find(|sources| !sources.is_empty()).ok_or_else(|| {
+            Error::input(format!("{target} holds no scenario"))
+                .help("a scenario is a YAML file with `steps`; for plain manifests, use `gatelab check`")
+        });
+    }
+    if !suite.is_empty() && !(path.is_file() && source::is_yaml(path)) {
+        Ok(suite)
+    } else if path.exists() {
+        Ok(vec![Source::new(File::read(path)?, false)])
+    } else if source::is_yaml(path) {
+        Err(Error::input(format!("{target}: no such file")))
+    } else {
+        let error = Error::input(format!("{target} is not a built-in suite, a file or a folder"));
+        Err(error.help(format!("{} (`gatelab list` shows the suites)", yaml::suggest(target, suites()))))
+    }
+}
+
+/// A suite, or one scenario as `SUITE/FILE`.
+fn built_in(target: &str) -> Vec<Source> {
+    let mut files: Vec<_> = match SCENARIOS.get_dir(target) {
+        Some(suite) => suite.files().collect(),
+        None => SCENARIOS.get_file(format!("{target}.yaml")).into_iter().collect(),
+    };
+    files.sort_by_key(|file| file.path());
+    files.into_iter().map(|file| Source::new(File::built_in("scenarios", file), true)).collect()
+}
+
+/// Manifests, settings and reports lie beside scenarios. A file that cannot be parsed is kept, so that its error shows.
+fn may_be_scenario(file: &File) -> bool {
+    let text = super::namespaces::Namespaces::new("ns").fill(&file.text);
+    yaml::values("", &text).map_or(true, |documents| {
+        documents.iter().any(|document| {
+            let has = |key| document.get(key).is_some();
+            has("steps") || (!has("apiVersion") && ["name", "needs", "backends", "certificates"].into_iter().any(has))
+        })
+    })
+}

@@ -1,0 +1,68 @@
+//! Issues the certificates that a scenario declares, and turns its declarations into things to create.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use super::model::{Holder, Script};
+use crate::backend::{Backend, KeyPair};
+use crate::error::Result;
+use crate::pki::{self, Authority, Usage};
+
+/// The ConfigMap that holds the sandbox's certificate authority.
+pub const SANDBOX_AUTHORITY: &str = "gatelab-ca";
+
+/// What has to exist before the first step.
+#[derive(Default)]
+pub struct Materials {
+    pub backends: Vec<Backend>,
+    /// The certificates' Secrets, and in every namespace a ConfigMap for each authority.
+    pub objects: Vec<Value>,
+    pub(super) authority: String,
+    pub(super) pairs: IndexMap<Holder, KeyPair>,
+}
+
+impl Script {
+    pub fn materials(&self, sandbox: &Authority) -> Result<Materials> {
+        let own = self.authorities.iter().map(|name| Ok((name.as_str(), Authority::new(name)?)));
+        let own: HashMap<&str, Authority> = own.collect::<Result<_>>()?;
+        let signer = |name: &Option<String>| name.as_deref().map_or(sandbox, |name| &own[name]);
+        let mut materials = Materials { authority: sandbox.pair().certificate.clone(), ..Materials::default() };
+
+        for (name, authority) in own.iter().map(|(name, own)| (*name, own)).chain([(SANDBOX_AUTHORITY, sandbox)]) {
+            materials.objects.extend(self.namespaces.iter().map(|namespace| {
+                json!({
+                    "apiVersion": "v1", "kind": "ConfigMap",
+                    "metadata": {"name": name, "namespace": namespace},
+                    "data": {"ca.crt": authority.pair().certificate},
+                })
+            }));
+        }
+        for certificate in &self.certificates {
+            let usage = match (&certificate.client, certificate.hosts.is_empty()) {
+                (None, _) => Usage::Server,
+                (Some(_), true) => Usage::Client,
+                (Some(_), false) => Usage::Both,
+            };
+            let common_name = certificate.client.as_ref().unwrap_or(&certificate.name);
+            let pair = signer(&certificate.authority).issue(common_name, &certificate.hosts, usage)?;
+            materials.objects.push(pki::tls_secret(&certificate.namespace, &certificate.secret, &pair));
+            materials.pairs.insert(Holder::Certificate(certificate.name.clone()), pair);
+        }
+        for backend in &self.backends {
+            let id = &backend.id;
+            let issue = || signer(&backend.authority).issue(&id.service, &backend.sans, Usage::Server);
+            let certificate = backend.uses_tls().then(issue).transpose()?;
+            materials.pairs.extend(certificate.clone().map(|pair| (Holder::Backend(id.name.clone()), pair)));
+            materials.backends.push(Backend {
+                namespace: id.namespace.clone(),
+                name: id.service.clone(),
+                ports: backend.ports.clone(),
+                replicas: id.replicas,
+                certificate,
+            });
+        }
+        Ok(materials)
+    }
+}

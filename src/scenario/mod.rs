@@ -1,0 +1,21 @@
+//! Scenario files: their format, what they resolve to, and the judging of what a cluster did.
+
+mod build;
+pub mod features;
+mod format;
+mod judge;
+mod kinds;
+mod load;
+mod matcher;
+mod materials;
+mod model;
+mod namespaces;
+mod probe;
+mod source;
+
+pub use format::{Session, schema};
+pub use judge::{Conditions, Mirror, Shape, Split};
+pub use load::{load, suites};
+pub use materials::Materials;
+pub use model::{Action, BackendRef, Manifest, Scenario, Script, Step};
+pub use probe::Probe;

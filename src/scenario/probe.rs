@@ -1,0 +1,96 @@
+//! A step that sends traffic, and the requests that it takes.
+
+use std::time::Duration;
+
+use super::format::{Respond, Session};
+use super::judge::Expect;
+use super::materials::Materials;
+use super::model::Holder;
+use crate::object::ObjectRef;
+use crate::probe::{Exchange, Reply, Request, Tls};
+
+/// How many tries fail when `respond` has a status and no `failFirst`: more than any gateway makes.
+const ALWAYS: u32 = 1000;
+
+pub struct Probe {
+    /// A Gateway that an earlier step applied.
+    pub gateway: ObjectRef,
+    pub session: Option<Session>,
+    pub expect: Expect,
+    /// As written, without certificates and without what `respond` adds.
+    pub(super) request: Request,
+    pub(super) client: Option<Holder>,
+    pub(super) respond: Respond,
+}
+
+impl Respond {
+    pub(super) fn failures(&self) -> Option<u32> {
+        self.fail_first.or(self.status.map(|_| ALWAYS))
+    }
+}
+
+impl Probe {
+    /// `id` must be new for each request and safe in a URL. The backend counts failed tries under it, and a mirror's
+    /// log shows it. A gRPC call cannot carry it.
+    pub fn request(&self, materials: &Materials, id: &str) -> Request {
+        let delay = self.respond.delay.map(|delay| delay.0.as_millis());
+        let mut query = Vec::new();
+        if let Some(failures) = self.respond.failures() {
+            query
+                .push(format!("uuid={id}&succeedAfter={failures}&responseCode={}", self.respond.status.unwrap_or(503)));
+            query.extend(delay.map(|delay| format!("delayRetry={delay}ms")));
+        } else {
+            query.extend((!self.expect.mirrors.is_empty()).then(|| format!("uuid={id}")));
+            query.extend(delay.map(|delay| format!("delay={delay}ms")));
+        }
+        self.with_query(materials, &query.join("&"))
+    }
+
+    /// Asks the backend whether at least `tries` tries of request `id` have failed: it echoes if so, and else answers
+    /// 418, which no gateway retries. Only that last answer changes its count, so ask with 1, 2, 3 and so on.
+    pub fn count_request(&self, materials: &Materials, id: &str, tries: u32) -> Request {
+        self.with_query(materials, &format!("uuid={id}&succeedAfter={tries}&responseCode=418"))
+    }
+
+    fn with_query(&self, materials: &Materials, query: &str) -> Request {
+        let mut request = self.request.clone();
+        if let Exchange::Http { path, .. } = &mut request.exchange
+            && !query.is_empty()
+        {
+            *path = format!("{path}{}{query}", if path.contains('?') { '&' } else { '?' });
+        }
+        if let Some(tls) = &mut request.tls {
+            let client = self.client.as_ref().and_then(|holder| materials.pairs.get(holder)).cloned();
+            *tls = Tls { ca: materials.authority.clone(), client };
+        }
+        let took = self.expect.took.iter().flat_map(|took| [took.min, took.max]);
+        let tries = self.respond.fail_first.unwrap_or(1).clamp(1, 10);
+        let waits = took.flatten().map(|time| time.0).chain(self.respond.delay.map(|delay| delay.0 * tries));
+        request.deadline += waits.max().unwrap_or(Duration::ZERO);
+        request
+    }
+
+    /// A path that a backend received, without what `request` added to its query.
+    pub(super) fn as_written<'a>(&self, path: &'a str) -> &'a str {
+        let first = match self.respond.failures().is_some() || !self.expect.mirrors.is_empty() {
+            true => "uuid=",
+            false if self.respond.delay.is_some() => "delay=",
+            false => return path,
+        };
+        path.rfind(first).and_then(|start| path[..start].strip_suffix(['?', '&'])).unwrap_or(path)
+    }
+}
+
+impl Session {
+    /// The header with which a client would keep to the session that `reply` began.
+    pub fn header(&self, reply: &Reply) -> Option<(String, String)> {
+        match self {
+            Self::Header(name) => Some((name.clone(), reply.headers.get(name)?)),
+            Self::Cookie(name) => {
+                let mut pairs = reply.headers.all("set-cookie").iter().filter_map(|line| line.split(';').next());
+                let pair = pairs.find(|pair| pair.split_once('=').is_some_and(|(key, _)| key.trim() == name))?;
+                Some(("cookie".into(), pair.into()))
+            }
+        }
+    }
+}
