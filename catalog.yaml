@@ -5,72 +5,86 @@ schema: 1
 defaultKubernetes: v1.34
 kubernetes:
   v1.29.4:
-    nodeImage: kindest/node:v1.29.4@sha256:3abb816a5b1061fb15c6e9e60856ec40d56b7b52bcea5f5f1350bc6e2320b6f8
+    nodeImage: >-
+      kindest/node:v1.29.4@sha256:3abb816a5b1061fb15c6e9e60856ec40d56b7b52bcea5f5f1350bc6e2320b6f8
     kind: v0.27.0
     oldestKind: v0.27.0
     envtest: v1.29.4
   v1.29.14:
-    nodeImage: kindest/node:v1.29.14@sha256:8703bd94ee24e51b778d5556ae310c6c0fa67d761fae6379c8e0bb480e6fea29
+    nodeImage: >-
+      kindest/node:v1.29.14@sha256:8703bd94ee24e51b778d5556ae310c6c0fa67d761fae6379c8e0bb480e6fea29
     kind: v0.27.0
     oldestKind: v0.27.0
     envtest: v1.29.5
   v1.30.3:
-    nodeImage: kindest/node:v1.30.3@sha256:bf91e1ef2f7d92bb7734b2b896b3dddea98f0496b34d96e37dd5d7df331b7e56
+    nodeImage: >-
+      kindest/node:v1.30.3@sha256:bf91e1ef2f7d92bb7734b2b896b3dddea98f0496b34d96e37dd5d7df331b7e56
     kind: v0.27.0
     oldestKind: v0.27.0
     envtest: v1.30.3
   v1.30.13:
-    nodeImage: kindest/node:v1.30.13@sha256:397209b3d947d154f6641f2d0ce8d473732bd91c87d9575ade99049aa33cd648
+    nodeImage: >-
+      kindest/node:v1.30.13@sha256:397209b3d947d154f6641f2d0ce8d473732bd91c87d9575ade99049aa33cd648
     kind: v0.29.0
     oldestKind: v0.27.0
     envtest: v1.30.3
   v1.31.4:
-    nodeImage: kindest/node:v1.31.4@sha256:2cb39f7295fe7eafee0842b1052a599a4fb0f8bcf3f83d96c7f4864c357c6c30
+    nodeImage: >-
+      kindest/node:v1.31.4@sha256:2cb39f7295fe7eafee0842b1052a599a4fb0f8bcf3f83d96c7f4864c357c6c30
     kind: v0.27.0
     oldestKind: v0.27.0
     envtest: v1.31.0
   v1.31.14:
-    nodeImage: kindest/node:v1.31.14@sha256:6f86cf509dbb42767b6e79debc3f2c32e4ee01386f0489b3b2be24b0a55aac2b
+    nodeImage: >-
+      kindest/node:v1.31.14@sha256:6f86cf509dbb42767b6e79debc3f2c32e4ee01386f0489b3b2be24b0a55aac2b
     kind: v0.31.0
     oldestKind: v0.27.0
     envtest: v1.31.0
   v1.32.3:
-    nodeImage: kindest/node:v1.32.3@sha256:b36e76b4ad37b88539ce5e07425f77b29f73a8eaaebf3f1a8bc9c764401d118c
+    nodeImage: >-
+      kindest/node:v1.32.3@sha256:b36e76b4ad37b88539ce5e07425f77b29f73a8eaaebf3f1a8bc9c764401d118c
     kind: v0.27.0
     oldestKind: v0.27.0
     envtest: v1.32.0
   v1.32.11:
-    nodeImage: kindest/node:v1.32.11@sha256:5fc52d52a7b9574015299724bd68f183702956aa4a2116ae75a63cb574b35af8
+    nodeImage: >-
+      kindest/node:v1.32.11@sha256:5fc52d52a7b9574015299724bd68f183702956aa4a2116ae75a63cb574b35af8
     kind: v0.31.0
     oldestKind: v0.27.0
     envtest: v1.32.0
   v1.33.4:
-    nodeImage: kindest/node:v1.33.4@sha256:25a6018e48dfcaee478f4a59af81157a437f15e6e140bf103f85a2e7cd0cbbf2
+    nodeImage: >-
+      kindest/node:v1.33.4@sha256:25a6018e48dfcaee478f4a59af81157a437f15e6e140bf103f85a2e7cd0cbbf2
     kind: v0.30.0
     oldestKind: v0.27.0
     envtest: v1.33.0
   v1.33.7:
-    nodeImage: kindest/node:v1.33.7@sha256:d26ef333bdb2cbe9862a0f7c3803ecc7b4303d8cea8e814b481b09949d353040
+    nodeImage: >-
+      kindest/node:v1.33.7@sha256:d26ef333bdb2cbe9862a0f7c3803ecc7b4303d8cea8e814b481b09949d353040
     kind: v0.31.0
     oldestKind: v0.27.0
     envtest: v1.33.0
   v1.34.3:
-    nodeImage: kindest/node:v1.34.3@sha256:08497ee19eace7b4b5348db5c6a1591d7752b164530a36f855cb0f2bdcbadd48
+    nodeImage: >-
+      kindest/node:v1.34.3@sha256:08497ee19eace7b4b5348db5c6a1591d7752b164530a36f855cb0f2bdcbadd48
     kind: v0.31.0
     oldestKind: v0.27.0
     envtest: v1.34.1
   v1.35.0:
-    nodeImage: kindest/node:v1.35.0@sha256:452d707d4862f52530247495d180205e029056831160e22870e37e3f6c1ac31f
+    nodeImage: >-
+      kindest/node:v1.35.0@sha256:452d707d4862f52530247495d180205e029056831160e22870e37e3f6c1ac31f
     kind: v0.31.0
     oldestKind: v0.27.0
     envtest: v1.35.0
   v1.35.5:
-    nodeImage: kindest/node:v1.35.5@sha256:ce977ae6d65918d0b58a5f8b5e940429c2ce42fa3a5619ec2bbc60b949c0ac95
+    nodeImage: >-
+      kindest/node:v1.35.5@sha256:ce977ae6d65918d0b58a5f8b5e940429c2ce42fa3a5619ec2bbc60b949c0ac95
     kind: v0.32.0
     oldestKind: v0.32.0
     envtest: v1.35.0
   v1.36.1:
-    nodeImage: kindest/node:v1.36.1@sha256:3489c7674813ba5d8b1a9977baea8a6e553784dab7b84759d1014dbd78f7ebd5
+    nodeImage: >-
+      kindest/node:v1.36.1@sha256:3489c7674813ba5d8b1a9977baea8a6e553784dab7b84759d1014dbd78f7ebd5
     kind: v0.32.0
     oldestKind: v0.32.0
     envtest: v1.36.2
@@ -138,7 +152,7 @@ envoyGateway:
     v1.2:
       oldestKubernetes: v1.28
       newestKubernetes: v1.31
-      endOfLife: 2025-05-06
+      endOfLife: "2025-05-06"
       required:
         GatewayClass: v1
         Gateway: v1
@@ -153,7 +167,7 @@ envoyGateway:
     v1.3:
       oldestKubernetes: v1.29
       newestKubernetes: v1.32
-      endOfLife: 2025-07-30
+      endOfLife: "2025-07-30"
       required:
         GatewayClass: v1
         Gateway: v1
@@ -168,7 +182,7 @@ envoyGateway:
     v1.4:
       oldestKubernetes: v1.30
       newestKubernetes: v1.33
-      endOfLife: 2025-11-13
+      endOfLife: "2025-11-13"
       required:
         GatewayClass: v1
         Gateway: v1
@@ -183,7 +197,7 @@ envoyGateway:
     v1.5:
       oldestKubernetes: v1.30
       newestKubernetes: v1.33
-      endOfLife: 2026-02-13
+      endOfLife: "2026-02-13"
       required:
         GatewayClass: v1
         Gateway: v1
@@ -198,7 +212,7 @@ envoyGateway:
     v1.6:
       oldestKubernetes: v1.30
       newestKubernetes: v1.33
-      endOfLife: 2026-05-13
+      endOfLife: "2026-05-13"
       required:
         GatewayClass: v1
         Gateway: v1
@@ -213,7 +227,7 @@ envoyGateway:
     v1.7:
       oldestKubernetes: v1.32
       newestKubernetes: v1.35
-      endOfLife: 2026-08-05
+      endOfLife: "2026-08-05"
       required:
         GatewayClass: v1
         Gateway: v1
@@ -230,7 +244,7 @@ envoyGateway:
     v1.8:
       oldestKubernetes: v1.32
       newestKubernetes: v1.35
-      endOfLife: 2026-11-08
+      endOfLife: "2026-11-08"
       required:
         GatewayClass: v1
         Gateway: v1
@@ -246,7 +260,7 @@ envoyGateway:
     v1.9:
       oldestKubernetes: v1.33
       newestKubernetes: v1.36
-      endOfLife: 2027-02-14
+      endOfLife: "2027-02-14"
       required:
         GatewayClass: v1
         Gateway: v1

@@ -9,6 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::config::ProviderChoice;
 use super::exit::Exit;
 use super::flags::{self, SourceArgs, StackArgs};
+use super::output::print;
 use crate::error::{Context, Result};
 use crate::fetch::{Cache, Entry, Origin, Program};
 use crate::stack::Version;
@@ -79,10 +80,6 @@ pub async fn unless_interrupted(work: impl Future<Output = Result<()>>) -> Resul
         _ = interrupt.recv() => Ok(Exit::Interrupted),
         _ = terminate.recv() => Ok(Exit::Interrupted),
     }
-}
-
-fn print(text: String) -> Result<()> {
-    std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes()).or_environment("cannot write the output")
 }
 
 /// Every entry, with a word for where it came from. A program with no seal was put there by hand.

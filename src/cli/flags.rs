@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::config::{Config, Timeout};
 use crate::error::{Context, Error, Result};
-use crate::fetch::{Cache, Fetcher, Mirror};
+use crate::fetch::{self, Cache, Fetcher, Mirror};
 use crate::object::Object;
 use crate::stack::{Bundle, Catalog, Channel, Request, Stack};
 use crate::yaml;
@@ -131,8 +131,9 @@ pub fn catalog() -> Result<Catalog> {
 pub fn resolve(catalog: &Catalog, request: &Request) -> Result<Stack> {
     let mut stack = catalog.resolve(request)?;
     if let Bundle::File(path) = &mut stack.gateway_api.source {
+        fetch::read_bundle(path)?;
         // A sandbox that stays is used from other folders.
-        *path = path.canonicalize().or_input(format!("cannot read the Gateway API bundle {}", path.display()))?;
+        *path = path.canonicalize().or_input(format!("cannot read {}", path.display()))?;
     }
     stack.controller_config = request.controller_config.as_deref().map(controller_config).transpose()?;
     Ok(stack)

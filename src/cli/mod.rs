@@ -8,6 +8,7 @@ mod flags;
 mod man;
 mod output;
 mod report;
+mod versions;
 
 use std::process::ExitCode;
 
@@ -38,6 +39,8 @@ enum Command {
     Completions(completions::Args),
     /// Print the manual page, for `man -l -`
     Man,
+    /// Show the releases and what goes with what, or add newer ones
+    Versions(versions::Args),
 }
 
 async fn dispatch(command: Command) -> Result<Exit> {
@@ -46,6 +49,7 @@ async fn dispatch(command: Command) -> Result<Exit> {
         Command::Report(args) => report::run(args).await,
         Command::Completions(args) => completions::run(args).await,
         Command::Man => man::run().await,
+        Command::Versions(args) => versions::run(args).await,
     }
 }
 

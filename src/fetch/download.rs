@@ -45,7 +45,7 @@ impl From<Error> for Failure {
     }
 }
 
-enum Place {
+pub enum Place {
     File(PathBuf),
     Server(Url),
 }
@@ -76,7 +76,7 @@ impl Source {
         self.client.get_or_init(build).clone()
     }
 
-    fn place(&self, url: &str) -> Result<Place> {
+    pub fn place(&self, url: &str) -> Result<Place> {
         let parsed = Url::parse(url).or_input(format!("`{url}` is not a URL"))?;
         // Only `https://` addresses are mirrored, so a user's own plain server is reached directly.
         let mirror = self.mirror.as_ref().filter(|_| parsed.scheme() == "https");
@@ -90,6 +90,7 @@ impl Source {
             Some(Mirror::Server(base)) => {
                 let mut mirrored = base.clone();
                 mirrored.set_path(&format!("{}/{path}", base.path().trim_end_matches('/')));
+                mirrored.set_query(parsed.query().or(base.query()));
                 Ok(Place::Server(mirrored))
             }
             None => Ok(Place::Server(parsed)),

@@ -1,6 +1,7 @@
 //! Upstream's release manifests: fetching them, and taking from them the parts that a sandbox installs.
 
 use std::io::Write;
+use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -73,6 +74,15 @@ impl Manifests {
     }
 }
 
+/// A Gateway API bundle in a file of the user's.
+pub fn read_bundle(path: &Path) -> Result<Manifest> {
+    let (name, text) = (path.display().to_string(), yaml::read(path)?);
+    let manifest = Manifest::new(&name, text.as_bytes(), hex::encode(Sha256::digest(&text)));
+    release::check_bundle(&manifest.objects()?)
+        .map_err(|cause| Error::input(format!("{name} is not a Gateway API bundle: {cause}")))?;
+    Ok(manifest)
+}
+
 impl Fetcher {
     pub async fn manifests(&self, stack: &Stack) -> Result<Manifests> {
         let controller = &stack.envoy_gateway;
@@ -90,13 +100,7 @@ impl Fetcher {
                 let claim = Claim::GatewayApi(version.clone(), stack.channel);
                 Ok(self.release(&claim, stack.gateway_api.sha256.as_deref()).await?)
             }
-            Bundle::File(path) => {
-                let (name, text) = (path.display().to_string(), yaml::read(path)?);
-                let manifest = Manifest::new(&name, text.as_bytes(), hex::encode(Sha256::digest(&text)));
-                release::check_bundle(&manifest.objects()?)
-                    .map_err(|cause| Error::input(format!("{name} is not a Gateway API bundle: {cause}")))?;
-                Ok(manifest)
-            }
+            Bundle::File(path) => read_bundle(path),
             Bundle::Url(url) => {
                 let claim = Claim::Unreleased(url.clone());
                 // What a URL holds may change, so its cached copy serves only where it cannot be asked.

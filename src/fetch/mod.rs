@@ -3,6 +3,7 @@
 mod cache;
 mod download;
 
+mod github;
 mod manifests;
 mod programs;
 mod release;
@@ -16,7 +17,8 @@ use url::Url;
 
 use crate::error::{Context, Error, Result};
 pub use cache::{Cache, Entry, Origin};
-pub use manifests::Manifests;
+pub use github::GitHub;
+pub use manifests::{Manifests, read_bundle};
 pub use programs::{Installed, Program};
 
 #[derive(Clone)]

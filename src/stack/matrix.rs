@@ -1,5 +1,6 @@
 //! Turns lists of versions into the cells of a matrix.
 
+use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
 use super::{Bundle, Catalog, Channel, Minor, Project, Request, Stack, Version};
@@ -19,7 +20,7 @@ pub struct Axes {
     pub kubernetes: Vec<String>,
 }
 
-/// One value for some of the keys: an entry of `include` or `exclude`, or of a plan.
+/// One value for some of the keys: an entry of `include` or `exclude`. A cell is one that has them all.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Choice {
@@ -33,20 +34,65 @@ pub struct Choice {
     pub kubernetes: Option<String>,
 }
 
+/// An entry of a list, once `supported` has been spelled out.
+#[derive(Default, PartialEq)]
+struct Candidate {
+    /// `None` is the key's default.
+    name: Option<String>,
+    only_if_supported: bool,
+}
+
+/// The combinations of `axes` that no entry of `exclude` matches, and then `include`, with no stack twice. Where
+/// there is an `include` and no list at all, it is the whole matrix. `base` fills the keys that are left out.
+pub fn cells(
+    catalog: &Catalog,
+    base: &Request,
+    axes: &Axes,
+    include: &[Choice],
+    exclude: &[Choice],
+) -> Result<Vec<Choice>> {
+    exclude.iter().try_for_each(|entry| entry.check_as_exclusion(catalog))?;
+    let only_included = *axes == Axes::default() && !include.is_empty();
+    let mut listed = if only_included { Vec::new() } else { axes.combine(catalog, base)? };
+    listed.retain(|(_, stack)| !exclude.iter().any(|entry| entry.matches(stack)));
+    let included = include.iter().map(|entry| entry.axes().combine(catalog, base));
+    let (mut cells, mut stacks) = (Vec::new(), Vec::new());
+    for combinations in std::iter::once(Ok(listed)).chain(included) {
+        for (cell, stack) in combinations? {
+            if !stacks.contains(&stack) {
+                cells.push(cell);
+                stacks.push(stack);
+            }
+            if cells.len() > MOST_CELLS {
+                return Err(too_large());
+            }
+        }
+    }
+    if cells.is_empty() {
+        let help = "`exclude` or `supported` left none; `gatelab versions` shows what goes with what";
+        return Err(Error::input("the matrix has no cell").help(help));
+    }
+    Ok(cells)
+}
+
+fn too_large() -> Error {
+    Error::input(format!("the matrix has more than {MOST_CELLS} cells")).help("list fewer versions")
+}
+
 impl Choice {
-    /// Names a stack exactly, so that it means the same under a later catalog.
-    pub fn exactly(stack: &Stack) -> Self {
+    pub fn over(&self, base: &Request) -> Request {
+        let Self { envoy_gateway, gateway_api, channel, kubernetes } = self.clone();
+        Request { envoy_gateway, gateway_api, channel, kubernetes, ..Request::default() }.over(base)
+    }
+
+    /// Kubernetes stays a minor unless a patch was named, since which patch runs depends on the provider.
+    fn completed(self, stack: &Stack) -> Self {
         Self {
             envoy_gateway: Some(stack.envoy_gateway.version.to_string()),
             gateway_api: Some(stack.gateway_api.to_string()),
             channel: Some(stack.channel),
-            kubernetes: Some(stack.kubernetes.version.to_string()),
+            kubernetes: self.kubernetes.or(Some(stack.kubernetes.version.series().to_string())),
         }
-    }
-
-    pub fn over(&self, base: &Request) -> Request {
-        let Self { envoy_gateway, gateway_api, channel, kubernetes } = self.clone();
-        Request { envoy_gateway, gateway_api, channel, kubernetes, ..Request::default() }.over(base)
     }
 
     fn axes(&self) -> Axes {
@@ -61,8 +107,7 @@ impl Choice {
     /// A minor matches each of its patches, and a key that is left out matches anything.
     fn matches(&self, stack: &Stack) -> bool {
         let is = |text: &str, version: &Version| {
-            text.parse::<Version>().is_ok_and(|exact| exact == *version)
-                || text.parse::<Minor>() == Ok(version.series())
+            text.parse::<Version>().as_ref() == Ok(version) || text.parse::<Minor>() == Ok(version.series())
         };
         let is_bundle = |text: &str| match stack.gateway_api.version() {
             Some(version) => is(text, version),
@@ -96,6 +141,10 @@ impl Choice {
 }
 
 impl Axes {
+    pub fn are_all_listed(&self) -> bool {
+        ![self.envoy_gateway.len(), self.gateway_api.len(), self.channel.len(), self.kubernetes.len()].contains(&0)
+    }
+
     /// These lists, with the empty ones taken from `base`.
     pub fn over(self, base: Self) -> Self {
         fn either<T>(list: Vec<T>, base: Vec<T>) -> Vec<T> {
@@ -109,110 +158,65 @@ impl Axes {
         }
     }
 
-    /// Every combination, in the order listed. `base` fills the keys that have no list.
-    fn combine(&self, catalog: &Catalog, base: &Request) -> Result<Vec<Stack>> {
-        let controllers = values(catalog, Project::EnvoyGateway, &self.envoy_gateway, &base.envoy_gateway)?;
-        let bundles = values(catalog, Project::GatewayApi, &self.gateway_api, &base.gateway_api)?;
-        let clusters = values(catalog, Project::Kubernetes, &self.kubernetes, &base.kubernetes)?;
-        let mut channels: Vec<Option<Channel>> = self.channel.iter().copied().map(Some).collect();
-        channels.resize(channels.len().max(1), None);
-        let mut stacks = Vec::new();
-        for controller in &controllers {
-            for bundle in &bundles {
-                for (&channel, cluster) in channels.iter().flat_map(|it| clusters.iter().map(move |to| (it, to))) {
-                    let [envoy_gateway, gateway_api, kubernetes] = [controller, bundle, cluster].map(Value::name);
-                    let stack =
-                        catalog.resolve(&Choice { envoy_gateway, gateway_api, channel, kubernetes }.over(base))?;
-                    let (bundle_fits, cluster_fits) =
-                        (stack.gateway_api_is_supported(), stack.kubernetes_is_supported());
-                    if controller.allows(bundle_fits && cluster_fits)
-                        && bundle.allows(stack.gateway_api.version() == Some(&stack.envoy_gateway.gateway_api))
-                        && cluster.allows(cluster_fits)
-                    {
-                        stacks.push(stack);
-                    }
-                }
+    /// Every combination, in the order listed.
+    fn combine(&self, catalog: &Catalog, base: &Request) -> Result<Vec<(Choice, Stack)>> {
+        let controllers = candidates(catalog, Project::EnvoyGateway, &self.envoy_gateway, &base.envoy_gateway)?;
+        let bundles = candidates(catalog, Project::GatewayApi, &self.gateway_api, &base.gateway_api)?;
+        let clusters = candidates(catalog, Project::Kubernetes, &self.kubernetes, &base.kubernetes)?;
+        let mut channels: IndexSet<Option<Channel>> = self.channel.iter().copied().map(Some).collect();
+        channels.extend(self.channel.is_empty().then_some(None));
+        let mut cells = Vec::new();
+        for ((controller, bundle), (&channel, cluster)) in pairs(&controllers, &bundles)
+            .flat_map(|releases| pairs(&channels, &clusters).map(move |setting| (releases, setting)))
+        {
+            let [envoy_gateway, gateway_api, kubernetes] = [controller, bundle, cluster].map(|it| it.name.clone());
+            let choice = Choice { envoy_gateway, gateway_api, channel, kubernetes };
+            let stack = catalog.resolve(&choice.over(base))?;
+            let fits = [
+                (controller, stack.gateway_api_is_supported() && stack.kubernetes_is_supported()),
+                (bundle, stack.gateway_api.version() == Some(&stack.envoy_gateway.gateway_api)),
+                (cluster, stack.kubernetes_is_supported()),
+            ];
+            if fits.iter().all(|(candidate, fits)| *fits || !candidate.only_if_supported) {
+                cells.push((choice.completed(&stack), stack));
             }
         }
-        Ok(stacks)
+        Ok(cells)
     }
 }
 
-#[derive(PartialEq)]
-enum Value {
-    Default,
-    Named(String),
-    /// A candidate for `supported`.
-    IfSupported(Version),
+fn pairs<A: Copy, B>(
+    first: impl IntoIterator<Item = A>,
+    second: impl IntoIterator<Item = B> + Copy,
+) -> impl Iterator<Item = (A, B)> {
+    first.into_iter().flat_map(move |a| second.into_iter().map(move |b| (a, b)))
 }
 
-impl Value {
-    fn name(&self) -> Option<String> {
-        match self {
-            Self::Default => None,
-            Self::Named(name) => Some(name.clone()),
-            Self::IfSupported(version) => Some(version.to_string()),
-        }
-    }
-
-    fn allows(&self, supported: bool) -> bool {
-        supported || !matches!(self, Self::IfSupported(_))
-    }
-}
-
-fn values(catalog: &Catalog, project: Project, list: &[String], base: &Option<String>) -> Result<Vec<Value>> {
+fn candidates(catalog: &Catalog, project: Project, list: &[String], base: &Option<String>) -> Result<Vec<Candidate>> {
     if list.len() > MOST_CELLS {
-        return Err(Error::input(format!("the matrix lists more than {MOST_CELLS} versions of {project}")));
+        return Err(too_large());
     }
     let listed = if list.is_empty() { base.as_slice() } else { list };
-    let mut values = Vec::new();
+    let mut candidates = Vec::new();
     for text in listed.iter().map(|text| text.trim()) {
-        let expanded = match (text, project) {
+        let newest = catalog.newest_patches(project).into_iter();
+        let names: Vec<String> = match (text, project) {
+            (SUPPORTED, Project::EnvoyGateway) => newest.map(String::from).collect(),
             // A controller was built for one patch of Gateway API, which need not be the newest.
-            (SUPPORTED, Project::GatewayApi) => catalog.versions(project).into_iter().map(Value::IfSupported).collect(),
-            (SUPPORTED, _) => catalog.newest_patches(project).into_iter().map(Value::IfSupported).collect(),
-            (_, Project::GatewayApi) if Bundle::unreleased(text).is_some() => vec![Value::Named(text.into())],
-            _ => vec![Value::Named(catalog.pick(project, text)?.to_string())],
+            (SUPPORTED, Project::GatewayApi) => catalog.versions(project).into_iter().map(String::from).collect(),
+            (SUPPORTED, Project::Kubernetes) => newest.map(|version| version.series().into()).collect(),
+            (_, Project::GatewayApi) if Bundle::unreleased(text).is_some() => vec![text.into()],
+            (_, Project::Kubernetes) if text.parse::<Minor>().is_ok() => {
+                vec![catalog.pick(project, text)?.series().into()]
+            }
+            _ => vec![catalog.pick(project, text)?.into()],
         };
-        for value in expanded {
-            if !values.contains(&value) {
-                values.push(value);
+        for name in names {
+            let candidate = Candidate { name: Some(name), only_if_supported: text == SUPPORTED };
+            if !candidates.contains(&candidate) {
+                candidates.push(candidate);
             }
         }
     }
-    Ok(if values.is_empty() { vec![Value::Default] } else { values })
-}
-
-/// The combinations of `axes` that no entry of `exclude` matches, and then `include`, with no cell twice. Where
-/// there is an `include` and no list at all, it is the whole matrix.
-pub fn cells(
-    catalog: &Catalog,
-    base: &Request,
-    axes: &Axes,
-    include: &[Choice],
-    exclude: &[Choice],
-) -> Result<Vec<Choice>> {
-    exclude.iter().try_for_each(|entry| entry.check_as_exclusion(catalog))?;
-    let only_included = *axes == Axes::default() && !include.is_empty();
-    let mut stacks = if only_included { Vec::new() } else { axes.combine(catalog, base)? };
-    stacks.retain(|stack| !exclude.iter().any(|entry| entry.matches(stack)));
-    for entry in include {
-        stacks.extend(entry.axes().combine(catalog, base)?);
-    }
-    let mut cells: Vec<Choice> = Vec::new();
-    for cell in stacks.iter().map(Choice::exactly) {
-        if !cells.contains(&cell) {
-            cells.push(cell);
-        }
-        if cells.len() > MOST_CELLS {
-            return Err(
-                Error::input(format!("the matrix has more than {MOST_CELLS} cells")).help("list fewer versions")
-            );
-        }
-    }
-    if cells.is_empty() {
-        let help = "`exclude` or `supported` left none; `gatelab versions` shows what goes with what";
-        return Err(Error::input("the matrix has no cell").help(help));
-    }
-    Ok(cells)
+    Ok(if candidates.is_empty() { vec![Candidate::default()] } else { candidates })
 }

@@ -1,6 +1,6 @@
 //! Fills a request's gaps from the catalog.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::catalog::Kinds;
 use super::{Bundle, Catalog, Channel, EnvoyGateway, GatewayApi, Kubernetes, Minor, Project};
@@ -56,6 +56,16 @@ impl Catalog {
         let released = self.versions(project).into_iter().filter(|version| !version.is_prerelease());
         let newest: BTreeMap<Minor, Version> = released.map(|version| (version.series(), version)).collect();
         newest.into_values().collect()
+    }
+
+    /// Those of `versions` that come after what the catalog has of their minor. Older gaps are left alone.
+    pub fn newer(&self, project: Project, versions: impl Iterator<Item = Version>) -> BTreeSet<Version> {
+        let known = self.versions(project);
+        let is_newer = |version: &Version| {
+            let newest = known.iter().rfind(|known| known.series() <= version.series());
+            newest.is_some_and(|newest| version > newest)
+        };
+        versions.filter(is_newer).collect()
     }
 
     fn kubernetes(&self, version: Version) -> Kubernetes {

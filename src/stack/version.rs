@@ -24,6 +24,10 @@ impl Version {
         self.0.patch
     }
 
+    pub fn first_patch(&self) -> Self {
+        Self(semver::Version::new(self.0.major, self.0.minor, 0))
+    }
+
     pub fn is_prerelease(&self) -> bool {
         !self.0.pre.is_empty()
     }

@@ -1,0 +1,101 @@
+//! Puts the catalog into words.
+
+use crate::error::Result;
+use crate::stack::{Bundle, COMPATIBILITY_TABLE, Catalog, Channel, Project, Request, Version};
+
+/// Every release with what goes with it, newest first. `added` is the user's overlay.
+pub fn draw(catalog: &Catalog, added: &Catalog) -> Result<String> {
+    let default = catalog.resolve(&Request::default())?;
+    let notes = |project: Project, version: &Version, is_default: bool| {
+        let notes = [
+            is_default.then(|| "default".to_string()),
+            added.versions(project).contains(version).then(|| "added by you".to_string()),
+            inheritance(catalog, project, version),
+        ];
+        notes.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    };
+
+    let mut controllers =
+        vec![["Envoy Gateway", "Gateway API", "Kubernetes", "Envoy", "End of life", ""].map(String::from)];
+    for version in catalog.envoy_gateway.releases.keys().rev() {
+        let release = catalog.envoy_gateway(version)?;
+        let end = catalog.envoy_gateway.minors.get(&version.series()).and_then(|minor| minor.end_of_life);
+        controllers.push([
+            version.to_string(),
+            release.gateway_api.to_string(),
+            format!("{} to {}", release.oldest_kubernetes, release.newest_kubernetes),
+            release.envoy.to_string(),
+            end.map_or("unknown".into(), |date| date.to_string()),
+            notes(Project::EnvoyGateway, version, *version == default.envoy_gateway.version),
+        ]);
+    }
+
+    let mut bundles = vec![["Gateway API", "Standard needs", "Experimental needs", ""].map(String::from)];
+    for version in catalog.gateway_api.releases.keys().rev() {
+        let [standard, experimental] = [Channel::Standard, Channel::Experimental].map(|channel| {
+            let oldest = catalog.gateway_api(Bundle::Release(version.clone()), channel).oldest_kubernetes;
+            oldest.map_or("unknown".into(), |minor| format!("Kubernetes {minor}"))
+        });
+        let is_default = default.gateway_api.version() == Some(version);
+        bundles.push([version.to_string(), standard, experimental, notes(Project::GatewayApi, version, is_default)]);
+    }
+
+    let mut clusters = vec![["Kubernetes", "On kind", "On local", ""].map(String::from)];
+    for (version, release) in catalog.kubernetes.iter().rev() {
+        clusters.push([
+            version.to_string(),
+            format!("kind {} or later", release.oldest_kind),
+            release.envtest.to_string(),
+            notes(Project::Kubernetes, version, *version == default.kubernetes.version),
+        ]);
+    }
+    Ok(format!(
+        "{}\n{}\n{}\nOther pairs run too, with a note. Upstream's table: {COMPATIBILITY_TABLE}\n\
+         For a release that is not listed: gatelab versions add envoy-gateway|gateway-api|kubernetes VERSION\n",
+        columns(&controllers),
+        columns(&bundles),
+        columns(&clusters)
+    ))
+}
+
+/// A line for each release in `new`, which `catalog` already holds.
+pub fn announce(catalog: &Catalog, new: &Catalog) -> String {
+    let mut text = String::new();
+    for project in [Project::GatewayApi, Project::EnvoyGateway, Project::Kubernetes] {
+        for version in new.versions(project) {
+            let inherited = inheritance(catalog, project, &version).map(|note| format!(" ({note})"));
+            text += &format!("added {project} {version}{}\n", inherited.unwrap_or_default());
+        }
+    }
+    text
+}
+
+/// Says which of a release's facts are another's.
+fn inheritance(catalog: &Catalog, project: Project, version: &Version) -> Option<String> {
+    match project {
+        Project::EnvoyGateway => match catalog.envoy_gateway(version).ok()?.inherited {
+            Some(minor) => Some(format!("Kubernetes range, watched kinds and Envoy inherited from {minor}")),
+            None if catalog.envoy_gateway.releases[version].envoy.is_none() => {
+                Some(format!("Envoy inherited from another patch of {}", version.series()))
+            }
+            None => None,
+        },
+        Project::GatewayApi => {
+            let (minor, _) = catalog.gateway_api.minors.range(..=version.series()).next_back()?;
+            (*minor != version.series()).then(|| format!("oldest Kubernetes inherited from {minor}"))
+        }
+        Project::Kubernetes => {
+            let other = catalog.kubernetes[version].inherited_from.as_ref()?;
+            Some(format!("kind's release inherited from {other}"))
+        }
+    }
+}
+
+fn columns<const N: usize>(rows: &[[String; N]]) -> String {
+    let widths: [usize; N] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}   ")).collect();
+        format!("{}\n", cells.trim_end())
+    };
+    rows.iter().map(line).collect()
+}
