@@ -4,19 +4,22 @@ mod backend;
 mod cli;
 mod cluster;
 mod echo;
+mod envoy;
 mod error;
 mod fetch;
 mod object;
 mod outcome;
 mod pki;
+mod private;
 mod probe;
 mod provider;
 mod report;
+mod runner;
 mod scenario;
 mod stack;
 mod stream;
 mod yaml;
 
 fn main() -> std::process::ExitCode {
-    cli::main()
+    provider::local::run_internal_command().unwrap_or_else(cli::main)
 }

@@ -81,3 +81,8 @@ impl Object for Value {
         self.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
     }
 }
+
+/// Whether `labels` has every label of a Service's `selector`.
+pub fn selects(selector: &Value, labels: &Value) -> bool {
+    selector.as_object().is_some_and(|wanted| wanted.iter().all(|(key, value)| labels[key] == *value))
+}

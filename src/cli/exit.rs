@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use crate::error::{ErrorKind, Result};
-use crate::outcome::Outcome;
+use crate::outcome::{Outcome, Report};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -23,6 +23,16 @@ impl From<Outcome> for Exit {
             Outcome::Fail => Self::Failed,
             Outcome::Skip => Self::Usage,
             Outcome::Error => Self::Environment,
+        }
+    }
+}
+
+impl From<&Report> for Exit {
+    fn from(report: &Report) -> Self {
+        let mut errors = report.runs.iter().filter(|run| run.outcome == Outcome::Error);
+        match report.outcome {
+            Outcome::Error if errors.all(|run| run.bad_input) => Self::Usage,
+            outcome => outcome.into(),
         }
     }
 }

@@ -8,6 +8,9 @@ mod flags;
 mod man;
 mod output;
 mod report;
+mod run;
+mod sandbox;
+mod session;
 mod versions;
 
 use std::process::ExitCode;
@@ -31,6 +34,20 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Start a sandbox, run scenarios with real traffic, and remove it
+    Run(run::Args),
+    /// Start a sandbox that stays
+    Up(sandbox::up::Args),
+    /// Remove a sandbox
+    Down(sandbox::down::Args),
+    /// Show the sandboxes and whether they are alive
+    Status(sandbox::status::Args),
+    /// Print the path of a sandbox's kubeconfig
+    Kubeconfig(sandbox::kubeconfig::Args),
+    /// Print a sandbox's logs
+    Logs(sandbox::logs::Args),
+    /// Open a sandbox's Gateways on the loopback
+    Forward(sandbox::forward::Args),
     /// List, fill or prune the cache of downloads
     Cache(cache::Args),
     /// Merge saved JSON reports and draw them again
@@ -45,6 +62,13 @@ enum Command {
 
 async fn dispatch(command: Command) -> Result<Exit> {
     match command {
+        Command::Run(args) => run::run(args).await,
+        Command::Up(args) => sandbox::up::run(args).await,
+        Command::Down(args) => sandbox::down::run(args).await,
+        Command::Status(args) => sandbox::status::run(args).await,
+        Command::Kubeconfig(args) => sandbox::kubeconfig::run(args).await,
+        Command::Logs(args) => sandbox::logs::run(args).await,
+        Command::Forward(args) => sandbox::forward::run(args).await,
         Command::Cache(args) => cache::run(args).await,
         Command::Report(args) => report::run(args).await,
         Command::Completions(args) => completions::run(args).await,

@@ -5,11 +5,14 @@ mod discovery;
 mod error;
 pub mod preflight;
 pub mod wait;
+pub mod watch;
 
 use std::path::Path;
 use std::time::Duration;
 
-use http::{Method, Request};
+use futures::{StreamExt, TryStreamExt, stream};
+use http::response::Parts;
+use http::{Method, Request, StatusCode};
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
@@ -68,6 +71,24 @@ impl Cluster {
 
     /// One request to a raw path. `body` is a content type and its JSON.
     pub async fn request(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> ApiResult<Written> {
+        // The API server answers "too many requests" while it sets up the storage of a new or changed CRD.
+        let patience = wait::Patience::new(DEADLINE);
+        loop {
+            let (head, object) = self.exchange(method.clone(), path, body).await?;
+            if head.status == StatusCode::TOO_MANY_REQUESTS && patience.again().await {
+                continue;
+            }
+            if !head.status.is_success() {
+                return Err(ApiError::from_reply(head.status, &object));
+            }
+            let warnings = head.headers.get_all("warning").iter().filter_map(|value| value.to_str().ok());
+            let warnings = warnings.filter_map(|value| shlex::split(value)?.into_iter().nth(2)).collect();
+            return Ok(Written { object, warnings });
+        }
+    }
+
+    async fn exchange(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> ApiResult<(Parts, Value)> {
+        tracing::trace!("{method} {path}");
         let request = Request::builder().method(method).uri(path);
         let request = match body {
             Some((content_type, body)) => {
@@ -84,13 +105,7 @@ impl Cluster {
             .await
             .map_err(|_| ApiError::Unreachable(format!("no answer to {path} within {DEADLINE:?}")))?
             .map_err(|error| ApiError::Unreachable(causes(&error)))?;
-        let object = serde_json::from_slice(&body).unwrap_or_else(|_| String::from_utf8_lossy(&body).into());
-        if !head.status.is_success() {
-            return Err(ApiError::from_reply(head.status, &object));
-        }
-        let warnings = head.headers.get_all("warning").iter().filter_map(|value| value.to_str().ok());
-        let warnings = warnings.filter_map(|value| shlex::split(value)?.into_iter().nth(2)).collect();
-        Ok(Written { object, warnings })
+        Ok((head, serde_json::from_slice(&body).unwrap_or_else(|_| String::from_utf8_lossy(&body).into())))
     }
 
     pub async fn read(&self, path: &str) -> ApiResult<Value> {
@@ -99,6 +114,12 @@ impl Cluster {
 
     pub async fn apply(&self, object: &Value) -> ApiResult<Value> {
         Ok(self.write(object, Write::default()).await?.object)
+    }
+
+    /// Applies objects whose order does not matter, a few at a time.
+    pub async fn apply_all(&self, objects: &[Value]) -> ApiResult<()> {
+        let writes: Vec<_> = objects.iter().map(|object| self.apply(object)).collect();
+        stream::iter(writes).buffer_unordered(8).map_ok(drop).try_collect().await
     }
 
     /// Unknown fields are refused, as kubectl has them refused. A cluster-wide object's namespace is ignored.

@@ -52,6 +52,9 @@ pub struct Run {
     pub id: String,
     pub outcome: Outcome,
     pub reason: Option<String>,
+    /// What cut it short was the user's input, which has an exit code of its own.
+    #[serde(skip)]
+    pub bad_input: bool,
     /// The stack as the user typed it, under the same keys as `stack`.
     pub requested: BTreeMap<String, String>,
     /// What was observed; `None` if nothing started.

@@ -96,6 +96,7 @@ impl Recorder {
     pub fn abort(&self, error: &Error) {
         self.update(|run| {
             run.outcome = run.outcome.max(Outcome::of_error(error));
+            run.bad_input |= error.kind == ErrorKind::Input;
             run.findings.extend(error.findings.iter().cloned());
             if error.findings.is_empty() && run.reason.is_none() {
                 run.reason = Some(error.to_string());

@@ -2,6 +2,7 @@
 
 pub mod existing;
 pub mod kind;
+pub mod local;
 pub mod pods;
 
 use std::io;
@@ -13,17 +14,28 @@ use serde_json::Value;
 
 use crate::backend::Backend;
 use crate::cluster::Cluster;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::object::Object;
+use crate::outcome::{Code, Finding};
 use crate::stack::Stack;
 use crate::stream::Stream;
 
 /// Where upstream's `install.yaml` puts the controller.
 pub const CONTROLLER_NAMESPACE: &str = "envoy-gateway-system";
 
+/// The labels of the Deployments, Pods and Services that the controller makes for Envoy.
+pub const PROXY_SELECTOR: &str = "app.kubernetes.io/managed-by=envoy-gateway,app.kubernetes.io/component=proxy";
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PodRef {
     pub namespace: String,
     pub name: String,
+}
+
+impl PodRef {
+    pub fn of(pod: &Value) -> Self {
+        Self { namespace: pod.namespace().into(), name: pod.name().into() }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -114,4 +126,17 @@ pub trait Provider: Send + Sync {
     async fn connect_service(&self, service: &Value, port: u16) -> Option<io::Result<Stream>>;
 
     async fn log(&self, log: &Log) -> Result<String>;
+}
+
+/// The end of a log, short enough for a message.
+pub fn log_end(log: &str) -> String {
+    let lines: Vec<String> = log.lines().rev().take(12).map(|line| format!("{line:.400}")).collect();
+    lines.into_iter().rev().collect::<Vec<String>>().join("\n")
+}
+
+pub fn controller_crashed(how: &str, log: &str) -> Error {
+    let message = format!("the controller ended ({how}). Its log ends:\n{}", log_end(log));
+    let remedy = "mend what the log names, most often a missing CRD or a controller setting";
+    let deployment = format!("Deployment/{CONTROLLER_NAMESPACE}/envoy-gateway");
+    Error::findings(vec![Finding::new(Code::ControllerCrashed, message, remedy).object(deployment)])
 }

@@ -14,8 +14,9 @@ mod probe;
 mod source;
 
 pub use format::{Session, schema};
-pub use judge::{Conditions, Mirror, Shape, Split};
+pub use judge::{Conditions, Expect, Mirror, Shape, Split};
 pub use load::{load, suites};
+pub use matcher::Matcher;
 pub use materials::Materials;
 pub use model::{Action, BackendRef, Manifest, Scenario, Script, Step};
 pub use probe::Probe;

@@ -56,7 +56,7 @@ impl Expect {
     }
 
     /// An answer in a few words.
-    pub(super) fn summary(&self, reply: &Reply) -> String {
+    pub fn summary(&self, reply: &Reply) -> String {
         let status = reply.grpc_code.clone().or(reply.status.map(|status| status.to_string()));
         let from = reply.echo.as_ref().map_or("no backend".into(), |echo| self.backend_name(echo));
         format!("{} from {from}", status.as_deref().unwrap_or("an answer"))

@@ -1,0 +1,37 @@
+//! `gatelab run`: a sandbox, the scenarios, and a verdict.
+
+use super::exit::Exit;
+use super::flags::{SourceArgs, StackArgs};
+use super::output::ReportArgs;
+use super::session::{RunArgs, SandboxArgs, Session};
+use crate::error::Result;
+use crate::runner::{scenarios, with_sandbox};
+use crate::scenario;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Built-in suites, scenario files, or folders of them [default: every built-in suite]
+    #[arg(value_name = "SUITE|FILE|DIR")]
+    targets: Vec<String>,
+    #[command(flatten)]
+    run: RunArgs,
+    #[command(flatten)]
+    stack: StackArgs,
+    #[command(flatten)]
+    sandbox: SandboxArgs,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
+    reports: ReportArgs,
+}
+
+pub async fn run(args: Args) -> Result<Exit> {
+    let scenarios = scenario::load(&args.targets, args.run.filter.as_deref())?;
+    let session = Session::open(&args.source, &args.reports)?;
+    let plan = session.plan(&args.sandbox, &args.stack.request(&session.config)).await?;
+    let options = scenarios::Options { final_work: true, ..args.run.options(&session.config) };
+    let runs =
+        with_sandbox(&session.context, &plan, async |sandbox| scenarios::run(sandbox, &scenarios, &options).await);
+    let runs = runs.await;
+    session.finish("run", runs)
+}

@@ -1,0 +1,26 @@
+//! `gatelab kubeconfig`: how kubectl reaches a sandbox.
+
+use crate::cli::exit::Exit;
+use crate::cli::output::print;
+use crate::cli::session::DEFAULT_SANDBOX;
+use crate::error::{Context, Result};
+use crate::runner::sandbox::store::Slot;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The sandbox's name
+    #[arg(default_value = DEFAULT_SANDBOX)]
+    name: String,
+    /// Print the file, credentials included, in place of its path
+    #[arg(long)]
+    contents: bool,
+}
+
+pub async fn run(args: Args) -> Result<Exit> {
+    let slot = Slot::named(&args.name)?;
+    slot.running(&super::fetcher()?).await?;
+    let path = slot.kubeconfig();
+    let contents = std::fs::read_to_string(&path).or_environment(format!("cannot read {}", path.display()))?;
+    print(format!("{}\n", if args.contents { contents.trim_end().into() } else { path.display().to_string() }))?;
+    Ok(Exit::Held)
+}

@@ -1,0 +1,18 @@
+//! The commands for a sandbox that stays.
+
+pub mod down;
+pub mod forward;
+pub mod kubeconfig;
+pub mod logs;
+pub mod status;
+pub mod up;
+
+use super::config::Config;
+use super::flags::SourceArgs;
+use crate::error::Result;
+use crate::fetch::Fetcher;
+
+/// These commands download nothing, so no setting can get in their way.
+fn fetcher() -> Result<Fetcher> {
+    SourceArgs { offline: Some(true), ..SourceArgs::default() }.fetcher(&Config::default())
+}

@@ -1,0 +1,69 @@
+//! `gatelab status`: which sandboxes there are, and whether they are alive.
+
+use comfy_table::{Table, presets};
+
+use crate::cli::exit::Exit;
+use crate::cli::output::print;
+use crate::error::{ErrorKind, Result};
+use crate::runner::sandbox::store::Slot;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The sandbox's name; the exit code then says whether it is running [default: list them all]
+    name: Option<String>,
+}
+
+const RUNNING: &str = "running";
+
+pub async fn run(args: Args) -> Result<Exit> {
+    let slots = match &args.name {
+        Some(name) => vec![Slot::named(name)?],
+        None => Slot::all()?,
+    };
+    if slots.is_empty() {
+        print("there is no sandbox; `gatelab up` starts one\n")?;
+        return Ok(Exit::Held);
+    }
+    let (mut table, mut advice, mut all_running) = (Table::new(), String::new(), true);
+    table.load_style(presets::NOTHING);
+    table.set_header(["NAME", "STATE", "PROVIDER", "KUBERNETES", "GATEWAY API", "ENVOY GATEWAY"]);
+    for slot in &slots {
+        let record = slot.record()?;
+        let (state, stack) = (state(slot).await?, &record.stack);
+        all_running &= state == RUNNING;
+        if ![RUNNING, "starting"].contains(&state) {
+            advice += &format!("`gatelab logs {0}` may say why, and `gatelab down {0}` clears it\n", slot.name);
+        }
+        table.add_row([
+            slot.name.clone(),
+            state.into(),
+            record.provider.to_string(),
+            stack.kubernetes.version.to_string(),
+            format!("{} {}", stack.gateway_api, stack.channel),
+            format!("{}{}", stack.envoy_gateway.version, if stack.controller { "" } else { " (CRDs only)" }),
+        ]);
+    }
+    print(format!("{}\n{advice}", table.trim_fmt()))?;
+    Ok(if all_running || args.name.is_none() { Exit::Held } else { Exit::Environment })
+}
+
+async fn state(slot: &Slot) -> Result<&'static str> {
+    let provider = slot.reopen(&super::fetcher()?)?;
+    if !slot.record()?.kept && !slot.is_abandoned() && !slot.kubeconfig().exists() {
+        return Ok("starting");
+    }
+    let health = async {
+        provider.attach().await?;
+        provider.check_health().await
+    };
+    Ok(match provider.is_running().await {
+        Err(_) => "unreachable",
+        Ok(false) => "dead",
+        Ok(true) if slot.is_abandoned() => "abandoned",
+        Ok(true) => match health.await {
+            Ok(()) => RUNNING,
+            Err(error) if error.kind == ErrorKind::Stack => "controller dead",
+            Err(_) => "dead",
+        },
+    })
+}

@@ -1,0 +1,44 @@
+//! `gatelab up`: starts a sandbox and leaves it running.
+
+use crate::cli::exit::Exit;
+use crate::cli::flags::{self, SourceArgs, StackArgs};
+use crate::cli::output::ReportArgs;
+use crate::cli::session::{DEFAULT_SANDBOX, ProviderArgs, Session};
+use crate::error::Result;
+use crate::outcome::Outcome;
+use crate::runner::sandbox::store::Slot;
+use crate::runner::{Plan, with_sandbox};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The sandbox's name
+    #[arg(default_value = DEFAULT_SANDBOX)]
+    name: String,
+    #[command(flatten)]
+    stack: StackArgs,
+    #[command(flatten)]
+    provider: ProviderArgs,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
+    reports: ReportArgs,
+}
+
+pub async fn run(args: Args) -> Result<Exit> {
+    let slot = Slot::named(&args.name)?;
+    if slot.exists() {
+        return Err(slot.in_use());
+    }
+    let session = Session::open(&args.source, &args.reports)?;
+    let request = args.stack.request(&session.config);
+    let stack = flags::resolve(&session.catalog, &request)?;
+    let place = session.new_place(&args.provider, Some(args.name), true).await;
+    let plan = Plan { stack, requested: request.requested(), place, rehearsal: false, logs: None };
+    let runs = with_sandbox(&session.context, &plan, async |sandbox| {
+        sandbox.recorder.update(|run| run.outcome = Outcome::Pass);
+        sandbox.recorder.note(format!("for kubectl: export KUBECONFIG=\"$(gatelab kubeconfig {})\"", slot.name));
+        Ok(())
+    });
+    let runs = runs.await;
+    session.finish("up", runs)
+}

@@ -1,0 +1,197 @@
+//! What the commands that need a sandbox have in common: its flags, Ctrl-C, and the reports at the end.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use super::config::{Config, ProviderChoice, Timeout};
+use super::exit::Exit;
+use super::flags::{self, SourceArgs};
+use super::output::{Output, ReportArgs};
+use crate::error::{Context as _, Error, Result};
+use crate::outcome::{Event, Report, Run};
+use crate::provider::existing::Existing;
+use crate::provider::kind::{self, KindOptions};
+use crate::runner::sandbox::store::{ProviderName, Slot};
+use crate::runner::{Context, Place, Plan, scenarios};
+use crate::stack::{Catalog, Request, Stack};
+
+pub const DEFAULT_SANDBOX: &str = "default";
+
+/// Above the 15 s for which Envoy can keep a changed cluster warming.
+const STEP_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Sandbox")]
+pub struct ProviderArgs {
+    /// What runs the cluster [default: auto]
+    #[arg(long, env = "GATELAB_PROVIDER")]
+    pub provider: Option<ProviderChoice>,
+    /// A preset (single-node, multi-node) or a kind configuration of your own
+    #[arg(long, env = "GATELAB_KIND_CONFIG", value_name = "NAME|FILE")]
+    pub kind_config: Option<String>,
+    /// kind's node image [default: the catalog's for the Kubernetes version]
+    #[arg(long, env = "GATELAB_NODE_IMAGE", value_name = "IMAGE")]
+    pub node_image: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct SandboxArgs {
+    #[command(flatten)]
+    pub new: ProviderArgs,
+    /// Use a sandbox from `gatelab up`; with --keep, start it if it is not there
+    #[arg(long, value_name = "NAME")]
+    pub sandbox: Option<String>,
+    /// Leave the sandbox running, with the objects of the scenarios that failed
+    #[arg(long)]
+    pub keep: bool,
+    /// Use a cluster of your own, which runs Envoy Gateway already
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["sandbox", "keep"])]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME", requires = "kubeconfig")]
+    pub context: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Scenarios")]
+pub struct RunArgs {
+    /// Run only the scenarios whose suite, name or file contains this text
+    #[arg(long, value_name = "TEXT")]
+    pub filter: Option<String>,
+    /// How many scenarios run side by side [default: 4 for each core, up to 16]
+    #[arg(long, short, value_name = "N")]
+    pub jobs: Option<NonZeroUsize>,
+    /// Run every scenario this many times, to hunt flakes
+    #[arg(long, value_name = "N")]
+    pub repeat: Option<NonZeroU32>,
+    /// How long a step may take to hold [default: 30s]
+    #[arg(long, value_name = "TIME")]
+    pub timeout: Option<Timeout>,
+}
+
+impl RunArgs {
+    pub fn options(&self, config: &Config) -> scenarios::Options {
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        scenarios::Options {
+            jobs: self.jobs.or(config.jobs).map_or((cores * 4).min(16), NonZeroUsize::get),
+            repeat: self.repeat.map_or(1, NonZeroU32::get),
+            timeout: self.timeout.or(config.timeout).map_or(STEP_TIMEOUT, |timeout| timeout.0),
+            final_work: false,
+        }
+    }
+}
+
+pub struct Session {
+    pub config: Config,
+    pub catalog: Catalog,
+    pub context: Context,
+    output: Output,
+    began: Instant,
+}
+
+/// Cancelled by Ctrl-C, SIGTERM or a closed terminal. Later signals are ignored, so that cleaning up is not cut short.
+pub fn interrupt() -> Result<CancellationToken> {
+    let token = CancellationToken::new();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        let (mut signals, token) = (signal(kind).or_environment("cannot hear signals")?, token.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            token.cancel();
+        });
+    }
+    Ok(token)
+}
+
+impl Session {
+    pub fn open(source: &SourceArgs, reports: &ReportArgs) -> Result<Self> {
+        let (began, config) = (Instant::now(), source.config()?);
+        let (catalog, fetcher) = (flags::catalog()?, source.fetcher(&config)?);
+        let output = Output::open(reports)?;
+        let context = Context { fetcher, listener: output.listener(), interrupt: interrupt()? };
+        Ok(Self { config, catalog, context, output, began })
+    }
+
+    pub async fn plan(&self, args: &SandboxArgs, request: &Request) -> Result<Plan> {
+        let asked = || flags::resolve(&self.catalog, request);
+        let (place, stack) = match (&args.kubeconfig, &args.sandbox) {
+            (Some(kubeconfig), _) => {
+                let found = Existing::new(kubeconfig, args.context.as_deref()).stack(&self.catalog, request).await?;
+                let place = Place::Existing { kubeconfig: kubeconfig.clone(), context: args.context.clone() };
+                (place, found)
+            }
+            (None, Some(name)) if !args.keep || Slot::named(name)?.exists() => {
+                let found = Slot::named(name)?.record()?.stack;
+                (Place::Kept(name.clone()), reconcile(name, found, &asked()?, request)?)
+            }
+            (None, name) => {
+                let default = args.keep && !Slot::named(DEFAULT_SANDBOX)?.exists();
+                let name = name.clone().or(default.then(|| DEFAULT_SANDBOX.into()));
+                let stack = asked()?;
+                (self.new_place(&args.new, name, args.keep).await, stack)
+            }
+        };
+        Ok(Plan { stack, requested: request.requested(), place, rehearsal: false, logs: None })
+    }
+
+    pub async fn new_place(&self, args: &ProviderArgs, name: Option<String>, keep: bool) -> Place {
+        let (provider, why) = match args.provider.or(self.config.provider).unwrap_or_default() {
+            ProviderChoice::Kind => (ProviderName::Kind, ""),
+            ProviderChoice::Local => (ProviderName::Local, ""),
+            ProviderChoice::Auto if kind::engine_answers().await => {
+                (ProviderName::Kind, ", as a Docker engine answers")
+            }
+            ProviderChoice::Auto => (ProviderName::Local, ", as no Docker engine answers"),
+        };
+        (self.context.listener)("", Event::Note(&format!("provider: {provider}{why}")));
+        let kind = KindOptions {
+            config: args.kind_config.clone().or(self.config.kind_config.clone()),
+            node_image: args.node_image.clone().or(self.config.node_image.clone()),
+        };
+        Place::New { name, provider, kind, keep }
+    }
+
+    pub fn report(&self, command: &str, runs: Vec<Run>) -> Report {
+        Report::new(command, self.began.elapsed().as_secs_f64(), runs)
+    }
+
+    pub fn finish(self, command: &str, runs: Vec<Run>) -> Result<Exit> {
+        let report = self.report(command, runs);
+        let written = self.output.finish(&report);
+        if self.context.interrupt.is_cancelled() {
+            return Ok(Exit::Interrupted);
+        }
+        written.map(|()| Exit::from(&report))
+    }
+}
+
+/// A sandbox that is running has the stack that it has. Naming another must not pass for having tested that one.
+fn reconcile(name: &str, mut found: Stack, asked: &Stack, request: &Request) -> Result<Stack> {
+    let series = |text: &String| text.matches('.').count() < 2;
+    let same = |named: &Option<String>, has: &crate::stack::Version, wants: &crate::stack::Version| {
+        named.as_ref().is_none_or(|text| if series(text) { has.minor() == wants.minor() } else { has == wants })
+    };
+    let same_bundle = match (found.gateway_api.version(), asked.gateway_api.version()) {
+        (Some(has), Some(wants)) => same(&request.gateway_api, has, wants),
+        _ => request.gateway_api.is_none() || found.gateway_api.source == asked.gateway_api.source,
+    };
+    let agreements = [
+        ("--kubernetes", same(&request.kubernetes, &found.kubernetes.version, &asked.kubernetes.version)),
+        ("--envoy-gateway", same(&request.envoy_gateway, &found.envoy_gateway.version, &asked.envoy_gateway.version)),
+        ("--gateway-api", same_bundle),
+        ("--channel", request.channel.is_none_or(|channel| channel == found.channel)),
+        (
+            "--controller-config",
+            request.controller_config.is_none() || found.controller_config == asked.controller_config,
+        ),
+    ];
+    if let Some((flag, _)) = agreements.iter().find(|(_, agrees)| !agrees) {
+        return Err(Error::input(format!("the sandbox {name} runs {}, which is not what {flag} asks for", found.id()))
+            .help("leave that setting out (it may come from a variable or gatelab.yaml), or use a new sandbox"));
+    }
+    found.controller &= !request.no_controller;
+    Ok(found)
+}

@@ -1,0 +1,64 @@
+//! The sandbox's GatewayClass, and the EnvoyProxy that makes its proxies cheap to start and stop.
+
+use serde_json::{Value, json};
+
+use crate::object::{ENVOY_GROUP, GATEWAY_GROUP};
+
+/// On everything that gatelab makes outside a scenario's own namespaces, and on those namespaces.
+pub const OWNER_LABEL: &str = "gatelab/owner";
+
+/// A rehearsal measures requests lost while proxies roll, so it keeps upstream's drain settings and, where there is a
+/// node to reach it on, has a NodePort.
+pub fn proxy_spec(rehearsal: bool, has_nodes: bool) -> Value {
+    let quick = |name: &str| {
+        json!({
+            "name": name,
+            "startupProbe": {"periodSeconds": 1, "failureThreshold": 120},
+            "readinessProbe": {"periodSeconds": 1, "failureThreshold": 3},
+        })
+    };
+    let pod = json!({"containers": [quick("envoy"), quick("shutdown-manager")]});
+    let service = if rehearsal && has_nodes {
+        json!({"type": "NodePort", "externalTrafficPolicy": "Cluster"})
+    } else {
+        json!({"type": "ClusterIP"})
+    };
+    let mut spec = json!({
+        "concurrency": 1,
+        "provider": {"type": "Kubernetes", "kubernetes": {
+            "envoyService": service,
+            "envoyDeployment": {
+                "container": {"resources": {"requests": {"cpu": "10m", "memory": "32Mi"}}},
+                "patch": {"type": "StrategicMerge", "value": {"spec": {"template": {"spec": pod}}}},
+            },
+        }},
+    });
+    if !rehearsal {
+        spec["shutdown"] = json!({"drainTimeout": "1s", "minDrainDuration": "0s"});
+    }
+    spec
+}
+
+pub fn envoy_proxy(namespace: &str, owner: &str, spec: &Value) -> Value {
+    json!({
+        "apiVersion": format!("{ENVOY_GROUP}/v1alpha1"), "kind": "EnvoyProxy",
+        "metadata": {"name": "sandbox", "namespace": namespace, "labels": {OWNER_LABEL: owner}},
+        "spec": spec,
+    })
+}
+
+/// A class whose proxies follow `envoy_proxy` in `namespace`.
+pub fn gateway_class(name: &str, controller: &str, namespace: &str, owner: &str) -> Value {
+    json!({
+        "apiVersion": GATEWAY_GROUP, "kind": "GatewayClass",
+        "metadata": {"name": name, "labels": {OWNER_LABEL: owner}},
+        "spec": {
+            "controllerName": controller,
+            "parametersRef": {"group": ENVOY_GROUP, "kind": "EnvoyProxy", "name": "sandbox", "namespace": namespace},
+        },
+    })
+}
+
+pub fn namespace(name: &str, owner: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {OWNER_LABEL: owner}}})
+}

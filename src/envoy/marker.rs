@@ -1,0 +1,58 @@
+//! Knowing that the controller has caught up.
+//!
+//! A condition can be stale at its object's current generation: revoking a ReferenceGrant changes no route. So gatelab
+//! keeps a route of its own, changes it, and waits for its status. The controller translates everything at once, so
+//! that status comes from a translation that saw every earlier change.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use crate::cluster::wait::Patience;
+use crate::cluster::{ApiResult, Cluster};
+use crate::object::{GATEWAY_GROUP, Object, ObjectRef};
+
+pub const SYNC_LABEL: &str = "gatelab/sync";
+
+pub struct Marker {
+    pub namespace: String,
+    pub class: String,
+}
+
+impl Marker {
+    /// No controller knows the listener's protocol, so this Gateway gets a status but no proxy.
+    pub fn gateway(&self) -> Value {
+        let listener = json!({"name": "none", "port": 1, "protocol": "gatelab.test/none"});
+        self.object("Gateway", json!({"gatewayClassName": self.class, "listeners": [listener]}))
+    }
+
+    fn object(&self, kind: &str, spec: Value) -> Value {
+        let metadata = json!({"name": "gatelab-sync", "namespace": self.namespace, "labels": {SYNC_LABEL: "true"}});
+        json!({"apiVersion": GATEWAY_GROUP, "kind": kind, "metadata": metadata, "spec": spec})
+    }
+
+    /// Says whether the controller caught up in time. One translation's statuses are written in no fixed order, so it
+    /// takes a second round to know that all of the first are there.
+    pub(super) async fn pass(&self, cluster: &Cluster, limit: Duration) -> ApiResult<bool> {
+        let patience = Patience::new(limit);
+        for _ in 0..2 {
+            let host = format!("{}.test", Uuid::new_v4().simple());
+            let spec = json!({"parentRefs": [{"name": "gatelab-sync"}], "hostnames": [host]});
+            let written = cluster.apply(&self.object("HTTPRoute", spec)).await?;
+            let generation = written["metadata"]["generation"].as_u64();
+            loop {
+                if !patience.again().await {
+                    return Ok(false);
+                }
+                let route = cluster.get(&ObjectRef::of(&written)).await?.unwrap_or_default();
+                // Others may have changed the route again since, and a later generation's status serves as well.
+                let seen = route.items("/status/parents/0/conditions").iter();
+                if seen.map(|condition| condition["observedGeneration"].as_u64()).max().flatten() >= generation {
+                    break;
+                }
+            }
+        }
+        Ok(true)
+    }
+}

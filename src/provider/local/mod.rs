@@ -1,0 +1,239 @@
+//! The local provider: the real etcd, API server, controller and Envoy as processes under one supervisor.
+//!
+//! This file is gatelab's side. `supervisor` is the other process, and `node` its stand-in for the kubelet.
+
+mod credentials;
+mod folder;
+mod launch;
+#[cfg_attr(not(target_os = "linux"), path = "node/unsupported.rs")]
+mod node;
+mod objects;
+mod protocol;
+mod supervisor;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::try_join_all;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tokio::sync::Mutex;
+
+use super::{Abilities, Controller, Log, PodRef, Provider, Started, controller_crashed, log_end};
+use crate::backend::Backend;
+use crate::cluster::Cluster;
+use crate::cluster::wait::Patience;
+use crate::error::{Context, Error, Result};
+use crate::fetch::{Fetcher, Program};
+use crate::object::Object;
+use crate::stack::Stack;
+use crate::stream::Stream;
+use folder::{API_SERVER, CONTROLLER, ETCD, Folder, Ports, Spec};
+use launch::Supervisor;
+pub use launch::{check_namespaces, run_internal_command};
+use protocol::{Channel, ControllerProcess, Envelope, NodeRequest, Request};
+
+pub struct Local {
+    folder: Folder,
+    fetcher: Fetcher,
+    /// The supervisor, if this process started it.
+    supervisor: Mutex<Option<Supervisor>>,
+    cluster: OnceLock<Cluster>,
+}
+
+impl Local {
+    pub fn new(folder: &Path, fetcher: Fetcher) -> Self {
+        Self { folder: Folder(folder.into()), fetcher, supervisor: Mutex::default(), cluster: OnceLock::new() }
+    }
+
+    async fn call(&self, request: Request) -> io::Result<(Value, Channel)> {
+        let unreadable = |error: Error| io::Error::other(error.message);
+        let ports: Ports = self.folder.read_json("ports.json").map_err(unreadable)?;
+        let spec: Spec = self.folder.read_json("spec.json").map_err(unreadable)?;
+        protocol::call(ports.control, &Envelope { token: spec.token, request }).await
+    }
+
+    async fn ask<T: DeserializeOwned>(&self, request: NodeRequest) -> Result<T> {
+        let (value, _) = self.call(Request::Node(request)).await.map_err(Error::environment)?;
+        serde_json::from_value(value).or_environment("the sandbox's supervisor gave an unknown answer")
+    }
+
+    async fn open(&self, request: NodeRequest) -> io::Result<Stream> {
+        Ok(Box::new(self.call(Request::Node(request)).await?.1))
+    }
+
+    /// The API server's own `/readyz` comes later, as it also waits for chores that a sandbox never needs.
+    async fn wait_for_api_server(&self, cluster: &Cluster) -> Result<()> {
+        let patience = Patience::new(Duration::from_secs(120));
+        for path in ["/readyz/poststarthook/crd-informer-synced", "/api/v1/namespaces/default", "/readyz/informer-sync"]
+        {
+            while cluster.read(path).await.is_err() {
+                self.check_health().await?;
+                patience.wait_for("the API server").await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Provider for Local {
+    fn abilities(&self) -> Abilities {
+        Abilities { pods: false, disposable: true }
+    }
+
+    async fn start(&self, stack: &Stack, crds: &str) -> Result<Started> {
+        if stack.controller {
+            node::supported()?;
+        }
+        let etcd = self.fetcher.kubernetes_program(Program::Etcd, &stack.kubernetes).await?;
+        let api_server = self.fetcher.kubernetes_program(Program::KubeApiserver, &stack.kubernetes).await?;
+        let key = hex::encode(&Sha256::digest(crds)[..12]);
+        let token = credentials::secret_text();
+        let spec = Spec {
+            etcd: etcd.path,
+            api_server: api_server.path,
+            isolated: stack.controller,
+            snapshot: self.fetcher.cache().root().join(format!("snapshots/{}-{key}", api_server.version)),
+            ca: credentials::for_api_server(&self.folder, &token)?,
+            token,
+        };
+        self.folder.write_json("spec.json", &spec)?;
+        let ports = self.supervisor.lock().await.insert(Supervisor::spawn(&self.folder)?).ports(&self.folder).await?;
+        self.folder.write_json("kubeconfig", &credentials::kubeconfig(&spec, ports.api))?;
+        let cluster = self.attach().await?;
+        self.wait_for_api_server(&cluster).await?;
+        let has_crds = supervisor::wait_for_restored_crds(&self.folder, &cluster).await?;
+        Ok(Started { cluster, has_crds })
+    }
+
+    async fn attach(&self) -> Result<Cluster> {
+        if let Some(cluster) = self.cluster.get() {
+            return Ok(cluster.clone());
+        }
+        let cluster = Cluster::connect(&self.folder.join("kubeconfig"), None).await?;
+        Ok(self.cluster.get_or_init(|| cluster).clone())
+    }
+
+    async fn crds_installed(&self) -> Result<()> {
+        // Saved data only makes the next start quicker, so a full or read-only cache is no reason to stop.
+        if let Err(error) = self.call(Request::SaveSnapshot).await {
+            tracing::debug!("etcd's data was not saved: {error}");
+        }
+        Ok(())
+    }
+
+    async fn keep(&self) -> Result<()> {
+        match self.supervisor.lock().await.take() {
+            Some(supervisor) => supervisor.let_live().await,
+            None => Ok(()),
+        }
+    }
+
+    async fn is_running(&self) -> Result<bool> {
+        Ok(self.folder.is_alive())
+    }
+
+    async fn stop(&self) -> Result<()> {
+        match self.supervisor.lock().await.take() {
+            Some(supervisor) => supervisor.stop().await?,
+            None if self.folder.is_alive() => drop(self.call(Request::Stop).await),
+            None => {}
+        }
+        let patience = Patience::new(Duration::from_secs(30));
+        while self.folder.is_alive() {
+            patience.wait_for("the sandbox's processes to end").await?;
+        }
+        Ok(())
+    }
+
+    async fn run_controller(&self, controller: &Controller<'_>) -> Result<()> {
+        let cluster = self.attach().await?;
+        let release = &controller.stack.envoy_gateway;
+        for kind in ["Namespace", "ConfigMap"] {
+            for object in controller.objects.iter().filter(|object| object.kind() == kind) {
+                cluster.apply(object).await?;
+            }
+        }
+        // With no second replica there is no leader to elect, and with no scheduler no pod binding to mutate.
+        let mut config = controller.config.clone();
+        let settings = json!({"leaderElection": {"disable": true}, "proxyTopologyInjector": {"disabled": true}});
+        json_patch::merge(&mut config, &json!({"provider": {"kubernetes": settings}}));
+        let certificates = credentials::for_controller(&cluster).await?;
+        let mut files: BTreeMap<String, String> =
+            certificates.into_iter().map(|(name, content)| (format!("/certs/{name}"), content)).collect();
+        files.insert("/config/envoy-gateway.yaml".into(), config.to_string());
+        let envoy = self.fetcher.program(Program::Envoy, &release.envoy).await?;
+        let process = ControllerProcess {
+            program: self.fetcher.program(Program::EnvoyGateway, &release.version).await?.path,
+            files,
+            envoys: BTreeMap::from([(release.envoy.to_string(), envoy.path)]),
+        };
+        let started = self.ask(NodeRequest::RunController(process)).await;
+        self.check_health().await?;
+        started
+    }
+
+    async fn check_health(&self) -> Result<()> {
+        let ended = |process: &str, how: &str| {
+            Error::environment(format!(
+                "{process} ended ({how}). Its log ends:\n{}",
+                log_end(&self.folder.log(process))
+            ))
+        };
+        let alive = self.folder.is_alive();
+        if let Some((process, how)) = [ETCD, API_SERVER].iter().find_map(|name| Some((name, self.folder.exit(name)?))) {
+            return Err(ended(process, &how));
+        }
+        if !alive {
+            return Err(launch::why_gone(&self.folder));
+        }
+        match self.folder.exit(CONTROLLER) {
+            Some(how) => Err(controller_crashed(&how, &self.folder.log(CONTROLLER))),
+            None => Ok(()),
+        }
+    }
+
+    async fn run_backends(&self, backends: &[Backend]) -> Result<Vec<Vec<IpAddr>>> {
+        let addresses: Vec<Vec<IpAddr>> = self.ask(NodeRequest::RunBackends(backends.to_vec())).await?;
+        let objects = backends.iter().zip(&addresses);
+        let objects = objects.flat_map(|(backend, at)| [backend.service(), objects::endpoint_slice(backend, at)]);
+        self.attach().await?.apply_all(&objects.collect::<Vec<Value>>()).await?;
+        Ok(addresses)
+    }
+
+    async fn remove_namespaces(&self, namespaces: &[String]) -> Result<()> {
+        let cluster = self.attach().await?;
+        try_join_all(namespaces.iter().map(|name| objects::remove_namespace(&cluster, name))).await?;
+        if self.folder.read_json::<Spec>("spec.json")?.isolated {
+            self.ask::<()>(NodeRequest::RemoveBackends { namespaces: namespaces.to_vec() }).await?;
+        }
+        Ok(())
+    }
+
+    async fn connect(&self, pod: &PodRef, port: u16) -> io::Result<Stream> {
+        self.open(NodeRequest::Connect { pod: pod.clone(), port }).await
+    }
+
+    async fn connect_service(&self, service: &Value, port: u16) -> Option<io::Result<Stream>> {
+        Some(self.open(NodeRequest::ConnectService { service: service.clone(), port }).await)
+    }
+
+    async fn log(&self, log: &Log) -> Result<String> {
+        Ok(match log {
+            Log::ApiServer => self.folder.log(API_SERVER),
+            Log::Etcd => self.folder.log(ETCD),
+            Log::Controller => self.folder.log(CONTROLLER),
+            Log::Proxy(pod) => self.folder.log(&folder::proxy_process(pod)),
+            Log::Backend { namespace, name } => {
+                self.ask(NodeRequest::BackendLog { namespace: namespace.clone(), name: name.clone() }).await?
+            }
+        })
+    }
+}

@@ -1,0 +1,7 @@
+//! Does the work of the commands. It tells a `Recorder` what happens, and never prints.
+
+pub mod forward;
+pub mod sandbox;
+pub mod scenarios;
+
+pub use sandbox::{Context, Place, Plan, Sandbox, with_sandbox};

@@ -1,0 +1,159 @@
+//! From a provider to a sandbox that is ready for work, in timed phases.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, RwLock};
+use std::time::Duration;
+
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::store::Slot;
+use super::{Context, FIRST_STATUS, Place, Plan, Sandbox};
+use crate::cluster::wait::Patience;
+use crate::cluster::{Cluster, crds, preflight};
+use crate::envoy::class::{self, OWNER_LABEL};
+use crate::envoy::{Fleet, Marker};
+use crate::error::{Error, Result};
+use crate::fetch::Manifests;
+use crate::object::{GATEWAY_GROUP, ObjectRef};
+use crate::outcome::{Finding, Recorder};
+use crate::pki::Authority;
+use crate::provider::Provider;
+
+/// Where a sandbox is or will be, before anything runs there.
+pub struct Site {
+    pub provider: Arc<dyn Provider>,
+    pub provider_name: String,
+    pub slot: Option<Slot>,
+}
+
+/// What is left to install on a cluster that has just started.
+pub struct Pending {
+    manifests: Manifests,
+    has_crds: bool,
+}
+
+pub async fn cluster(
+    context: &Context,
+    plan: &Plan,
+    site: &Site,
+    recorder: &Recorder,
+) -> Result<(Sandbox, Option<Pending>)> {
+    let (cluster, pending) = if let Place::New { .. } = plan.place {
+        let manifests = recorder.phase("download", context.fetcher.manifests(&plan.stack)).await?;
+        let started = recorder.phase("cluster", site.provider.start(&plan.stack, &manifests.digest)).await?;
+        (started.cluster, Some(Pending { manifests, has_crds: started.has_crds }))
+    } else {
+        (recorder.phase("attach", site.provider.attach()).await?, None)
+    };
+    Ok((Sandbox::new(context, plan, site, cluster, recorder)?, pending))
+}
+
+impl Sandbox {
+    fn new(context: &Context, plan: &Plan, site: &Site, cluster: Cluster, recorder: &Recorder) -> Result<Self> {
+        let owner = format!("{:.8}", Uuid::new_v4().simple().to_string());
+        // On the user's own cluster gatelab makes one class, under a name that nothing there has.
+        let (class, marker, authority) = match &site.slot {
+            Some(slot) => (
+                "eg".into(),
+                Marker { namespace: "gatelab-system".into(), class: "gatelab-sync".into() },
+                slot.authority()?,
+            ),
+            None => {
+                let name = format!("gatelab-{owner}");
+                (name.clone(), Marker { namespace: name.clone(), class: name.clone() }, Authority::new(&name)?)
+            }
+        };
+        Ok(Self {
+            fleet: Fleet::new(cluster.clone(), site.provider.clone(), recorder.clone(), marker),
+            proxy_spec: class::proxy_spec(plan.rehearsal, site.provider.abilities().pods),
+            cluster,
+            provider: site.provider.clone(),
+            recorder: recorder.clone(),
+            authority,
+            fetcher: context.fetcher.clone(),
+            class,
+            owner,
+            slot: site.slot.clone(),
+            stays: !matches!(plan.place, Place::New { keep: false, .. }),
+            provider_name: site.provider_name.clone(),
+            stack: RwLock::new(plan.stack.clone()),
+            controller_excused: AtomicBool::new(false),
+            lent_from: Mutex::default(),
+            deferred: Mutex::default(),
+        })
+    }
+
+    pub(super) async fn prepare(&self, pending: Option<Pending>) -> Result<()> {
+        let (stack, is_new) = (self.stack(), pending.is_some());
+        let installed = match pending {
+            Some(pending) => self.recorder.phase("crds", self.install_crds(pending)).await,
+            None => Ok(()),
+        };
+        self.observe_stack().await?;
+        installed?;
+        if !stack.controller {
+            return Ok(());
+        }
+        if is_new || self.slot.is_none() {
+            self.recorder.phase("preflight", self.preflight()).await?;
+        }
+        if self.slot.is_none() {
+            self.defer(leave(self.cluster.clone(), self.class.clone(), self.owner.clone()));
+        }
+        let controller = async {
+            if is_new {
+                // Writing the class makes the API server load the largest schemas, which the controller would wait for.
+                tokio::try_join!(self.start_controller(&stack), self.restore_class())?;
+            } else {
+                self.restore_class().await?;
+            }
+            self.fleet.settle(FIRST_STATUS).await
+        };
+        self.recorder.phase("controller", controller).await
+    }
+
+    async fn install_crds(&self, Pending { manifests, has_crds }: Pending) -> Result<()> {
+        if has_crds {
+            return Ok(());
+        }
+        let objects: Vec<Value> = [manifests.gateway_api()?, manifests.envoy_gateway_crds()?].concat();
+        let findings = crds::install(&self.cluster, &objects, &self.stack()).await?;
+        if findings.iter().any(Finding::is_error) {
+            return Err(Error::findings(findings));
+        }
+        // Saved data is installed with no word from the server, so only a clean installation may be saved.
+        if findings.is_empty() {
+            self.provider.crds_installed().await?;
+        }
+        self.recorder.findings(findings);
+        Ok(())
+    }
+
+    async fn preflight(&self) -> Result<()> {
+        let report = preflight::check(&self.cluster, &self.stack()).await?;
+        let skipped: Vec<String> =
+            report.skipped.iter().map(|watch| format!("{} {}", watch.kind, watch.version)).collect();
+        if !skipped.is_empty() {
+            self.recorder.note(format!("not served, so the controller will skip: {}", skipped.join(", ")));
+        }
+        if report.missing.is_empty() { Ok(()) } else { Err(Error::findings(report.missing)) }
+    }
+}
+
+/// Removes what this command made on the user's own cluster, and waits until it is gone. The class holds a finalizer
+/// until the controller has seen its last Gateway go.
+async fn leave(cluster: Cluster, class: String, owner: String) -> Result<()> {
+    let (selector, patience) = (format!("{OWNER_LABEL}={owner}"), Patience::new(Duration::from_secs(180)));
+    let class = ObjectRef::new(GATEWAY_GROUP, "GatewayClass", "", &class);
+    for namespace in cluster.list("v1", "Namespace", "", &selector).await? {
+        cluster.delete(&ObjectRef::of(&namespace)).await?;
+    }
+    while !cluster.list("v1", "Namespace", "", &selector).await?.is_empty() {
+        patience.wait_for(format!("the namespaces labelled {selector} to go")).await?;
+    }
+    while cluster.delete(&class).await? {
+        patience.wait_for(format!("{class} to go")).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,119 @@
+//! Runs scenarios side by side on a sandbox, each in namespaces of its own.
+
+mod diagnose;
+mod gate;
+mod hold;
+mod objects;
+mod play;
+mod sample;
+mod traces;
+mod traffic;
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::Sandbox;
+use crate::error::Result;
+use crate::outcome::{Event, Outcome, ScenarioResult};
+use crate::scenario::Scenario;
+use gate::{Gate, Verdict};
+use play::Play;
+use traces::Traces;
+
+/// Each failed scenario that is left for inspection keeps an Envoy running.
+const MOST_LEFT: usize = 10;
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub jobs: usize,
+    pub repeat: u32,
+    pub timeout: Duration,
+    /// Nothing else follows on the sandbox, so if it goes, the last scenarios need not clean up.
+    pub final_work: bool,
+}
+
+struct Batch<'a> {
+    sandbox: &'a Sandbox,
+    options: &'a Options,
+    gate: Gate<'a>,
+    traces: Traces,
+    waiting: AtomicUsize,
+    left: AtomicUsize,
+}
+
+pub async fn run(sandbox: &Sandbox, scenarios: &[Scenario], options: &Options) -> Result<()> {
+    let batch = Batch {
+        sandbox,
+        options,
+        gate: Gate::new(sandbox),
+        traces: Traces::begin(sandbox).await?,
+        waiting: AtomicUsize::new(scenarios.len() * options.repeat as usize),
+        left: AtomicUsize::new(0),
+    };
+    let rounds = |alone: bool| {
+        let chosen = scenarios.iter().filter(move |scenario| scenario.runs_alone == alone);
+        stream::iter((1..=options.repeat).flat_map(move |round| chosen.clone().map(move |scenario| (scenario, round))))
+    };
+    let all = async {
+        for (alone, jobs) in [(false, options.jobs), (true, 1)] {
+            let runs = rounds(alone).map(|(scenario, round)| Box::pin(batch.run(scenario, round)));
+            runs.buffer_unordered(jobs).try_collect::<()>().await?;
+        }
+        Ok(())
+    };
+    let result = sandbox.recorder.phase("scenarios", all).await;
+    let order: HashMap<(&str, &str), usize> =
+        scenarios.iter().enumerate().map(|(index, scenario)| ((&*scenario.file, &*scenario.name), index)).collect();
+    let place = |result: &ScenarioResult| (order.get(&(&*result.file, &*result.name)).copied(), result.round);
+    sandbox.recorder.update(|run| run.scenarios.sort_by_key(place));
+    result
+}
+
+impl Batch<'_> {
+    async fn run(&self, scenario: &Scenario, round: u32) -> Result<()> {
+        let (sandbox, recorder) = (self.sandbox, &self.sandbox.recorder);
+        self.waiting.fetch_sub(1, Ordering::Relaxed);
+        recorder.emit(Event::ScenarioStarted { suite: &scenario.suite, name: &scenario.name });
+        let mut result = ScenarioResult {
+            suite: scenario.suite.clone(),
+            name: scenario.name.clone(),
+            file: scenario.file.clone(),
+            round: (self.options.repeat > 1).then_some(round),
+            start: recorder.elapsed(),
+            ..ScenarioResult::default()
+        };
+        let script = scenario.script(&traces::new_namespace())?;
+        let stack = gate::stack_for(scenario, &sandbox.stack());
+        let mut play = Play::new(sandbox, scenario, &script, &self.traces, self.options.timeout);
+        let played = match self.gate.judge(scenario, &script, &stack).await? {
+            Verdict::Skip(reason) => {
+                recorder.scenario(ScenarioResult { reason: Some(reason), ..result });
+                return Ok(());
+            }
+            Verdict::Fail(error) => Err(error),
+            Verdict::Run if scenario.controller.is_some() => {
+                sandbox.with_controller(&stack, play.all(&mut result)).await
+            }
+            Verdict::Run => play.all(&mut result).await,
+        };
+        if let Err(error) = &played {
+            (result.outcome, result.reason) = (Outcome::of_error(error), Some(diagnose::reason(error)));
+            diagnose::record(recorder, &error.findings);
+        }
+        result.seconds = recorder.elapsed() - result.start;
+        let outcome = result.outcome;
+        recorder.scenario(result);
+        if outcome == Outcome::Error {
+            return played;
+        }
+        if outcome == Outcome::Fail && play.can_stay() && self.left.fetch_add(1, Ordering::Relaxed) < MOST_LEFT {
+            self.traces.leave(&script);
+        } else if !self.options.final_work || sandbox.stays || self.waiting.load(Ordering::Relaxed) > 0 {
+            self.traces.remove(&script).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,166 @@
+//! What the tests of the real binary share: a private home for gatelab, the one-cluster lock, and reading reports.
+
+#![allow(dead_code, reason = "each test file uses its own part of this")]
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// Names a test that cannot run here. Under CI that is a failure.
+pub fn skip<T>(why: &str) -> Option<T> {
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    assert!(std::env::var_os("CI").is_none_or(|ci| ci.is_empty()), "{test} cannot be skipped under CI: {why}");
+    // Written past the test harness, which hides what a passing test prints.
+    writeln!(std::io::stderr(), "SKIPPED {test}: {why}").unwrap();
+    None
+}
+
+/// The right to run a cluster. Two at once would starve each other on a small machine.
+pub struct Turn(File);
+
+/// For a test that needs the real programs.
+pub fn cluster() -> Option<Turn> {
+    if std::env::var_os("GATELAB_CACHE").is_none() {
+        return skip("the real programs are not set up; run ./dev test");
+    }
+    let lock = File::create(std::env::temp_dir().join("gatelab-tests.lock")).unwrap();
+    lock.lock().unwrap();
+    Some(Turn(lock))
+}
+
+/// For a test that also needs a Docker engine.
+pub fn kind() -> Option<Turn> {
+    let docker = Command::new("docker").arg("version").output();
+    if docker.is_ok_and(|output| output.status.success()) { cluster() } else { skip("no Docker engine answers") }
+}
+
+/// A folder to work in, with sandboxes and a catalog overlay of its own. Dropping it removes its sandboxes.
+pub struct Lab(TempDir);
+
+impl Lab {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        path
+    }
+
+    /// gatelab, offline and on the local provider unless the arguments say otherwise.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_gatelab"));
+        command.args(args).current_dir(self.0.path()).stdin(Stdio::null());
+        command.env("GATELAB_STATE", self.path(".state")).env("GATELAB_CATALOG", self.path(".catalog.yaml"));
+        command.env("GATELAB_OFFLINE", "true").env("GATELAB_PROVIDER", "local");
+        command
+    }
+
+    pub fn run(&self, args: &[&str]) -> Ran {
+        self.command(args).output().unwrap().into()
+    }
+
+    /// Runs with `--json`, expects this exit code, and returns the report.
+    #[track_caller]
+    pub fn report(&self, args: &[&str], code: i32) -> Value {
+        let ran = self.run(&[args, &["--json", "-"]].concat());
+        ran.exits(code);
+        serde_json::from_str(&ran.stdout).unwrap_or_else(|error| panic!("{error}\n{}", ran.all()))
+    }
+
+    pub fn kubeconfig(&self, sandbox: &str) -> PathBuf {
+        self.run(&["kubeconfig", sandbox]).exits(0).stdout.trim().into()
+    }
+
+    /// The real kubectl, on one of this lab's sandboxes.
+    pub fn kubectl(&self, sandbox: &str, args: &[&str]) -> Ran {
+        let mut command = Command::new("kubectl");
+        command.arg("--kubeconfig").arg(self.kubeconfig(sandbox)).arg("--cache-dir").arg(self.path(".kubectl"));
+        command.args(args).current_dir(self.0.path()).output().unwrap().into()
+    }
+
+    /// The ids and command lines of the processes that belong to this lab's local sandboxes.
+    pub fn processes(&self) -> Vec<(i32, String)> {
+        let state = self.path(".state");
+        let process = |entry: fs::DirEntry| {
+            let id = entry.file_name().to_str()?.parse().ok()?;
+            let log = fs::read_link(entry.path().join("fd/2")).ok()?;
+            let line = fs::read_to_string(entry.path().join("cmdline")).ok()?.replace('\0', " ");
+            log.starts_with(&state).then_some((id, line))
+        };
+        fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(process).collect()
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if self.path(".state").exists() {
+            self.run(&["down", "--all"]);
+        }
+    }
+}
+
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+}
+
+impl Ran {
+    pub fn all(&self) -> String {
+        format!("{}\n{}", self.stdout, self.stderr)
+    }
+
+    #[track_caller]
+    pub fn exits(&self, code: i32) -> &Self {
+        assert_eq!(self.code, Some(code), "{:.6000}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(&self, text: &str) -> &Self {
+        assert!(self.all().contains(text), "{text:?} is not in:\n{}", self.all());
+        self
+    }
+}
+
+/// A file or folder of the repository.
+pub fn project(path: &str) -> String {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path).display().to_string()
+}
+
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// A run's findings of one code.
+pub fn findings<'a>(run: &'a Value, code: &str) -> Vec<&'a Value> {
+    items(&run["findings"]).iter().filter(|finding| finding["code"] == code).collect()
+}
+
+/// Polls for something that a real program does in its own time. The limit only keeps a broken test from hanging.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = std::time::Instant::now();
+    while !holds() {
+        assert!(began.elapsed().as_secs() < 120, "gave up waiting until {what}");
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
+}
