@@ -3,7 +3,7 @@ needs: [HTTPRouteCORS]
 backends:
   api: {protocol: http}
 steps:
-  - apply: [../../fixtures/common/http-gateway.yaml, ../../fixtures/cors/one-origin.yaml]
+  - apply: [../../fixtures/cors/one-origin.yaml, ../../fixtures/common/http-gateway.yaml]
   - http: OPTIONS http://api.test/shared
     headers: {Origin: "https://app.test", Access-Control-Request-Method: PUT, Access-Control-Request-Headers: X-Token}
     expect:
