@@ -3,6 +3,7 @@
 mod cache;
 mod completions;
 mod config;
+mod doctor;
 mod exit;
 mod flags;
 mod man;
@@ -48,6 +49,8 @@ enum Command {
     Logs(sandbox::logs::Args),
     /// Open a sandbox's Gateways on the loopback
     Forward(sandbox::forward::Args),
+    /// Check that this machine can run a stack, and say how to mend it
+    Doctor(doctor::Args),
     /// List, fill or prune the cache of downloads
     Cache(cache::Args),
     /// Merge saved JSON reports and draw them again
@@ -69,6 +72,7 @@ async fn dispatch(command: Command) -> Result<Exit> {
         Command::Kubeconfig(args) => sandbox::kubeconfig::run(args).await,
         Command::Logs(args) => sandbox::logs::run(args).await,
         Command::Forward(args) => sandbox::forward::run(args).await,
+        Command::Doctor(args) => doctor::run(args).await,
         Command::Cache(args) => cache::run(args).await,
         Command::Report(args) => report::run(args).await,
         Command::Completions(args) => completions::run(args).await,

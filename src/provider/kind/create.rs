@@ -11,7 +11,7 @@ use tokio::process::{Child, ChildStderr, Command};
 
 use super::config::Config;
 use crate::error::{Context, Error, Result};
-use crate::provider::pods::last_lines;
+use crate::provider::log_end;
 
 pub struct Creation {
     child: Child,
@@ -63,7 +63,7 @@ impl Creation {
             return Err(Error::input(format!("kind refuses the configuration {}: {cause}", self.config_name)));
         }
         let (summary, output) = cause.split_once('\n').unwrap_or((cause, ""));
-        Err(Error::environment(format!("kind could not create the cluster: {summary}\n{}", last_lines(output)).trim())
+        Err(Error::environment(format!("kind could not create the cluster: {summary}\n{}", log_end(output)).trim())
             .help("`gatelab doctor` checks the usual causes"))
     }
 

@@ -19,14 +19,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::{Mutex, OnceCell};
 
-use super::pods::{ECHO_IMAGE, Pods, last_lines};
-use super::{Abilities, Controller, Log, PodRef, Provider, Started};
+use super::pods::{ECHO_IMAGE, Pods};
+use super::{Abilities, Controller, Log, PodRef, Provider, Started, log_end};
 use crate::backend::Backend;
 use crate::cluster::Cluster;
 use crate::cluster::wait::Patience;
 use crate::error::{Context, Error, Result};
 use crate::fetch::{Fetcher, Program};
 use crate::object::Object;
+use crate::private;
 use crate::stack::{Stack, Version};
 use crate::stream::Stream;
 use config::Config;
@@ -59,8 +60,6 @@ pub struct Kind {
     engine: OnceCell<Engine>,
     images: OnceLock<Images>,
     pods: OnceLock<Pods>,
-    /// Held while a controller starts, which reports a crash itself.
-    starting_controller: Mutex<()>,
 }
 
 pub async fn engine_answers() -> bool {
@@ -95,7 +94,6 @@ impl Kind {
             engine: OnceCell::new(),
             images: OnceLock::new(),
             pods: OnceLock::new(),
-            starting_controller: Mutex::default(),
         })
     }
 
@@ -126,9 +124,7 @@ impl Kind {
             return Err(error.help(format!("pick another name, or run `kind delete cluster --name {}`", self.name)));
         }
         let claim = serde_json::json!(Claim { schema: 1, engine: engine.endpoint.clone() });
-        let written =
-            std::fs::create_dir_all(&self.folder).and_then(|()| std::fs::write(self.claim_file(), claim.to_string()));
-        written.or_environment(format!("cannot write {}", self.claim_file().display()))
+        private::write(&self.claim_file(), claim.to_string())
     }
 
     /// The engine in which this cluster was made.
@@ -186,7 +182,7 @@ impl Kind {
         self.check_nodes().await?;
         let (who, log) =
             if failure.contains("[-]etcd") { ("etcd", Log::Etcd) } else { ("the API server", Log::ApiServer) };
-        Err(Error::environment(format!("{who} has stopped. Its log ends:\n{}", last_lines(&self.log(&log).await?))))
+        Err(Error::environment(format!("{who} has stopped. Its log ends:\n{}", log_end(&self.log(&log).await?))))
     }
 
     async fn check_nodes(&self) -> Result<()> {
@@ -241,7 +237,9 @@ impl Provider for Kind {
         if !self.claim_file().exists() {
             return Ok(());
         }
-        let engine = self.engine().await?;
+        let help =
+            format!("start Docker and try again; if that engine is gone for good, delete {}", self.folder.display());
+        let engine = self.engine().await.map_err(|error| error.help(help))?;
         let patience = Patience::new(Duration::from_secs(120));
         loop {
             let quiet = helpers.as_ref().is_none_or(Helpers::have_ended);
@@ -255,7 +253,6 @@ impl Provider for Kind {
     }
 
     async fn run_controller(&self, controller: &Controller<'_>) -> Result<()> {
-        let _starting = self.starting_controller.lock().await;
         self.load(&images::of_stack(controller.stack)).await?;
         self.pods()?.prepare_controller(&controller.objects).await?;
         self.pods()?.start_controller(controller).await
@@ -265,10 +262,7 @@ impl Provider for Kind {
         let Some(pods) = self.pods.get() else { return Ok(()) };
         self.check_nodes().await?;
         self.diagnose(pods).await?;
-        match self.starting_controller.try_lock() {
-            Ok(_idle) => pods.check_controller().await,
-            Err(_) => Ok(()),
-        }
+        pods.check_controller().await
     }
 
     async fn run_backends(&self, backends: &[Backend]) -> Result<Vec<Vec<IpAddr>>> {

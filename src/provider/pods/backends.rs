@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use super::{Pods, check_can_start, obstacles};
@@ -54,20 +53,15 @@ impl Pods {
         let accounts = namespaces.iter().map(|namespace| {
             json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": ACCOUNT, "namespace": namespace}})
         });
-        self.apply_all(accounts.chain(backends.iter().filter_map(secret)).collect()).await?;
+        self.cluster.apply_all(&accounts.chain(backends.iter().filter_map(secret)).collect::<Vec<_>>()).await?;
         let pods = backends.iter().flat_map(|backend| (0..backend.replicas).map(|replica| pod(backend, replica)));
-        self.apply_all(pods.chain(backends.iter().map(Backend::service)).collect()).await?;
+        self.cluster.apply_all(&pods.chain(backends.iter().map(Backend::service)).collect::<Vec<_>>()).await?;
 
         let mut addresses = Vec::new();
         for backend in backends {
             addresses.push(self.wait_for_endpoints(backend).await?);
         }
         Ok(addresses)
-    }
-
-    pub(super) async fn apply_all(&self, objects: Vec<Value>) -> Result<()> {
-        let writes = stream::iter(objects).map(|object| async move { self.cluster.apply(&object).await.map(drop) });
-        Ok(writes.buffer_unordered(8).try_collect().await?)
     }
 
     async fn wait_for_endpoints(&self, backend: &Backend) -> Result<Vec<IpAddr>> {

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Pods, check_can_start, is_ready, last_lines, obstacles};
+use super::{Pods, check_can_start, is_ready, obstacles};
 use crate::cluster::wait::Patience;
 use crate::error::{Error, Result};
 use crate::object::{Object, ObjectRef};
-use crate::outcome::{Code, Finding};
-use crate::provider::{CONTROLLER_NAMESPACE, Controller};
+use crate::provider::{CONTROLLER_NAMESPACE, Controller, controller_crashed, log_end};
 
 pub const SELECTOR: &str = "control-plane=envoy-gateway";
 
@@ -23,9 +22,9 @@ impl Pods {
     /// came before its Secret would sit out the kubelet's back-off.
     pub async fn prepare_controller(&self, objects: &[Value]) -> Result<()> {
         let of_kind = |kind: &'static str| objects.iter().filter(move |object| object.kind() == kind);
-        self.apply_all(of_kind("Namespace").cloned().collect()).await?;
+        self.cluster.apply_all(&of_kind("Namespace").cloned().collect::<Vec<_>>()).await?;
         let others = objects.iter().filter(|object| !["Namespace", "Job", "Deployment"].contains(&object.kind()));
-        self.apply_all(others.cloned().map(without_long_waits).collect()).await?;
+        self.cluster.apply_all(&others.cloned().map(without_long_waits).collect::<Vec<_>>()).await?;
         for job in of_kind("Job") {
             // A Job's pod template cannot change.
             self.cluster.delete(&ObjectRef::of(job)).await?;
@@ -44,7 +43,7 @@ impl Pods {
             let failed: Vec<_> = pods.iter().filter(|pod| pod.text("/status/phase") == "Failed").collect();
             if failed.len() as u64 > job["spec"]["backoffLimit"].as_u64().unwrap_or_default() {
                 let log = self.container_log(CONTROLLER_NAMESPACE, failed[0].name(), "", false).await?;
-                return Err(Error::environment(format!("the Job {} failed:\n{}", job.name(), last_lines(&log))));
+                return Err(Error::environment(format!("the Job {} failed:\n{}", job.name(), log_end(&log))));
             }
             patience.wait_for(format!("the controller's certificates{}", obstacles(&pods))).await?;
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -59,9 +58,11 @@ impl Pods {
         if config.text("/provider/kubernetes/deploy/type") == "GatewayNamespace" {
             settings.extend(rights_in_every_namespace(objects));
         }
-        self.apply_all(settings).await?;
+        self.cluster.apply_all(&settings).await?;
         let deployments = objects.iter().filter(|object| object.kind() == "Deployment");
-        self.apply_all(deployments.map(|deployment| for_sandbox(deployment.clone(), &start)).collect()).await?;
+        self.cluster
+            .apply_all(&deployments.map(|deployment| for_sandbox(deployment.clone(), &start)).collect::<Vec<_>>())
+            .await?;
         let patience = Patience::new(LIMIT);
         loop {
             let pods = self.pods(CONTROLLER_NAMESPACE, SELECTOR).await?;
@@ -99,15 +100,8 @@ impl Pods {
             _ => return Ok(()),
         };
         let log = self.container_log(pod.namespace(), pod.name(), status.text("/name"), previous).await;
-        let message = format!(
-            "the controller exited with code {} ({}). Its log ends:\n{}",
-            exit["exitCode"],
-            exit.text("/reason"),
-            last_lines(&log.unwrap_or_else(|error| error.message)),
-        );
-        let remedy = "Mend what the log names, most often a missing CRD or a controller setting.";
-        let deployment = ObjectRef::new("apps/v1", "Deployment", CONTROLLER_NAMESPACE, "envoy-gateway");
-        Err(Error::findings(vec![Finding::new(Code::ControllerCrashed, message, remedy).object(deployment)]))
+        let how = format!("{}, exit code {}", exit.text("/reason"), exit["exitCode"]);
+        Err(controller_crashed(&how, &log.unwrap_or_else(|error| error.message)))
     }
 }
 

@@ -106,9 +106,3 @@ fn obstacles(pods: &[Value]) -> String {
     });
     obstacles.collect()
 }
-
-/// The end of a log, which is where a program says why it stopped.
-pub fn last_lines(log: &str) -> String {
-    let lines: Vec<&str> = log.lines().collect();
-    lines[lines.len().saturating_sub(12)..].join("\n")
-}
