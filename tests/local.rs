@@ -1,0 +1,199 @@
+//! The local provider, and the commands for a sandbox that stays.
+
+#![cfg(target_os = "linux")]
+
+mod common;
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use common::{Lab, Ran, eventually, findings, items, project};
+
+const FOUR_SUITES: [&str; 4] = ["tls-passthrough", "cors", "grpc", "cross-namespace"];
+const NOBODY: u32 = 65534;
+
+fn envoys(lab: &Lab) -> Vec<i32> {
+    lab.processes().into_iter().filter(|(_, line)| line.starts_with("/envoy ")).map(|(id, _)| id).collect()
+}
+
+/// The first line of the answer to a request on a loopback port; empty if the connection is closed.
+fn answer(port: &str) -> String {
+    let mut stream = TcpStream::connect(format!("127.0.0.1:{port}")).unwrap();
+    stream.write_all(b"GET / HTTP/1.1\r\nHost: door.test\r\nConnection: close\r\n\r\n").unwrap();
+    let mut text = String::new();
+    stream.read_to_string(&mut text).map_or(String::new(), |_| text.lines().next().unwrap_or_default().into())
+}
+
+#[test]
+fn a_sandbox_stays_and_its_proxies_follow_their_deployments() {
+    let Some(_turn) = common::cluster() else { return };
+    let lab = Lab::new();
+    lab.run(&["up"]).exits(0);
+    lab.run(&["up", "second", "--no-controller"]).exits(0);
+    assert_eq!(lab.run(&["status"]).exits(0).stdout.matches("running").count(), 2);
+    lab.run(&["run", "cors", "--sandbox", "default", "--envoy-gateway", "1.8"]).exits(2).says("--envoy-gateway");
+
+    let kubeconfig = lab.kubeconfig("default");
+    for path in [&kubeconfig, kubeconfig.parent().unwrap()] {
+        assert_eq!(fs::metadata(path).unwrap().mode() & 0o077, 0, "{path:?} is open to others");
+    }
+    assert!(fs::read_to_string(&kubeconfig).unwrap().contains("https://127.0.0.1:"));
+    lab.kubectl("default", &["--token=wrong", "get", "--raw=/api"]).exits(1).says("logged in");
+
+    let door = project("tests/fixtures/local/door.yaml");
+    lab.kubectl("default", &["apply", "-f", &door]).exits(0);
+    lab.kubectl("default", &["wait", "--for=condition=Programmed", "gateway/door", "--timeout=120s"]).exits(0);
+    lab.kubectl("second", &["get", "gateway/door"]).exits(1).says("NotFound");
+    let mut forward = lab.command(&["forward", "--port", "80"]).stdout(Stdio::piped()).spawn().unwrap();
+    let line = BufReader::new(forward.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let port = line.strip_prefix("127.0.0.1:").unwrap().strip_suffix(" -> default/door:80").unwrap();
+    eventually("the route answers", || answer(port).starts_with("HTTP/1.1 301"));
+    eventually("the proxy logs it", || lab.run(&["logs", "--of", "proxies"]).stdout.contains("door.test"));
+
+    let first = envoys(&lab);
+    assert_eq!(first.len(), 1);
+    lab.kubectl("default", &["rollout", "restart", "deployment", "-n", "envoy-gateway-system"]).exits(0);
+    eventually("the proxy is replaced", || matches!(envoys(&lab)[..], [only] if only != first[0]));
+    eventually("the new proxy answers", || answer(port).starts_with("HTTP/1.1 301"));
+    lab.kubectl("default", &["delete", "-f", &door]).exits(0);
+    eventually("the proxy is stopped", || envoys(&lab).is_empty());
+
+    lab.run(&["run", "cors", "--sandbox", "default"]).exits(0);
+    assert_eq!(lab.kubectl("default", &["get", "namespaces", "-l", "gatelab/scenario", "-o", "name"]).stdout, "");
+
+    lab.run(&["down"]).exits(0);
+    assert_eq!(forward.wait().unwrap().code().map(|code| code != 0), Some(true));
+    lab.run(&["status", "second"]).exits(0);
+    lab.run(&["down", "second"]).exits(0);
+    assert_eq!(lab.processes(), []);
+    assert!(!kubeconfig.exists());
+}
+
+#[test]
+fn the_four_suites_pass_for_an_ordinary_user_with_no_other_program() {
+    let Some(_turn) = common::cluster() else { return };
+    let lab = Lab::new();
+    let is_root = fs::metadata(lab.path("")).unwrap().uid() == 0;
+    let mut program = env!("CARGO_BIN_EXE_gatelab").into();
+    let mut cache = std::env::var_os("GATELAB_CACHE").unwrap().into();
+    if is_root {
+        // Root's own folders are closed to others, so the other user gets copies.
+        for version in ["1.7.1", "1.8.3", "1.9.0"] {
+            lab.run(&["cache", "fetch", "--envoy-gateway", version, "--provider", "local"]).exits(0);
+        }
+        let copy = |from: &Path, to: &str| {
+            assert!(Command::new("cp").arg("-a").arg(from).arg(lab.path(to)).status().unwrap().success());
+            lab.path(to)
+        };
+        (program, cache) = (copy(Path::new(&program), "gatelab"), copy(Path::new(&cache), "cache"));
+        assert!(Command::new("chmod").args(["-R", "a+rX"]).arg(&cache).status().unwrap().success());
+        fs::set_permissions(lab.path(""), fs::Permissions::from_mode(0o777)).unwrap();
+    }
+    for version in ["v1.7.1", "v1.8.3", "v1.9.0"] {
+        let mut command = Command::new::<&Path>(&program);
+        command.env_clear().env("HOME", lab.path("")).env("PATH", "/nowhere").env("GATELAB_CACHE", &cache);
+        if is_root {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command.current_dir(lab.path("")).args(["run", "--offline", "--json", "-", "--envoy-gateway", version]);
+        let ran = Ran::from(command.args(FOUR_SUITES).output().unwrap());
+        let report: serde_json::Value = serde_json::from_str(&ran.exits(0).says("provider: local").stdout).unwrap();
+        let run = &report["runs"][0];
+        assert_eq!(run["stack"]["envoyGateway"], version);
+        assert!(items(&run["scenarios"]).len() >= 12);
+        assert!(items(&run["scenarios"]).iter().all(|scenario| scenario["outcome"] == "pass"), "{}", ran.stderr);
+    }
+}
+
+#[test]
+fn without_user_namespaces_the_error_names_the_way_out() {
+    let Some(_turn) = common::cluster() else { return };
+    let lab = Lab::new();
+    // The limit belongs to the namespace that `unshare` makes, not to the machine.
+    let script = "echo 0 > /proc/sys/user/max_user_namespaces && exec \"$@\"";
+    let gatelab = lab.command(&["run", "cors"]);
+    let mut command = Command::new("unshare");
+    command.args(["--map-root-user", "sh", "-c", script, "sh"]).arg(gatelab.get_program()).args(gatelab.get_args());
+    command.envs(gatelab.get_envs().map(|(name, value)| (name, value.unwrap())));
+    Ran::from(command.output().unwrap()).exits(3).says("user namespaces").says("apparmor").says("--provider kind");
+    lab.run(&["status"]).says("there is no sandbox");
+}
+
+#[test]
+fn no_controller_runs_on_every_kubernetes() {
+    let Some(_turn) = common::cluster() else { return };
+    let (lab, scenario) = (Lab::new(), project("tests/fixtures/local/admit.yaml"));
+    for minor in 29..=34 {
+        let version = format!("1.{minor}");
+        let stack = ["--kubernetes", &version, "--gateway-api", "1.2.1", "--envoy-gateway", "1.3.3"];
+        let report = lab.report(&[&["run", &scenario, "cors", "--no-controller"], &stack[..]].concat(), 0);
+        let run = &report["runs"][0];
+        assert!(run["stack"]["kubernetes"].as_str().unwrap().starts_with(&format!("v{version}.")), "{run}");
+        assert_eq!(run["scenarios"][0]["outcome"], "pass");
+        assert!(run["scenarios"][1]["reason"].as_str().unwrap().contains("--no-controller"));
+    }
+}
+
+#[test]
+fn gateway_namespace_mode_runs_proxies_beside_their_gateways() {
+    let Some(_turn) = common::cluster() else { return };
+    let lab = Lab::new();
+    let settings = project("tests/fixtures/local/gateway-namespace.yaml");
+    lab.run(&["run", "cors", "--keep", "--controller-config", &settings]).exits(0);
+    lab.kubectl("default", &["apply", "-f", &project("tests/fixtures/local/door.yaml")]).exits(0);
+    lab.kubectl("default", &["wait", "--for=condition=Programmed", "gateway/door", "--timeout=120s"]).exits(0);
+    lab.kubectl("default", &["get", "deployments", "-n", "default", "-o", "name"]).says("deployment.apps/door");
+}
+
+#[test]
+fn the_preflight_names_every_missing_crd_before_the_controller_starts() {
+    let Some(_turn) = common::cluster() else { return };
+    let report = Lab::new().report(&["run", "cors", "--envoy-gateway", "1.8.3", "--gateway-api", "1.4.1"], 1);
+    let run = &report["runs"][0];
+    let missing: Vec<String> = findings(run, "missing-crd").iter().map(|finding| finding["message"].to_string()).collect();
+    assert!(missing.len() == 2 && missing.concat().contains("ListenerSet") && missing.concat().contains("TLSRoute"), "{run}");
+    assert!(items(&run["phases"]).iter().all(|phase| phase["name"] != "controller"));
+}
+
+#[test]
+fn saved_data_brings_the_crds_but_no_credential_and_damage_is_survived() {
+    let Some(_turn) = common::cluster() else { return };
+    let lab = Lab::new();
+    fs::create_dir(lab.path("cache")).unwrap();
+    let shared = Path::new(&std::env::var_os("GATELAB_CACHE").unwrap()).join("programs");
+    std::os::unix::fs::symlink(shared, lab.path("cache/programs")).unwrap();
+    let stack = ["--no-controller", "--gateway-api", "1.2.1", "--channel", "standard", "--envoy-gateway", "1.2.8"];
+    let up = |name: &str| {
+        let mut command = lab.command(&[&["up", name], &stack[..]].concat());
+        Ran::from(command.env("GATELAB_CACHE", lab.path("cache")).output().unwrap()).exits(0);
+        let crd = lab.kubectl(name, &["get", "crd/httproutes.gateway.networking.k8s.io", "-o", "jsonpath={.metadata.uid}"]);
+        let config: serde_json::Value = serde_json::from_slice(&fs::read(lab.kubeconfig(name)).unwrap()).unwrap();
+        let facts = (crd.exits(0).stdout.clone(), config["users"][0]["user"]["token"].as_str().unwrap().to_owned());
+        lab.run(&["down", name]).exits(0);
+        facts
+    };
+    let (first, second) = (up("first"), up("second"));
+    assert_eq!(first.0, second.0, "the CRDs were installed anew");
+    assert_ne!(first.1, second.1);
+    let saved = fs::read_dir(lab.path("cache/snapshots")).unwrap().next().unwrap().unwrap().path();
+    let mut data = fs::read(&saved).unwrap();
+    assert!(!String::from_utf8_lossy(&data).contains(&first.1));
+    data.truncate(data.len() / 2);
+    fs::write(saved, data).unwrap();
+    assert_ne!(up("third").0, first.0);
+}
+
+#[test]
+fn a_sandbox_recorded_in_the_first_format_can_be_seen_and_cleared() {
+    let lab = Lab::new();
+    lab.write(".state/sandboxes/old/sandbox.json", fs::read(project("tests/fixtures/local/sandbox-1.json")).unwrap());
+    lab.run(&["status", "old"]).exits(3).says("dead").says("v1.9.0");
+    lab.run(&["down", "old"]).exits(0).says("removed old");
+    lab.run(&["status", "old"]).exits(2).says("no sandbox named old");
+    lab.run(&["down", "../old"]).exits(2).says("cannot name a sandbox");
+}
