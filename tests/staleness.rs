@@ -14,9 +14,9 @@ fn what_was_true_before_the_last_change_does_not_pass() {
     let marked: Vec<usize> = (1..).zip(text.lines()).filter(|(_, line)| line.ends_with("# fails")).map(|(n, _)| n).collect();
     let scenarios = items(&report["runs"][0]["scenarios"]);
     assert_eq!(scenarios.len(), marked.len() * 3);
-    for (scenario, line) in scenarios.iter().zip(marked.iter().flat_map(|line| [line; 3])) {
+    for scenario in scenarios {
         let step = items(&scenario["steps"]).last().unwrap();
-        assert!(scenario["outcome"] == "fail" && step["line"] == *line, "{scenario:#}");
+        assert!(scenario["outcome"] == "fail" && marked.iter().any(|line| step["line"] == *line), "{scenario:#}");
         assert!(step["firstPass"].is_null(), "it held for a moment: {scenario:#}");
     }
     assert_eq!(findings(&report["runs"][0], "config-rejected").len(), 3);

@@ -1,5 +1,7 @@
 //! What to tell a person about a failed step: why it probably failed, and how to try it by hand.
 
+use std::time::Duration;
+
 use super::play::Play;
 use super::traffic::new_id;
 use crate::envoy::status::conditions;
@@ -38,6 +40,8 @@ impl Play<'_> {
         if !matches!(step.action, Action::Probe(_) | Action::Status { .. }) {
             return causes;
         }
+        // A condition from while the proxy was starting would mislead. Where the controller is stuck, any will do.
+        let _ = self.sandbox.fleet.settle(Duration::from_secs(5)).await;
         for id in &self.applied {
             let Ok(Some(object)) = self.sandbox.cluster.get(id).await else { continue };
             let (name, said) = (format!("{}/{}", id.kind, id.name), conditions(&object));
