@@ -1,18 +1,19 @@
 //! `gatelab cache`: what has been downloaded, added or saved.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use indicatif::{HumanBytes, HumanDuration};
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::config::ProviderChoice;
 use super::exit::Exit;
 use super::flags::{self, SourceArgs, StackArgs};
 use super::output::print;
-use crate::error::{Context, Result};
-use crate::fetch::{Cache, Entry, Origin, Program};
-use crate::stack::Version;
+use super::session::{ProviderArgs, interrupt};
+use crate::error::Result;
+use crate::fetch::{Cache, Entry, Fetcher, Origin, Program};
+use crate::provider::kind::{self, Kind, KindOptions};
+use crate::stack::{Stack, Version};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,9 +47,8 @@ enum Action {
 
 #[derive(clap::Args)]
 struct FetchArgs {
-    /// Whose programs to get; kind's images belong to Docker, and are pulled by the first run
-    #[arg(long, env = "GATELAB_PROVIDER")]
-    provider: Option<ProviderChoice>,
+    #[command(flatten)]
+    provider: ProviderArgs,
     #[command(flatten)]
     stack: StackArgs,
     #[command(flatten)]
@@ -62,8 +62,8 @@ pub async fn run(args: Args) -> Result<Exit> {
             Action::List => list(&cache),
             Action::Fetch(args) => fetch(&args).await,
             Action::Add { program, version, file } => match cache.add(program, &version, &file).await? {
-                true => print(format!("added {program} {version}\n")),
-                false => print(format!("{program} {version} is in the cache already\n")),
+                true => print(format!("added {program} {version}")),
+                false => print(format!("{program} {version} is in the cache already")),
             },
             Action::Prune { older_than, all } => prune(&cache, older_than.unwrap_or_default(), all),
         }
@@ -73,13 +73,7 @@ pub async fn run(args: Args) -> Result<Exit> {
 
 /// Ends downloads at a signal by dropping them, which removes their unfinished files.
 pub async fn unless_interrupted(work: impl Future<Output = Result<()>>) -> Result<Exit> {
-    let listen = |kind| signal(kind).or_environment("cannot listen for signals");
-    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    tokio::select! {
-        done = work => done.map(|()| Exit::Held),
-        _ = interrupt.recv() => Ok(Exit::Interrupted),
-        _ = terminate.recv() => Ok(Exit::Interrupted),
-    }
+    interrupt()?.run_until_cancelled(work).await.map_or(Ok(Exit::Interrupted), |done| done.map(|()| Exit::Held))
 }
 
 /// Every entry, with a word for where it came from. A program with no seal was put there by hand.
@@ -135,23 +129,35 @@ async fn fetch(args: &FetchArgs) -> Result<()> {
     let (controller, bundle) = (&stack.envoy_gateway, &stack.gateway_api);
     print(format!("manifests of Gateway API {bundle} {} and Envoy Gateway {}\n", stack.channel, controller.version))?;
 
-    // With `auto` the choice is made at each run, so both providers' programs are wanted.
-    let provider = args.provider.or(config.provider).unwrap_or_default();
-    let mut programs = Vec::new();
-    if provider != ProviderChoice::Local && which::which("kind").is_err() {
-        programs.push((Program::Kind, fetcher.program(Program::Kind, &stack.kubernetes.kind).await?));
-    }
+    // The local provider's programs are fetched for `auto` too, since the engine may be down when they are needed.
+    let provider = args.provider.provider.or(config.provider).unwrap_or_default();
     if provider != ProviderChoice::Kind {
-        for program in [Program::Etcd, Program::KubeApiserver] {
-            programs.push((program, fetcher.kubernetes_program(program, &stack.kubernetes).await?));
+        fetch_for_local(&fetcher, &stack).await?;
+    }
+    let has_engine = provider != ProviderChoice::Local && kind::engine_answers().await;
+    if has_engine || provider == ProviderChoice::Kind {
+        print(format!("kind at {}", kind::program(&stack, &fetcher).await?.display()))?;
+        if !has_engine {
+            return print("no images, as no Docker engine answers");
         }
-        if stack.controller && cfg!(target_os = "linux") {
-            for (program, version) in
-                [(Program::EnvoyGateway, &controller.version), (Program::Envoy, &controller.envoy)]
-            {
-                programs.push((program, fetcher.program(program, version).await?));
-            }
+        let options = KindOptions {
+            config: args.provider.kind_config.clone().or(config.kind_config),
+            node_image: args.provider.node_image.clone().or(config.node_image),
+        };
+        print(Kind::new("", Path::new(""), options, fetcher)?.pull_images(&stack).await?.join("\n"))?;
+    }
+    Ok(())
+}
+
+async fn fetch_for_local(fetcher: &Fetcher, stack: &Stack) -> Result<()> {
+    for program in [Program::Etcd, Program::KubeApiserver] {
+        print(format!("{program} {}", fetcher.kubernetes_program(program, &stack.kubernetes).await?.version))?;
+    }
+    if stack.controller && cfg!(target_os = "linux") {
+        let release = &stack.envoy_gateway;
+        for (program, version) in [(Program::EnvoyGateway, &release.version), (Program::Envoy, &release.envoy)] {
+            print(format!("{program} {}", fetcher.program(program, version).await?.version))?;
         }
     }
-    programs.iter().try_for_each(|(program, installed)| print(format!("{program} {}\n", installed.version)))
+    Ok(())
 }

@@ -169,7 +169,8 @@ impl Entry {
     fn examine(&self, thorough: bool) -> State {
         let Ok(metadata) = fs::metadata(&self.path) else { return State::Absent };
         let intact = match self.seal() {
-            None => metadata.is_file() && metadata.len() > 0,
+            // A file with no seal at all was put there by hand.
+            None => !self.seal_path().exists() && metadata.is_file() && metadata.len() > 0,
             Some(seal) if seal.size != metadata.len() => false,
             Some(seal) if seal.modified == modified(&metadata) && !thorough => true,
             Some(seal) => {

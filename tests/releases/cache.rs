@@ -27,6 +27,9 @@ fn a_damaged_entry_is_named_offline_and_fetched_again_online() {
             user.run(&fetch).expect(0, &[]);
             assert_eq!(fs::read(user.path(entry)).unwrap(), good);
         }
+        fs::write(user.path(&format!("{entry}.seal")), "{").unwrap();
+        user.run(&format!("{fetch} --offline")).expect(3, &[&format!("{entry} is damaged")]);
+        user.run(&fetch).expect(0, &[]);
     }
 }
 
@@ -119,9 +122,9 @@ fn a_full_disk_is_named() {
 fn a_read_only_cache_serves_what_it_holds_and_is_named_for_what_it_lacks() {
     let (user, fetch) = with_a_filled_cache();
     let read_only = "mount --bind -o ro cache cache";
-    run_after(&user, read_only, &format!("{fetch} --offline")).expect(0, &["kind v0.31.0"]);
+    run_after(&user, read_only, &format!("{fetch} --offline")).expect(0, &["kind/v0.31.0/kind"]);
     fs::remove_file(user.path(INSTALL)).unwrap();
-    run_after(&user, read_only, &fetch).expect(0, &["kind v0.31.0"]);
+    run_after(&user, read_only, &fetch).expect(0, &["kind/v0.31.0/kind"]);
     fs::remove_file(user.path(KIND)).unwrap();
     run_after(&user, read_only, &fetch).expect(3, &["cannot write to the cache", "GATELAB_CACHE"]);
 }

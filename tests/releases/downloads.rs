@@ -52,7 +52,7 @@ fn a_redirect_to_another_server_is_followed_without_the_mirrors_password() {
     assets.serve("/asset", [Reply::ok(program("kind"))]);
     user.server.serve(&kind_path(), [Reply::status(302).header("Location", format!("{}/asset", assets.url()))]);
     let mirror = user.server.url().replace("//", "//me:hunter2@");
-    let said = user.run(&fetch_for(&format!("kind -vv --mirror {mirror}"))).expect(0, &["kind v0.31.0"]);
+    let said = user.run(&fetch_for(&format!("kind -vv --mirror {mirror}"))).expect(0, &["kind/v0.31.0/kind"]);
     assert!(!said.contains("hunter2"), "{said}");
     assert_eq!((assets.heard("/asset"), assets.heard("authorization")), (1, 0));
     assert_eq!(user.server.heard("authorization"), user.server.heard("GET"));
@@ -127,7 +127,7 @@ fn runs_at_once_on_an_empty_cache_share_each_download() {
     user.server.serve(&install_path("v1.7.1"), [Reply::ok(install("v1.7.1", "v1.4.1")).with(Fault::Pause)]);
     user.server.serve(&kind_path(), [Reply::ok(program("kind")).with(Fault::Pause)]);
     for run in [(); 3].map(|()| user.command(&fetch_for("kind")).spawn().unwrap()) {
-        Said::from(run.wait_with_output().unwrap()).expect(0, &["kind v0.31.0"]);
+        Said::from(run.wait_with_output().unwrap()).expect(0, &["kind/v0.31.0/kind"]);
     }
     assert_eq!(user.server.heard(&install_path("v1.7.1")), 1);
     assert_eq!(user.server.heard(&format!("{} ", kind_path())), 1);
