@@ -7,6 +7,7 @@ mod doctor;
 mod exit;
 mod flags;
 mod man;
+mod matrix;
 mod output;
 mod report;
 mod run;
@@ -37,6 +38,8 @@ struct Cli {
 enum Command {
     /// Start a sandbox, run scenarios with real traffic, and remove it
     Run(run::Args),
+    /// Run scenarios on every combination of the listed versions
+    Matrix(matrix::Args),
     /// Start a sandbox that stays
     Up(sandbox::up::Args),
     /// Remove a sandbox
@@ -66,6 +69,7 @@ enum Command {
 async fn dispatch(command: Command) -> Result<Exit> {
     match command {
         Command::Run(args) => run::run(args).await,
+        Command::Matrix(args) => matrix::run(args).await,
         Command::Up(args) => sandbox::up::run(args).await,
         Command::Down(args) => sandbox::down::run(args).await,
         Command::Status(args) => sandbox::status::run(args).await,

@@ -31,7 +31,7 @@ pub async fn check(cluster: &Cluster, stack: &Stack) -> Result<Preflight> {
     Ok(preflight)
 }
 
-fn missing(stack: &Stack, watch: &Watch, served: &[String]) -> Finding {
+pub fn missing(stack: &Stack, watch: &Watch, served: &[String]) -> Finding {
     let Watch { group, version, kind, .. } = watch;
     let release = &stack.envoy_gateway.version;
     let instead = match served {

@@ -118,3 +118,86 @@ fn files_and_urls_are_told_from_versions() {
     assert_eq!(source("./bundle"), Bundle::File("./bundle".into()));
     assert_eq!(source("https://a.test/b?c=d"), Bundle::Url("https://a.test/b?c=d".into()));
 }
+
+mod cells {
+    use crate::error::Result;
+    use crate::stack::matrix::{Axes, Choice, cells};
+    use crate::stack::{Catalog, Channel, Request};
+
+    fn list(text: &str) -> Vec<String> {
+        text.split_whitespace().map(String::from).collect()
+    }
+
+    fn axes(envoy_gateway: &str, gateway_api: &str, kubernetes: &str) -> Axes {
+        let [envoy_gateway, gateway_api, kubernetes] = [envoy_gateway, gateway_api, kubernetes].map(list);
+        Axes { envoy_gateway, gateway_api, kubernetes, channel: Vec::new() }
+    }
+
+    /// Each cell as its four values.
+    fn plan(axes: &Axes, include: &str, exclude: &str) -> Result<Vec<String>> {
+        let [include, exclude] = [include, exclude].map(|text| crate::yaml::from_str::<Vec<Choice>>("", text).unwrap());
+        let cells = cells(&Catalog::built_in()?, &Request::default(), axes, &include, &exclude)?;
+        let words = |cell: Choice| {
+            let channel = cell.channel.as_ref().map(Channel::to_string);
+            [cell.envoy_gateway, cell.gateway_api, channel, cell.kubernetes].map(Option::unwrap).join(" ")
+        };
+        Ok(cells.into_iter().map(words).collect())
+    }
+
+    #[test]
+    fn gateway_api_follows_each_controller_and_no_stack_comes_twice() {
+        let both = Axes { channel: vec![Channel::Standard, Channel::Experimental], ..axes("1.6 1.6.0 v1.6.7", "", "") };
+        assert_eq!(
+            plan(&both, "[]", "[]").unwrap(),
+            [
+                "v1.6.7 v1.4.1 standard v1.34",
+                "v1.6.7 v1.4.1 experimental v1.34",
+                "v1.6.0 v1.4.0 standard v1.34",
+                "v1.6.0 v1.4.0 experimental v1.34"
+            ]
+        );
+    }
+
+    #[test]
+    fn supported_keeps_to_upstreams_table() {
+        let supported = |axes| plan(&axes, "[]", "[]").unwrap().join(", ").replace(" experimental", "");
+        assert_eq!(
+            supported(axes("1.2", "supported", "supported")),
+            "v1.2.8 v1.2.1 v1.29, v1.2.8 v1.2.1 v1.30, v1.2.8 v1.2.1 v1.31"
+        );
+        assert_eq!(supported(axes("supported", "", "1.29")), "v1.2.8 v1.2.1 v1.29, v1.3.3 v1.2.1 v1.29");
+        assert_eq!(supported(axes("supported", "1.3", "1.30.3")), "v1.4.6 v1.3.0 v1.30.3, v1.5.9 v1.3.0 v1.30.3");
+        assert_eq!(supported(axes("1.6.0", "supported 1.5.1", "")), "v1.6.0 v1.4.0 v1.34, v1.6.0 v1.5.1 v1.34");
+    }
+
+    #[test]
+    fn exclude_needs_all_its_keys_to_match_and_include_comes_after_it() {
+        let include = "[{envoy-gateway: 1.7.0, gateway-api: 1.5.0, kubernetes: 1.30}]";
+        let exclude = "[{envoy-gateway: 1.7, gateway-api: 1.5}]";
+        assert_eq!(
+            plan(&axes("1.7.1 1.8.3", "1.4.1 1.5.1", ""), include, exclude).unwrap(),
+            [
+                "v1.7.1 v1.4.1 experimental v1.34",
+                "v1.8.3 v1.4.1 experimental v1.34",
+                "v1.8.3 v1.5.1 experimental v1.34",
+                "v1.7.0 v1.5.0 experimental v1.30"
+            ]
+        );
+        assert_eq!(plan(&Axes::default(), include, "[]").unwrap(), ["v1.7.0 v1.5.0 experimental v1.30"]);
+    }
+
+    #[test]
+    fn a_matrix_that_cannot_be_meant_is_refused() {
+        let wide = axes("1.2 1.3 1.4 1.5 1.6 1.7 1.8", "1.0 1.1 1.2 1.3 1.4 1.5 1.6", "1.29 1.30 1.31 1.32 1.33 1.34");
+        for (axes, exclude, cause) in [
+            (axes("1.8", "", ""), "[{envoy-gateway: 1.8}]", "has no cell"),
+            (axes("1.8", "", ""), "[{}]", "is empty"),
+            (axes("1.8", "", ""), "[{kubernetes: 1.3}]", "unknown Kubernetes version `1.3`"),
+            (axes("1.8 0.1", "", ""), "[]", "unknown Envoy Gateway version `0.1`"),
+            (wide, "[]", "more than 256 cells"),
+        ] {
+            let message = plan(&axes, "[]", exclude).unwrap_err().message;
+            assert!(message.contains(cause), "{message}");
+        }
+    }
+}

@@ -1,0 +1,90 @@
+name: gatelab
+description: Test Gateway API routes and upgrades on Envoy Gateway, with real traffic in a throw-away cluster
+branding:
+  icon: shuffle
+  color: purple
+
+inputs:
+  command:
+    description: run, check, matrix, upgrade or report. Empty only puts gatelab on the PATH
+    default: run
+  args:
+    description: Suites, files and further flags. Quotes group words; nothing else in them is interpreted
+  envoy-gateway:
+    description: The controller's version; for matrix, a list with commas
+  gateway-api:
+    description: Gateway API's version, or a file or URL; for matrix, a list with commas
+  channel:
+    description: standard or experimental; for matrix, a list with commas
+  kubernetes:
+    description: Kubernetes's version; for matrix, a list with commas
+  provider:
+    description: auto, kind or local
+  working-directory:
+    description: Where paths and gatelab.yaml are looked for
+    default: .
+  summary:
+    description: Whether to add the report to the job's summary
+    default: "true"
+
+outputs:
+  exit-code:
+    description: 0 if all held, 1 for a failure, 2 for bad input, 3 if the environment failed
+    value: ${{ steps.run.outputs.exit-code }}
+  reports:
+    description: A folder with report.json, report.xml (JUnit), report.md and report.html
+    value: ${{ steps.run.outputs.reports }}
+
+runs:
+  using: composite
+  steps:
+    - id: keys
+      shell: bash
+      env:
+        STACK: ${{ toJSON(inputs) }}
+      run: '"$GITHUB_ACTION_PATH/scripts/action/keys"'
+
+    - id: program
+      uses: actions/cache/restore@v5
+      with:
+        path: ${{ runner.temp }}/gatelab/bin
+        key: ${{ steps.keys.outputs.program }}
+    - if: steps.program.outputs.cache-hit != 'true'
+      shell: bash
+      run: '"$GITHUB_ACTION_PATH/scripts/action/build"'
+    - if: steps.program.outputs.cache-hit != 'true'
+      uses: actions/cache/save@v5
+      with:
+        path: ${{ runner.temp }}/gatelab/bin
+        key: ${{ steps.keys.outputs.program }}
+
+    - id: downloads
+      if: inputs.command != '' && inputs.command != 'report'
+      uses: actions/cache/restore@v5
+      with:
+        path: ${{ runner.temp }}/gatelab/cache
+        key: ${{ steps.keys.outputs.downloads }}-${{ hashFiles('**/gatelab.yaml') }}
+
+    - id: run
+      if: inputs.command != ''
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        INPUT_COMMAND: ${{ inputs.command }}
+        INPUT_ARGS: ${{ inputs.args }}
+        INPUT_ENVOY_GATEWAY: ${{ inputs.envoy-gateway }}
+        INPUT_GATEWAY_API: ${{ inputs.gateway-api }}
+        INPUT_CHANNEL: ${{ inputs.channel }}
+        INPUT_KUBERNETES: ${{ inputs.kubernetes }}
+        INPUT_PROVIDER: ${{ inputs.provider }}
+        INPUT_SUMMARY: ${{ inputs.summary }}
+      run: '"$GITHUB_ACTION_PATH/scripts/action/run"'
+
+    # A failed test has downloaded as much as a passed one. After any other failure the cache may be half full.
+    - if: >-
+        always() && steps.downloads.outcome == 'success' && steps.downloads.outputs.cache-hit != 'true'
+        && (steps.run.outputs.exit-code == '0' || steps.run.outputs.exit-code == '1')
+      uses: actions/cache/save@v5
+      with:
+        path: ${{ runner.temp }}/gatelab/cache
+        key: ${{ steps.downloads.outputs.cache-primary-key }}

@@ -1,0 +1,57 @@
+# Runs each cell of the matrix in gatelab.yaml as a job of its own, and merges their reports into one grid.
+# Copy it to .gitlab-ci.yml, and set the CI/CD variable GATELAB_GIT to the URL of gatelab's repository.
+# The local provider needs user namespaces, which Docker's default seccomp profile forbids: use a runner that allows
+# them, such as a privileged one.
+stages: [build, test, report]
+
+default:
+  image: rust:1.95
+
+variables:
+  GATELAB_CACHE: $CI_PROJECT_DIR/.gatelab/cache
+  GATELAB_PROVIDER: local
+
+plan:
+  stage: build
+  cache:
+    key: gatelab-program
+    paths: [.gatelab/bin, .gatelab/.crates.toml, .gatelab/.crates2.json]
+  script:
+    - cargo install --locked --git "$GATELAB_GIT" --root .gatelab
+    - .gatelab/bin/gatelab matrix --plan > plan.json
+  artifacts:
+    paths: [.gatelab/bin, plan.json]
+
+# GitLab cannot size a matrix at run time, so each of these jobs takes every fourth cell of the plan.
+cells:
+  stage: test
+  parallel: 4
+  cache:
+    key: gatelab-downloads-$CI_NODE_INDEX
+    paths: [.gatelab/cache]
+    when: always
+  script:
+    - apt-get update -qq && apt-get install -qq -y jq
+    - mkdir -p cells
+    - |
+      jq --argjson job "$CI_NODE_INDEX" --argjson jobs "$CI_NODE_TOTAL" \
+        '{matrix: {include: [.include | to_entries[] | select(.key % $jobs == $job - 1) | .value]}}' \
+        plan.json > share.json
+    - |
+      if jq --exit-status '.matrix.include != []' share.json; then
+        .gatelab/bin/gatelab matrix tls-passthrough cors --config share.json --json "cells/$CI_NODE_INDEX.json"
+      fi
+  artifacts:
+    when: always
+    paths: [cells]
+
+grid:
+  stage: report
+  when: always
+  script:
+    - .gatelab/bin/gatelab report cells/*.json --junit report.xml --html report.html
+  artifacts:
+    when: always
+    paths: [report.html]
+    reports:
+      junit: report.xml

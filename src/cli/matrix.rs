@@ -1,0 +1,114 @@
+//! `gatelab matrix`: the same scenarios on every combination of the listed versions.
+
+use std::num::NonZeroUsize;
+
+use super::config::Config;
+use super::exit::Exit;
+use super::flags::{self, ControllerArgs, SourceArgs};
+use super::output::{ReportArgs, print};
+use super::session::{ProviderArgs, RunArgs, Session};
+use crate::error::Result;
+use crate::runner::sandbox::store::ProviderName;
+use crate::runner::scenarios::Options;
+use crate::runner::{Place, Plan, matrix};
+use crate::scenario;
+use crate::stack::matrix::{Axes, Choice, cells};
+use crate::stack::{Catalog, Channel};
+
+const CORES_PER_CELL: usize = 2;
+const KIB_PER_CELL: usize = 2 << 20;
+/// More kind clusters than this run out of inotify instances at a kernel's usual limit.
+const MOST_ON_KIND: usize = 2;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Built-in suites, scenario files, or folders of them [default: every built-in suite]
+    #[arg(value_name = "SUITE|FILE|DIR")]
+    targets: Vec<String>,
+    /// Run nothing, and print the cells as JSON for a CI system's own matrix
+    #[arg(long, conflicts_with = "ReportArgs")]
+    plan: bool,
+    /// How many cells run side by side [default: as cores and memory allow]
+    #[arg(long, env = "GATELAB_PARALLEL", value_name = "N")]
+    parallel: Option<NonZeroUsize>,
+    #[command(flatten)]
+    lists: Lists,
+    #[command(flatten)]
+    run: RunArgs,
+    #[command(flatten)]
+    provider: ProviderArgs,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
+    reports: ReportArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Stacks (`supported` stands for what upstream's table pairs with the rest of a cell)")]
+struct Lists {
+    /// Controllers, such as 1.8,1.9 [default: the newest in the catalog]
+    #[arg(long, env = "GATELAB_ENVOY_GATEWAY", value_name = "V,...", value_delimiter = ',')]
+    envoy_gateway: Vec<String>,
+    /// Releases, files or URLs of Gateway API [default: the release that each controller was built for]
+    #[arg(long, env = "GATELAB_GATEWAY_API", value_name = "V,...", value_delimiter = ',')]
+    gateway_api: Vec<String>,
+    /// Gateway API's channels [default: experimental]
+    #[arg(long, env = "GATELAB_CHANNEL", value_name = "CHANNEL,...", value_delimiter = ',')]
+    channel: Vec<Channel>,
+    /// Such as 1.33,1.34 [default: 1.34]
+    #[arg(long, env = "GATELAB_KUBERNETES", value_name = "V,...", value_delimiter = ',')]
+    kubernetes: Vec<String>,
+    #[command(flatten)]
+    controller: ControllerArgs,
+}
+
+impl Lists {
+    fn cells(&self, catalog: &Catalog, config: &Config) -> Result<Vec<Choice>> {
+        let given = |list: &[String]| list.iter().filter(|item| !item.trim().is_empty()).cloned().collect();
+        let flags = Axes {
+            envoy_gateway: given(&self.envoy_gateway),
+            gateway_api: given(&self.gateway_api),
+            channel: self.channel.clone(),
+            kubernetes: given(&self.kubernetes),
+        };
+        // Flags narrow a run, so they never bring in the file's extra cells. All four leave nothing of the file's
+        // matrix, which lets a CI job run any one cell of a plan.
+        let file = config.matrix.clone().filter(|_| !flags.are_all_listed()).unwrap_or_default();
+        let include = if flags == Axes::default() { file.include.as_slice() } else { &[] };
+        cells(catalog, &self.controller.request(config), &flags.over(file.axes()), include, &file.exclude)
+    }
+}
+
+pub async fn run(args: Args) -> Result<Exit> {
+    let scenarios = scenario::load(&args.targets, args.run.filter.as_deref())?;
+    let session = Session::open(&args.source, &args.reports)?;
+    let cells = args.lists.cells(&session.catalog, &session.config)?;
+    let base = args.lists.controller.request(&session.config);
+    let requests = cells.iter().map(|cell| cell.over(&base));
+    let stacks: Vec<_> = requests
+        .map(|request| Ok((flags::resolve(&session.catalog, &request)?, request.requested())))
+        .collect::<Result<_>>()?;
+    if args.plan {
+        return print(serde_json::json!({"include": cells})).map(|()| Exit::Held);
+    }
+
+    let place = session.new_place(&args.provider, None, false).await;
+    let at_once = args.parallel.map_or_else(|| room(&place), NonZeroUsize::get);
+    let plan = |(stack, requested)| Plan { stack, requested, place: place.clone(), rehearsal: false, logs: None };
+    let plans: Vec<Plan> = stacks.into_iter().map(plan).collect();
+    let options = Options { final_work: true, ..args.run.options(&session.config) };
+    let runs = matrix::run(&session.context, &plans, &scenarios, &options, at_once).await;
+    session.finish("matrix", runs)
+}
+
+/// How many cells this machine can run at once. Where it does not tell its free memory, that is one.
+fn room(place: &Place) -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    let read = |path| std::fs::read_to_string(path).unwrap_or_default();
+    let memory = read("/proc/meminfo");
+    let free =
+        memory.lines().find_map(|line| line.strip_prefix("MemAvailable:")?.trim_end_matches("kB").trim().parse().ok());
+    let allowed = read("/sys/fs/cgroup/memory.max").trim().parse().map_or(usize::MAX, |bytes: usize| bytes >> 10);
+    let most = if matches!(place, Place::New { provider: ProviderName::Kind, .. }) { MOST_ON_KIND } else { usize::MAX };
+    (cores / CORES_PER_CELL).min(allowed.min(free.unwrap_or_default()) / KIB_PER_CELL).clamp(1, most)
+}
