@@ -47,7 +47,7 @@ pub struct Config {
     pub download_timeout: Option<Timeout>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Timeout>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "count")]
     pub jobs: Option<NonZeroUsize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub matrix: Option<Matrix>,
@@ -140,6 +140,12 @@ impl Matrix {
     }
 }
 
+/// Reads a count as its flag would, in quotes or not.
+fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<NonZeroUsize>, D::Error> {
+    let parse = |text: String| text.parse().map_err(|_| de::Error::custom("expected a whole number, at least 1"));
+    Option::deserialize(deserializer)?.map(parse).transpose()
+}
+
 impl FromStr for Timeout {
     type Err = String;
 
@@ -230,6 +236,7 @@ mod tests {
     fn a_mistake_is_named_with_its_line() {
         for (text, cause) in [
             ("envoyGateway: 1.9", "did you mean `envoy-gateway`"),
+            ("jobs: 0", "at least 1"),
             ("timeout: 30", "give it a unit"),
             ("matrix: {channel: 'standard, beta'}", "unknown channel `beta`"),
             ("matrix: {exclude: [{kubernets: 1.30}]}", "did you mean `kubernetes`"),
