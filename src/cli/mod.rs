@@ -6,12 +6,15 @@ mod config;
 mod doctor;
 mod exit;
 mod flags;
+mod init;
+mod list;
 mod man;
 mod matrix;
 mod output;
 mod report;
 mod run;
 mod sandbox;
+mod schema;
 mod session;
 mod versions;
 
@@ -52,6 +55,12 @@ enum Command {
     Logs(sandbox::logs::Args),
     /// Open a sandbox's Gateways on the loopback
     Forward(sandbox::forward::Args),
+    /// Show the built-in scenarios, or check and show your own
+    List(list::Args),
+    /// Write a first scenario and a gatelab.yaml
+    Init(init::Args),
+    /// Print the JSON Schema of scenario files, for editors
+    Schema,
     /// Check that this machine can run a stack, and say how to mend it
     Doctor(doctor::Args),
     /// List, fill or prune the cache of downloads
@@ -76,6 +85,9 @@ async fn dispatch(command: Command) -> Result<Exit> {
         Command::Kubeconfig(args) => sandbox::kubeconfig::run(args).await,
         Command::Logs(args) => sandbox::logs::run(args).await,
         Command::Forward(args) => sandbox::forward::run(args).await,
+        Command::List(args) => list::run(args).await,
+        Command::Init(args) => init::run(args).await,
+        Command::Schema => schema::run().await,
         Command::Doctor(args) => doctor::run(args).await,
         Command::Cache(args) => cache::run(args).await,
         Command::Report(args) => report::run(args).await,

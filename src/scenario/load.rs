@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::yaml;
 
 /// The names of the built-in suites.
-pub fn suites() -> Vec<&'static str> {
+fn suites() -> Vec<&'static str> {
     let mut names: Vec<&str> = SCENARIOS.dirs().filter_map(|suite| suite.path().to_str()).collect();
     names.sort_unstable();
     names
@@ -90,7 +90,7 @@ fn built_in(target: &str) -> Vec<Source> {
         Some(suite) => suite.files().collect(),
         None => SCENARIOS.get_file(format!("{target}.yaml")).into_iter().collect(),
     };
-    files.sort_by_key(|file| file.path());
+    files.sort_by_key(|file| file.path().file_stem());
     files.into_iter().map(|file| Source::new(File::built_in("scenarios", file), true)).collect()
 }
 

@@ -13,10 +13,10 @@ mod namespaces;
 mod probe;
 mod source;
 
-pub use format::{Session, schema};
-pub use judge::{Conditions, Expect, Mirror, Shape, Split};
-pub use load::{load, suites};
+pub use format::schema;
+pub use judge::{Conditions, Expect, Mirror, Shape};
+pub use load::load;
 pub use matcher::Matcher;
 pub use materials::Materials;
-pub use model::{Action, BackendRef, Manifest, Scenario, Script, Step};
+pub use model::{Action, Manifest, Scenario, Script, Step};
 pub use probe::Probe;

@@ -1,0 +1,25 @@
+//! `gatelab list`: the scenarios that `run` would take. It checks their files and starts nothing.
+
+use super::exit::Exit;
+use super::output::print;
+use crate::error::Result;
+use crate::report::printable;
+use crate::scenario::{self, Scenario};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Built-in suites, scenario files or folders [default: every built-in suite]
+    #[arg(value_name = "SUITE|FILE|DIR")]
+    targets: Vec<String>,
+    /// Only scenarios with this text in their suite, name or file name
+    #[arg(long, value_name = "TEXT")]
+    filter: Option<String>,
+}
+
+pub async fn run(args: Args) -> Result<Exit> {
+    let scenarios = scenario::load(&args.targets, args.filter.as_deref())?;
+    let width = scenarios.iter().map(|scenario| scenario.id().chars().count()).max().unwrap_or_default();
+    let row = |scenario: &Scenario| printable(&format!("{:width$}  {}", scenario.id(), scenario.name));
+    print(scenarios.iter().map(row).collect::<Vec<_>>().join("\n"))?;
+    Ok(Exit::Held)
+}

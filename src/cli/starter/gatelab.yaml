@@ -1,0 +1,7 @@
+# Defaults for gatelab's flags in this folder. Name the versions that you run in production.
+# `gatelab versions` lists them.
+envoy-gateway: VERSION
+# gateway-api: v1.5.1    # default: the release that the controller was built for
+# channel: standard      # default: experimental
+# kubernetes: "1.33"
+# provider: local        # default: kind where Docker answers, else local
