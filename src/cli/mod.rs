@@ -1,9 +1,12 @@
 //! The command line: flags in, calls out.
 
+mod bisect;
+mod bundle;
 mod cache;
 mod completions;
 mod config;
 mod doctor;
+mod crds;
 mod exit;
 mod flags;
 mod init;
@@ -43,6 +46,10 @@ enum Command {
     Run(run::Args),
     /// Run scenarios on every combination of the listed versions
     Matrix(matrix::Args),
+    /// Find the first release at which a scenario fails
+    Bisect(bisect::Args),
+    /// Check or install the CRDs on a cluster of your own
+    Crds(crds::Args),
     /// Start a sandbox that stays
     Up(sandbox::up::Args),
     /// Remove a sandbox
@@ -79,6 +86,8 @@ async fn dispatch(command: Command) -> Result<Exit> {
     match command {
         Command::Run(args) => run::run(args).await,
         Command::Matrix(args) => matrix::run(args).await,
+        Command::Bisect(args) => bisect::run(args).await,
+        Command::Crds(args) => crds::run(args).await,
         Command::Up(args) => sandbox::up::run(args).await,
         Command::Down(args) => sandbox::down::run(args).await,
         Command::Status(args) => sandbox::status::run(args).await,

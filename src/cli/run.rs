@@ -1,5 +1,6 @@
 //! `gatelab run`: a sandbox, the scenarios, and a verdict.
 
+use super::bundle::BundleArgs;
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs};
 use super::output::ReportArgs;
@@ -23,15 +24,21 @@ pub struct Args {
     source: SourceArgs,
     #[command(flatten)]
     reports: ReportArgs,
+    #[command(flatten)]
+    bundle: BundleArgs,
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
     let scenarios = scenario::load(&args.targets, args.run.filter.as_deref())?;
     let session = Session::open(&args.source, &args.reports)?;
-    let plan = session.plan(&args.sandbox, &args.stack.request(&session.config)).await?;
+    let mut plan = session.plan(&args.sandbox, &args.stack.request(&session.config)).await?;
+    let mut bundle = args.bundle.open("run")?;
+    bundle.plan(&mut plan)?;
+    bundle.scenarios(None, &args.targets, &scenarios)?;
+    bundle.options(&args.run, &session.config);
     let options = scenarios::Options { final_work: true, ..args.run.options(&session.config) };
     let runs =
         with_sandbox(&session.context, &plan, async |sandbox| scenarios::run(sandbox, &scenarios, &options).await);
     let runs = runs.await;
-    session.finish("run", runs)
+    bundle.finish(session, runs)
 }

@@ -1,5 +1,7 @@
 //! Does the work of the commands. It tells a `Recorder` what happens, and never prints.
 
+pub mod bisect;
+pub mod crds;
 pub mod forward;
 pub mod matrix;
 pub mod sandbox;

@@ -24,7 +24,7 @@ pub struct Installed {
     pub version: Option<String>,
     pub channel: Option<String>,
     /// The names of Gateway API's CRDs, by version and channel. More than one entry is a mixed installation.
-    pub releases: BTreeMap<(String, String), Vec<String>>,
+    releases: BTreeMap<(String, String), Vec<String>>,
 }
 
 pub async fn installed(cluster: &Cluster) -> Result<Installed> {
@@ -53,6 +53,22 @@ impl Installed {
             installed.releases.entry((known(version), known(channel))).or_default().push(name.clone());
         }
         installed
+    }
+
+    /// A line for each release that is installed.
+    pub fn describe(&self) -> Vec<String> {
+        let line = |((version, channel), names): (&(String, String), &Vec<String>)| match self.releases.len() {
+            1 => format!("installed: Gateway API {version} {channel}"),
+            _ => {
+                let plurals: Vec<&str> = names.iter().map(|name| plural(name)).collect();
+                format!("installed, mixed: Gateway API {version} {channel} for {}", plurals.join(", "))
+            }
+        };
+        if self.releases.is_empty() {
+            vec!["installed: no Gateway API".into()]
+        } else {
+            self.releases.iter().map(line).collect()
+        }
     }
 
     pub fn mixed_channels(&self) -> Option<Finding> {

@@ -1,0 +1,116 @@
+//! `gatelab bisect`: turns two stacks into the list of releases between them.
+
+use super::exit::Exit;
+use super::flags::{self, SourceArgs, StackArgs};
+use super::output::ReportArgs;
+use super::session::{ProviderArgs, RunArgs, Session};
+use crate::error::{Error, Result};
+use crate::runner::Plan;
+use crate::runner::bisect::{Bisection, Release};
+use crate::runner::scenarios::Options;
+use crate::scenario;
+use crate::stack::{Catalog, Project, Request};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The scenario; a suite or a folder counts as bad where any of its scenarios fails
+    #[arg(value_name = "FILE", required = true)]
+    targets: Vec<String>,
+    /// A stack on which it passes, such as gateway-api=1.4.1,channel=standard
+    #[arg(long, value_name = "STACK")]
+    good: String,
+    /// A stack on which it fails, which differs in one version
+    #[arg(long, value_name = "STACK")]
+    bad: String,
+    #[command(flatten)]
+    run: RunArgs,
+    #[command(flatten)]
+    stack: StackArgs,
+    #[command(flatten)]
+    provider: ProviderArgs,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
+    reports: ReportArgs,
+}
+
+pub async fn run(args: Args) -> Result<Exit> {
+    let scenarios = scenario::load(&args.targets, args.run.filter.as_deref())?;
+    let session = Session::open(&args.source, &args.reports)?;
+    let requests = between(&session.catalog, &args.good, &args.bad, &args.stack.request(&session.config))?;
+    let place = session.new_place(&args.provider, None, false).await;
+    let mut releases = Vec::new();
+    for (name, request) in requests {
+        let stack = flags::resolve(&session.catalog, &request)?;
+        let plan = Plan { stack, requested: request.requested(), place: place.clone(), rehearsal: false, logs: None };
+        releases.push(Release { name, plan });
+    }
+    let options = Options { final_work: true, ..args.run.options(&session.config) };
+    let (runs, ends) = Bisection { context: &session.context, releases: &releases, options }.run(&scenarios).await;
+    match session.finish("bisect", runs)? {
+        Exit::Interrupted => Ok(Exit::Interrupted),
+        exit => ends.map(|()| exit),
+    }
+}
+
+/// The catalog's releases from the good one to the bad one, which may be the older, each with its name.
+fn between(catalog: &Catalog, good: &str, bad: &str, base: &Request) -> Result<Vec<(String, Request)>> {
+    let (good, bad) = (Request::parse_stack(good)?, Request::parse_stack(bad)?);
+    let (mut good, mut bad) = (good.over(&bad).over(base), bad.over(&good).over(base));
+    let mut differing = Vec::new();
+    for project in [Project::EnvoyGateway, Project::GatewayApi, Project::Kubernetes] {
+        let texts = key(&mut good, project).clone().zip(key(&mut bad, project).clone());
+        if let Some((from, to)) = texts.filter(|(from, to)| from != to) {
+            let (from, to) = (catalog.pick(project, &from)?, catalog.pick(project, &to)?);
+            differing.extend((from != to).then_some((project, from, to)));
+        }
+    }
+    let rest_agrees = good.channel == bad.channel && good.controller_config == bad.controller_config;
+    let ([(project, from, to)], true) = (differing.as_slice(), rest_agrees) else {
+        return Err(Error::input("--good and --bad must differ in one version, and in nothing else")
+            .help("name envoy-gateway, gateway-api or kubernetes in both, as in --good envoy-gateway=1.7.1 --bad envoy-gateway=1.9.0"));
+    };
+    let mut versions = catalog.versions(*project);
+    versions.retain(|version| (from.min(to)..=from.max(to)).contains(&version));
+    if from > to {
+        versions.reverse();
+    }
+    let release = |version| {
+        let mut request = good.clone();
+        *key(&mut request, *project) = Some(format!("{version}"));
+        (format!("{} {version}", project.key()), request)
+    };
+    Ok(versions.into_iter().map(release).collect())
+}
+
+fn key(request: &mut Request, project: Project) -> &mut Option<String> {
+    match project {
+        Project::EnvoyGateway => &mut request.envoy_gateway,
+        Project::GatewayApi => &mut request.gateway_api,
+        Project::Kubernetes => &mut request.kubernetes,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn releases(good: &str, bad: &str) -> Result<Vec<(String, Request)>> {
+        between(&Catalog::built_in()?, good, bad, &Request::default())
+    }
+
+    #[test]
+    fn the_good_release_may_be_the_newer_and_other_keys_hold_for_all() {
+        let releases = releases("gateway-api=1.5.0,channel=standard", "gateway-api=1.4.0").unwrap();
+        let names: Vec<&str> = releases.iter().map(|(name, _)| name.as_str()).collect();
+        assert_eq!(names, ["gateway-api v1.5.0", "gateway-api v1.4.1", "gateway-api v1.4.0"]);
+        assert!(releases.iter().all(|(_, request)| request.requested()["channel"] == "standard"));
+    }
+
+    #[test]
+    fn exactly_one_version_differs() {
+        assert!(releases("gateway-api=1.5.1", "gateway-api=v1.5.1").is_err());
+        assert!(releases("gateway-api=1.4,envoy-gateway=1.7", "gateway-api=1.5,envoy-gateway=1.8").is_err());
+        assert!(releases("gateway-api=1.4,channel=standard", "gateway-api=1.5,channel=experimental").is_err());
+    }
+}

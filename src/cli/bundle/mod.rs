@@ -1,0 +1,254 @@
+//! `--bundle`: a folder for a bug report, from which one command repeats the run.
+
+mod secrets;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+use walkdir::WalkDir;
+
+use super::config::{self, Config, ProviderChoice};
+use super::exit::Exit;
+use super::output::tell;
+use super::session::{RunArgs, Session};
+use crate::error::{Context, Error, Result};
+use crate::outcome::{Report, Run};
+use crate::report::Format;
+use crate::runner::sandbox::store::{ProviderName, Slot};
+use crate::runner::{Place, Plan};
+use crate::scenario::Scenario;
+use crate::stack::matrix::Choice;
+use crate::stack::{self, Stack};
+use crate::yaml;
+use secrets::Secrets;
+
+const LOGS: &str = "logs";
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct BundleArgs {
+    /// Save inputs, versions, logs and the report in this new folder, for a bug report. It holds no Secret's data
+    #[arg(long, value_name = "DIR", help_heading = "Reports")]
+    bundle: Option<PathBuf>,
+}
+
+/// Gathers what a command was given. Without `--bundle` it reads and writes nothing.
+pub struct Bundle {
+    folder: Option<PathBuf>,
+    command: &'static str,
+    arguments: Vec<String>,
+    config: Config,
+    /// By their paths in the folder.
+    inputs: BTreeMap<String, String>,
+}
+
+impl BundleArgs {
+    pub fn open(&self, command: &'static str) -> Result<Bundle> {
+        if let Some(folder) = &self.bundle {
+            let doing = format!("cannot use {} for --bundle", folder.display());
+            fs::create_dir_all(folder).or_input(&doing)?;
+            if fs::read_dir(folder).or_input(&doing)?.next().is_some() {
+                return Err(Error::input(format!("{doing}: it is not empty")).help("name a new folder"));
+            }
+            tempfile::tempfile_in(folder).or_input(&doing)?;
+        }
+        let (folder, config) = (self.bundle.clone(), Config::default());
+        Ok(Bundle { folder, command, arguments: Vec::new(), config, inputs: BTreeMap::new() })
+    }
+}
+
+impl Bundle {
+    /// Takes the plan's stack and provider, and has it save its logs here.
+    pub fn plan(&mut self, plan: &mut Plan) -> Result<()> {
+        plan.logs = self.folder.as_ref().map(|folder| folder.join(LOGS));
+        let Choice { envoy_gateway, gateway_api, channel, mut kubernetes } = self.versions(&plan.stack)?;
+        // The catalog has a node image for few patches, and seldom for that of the user's cluster.
+        if let Place::Existing { .. } = plan.place {
+            kubernetes = Some(plan.stack.kubernetes.version.series().to_string());
+        }
+        self.config = Config { envoy_gateway, gateway_api, channel, kubernetes, ..self.config.clone() };
+        self.setting(plan)
+    }
+
+    /// As `plan`, for the cells of a matrix.
+    pub fn cells(&mut self, plans: &mut [Plan]) -> Result<()> {
+        let mut matrix = config::Matrix::default();
+        for plan in plans {
+            plan.logs = self.folder.as_ref().map(|folder| folder.join(LOGS).join(plan.stack.id()));
+            matrix.include.push(self.versions(&plan.stack)?);
+            self.setting(plan)?;
+        }
+        self.config.matrix = Some(matrix);
+        Ok(())
+    }
+
+    /// Adds a flag that takes a STACK.
+    pub fn stack(&mut self, flag: &str, stack: &Stack) -> Result<()> {
+        let gateway_api = self.versions(stack)?.gateway_api.unwrap_or_default();
+        let mut text = format!(
+            "envoy-gateway={},gateway-api={gateway_api},channel={}",
+            stack.envoy_gateway.version, stack.channel
+        );
+        if let Some(settings) = self.settings(stack) {
+            text += &format!(",controller-config={settings}");
+        }
+        self.arguments.extend([flag.into(), text]);
+        Ok(())
+    }
+
+    pub fn switch(&mut self, flag: &str, is_set: bool) {
+        self.arguments.extend(is_set.then(|| flag.into()));
+    }
+
+    pub fn options(&mut self, args: &RunArgs, config: &Config) {
+        (self.config.jobs, self.config.timeout) = (args.jobs.or(config.jobs), args.timeout.or(config.timeout));
+        self.arguments.extend(args.filter.iter().map(|filter| format!("--filter={filter}")));
+        self.arguments.extend(args.repeat.iter().map(|repeat| format!("--repeat={repeat}")));
+    }
+
+    /// Copies the user's scenarios and the files that they name, keeping their places relative to each other.
+    pub fn scenarios(&mut self, flag: Option<&str>, targets: &[String], scenarios: &[Scenario]) -> Result<()> {
+        if self.folder.is_none() {
+            return Ok(());
+        }
+        let mut files = BTreeMap::new();
+        for path in scenarios.iter().flat_map(Scenario::inputs) {
+            files.insert(tidy(&path)?, yaml::read(&path)?);
+        }
+        let places = targets.iter().map(|target| tidy(Path::new(target))).collect::<Result<Vec<PathBuf>>>()?;
+        let is_copied = |place: &&PathBuf| files.keys().any(|file| file.starts_with(place));
+        let copied: Vec<&PathBuf> = places.iter().filter(is_copied).collect();
+        let folders = copied.iter().copied().chain(files.keys()).filter_map(|path| match files.contains_key(path) {
+            true => path.parent(),
+            false => Some(path.as_path()),
+        });
+        let shared = folders.reduce(|a, b| a.ancestors().find(|folder| b.starts_with(folder)).unwrap_or(a));
+        // A folder's name is its suite's, so the shared folder is kept too.
+        let root = shared.and_then(Path::parent).unwrap_or(Path::new("/"));
+        let inside =
+            |path: &Path| Path::new("inputs").join(path.strip_prefix(root).unwrap_or(path)).display().to_string();
+        for (target, place) in targets.iter().zip(&places) {
+            let is_built_in = |scenario: &Scenario| {
+                scenario.inputs().is_empty() && (scenario.suite == *target || scenario.id() == *target)
+            };
+            let word = if copied.contains(&place) {
+                inside(place)
+            } else if scenarios.iter().any(is_built_in) {
+                target.clone()
+            } else {
+                continue;
+            };
+            self.arguments.extend(flag.map(String::from).into_iter().chain([word]));
+        }
+        self.inputs.extend(files.iter().map(|(path, text)| (inside(path), text.clone())));
+        Ok(())
+    }
+
+    /// Ends the session, and saves the folder.
+    pub fn finish(self, session: Session, runs: Vec<Run>) -> Result<Exit> {
+        let Some(folder) = &self.folder else { return session.finish(self.command, runs) };
+        let saved = self.save(folder, &session.report(self.command, runs.clone()));
+        let exit = session.finish(self.command, runs)?;
+        tell(format!("saved the bundle in {}; in that folder, this repeats the run:\n  {}", folder.display(), saved?));
+        Ok(exit)
+    }
+
+    fn versions(&mut self, stack: &Stack) -> Result<Choice> {
+        let gateway_api = match (&stack.gateway_api.source, &self.folder) {
+            (stack::Bundle::File(path), Some(_)) => self.input("gateway-api", yaml::read(path)?),
+            _ => stack.gateway_api.to_string(),
+        };
+        Ok(Choice {
+            envoy_gateway: Some(stack.envoy_gateway.version.to_string()),
+            gateway_api: Some(gateway_api),
+            channel: Some(stack.channel),
+            kubernetes: Some(stack.kubernetes.version.to_string()),
+        })
+    }
+
+    fn settings(&mut self, stack: &Stack) -> Option<String> {
+        Some(self.input("controller-config", yaml::to_string(stack.controller_config.as_ref()?)))
+    }
+
+    /// Takes all of a plan but its versions.
+    fn setting(&mut self, plan: &Plan) -> Result<()> {
+        let provider = match &plan.place {
+            _ if self.folder.is_none() => return Ok(()),
+            Place::New { provider: ProviderName::Kind, kind, .. } => {
+                self.config.node_image = kind.node_image.clone();
+                self.config.kind_config = match &kind.config {
+                    Some(file) if Path::new(file).is_file() => Some(self.input("kind", yaml::read(Path::new(file))?)),
+                    preset => preset.clone(),
+                };
+                Some(ProviderName::Kind)
+            }
+            Place::New { provider, .. } => Some(*provider),
+            Place::Kept(name) => Some(Slot::named(name)?.record()?.provider),
+            Place::Existing { .. } => None,
+        };
+        self.config.provider = provider.map(|provider| match provider {
+            ProviderName::Kind => ProviderChoice::Kind,
+            ProviderName::Local => ProviderChoice::Local,
+        });
+        self.config.no_controller = (!plan.stack.controller).then_some(true);
+        self.config.controller_config = self.settings(&plan.stack).map(Into::into);
+        Ok(())
+    }
+
+    /// Keeps a text under a name that no other text has, and returns its path.
+    fn input(&mut self, name: &str, text: String) -> String {
+        let mut path = format!("inputs/{name}.yaml");
+        for number in 2.. {
+            if self.inputs.get(&path).is_none_or(|kept| *kept == text) {
+                break;
+            }
+            path = format!("inputs/{name}-{number}.yaml");
+        }
+        self.inputs.insert(path.clone(), text);
+        path
+    }
+
+    /// Returns the command that repeats the run.
+    fn save(&self, folder: &Path, report: &Report) -> Result<String> {
+        let doing = format!("cannot save the bundle in {}", folder.display());
+        let write = |path: &Path, text: &str| {
+            fs::create_dir_all(path.parent().unwrap_or(folder))
+                .and_then(|()| fs::write(path, text))
+                .or_environment(&doing)
+        };
+        let secrets = Secrets::find(&self.inputs)?;
+        for (path, text) in &self.inputs {
+            write(&folder.join(path), &secrets.clean_input(path, text)?)?;
+        }
+        for log in WalkDir::new(folder.join(LOGS)).into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
+            write(log.path(), &secrets.clean_text(&fs::read_to_string(log.path()).or_environment(&doing)?))?;
+        }
+        let mut tree = serde_json::to_value(report).or_environment(&doing)?;
+        secrets.clean_value(&mut tree);
+        let report: Report = serde_json::from_value(tree).or_environment(&doing)?;
+        write(&folder.join("report.json"), &Format::Json.render(&report)?)?;
+        write(&folder.join("report.html"), &Format::Html.render(&report)?)?;
+        write(&folder.join(config::FILE), &yaml::to_string(&self.config))?;
+
+        let words = ["gatelab", self.command].into_iter().chain(self.arguments.iter().map(String::as_str));
+        let command = shlex::try_join(words).or_environment(&doing)?;
+        let readme = format!(
+            "# A gatelab run\n\ngatelab {} made this folder, and the outcome was: {}. To repeat the run, in this \
+             folder:\n\n    {command}\n\n`gatelab.yaml` has the versions, `inputs/` what was read, `logs/` the programs' \
+             logs, and `report.html` and `report.json` the result. The data of every Secret is blank or replaced.\n",
+            env!("CARGO_PKG_VERSION"),
+            report.outcome,
+        );
+        write(&folder.join("README.md"), &readme)?;
+        Ok(command)
+    }
+}
+
+/// An absolute path with no `..`. Links stay as they are, since a scenario names its files by them.
+fn tidy(path: &Path) -> Result<PathBuf> {
+    let mut tidy = PathBuf::new();
+    for part in std::path::absolute(path).or_input(format!("cannot find {}", path.display()))?.components() {
+        if part == Component::ParentDir { drop(tidy.pop()) } else { tidy.push(part) }
+    }
+    Ok(tidy)
+}
