@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 
+use super::bundle::BundleArgs;
 use super::config::Config;
 use super::exit::Exit;
 use super::flags::{self, ControllerArgs, SourceArgs};
@@ -26,7 +27,7 @@ pub struct Args {
     #[arg(value_name = "SUITE|FILE|DIR")]
     targets: Vec<String>,
     /// Run nothing, and print the cells as JSON for a CI system's own matrix
-    #[arg(long, conflicts_with = "ReportArgs")]
+    #[arg(long, conflicts_with_all = ["ReportArgs", "bundle"])]
     plan: bool,
     /// How many cells run side by side [default: as cores and memory allow]
     #[arg(long, env = "GATELAB_PARALLEL", value_name = "N")]
@@ -41,6 +42,8 @@ pub struct Args {
     source: SourceArgs,
     #[command(flatten)]
     reports: ReportArgs,
+    #[command(flatten)]
+    bundle: BundleArgs,
 }
 
 #[derive(clap::Args)]
@@ -95,10 +98,14 @@ pub async fn run(args: Args) -> Result<Exit> {
     let place = session.new_place(&args.provider, None, false).await;
     let at_once = args.parallel.map_or_else(|| room(&place), NonZeroUsize::get);
     let plan = |(stack, requested)| Plan { stack, requested, place: place.clone(), rehearsal: false, logs: None };
-    let plans: Vec<Plan> = stacks.into_iter().map(plan).collect();
+    let mut plans: Vec<Plan> = stacks.into_iter().map(plan).collect();
+    let mut bundle = args.bundle.open("matrix")?;
+    bundle.cells(&mut plans)?;
+    bundle.scenarios(None, &args.targets, &scenarios)?;
+    bundle.options(&args.run, &session.config);
     let options = Options { final_work: true, ..args.run.options(&session.config) };
     let runs = matrix::run(&session.context, &plans, &scenarios, &options, at_once).await;
-    session.finish("matrix", runs)
+    bundle.finish(session, runs)
 }
 
 /// How many cells this machine can run at once. Where it does not tell its free memory, that is one.
