@@ -14,10 +14,13 @@ pub fn proxy_spec(rehearsal: bool, has_nodes: bool) -> Value {
         json!({
             "name": name,
             "startupProbe": {"periodSeconds": 1, "failureThreshold": 120},
-            "readinessProbe": {"periodSeconds": 1, "failureThreshold": 3},
+            "readinessProbe": {"periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 3},
         })
     };
-    let pod = json!({"containers": [quick("envoy"), quick("shutdown-manager")]});
+    // The sidecar only drains a proxy that is being replaced, and costs more to start than Envoy does.
+    let sidecar =
+        if rehearsal { quick("shutdown-manager") } else { json!({"name": "shutdown-manager", "$patch": "delete"}) };
+    let pod = json!({"containers": [quick("envoy"), sidecar]});
     let service = if rehearsal && has_nodes {
         json!({"type": "NodePort", "externalTrafficPolicy": "Cluster"})
     } else {

@@ -9,7 +9,7 @@ mod images;
 use std::io;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -18,6 +18,7 @@ use futures::stream;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::{Mutex, OnceCell};
+use tokio::task::JoinSet;
 
 use super::pods::{ECHO_IMAGE, Pods};
 use super::{Abilities, Controller, Log, PodRef, Provider, Started, log_end};
@@ -59,7 +60,9 @@ pub struct Kind {
     creation: Mutex<Option<Creation>>,
     engine: OnceCell<Engine>,
     images: OnceLock<Images>,
-    pods: OnceLock<Pods>,
+    pods: OnceLock<Arc<Pods>>,
+    /// The first controller's certificates, which are made while the CRDs go in.
+    preparation: Mutex<JoinSet<Result<()>>>,
 }
 
 pub async fn engine_answers() -> bool {
@@ -94,6 +97,7 @@ impl Kind {
             engine: OnceCell::new(),
             images: OnceLock::new(),
             pods: OnceLock::new(),
+            preparation: Mutex::default(),
         })
     }
 
@@ -146,7 +150,7 @@ impl Kind {
         Ok(())
     }
 
-    fn pods(&self) -> Result<&Pods> {
+    fn pods(&self) -> Result<&Arc<Pods>> {
         self.pods.get().ok_or_else(|| Error::environment(format!("the kind cluster {} has not started", self.name)))
     }
 
@@ -217,12 +221,17 @@ impl Provider for Kind {
         // Much of kubeadm's time is spent waiting, so the images move meanwhile.
         let images = images::of_stack(stack);
         tokio::try_join!(creation.finished(), self.load(&images))?;
-        Ok(Started { cluster: self.attach().await?, has_crds: false })
+        let cluster = self.attach().await?;
+        if stack.controller {
+            let (pods, objects) = (self.pods()?.clone(), self.fetcher.manifests(stack).await?.controller_objects()?);
+            self.preparation.lock().await.spawn(async move { pods.prepare_controller(&objects).await });
+        }
+        Ok(Started { cluster, has_crds: false })
     }
 
     async fn attach(&self) -> Result<Cluster> {
         let cluster = Cluster::connect(&self.kubeconfig(), None).await?;
-        Ok(self.pods.get_or_init(|| Pods::new(cluster)).cluster().clone())
+        Ok(self.pods.get_or_init(|| Pods::new(cluster).into()).cluster().clone())
     }
 
     async fn is_running(&self) -> Result<bool> {
@@ -254,8 +263,13 @@ impl Provider for Kind {
 
     async fn run_controller(&self, controller: &Controller<'_>) -> Result<()> {
         self.load(&images::of_stack(controller.stack)).await?;
-        self.pods()?.prepare_controller(&controller.objects).await?;
-        self.pods()?.start_controller(controller).await
+        let pods = self.pods()?;
+        match self.preparation.lock().await.join_next().await {
+            Some(prepared) => prepared.or_environment("cannot prepare the controller")??,
+            None => pods.prepare_controller(&controller.objects).await?,
+        }
+        pods.start_controller(controller).await?;
+        pods.wait_for_dns().await
     }
 
     async fn check_health(&self) -> Result<()> {

@@ -51,6 +51,18 @@ impl Pods {
         Ok(())
     }
 
+    /// Envoy finds the controller by name, and after a failed lookup it waits long before the next.
+    pub async fn wait_for_dns(&self) -> Result<()> {
+        let patience = Patience::new(LIMIT);
+        loop {
+            let pods = self.pods("kube-system", "k8s-app=kube-dns").await?;
+            if pods.iter().any(is_ready) {
+                return Ok(());
+            }
+            patience.wait_for(format!("the cluster's DNS{}", obstacles(&pods))).await?;
+        }
+    }
+
     /// Call this after `prepare_controller`. It returns once the new controller is ready and the old one gone.
     pub async fn start_controller(&self, Controller { objects, config, .. }: &Controller<'_>) -> Result<()> {
         let start = uuid::Uuid::new_v4().simple().to_string();
