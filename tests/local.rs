@@ -155,8 +155,12 @@ fn the_preflight_names_every_missing_crd_before_the_controller_starts() {
     let Some(_turn) = common::cluster() else { return };
     let report = Lab::new().report(&["run", "cors", "--envoy-gateway", "1.8.3", "--gateway-api", "1.4.1"], 1);
     let run = &report["runs"][0];
-    let missing: Vec<String> = findings(run, "missing-crd").iter().map(|finding| finding["message"].to_string()).collect();
-    assert!(missing.len() == 2 && missing.concat().contains("ListenerSet") && missing.concat().contains("TLSRoute"), "{run}");
+    let missing: Vec<String> =
+        findings(run, "missing-crd").iter().map(|finding| finding["message"].to_string()).collect();
+    assert!(
+        missing.len() == 2 && missing.concat().contains("ListenerSet") && missing.concat().contains("TLSRoute"),
+        "{run}"
+    );
     assert!(items(&run["phases"]).iter().all(|phase| phase["name"] != "controller"));
 }
 
@@ -171,7 +175,8 @@ fn saved_data_brings_the_crds_but_no_credential_and_damage_is_survived() {
     let up = |name: &str| {
         let mut command = lab.command(&[&["up", name], &stack[..]].concat());
         Ran::from(command.env("GATELAB_CACHE", lab.path("cache")).output().unwrap()).exits(0);
-        let crd = lab.kubectl(name, &["get", "crd/httproutes.gateway.networking.k8s.io", "-o", "jsonpath={.metadata.uid}"]);
+        let crd =
+            lab.kubectl(name, &["get", "crd/httproutes.gateway.networking.k8s.io", "-o", "jsonpath={.metadata.uid}"]);
         let config: serde_json::Value = serde_json::from_slice(&fs::read(lab.kubeconfig(name)).unwrap()).unwrap();
         let facts = (crd.exits(0).stdout.clone(), config["users"][0]["user"]["token"].as_str().unwrap().to_owned());
         lab.run(&["down", name]).exits(0);

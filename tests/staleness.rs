@@ -11,7 +11,8 @@ fn what_was_true_before_the_last_change_does_not_pass() {
     let file = project("tests/fixtures/staleness/scenarios.yaml");
     let report = Lab::new().report(&["run", &file, "--repeat", "3"], 1);
     let text = std::fs::read_to_string(&file).unwrap();
-    let marked: Vec<usize> = (1..).zip(text.lines()).filter(|(_, line)| line.ends_with("# fails")).map(|(n, _)| n).collect();
+    let marked: Vec<usize> =
+        (1..).zip(text.lines()).filter(|(_, line)| line.ends_with("# fails")).map(|(n, _)| n).collect();
     let scenarios = items(&report["runs"][0]["scenarios"]);
     assert_eq!(scenarios.len(), marked.len() * 3);
     for scenario in scenarios {

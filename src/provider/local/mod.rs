@@ -59,8 +59,8 @@ impl Local {
         protocol::call(ports.control, &Envelope { token: spec.token, request }).await
     }
 
-    async fn ask<T: DeserializeOwned>(&self, request: NodeRequest) -> Result<T> {
-        let (value, _) = self.call(Request::Node(request)).await.map_err(Error::environment)?;
+    async fn ask<T: DeserializeOwned>(&self, request: impl Into<Request>) -> Result<T> {
+        let (value, _) = self.call(request.into()).await.map_err(Error::environment)?;
         serde_json::from_value(value).or_environment("the sandbox's supervisor gave an unknown answer")
     }
 
@@ -210,7 +210,8 @@ impl Provider for Local {
 
     async fn remove_namespaces(&self, namespaces: &[String]) -> Result<()> {
         let cluster = self.attach().await?;
-        try_join_all(namespaces.iter().map(|name| objects::remove_namespace(&cluster, name))).await?;
+        let keys: Vec<String> = self.ask(Request::KeysIn { namespaces: namespaces.to_vec() }).await?;
+        try_join_all(namespaces.iter().map(|name| objects::remove_namespace(&cluster, name, &keys))).await?;
         if self.folder.read_json::<Spec>("spec.json")?.isolated {
             self.ask::<()>(NodeRequest::RemoveBackends { namespaces: namespaces.to_vec() }).await?;
         }

@@ -1,6 +1,6 @@
 //! The two chores of the absent controller-manager that gatelab needs: EndpointSlices, and emptying namespaces.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use futures::future::try_join_all;
@@ -10,15 +10,18 @@ use serde_json::{Value, json};
 use crate::backend::Backend;
 use crate::cluster::{ApiError, Cluster};
 use crate::error::Result;
-use crate::object::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, ObjectRef};
+use crate::object::ObjectRef;
 
-const BUILT_IN_KINDS: [(&str, &str); 6] = [
-    ("v1", "Service"),
-    ("v1", "Secret"),
-    ("v1", "ConfigMap"),
-    ("v1", "ServiceAccount"),
-    ("apps/v1", "Deployment"),
-    ("discovery.k8s.io/v1", "EndpointSlice"),
+/// The groups whose kinds etcd files under no group.
+const BUILT_IN: [&str; 8] = [
+    "",
+    "apps",
+    "discovery.k8s.io",
+    "policy",
+    "autoscaling",
+    "batch",
+    "rbac.authorization.k8s.io",
+    "networking.k8s.io",
 ];
 
 pub fn endpoint_slice(backend: &Backend, addresses: &[IpAddr]) -> Value {
@@ -35,24 +38,30 @@ pub fn endpoint_slice(backend: &Backend, addresses: &[IpAddr]) -> Value {
     })
 }
 
-pub async fn remove_namespace(cluster: &Cluster, name: &str) -> Result<()> {
+/// `keys` are etcd's, such as `/registry/[GROUP/]PLURAL/NAMESPACE/NAME`. They say which few of some sixty kinds have
+/// anything to delete.
+pub async fn remove_namespace(cluster: &Cluster, name: &str, keys: &[String]) -> Result<()> {
     let namespace = ObjectRef::new("v1", "Namespace", "", name);
     if !cluster.delete(&namespace).await? {
         return Ok(());
     }
-    let mut collections = Vec::new();
-    for group in [GATEWAY_GROUP, GATEWAY_X_GROUP, ENVOY_GROUP] {
-        let served = cluster.served(group).await?;
-        let mut kinds = HashSet::new();
-        let resources = served.iter().filter(|resource| resource.namespaced && kinds.insert(&resource.kind));
-        collections.extend(resources.map(|resource| resource.collection(name)));
+    let mut collections = BTreeSet::new();
+    for key in keys {
+        let (groups, plural) = match key.split('/').collect::<Vec<&str>>()[..] {
+            [_, _, "services", "specs", home, _] if home == name => (vec![""], "services"),
+            [_, _, group, plural, home, _] if home == name => (vec![group], plural),
+            [_, _, plural, home, _] if home == name => (BUILT_IN.to_vec(), plural),
+            _ => continue,
+        };
+        for group in groups {
+            let served = cluster.served(group).await?;
+            if let Some(resource) = served.iter().find(|resource| resource.namespaced && resource.plural == plural) {
+                collections.insert(resource.collection(name));
+                break;
+            }
+        }
     }
-    for (api_version, kind) in BUILT_IN_KINDS {
-        collections.push(cluster.resource(api_version, kind).await?.collection(name));
-    }
-    for some in collections.chunks(4) {
-        try_join_all(some.iter().map(|path| cluster.request(Method::DELETE, path, None))).await?;
-    }
+    try_join_all(collections.iter().map(|path| cluster.request(Method::DELETE, path, None))).await?;
     let path = format!("{}/finalize", cluster.path(&namespace).await?);
     let finalized = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}, "spec": {}});
     match cluster.request(Method::PUT, &path, Some(("application/json", &finalized))).await {

@@ -30,6 +30,10 @@ pub struct Envelope {
 pub enum Request {
     Stop,
     SaveSnapshot,
+    /// etcd's keys of the objects in these namespaces.
+    KeysIn {
+        namespaces: Vec<String>,
+    },
     Node(NodeRequest),
 }
 
@@ -59,6 +63,18 @@ pub enum Reply {
     /// Nothing listens on the pod's port.
     Refused,
     Failed(String),
+}
+
+impl From<NodeRequest> for Request {
+    fn from(request: NodeRequest) -> Self {
+        Self::Node(request)
+    }
+}
+
+impl From<crate::error::Result<Value>> for Reply {
+    fn from(result: crate::error::Result<Value>) -> Self {
+        result.map_or_else(|error| Self::Failed(error.message), Self::Done)
+    }
 }
 
 pub async fn send(channel: &mut Channel, message: &impl Serialize) -> io::Result<()> {

@@ -91,7 +91,7 @@ impl Node {
                 return relay(channel, socket, port.unwrap_or_default()).await;
             }
         };
-        protocol::send(&mut channel, &result.map_or_else(|error| Reply::Failed(error.message), Reply::Done)).await
+        protocol::send(&mut channel, &Reply::from(result)).await
     }
 
     async fn run_controller(&self, process: ControllerProcess) -> Result<()> {

@@ -9,15 +9,12 @@ use futures::future::select_all;
 use tokio::net::{TcpSocket, UnixStream};
 use tokio::process::{Child, Command};
 
+use super::etcd::SOCKET;
 use super::{process, snapshot};
 use crate::cluster::wait::Patience;
 use crate::error::{Context, Result};
 use crate::provider::local::folder::{API_SERVER, ETCD, Folder, Spec};
 use crate::provider::local::node;
-
-/// etcd asks for no credentials, so it listens on a socket in the sandbox's private folder and on no port. etcd wants
-/// the name to look like a host and port.
-pub const ETCD_SOCKET: &str = "etcd.sock:0";
 
 pub struct ControlPlane {
     pub api_address: SocketAddr,
@@ -43,7 +40,7 @@ impl ControlPlane {
         self.children.push((ETCD, process::spawn(etcd(&spec.etcd), folder, ETCD)?));
         let prepare = async {
             let patience = Patience::new(Duration::from_secs(60));
-            while UnixStream::connect(ETCD_SOCKET).await.is_err() {
+            while UnixStream::connect(SOCKET).await.is_err() {
                 patience.wait_for("etcd").await?;
             }
             snapshot::restore(&spec.snapshot, folder).await
@@ -78,7 +75,7 @@ fn command(program: &Path) -> Command {
 }
 
 fn etcd(program: &Path) -> Command {
-    let (clients, peers) = (format!("unix://{ETCD_SOCKET}"), "unix://etcd-peer.sock:0");
+    let (clients, peers) = (format!("unix://{SOCKET}"), "unix://etcd-peer.sock:0");
     let mut command = command(program);
     command.args(["--data-dir=etcd", "--unsafe-no-fsync", "--heartbeat-interval=10", "--election-timeout=50"]);
     command.args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients, "--log-level=warn"]);
@@ -89,7 +86,7 @@ fn etcd(program: &Path) -> Command {
 
 fn api_server(program: &Path, port: u16) -> Command {
     let mut command = command(program);
-    command.args([format!("--etcd-servers=unix://{ETCD_SOCKET}"), format!("--secure-port={port}")]).args([
+    command.args([format!("--etcd-servers=unix://{SOCKET}"), format!("--secure-port={port}")]).args([
         "--bind-address=127.0.0.1",
         "--permit-port-sharing",
         "--tls-cert-file=api.crt",
@@ -107,6 +104,8 @@ fn api_server(program: &Path, port: u16) -> Command {
         // No controller-manager makes each namespace's default ServiceAccount.
         "--disable-admission-plugins=ServiceAccount",
         "--enable-priority-and-fairness=false",
+        // The cache pays off with many watchers. With two it only slows the start, and has each list wait for it.
+        "--watch-cache=false",
     ]);
     command
 }

@@ -2,6 +2,7 @@
 //! answers gatelab's requests. When it ends, everything ends.
 
 mod control_plane;
+mod etcd;
 pub mod process;
 mod snapshot;
 
@@ -19,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use super::folder::{Folder, Ports, Spec};
 use super::node::{self, Node};
 use super::protocol::{self, Envelope, Reply, Request};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use control_plane::ControlPlane;
 pub use snapshot::wait_for_restored_crds;
 
@@ -122,17 +123,20 @@ async fn answer(stream: TcpStream, shared: Arc<Shared>) -> io::Result<()> {
     if Sha256::digest(token) != Sha256::digest(&shared.spec.token) {
         return protocol::send(&mut channel, &Reply::Failed("this port belongs to another sandbox".into())).await;
     }
-    let reply = match (request, &shared.node) {
+    let result = match (request, &shared.node) {
         (Request::Stop, _) => {
             shared.stop.cancel();
-            Reply::Done(Value::Null)
+            Ok(Value::Null)
         }
-        (Request::SaveSnapshot, _) => match snapshot::save(&shared.spec.snapshot).await {
-            Ok(()) => Reply::Done(Value::Null),
-            Err(error) => Reply::Failed(error.message),
-        },
+        (Request::SaveSnapshot, _) => snapshot::save(&shared.spec.snapshot).await.map(|()| Value::Null),
+        (Request::KeysIn { namespaces }, _) => keys_in(&namespaces).await,
         (Request::Node(request), Some(node)) => return node.answer(request, channel).await,
-        (Request::Node(_), None) => Reply::Failed("this sandbox was started with --no-controller".into()),
+        (Request::Node(_), None) => Err(Error::environment("this sandbox was started with --no-controller")),
     };
-    protocol::send(&mut channel, &reply).await
+    protocol::send(&mut channel, &Reply::from(result)).await
+}
+
+async fn keys_in(namespaces: &[String]) -> Result<Value> {
+    let keys = etcd::Etcd::connect().await?.everything(true).await?.entries.into_iter().map(|entry| entry.key);
+    Ok(keys.filter(|key| namespaces.iter().any(|namespace| key.rsplit('/').nth(1) == Some(namespace))).collect())
 }

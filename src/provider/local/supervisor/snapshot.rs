@@ -6,55 +6,24 @@
 use std::path::Path;
 use std::time::Duration;
 
-use bytes::{BufMut, Bytes};
 use futures::future::try_join_all;
-use http_body_util::{BodyExt, Full};
-use hyper::client::conn::http2::{self, SendRequest};
-use hyper_util::rt::{TokioExecutor, TokioIo};
 use prost::Message;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use tokio::net::UnixStream;
 
-use super::control_plane::ETCD_SOCKET;
+use super::etcd::{Etcd, Range};
 use crate::cluster::Cluster;
 use crate::cluster::wait::Patience;
-use crate::error::{Context, Error, Result};
+use crate::error::Result;
 use crate::object::Object;
 use crate::private;
 use crate::provider::local::folder::Folder;
 
 const RESTORED: &str = "restored.json";
-const CRD_PREFIX: &[u8] = b"/registry/apiextensions.k8s.io/";
-
-/// Both etcd's range request (a first key and an end) and its put request (a key and a value).
-#[derive(Message)]
-struct Pair {
-    #[prost(bytes = "bytes", tag = "1")]
-    key: Bytes,
-    #[prost(bytes = "bytes", tag = "2")]
-    second: Bytes,
-}
-
-#[derive(Message)]
-struct Range {
-    #[prost(message, repeated, tag = "2")]
-    entries: Vec<Entry>,
-}
-
-#[derive(Message)]
-struct Entry {
-    #[prost(bytes = "bytes", tag = "1")]
-    key: Bytes,
-    #[prost(bytes = "bytes", tag = "5")]
-    value: Bytes,
-    #[prost(int64, tag = "6")]
-    lease: i64,
-}
+const CRD_PREFIX: &str = "/registry/apiextensions.k8s.io/";
 
 pub async fn save(path: &Path) -> Result<()> {
-    let everything = Pair { key: "/registry/".into(), second: "/registry0".into() };
-    let range = call(connect().await?, "Range", everything).await?;
+    let range = Etcd::connect().await?.everything(false).await?.encode_to_vec();
     private::folder(path.parent().unwrap_or(path))?;
     private::write(path, [&Sha256::digest(&range)[..], &range].concat())
 }
@@ -66,10 +35,8 @@ pub async fn restore(path: &Path, folder: &Folder) -> Result<()> {
     let Some(range) = whole.and_then(|(_, range)| Range::decode(range).ok()) else {
         return Ok(());
     };
-    let etcd = connect().await?;
-    let lasting = range.entries.iter().filter(|entry| entry.lease == 0);
-    let puts = lasting.map(|entry| Pair { key: entry.key.clone(), second: entry.value.clone() });
-    try_join_all(puts.map(|put| call(etcd.clone(), "Put", put))).await?;
+    let etcd = Etcd::connect().await?;
+    try_join_all(range.entries.iter().filter(|entry| entry.lease == 0).map(|entry| etcd.put(entry))).await?;
     let crds = range.entries.iter().filter(|entry| entry.key.starts_with(CRD_PREFIX));
     let kinds: Vec<(String, String)> = crds.flat_map(|entry| served_kinds(&entry.value)).collect();
     folder.write_json(RESTORED, &kinds)
@@ -98,30 +65,4 @@ pub async fn wait_for_restored_crds(folder: &Folder, cluster: &Cluster) -> Resul
         }
     }
     Ok(!kinds.is_empty())
-}
-
-async fn connect() -> Result<SendRequest<Full<Bytes>>> {
-    let stream = UnixStream::connect(ETCD_SOCKET).await.or_environment("cannot reach etcd")?;
-    let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(stream));
-    let (sender, connection) = handshake.await.or_environment("cannot reach etcd")?;
-    tokio::spawn(connection);
-    Ok(sender)
-}
-
-async fn call(mut etcd: SendRequest<Full<Bytes>>, method: &str, message: Pair) -> Result<Bytes> {
-    let doing = format!("etcd's {method} failed");
-    let mut frame = vec![0];
-    frame.put_u32(u32::try_from(message.encoded_len()).or_environment(&doing)?);
-    message.encode(&mut frame).or_environment(&doing)?;
-    let request = http::Request::post(format!("http://etcd/etcdserverpb.KV/{method}"))
-        .header("content-type", "application/grpc")
-        .body(Full::from(frame))
-        .or_environment(&doing)?;
-    let (head, body) = etcd.send_request(request).await.or_environment(&doing)?.into_parts();
-    let body = body.collect().await.or_environment(&doing)?;
-    let ending = body.trailers().unwrap_or(&head.headers);
-    if ending.get("grpc-status").is_none_or(|status| status != "0") {
-        return Err(Error::environment(format!("{doing}: {:?}", ending.get("grpc-message"))));
-    }
-    Ok(body.to_bytes().slice(5..))
 }
