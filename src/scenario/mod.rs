@@ -12,6 +12,8 @@ mod model;
 mod namespaces;
 mod probe;
 mod source;
+#[cfg(test)]
+mod tests;
 
 pub use format::schema;
 pub use judge::{Conditions, Expect, Mirror, Shape};

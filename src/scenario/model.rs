@@ -62,6 +62,8 @@ pub struct Step {
     /// For the report.
     pub expected: Value,
     pub timeout: Option<Duration>,
+    /// How long to wait before it.
+    pub after: Option<Duration>,
     pub action: Action,
 }
 

@@ -103,6 +103,9 @@ impl<'a> Play<'a> {
 
     async fn step(&mut self, step: &Step) -> Result<Seen> {
         let limit = step.timeout.unwrap_or(self.timeout);
+        if let Some(pause) = step.after {
+            tokio::time::sleep(pause).await;
+        }
         if let Action::Apply(_) | Action::Delete(_) = step.action {
             self.settled = false;
             self.links.clear();

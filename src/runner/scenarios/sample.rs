@@ -11,6 +11,8 @@ use crate::probe::{Connection, Failure, Reply, Request};
 use crate::scenario::{Expect, Materials, Probe};
 
 const CONNECTIONS: usize = 4;
+/// Enough samples to meet a server that gets one request in a hundred.
+const CONTROL_ROUNDS: usize = 20;
 
 pub fn is_wanted(probe: &Probe) -> bool {
     probe.expect.split.is_some() || probe.expect.sticky.is_some()
@@ -42,7 +44,16 @@ async fn take_and_judge(
     }
     if let Some(sticky) = expect.sticky {
         match probe.session.as_ref().map(|session| session.header(&first)) {
-            Some(Some(header)) => request.headers.push(header),
+            Some(Some(header)) => {
+                if sticky && !spreads(expect, proxy, &request).await.map_err(unanswered)? {
+                    return Err(Seen::wrong(
+                        "sticky",
+                        "requests that spread without the session",
+                        "one server gets all",
+                    ));
+                }
+                request.headers.push(header);
+            }
             Some(None) if sticky => return Err(Seen::wrong("session", "a value issued by the gateway", "none")),
             _ => {}
         }
@@ -51,6 +62,16 @@ async fn take_and_judge(
         seen.mismatches.extend(expect.judge_sticky(sticky, &replies));
     }
     Ok(())
+}
+
+/// Where one server gets every request anyway, sticking to it shows nothing.
+async fn spreads(expect: &Expect, proxy: &Proxy, request: &Request) -> Result<bool, Failure> {
+    for _ in 0..CONTROL_ROUNDS {
+        if expect.judge_sticky(false, &take(proxy, request, Expect::STICKY_SAMPLE).await?).is_none() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 async fn take(proxy: &Proxy, request: &Request, size: usize) -> Result<Vec<Reply>, Failure> {

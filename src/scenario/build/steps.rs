@@ -137,7 +137,7 @@ impl Scene<'_> {
             Some(expect) if !secret || step.verb == "reject" => expect.clone(),
             _ => json!({"objects": names}),
         };
-        Ok(Step { line, verb: step.verb, text, expected, timeout, action })
+        Ok(Step { line, verb: step.verb, text, expected, timeout, after: step.keys.after.map(|time| time.0), action })
     }
 
     fn action(&mut self, step: &Written, Given { manifests, names }: Given) -> Result<Action> {

@@ -16,7 +16,7 @@ pub use shapes::{Names, Scalar, Switch, TextOr, Time};
 
 /// Each verb, with the keys that may stand beside it.
 pub const VERBS: [(&str, &[&str]); 10] = [
-    ("apply", &["namespace", "timeout"]),
+    ("apply", &["namespace", "after", "timeout"]),
     ("delete", &["namespace", "timeout"]),
     ("get", &["expect", "namespace", "timeout"]),
     ("status", &["expect", "namespace", "parent", "listener", "timeout"]),
@@ -133,6 +133,8 @@ pub struct Step {
     pub expect: Option<Value>,
     /// How long to wait for it, in place of --timeout.
     pub timeout: Option<Time>,
+    /// How long to wait before applying. Age settles conflicts, and Kubernetes counts it in whole seconds.
+    pub after: Option<Time>,
     /// NAME means ${ns.NAME}: where the objects are, unless they say.
     pub namespace: Option<String>,
     /// Only the conditions for this parent: NAME or NAMESPACE/NAME.
