@@ -7,6 +7,7 @@ mod echo;
 mod envoy;
 mod error;
 mod fetch;
+mod manifest;
 mod object;
 mod outcome;
 mod pki;

@@ -3,6 +3,7 @@
 mod bisect;
 mod bundle;
 mod cache;
+mod check;
 mod completions;
 mod config;
 mod doctor;
@@ -50,6 +51,8 @@ enum Command {
     Bisect(bisect::Args),
     /// Check or install the CRDs on a cluster of your own
     Crds(crds::Args),
+    /// Apply your own manifests, send a request for every match, and report what the stack does
+    Check(check::Args),
     /// Start a sandbox that stays
     Up(sandbox::up::Args),
     /// Remove a sandbox
@@ -88,6 +91,7 @@ async fn dispatch(command: Command) -> Result<Exit> {
         Command::Matrix(args) => matrix::run(args).await,
         Command::Bisect(args) => bisect::run(args).await,
         Command::Crds(args) => crds::run(args).await,
+        Command::Check(args) => check::run(args).await,
         Command::Up(args) => sandbox::up::run(args).await,
         Command::Down(args) => sandbox::down::run(args).await,
         Command::Status(args) => sandbox::status::run(args).await,

@@ -21,6 +21,7 @@ pub enum Code {
     ConfigRejected,
     ConfigStalled,
     ControllerCrashed,
+    UnexpectedAnswer,
     ResponseChanged,
     StatusChanged,
     RequestsDropped,

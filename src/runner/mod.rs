@@ -6,5 +6,6 @@ pub mod forward;
 pub mod matrix;
 pub mod sandbox;
 pub mod scenarios;
+pub mod survey;
 
 pub use sandbox::{Context, Place, Plan, Sandbox, with_sandbox};

@@ -21,4 +21,5 @@ pub use load::load;
 pub use matcher::Matcher;
 pub use materials::Materials;
 pub use model::{Action, Manifest, Scenario, Script, Step};
+pub use namespaces::is_label;
 pub use probe::Probe;

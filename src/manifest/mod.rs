@@ -1,0 +1,106 @@
+//! Users' own manifests: reading them, preparing them for a sandbox and deriving requests from them.
+//!
+//! Nothing here talks to a cluster.
+
+mod age;
+mod answer;
+pub mod field;
+mod probes;
+mod read;
+pub mod reference;
+mod settings;
+pub mod setup;
+mod topology;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::object::{ENVOY_GROUP, Object, ObjectRef};
+use crate::outcome::{Finding, Location};
+use crate::yaml::{self, Document};
+pub use age::waves;
+pub use answer::{Answer, Status, Verdict};
+pub use probes::{Probe, Probes};
+pub use read::{Options, read};
+use settings::Settings;
+
+/// One of the user's objects.
+#[derive(Clone)]
+pub struct Manifest {
+    /// With the `apiVersion` as written.
+    pub id: ObjectRef,
+    /// Without the fields that a server sets. A Secret keeps the names of its entries, and none of their data.
+    pub value: Value,
+    /// Known only for objects dumped from a cluster.
+    created: Option<Timestamp>,
+    /// Only its positions are kept.
+    origin: Document,
+}
+
+impl Manifest {
+    /// Says which object, field, file and line a finding is about.
+    pub fn blame(&self, finding: Finding, field: &str) -> Finding {
+        finding.object(&self.id).field(field).at(&self.locate(field))
+    }
+
+    fn locate(&self, field: &str) -> Location {
+        self.origin.locate(field)
+    }
+}
+
+#[derive(Default)]
+pub struct Manifests {
+    /// The objects of Gateway API's and Envoy Gateway's groups, oldest first.
+    pub objects: Vec<Manifest>,
+    /// The routes that could not be read.
+    pub findings: Vec<Finding>,
+    /// How many documents were passed over, by kind or reason.
+    pub skipped: BTreeMap<String, usize>,
+    /// Places in `objects`, by key.
+    index: HashMap<ObjectRef, usize>,
+    /// The Namespaces, Services, Secrets and ConfigMaps that `objects` refer to, by key.
+    support: BTreeMap<ObjectRef, Manifest>,
+    /// The keys of the objects that were skipped as other controllers'.
+    foreign: HashSet<ObjectRef>,
+    settings: Option<Settings>,
+}
+
+impl Manifests {
+    /// Finds an object whatever version `id` names.
+    pub fn get(&self, id: &ObjectRef) -> Option<&Manifest> {
+        let key = reference::key(id.group(), &id.kind, &id.namespace, &id.name);
+        self.index.get(&key).map(|&index| &self.objects[index]).or_else(|| self.support.get(&key))
+    }
+
+    /// As `Manifest::blame`. An object that is not the user's has no file.
+    pub fn blame(&self, finding: Finding, id: &ObjectRef, field: &str) -> Finding {
+        match self.get(id) {
+            Some(manifest) => manifest.blame(finding, field),
+            None => finding.object(id).field(field),
+        }
+    }
+
+    /// One rendered stream that reads back as these manifests.
+    pub fn to_yaml(&self) -> String {
+        let objects = self.support.values().chain(&self.objects).map(|manifest| {
+            let mut value = manifest.value.clone();
+            if let Some(created) = manifest.created {
+                field::set(&mut value, "metadata.creationTimestamp", created.to_string());
+            }
+            value
+        });
+        let settings = self.settings.iter().map(|settings| {
+            let mut value = json!({"apiVersion": format!("{ENVOY_GROUP}/v1alpha1"), "kind": "EnvoyGateway"});
+            json_patch::merge(&mut value, &settings.value);
+            value
+        });
+        let documents: Vec<String> = settings.chain(objects).map(|value| yaml::to_string(&value)).collect();
+        documents.join("---\n").replace("${", "$${")
+    }
+
+    fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Manifest> {
+        self.objects.iter().filter(move |manifest| manifest.value.kind() == kind)
+    }
+}

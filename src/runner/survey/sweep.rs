@@ -1,0 +1,95 @@
+//! Takes users' manifests off a sandbox that stays. It goes by a label, so it also clears what a killed run left.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+
+use super::AT_ONCE;
+use crate::backend::BACKEND_LABEL;
+use crate::cluster::Cluster;
+use crate::cluster::wait::Patience;
+use crate::envoy::class;
+use crate::error::Result;
+use crate::object::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectRef};
+use crate::provider::{PROXY_SELECTOR, Provider};
+use crate::runner::Sandbox;
+
+pub(super) const LABEL: &str = "gatelab/manifests";
+
+const LIMIT: Duration = Duration::from_secs(120);
+
+pub fn sweep(sandbox: &Sandbox) -> impl Future<Output = Result<()>> + Send + use<> {
+    let namespace = &sandbox.fleet.marker.namespace;
+    let own_class = class::gateway_class(&sandbox.class, &sandbox.controller_name(), namespace, &sandbox.owner);
+    remove(sandbox.cluster.clone(), sandbox.provider.clone(), own_class)
+}
+
+async fn remove(cluster: Cluster, provider: Arc<dyn Provider>, own_class: Value) -> Result<()> {
+    let mut objects = Vec::new();
+    for group in [GATEWAY_GROUP, GATEWAY_X_GROUP, ENVOY_GROUP] {
+        let mut kinds = HashSet::new();
+        for resource in cluster.served(group).await?.iter().filter(|resource| kinds.insert(&resource.kind)) {
+            objects.extend(cluster.list(group, &resource.kind, "", LABEL).await?);
+        }
+    }
+    // The controller removes a Gateway's proxy only while the class and its settings are still there.
+    let (classes, others): (Vec<_>, Vec<_>) =
+        objects.into_iter().partition(|object| ["GatewayClass", "EnvoyProxy"].contains(&object.kind()));
+    let (gateways, others): (Vec<_>, Vec<_>) = others.into_iter().partition(|object| object.kind() == "Gateway");
+    delete(&cluster, &gateways).await?;
+    delete(&cluster, &others).await?;
+    let patience = Patience::new(Duration::from_secs(20));
+    let is_theirs = |proxy: &Value| {
+        let owner = |suffix: &str| &proxy["metadata"]["labels"][format!("{ENVOY_GROUP}/owning-gateway{suffix}")];
+        gateways.iter().any(|gateway| {
+            (owner("-name") == gateway.name() && owner("-namespace") == gateway.namespace())
+                || owner("class") == gateway.text("/spec/gatewayClassName")
+        })
+    };
+    while cluster.list("apps/v1", "Deployment", "", PROXY_SELECTOR).await?.iter().any(is_theirs)
+        && patience.again().await
+    {}
+
+    let (replaced, classes): (Vec<_>, Vec<_>) = classes
+        .into_iter()
+        .partition(|class| ObjectRef::of(class).to_string() == ObjectRef::of(&own_class).to_string());
+    if !replaced.is_empty() {
+        cluster.apply(&own_class).await?;
+    }
+    let patience = Patience::new(LIMIT);
+    for class in classes.iter().map(ObjectRef::of) {
+        while cluster.delete(&class).await? {
+            patience.wait_for(format!("{class} to go")).await?;
+        }
+    }
+
+    let namespaces = cluster.list("v1", "Namespace", "", LABEL).await?;
+    let namespaces: Vec<String> = namespaces.iter().map(|namespace| namespace.name().into()).collect();
+    for kind in ["Secret", "ConfigMap", "Service"] {
+        let mut objects = cluster.list("v1", kind, "", LABEL).await?;
+        objects.retain(|object| !namespaces.iter().any(|namespace| namespace == object.namespace()));
+        delete(&cluster, &objects).await?;
+        for service in objects.iter().filter(|_| kind == "Service") {
+            let certificate = format!("gatelab-backend-{}", service.name());
+            cluster.delete(&ObjectRef::new("v1", "Secret", service.namespace(), &certificate)).await?;
+            for (api_version, kind, label) in
+                [("discovery.k8s.io/v1", "EndpointSlice", "kubernetes.io/service-name"), ("v1", "Pod", BACKEND_LABEL)]
+            {
+                let parts = cluster
+                    .list(api_version, kind, service.namespace(), &format!("{label}={}", service.name()))
+                    .await?;
+                delete(&cluster, &parts).await?;
+            }
+        }
+    }
+    provider.remove_namespaces(&namespaces).await
+}
+
+async fn delete(cluster: &Cluster, objects: &[Value]) -> Result<()> {
+    let ids: Vec<ObjectRef> = objects.iter().map(ObjectRef::of).collect();
+    let deletions: Vec<_> = ids.iter().map(|id| cluster.delete(id)).collect();
+    Ok(stream::iter(deletions).buffer_unordered(AT_ONCE).map_ok(drop).try_collect().await?)
+}
