@@ -6,15 +6,18 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Pods, check_can_start, obstacles};
+use super::{Pods, check_can_start, is_ready, obstacles};
 use crate::backend::{BACKEND_LABEL, Backend, Protocol};
 use crate::cluster::wait::Patience;
+use crate::cluster::watch::{Kind, Mirror};
 use crate::error::Result;
 use crate::object::Object;
 use crate::pki::tls_secret;
 
 /// The one published tag that is known to have the retry endpoint.
 pub const ECHO_IMAGE: &str = "registry.k8s.io/gateway-api/echo-basic:v1.6.0-dev.3";
+
+const ACCOUNT: &str = "gatelab-backend";
 
 /// An echo-basic process has one mode, so a pod has a container for each mode that its ports need.
 struct Mode {
@@ -67,23 +70,25 @@ impl Pods {
     async fn wait_for_endpoints(&self, backend: &Backend) -> Result<Vec<IpAddr>> {
         let Backend { namespace, name, .. } = backend;
         let patience = Patience::new(Duration::from_secs(180));
+        // Many scenarios wait at once, and polling would take the very cores that have to start their pods.
+        let mirror = self.backends.get_or_init(|| Mirror::new(&self.cluster, Kind::Pod, BACKEND_LABEL));
         loop {
-            let service = format!("kubernetes.io/service-name={name}");
-            let slices = self.cluster.list("discovery.k8s.io/v1", "EndpointSlice", namespace, &service).await?;
-            let found = (0..backend.replicas).map(|replica| ready_address(&slices, &backend.pod_name(replica)));
-            if let Some(addresses) = found.collect() {
-                return Ok(addresses);
+            let pods =
+                mirror.find(|pod| pod.namespace() == namespace && pod["metadata"]["labels"][BACKEND_LABEL] == **name);
+            pods.iter().try_for_each(|pod| check_can_start(pod))?;
+            if pods.iter().filter(|pod| is_ready(pod)).count() >= backend.replicas as usize {
+                let service = format!("kubernetes.io/service-name={name}");
+                let slices = self.cluster.list("discovery.k8s.io/v1", "EndpointSlice", namespace, &service).await?;
+                let found = (0..backend.replicas).map(|replica| ready_address(&slices, &backend.pod_name(replica)));
+                if let Some(addresses) = found.collect() {
+                    return Ok(addresses);
+                }
             }
-            let pods = self.pods(namespace, &format!("{BACKEND_LABEL}={name}")).await?;
-            pods.iter().try_for_each(check_can_start)?;
-            patience.wait_for(format!("the backend {namespace}/{name}{}", obstacles(&pods))).await?;
-            // A pod takes seconds to start, and many scenarios wait at once on the cores that have to start it.
-            tokio::time::sleep(Duration::from_millis(200)).await;
+            let obstacles = obstacles(pods.iter().map(AsRef::as_ref));
+            patience.wait_for(format!("the backend {namespace}/{name}{obstacles}")).await?;
         }
     }
 }
-
-const ACCOUNT: &str = "gatelab-backend";
 
 fn ready_address(slices: &[Value], pod: &str) -> Option<IpAddr> {
     let mut endpoints = slices.iter().flat_map(|slice| slice.items("/endpoints"));

@@ -6,16 +6,16 @@ mod tunnel;
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use futures::future::try_join_all;
-use http::Method;
-use http::request::Request;
+use http::Request;
 use serde_json::Value;
 
 use super::{CONTROLLER_NAMESPACE, Log, PodRef};
 use crate::backend::BACKEND_LABEL;
 use crate::cluster::Cluster;
+use crate::cluster::watch::Mirror;
 use crate::error::{Context, Error, Result};
 use crate::object::{Object, ObjectRef};
 use crate::stream::Stream;
@@ -23,13 +23,14 @@ pub use backends::ECHO_IMAGE;
 
 pub struct Pods {
     cluster: Cluster,
+    backends: OnceLock<Mirror>,
     /// How often each controller pod had restarted when first seen. What happened before is not this run's finding.
     restarts: Mutex<HashMap<String, u64>>,
 }
 
 impl Pods {
     pub fn new(cluster: Cluster) -> Self {
-        Self { cluster, restarts: Mutex::default() }
+        Self { cluster, backends: OnceLock::new(), restarts: Mutex::default() }
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -69,7 +70,7 @@ impl Pods {
     async fn container_log(&self, namespace: &str, pod: &str, container: &str, previous: bool) -> Result<String> {
         let doing = format!("cannot read the log of the pod {namespace}/{pod}");
         let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}/log?container={container}&previous={previous}");
-        let request = Request::builder().method(Method::GET).uri(path).body(Vec::new()).or_environment(&doing)?;
+        let request = Request::get(path).body(Vec::new()).or_environment(&doing)?;
         let reply = self.cluster.client().send(request.map(Into::into)).await.or_environment(&doing)?;
         let status = reply.status();
         let body = reply.into_body().collect_bytes().await.or_environment(&doing)?;
@@ -98,8 +99,8 @@ fn check_can_start(pod: &Value) -> Result<()> {
 }
 
 /// What keeps these pods from being ready, for the message of a wait that ran out.
-fn obstacles(pods: &[Value]) -> String {
-    let obstacles = pods.iter().filter_map(|pod| {
+fn obstacles<'a>(pods: impl IntoIterator<Item = &'a Value>) -> String {
+    let obstacles = pods.into_iter().filter_map(|pod| {
         let unmet = pod.items("/status/conditions").iter().filter(|condition| condition["status"] != "True");
         let message = unmet.map(|condition| condition.text("/message")).rfind(|message| !message.is_empty())?;
         Some(format!("; {}: {message}", pod.name()))
