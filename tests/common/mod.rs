@@ -34,8 +34,10 @@ pub fn cluster() -> Option<Turn> {
 
 /// For a test that also needs a Docker engine.
 pub fn kind() -> Option<Turn> {
+    // The turn comes first, since the test that has it may have stopped the engine for a moment.
+    let turn = cluster()?;
     let docker = Command::new("docker").arg("version").output();
-    if docker.is_ok_and(|output| output.status.success()) { cluster() } else { skip("no Docker engine answers") }
+    if docker.is_ok_and(|output| output.status.success()) { Some(turn) } else { skip("no Docker engine answers") }
 }
 
 /// A folder to work in, with sandboxes and a catalog overlay of its own. Dropping it removes its sandboxes.

@@ -1,0 +1,219 @@
+//! The kind provider, on a real engine. A cluster costs a minute, so one of them serves most of the checks.
+
+mod common;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::os::unix::fs::MetadataExt;
+use std::process::{Child, Command, Stdio};
+
+use common::{Lab, Ran, eventually, findings, items, project};
+use serde_json::Value;
+
+/// An engine may hold other clusters, so each test has a name of its own.
+fn unique(name: &str) -> String {
+    format!("{name}-{}", std::process::id())
+}
+
+fn docker(args: &[&str]) -> Ran {
+    Command::new("docker").args(args).output().unwrap().into()
+}
+
+fn nodes(sandbox: &str) -> Vec<String> {
+    let label = format!("label=io.x-k8s.kind.cluster=gatelab-{sandbox}");
+    let listing = docker(&["ps", "--all", "--filter", &label, "--format", "{{.Names}}"]);
+    listing.exits(0).stdout.lines().map(Into::into).collect()
+}
+
+/// A gatelab at work, which a test disturbs at a chosen point.
+struct Running {
+    child: Child,
+    progress: std::path::PathBuf,
+}
+
+impl Running {
+    fn until(lab: &Lab, args: &[&str], progress_says: &str) -> Self {
+        let progress = lab.path("progress");
+        let mut command = lab.command(&[&["-v"], args].concat());
+        let mut child = command.stdout(Stdio::piped()).stderr(fs::File::create(&progress).unwrap()).spawn().unwrap();
+        eventually(progress_says, || {
+            let said = fs::read_to_string(&progress).unwrap();
+            said.contains(progress_says) || child.try_wait().unwrap().is_some_and(|_| panic!("it ended early:\n{said}"))
+        });
+        Self { child, progress }
+    }
+
+    fn signal(self, signal: &str) -> Ran {
+        assert!(Command::new("kill").args([signal, &self.child.id().to_string()]).status().unwrap().success());
+        self.end()
+    }
+
+    fn end(self) -> Ran {
+        let ran = Ran::from(self.child.wait_with_output().unwrap());
+        Ran { stderr: fs::read_to_string(self.progress).unwrap(), ..ran }
+    }
+}
+
+#[test]
+fn one_cluster_from_up_to_down() {
+    let Some(_turn) = common::kind() else { return };
+    let (lab, name) = (Lab::new(), unique("shared"));
+    lab.run(&["up", &name, "--provider", "kind"]).exits(0);
+    lab.run(&["status", &name]).exits(0).says("running").says("kind");
+    assert_eq!(fs::metadata(lab.kubeconfig(&name)).unwrap().mode() & 0o077, 0);
+
+    another_gatelab_leaves_it_alone(&name);
+    its_verdicts_equal_locals(&lab, &name);
+    named_by_kubeconfig_it_is_left_as_it_was(&lab, &name);
+    its_gateways_can_be_reached_and_their_logs_read(&lab, &name);
+    a_controller_that_dies_is_a_finding(&lab, &name);
+    an_api_server_that_dies_ends_the_run(&lab, &name);
+
+    let volume = docker(&["inspect", "--format", "{{range .Mounts}}{{.Name}}{{end}}", &nodes(&name)[0]]);
+    lab.run(&["down", &name]).exits(0);
+    assert_eq!(nodes(&name), [""; 0]);
+    docker(&["volume", "inspect", volume.exits(0).stdout.trim()]).exits(1);
+}
+
+fn another_gatelab_leaves_it_alone(name: &str) {
+    Lab::new().run(&["up", name, "--provider", "kind"]).exits(2).says("exists already");
+    assert_eq!(nodes(name).len(), 1);
+}
+
+fn its_verdicts_equal_locals(lab: &Lab, name: &str) {
+    let verdicts = |report: &Value| -> BTreeMap<String, Value> {
+        let scenarios = items(&report["runs"][0]["scenarios"]).iter();
+        scenarios.map(|it| (format!("{} {}", it["suite"], it["name"]), it["outcome"].clone())).collect()
+    };
+    let on_kind = lab.report(&["run", "--sandbox", name], 0);
+    assert_eq!(on_kind["runs"][0]["stack"]["provider"], "kind");
+    assert!(verdicts(&on_kind).len() >= 60 && verdicts(&on_kind).values().all(|outcome| outcome == "pass"));
+    assert_eq!(verdicts(&on_kind), verdicts(&lab.report(&["run"], 0)));
+
+    let own = project("tests/fixtures/kind/verdicts");
+    let on_kind = verdicts(&lab.report(&["run", &own, "--sandbox", name], 1));
+    for (scenario, outcome) in &on_kind {
+        assert_eq!(outcome, if scenario.contains("wrongly") { "fail" } else { "pass" }, "{scenario}");
+    }
+    assert_eq!(on_kind, verdicts(&lab.report(&["run", &own], 1)));
+}
+
+fn named_by_kubeconfig_it_is_left_as_it_was(lab: &Lab, name: &str) {
+    let inventory = || {
+        let kinds = "namespaces,gatewayclasses,envoyproxies";
+        let listing = lab.kubectl(name, &["get", kinds, "--all-namespaces", "-l", "!gatelab/scenario", "-o", "name"]);
+        listing.exits(0).stdout.clone()
+    };
+    let before = inventory();
+    let report = lab.report(&["run", "cors", "--kubeconfig", lab.kubeconfig(name).to_str().unwrap()], 0);
+    assert_eq!(report["runs"][0]["stack"]["provider"], "existing");
+    assert_eq!(inventory(), before);
+}
+
+fn its_gateways_can_be_reached_and_their_logs_read(lab: &Lab, name: &str) {
+    lab.kubectl(name, &["apply", "-f", &project("tests/fixtures/local/door.yaml")]).exits(0);
+    lab.kubectl(name, &["wait", "--for=condition=Programmed", "gateway/door", "--timeout=120s"]).exits(0);
+    let mut forward =
+        lab.command(&["forward", name, "--gateway", "default/door"]).stdout(Stdio::piped()).spawn().unwrap();
+    let line = BufReader::new(forward.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    eventually("the route answers", || {
+        let mut stream = TcpStream::connect(line.split(' ').next().unwrap()).unwrap();
+        stream.write_all(b"GET / HTTP/1.1\r\nHost: door.test\r\n\r\n").unwrap();
+        let mut start = [0; 12];
+        stream.read_exact(&mut start).is_ok() && &start == b"HTTP/1.1 301"
+    });
+    forward.kill().unwrap();
+    forward.wait().unwrap();
+    eventually("the proxy logs it", || lab.run(&["logs", name, "--of", "proxies"]).stdout.contains("door.test"));
+    lab.run(&["logs", name, "--of", "controller"]).exits(0).says("reconciling gateways");
+    lab.run(&["logs", name, "--of", "etcd"]).exits(0).says("ready to serve client requests");
+}
+
+/// Starts a run that waits for something that never comes, and ends a program in the node under it.
+fn kill_in_mid_run(lab: &Lab, name: &str, script: &str) -> Ran {
+    let scenario = project("tests/fixtures/kind/endless.yaml");
+    let running = Running::until(lab, &["run", &scenario, "--sandbox", name, "--json", "-"], "scenarios");
+    eventually("the scenario waits", || lab.kubectl(name, &["get", "-A", "configmaps"]).stdout.contains("waiting"));
+    docker(&["exec", &nodes(name)[0], "sh", "-c", script]).exits(0);
+    running.end()
+}
+
+fn a_controller_that_dies_is_a_finding(lab: &Lab, name: &str) {
+    let ran = kill_in_mid_run(lab, name, "kill -KILL $(pidof envoy-gateway)");
+    let report: Value = serde_json::from_str(&ran.exits(1).stdout).unwrap();
+    let crash = findings(&report["runs"][0], "controller-crashed")[0]["message"].as_str().unwrap();
+    assert!(crash.contains("exit code 137") && crash.contains("runner"), "{crash}");
+    eventually("the scenario is gone", || !lab.kubectl(name, &["get", "-A", "configmaps"]).stdout.contains("waiting"));
+}
+
+fn an_api_server_that_dies_ends_the_run(lab: &Lab, name: &str) {
+    let script = "rm /etc/kubernetes/manifests/kube-apiserver.yaml; kill -KILL $(pidof kube-apiserver)";
+    kill_in_mid_run(lab, name, script).exits(3).says("the API server has stopped. Its log ends:");
+}
+
+#[test]
+fn a_signal_while_the_cluster_is_made_leaves_no_container() {
+    let Some(_turn) = common::kind() else { return };
+    let (lab, name) = (Lab::new(), unique("signal"));
+    for (signal, preset, moment) in
+        [("-INT", "single-node", "Preparing nodes"), ("-TERM", "multi-node", "Starting control-plane")]
+    {
+        let running = Running::until(&lab, &["up", &name, "--provider", "kind", "--kind-config", preset], moment);
+        running.signal(signal).exits(130);
+        assert_eq!(nodes(&name), [""; 0], "after {signal}");
+        lab.run(&["status", &name]).exits(2);
+    }
+
+    Running::until(&lab, &["up", &name, "--provider", "kind"], "Starting control-plane").signal("-KILL");
+    assert_eq!(nodes(&name).len(), 1);
+    lab.run(&["down", &name]).exits(0);
+    assert_eq!(nodes(&name), [""; 0]);
+}
+
+#[test]
+fn an_engine_that_dies_is_named_and_its_sandbox_can_be_cleared_later() {
+    // Only the private engine is the tests' to stop.
+    let Ok(control) = std::env::var("GATELAB_TEST_ENGINE") else { return };
+    let Some(_turn) = common::kind() else { return };
+    let engine = |verb: &str| assert!(Command::new(&control).arg(verb).status().unwrap().success());
+    let (lab, name) = (Lab::new(), unique("engine"));
+    let running = Running::until(&lab, &["up", &name, "--provider", "kind"], "Starting control-plane");
+    engine("stop");
+    let (ran, early) = (running.end(), lab.run(&["down", &name]));
+    engine("start");
+    ran.exits(3).says("the Docker engine at");
+    early.exits(3).says("start Docker");
+    lab.run(&["down", &name]).exits(0);
+    assert_eq!(nodes(&name), [""; 0]);
+}
+
+#[test]
+fn what_kind_cannot_start_from_is_named_before_any_node_is_made() {
+    let Some(_turn) = common::kind() else { return };
+    let (lab, name) = (Lab::new(), unique("refused"));
+    let up = |more: &[&str]| lab.run(&[&["up", &name, "--provider", "kind"], more].concat());
+    lab.write("typo.yaml", "kind: Cluster\napiVersion: kind.x-k8s.io/v1alpha4\nnodez: []\n");
+    up(&["--kind-config", "typo.yaml"]).exits(2).says("typo.yaml").says("line 3").says("nodez");
+    up(&["--kind-config", "many-nodes"]).exits(2).says("single-node, multi-node");
+    up(&["--node-image", "gatelab.test/absent:v1"]).exits(3).says("docker pull gatelab.test/absent:v1");
+    assert_eq!(nodes(&name), [""; 0]);
+
+    lab.run(&["doctor", "--provider", "kind"]).exits(0).says("can run");
+    lab.run(&["doctor", "--provider", "kind", "--node-image", "gatelab.test/absent:v1"]).exits(3).says("docker pull");
+}
+
+#[test]
+fn without_an_engine_kind_fails_with_the_remedy_and_auto_means_local() {
+    let Some(_turn) = common::cluster() else { return };
+    let lab = Lab::new();
+    let engine = format!("unix://{}", lab.path("no-engine").display());
+    let run = |args: &[&str]| Ran::from(lab.command(args).env("DOCKER_HOST", &engine).output().unwrap());
+    run(&["run", "cors", "--provider", "kind"]).exits(3).says("--provider local");
+    run(&["doctor", "--provider", "kind"]).exits(3).says("problem").says("--provider local");
+    run(&["doctor", "--provider", "auto"]).exits(0).says("on the local provider");
+
+    let mut empty = lab.command(&["doctor"]);
+    Ran::from(empty.env("GATELAB_CACHE", lab.path("empty")).output().unwrap()).exits(3).says("cache add etcd");
+}
