@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::bundle::{Bundle, BundleArgs};
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs};
 use super::output::ReportArgs;
@@ -43,6 +44,8 @@ pub struct Args {
     pub source: SourceArgs,
     #[command(flatten)]
     pub reports: ReportArgs,
+    #[command(flatten)]
+    pub bundle: BundleArgs,
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {
@@ -71,15 +74,15 @@ impl InputArgs {
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let (session, runs) = survey(&args, |_, _, _| {}).await?;
-    session.finish("check", runs)
+    let (session, bundle, runs) = survey(&args, |_, _, _| {}).await?;
+    bundle.finish(session, runs)
 }
 
 /// Checks the manifests, and shows `seen` the result while the sandbox is still there.
 pub async fn survey(
     args: &Args,
     mut seen: impl FnMut(&Sandbox, &Deployed<'_>, &Survey),
-) -> Result<(Session, Vec<Run>)> {
+) -> Result<(Session, Bundle, Vec<Run>)> {
     if args.sandbox.kubeconfig.is_some() {
         let error = Error::input(
             "manifests go in under their own names, which on a cluster of yours could replace live objects",
@@ -93,6 +96,9 @@ pub async fn survey(
     let mut plan = session.plan(&args.sandbox, &request).await?;
     let mut configured = plan.stack.clone();
     manifests.configure(&mut configured);
+    let mut bundle = args.bundle.open("check")?;
+    bundle.plan(&mut plan)?;
+    bundle.manifests(&manifests);
 
     let mut runs = if manifests.objects.is_empty() {
         let recorder = Recorder::new(session.context.listener.clone(), &plan.stack.id(), plan.requested.clone());
@@ -127,5 +133,5 @@ pub async fn survey(
     for run in runs.iter_mut().filter(|run| run.outcome == Outcome::Skip && run.validated.is_some()) {
         run.reason = Some("no route was checked".into());
     }
-    Ok((session, runs))
+    Ok((session, bundle, runs))
 }

@@ -20,6 +20,7 @@ mod run;
 mod sandbox;
 mod schema;
 mod session;
+mod upgrade;
 mod versions;
 
 use std::process::ExitCode;
@@ -47,6 +48,8 @@ enum Command {
     Run(run::Args),
     /// Run scenarios on every combination of the listed versions
     Matrix(matrix::Args),
+    /// Rehearse an upgrade with your manifests, and see which phase breaks what
+    Upgrade(upgrade::Args),
     /// Find the first release at which a scenario fails
     Bisect(bisect::Args),
     /// Check or install the CRDs on a cluster of your own
@@ -89,6 +92,7 @@ async fn dispatch(command: Command) -> Result<Exit> {
     match command {
         Command::Run(args) => run::run(args).await,
         Command::Matrix(args) => matrix::run(args).await,
+        Command::Upgrade(args) => upgrade::run(args).await,
         Command::Bisect(args) => bisect::run(args).await,
         Command::Crds(args) => crds::run(args).await,
         Command::Check(args) => check::run(args).await,

@@ -7,5 +7,6 @@ pub mod matrix;
 pub mod sandbox;
 pub mod scenarios;
 pub mod survey;
+pub mod upgrade;
 
 pub use sandbox::{Context, Place, Plan, Sandbox, with_sandbox};

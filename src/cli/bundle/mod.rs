@@ -13,6 +13,7 @@ use super::exit::Exit;
 use super::output::tell;
 use super::session::{RunArgs, Session};
 use crate::error::{Context, Error, Result};
+use crate::manifest::Manifests;
 use crate::outcome::{Report, Run};
 use crate::report::Format;
 use crate::runner::sandbox::store::{ProviderName, Slot};
@@ -104,6 +105,13 @@ impl Bundle {
         (self.config.jobs, self.config.timeout) = (args.jobs.or(config.jobs), args.timeout.or(config.timeout));
         self.arguments.extend(args.filter.iter().map(|filter| format!("--filter={filter}")));
         self.arguments.extend(args.repeat.iter().map(|repeat| format!("--repeat={repeat}")));
+    }
+
+    pub fn manifests(&mut self, manifests: &Manifests) {
+        if self.folder.is_some() {
+            let path = self.input("manifests", manifests.to_yaml());
+            self.arguments.push(path);
+        }
     }
 
     /// Copies the user's scenarios and the files that they name, keeping their places relative to each other.
