@@ -10,32 +10,46 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, TypedDict
 
 HERE = Path(__file__).resolve().parent
 FOUR_SUITES = ["tls-passthrough", "cors", "grpc", "cross-namespace"]
 BASELINE = "by-hand-first-reply"
-# The most that each may take, as a share of the baseline.
-GOALS = {"kind-first-reply": 0.6, "kind-four-suites": 0.8, "local-first-reply": 0.125, "warm-four-suites": 0.06}
+# The most that each measurement may take, as a multiple of another.
+GOALS = [
+    ("kind-first-reply", BASELINE, 0.6),
+    ("kind-four-suites", BASELINE, 0.8),
+    ("local-first-reply", BASELINE, 0.125),
+    ("warm-four-suites", BASELINE, 0.06),
+    ("check-1000", "check-100", 10),
+]
 
 
-def own_peak_mib(pid):
+class Sample(TypedDict):
+    seconds: float
+    peakMiB: int
+    output: str
+
+
+def own_peak_mib(pid: int) -> float:
     """The peak memory of the gatelab processes in this tree, without the programs that they run."""
-    total = 0
+    total = 0.0
     with contextlib.suppress(OSError):
         process = Path("/proc", str(pid))
         if (process / "exe").samefile(os.environ["GATELAB_BIN"]):
             lines = (process / "status").read_text().splitlines()
             total += sum(int(line.split()[1]) / 1024 for line in lines if line.startswith("VmHWM:"))
             for children in process.glob("task/*/children"):
-                total += sum(own_peak_mib(child) for child in children.read_text().split())
+                total += sum(own_peak_mib(int(child)) for child in children.read_text().split())
     return total
 
 
-def timed(*command):
+def timed(*command: str | Path) -> Sample:
     """Runs a command that has to succeed, since the time of a failure means nothing."""
     with tempfile.TemporaryFile("w+") as output:
-        began, peak = time.monotonic(), 0
+        began, peak = time.monotonic(), 0.0
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as process:
             while process.returncode is None:
                 peak = max(peak, own_peak_mib(process.pid))
@@ -45,15 +59,15 @@ def timed(*command):
         output.seek(0)
         if process.returncode:
             sys.exit(f"{' '.join(map(str, command))} exited with {process.returncode}:\n{output.read()}")
-        return {"seconds": round(seconds, 2), "peakMiB": round(peak) or None, "output": output.read()}
+        return {"seconds": round(seconds, 2), "peakMiB": round(peak), "output": output.read()}
 
 
-def gatelab(*arguments):
+def gatelab(*arguments: str | Path) -> Sample:
     return timed(os.environ["GATELAB_BIN"], *arguments)
 
 
 @contextlib.contextmanager
-def sandboxes_removed():
+def sandboxes_removed() -> Iterator[None]:
     try:
         yield
     finally:
@@ -61,7 +75,7 @@ def sandboxes_removed():
             gatelab("down", sandbox.name)
 
 
-def by_hand():
+def by_hand() -> Sample:
     name, kubeconfig = f"by-hand-{os.getpid()}", "by-hand.kubeconfig"
     try:
         return timed(HERE / "by-hand", name, kubeconfig)
@@ -69,19 +83,19 @@ def by_hand():
         timed("kind", "delete", "cluster", "--name", name, "--kubeconfig", kubeconfig)
 
 
-def first_reply(provider):
+def first_reply(provider: str) -> Sample:
     """The sandbox is kept so that, as in the baseline, its removal is not timed."""
     with sandboxes_removed():
         return gatelab("run", HERE / "first-reply.yaml", "--provider", provider, "--keep")
 
 
-def warm_four_suites():
+def warm_four_suites() -> Sample:
     with sandboxes_removed():
         gatelab("up", "warm", "--provider", "local")
         return gatelab("run", *FOUR_SUITES, "--sandbox", "warm")
 
 
-def check(routes):
+def check(routes: int) -> Sample:
     """One Gateway, and routes that each have a host name and a Service of their own."""
     api = "gateway.networking.k8s.io/v1"
     listener = {"name": "http", "protocol": "HTTP", "port": 80}
@@ -111,12 +125,12 @@ MEASUREMENTS = {
 }
 
 
-def measure(names, rounds):
+def measure(names: list[str], rounds: int) -> dict[str, list[Sample]]:
     """Rounds take turns over the measurements, so that a slow spell of the machine falls on all alike."""
     if any(not name.startswith(("by-hand", "kind")) for name in names):
         # A user's earlier run would have left the saved etcd data.
         first_reply("local")
-    samples = {name: [] for name in names}
+    samples: dict[str, list[Sample]] = {name: [] for name in names}
     for number in range(1, rounds + 1):
         for name in names:
             samples[name].append(MEASUREMENTS[name]())
@@ -124,10 +138,10 @@ def measure(names, rounds):
     return samples
 
 
-def summarise(samples):
+def summarise(samples: dict[str, list[Sample]]) -> dict[str, Any]:
     seconds = {name: statistics.median(each["seconds"] for each in runs) for name, runs in samples.items()}
     goals = []
-    for name, other, limit in [*((name, BASELINE, limit) for name, limit in GOALS.items()), ("check-1000", "check-100", 10)]:
+    for name, other, limit in GOALS:
         if name in seconds and other in seconds:
             goals.append((f"{name} / {other}", seconds[name] / seconds[other], limit))
     if "check-1000" in samples:
@@ -140,7 +154,7 @@ def summarise(samples):
     }
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the medians, and every sample's output")
     parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="N", help="default: 3")
