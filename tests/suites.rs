@@ -21,7 +21,8 @@ fn skipped(report: &Value, count: impl std::ops::RangeBounds<usize>) -> Vec<(&st
 
 #[track_caller]
 fn assert_skips(found: &[(&str, &str)], expected: &[(&str, &str)]) {
-    let fits = |((file, reason), (wanted, cause)): (&(&str, &str), &(&str, &str))| file == wanted && reason.contains(cause);
+    let fits =
+        |((file, reason), (wanted, cause)): (&(&str, &str), &(&str, &str))| file == wanted && reason.contains(cause);
     assert!(found.len() == expected.len() && found.iter().zip(expected).all(fits), "{found:#?}");
 }
 

@@ -31,7 +31,9 @@ pub async fn run(Args { folder }: Args) -> Result<Exit> {
         found.is_none()
     });
     if files.is_empty() {
-        return Err(Error::input(format!("nothing to write: {}", lines.join("; "))).help("init never overwrites a file"));
+        return Err(
+            Error::input(format!("nothing to write: {}", lines.join("; "))).help("init never overwrites a file")
+        );
     }
     for (name, text) in files {
         let path = folder.join(name);

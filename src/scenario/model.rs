@@ -27,6 +27,8 @@ pub struct Scenario {
     pub needs_controller: bool,
     /// It changes the controller's settings, or objects outside its own namespaces.
     pub runs_alone: bool,
+    /// Its file holds other scenarios too.
+    pub shares_file: bool,
     pub(super) source: Source,
     /// Which document of its file it is.
     pub(super) document: usize,

@@ -87,7 +87,7 @@ impl Builder<'_> {
             let (event, span) = event.map_err(|error| {
                 let message = match error.kind() {
                     granit_parser::ErrorKind::RecursionLimitExceeded => too_deep(),
-                    kind => format!("not valid YAML: {kind}"),
+                    kind => format!("not valid YAML: {kind}{}", hint(text, error.marker().line())),
                 };
                 Problem { place: Some(self.place(error.marker())), message }
             })?;
@@ -165,6 +165,17 @@ impl Builder<'_> {
             None => (self.take)(node),
         }
     }
+}
+
+/// Causes that are hard to see. The parser often notices them only on the next line.
+fn hint(text: &str, line: usize) -> &'static str {
+    let near = |sign: &str| text.lines().take(line).skip(line.saturating_sub(2)).any(|line| line.contains(sign));
+    let hints = [
+        ("\u{a0}", "; there is a no-break space on this line or the one above"),
+        ("{{", "; is this a template, not yet rendered?"),
+        ("```", "; remove the Markdown fence"),
+    ];
+    hints.into_iter().find(|(sign, _)| near(sign)).map_or("", |(_, hint)| hint)
 }
 
 fn refuse(message: String) -> Problem {

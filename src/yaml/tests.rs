@@ -96,6 +96,11 @@ fn syntax_errors_do_not_quote_the_source() {
     }
 }
 
+#[test]
+fn an_invisible_cause_is_named() {
+    assert!(refusal("name:\u{a0}a\nsteps: []").contains("no-break space"));
+}
+
 fn any_value() -> impl Strategy<Value = Value> {
     let text = || prop_oneof!["[ -~\n\té]{0,12}", "[-+.0-9_exob]{1,5}", "y|N|on|null|~|<<|[a-z \n]{70,120}"];
     let leaf = prop_oneof![

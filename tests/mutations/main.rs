@@ -72,7 +72,12 @@ fn each_mutation_fails_at_the_step_that_should_notice() {
         let mismatches = items(&steps.last().unwrap_or(&Value::Null)["mismatches"]);
         let noticed = mismatches.iter().any(|mismatch| mismatch["key"].as_str().unwrap().starts_with(key));
         if result["outcome"] != "fail" || steps.len() != *step || !noticed {
-            wrong.push(format!("{scenario} with {edit}: {} at step {}: {}", result["outcome"], steps.len(), result["reason"]));
+            wrong.push(format!(
+                "{scenario} with {edit}: {} at step {}: {}",
+                result["outcome"],
+                steps.len(),
+                result["reason"]
+            ));
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));

@@ -41,6 +41,9 @@ struct Batch<'a> {
     gate: Gate<'a>,
     traces: Traces,
     waiting: AtomicUsize,
+    /// Once fewer than this many are waiting, what a scenario leaves is in nobody's way. On kind, removing a namespace
+    /// takes hundreds of requests.
+    last_wave: usize,
     left: AtomicUsize,
 }
 
@@ -51,6 +54,7 @@ pub async fn run(sandbox: &Sandbox, scenarios: &[Scenario], options: &Options) -
         gate: Gate::new(sandbox),
         traces: Traces::begin(sandbox).await?,
         waiting: AtomicUsize::new(scenarios.len() * options.repeat as usize),
+        last_wave: if scenarios.iter().any(|scenario| scenario.runs_alone) { 1 } else { options.jobs },
         left: AtomicUsize::new(0),
     };
     let rounds = |alone: bool| {
@@ -111,7 +115,7 @@ impl Batch<'_> {
         }
         if outcome == Outcome::Fail && play.can_stay() && self.left.fetch_add(1, Ordering::Relaxed) < MOST_LEFT {
             self.traces.leave(&script);
-        } else if !self.options.final_work || sandbox.stays || self.waiting.load(Ordering::Relaxed) > 0 {
+        } else if !self.options.final_work || sandbox.stays || self.waiting.load(Ordering::Relaxed) >= self.last_wave {
             self.traces.remove(&script).await?;
         }
         Ok(())

@@ -13,7 +13,7 @@ use crate::object::{Object, ObjectRef};
 use crate::scenario::{Conditions, Manifest, Matcher, Shape};
 
 /// What scenarios call the sandbox's GatewayClass, which has another name on a cluster of the user's own.
-const CLASS: &str = "eg";
+pub const CLASS: &str = "eg";
 
 /// The least time allowed for what a scenario cannot hurry: a proxy's start, or a busy controller's catching up.
 pub const SETUP: Duration = Duration::from_secs(20);

@@ -91,7 +91,7 @@ impl<'a> Play<'a> {
                 let summary =
                     format!("line {}: {}: expected {}, got {}", step.line, wrong.key, wrong.expected, wrong.actual);
                 result.reason.get_or_insert(summary);
-                causes.extend(self.likely_causes(step).await);
+                causes.extend(self.likely_causes(step, &report.actual).await);
                 (report.causes, report.repeat) = (causes, self.repeat_commands(step));
                 result.steps.push(report);
                 return Ok(false);

@@ -28,7 +28,7 @@ pub fn scenarios(source: &Source) -> Result<Vec<Scenario>> {
     }
     let check = |(index, document)| {
         let mut reader = Reader { source: source.clone(), namespaces: namespaces.clone() };
-        let scenario = reader.scenario(document, index);
+        let scenario = reader.scenario(document, index, documents.len() > 1);
         scenario.map_err(|error| Error { message: reader.namespaces.restore(&error.message), ..error })
     };
     documents.iter().enumerate().map(check).collect()
@@ -51,7 +51,7 @@ struct Reader {
 }
 
 impl Reader {
-    fn scenario(&mut self, document: &Document, index: usize) -> Result<Scenario> {
+    fn scenario(&mut self, document: &Document, index: usize, shares_file: bool) -> Result<Scenario> {
         if document.value.get("kind").is_some() && document.value.get("steps").is_none() {
             let error = document.error("", "this is a manifest, not a scenario");
             return Err(error.help("`gatelab check` takes manifests, and `gatelab record` writes a scenario from them"));
@@ -79,6 +79,7 @@ impl Reader {
             controller,
             source: self.source.clone(),
             document: index,
+            shares_file,
         })
     }
 

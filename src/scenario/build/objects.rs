@@ -95,7 +95,13 @@ fn unwrap(document: Document, namespace: &str, manifests: &mut Vec<Manifest>) ->
             return Err(document.error(field, format!("an object needs `{field}`, as text")));
         }
     }
-    if document.value.kind() == "Kustomization" && document.value.group() == "kustomize.config.k8s.io" {
+    let kind = document.value.kind();
+    let miscased = kinds::known().any(|(known, _)| known != kind && known.eq_ignore_ascii_case(kind));
+    if miscased || !kind.chars().all(|c| c.is_ascii_alphanumeric()) {
+        let hint = yaml::suggest(kind, kinds::known().map(|(known, _)| known));
+        return Err(document.error("kind", format!("unknown kind `{kind}`; {hint}")));
+    }
+    if kind == "Kustomization" && document.value.group() == "kustomize.config.k8s.io" {
         return Err(
             document.error("kind", "a scenario takes plain manifests; build this with `kubectl kustomize` first")
         );

@@ -13,6 +13,7 @@ const STEPS: &[(&str, &str)] = &[
     ("{apply: {kind: Secret, metadata: {name: a}}}", "an object needs `apiVersion`"),
     ("{apply: {apiVersion: v1, kind: Secret, metadata: {name: a, namespace: shop}}}", "as ${ns.shop}"),
     ("{apply: {apiVersion: v1, kind: Secret, metadata: {name: '${ns.Shop}'}}}", "NAME takes lower-case"),
+    ("{apply: {apiVersion: v1, kind: secret, metadata: {name: a}}}", "did you mean `Secret`?"),
     ("{delete: Gateway/egde}", "no manifest of Gateway/${ns}/egde; did you mean `edge`?"),
     ("{get: Gateway/egde, expect: {absent: true}}", "no manifest of Gateway/${ns}/egde"),
     ("{get: Gatewy/edge}", "unknown kind `Gatewy`; did you mean `Gateway`?"),
