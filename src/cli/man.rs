@@ -9,32 +9,27 @@ use super::exit::Exit;
 use super::{Cli, output};
 use crate::error::{Context, Result};
 
-const EXIT_STATUS: &str = r#".SH "EXIT STATUS"
-.IP 0
-Something was checked and all of it held.
-.IP 1
-An expectation failed, or a finding is an error.
-.IP 2
-Bad usage or input, or nothing was checked.
-.IP 3
-The environment failed, so there is no verdict.
-.IP 130
-Interrupted, after cleaning up.
-"#;
+pub(super) const EXIT_CODES: [(Exit, &str); 5] = [
+    (Exit::Held, "Something was checked and all of it held"),
+    (Exit::Failed, "An expectation failed, or a finding is an error"),
+    (Exit::Usage, "Bad usage or input, an unknown version, or nothing was checked"),
+    (Exit::Environment, "The environment failed, so there is no verdict; this outranks 1"),
+    (Exit::Interrupted, "Interrupted, after cleaning up"),
+];
 
 pub async fn run() -> Result<Exit> {
     output::print(page().or_environment("cannot draw the manual")?)?;
     Ok(Exit::Held)
 }
 
-fn root() -> Command {
+pub(super) fn root() -> Command {
     let mut root = Cli::command().disable_help_subcommand(true);
     root.build();
     root
 }
 
 /// The commands under `parent`, at any depth, that users are meant to see.
-fn commands(parent: &Command) -> Vec<&Command> {
+pub(super) fn commands(parent: &Command) -> Vec<&Command> {
     let shown = parent.get_subcommands().filter(|command| !command.is_hide_set());
     shown.flat_map(|command| [command].into_iter().chain(commands(command))).collect()
 }
@@ -62,5 +57,6 @@ fn page() -> io::Result<String> {
         let sections = String::from_utf8_lossy(&sections).replace("\n.SH ", "\n.SS ");
         page += &format!(".SH \"{}\"\n{sections}", command.get_bin_name().unwrap_or_default().to_uppercase());
     }
-    Ok(page + EXIT_STATUS)
+    let exits = EXIT_CODES.map(|(exit, when)| format!(".IP {}\n{when}\n", exit as u8));
+    Ok(format!("{page}.SH \"EXIT STATUS\"\n{}", exits.concat()))
 }

@@ -7,10 +7,18 @@ use serde_json::Value;
 
 use super::document::{Block, Card, Cell, Detail, Field};
 use super::text::{self, Text};
-use crate::outcome::{Code, Finding, Outcome, Run, ScenarioResult, Severity, StepResult};
+use crate::outcome::{Code, Finding, Outcome, Phase, Run, ScenarioResult, Severity, StepResult};
 
 /// How many notes or warnings of one code a brief report shows.
 const SHOWN_OF_A_CODE: usize = 10;
+
+/// A phase that ran to its end is no verdict: scenarios may have failed within it.
+pub fn phase_label(phase: &Phase) -> Cell {
+    match phase.outcome {
+        Outcome::Pass => Cell { label: Text::line("done"), ..Cell::default() },
+        outcome => Cell::label(outcome),
+    }
+}
 
 pub fn scenario_title(scenario: &ScenarioResult) -> String {
     let round = scenario.round.map(|round| format!(" (round {round})")).unwrap_or_default();

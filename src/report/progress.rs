@@ -9,6 +9,7 @@ use std::time::Duration;
 use console::Style;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
+use super::document::Cell;
 use super::text::{self, Text};
 use super::{Screen, cards, grid};
 use crate::outcome::{Event, Outcome};
@@ -51,18 +52,18 @@ impl Progress {
             }
             Event::PhaseEnded(phase) => {
                 state.stop(id, &phase.name);
-                self.ended(phase.outcome, phase.seconds, &format!("{prefix}{}", phase.name), "");
+                self.ended(cards::phase_label(phase), phase.seconds, &format!("{prefix}{}", phase.name), "");
             }
             Event::ScenarioEnded(scenario) => {
                 state.stop(id, &cards::qualified(&scenario.suite, &scenario.name));
                 let title = format!("{prefix}{}", cards::scenario_title(scenario));
-                self.ended(scenario.outcome, scenario.seconds, &title, &cards::scenario_reason(scenario));
+                self.ended(Cell::label(scenario.outcome), scenario.seconds, &title, &cards::scenario_reason(scenario));
             }
             Event::RunEnded(run) => {
                 state.active.remove(id);
                 // The closing summary follows a lone run at once, but standard error alone has to name a cause.
-                if state.runs > 1 || run.outcome >= Outcome::Fail {
-                    self.ended(run.outcome, run.seconds, id, &grid::reason(run));
+                if state.runs > 1 || (run.outcome >= Outcome::Fail && run.reason.is_some()) {
+                    self.ended(Cell::label(run.outcome), run.seconds, id, &grid::reason(run));
                 }
             }
         }
@@ -86,8 +87,8 @@ impl Progress {
         ));
     }
 
-    fn ended(&self, outcome: Outcome, seconds: f64, what: &str, reason: &str) {
-        let word = self.screen.toned(&format!("{:<5}", outcome.to_string()), outcome.into());
+    fn ended(&self, label: Cell, seconds: f64, what: &str, reason: &str) {
+        let word = self.screen.toned(&format!("{:<5}", label.label), label.tone);
         let reason = if reason.is_empty() { String::new() } else { format!(" ({})", Text::gist(reason, 200)) };
         let reason = self.screen.styled(&reason, Style::new().dim());
         self.write(&format!("{word} {:>6}  {}{reason}", text::seconds(seconds), Text::line(what)));

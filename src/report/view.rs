@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::document::{Block, Cell, Detail, Document, Row, Section, Span, Table, Tone};
+use super::document::{Block, Cell, Detail, Document, Row, Section, Span, Table};
 use super::text::{self, Text, count};
 use super::{cards, grid};
 use crate::outcome::{Code, Outcome, Phase, ProbeResult, Report, Run, ScenarioResult, Severity};
@@ -153,13 +153,14 @@ fn timings(run: &Run) -> Table {
         run.phases.iter().map(|it| it.start + it.seconds).chain(run.scenarios.iter().map(|it| it.start + it.seconds));
     let percent = 100.0 / ends.fold(run.seconds.max(0.001), f64::max);
     let span = |start: f64, seconds: f64, tone| Span { start: start * percent, length: seconds * percent, tone };
-    let row = |outcome, seconds, group: &str, name: &str, note: &str, spans| {
+    let row = |label, seconds, group: &str, name: &str, note: &str, spans| {
         let words = [&format!("{:>5}", text::seconds(seconds)), group, name, &Text::gist(note, 100)].map(Cell::plain);
-        Row { cells: [Cell::label(outcome)].into_iter().chain(words).collect(), spans }
+        Row { cells: [label].into_iter().chain(words).collect(), spans }
     };
     let phase = |phase: &&Phase| {
-        let tone = if phase.outcome == Outcome::Pass { Tone::Neutral } else { phase.outcome.into() };
-        row(phase.outcome, phase.seconds, "(phase)", &phase.name, "", vec![span(phase.start, phase.seconds, tone)])
+        let label = cards::phase_label(phase);
+        let spans = vec![span(phase.start, phase.seconds, label.tone)];
+        row(label, phase.seconds, "(phase)", &phase.name, "", spans)
     };
     let scenario = |rounds: Vec<&ScenarioResult>| {
         let worst = rounds.iter().max_by_key(|round| round.outcome)?;
@@ -170,7 +171,7 @@ fn timings(run: &Run) -> Table {
         };
         let mean = rounds.iter().map(|round| round.seconds).sum::<f64>() / rounds.len() as f64;
         let spans = rounds.iter().map(|round| span(round.start, round.seconds, round.outcome.into())).collect();
-        Some(row(worst.outcome, mean, &worst.suite, &worst.name, &note, spans))
+        Some(row(Cell::label(worst.outcome), mean, &worst.suite, &worst.name, &note, spans))
     };
     let mut phases: Vec<&Phase> = run.phases.iter().collect();
     phases.sort_by(|a, b| a.start.total_cmp(&b.start));
