@@ -28,13 +28,13 @@ fn escape(text: &str) -> String {
 
 fn cell(cell: &Cell) -> String {
     let sign = match cell.tone {
-        Tone::Neutral => "ℹ️",
-        Tone::Good => "✅",
-        Tone::Bad => "❌",
-        Tone::Caution => "🟡",
-        Tone::Broken => "💥",
+        Tone::Neutral => "",
+        Tone::Good => "✅ ",
+        Tone::Bad => "❌ ",
+        Tone::Caution => "🟡 ",
+        Tone::Broken => "💥 ",
     };
-    cell.join(|label| format!("{sign} {label}"), &escape(&cell.text))
+    cell.join(|label| format!("{sign}{label}"), &escape(&cell.text))
 }
 
 fn block(block: &Block) -> String {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, PoisonError};
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
@@ -129,7 +130,8 @@ async fn live(
         };
         sandbox.watched(working).await
     };
-    if let Err(error) = interruptible(context, Box::pin(attempt)).await {
+    let attempt = Box::pin(attempt).map_err(|error| site.slot.iter().fold(error, |error, slot| slot.blame_disk(error)));
+    if let Err(error) = interruptible(context, attempt).await {
         recorder.abort(&error);
     }
     if let (Some(folder), Some(sandbox)) = (&plan.logs, started.get())

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use etcetera::BaseStrategy;
+use nix::sys::statvfs::{Statvfs, statvfs};
 use serde::{Deserialize, Serialize};
 
 use crate::backend::KeyPair;
@@ -20,6 +21,8 @@ use crate::provider::local::Local;
 use crate::stack::Stack;
 
 const SCHEMA: u32 = 1;
+/// etcd reserves its write-ahead log in files of this many bytes.
+const LEAST_ROOM: u128 = 64_000_000;
 const NAME_LIMIT: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -145,6 +148,17 @@ impl Slot {
             return Err(Error::environment(format!("{doing}: a newer gatelab wrote it")));
         }
         Ok(record)
+    }
+
+    /// On a full disk a program fails in any number of ways, and cannot write the log that would say why.
+    pub fn blame_disk(&self, error: Error) -> Error {
+        let is_full =
+            |disk: Statvfs| u128::from(disk.blocks_available()) * u128::from(disk.fragment_size()) < LEAST_ROOM;
+        if error.kind != crate::error::ErrorKind::Environment || !statvfs(&self.folder).is_ok_and(is_full) {
+            return error;
+        }
+        Error::environment(format!("too little space left on device for {}: {}", self.folder.display(), error.message))
+            .help("free some space, or name a folder on another disk in GATELAB_STATE")
     }
 
     pub fn kubeconfig(&self) -> PathBuf {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures::future::select_all;
 use tokio::net::{TcpSocket, UnixStream};
 use tokio::process::{Child, Command};
+use tokio::time::timeout;
 
 use super::etcd::SOCKET;
 use super::{process, snapshot};
@@ -46,7 +47,10 @@ impl ControlPlane {
             snapshot::restore(&spec.snapshot, folder).await
         };
         tokio::select! {
-            prepared = prepare => prepared?,
+            prepared = prepare => if let Err(error) = prepared {
+                // An etcd that is dying refuses connections first, and only its log says why.
+                return timeout(Duration::from_secs(2), self.first_exit(folder)).await.unwrap_or(Err(error));
+            },
             ended = self.first_exit(folder) => return ended,
         }
         let command = api_server(&spec.api_server, self.api_address.port());
