@@ -34,7 +34,7 @@ impl Authority {
         params.distinguished_name.push(DnType::OrganizationName, "gatelab");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages.extend([KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign]);
-        let key = rcgen::KeyPair::generate().or_environment("cannot make a key")?;
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).or_environment("cannot make a key")?;
         let certificate = params.self_signed(&key).or_environment("cannot make a certificate authority")?;
         let pair = KeyPair { certificate: certificate.pem(), key: key.serialize_pem() };
         Ok(Self { pair, issuer: Issuer::new(params, key) })
@@ -64,7 +64,7 @@ impl Authority {
             Usage::Client => vec![ClientAuth],
             Usage::Both => vec![ServerAuth, ClientAuth],
         };
-        let key = rcgen::KeyPair::generate().or_environment("cannot make a key")?;
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).or_environment("cannot make a key")?;
         let certificate = params
             .signed_by(&key, &self.issuer)
             .or_environment(format!("cannot sign a certificate for {common_name}"))?;

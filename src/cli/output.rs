@@ -104,7 +104,8 @@ impl Output {
     }
 
     fn summarise(&self, report: &Report) -> Result<()> {
-        if self.targets.iter().any(|target| is_stdout(&target.path)) {
+        // `record` prints its scenario on standard output.
+        if report.command == "record" || self.targets.iter().any(|target| is_stdout(&target.path)) {
             // With standard error closed, there is nobody left to tell.
             let _ = io::stderr().write_all(report::summary(report, stderr_screen()).as_bytes());
             return Ok(());
