@@ -22,7 +22,7 @@ use crate::outcome::Location;
 use node::{Node, Problem};
 use parse::Duplicates;
 
-const MAX_BYTES: usize = 32 << 20;
+const MAX_BYTES: usize = 16 << 20;
 
 /// One document of a file, and where its parts stand.
 #[derive(Clone)]

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use indexmap::IndexMap;
 use serde::de::IgnoredAny;
 use serde_saphyr::granit_parser::{self, Event, Marker, Parser, ScalarStyle};
@@ -12,7 +13,7 @@ use super::node::{Content, Node, Problem};
 
 const MAX_DEPTH: usize = 100;
 /// Counted with aliases expanded, as is `MAX_BYTES`.
-const MAX_NODES: usize = 2_000_000;
+const MAX_NODES: usize = 1_500_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Duplicates {
@@ -100,6 +101,8 @@ impl Builder<'_> {
     fn event(&mut self, event: Event<'_>, (line, column): (u32, u32)) -> Result<(), Problem> {
         match event {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
+                let binary = tag.as_ref().is_some_and(|tag| tag.suffix() == "binary");
+                let value = if binary { decode(&value)?.into() } else { value };
                 let typed = match tag {
                     Some(tag) => matches!(tag.core_suffix(), Some("int" | "float" | "bool" | "null")),
                     None => matches!(style, ScalarStyle::Plain { .. }),
@@ -176,6 +179,11 @@ fn hint(text: &str, line: usize) -> &'static str {
         ("```", "; remove the Markdown fence"),
     ];
     hints.into_iter().find(|(sign, _)| near(sign)).map_or("", |(_, hint)| hint)
+}
+
+fn decode(text: &str) -> Result<String, Problem> {
+    let bytes = BASE64_STANDARD.decode(text.replace('\n', "")).map_err(|_| refuse("!!binary is not base64".into()))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn refuse(message: String) -> Problem {

@@ -21,6 +21,8 @@ fn scalars_read_as_in_kubectl() {
     );
     assert_eq!(one("[0755, 0o755, 0x1F, 1_000, 089, 1e3, 1.30, -2]"), json!([493, 493, 31, 1000, 89, 1000, 1.3, -2]));
     assert_eq!(one("[12:30, 2024-01-01, 1.2.3, !!str 5, -inf]"), json!(["12:30", "2024-01-01", "1.2.3", "5", "-inf"]));
+    assert_eq!(one("[!!binary aGk=, !other 5, 0o8, +.5]"), json!(["hi", "5", "0o8", 0.5]));
+    assert_eq!(one("{a: 5, <<: {a: 1}}"), json!({"a": 1}));
     assert_eq!(one("{on: 1, 80: a, a: 1, a: 2}"), json!({"true": 1, "80": "a", "a": 2}));
 }
 
@@ -85,7 +87,7 @@ fn limits_are_enforced() {
     assert!(refusal(&format!("a0: &a0 x\n{bomb}")).contains("keys and values, with aliases expanded"));
     assert!(refusal(&format!("a0: &a0 {}\n{bomb}", "x".repeat(9999))).contains("MiB, with aliases expanded"));
     assert!(refusal("&a [*a]").contains("its own anchor"));
-    assert!(read_from("f.yaml", std::io::repeat(b' ')).unwrap_err().message.contains("limit of 32 MiB"));
+    assert!(read_from("f.yaml", std::io::repeat(b' ')).unwrap_err().message.contains("limit of 16 MiB"));
 }
 
 #[test]
