@@ -8,7 +8,7 @@ use etcetera::BaseStrategy;
 use serde_json::{Value, json};
 
 use super::config::{Config, Timeout};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::fetch::{self, Cache, Fetcher, Mirror};
 use crate::object::Object;
 use crate::stack::{Bundle, Catalog, Channel, Request, Stack};

@@ -19,7 +19,7 @@ use crate::error::{Context, Error, Result};
 pub use cache::{Cache, Entry, Origin};
 pub use github::GitHub;
 pub use manifests::{Manifests, read_bundle};
-pub use programs::{Installed, Program};
+pub use programs::Program;
 
 #[derive(Clone)]
 pub struct Fetcher {

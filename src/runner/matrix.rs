@@ -59,6 +59,6 @@ async fn rule_out(context: &Context, stack: &Stack) -> Result<()> {
 fn ruled_out(context: &Context, plan: &Plan, error: &Error, began: Instant) -> Vec<Run> {
     let recorder = Recorder::new(context.listener.clone(), &plan.stack.id(), plan.requested.clone());
     recorder.findings(plan.stack.skew());
-    recorder.abort(&error);
+    recorder.abort(error);
     recorder.finish().into_iter().map(|run| Run { seconds: began.elapsed().as_secs_f64(), ..run }).collect()
 }
