@@ -10,10 +10,10 @@ use super::traffic::{Measured, Traffic};
 use super::{Order, compare};
 use crate::cluster::wait::Patience;
 use crate::cluster::{crds, preflight};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::manifest::Manifests;
 use crate::object::Object;
-use crate::outcome::{Code, Finding};
+use crate::outcome::{Code, Finding, Outcome};
 use crate::provider::PROXY_SELECTOR;
 use crate::runner::Sandbox;
 use crate::runner::survey::{self, Deployed, Survey};
@@ -102,6 +102,12 @@ impl<'a> Progress<'a> {
         self.latest.record(&self.deployed, recorder);
         recorder.update(|run| {
             self.ledger.end_stop(&mut run.findings);
+            // A later phase may have turned an error into a warning.
+            for phase in &mut run.phases {
+                if !run.findings.iter().any(|finding| finding.is_error() && finding.phase.as_ref() == Some(&phase.name)) {
+                    phase.outcome = Outcome::Pass;
+                }
+            }
             for ((row, old), new) in run.probes.iter_mut().zip(&before).zip(&self.latest.answers) {
                 row.before = old.as_ref().zip(new.as_ref()).and_then(|(old, new)| compare::before(old, new));
             }
@@ -112,21 +118,29 @@ impl<'a> Progress<'a> {
 
     async fn phase(&mut self, phase: Phase<'_>, stack: &Stack, total: &mut Measured) -> Result<()> {
         let (sandbox, traffic) = (self.sandbox, Traffic::new(&self.deployed, &self.latest));
+        let known = sandbox.recorder.update(|run| run.findings.len());
         let work = sandbox.recorder.phase(phase.name(), async {
             match phase {
                 Phase::Crds(bundle) => self.install_crds(bundle, stack).await?,
                 Phase::Controller => self.replace_controller(stack).await?,
                 Phase::Proxies => self.replace_proxies().await?,
             }
-            self.look(phase).await
+            self.look(phase).await?;
+            // A phase that broke something shows as failed. Its findings are recorded already, so the error has none.
+            let broke = sandbox.recorder.update(|run| run.findings[known..].iter().any(Finding::is_error));
+            if broke { Err(Error::findings(Vec::new())) } else { Ok(()) }
         });
-        let (mut result, measured) = traffic.during(sandbox, work).await;
+        let (result, measured) = traffic.during(sandbox, work).await;
         total.add(&measured);
         self.report(phase, measured.findings);
-        if let Err(error) = &mut result {
-            error.findings.iter_mut().for_each(|finding| finding.phase = Some(phase.name().into()));
+        match result {
+            Err(error) if error.kind == ErrorKind::Stack && error.findings.is_empty() => Ok(()),
+            Err(mut error) => {
+                error.findings.iter_mut().for_each(|finding| finding.phase = Some(phase.name().into()));
+                Err(error)
+            }
+            Ok(()) => Ok(()),
         }
-        result
     }
 
     /// Records what happened in a phase, as opposed to what holds after it.
