@@ -59,6 +59,9 @@ impl Ledger {
             if !known.contains(&key) {
                 self.open.insert(key, findings.len());
                 findings.push(Finding { phase: Some(phase.into()), ..finding.clone() });
+            } else if let Some(&index) = self.open.get(&key) {
+                // A later phase can change why it holds, and the remedy has to fit the end of the stop.
+                findings[index] = Finding { phase: findings[index].phase.take(), ..finding.clone() };
             }
         }
         self.holding = holding;
