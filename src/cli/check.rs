@@ -74,12 +74,13 @@ impl InputArgs {
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let (session, bundle, runs) = survey(&args, |_, _, _| {}).await?;
+    let (session, bundle, runs) = survey("check", &args, |_, _, _| {}).await?;
     bundle.finish(session, runs)
 }
 
 /// Checks the manifests, and shows `seen` the result while the sandbox is still there.
 pub async fn survey(
+    command: &'static str,
     args: &Args,
     mut seen: impl FnMut(&Sandbox, &Deployed<'_>, &Survey),
 ) -> Result<(Session, Bundle, Vec<Run>)> {
@@ -96,7 +97,7 @@ pub async fn survey(
     let mut plan = session.plan(&args.sandbox, &request).await?;
     let mut configured = plan.stack.clone();
     manifests.configure(&mut configured);
-    let mut bundle = args.bundle.open("check")?;
+    let mut bundle = args.bundle.open(command)?;
     bundle.plan(&mut plan)?;
     bundle.manifests(&manifests);
 

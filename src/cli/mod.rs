@@ -15,6 +15,7 @@ mod list;
 mod man;
 mod matrix;
 mod output;
+mod record;
 mod report;
 mod run;
 mod sandbox;
@@ -56,6 +57,8 @@ enum Command {
     Crds(crds::Args),
     /// Apply your own manifests, send a request for every match, and report what the stack does
     Check(check::Args),
+    /// Write a scenario from what the stack does with your manifests
+    Record(record::Args),
     /// Start a sandbox that stays
     Up(sandbox::up::Args),
     /// Remove a sandbox
@@ -96,6 +99,7 @@ async fn dispatch(command: Command) -> Result<Exit> {
         Command::Bisect(args) => bisect::run(args).await,
         Command::Crds(args) => crds::run(args).await,
         Command::Check(args) => check::run(args).await,
+        Command::Record(args) => record::run(args).await,
         Command::Up(args) => sandbox::up::run(args).await,
         Command::Down(args) => sandbox::down::run(args).await,
         Command::Status(args) => sandbox::status::run(args).await,

@@ -7,9 +7,12 @@ mod answer;
 pub mod field;
 mod probes;
 mod read;
+pub mod record;
 pub mod reference;
 mod settings;
 pub mod setup;
+#[cfg(test)]
+mod tests;
 mod topology;
 
 use std::collections::{BTreeMap, HashMap, HashSet};

@@ -21,7 +21,7 @@ use crate::probe::Request;
 pub use due::{Due, Excuse, Target};
 use matches::{Match, Sample, VirtualHost};
 pub use matches::{Path, Place, matches};
-pub use watch::{VARIES, Watch};
+pub use watch::{Source, VARIES, Watch};
 
 const STATUS_ONLY: &str = "nothing to change; the route's status was checked";
 

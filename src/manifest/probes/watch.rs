@@ -47,10 +47,6 @@ impl Source {
         if OPERATOR.is_match(text) { Self::Template } else { Self::Fixed }
     }
 
-    pub fn is_removed(&self) -> bool {
-        matches!(self, Self::Removed)
-    }
-
     /// The value, or `VARIES`. A template that comes back unfilled is kept, since starting to fill it is a change.
     pub fn settle(&self, value: &str) -> String {
         let stays = match self {

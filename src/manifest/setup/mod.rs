@@ -63,7 +63,8 @@ impl Prepared<'_> {
 
     /// A note on something that was invented because this object's `field` names it.
     fn note(&self, field: &str, invented: &ObjectRef, message: &str, remedy: &str) -> Finding {
-        let message = format!("{message} (for {})", self.source.id);
+        let is_itself = key_of(&self.source.value) == *invented;
+        let message = if is_itself { message.into() } else { format!("{message}, as {} needs it", self.source.id) };
         self.blame(Finding::new(Code::StandIn, message, remedy), field).object(invented)
     }
 }

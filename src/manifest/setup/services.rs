@@ -25,6 +25,7 @@ pub struct Service {
     pub udp_ports: Vec<(String, u16)>,
     /// The names that its certificate must hold.
     pub names: BTreeSet<String>,
+    pub has_tls_policy: bool,
     /// The place in `Setup::objects` of the Backend that points at it.
     pub backend: Option<usize>,
 }
@@ -76,6 +77,7 @@ impl Setup<'_> {
             }
             let (namespace, name) = (key.namespace.clone(), key.name.clone());
             let mut service = Service { namespace, name, names: wanted.names.clone(), ..Service::default() };
+            service.has_tls_policy = !wanted.secured.is_empty();
             if key.kind == "Service" {
                 service.open_ports(given, &wanted);
             } else if self.stand_behind_backend(&key, &wanted, &mut service) {
