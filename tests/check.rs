@@ -90,6 +90,9 @@ fn forms_and_faults_on_a_sandbox_that_stays() {
     finding(&run, "policy-unattached", "BackendTrafficPolicy/default/astray", "HTTPRoute/default/nowhere");
     assert_eq!(run["probed"], json!({"matches": 3, "of": 5}));
 
+    let run = on(&[&fixture("faults.yaml"), "--no-controller"], 1);
+    assert_eq!((findings(&run, "object-rejected").len(), items(&run["findings"]).len()), (1, 2));
+
     let run = on(&[&fixture("percent.yaml")], 1);
     assert_eq!(finding(&run, "config-rejected", "HTTPRouteFilter/default/notice", "%%")["line"], 6);
     lab.write("mended.yaml", fs::read_to_string(fixture("percent.yaml")).unwrap().replace('%', "%%"));
@@ -111,7 +114,7 @@ fn forms_and_faults_on_a_sandbox_that_stays() {
         &run,
         &[
             "GET https://tickets.ferry.test/gatelab -> 200 canary, stable",
-            "GET http://tickets.ferry.test/ (x-deck: upper-11) -> 200 special",
+            "GET http://tickets.ferry.test/gatelab (x-deck: upper-11) -> 200 special",
             "DELETE http://tickets.ferry.test/book -> 200 special",
             "GET http://cargo.test:8080/a.png -> 200 store/images",
             "gRPC rpc.ferry.test:443/fleet.v1.Ships/List -> 200 ships",

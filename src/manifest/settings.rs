@@ -79,6 +79,8 @@ impl Settings {
             ("provider.kubernetes.watch", "the sandbox's controller watches every namespace"),
             ("telemetry", left_out),
             ("admin", left_out),
+            ("envoyProxy", left_out),
+            ("xdsServer", left_out),
         ];
         let present = changes.into_iter().filter(|(path, _)| field::has(&self.value, path));
         let note = |(path, message): (&str, &str)| {

@@ -70,6 +70,14 @@ fn a_file_is_read_once_however_many_links_lead_to_it() {
 }
 
 #[test]
+fn a_slip_in_a_kind_or_group_hides_no_object() {
+    let list = format!("kind: list\nitems:\n- {}", GATEWAY.trim().replace('\n', "\n  "));
+    assert_eq!(manifests(&list).objects.len(), 1);
+    let error = folder(&[("a.yaml", &GATEWAY.replace("k8s", "k8"))]).err().unwrap();
+    assert!(error.message.contains("did you mean gateway.networking.k8s.io"), "{error}");
+}
+
+#[test]
 fn only_duplicates_that_differ_are_an_error() {
     assert_eq!(manifests(&format!("{GATEWAY}---{GATEWAY}")).skipped["duplicate"], 1);
     let error = folder(&[("a.yaml", GATEWAY), ("b.yaml", &GATEWAY.replace("80", "81"))]).err().unwrap();

@@ -139,6 +139,10 @@ impl<'a> Reader<'a> {
         let kind = document.value.kind().to_owned();
         let (group, version) = split_api_version(document.value.text("/apiVersion"));
         let ours = [GATEWAY_GROUP, GATEWAY_X_GROUP, ENVOY_GROUP].contains(&group);
+        let meant = [GATEWAY_GROUP, ENVOY_GROUP].into_iter().find(|known| strsim::osa_distance(known, group) <= 2);
+        if let Some(meant) = meant.filter(|_| !ours) {
+            return Err(document.error("apiVersion", format!("there is no group {group}; did you mean {meant}?")));
+        }
         let support = version == Some("v1") && group.is_empty() && select::SUPPORT.contains(&kind.as_str());
         if hidden::is_encrypted(&document.value) {
             let routed = ours || hidden::in_values(&document.value, "").is_some();
@@ -225,7 +229,10 @@ fn items(mut document: Document) -> Vec<Document> {
     let kind = document.value.kind().strip_suffix("List").map(str::to_owned);
     let (path, count) = match (&document.value, &kind) {
         (Value::Array(items), _) => ("", items.len()),
-        (list, Some(_)) if list["items"].is_array() => ("items", list.items("/items").len()),
+        // A List whose own kind is missing or misspelt still holds objects that must not be passed over.
+        (list, _) if list["items"].is_array() && (kind.is_some() || !list["items"][0].kind().is_empty()) => {
+            ("items", list.items("/items").len())
+        }
         _ => return vec![document],
     };
     let api_version = document.value.text("/apiVersion").to_owned();

@@ -23,6 +23,7 @@ use crate::object::{Object, ObjectRef};
 use crate::outcome::Finding;
 use crate::pki::Usage;
 use crate::runner::Sandbox;
+use crate::runner::sandbox::store::Slot;
 use crate::scenario::is_label;
 
 /// A node runs 110 pods at most, and the stack needs some of them.
@@ -227,6 +228,13 @@ async fn open_udp(sandbox: &Sandbox, service: &Service, backend: &Backend, addre
 
 /// Gateways come last: until then the controller has nothing to translate for each route that arrives.
 async fn create_objects(sandbox: &Sandbox, setup: &Setup<'_>) -> Result<Vec<Creation>> {
+    // `--no-controller` does not stop the controller of a sandbox that stays, which would act on what is not adapted.
+    let record = sandbox.slot.as_ref().map(Slot::record).transpose()?;
+    if !sandbox.stack().controller && record.is_some_and(|record| record.stack.controller) {
+        let tries: Vec<_> = setup.objects.iter().map(|object| try_original(&sandbox.cluster, object.source)).collect();
+        let creation = |of_original| Creation { of_original, ..Creation::default() };
+        return stream::iter(tries).buffered(AT_ONCE).map_ok(creation).try_collect().await;
+    }
     let mut creations: Vec<Creation> = setup.objects.iter().map(|_| Creation::default()).collect();
     let one = async |index: usize| Ok::<_, Error>((index, create_object(sandbox, &setup.objects[index]).await?));
     let stages: [&[&str]; 3] = [&[], &["EnvoyProxy", "GatewayClass"], &["Gateway"]];

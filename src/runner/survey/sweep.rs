@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::AT_ONCE;
 use crate::backend::BACKEND_LABEL;
@@ -68,23 +68,30 @@ async fn remove(cluster: Cluster, provider: Arc<dyn Provider>, own_class: Value)
 
     let namespaces = cluster.list("v1", "Namespace", "", LABEL).await?;
     let namespaces: Vec<String> = namespaces.iter().map(|namespace| namespace.name().into()).collect();
+    let mut standing = Vec::new();
     for kind in ["Secret", "ConfigMap", "Service"] {
-        let mut objects = cluster.list("v1", kind, "", LABEL).await?;
-        objects.retain(|object| !namespaces.iter().any(|namespace| namespace == object.namespace()));
-        delete(&cluster, &objects).await?;
-        for service in objects.iter().filter(|_| kind == "Service") {
-            let certificate = format!("gatelab-backend-{}", service.name());
-            cluster.delete(&ObjectRef::new("v1", "Secret", service.namespace(), &certificate)).await?;
-            for (api_version, kind, label) in
-                [("discovery.k8s.io/v1", "EndpointSlice", "kubernetes.io/service-name"), ("v1", "Pod", BACKEND_LABEL)]
-            {
-                let parts = cluster
-                    .list(api_version, kind, service.namespace(), &format!("{label}={}", service.name()))
-                    .await?;
-                delete(&cluster, &parts).await?;
-            }
-        }
+        let objects = cluster.list("v1", kind, "", LABEL).await?.into_iter();
+        standing.extend(objects.filter(|object| !namespaces.iter().any(|namespace| namespace == object.namespace())));
     }
+    let services = standing.iter().filter(|object| object.kind() == "Service");
+    let services: HashSet<(&str, &str)> = services.map(|service| (service.namespace(), service.name())).collect();
+    let mut parts = Vec::new();
+    for (api_version, kind, label) in
+        [("discovery.k8s.io/v1", "EndpointSlice", "kubernetes.io/service-name"), ("v1", "Pod", BACKEND_LABEL)]
+    {
+        let owned = |part: &Value| services.contains(&(part.namespace(), part["metadata"]["labels"][label].text("")));
+        parts.extend(cluster.list(api_version, kind, "", label).await?.into_iter().filter(owned));
+    }
+    if provider.abilities().pods {
+        let certificate = |&(namespace, name): &(&str, &str)| {
+            let metadata = json!({"name": format!("gatelab-backend-{name}"), "namespace": namespace});
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata})
+        };
+        parts.extend(services.iter().map(certificate));
+    }
+    // The Services go last, since it is by their label that a later sweep would find the rest.
+    delete(&cluster, &parts).await?;
+    delete(&cluster, &standing).await?;
     provider.remove_namespaces(&namespaces).await
 }
 
