@@ -148,7 +148,7 @@ fn container(mode: &Mode, backend: &Backend, pod: &str) -> Value {
         "volumeMounts": mounts,
         // A busy node must not take a healthy backend out of its Service in mid-scenario.
         "readinessProbe": {"tcpSocket": {"port": mode.ports[0].0.target_port()}, "periodSeconds": 1, "failureThreshold": 60},
-        "resources": {"requests": {"cpu": "1m", "memory": "8Mi"}},
+        "resources": {"requests": {"cpu": "5m", "memory": "8Mi"}},
         "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
     })
 }
