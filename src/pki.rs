@@ -129,6 +129,14 @@ mod tests {
     }
 
     #[test]
+    fn keys_are_p256_since_envoy_refuses_a_backends_p384_over_tls_1_2() {
+        let authority = Authority::new("ca").unwrap();
+        for pair in [authority.pair(), &authority.issue("leaf", &[], Usage::Both).unwrap()] {
+            assert_eq!(rcgen::KeyPair::from_pem(&pair.key).unwrap().algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256);
+        }
+    }
+
+    #[test]
     fn a_name_outside_ascii_is_bad_input() {
         let error = Authority::new("ca").unwrap().issue("x", &["bücher.test".into()], Usage::Both).err().unwrap();
         assert_eq!(error.kind, crate::error::ErrorKind::Input);

@@ -67,8 +67,10 @@ impl Theirs {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("crt"), &pair.certificate).unwrap();
         fs::write(folder.path().join("key"), &pair.key).unwrap();
-        let free = Protocol::ALL.map(|protocol| (protocol, std::net::TcpListener::bind("127.0.0.1:0").unwrap()));
-        let ports = free.map(|(protocol, listener)| (protocol, listener.local_addr().unwrap().port())).into();
+        // Below the range from which the kernel hands ports to other tests, they stay free until echo-basic binds them.
+        let first = 20_000 + (std::process::id() % 1000) as u16 * 10;
+        let free = (first..).filter(|&port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok());
+        let ports = Protocol::ALL.into_iter().zip(free).collect();
         let mut theirs = Self { folder, ports, processes: Vec::new() };
         let modes: [(&str, &[(&str, Protocol)]); 3] = [
             ("HTTP", &[("HTTP_PORT", Protocol::Http), ("H2C_PORT", Protocol::H2c), ("HTTPS_PORT", Protocol::Https)]),
@@ -161,9 +163,12 @@ fn requests_in(log: &str) -> Vec<&str> {
 #[tokio::test]
 async fn a_replica_answers_and_logs_as_echo_basic_does() {
     let Ok(program) = std::env::var("GATELAB_TEST_ECHO_BASIC") else {
-        assert!(std::env::var_os("CI").is_none(), "GATELAB_TEST_ECHO_BASIC must name echo-basic under CI");
+        assert!(
+            std::env::var_os("CI").is_none_or(|ci| ci.is_empty()),
+            "GATELAB_TEST_ECHO_BASIC must name echo-basic under CI"
+        );
         // The test harness would swallow what `eprintln!` prints.
-        let skipped = "skipped: a_replica_answers_and_logs_as_echo_basic_does (GATELAB_TEST_ECHO_BASIC is not set)";
+        let skipped = "SKIPPED a_replica_answers_and_logs_as_echo_basic_does: GATELAB_TEST_ECHO_BASIC is not set";
         return writeln!(std::io::stderr(), "{skipped}").unwrap();
     };
     let ours = Ours::start().await;
