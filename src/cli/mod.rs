@@ -6,8 +6,8 @@ mod cache;
 mod check;
 mod completions;
 mod config;
-mod doctor;
 mod crds;
+mod doctor;
 mod exit;
 mod flags;
 mod init;
@@ -16,6 +16,8 @@ mod man;
 mod matrix;
 mod output;
 mod record;
+#[cfg(test)]
+mod reference;
 mod report;
 mod run;
 mod sandbox;
