@@ -262,7 +262,7 @@ fn hostile_names_headers_and_bodies_stay_text_from_end_to_end() {
     const CONTROLS: [char; 2] = ['\u{1b}', '\u{202e}'];
     let (Some(_turn), lab) = (common::cluster(), lab()) else { return };
     let hostile = format!(r#""{MARKUP} \e[2J \u202e""#);
-    let scenario = format!(
+    let in_body = format!(
         r#"
 name: {hostile}
 steps:
@@ -280,21 +280,26 @@ steps:
           rules:
             - filters:
                 - {{type: ExtensionRef, extensionRef: {{group: gateway.envoyproxy.io, kind: HTTPRouteFilter, name: say}}}}
-                - {{type: ResponseHeaderModifier, responseHeaderModifier: {{set: [{{name: X-Said, value: "{MARKUP}"}}]}}}}
   - http: GET http://web.test/
     expect: {{status: 200}}
   - http: GET http://web.test/
     timeout: 3s
-    expect: {{headers: {{X-Said: calm}}, body: calm}}
+    expect: {{body: calm}}
 "#
     );
-    lab.write("hostile.yaml", scenario);
-    let arguments = ["run", "hostile.yaml", "--html", "page.html", "--markdown", "page.md"];
+    lab.write("body.yaml", in_body);
+    let in_header = format!(
+        "    headers: {{X-Echo-Set-Header: \"X-Said:{MARKUP}\"}}\n    expect: {{headers: {{X-Said: \"{MARKUP}\"}}}}\n"
+    );
+    lab.write("header.yaml", scenario(&format!("\"{MARKUP}\""), &in_header));
+    let arguments = ["run", "body.yaml", "header.yaml", "--html", "page.html", "--markdown", "page.md"];
     let ran = lab.run(&[&arguments[..], &REPORTS].concat());
     ran.exits(1).says(&format!(r"{MARKUP} \u{{1b}}[2J \u{{202e}}"));
-    let result = &reported(&lab, "fail")["scenarios"][0];
-    let answer = &result["steps"][3]["actual"];
-    assert_eq!((&answer["body"], &answer["headers"]["x-said"][0]), (&result["name"], &MARKUP.into()), "{result:#}");
+    let run = reported(&lab, "fail");
+    let of = |file: &str| items(&run["scenarios"]).iter().find(|scenario| scenario["file"] == file).unwrap();
+    let result = of("body.yaml");
+    assert_eq!(of("header.yaml")["outcome"], "pass", "{run:#}");
+    assert_eq!(result["steps"][3]["actual"]["body"], result["name"], "{result:#}");
     assert!(result["name"].as_str().unwrap().contains(CONTROLS));
     let [html, markdown, xml] =
         ["page.html", "page.md", "junit.xml"].map(|it| fs::read_to_string(lab.path(it)).unwrap());
