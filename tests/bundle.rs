@@ -92,7 +92,7 @@ fn a_matrix_of_scenarios_is_repeated_with_the_files_that_they_name() {
 fn an_upgrade_of_a_kustomization_is_repeated() {
     let Some(_turn) = common::cluster() else { return };
     let lab = Lab::new();
-    lab.write("k8s/route.yaml", ROUTE.replace("books", "${NAME}"));
+    lab.write("k8s/route.yaml", ROUTE.replace("books", "'${NAME}'"));
     lab.write("k8s/secrets.yaml", listed());
     lab.write(
         "k8s/keys.yaml",
