@@ -91,6 +91,7 @@ impl Sandbox {
             None => Ok(()),
         };
         self.observe_stack().await?;
+        self.check_kubernetes()?;
         installed?;
         if !stack.controller {
             return Ok(());
@@ -111,6 +112,22 @@ impl Sandbox {
             self.fleet.settle(FIRST_STATUS).await
         };
         self.recorder.phase("controller", controller).await
+    }
+
+    /// A node image decides the real version, and a verdict must not be filed under another.
+    fn check_kubernetes(&self) -> Result<()> {
+        let wanted = self.stack().kubernetes.version;
+        let (named, running) = self.recorder.update(|run| {
+            (run.requested.contains_key("kubernetes"), run.stack.as_ref().map(|stack| stack.kubernetes.clone()))
+        });
+        let (major, minor) = wanted.minor();
+        match running {
+            Some(running) if named && !running.starts_with(&format!("v{major}.{minor}.")) => {
+                Err(Error::input(format!("Kubernetes {major}.{minor} was asked for, but the cluster runs {running}"))
+                    .help("leave out --node-image (it may come from GATELAB_NODE_IMAGE or the kind configuration)"))
+            }
+            _ => Ok(()),
+        }
     }
 
     async fn install_crds(&self, Pending { manifests, has_crds }: Pending) -> Result<()> {
