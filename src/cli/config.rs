@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 use crate::fetch::Mirror;
 use crate::stack::matrix::{Axes, Choice};
-use crate::stack::{Bundle, Channel, Request};
+use crate::stack::{Bundle, Catalog, Channel, Minor, Project, Request, Version};
 use crate::yaml;
 
 pub const FILE: &str = "gatelab.yaml";
@@ -86,20 +86,41 @@ pub struct Matrix {
 struct List<T>(Vec<T>);
 
 impl Config {
-    /// Reads `file`, else the current folder's if it has one.
-    pub fn load(file: Option<&Path>) -> Result<Self> {
+    /// `file`, else the current folder's if it has one.
+    fn find(file: Option<&Path>) -> Result<Option<&Path>> {
         let present: Vec<&Path> = [FILE, OTHER_SPELLING].map(Path::new).into_iter().filter(|it| it.exists()).collect();
-        let file = match (file, present.as_slice()) {
-            (Some(file), _) | (None, &[file]) => file,
-            (None, []) => return Ok(Self::default()),
-            (None, _) => {
-                let error = Error::input(format!("this folder has both {FILE} and {OTHER_SPELLING}"));
-                return Err(error.help("remove one, or choose with --config"));
-            }
-        };
+        if file.is_none() && present.len() > 1 {
+            let error = Error::input(format!("this folder has both {FILE} and {OTHER_SPELLING}"));
+            return Err(error.help("remove one, or choose with --config"));
+        }
+        Ok(file.or(present.first().copied()))
+    }
+
+    pub fn load(file: Option<&Path>) -> Result<Self> {
+        let Some(file) = Self::find(file)? else { return Ok(Self::default()) };
         let mut config: Self = yaml::from_str(&file.display().to_string(), &yaml::read(file)?)?;
         config.rebase(file.parent().unwrap_or(Path::new("")));
         Ok(config)
+    }
+
+    /// Names the line of a version that the catalog lacks. `load` cannot, as `versions add` reads the file too.
+    pub fn check_versions(&self, file: Option<&Path>, catalog: &Catalog) -> Result<()> {
+        let Some(file) = Self::find(file)? else { return Ok(()) };
+        let axes = self.matrix.as_ref().map(Matrix::axes).unwrap_or_default();
+        for (project, single, listed) in [
+            (Project::EnvoyGateway, &self.envoy_gateway, &axes.envoy_gateway),
+            (Project::GatewayApi, &self.gateway_api, &axes.gateway_api),
+            (Project::Kubernetes, &self.kubernetes, &axes.kubernetes),
+        ] {
+            let named = single.iter().map(|text| ("", text)).chain(listed.iter().map(|text| ("matrix.", text)));
+            for (prefix, text) in named.filter(|(_, text)| text.parse::<Version>().is_ok() || text.parse::<Minor>().is_ok()) {
+                let Err(error) = catalog.pick(project, text) else { continue };
+                let documents = yaml::documents(&file.display().to_string(), &yaml::read(file)?)?;
+                let place = documents.first().map(|document| document.locate(&format!("{prefix}{}", project.key())));
+                return Err(Error { message: format!("{}: {}", place.unwrap_or_default(), error.message), ..error });
+            }
+        }
+        Ok(())
     }
 
     /// Makes the paths, which are relative to the file, usable from the current folder.
@@ -230,6 +251,16 @@ mod tests {
         let config = load("gateway-api: 1.5\nmirror: https://m.test\nkind-config: multi-node").0.unwrap();
         let names = [config.gateway_api, config.mirror, config.kind_config].map(Option::unwrap);
         assert_eq!(names, ["1.5", "https://m.test", "multi-node"]);
+    }
+
+    #[test]
+    fn an_unknown_version_is_named_with_its_line() {
+        for text in ["kubernetes: 1.34\nenvoy-gateway: 1.77", "matrix:\n  gateway-api: [supported, 1.5, 1.77]"] {
+            let (config, folder) = load(text);
+            let checked = config.unwrap().check_versions(Some(&folder.path().join(FILE)), &Catalog::built_in().unwrap());
+            let message = checked.unwrap_err().to_string();
+            assert!(message.contains("gatelab.yaml:2: unknown") && message.contains("versions add"), "{message}");
+        }
     }
 
     #[test]

@@ -101,7 +101,7 @@ impl SourceArgs {
     }
 }
 
-/// CI systems pass an input that was left out as an empty variable.
+/// A script passes a value that was left out as an empty one.
 fn given(value: &Option<String>) -> Option<String> {
     value.clone().filter(|value| !value.is_empty())
 }

@@ -110,6 +110,7 @@ impl Session {
     pub fn open(source: &SourceArgs, reports: &ReportArgs) -> Result<Self> {
         let (began, config) = (Instant::now(), source.config()?);
         let (catalog, fetcher) = (flags::catalog()?, source.fetcher(&config)?);
+        config.check_versions(source.config.as_deref(), &catalog)?;
         let output = Output::open(reports)?;
         let context = Context { fetcher, listener: output.listener(), interrupt: interrupt()? };
         Ok(Self { config, catalog, context, output, began })
