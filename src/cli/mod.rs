@@ -129,8 +129,7 @@ fn without_empty_variables(command: clap::Command) -> clap::Command {
 pub fn main() -> ExitCode {
     let matches = without_empty_variables(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    // It fails only if a provider is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    crate::probe::tls::install_provider();
     let level = ["off", "gatelab=debug", "gatelab=trace"][usize::from(cli.verbose.min(2))];
     tracing_subscriber::fmt().with_env_filter(EnvFilter::new(level)).with_writer(std::io::stderr).init();
     let runtime = tokio::runtime::Runtime::new().or_environment("cannot start");

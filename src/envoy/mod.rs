@@ -14,4 +14,3 @@ pub use fleet::Fleet;
 pub use marker::{Marker, SYNC_LABEL};
 pub use proxies::Proxies;
 pub use proxy::Proxy;
-pub use sync::Synced;

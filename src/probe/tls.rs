@@ -24,8 +24,15 @@ pub(super) struct Session {
     pub http2: bool,
 }
 
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is far quicker to build than aws-lc")]
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// For the libraries that build a TLS configuration of their own.
+pub fn install_provider() {
+    // It fails only if one is installed already.
+    let _ = Arc::unwrap_or_clone(provider()).install_default();
 }
 
 pub fn identity(pair: &KeyPair) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), pem::Error> {

@@ -64,7 +64,7 @@ pub fn scenario(scenario: &ScenarioResult) -> Card {
     if let Some(step) = step {
         for mismatch in &step.mismatches {
             let keyed =
-                |value| if mismatch.key.is_empty() { format!("{value}") } else { format!("{}: {value}", mismatch.key) };
+                |value: &str| if mismatch.key.is_empty() { value.into() } else { format!("{}: {value}", mismatch.key) };
             fields.push(Field::prose("expected", keyed(&mismatch.expected)));
             fields.push(Field::prose("actual", keyed(&mismatch.actual)));
         }

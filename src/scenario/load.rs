@@ -72,7 +72,8 @@ fn find(target: &str) -> Result<Vec<Source>> {
                 .help("a scenario is a YAML file with `steps`; for plain manifests, use `gatelab check`")
         });
     }
-    if !suite.is_empty() && !(path.is_file() && source::is_yaml(path)) {
+    let is_own_file = path.is_file() && source::is_yaml(path);
+    if !suite.is_empty() && !is_own_file {
         Ok(suite)
     } else if path.exists() {
         Ok(vec![Source::new(File::read(path)?, false)])

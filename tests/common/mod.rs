@@ -15,7 +15,7 @@ pub fn skip<T>(why: &str) -> Option<T> {
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
     assert!(std::env::var_os("CI").is_none_or(|ci| ci.is_empty()), "{test} cannot be skipped under CI: {why}");
     // Written past the test harness, which hides what a passing test prints.
-    writeln!(std::io::stderr(), "SKIPPED {test}: {why}").unwrap();
+    std::io::stderr().write_all(format!("SKIPPED {test}: {why}\n").as_bytes()).unwrap();
     None
 }
 

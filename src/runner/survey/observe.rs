@@ -26,13 +26,16 @@ const STATUS_LAG: Duration = Duration::from_secs(10);
 /// What is stored of each of `setup.objects`.
 type Held = Vec<Option<Stored>>;
 
+/// Each object's index in `setup.objects`, by namespace and name.
+type Places<'a> = HashMap<(&'a str, &'a str), usize>;
+
 pub async fn observe(sandbox: &Sandbox, deployed: &Deployed<'_>) -> Result<Survey> {
     let first = deployed.first_verdicts.lock().unwrap_or_else(PoisonError::into_inner).take();
-    let mut survey = Survey::default();
-    survey.findings = match first {
+    let findings = match first {
         Some(verdicts) => verdicts,
         None => validate(sandbox, deployed).await?,
     };
+    let mut survey = Survey { findings, ..Survey::default() };
     survey.findings.extend(deployed.refusals.iter().cloned());
     survey.probed.of = deployed.matches;
 
@@ -125,7 +128,7 @@ async fn ignored_kinds(sandbox: &Sandbox, deployed: &Deployed<'_>) -> Result<Has
 
 /// Lists each kind a page at a time, so that neither the requests nor the memory grow faster than they must.
 async fn read(cluster: &Cluster, deployed: &Deployed<'_>) -> Result<Held> {
-    let mut kinds: BTreeMap<(&str, &str), HashMap<(&str, &str), usize>> = BTreeMap::new();
+    let mut kinds: BTreeMap<(&str, &str), Places<'_>> = BTreeMap::new();
     for (index, object) in deployed.setup.objects.iter().map(|object| &object.value).enumerate() {
         if deployed.created[index] {
             kinds
