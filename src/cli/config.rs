@@ -113,7 +113,9 @@ impl Config {
             (Project::Kubernetes, &self.kubernetes, &axes.kubernetes),
         ] {
             let named = single.iter().map(|text| ("", text)).chain(listed.iter().map(|text| ("matrix.", text)));
-            for (prefix, text) in named.filter(|(_, text)| text.parse::<Version>().is_ok() || text.parse::<Minor>().is_ok()) {
+            for (prefix, text) in
+                named.filter(|(_, text)| text.parse::<Version>().is_ok() || text.parse::<Minor>().is_ok())
+            {
                 let Err(error) = catalog.pick(project, text) else { continue };
                 let documents = yaml::documents(&file.display().to_string(), &yaml::read(file)?)?;
                 let place = documents.first().map(|document| document.locate(&format!("{prefix}{}", project.key())));
@@ -257,7 +259,8 @@ mod tests {
     fn an_unknown_version_is_named_with_its_line() {
         for text in ["kubernetes: 1.34\nenvoy-gateway: 1.77", "matrix:\n  gateway-api: [supported, 1.5, 1.77]"] {
             let (config, folder) = load(text);
-            let checked = config.unwrap().check_versions(Some(&folder.path().join(FILE)), &Catalog::built_in().unwrap());
+            let checked =
+                config.unwrap().check_versions(Some(&folder.path().join(FILE)), &Catalog::built_in().unwrap());
             let message = checked.unwrap_err().to_string();
             assert!(message.contains("gatelab.yaml:2: unknown") && message.contains("versions add"), "{message}");
         }

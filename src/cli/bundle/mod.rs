@@ -256,7 +256,11 @@ impl Bundle {
 fn tidy(path: &Path) -> Result<PathBuf> {
     let mut tidy = PathBuf::new();
     for part in std::path::absolute(path).or_input(format!("cannot find {}", path.display()))?.components() {
-        if part == Component::ParentDir { tidy.pop(); } else { tidy.push(part); }
+        if part == Component::ParentDir {
+            tidy.pop();
+        } else {
+            tidy.push(part);
+        }
     }
     Ok(tidy)
 }

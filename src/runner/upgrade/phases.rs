@@ -104,7 +104,8 @@ impl<'a> Progress<'a> {
             self.ledger.end_stop(&mut run.findings);
             // A later phase may have turned an error into a warning.
             for phase in &mut run.phases {
-                if !run.findings.iter().any(|finding| finding.is_error() && finding.phase.as_ref() == Some(&phase.name)) {
+                if !run.findings.iter().any(|finding| finding.is_error() && finding.phase.as_ref() == Some(&phase.name))
+                {
                     phase.outcome = Outcome::Pass;
                 }
             }
