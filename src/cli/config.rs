@@ -165,8 +165,19 @@ impl Matrix {
 
 /// Reads a count as its flag would, in quotes or not.
 fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<NonZeroUsize>, D::Error> {
-    let parse = |text: String| text.parse().map_err(|_| de::Error::custom("expected a whole number, at least 1"));
-    Option::deserialize(deserializer)?.map(parse).transpose()
+    Ok(Option::<Count>::deserialize(deserializer)?.map(|count| count.0))
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Count(NonZeroUsize);
+
+impl TryFrom<String> for Count {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, &'static str> {
+        text.parse().map(Self).map_err(|_| "expected a whole number, at least 1")
+    }
 }
 
 impl FromStr for Timeout {

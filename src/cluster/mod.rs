@@ -8,6 +8,7 @@ pub mod wait;
 pub mod watch;
 
 use std::path::Path;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -15,6 +16,7 @@ use http::response::Parts;
 use http::{Method, Request, StatusCode};
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use regex::{Captures, Regex};
 use serde_json::Value;
 
 use crate::error::{Context, Result, causes};
@@ -92,7 +94,7 @@ impl Cluster {
         let request = Request::builder().method(method).uri(path);
         let request = match body {
             Some((content_type, body)) => {
-                request.header("content-type", content_type).body(Body::from(body.to_string().into_bytes()))
+                request.header("content-type", content_type).body(Body::from(yaml_safe_json(body).into_bytes()))
             }
             None => request.body(Body::empty()),
         };
@@ -177,6 +179,14 @@ impl Cluster {
     }
 }
 
+/// Server-side apply reads its body as YAML, which refuses or folds some characters that JSON leaves bare.
+fn yaml_safe_json(body: &Value) -> String {
+    static BARE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]").expect("the pattern is valid"));
+    let escape = |found: &Captures<'_>| format!("\\u{:04x}", found[0].chars().next().map_or(0, u32::from));
+    BARE.replace_all(&body.to_string(), escape).into_owned()
+}
+
 fn unless_missing<T>(result: ApiResult<T>) -> ApiResult<Option<T>> {
     match result {
         Err(ApiError::Refused { code: 404, .. }) => Ok(None),
@@ -186,4 +196,16 @@ fn unless_missing<T>(result: ApiResult<T>) -> ApiResult<Option<T>> {
 
 fn escape(text: &str) -> String {
     url::form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn characters_that_yaml_would_change_are_escaped() {
+        let body = Value::from("a\u{85}b\u{9b}é");
+        assert_eq!(yaml_safe_json(&body), r#""a\u0085b\u009bé""#);
+        assert_eq!(serde_json::from_str::<Value>(&yaml_safe_json(&body)).unwrap(), body);
+    }
 }

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use super::model::{Holder, Script};
+use super::probe::Probe;
 use crate::backend::{Backend, KeyPair};
 use crate::error::Result;
 use crate::pki::{self, Authority, Usage};
@@ -24,6 +25,13 @@ pub struct Materials {
 }
 
 impl Script {
+    /// The namespace and name of the Secret that holds a probe's client certificate.
+    pub fn client_secret(&self, probe: &Probe) -> Option<(&str, &str)> {
+        let name = probe.client.as_ref()?.name();
+        let certificate = self.certificates.iter().find(|certificate| certificate.name == name)?;
+        Some((&certificate.namespace, &certificate.secret))
+    }
+
     pub fn materials(&self, sandbox: &Authority) -> Result<Materials> {
         let own = self.authorities.iter().map(|name| Ok((name.as_str(), Authority::new(name)?)));
         let own: HashMap<&str, Authority> = own.collect::<Result<_>>()?;

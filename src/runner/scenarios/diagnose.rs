@@ -139,6 +139,15 @@ impl Play<'_> {
             name = "debug";
             commands.push(self.rerun_command(name));
         }
+        if let Some((namespace, secret)) = self.script.client_secret(probe) {
+            // The namespace of a run that is still to come is not known, so there the Secret is found by its name.
+            let scope = if self.can_stay() { format!("--namespace={namespace}") } else { "--all-namespaces".into() };
+            let get = shell(&["get", "secrets", &scope, &format!("--field-selector=metadata.name={secret}")]);
+            let kubectl = format!("kubectl --kubeconfig \"$(gatelab kubeconfig {name})\" {get}");
+            commands.extend(["crt", "key"].map(|part| {
+                format!("{kubectl} -o 'jsonpath={{.items[0].data.tls\\.{part}}}' | base64 -d > client.{part}")
+            }));
+        }
         let ca_file = slot.folder.with_file_name(name).join(slot.ca_file().file_name().unwrap_or_default());
         commands.push(format!("{} &", shell(&["gatelab", "forward", name, "--gateway", &gateway, "--port", &ports])));
         commands.push(format!("sleep 1; {}", request.command(LOCAL_PORT, &ca_file.to_string_lossy())));
