@@ -4,6 +4,8 @@ kubeadmConfigPatches:
   - |
     apiVersion: kubeadm.k8s.io/v1beta3
     kind: ClusterConfiguration
+    apiServer:
+      extraArgs: {watch-cache: "false", enable-priority-and-fairness: "false"}
     etcd:
       local:
         extraArgs: {unsafe-no-fsync: "true"}

@@ -131,7 +131,8 @@ pub fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     crate::probe::tls::install_provider();
     let level = ["off", "gatelab=debug", "gatelab=trace"][usize::from(cli.verbose.min(2))];
-    tracing_subscriber::fmt().with_env_filter(EnvFilter::new(level)).with_writer(std::io::stderr).init();
+    let tracing = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(level)).with_writer(std::io::stderr);
+    tracing.with_ansi(console::colors_enabled_stderr()).log_internal_errors(false).init();
     let runtime = tokio::runtime::Runtime::new().or_environment("cannot start");
     exit::code(runtime.and_then(|runtime| {
         let exit = runtime.block_on(dispatch(cli.command));
