@@ -16,7 +16,7 @@ use crate::scenario::{Conditions, Manifest, Matcher, Shape};
 pub const CLASS: &str = "eg";
 
 /// The least time allowed for what a scenario cannot hurry: a proxy's start, or a busy controller's catching up.
-pub const SETUP: Duration = Duration::from_secs(20);
+pub const SETUP: Duration = Duration::from_secs(90);
 
 /// The server's refusal as a step's failure. Only its silence is the environment's.
 fn refusal(error: ApiError, subject: impl std::fmt::Display, expected: &str) -> Result<Seen> {
