@@ -87,3 +87,8 @@ impl Backend {
         })
     }
 }
+
+/// The Secret that holds a backend's certificate, where backends are pods.
+pub fn secret_name(backend: &str) -> String {
+    format!("gatelab-backend-{backend}")
+}

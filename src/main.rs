@@ -17,6 +17,7 @@ mod provider;
 mod report;
 mod runner;
 mod scenario;
+mod shell;
 mod stack;
 mod stream;
 mod yaml;

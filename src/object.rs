@@ -7,6 +7,16 @@ use serde_json::Value;
 pub const GATEWAY_GROUP: &str = "gateway.networking.k8s.io";
 pub const GATEWAY_X_GROUP: &str = "gateway.networking.x-k8s.io";
 pub const ENVOY_GROUP: &str = "gateway.envoyproxy.io";
+pub const CRD_KIND: &str = "CustomResourceDefinition";
+
+/// Where upstream's `install.yaml` puts the controller.
+pub const CONTROLLER_NAMESPACE: &str = "envoy-gateway-system";
+
+/// The entry of the controller's ConfigMap that holds its settings.
+pub const SETTINGS_KEY: &str = "envoy-gateway.yaml";
+
+/// The admission policy, and its binding, that come with Gateway API from v1.5.
+pub const SAFE_UPGRADES: &str = "safe-upgrades.gateway.networking.k8s.io";
 
 /// Names one object. An `api_version` that is only a group means its preferred served version.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -80,6 +90,20 @@ impl Object for Value {
     fn items(&self, pointer: &str) -> &[Value] {
         self.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
     }
+}
+
+pub fn is_crd(object: &Value) -> bool {
+    object.kind() == CRD_KIND
+}
+
+pub fn is_ready(pod: &Value) -> bool {
+    let mut conditions = pod.items("/status/conditions").iter();
+    conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+}
+
+/// It has been deleted, and is still there.
+pub fn is_ending(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
 }
 
 /// Whether `labels` has every label of a Service's `selector`.

@@ -13,6 +13,9 @@ use serde_json::{Value, json};
 use crate::backend::KeyPair;
 use crate::error::{Context, Result};
 
+/// The ConfigMap that holds the sandbox's authority, as `ca.crt`.
+pub const CA_CONFIG_MAP: &str = "gatelab-ca";
+
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -42,7 +42,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     let mut releases = Vec::new();
     for (name, request) in requests {
         let stack = flags::resolve(&session.catalog, &request)?;
-        let plan = Plan { stack, requested: request.requested(), place: place.clone(), rehearsal: false, logs: None };
+        let plan = Plan::new(stack, request.requested(), place.clone());
         releases.push(Release { name, plan });
     }
     let options = Options { final_work: true, ..args.run.options(&session.config) };

@@ -12,7 +12,7 @@ use super::output::print;
 use super::session::{ProviderArgs, interrupt};
 use crate::error::Result;
 use crate::fetch::{Cache, Entry, Fetcher, Origin, Program};
-use crate::provider::kind::{self, Kind, KindOptions};
+use crate::provider::kind::{self, Kind};
 use crate::stack::{Stack, Version};
 
 #[derive(clap::Args)]
@@ -140,10 +140,7 @@ async fn fetch(args: &FetchArgs) -> Result<()> {
         if !has_engine {
             return print("no images, as no Docker engine answers");
         }
-        let options = KindOptions {
-            config: args.provider.kind_config.clone().or(config.kind_config),
-            node_image: args.provider.node_image.clone().or(config.node_image),
-        };
+        let options = args.provider.kind_options(&config);
         print(Kind::new("", Path::new(""), options, fetcher)?.pull_images(&stack).await?.join("\n"))?;
     }
     Ok(())

@@ -97,7 +97,7 @@ pub async fn run(args: Args) -> Result<Exit> {
 
     let place = session.new_place(&args.provider, None, false).await;
     let at_once = args.parallel.map_or_else(|| room(&place), NonZeroUsize::get);
-    let plan = |(stack, requested)| Plan { stack, requested, place: place.clone(), rehearsal: false, logs: None };
+    let plan = |(stack, requested)| Plan::new(stack, requested, place.clone());
     let mut plans: Vec<Plan> = stacks.into_iter().map(plan).collect();
     let mut bundle = args.bundle.open("matrix")?;
     bundle.cells(&mut plans)?;

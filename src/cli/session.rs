@@ -73,6 +73,15 @@ pub struct RunArgs {
     pub timeout: Option<Timeout>,
 }
 
+impl ProviderArgs {
+    pub fn kind_options(&self, config: &Config) -> KindOptions {
+        KindOptions {
+            config: self.kind_config.clone().or(config.kind_config.clone()),
+            node_image: self.node_image.clone().or(config.node_image.clone()),
+        }
+    }
+}
+
 impl RunArgs {
     pub fn options(&self, config: &Config) -> scenarios::Options {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
@@ -135,7 +144,7 @@ impl Session {
                 (self.new_place(&args.new, name, args.keep).await, stack)
             }
         };
-        Ok(Plan { stack, requested: request.requested(), place, rehearsal: false, logs: None })
+        Ok(Plan::new(stack, request.requested(), place))
     }
 
     pub async fn new_place(&self, args: &ProviderArgs, name: Option<String>, keep: bool) -> Place {
@@ -148,11 +157,7 @@ impl Session {
             ProviderChoice::Auto => (ProviderName::Local, ", as no Docker engine answers"),
         };
         (self.context.listener)("", Event::Note(&format!("provider: {provider}{why}")));
-        let kind = KindOptions {
-            config: args.kind_config.clone().or(self.config.kind_config.clone()),
-            node_image: args.node_image.clone().or(self.config.node_image.clone()),
-        };
-        Place::New { name, provider, kind, keep }
+        Place::New { name, provider, kind: args.kind_options(&self.config), keep }
     }
 
     pub fn report(&self, command: &str, runs: Vec<Run>) -> Report {

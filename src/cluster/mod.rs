@@ -194,7 +194,8 @@ fn unless_missing<T>(result: ApiResult<T>) -> ApiResult<Option<T>> {
     }
 }
 
-fn escape(text: &str) -> String {
+/// For one segment of a path, or one value of a query.
+pub fn escape(text: &str) -> String {
     url::form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }
 

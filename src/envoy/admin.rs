@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::sync::Mutex;
 
 use super::Proxy;
+use crate::cluster::escape;
 use crate::object::{Object, ObjectRef};
-use crate::probe::{self, Failure, Request};
+use crate::probe::{Connection, Failure, Request};
 
 const ADMIN_PORT: u16 = 19000;
 const DUMP_LIMIT: usize = 256 << 20;
@@ -82,44 +84,61 @@ impl Counters {
     }
 }
 
-impl Proxy {
+/// A talk with one proxy's admin port. It keeps its connection, since on kind each new one is a port-forward, and
+/// should be dropped soon, since a proxy that is being replaced waits for its connections.
+pub(super) struct Admin {
+    pub proxy: Proxy,
+    connection: Mutex<Option<Connection>>,
+}
+
+impl Admin {
+    pub fn new(proxy: Proxy) -> Self {
+        Self { proxy, connection: Mutex::default() }
+    }
+
     /// Every failure is `Broken`: the admin port's refusal says nothing about a listener.
-    pub(super) async fn admin(&self, path: &str) -> Result<String, Failure> {
+    pub async fn get(&self, path: &str) -> Result<String, Failure> {
         let request = Request { body_limit: DUMP_LIMIT, ..Request::get("admin", ADMIN_PORT, path) };
-        let reply = async { probe::send(self.dial(ADMIN_PORT).await?, &request).await }.await;
+        let reply = async {
+            let mut kept = self.connection.lock().await;
+            let connection = match kept.take().filter(Connection::is_open) {
+                Some(connection) => connection,
+                None => Connection::open(self.proxy.dial(ADMIN_PORT).await?, &request).await?,
+            };
+            kept.insert(connection).send(&request).await
+        };
         let reply =
-            reply.map_err(|failure| Failure::Broken(format!("Envoy's admin port does not answer: {failure}")))?;
+            reply.await.map_err(|failure| Failure::Broken(format!("Envoy's admin port does not answer: {failure}")))?;
         match reply.status {
             Some(200) => Ok(reply.body),
             _ => Err(Failure::Broken(format!("Envoy is not serving: {}", reply.body.trim()))),
         }
     }
 
-    async fn admin_json<T: serde::de::DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
-        let body = self.admin(path).await?;
+    async fn json<T: serde::de::DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
+        let body = self.get(path).await?;
         serde_json::from_str(&body).map_err(|error| Failure::Broken(format!("cannot read Envoy's {path}: {error}")))
     }
 
-    pub(super) async fn version(&self) -> Result<String, Failure> {
-        let info: Value = self.admin_json("/server_info").await?;
+    pub async fn version(&self) -> Result<String, Failure> {
+        let info: Value = self.json("/server_info").await?;
         Ok(info.text("/version").split('/').nth(1).unwrap_or_default().into())
     }
 
-    pub(super) async fn counters(&self) -> Result<Counters, Failure> {
+    pub async fn counters(&self) -> Result<Counters, Failure> {
         let filter = "(update_rejected|update_time|warming_clusters|total_listeners_warming)$";
-        let filter: String = url::form_urlencoded::byte_serialize(filter.as_bytes()).collect();
-        Ok(Counters::parse(&self.admin(&format!("/stats?filter={filter}")).await?))
+        Ok(Counters::parse(&self.get(&format!("/stats?filter={}", escape(filter))).await?))
     }
 
     /// The container ports on which a listener is active.
-    pub(super) async fn listening(&self) -> Result<BTreeSet<u64>, Failure> {
-        let listeners: Value = self.admin_json("/listeners?format=json").await?;
+    pub async fn listening(&self) -> Result<BTreeSet<u64>, Failure> {
+        let listeners: Value = self.json("/listeners?format=json").await?;
         let statuses = listeners.items("/listener_statuses").iter();
         Ok(statuses.filter_map(|status| status["local_address"]["socket_address"]["port_value"].as_u64()).collect())
     }
 
-    pub(super) async fn stamped(&self, gateway: &ObjectRef, stamp: &str) -> Result<Stamped, Failure> {
-        let dump: RouteDump = self.admin_json("/config_dump?resource=dynamic_route_configs").await?;
+    pub async fn stamped(&self, gateway: &ObjectRef, stamp: &str) -> Result<Stamped, Failure> {
+        let dump: RouteDump = self.json("/config_dump?resource=dynamic_route_configs").await?;
         let tables = dump.configs.iter().map(|entry| &entry.route_config);
         let tables = tables.filter(|table| table.stamps(gateway).next().is_some());
         let (current, stale): (Vec<&RouteTable>, Vec<&RouteTable>) =
@@ -127,7 +146,7 @@ impl Proxy {
         if !stale.is_empty() {
             // A removed listener keeps its routes while it drains, but takes no new connection.
             let path = "/config_dump?resource=dynamic_listeners&mask=active_state";
-            let active = self.admin_json::<Value>(path).await?.to_string();
+            let active = self.json::<Value>(path).await?.to_string();
             if stale
                 .iter()
                 .any(|table| active.contains(&format!(r#""route_config_name":{}"#, Value::from(&*table.name))))

@@ -12,5 +12,5 @@ mod sync;
 
 pub use fleet::Fleet;
 pub use marker::{Marker, SYNC_LABEL};
-pub use proxies::Proxies;
+pub use proxies::{Proxies, serves};
 pub use proxy::Proxy;

@@ -10,7 +10,7 @@ use crate::cluster::Cluster;
 use crate::cluster::wait::Patience;
 use crate::cluster::watch::{Kind, Mirror};
 use crate::error::Result;
-use crate::object::{Object, ObjectRef};
+use crate::object::{Object, ObjectRef, is_ending, is_ready};
 use crate::provider::{Log, PROXY_SELECTOR, PodRef, Provider, log_end};
 
 const OWNING: &str = "gateway.envoyproxy.io/owning-gateway";
@@ -24,18 +24,12 @@ pub struct Proxies {
 }
 
 /// With `mergeGateways`, a proxy names the class in place of a Gateway.
-fn serves(object: &Value, gateway: &Value) -> bool {
+pub fn serves(object: &Value, gateway: &Value) -> bool {
     let label = |suffix: &str| object["metadata"]["labels"][format!("{OWNING}{suffix}")].as_str();
     match label("-name") {
         Some(name) => name == gateway.name() && label("-namespace") == Some(gateway.namespace()),
         None => label("class") == Some(gateway.text("/spec/gatewayClassName")),
     }
-}
-
-fn is_ready(pod: &Value) -> bool {
-    pod.items("/status/conditions")
-        .iter()
-        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 
 /// Whether only pods of the Deployment's present template are left. A paused one is held as it is on purpose.
@@ -54,7 +48,7 @@ impl Proxies {
     }
 
     fn pods_of(&self, gateway: &Value) -> Vec<Arc<Value>> {
-        self.pods.find(|pod| serves(pod, gateway) && pod["metadata"]["deletionTimestamp"].is_null())
+        self.pods.find(|pod| serves(pod, gateway) && !is_ending(pod))
     }
 
     /// A Gateway's proxies, or none while any of them is starting or being replaced.

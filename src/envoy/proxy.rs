@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::admin::Admin;
 use crate::cluster::wait::Patience;
 use crate::cluster::watch::Mirror;
 use crate::object::{Object, selects};
@@ -62,7 +63,7 @@ impl Proxy {
     pub async fn send(&self, request: &Request) -> Result<Reply, Failure> {
         let answer = async { probe::send(self.connect(request.port).await?, request).await }.await;
         match &answer {
-            Err(Failure::Refused(_)) => drop(self.admin("/ready").await?),
+            Err(Failure::Refused(_)) => drop(Admin::new(self.clone()).get("/ready").await?),
             Err(_) => {}
             Ok(_) => {
                 let patience = Patience::new(SERVICE_LAG);

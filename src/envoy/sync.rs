@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::admin::{Counters, STAMP, Stamped};
+use super::admin::{Admin, Counters, STAMP, Stamped};
 use super::status::{Scope, conditions};
 use super::{Fleet, Proxy};
 use crate::cluster::ApiError;
@@ -37,6 +37,12 @@ pub struct Synced {
     pub stamped: bool,
 }
 
+impl Synced {
+    fn new(proxies: Vec<Admin>, findings: Vec<Finding>, stamped: bool) -> Self {
+        Self { proxy: proxies.into_iter().next().map(|admin| admin.proxy), findings, stamped }
+    }
+}
+
 /// One look at all of a Gateway's proxies.
 #[derive(PartialEq)]
 struct Look {
@@ -45,7 +51,7 @@ struct Look {
 }
 
 impl Look {
-    async fn take(proxies: &[Proxy], gateway: &ObjectRef, stamp: &str) -> Result<Self, Failure> {
+    async fn take(proxies: &[Admin], gateway: &ObjectRef, stamp: &str) -> Result<Self, Failure> {
         let mut look = Self { stamped: Vec::new(), counters: Vec::new() };
         for proxy in proxies {
             // Routes arrive last, so counters read after them include all that came before.
@@ -82,8 +88,12 @@ impl Fleet {
         };
         let (patience, mut unchanged_since) = (Patience::new(limit), Instant::now());
         let (mut last, mut promise): (Option<Look>, Option<Promise>) = (None, None);
+        let mut proxies: Vec<Admin> = Vec::new();
         loop {
-            let proxies = self.proxies.of(&gateway);
+            let running = self.proxies.of(&gateway);
+            if !running.iter().map(|proxy| &proxy.pod).eq(proxies.iter().map(|admin| &admin.proxy.pod)) {
+                proxies = running.into_iter().map(Admin::new).collect();
+            }
             let look = if proxies.is_empty() { None } else { Look::take(&proxies, id, &stamp).await.ok() };
             if look != last {
                 (last, unchanged_since) = (look, Instant::now());
@@ -112,8 +122,8 @@ impl Fleet {
                         && quiet >= LONG_QUIET
                         && look.counters[index].warming == 0
                     {
-                        let findings = vec![self.rejected(id, &proxies[index]).await];
-                        return Ok(Synced { proxy: proxies.into_iter().next(), findings, stamped: false });
+                        let findings = vec![self.rejected(id, &proxies[index].proxy).await];
+                        return Ok(Synced::new(proxies, findings, false));
                     }
                 }
                 _ => {}
@@ -127,7 +137,7 @@ impl Fleet {
                     Some(_) => "the last change has not reached Envoy".into(),
                 };
                 let finding = self.stalled(format!("after {} s, {why}", limit.as_secs())).await.object(id);
-                return Ok(Synced { proxy: proxies.into_iter().next(), findings: vec![finding], stamped: false });
+                return Ok(Synced::new(proxies, vec![finding], false));
             }
         }
     }
@@ -171,27 +181,25 @@ impl Fleet {
         Ok(false)
     }
 
-    async fn has_new_rejection(&self, proxies: &[Proxy], look: &Look) -> bool {
+    async fn has_new_rejection(&self, proxies: &[Admin], look: &Look) -> bool {
         let known = self.rejections.lock().await;
         let mut pairs = proxies.iter().zip(&look.counters);
-        pairs.any(|(proxy, counters)| counters.rejected > known.get(&proxy.pod).copied().unwrap_or_default())
+        pairs.any(|(admin, counters)| counters.rejected > known.get(&admin.proxy.pod).copied().unwrap_or_default())
     }
 
-    async fn conclude(&self, id: &ObjectRef, proxies: Vec<Proxy>, look: &Look, stamped: bool) -> Synced {
+    async fn conclude(&self, id: &ObjectRef, proxies: Vec<Admin>, look: &Look, stamped: bool) -> Synced {
         let mut findings = Vec::new();
-        for (proxy, counters) in proxies.iter().zip(&look.counters) {
-            let known = self.rejections.lock().await.insert(proxy.pod.clone(), counters.rejected);
+        for (admin, counters) in proxies.iter().zip(&look.counters) {
+            let known = self.rejections.lock().await.insert(admin.proxy.pod.clone(), counters.rejected);
             if counters.rejected > known.unwrap_or_default() && findings.is_empty() {
-                findings.push(self.rejected(id, proxy).await);
+                findings.push(self.rejected(id, &admin.proxy).await);
             }
             let unknown = self.recorder.update(|run| run.stack.as_ref().is_some_and(|stack| stack.envoy.is_none()));
-            if (known.is_none() || unknown)
-                && let Ok(version) = proxy.version().await
-            {
+            if unknown && let Ok(version) = admin.version().await {
                 self.recorder.update(|run| run.stack.iter_mut().for_each(|stack| stack.envoy = Some(version.clone())));
             }
         }
-        Synced { proxy: proxies.into_iter().next(), findings, stamped }
+        Synced::new(proxies, findings, stamped)
     }
 
     async fn rejected(&self, id: &ObjectRef, proxy: &Proxy) -> Finding {
@@ -207,10 +215,10 @@ impl Fleet {
 
 impl Promise {
     /// Whether proxies that have no virtual host have all that they should.
-    async fn is_kept(&self, proxies: &[Proxy]) -> bool {
-        for proxy in proxies {
-            let Ok(listening) = proxy.listening().await else { return false };
-            if !self.ports.iter().all(|port| listening.contains(&proxy.container_port(*port).into())) {
+    async fn is_kept(&self, proxies: &[Admin]) -> bool {
+        for admin in proxies {
+            let Ok(listening) = admin.listening().await else { return false };
+            if !self.ports.iter().all(|port| listening.contains(&admin.proxy.container_port(*port).into())) {
                 return false;
             }
         }

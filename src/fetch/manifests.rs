@@ -12,7 +12,7 @@ use super::download::{Failure, verify};
 use super::release::{self, Claim};
 use super::{Fetcher, blocking};
 use crate::error::{Error, Result};
-use crate::object::{ENVOY_GROUP, Object};
+use crate::object::{ENVOY_GROUP, Object, SAFE_UPGRADES, is_crd};
 use crate::stack::{Bundle, Stack};
 use crate::yaml;
 
@@ -62,14 +62,14 @@ impl Manifests {
 
     pub fn envoy_gateway_crds(&self) -> Result<Vec<Value>> {
         let mut objects = self.envoy_gateway.some_objects(|text| text.contains(&format!("group: {ENVOY_GROUP}")))?;
-        objects.retain(|object| release::is_crd(object) && object.text("/spec/group") == ENVOY_GROUP);
+        objects.retain(|object| is_crd(object) && object.text("/spec/group") == ENVOY_GROUP);
         Ok(objects)
     }
 
     /// `install.yaml` without its CRDs and its copy of Gateway API's policy, which is pinned apart.
     pub fn controller_objects(&self) -> Result<Vec<Value>> {
         let mut objects = self.envoy_gateway.some_objects(|text| !has_line(text, "kind: CustomResourceDefinition"))?;
-        objects.retain(|object| !release::is_crd(object) && object.name() != "safe-upgrades.gateway.networking.k8s.io");
+        objects.retain(|object| !is_crd(object) && object.name() != SAFE_UPGRADES);
         Ok(objects)
     }
 }

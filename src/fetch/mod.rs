@@ -2,7 +2,6 @@
 
 mod cache;
 mod download;
-
 mod github;
 mod manifests;
 mod programs;

@@ -7,7 +7,7 @@ use super::Fetcher;
 use super::download::Failure;
 use super::manifests::Manifest;
 use crate::error::{Error, Result};
-use crate::object::{ENVOY_GROUP, GATEWAY_GROUP, Object};
+use crate::object::{ENVOY_GROUP, GATEWAY_GROUP, Object, is_crd};
 use crate::stack::catalog::{EnvoyGatewayRelease, GatewayApiRelease};
 use crate::stack::{Channel, Version};
 
@@ -60,10 +60,6 @@ impl Claim {
         };
         verdict.map_err(|cause| Error::environment(format!("{from} is not {what}: {cause}")))
     }
-}
-
-pub fn is_crd(object: &Value) -> bool {
-    object.kind() == "CustomResourceDefinition"
 }
 
 fn crds<'a>(objects: &'a [Value], group: &'a str) -> impl Iterator<Item = &'a Value> {

@@ -4,12 +4,10 @@ use serde_json::{Value, json};
 
 use super::{Manifests, field};
 use crate::error::{Error, Result};
-use crate::object::{ENVOY_GROUP, Object};
+use crate::object::{ENVOY_GROUP, Object, SETTINGS_KEY};
 use crate::outcome::{Code, Finding};
 use crate::stack::Stack;
 use crate::yaml::{self, Document};
-
-const CONFIG_MAP_KEY: &str = "envoy-gateway.yaml";
 
 /// The settings that decide how objects are translated. The others are about running the controller, which is the
 /// sandbox's business, and some of them name servers outside it.
@@ -27,10 +25,10 @@ impl Settings {
     /// Looks in the controller's ConfigMap, in a bare document, and in the values of upstream's chart.
     pub fn find(document: &Document) -> Result<Option<Self>> {
         let object = &document.value;
-        let embedded = object["data"][CONFIG_MAP_KEY].as_str().filter(|_| object.kind() == "ConfigMap");
+        let embedded = object["data"][SETTINGS_KEY].as_str().filter(|_| object.kind() == "ConfigMap");
         let found = if let Some(text) = embedded {
-            let field = format!("data.{CONFIG_MAP_KEY}");
-            let name = format!("{}: {CONFIG_MAP_KEY}", document.locate(&field));
+            let field = format!("data.{SETTINGS_KEY}");
+            let name = format!("{}: {SETTINGS_KEY}", document.locate(&field));
             yaml::values(&name, text)?.into_iter().next().map(|value| (field, value))
         } else if object.kind() == "EnvoyGateway" && object.group() == ENVOY_GROUP {
             Some((String::new(), object.clone()))

@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::time::Duration;
 
 use crate::backend::KeyPair;
+use crate::shell;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Exchange {
@@ -115,8 +116,7 @@ impl Request {
             Exchange::Grpc { .. } => r"printf '\0\0\0\0\0' | ",
             Exchange::Tls | Exchange::Tcp => "(echo TEST; sleep 1) | ",
         };
-        let command = shlex::Quoter::new().allow_nul(true).join(words.iter().map(String::as_str));
-        format!("{input}{}", command.unwrap_or_default())
+        format!("{input}{}", shell::line(words))
     }
 
     fn curl(&self, add: &mut impl FnMut(&[&str]), address: &str, ca_file: &str, client: bool) {

@@ -13,7 +13,7 @@ use super::{Abilities, Controller, Log, PodRef, Provider, Started};
 use crate::backend::Backend;
 use crate::cluster::{Cluster, crds};
 use crate::error::{Error, Result};
-use crate::object::{Object, ObjectRef};
+use crate::object::{CONTROLLER_NAMESPACE, Object, ObjectRef, SETTINGS_KEY};
 use crate::stack::{Bundle, Catalog, Minor, Project, Request, Stack, Version};
 use crate::stream::Stream;
 use crate::yaml;
@@ -102,7 +102,7 @@ pub async fn kubernetes(cluster: &Cluster) -> Result<Version> {
 pub async fn running(cluster: &Cluster) -> Result<Option<Running>> {
     let mut deployments = cluster.list("apps/v1", "Deployment", "", "control-plane=envoy-gateway").await?;
     // Of several controllers, the one where upstream puts it is likeliest to be meant.
-    deployments.sort_by_key(|deployment| deployment.namespace() != super::CONTROLLER_NAMESPACE);
+    deployments.sort_by_key(|deployment| deployment.namespace() != CONTROLLER_NAMESPACE);
     let Some(deployment) = deployments.first() else { return Ok(None) };
     let pod = &deployment["spec"]["template"]["spec"];
     let container = pod.items("/containers").iter().find(|container| container.text("/name") == "envoy-gateway");
@@ -110,7 +110,7 @@ pub async fn running(cluster: &Cluster) -> Result<Option<Running>> {
     let mut config = None;
     for volume in pod.items("/volumes").iter().filter(|volume| volume["configMap"].is_object()) {
         let map = ObjectRef::new("v1", "ConfigMap", deployment.namespace(), volume.text("/configMap/name"));
-        if let Some(text) = cluster.get(&map).await?.unwrap_or_default()["data"]["envoy-gateway.yaml"].as_str() {
+        if let Some(text) = cluster.get(&map).await?.unwrap_or_default()["data"][SETTINGS_KEY].as_str() {
             config = yaml::values(&map.to_string(), text)?.pop();
         }
     }

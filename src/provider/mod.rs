@@ -1,9 +1,11 @@
 //! What runs a cluster. Nothing above this module knows which provider it has.
 
+mod etcd;
 pub mod existing;
 pub mod kind;
 pub mod local;
 pub mod pods;
+mod snapshot;
 
 use std::io;
 use std::net::IpAddr;
@@ -15,13 +17,10 @@ use serde_json::Value;
 use crate::backend::Backend;
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
-use crate::object::Object;
+use crate::object::{CONTROLLER_NAMESPACE, Object};
 use crate::outcome::{Code, Finding};
 use crate::stack::Stack;
 use crate::stream::Stream;
-
-/// Where upstream's `install.yaml` puts the controller.
-pub const CONTROLLER_NAMESPACE: &str = "envoy-gateway-system";
 
 /// The labels of the Deployments, Pods and Services that the controller makes for Envoy.
 pub const PROXY_SELECTOR: &str = "app.kubernetes.io/managed-by=envoy-gateway,app.kubernetes.io/component=proxy";

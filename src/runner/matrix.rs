@@ -6,7 +6,7 @@ use futures::StreamExt;
 use serde_json::Value;
 
 use super::{Context, Plan, scenarios, with_sandbox};
-use crate::cluster::preflight;
+use crate::cluster::{crds, preflight};
 use crate::error::{Error, Result};
 use crate::object::Object;
 use crate::outcome::{Recorder, Run};
@@ -44,11 +44,9 @@ async fn rule_out(context: &Context, stack: &Stack) -> Result<()> {
     let bundle = context.fetcher.manifests(stack).await?.gateway_api()?;
     let mut missing = Vec::new();
     for watch in stack.watches().iter().filter(|watch| watch.required) {
-        let is_its_crd =
-            |crd: &&Value| crd.text("/spec/group") == watch.group && crd.text("/spec/names/kind") == watch.kind;
-        let versions = bundle.iter().filter(is_its_crd).flat_map(|crd| crd.items("/spec/versions"));
+        let is_its_crd = |crd: &&Value| crd.text("/spec/group") == watch.group && crds::defined_kind(crd) == watch.kind;
         let served: Vec<String> =
-            versions.filter(|it| it["served"] == true).map(|it| it.text("/name").into()).collect();
+            bundle.iter().filter(is_its_crd).flat_map(crds::served_versions).map(Into::into).collect();
         if !served.contains(&watch.version) {
             missing.push(preflight::missing(stack, watch, &served));
         }

@@ -72,12 +72,12 @@ fn find(target: &str) -> Result<Vec<Source>> {
                 .help("a scenario is a YAML file with `steps`; for plain manifests, use `gatelab check`")
         });
     }
-    let is_own_file = path.is_file() && source::is_yaml(path);
+    let is_own_file = path.is_file() && yaml::is_file_name(path);
     if !suite.is_empty() && !is_own_file {
         Ok(suite)
     } else if path.exists() {
         Ok(vec![Source::new(File::read(path)?, false)])
-    } else if source::is_yaml(path) {
+    } else if yaml::is_file_name(path) {
         Err(Error::input(format!("{target}: no such file")))
     } else {
         let error = Error::input(format!("{target} is not a built-in suite, a file or a folder"));

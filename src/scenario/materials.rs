@@ -11,9 +11,6 @@ use crate::backend::{Backend, KeyPair};
 use crate::error::Result;
 use crate::pki::{self, Authority, Usage};
 
-/// The ConfigMap that holds the sandbox's certificate authority.
-pub const SANDBOX_AUTHORITY: &str = "gatelab-ca";
-
 /// What has to exist before the first step.
 #[derive(Default)]
 pub struct Materials {
@@ -38,7 +35,7 @@ impl Script {
         let signer = |name: &Option<String>| name.as_deref().map_or(sandbox, |name| &own[name]);
         let mut materials = Materials { authority: sandbox.pair().certificate.clone(), ..Materials::default() };
 
-        for (name, authority) in own.iter().map(|(name, own)| (*name, own)).chain([(SANDBOX_AUTHORITY, sandbox)]) {
+        for (name, authority) in own.iter().map(|(name, own)| (*name, own)).chain([(pki::CA_CONFIG_MAP, sandbox)]) {
             materials.objects.extend(self.namespaces.iter().map(|namespace| {
                 json!({
                     "apiVersion": "v1", "kind": "ConfigMap",

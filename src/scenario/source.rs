@@ -74,11 +74,6 @@ fn on_disk(path: &Path) -> Result<Vec<File>> {
     if path.is_dir() { read_folder(path, 1) } else { Ok(vec![File::read(path)?]) }
 }
 
-pub fn is_yaml(path: &Path) -> bool {
-    path.extension()
-        .is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known)))
-}
-
 /// The YAML and JSON files down to `depth`, by name, without hidden ones.
 pub fn read_folder(folder: &Path, depth: usize) -> Result<Vec<File>> {
     let entries = WalkDir::new(folder).max_depth(depth).follow_links(true).sort_by_file_name().into_iter();
@@ -87,7 +82,7 @@ pub fn read_folder(folder: &Path, depth: usize) -> Result<Vec<File>> {
         entries.filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."))
     {
         let entry = entry.or_input(format_args!("cannot read {}", folder.display()))?;
-        if entry.file_type().is_file() && is_yaml(entry.path()) {
+        if entry.file_type().is_file() && yaml::is_file_name(entry.path()) {
             files.push(File::read(entry.path())?);
         }
     }

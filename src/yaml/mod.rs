@@ -65,6 +65,12 @@ impl std::fmt::Debug for Document {
     }
 }
 
+/// Whether it ends as a YAML or JSON file's does.
+pub fn is_file_name(path: &Path) -> bool {
+    let ending = path.extension().unwrap_or_default();
+    ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known))
+}
+
 pub fn read(path: &Path) -> Result<String> {
     let name = path.display().to_string();
     read_from(&name, File::open(path).or_input(format_args!("cannot read {name}"))?)

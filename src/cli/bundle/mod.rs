@@ -21,7 +21,7 @@ use crate::runner::{Place, Plan};
 use crate::scenario::Scenario;
 use crate::stack::matrix::Choice;
 use crate::stack::{self, Stack};
-use crate::yaml;
+use crate::{shell, yaml};
 use secrets::Secrets;
 
 const LOGS: &str = "logs";
@@ -239,7 +239,7 @@ impl Bundle {
         write(&folder.join(config::FILE), &yaml::to_string(&self.config))?;
 
         let words = ["gatelab", self.command].into_iter().chain(self.arguments.iter().map(String::as_str));
-        let command = shlex::try_join(words).or_environment(&doing)?;
+        let command = shell::line(words);
         let readme = format!(
             "# A gatelab run\n\ngatelab {} made this folder, and the outcome was: {}. To repeat the run, in this \
              folder:\n\n    {command}\n\n`gatelab.yaml` has the versions, `inputs/` what was read, `logs/` the programs' \

@@ -33,7 +33,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     let request = args.stack.request(&session.config);
     let stack = flags::resolve(&session.catalog, &request)?;
     let place = session.new_place(&args.provider, Some(args.name), true).await;
-    let plan = Plan { stack, requested: request.requested(), place, rehearsal: false, logs: None };
+    let plan = Plan::new(stack, request.requested(), place);
     let runs = with_sandbox(&session.context, &plan, async |sandbox| {
         sandbox.recorder.update(|run| run.outcome = Outcome::Pass);
         sandbox.recorder.note(format!("for kubectl: export KUBECONFIG=\"$(gatelab kubeconfig {})\"", slot.name));

@@ -1,16 +1,15 @@
 //! Which release of Gateway API a cluster has, read from its CRDs' annotations.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{Api, ListParams, ObjectMeta};
 use serde_json::Value;
 
-use super::{is_crd, reference};
-use crate::cluster::Cluster;
+use super::reference;
+use crate::cluster::{Cluster, DEADLINE};
 use crate::error::{Context, Result};
-use crate::object::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object};
+use crate::object::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object, is_crd};
 use crate::outcome::{Code, Finding};
 
 pub const VERSION_ANNOTATION: &str = "gateway.networking.k8s.io/bundle-version";
@@ -31,11 +30,20 @@ pub async fn installed(cluster: &Cluster) -> Result<Installed> {
     Ok(Installed::of(&metadata(cluster).await?))
 }
 
+/// As `installed`, but blind to a mixed installation. Listing CRDs makes the API server decode every schema.
+pub async fn leading(cluster: &Cluster) -> Result<Installed> {
+    let crds = Api::<CustomResourceDefinition>::all(cluster.client());
+    match tokio::time::timeout(DEADLINE, crds.get_metadata(LEADING_CRD)).await {
+        Ok(Ok(crd)) => Ok(Installed::of(&BTreeMap::from([(LEADING_CRD.into(), crd.metadata)]))),
+        _ => installed(cluster).await,
+    }
+}
+
 /// Every CRD's metadata by name, without the megabytes of schema.
 pub(super) async fn metadata(cluster: &Cluster) -> Result<BTreeMap<String, ObjectMeta>> {
     let doing = "cannot list the cluster's CRDs";
     let (crds, all) = (Api::<CustomResourceDefinition>::all(cluster.client()), ListParams::default());
-    let list = tokio::time::timeout(Duration::from_secs(70), crds.list_metadata(&all)).await.or_environment(doing)?;
+    let list = tokio::time::timeout(DEADLINE, crds.list_metadata(&all)).await.or_environment(doing)?;
     let list = list.or_environment(doing)?.into_iter();
     Ok(list.map(|crd| (crd.metadata.name.clone().unwrap_or_default(), crd.metadata)).collect())
 }

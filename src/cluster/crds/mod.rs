@@ -13,12 +13,11 @@ use serde_json::Value;
 
 use super::{ApiResult, Cluster, Write};
 use crate::error::Result;
-use crate::object::{Object, ObjectRef};
+use crate::object::{CRD_KIND, Object, ObjectRef, is_crd};
 use crate::outcome::Finding;
 use crate::stack::Stack;
-pub use installed::{Installed, installed, left_behind};
-
-const KIND: &str = "CustomResourceDefinition";
+pub use installed::{Installed, installed, leading, left_behind};
+pub use serving::discovered;
 
 /// More at once only slows the biggest CRD, which is the last to finish.
 const SIDE_BY_SIDE: usize = 6;
@@ -29,7 +28,7 @@ pub async fn install(cluster: &Cluster, objects: &[Value], stack: &Stack) -> Res
     let old = serving::Old::watch(cluster, objects).await?;
     let (stored, findings) = write(cluster, objects, stack, Write::default()).await?;
     old.replaced_by(&stored).await?;
-    serving::discovered(cluster, &stored).await?;
+    discovered(cluster, &stored).await?;
     Ok(findings)
 }
 
@@ -62,12 +61,8 @@ async fn write_one<'a>(cluster: &Cluster, object: &'a Value, how: Write) -> (&'a
     (object, cluster.write(object, how).await.map(|written| written.object))
 }
 
-pub fn is_crd(object: &Value) -> bool {
-    object.kind() == KIND
-}
-
 pub fn reference(name: &str) -> ObjectRef {
-    ObjectRef::new("apiextensions.k8s.io/v1", KIND, "", name)
+    ObjectRef::new("apiextensions.k8s.io/v1", CRD_KIND, "", name)
 }
 
 /// The kind that a CRD defines.

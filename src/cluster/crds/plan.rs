@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::installed::{CHANNEL_ANNOTATION, VERSION_ANNOTATION};
-use super::{defined_kind, dry_run, is_crd, policy, served_versions, storage_version};
+use super::{defined_kind, dry_run, policy, served_versions, storage_version};
 use crate::cluster::{Cluster, FIELD_MANAGER};
 use crate::error::Result;
-use crate::object::{Object, ObjectRef};
+use crate::object::{Object, ObjectRef, is_crd};
 use crate::outcome::{Code, Finding};
 use crate::stack::Stack;
 

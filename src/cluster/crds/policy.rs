@@ -9,9 +9,7 @@ use super::installed::{CHANNEL_ANNOTATION, VERSION_ANNOTATION};
 use crate::cluster::wait::Patience;
 use crate::cluster::{ApiError, Cluster, Write};
 use crate::error::Result;
-use crate::object::{GATEWAY_GROUP, Object, ObjectRef};
-
-pub const SAFE_UPGRADES: &str = "safe-upgrades.gateway.networking.k8s.io";
+use crate::object::{CRD_KIND, GATEWAY_GROUP, Object, ObjectRef, SAFE_UPGRADES};
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
 const POLICY: &str = "ValidatingAdmissionPolicy";
@@ -58,7 +56,7 @@ pub async fn catch_up(cluster: &Cluster) -> Result<()> {
     let enforced =
         stored(cluster, POLICY).await?.is_some() && binding.items("/spec/validationActions").contains(&"Deny".into());
     let canary = json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": super::KIND,
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": CRD_KIND,
         "metadata": {
             "name": format!("gatelabcanaries.{GATEWAY_GROUP}"),
             "annotations": {

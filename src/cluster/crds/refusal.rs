@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::policy::SAFE_UPGRADES;
 use super::{defined_kind, storage_version};
 use crate::cluster::{ApiError, Cluster};
 use crate::error::{Error, Result};
-use crate::object::{ENVOY_GROUP, Object, ObjectRef};
+use crate::object::{ENVOY_GROUP, Object, ObjectRef, SAFE_UPGRADES, is_crd};
 use crate::outcome::{Code, Finding};
 use crate::stack::Stack;
 
@@ -48,7 +47,7 @@ pub async fn explain(cluster: &Cluster, refused: Vec<(&Value, ApiError)>, stack:
 }
 
 fn label(object: &Value) -> &str {
-    if super::is_crd(object) { defined_kind(object) } else { object.kind() }
+    if is_crd(object) { defined_kind(object) } else { object.kind() }
 }
 
 fn first_clause(text: &str) -> &str {

@@ -10,11 +10,11 @@ use kube::client::Body;
 use serde_json::Value;
 
 use super::installed::metadata;
-use super::{defined_kind, is_crd, served_versions};
+use super::{defined_kind, served_versions};
 use crate::cluster::Cluster;
 use crate::cluster::wait::Patience;
 use crate::error::{Context, Result};
-use crate::object::Object;
+use crate::object::{Object, is_crd};
 
 const LIMIT: Duration = Duration::from_secs(90);
 

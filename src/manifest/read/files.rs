@@ -7,6 +7,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::kustomize::{Kustomization, is_kustomization};
 use crate::error::{Context, Error, Result};
+use crate::yaml;
 
 pub enum Input {
     Stdin,
@@ -83,8 +84,7 @@ fn walk(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn is_manifest(file: &Path) -> bool {
-    let extension = file.extension().unwrap_or_default();
-    is_kustomization(file) || ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+    is_kustomization(file) || yaml::is_file_name(file)
 }
 
 fn sort_out(files: Vec<PathBuf>) -> Result<Vec<Input>> {

@@ -4,9 +4,10 @@ use serde_json::{Value, json};
 
 use crate::manifest::field;
 use crate::manifest::reference::{self, Role, class_key, is_backend};
-use crate::manifest::setup::{CA_CONFIG_MAP, Prepared, STAND_IN, Setup};
+use crate::manifest::setup::{Prepared, STAND_IN, Setup};
 use crate::manifest::topology::NAME_LABEL;
 use crate::object::Object;
+use crate::pki::CA_CONFIG_MAP;
 
 /// A scenario's backends have no UDP ports, and its routes refer to a Backend's stand-in directly.
 pub fn is_recorded(kind: &str) -> bool {

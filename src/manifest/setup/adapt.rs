@@ -2,11 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{CA_CONFIG_MAP, NOT_COVERED, Prepared, Surroundings};
+use super::{NOT_COVERED, Prepared, Surroundings};
 use crate::manifest::field;
 use crate::manifest::reference::is_route;
 use crate::object::Object;
 use crate::outcome::{Code, Finding};
+use crate::pki::CA_CONFIG_MAP;
 
 /// A weighted backend is left with at least one in this many requests, so that sampling is sure to reach it.
 const LEAST_SHARE: u64 = 20;

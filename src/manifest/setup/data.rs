@@ -12,9 +12,6 @@ use crate::object::{Object, ObjectRef};
 use crate::outcome::{Code, Finding};
 use crate::pki::{Authority, Usage};
 
-/// Holds the sandbox's authority, under the name that scenarios know it by.
-pub const CA_CONFIG_MAP: &str = "gatelab-ca";
-
 pub const USER: &str = "gatelab";
 pub const PASSWORD: &str = "gatelab";
 const HTPASSWD: &str = "gatelab:{SHA}ARzebuWywplYk8Hogozj3aEXCGc=\n";

@@ -9,9 +9,8 @@ use super::{STAND_IN, Setup, Surroundings, object};
 use crate::manifest::field;
 use crate::manifest::reference::{self, Role, class_key, is_listener_set, is_route, key_of};
 use crate::manifest::topology::{Labels, NAME_LABEL};
-use crate::object::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectRef};
+use crate::object::{CONTROLLER_NAMESPACE, ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectRef};
 use crate::outcome::Severity;
-use crate::provider::CONTROLLER_NAMESPACE;
 
 /// A parent that is referred to and not defined.
 struct Missing {

@@ -16,7 +16,7 @@ use super::topology::{Labels, Topology};
 use super::{Manifest, Manifests};
 use crate::object::{Object, ObjectRef};
 use crate::outcome::{Code, Finding};
-pub use data::{CA_CONFIG_MAP, Data, PASSWORD, USER, api_key};
+pub use data::{Data, PASSWORD, USER, api_key};
 pub use services::Service;
 
 pub(super) const NOT_COVERED: &str = "nothing to change; the original was validated, but its effect was not tested";

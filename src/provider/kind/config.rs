@@ -12,12 +12,14 @@ const PRESETS: [(&str, &str); 2] = [
 ];
 
 const TUNING: &str = include_str!("../../../kind-config/tuning.yaml");
+pub const TUNE_NODE: &str = include_str!("../../../kind-config/tune-node.sh");
 
 #[derive(Debug)]
 pub struct Config {
     /// The preset's name or the file's path.
     pub name: String,
     pub text: String,
+    pub is_preset: bool,
     /// Some node names its own image, which kind's `--image` would override.
     pub names_images: bool,
 }
@@ -25,7 +27,8 @@ pub struct Config {
 impl Config {
     pub fn load(choice: Option<&str>) -> Result<Self> {
         let name = choice.unwrap_or(PRESETS[0].0).to_owned();
-        let text = match PRESETS.iter().find(|(preset, _)| *preset == name) {
+        let preset = PRESETS.iter().find(|(preset, _)| *preset == name);
+        let text = match preset {
             Some((_, preset)) => format!("{preset}{TUNING}"),
             None if Path::new(&name).exists() => yaml::read(Path::new(&name))?,
             None => {
@@ -37,7 +40,7 @@ impl Config {
         match yaml::values(&name, &text)?.as_slice() {
             [cluster] if cluster.kind() == "Cluster" && cluster.group() == "kind.x-k8s.io" => {
                 let names_images = cluster.items("/nodes").iter().any(|node| node.get("image").is_some());
-                Ok(Self { name, text, names_images })
+                Ok(Self { name, text, is_preset: preset.is_some(), names_images })
             }
             _ => Err(Error::input(format!("{name} is not a kind configuration"))
                 .help("it holds one document, with `kind: Cluster` and `apiVersion: kind.x-k8s.io/v1alpha4`")),
@@ -61,11 +64,11 @@ mod tests {
         for (preset, _) in PRESETS {
             let config = Config::load(Some(preset)).unwrap();
             assert!(!yaml::values(preset, &config.text).unwrap()[0].items("/kubeadmConfigPatches").is_empty());
-            assert!(!config.names_images);
+            assert!(config.is_preset && !config.names_images);
         }
         let own = "kind: Cluster\r\napiVersion: kind.x-k8s.io/v1alpha4\r\nnodes: [{image: mine}]\r\n";
         let config = load_file(own).unwrap();
-        assert!(config.names_images && !config.text.contains("kubeadmConfigPatches"));
+        assert!(config.names_images && !config.is_preset && !config.text.contains("kubeadmConfigPatches"));
     }
 
     #[test]

@@ -44,8 +44,17 @@ impl Creation {
 
     /// Returns once the nodes have booted. A command run in one before that would break its cgroups.
     pub async fn nodes_booted(&mut self) -> Result<()> {
+        self.reaches("Writing configuration").await
+    }
+
+    /// From here on kind no longer restarts a node's containerd.
+    pub async fn nodes_configured(&mut self) -> Result<()> {
+        self.reaches("Starting control-plane").await
+    }
+
+    async fn reaches(&mut self, step: &str) -> Result<()> {
         while let Some(line) = self.next_line().await {
-            if line.contains("Starting control-plane") {
+            if line.contains(step) {
                 return Ok(());
             }
         }

@@ -5,6 +5,7 @@ mod config;
 mod create;
 mod engine;
 mod images;
+mod saved;
 
 use std::io;
 use std::net::IpAddr;
@@ -61,6 +62,8 @@ pub struct Kind {
     engine: OnceCell<Engine>,
     images: OnceLock<Images>,
     pods: OnceLock<Arc<Pods>>,
+    /// Where this cluster's CRDs are or may be saved.
+    snapshot: OnceLock<PathBuf>,
     /// The first controller's certificates, which are made while the CRDs go in.
     preparation: Mutex<JoinSet<Result<()>>>,
 }
@@ -97,6 +100,7 @@ impl Kind {
             engine: OnceCell::new(),
             images: OnceLock::new(),
             pods: OnceLock::new(),
+            snapshot: OnceLock::new(),
             preparation: Mutex::default(),
         })
     }
@@ -119,6 +123,14 @@ impl Kind {
 
     fn kubeconfig(&self) -> PathBuf {
         self.folder.join("kubeconfig")
+    }
+
+    fn control_plane(&self) -> String {
+        format!("{}-control-plane", self.name)
+    }
+
+    fn etcd_pod(&self) -> PodRef {
+        PodRef { namespace: "kube-system".into(), name: format!("etcd-{}", self.control_plane()) }
     }
 
     async fn claim(&self, engine: &Engine) -> Result<()> {
@@ -170,7 +182,7 @@ impl Kind {
     /// Read from the node's disk, since the API server cannot serve its own last words.
     async fn control_plane_log(&self, container: &str) -> Result<String> {
         let script = format!("cat /var/log/containers/{container}-*.log | cut -d ' ' -f 4-");
-        self.engine().await?.shell(&format!("{}-control-plane", self.name), &script, stream::empty()).await
+        self.engine().await?.shell(&self.control_plane(), &script, stream::empty()).await
     }
 
     /// Finds out why the API server failed a request. It is no error if the failure has passed.
@@ -207,7 +219,7 @@ impl Provider for Kind {
         Abilities { pods: true, disposable: true }
     }
 
-    async fn start(&self, stack: &Stack, _crds: &str) -> Result<Started> {
+    async fn start(&self, stack: &Stack, crds: &str) -> Result<Started> {
         let node_image = self.node_image(stack)?;
         let (engine, kind) = tokio::try_join!(Engine::current(), program(stack, &self.fetcher))?;
         checks::cgroups(&engine.facts().await?, stack)?;
@@ -218,6 +230,12 @@ impl Provider for Kind {
         let creation =
             creation.insert(Creation::start(&kind, &self.name, &self.kubeconfig(), &self.config, node_image)?);
         creation.nodes_booted().await?;
+        if self.config.is_preset
+            && let Err(error) = engine.shell(&self.control_plane(), config::TUNE_NODE, stream::empty()).await
+        {
+            tracing::debug!("the node was not tuned: {error}");
+        }
+        creation.nodes_configured().await?;
         // Much of kubeadm's time is spent waiting, so the images move meanwhile.
         let images = images::of_stack(stack);
         tokio::try_join!(creation.finished(), self.load(&images))?;
@@ -226,7 +244,7 @@ impl Provider for Kind {
             let (pods, objects) = (self.pods()?.clone(), self.fetcher.manifests(stack).await?.controller_objects()?);
             self.preparation.lock().await.spawn(async move { pods.prepare_controller(&objects).await });
         }
-        Ok(Started { cluster, has_crds: false })
+        Ok(Started { has_crds: self.restore_crds(&cluster, crds).await?, cluster })
     }
 
     async fn attach(&self) -> Result<Cluster> {
@@ -234,8 +252,17 @@ impl Provider for Kind {
         Ok(self.pods.get_or_init(|| Pods::new(cluster).into()).cluster().clone())
     }
 
+    async fn crds_installed(&self) -> Result<()> {
+        self.save_crds().await
+    }
+
+    /// An engine that does not answer is an error, since the nodes may well be there.
     async fn is_running(&self) -> Result<bool> {
-        Ok(self.check_nodes().await.is_ok())
+        if !self.claim_file().exists() {
+            return Ok(false);
+        }
+        let nodes = self.engine().await?.nodes(&self.name).await?;
+        Ok(!nodes.is_empty() && nodes.iter().all(|node| node.running))
     }
 
     async fn stop(&self) -> Result<()> {
@@ -297,8 +324,7 @@ impl Provider for Kind {
     async fn connect_service(&self, service: &Value, port: u16) -> Option<io::Result<Stream>> {
         let node_port =
             service.items("/spec/ports").iter().find(|entry| entry["port"] == port)?["nodePort"].as_u64()?;
-        let etcd = PodRef { namespace: "kube-system".into(), name: format!("etcd-{}-control-plane", self.name) };
-        Some(self.connect(&etcd, node_port.try_into().ok()?).await)
+        Some(self.connect(&self.etcd_pod(), node_port.try_into().ok()?).await)
     }
 
     async fn log(&self, log: &Log) -> Result<String> {

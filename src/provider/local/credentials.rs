@@ -9,9 +9,8 @@ use uuid::Uuid;
 use super::folder::{Folder, Spec};
 use crate::cluster::Cluster;
 use crate::error::{Context, Result};
-use crate::object::ObjectRef;
+use crate::object::{CONTROLLER_NAMESPACE, ObjectRef};
 use crate::pki::{self, Authority, Usage};
-use crate::provider::CONTROLLER_NAMESPACE;
 
 pub fn secret_text() -> String {
     format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple())

@@ -1,18 +1,28 @@
 //! The files through which gatelab and a sandbox's supervisor know of each other.
 
 use std::fs::{self, File, TryLockError};
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::net::UnixStream;
 
 use crate::error::{Context, Result};
 use crate::private;
 use crate::provider::PodRef;
+use crate::provider::etcd::Etcd;
 
 pub const ETCD: &str = "etcd";
 pub const API_SERVER: &str = "kube-apiserver";
 pub const CONTROLLER: &str = "envoy-gateway";
+
+/// etcd asks for no credentials, so it listens on a socket in the sandbox's private folder and on no port. etcd wants
+/// the name to look like a host and port.
+pub const ETCD_SOCKET: &str = "etcd.sock:0";
+
+/// The CRDs that came from saved data, if any did.
+pub const RESTORED: &str = "restored.json";
 
 /// What the supervisor is to run.
 #[derive(Serialize, Deserialize)]
@@ -55,6 +65,15 @@ impl Folder {
     pub fn read_json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
         let doing = format!("cannot read {}", self.join(name).display());
         serde_json::from_slice(&fs::read(self.join(name)).or_environment(&doing)?).or_environment(&doing)
+    }
+
+    pub async fn etcd(&self) -> Result<Etcd> {
+        let doing = "cannot reach etcd";
+        // A socket's path may have only about a hundred bytes, which Linux has a way around.
+        let open = File::open(&self.0).or_environment(doing)?;
+        let short = PathBuf::from(format!("/proc/self/fd/{}", open.as_raw_fd()));
+        let folder = if cfg!(target_os = "linux") { &short } else { &self.0 };
+        Etcd::over(Box::new(UnixStream::connect(folder.join(ETCD_SOCKET)).await.or_environment(doing)?)).await
     }
 
     pub fn log_path(&self, process: &str) -> PathBuf {

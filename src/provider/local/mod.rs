@@ -19,22 +19,20 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
-use super::{Abilities, Controller, Log, PodRef, Provider, Started, controller_crashed, log_end};
+use super::{Abilities, Controller, Log, PodRef, Provider, Started, controller_crashed, etcd, log_end, snapshot};
 use crate::backend::Backend;
-use crate::cluster::Cluster;
 use crate::cluster::wait::Patience;
+use crate::cluster::{Cluster, crds};
 use crate::error::{Context, Error, Result};
 use crate::fetch::{Fetcher, Program};
 use crate::object::Object;
 use crate::stack::Stack;
 use crate::stream::Stream;
-use folder::{API_SERVER, CONTROLLER, ETCD, Folder, Ports, Spec};
+use folder::{API_SERVER, CONTROLLER, ETCD, Folder, Ports, RESTORED, Spec};
 use launch::Supervisor;
 pub use launch::{check_namespaces, run_internal_command};
 use protocol::{Channel, ControllerProcess, Envelope, NodeRequest, Request};
@@ -94,13 +92,12 @@ impl Provider for Local {
         }
         let etcd = self.fetcher.kubernetes_program(Program::Etcd, &stack.kubernetes).await?;
         let api_server = self.fetcher.kubernetes_program(Program::KubeApiserver, &stack.kubernetes).await?;
-        let key = hex::encode(&Sha256::digest(crds)[..12]);
         let token = credentials::secret_text();
         let spec = Spec {
             etcd: etcd.path,
             api_server: api_server.path,
             isolated: stack.controller,
-            snapshot: self.fetcher.cache().root().join(format!("snapshots/{}-{key}", api_server.version)),
+            snapshot: snapshot::path(self.fetcher.cache(), &api_server.version.to_string(), crds),
             ca: credentials::for_api_server(&self.folder, &token)?,
             token,
         };
@@ -109,8 +106,10 @@ impl Provider for Local {
         self.folder.write_json("kubeconfig", &credentials::kubeconfig(&spec, ports.api))?;
         let cluster = self.attach().await?;
         self.wait_for_api_server(&cluster).await?;
-        let has_crds = supervisor::wait_for_restored_crds(&self.folder, &cluster).await?;
-        Ok(Started { cluster, has_crds })
+        let restored: Vec<Value> =
+            if self.folder.join(RESTORED).exists() { self.folder.read_json(RESTORED)? } else { Vec::new() };
+        crds::discovered(&cluster, &restored).await?;
+        Ok(Started { cluster, has_crds: !restored.is_empty() })
     }
 
     async fn attach(&self) -> Result<Cluster> {
@@ -122,11 +121,9 @@ impl Provider for Local {
     }
 
     async fn crds_installed(&self) -> Result<()> {
-        // Saved data only makes the next start quicker, so a full or read-only cache is no reason to stop.
-        if let Err(error) = self.call(Request::SaveSnapshot).await {
-            tracing::debug!("etcd's data was not saved: {error}");
-        }
-        Ok(())
+        // The API server keeps its keys and tokens in files, so at this point etcd holds no credential.
+        let spec: Spec = self.folder.read_json("spec.json")?;
+        snapshot::save(&self.folder.etcd().await?, &[etcd::EVERYTHING], &spec.snapshot).await
     }
 
     async fn keep(&self) -> Result<()> {
@@ -209,9 +206,7 @@ impl Provider for Local {
     }
 
     async fn remove_namespaces(&self, namespaces: &[String]) -> Result<()> {
-        let cluster = self.attach().await?;
-        let keys: Vec<String> = self.ask(Request::KeysIn { namespaces: namespaces.to_vec() }).await?;
-        try_join_all(namespaces.iter().map(|name| objects::remove_namespace(&cluster, name, &keys))).await?;
+        objects::remove_namespaces(&self.folder.etcd().await?, namespaces).await?;
         if self.folder.read_json::<Spec>("spec.json")?.isolated {
             self.ask::<()>(NodeRequest::RemoveBackends { namespaces: namespaces.to_vec() }).await?;
         }

@@ -1,28 +1,13 @@
 //! The two chores of the absent controller-manager that gatelab needs: EndpointSlices, and emptying namespaces.
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use futures::future::try_join_all;
-use http::Method;
 use serde_json::{Value, json};
 
 use crate::backend::Backend;
-use crate::cluster::{ApiError, Cluster};
 use crate::error::Result;
-use crate::object::ObjectRef;
-
-/// The groups whose kinds etcd files under no group.
-const BUILT_IN: [&str; 8] = [
-    "",
-    "apps",
-    "discovery.k8s.io",
-    "policy",
-    "autoscaling",
-    "batch",
-    "rbac.authorization.k8s.io",
-    "networking.k8s.io",
-];
+use crate::provider::etcd::{EVERYTHING, Etcd};
 
 pub fn endpoint_slice(backend: &Backend, addresses: &[IpAddr]) -> Value {
     let ports = backend.ports.iter().map(|port| json!({"name": port.name, "port": port.protocol.target_port()}));
@@ -38,34 +23,36 @@ pub fn endpoint_slice(backend: &Backend, addresses: &[IpAddr]) -> Value {
     })
 }
 
-/// `keys` are etcd's, such as `/registry/[GROUP/]PLURAL/NAMESPACE/NAME`. They say which few of some sixty kinds have
-/// anything to delete.
-pub async fn remove_namespace(cluster: &Cluster, name: &str, keys: &[String]) -> Result<()> {
-    let namespace = ObjectRef::new("v1", "Namespace", "", name);
-    if !cluster.delete(&namespace).await? {
-        return Ok(());
+/// Deletes from etcd itself, which watchers hear of as of any deletion, at a fraction of the API server's cost. The
+/// namespaces go first, so that nothing new can come into them.
+pub async fn remove_namespaces(etcd: &Etcd, names: &[String]) -> Result<()> {
+    try_join_all(names.iter().map(|name| etcd.delete(format!("{EVERYTHING}namespaces/{name}")))).await?;
+    let mut keys = etcd.keys().await?;
+    keys.retain(|key| namespace_of(key).is_some_and(|home| names.iter().any(|name| name == home)));
+    try_join_all(keys.into_iter().map(|key| etcd.delete(key))).await.map(drop)
+}
+
+/// A key is `/registry/[GROUP/]PLURAL/[NAMESPACE/]NAME`, where every group has a dot. Services have two words for a
+/// plural.
+fn namespace_of(key: &str) -> Option<&str> {
+    match key.strip_prefix(EVERYTHING)?.split('/').collect::<Vec<&str>>()[..] {
+        [_, _, namespace, _] => Some(namespace),
+        [plural, namespace, _] if !plural.contains('.') => Some(namespace),
+        _ => None,
     }
-    let mut collections = BTreeSet::new();
-    for key in keys {
-        let (groups, plural) = match key.split('/').collect::<Vec<&str>>()[..] {
-            [_, _, "services", "specs", home, _] if home == name => (vec![""], "services"),
-            [_, _, group, plural, home, _] if home == name => (vec![group], plural),
-            [_, _, plural, home, _] if home == name => (BUILT_IN.to_vec(), plural),
-            _ => continue,
-        };
-        for group in groups {
-            let served = cluster.served(group).await?;
-            if let Some(resource) = served.iter().find(|resource| resource.namespaced && resource.plural == plural) {
-                collections.insert(resource.collection(name));
-                break;
-            }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_namespace_named_like_a_kind_holds_no_cluster_wide_object() {
+        for key in ["secrets/shop/a", "services/specs/shop/a", "gateway.networking.k8s.io/httproutes/shop/a"] {
+            assert_eq!(namespace_of(&format!("/registry/{key}")), Some("shop"), "{key}");
         }
-    }
-    try_join_all(collections.iter().map(|path| cluster.request(Method::DELETE, path, None))).await?;
-    let path = format!("{}/finalize", cluster.path(&namespace).await?);
-    let finalized = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}, "spec": {}});
-    match cluster.request(Method::PUT, &path, Some(("application/json", &finalized))).await {
-        Ok(_) | Err(ApiError::Refused { code: 404, .. }) => Ok(()),
-        Err(error) => Err(error.into()),
+        for key in ["namespaces/shop", "clusterroles/shop", "gateway.networking.k8s.io/gatewayclasses/eg"] {
+            assert_eq!(namespace_of(&format!("/registry/{key}")), None, "{key}");
+        }
     }
 }

@@ -29,11 +29,6 @@ pub struct Envelope {
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Stop,
-    SaveSnapshot,
-    /// etcd's keys of the objects in these namespaces.
-    KeysIn {
-        namespaces: Vec<String>,
-    },
     Node(NodeRequest),
 }
 

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Pods, check_can_start, is_ready, obstacles};
-use crate::backend::{BACKEND_LABEL, Backend, Protocol};
+use super::{Pods, check_can_start, obstacles};
+use crate::backend::{BACKEND_LABEL, Backend, Protocol, secret_name};
 use crate::cluster::wait::Patience;
 use crate::cluster::watch::{Kind, Mirror};
 use crate::error::Result;
-use crate::object::Object;
+use crate::object::{Object, is_ready};
 use crate::pki::tls_secret;
 
 /// The one published tag that is known to have the retry endpoint.
@@ -96,12 +96,8 @@ fn ready_address(slices: &[Value], pod: &str) -> Option<IpAddr> {
     ready.text("/addresses/0").parse().ok()
 }
 
-fn secret_name(backend: &Backend) -> String {
-    format!("gatelab-backend-{}", backend.name)
-}
-
 fn secret(backend: &Backend) -> Option<Value> {
-    Some(tls_secret(&backend.namespace, &secret_name(backend), backend.certificate.as_ref()?))
+    Some(tls_secret(&backend.namespace, &secret_name(&backend.name), backend.certificate.as_ref()?))
 }
 
 /// The pod meets the restricted Pod Security Standard, which a user's own cluster may enforce.
@@ -123,7 +119,7 @@ fn pod(backend: &Backend, replica: u32) -> Value {
         },
     });
     if backend.certificate.is_some() {
-        pod["spec"]["volumes"] = json!([{"name": "tls", "secret": {"secretName": secret_name(backend)}}]);
+        pod["spec"]["volumes"] = json!([{"name": "tls", "secret": {"secretName": secret_name(&backend.name)}}]);
     }
     pod
 }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Pods, check_can_start, is_ready, obstacles};
+use super::{Pods, check_can_start, obstacles};
 use crate::cluster::wait::Patience;
 use crate::error::{Error, Result};
-use crate::object::{Object, ObjectRef};
-use crate::provider::{CONTROLLER_NAMESPACE, Controller, controller_crashed, log_end};
+use crate::object::{CONTROLLER_NAMESPACE, Object, ObjectRef, is_ending, is_ready};
+use crate::provider::{Controller, controller_crashed, log_end};
 
 pub const SELECTOR: &str = "control-plane=envoy-gateway";
 
@@ -94,7 +94,7 @@ impl Pods {
     /// Fails with `controller-crashed` if the controller has exited since this process first saw it.
     pub async fn check_controller(&self) -> Result<()> {
         let pods = self.pods(CONTROLLER_NAMESPACE, SELECTOR).await?;
-        for pod in pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()) {
+        for pod in pods.iter().filter(|pod| !is_ending(pod)) {
             let uid = pod.text("/metadata/uid").to_owned();
             let known = *self.restarts.lock().expect("no holder panics").entry(uid).or_insert(restarts(pod));
             self.check_exits(pod, known).await?;

@@ -12,12 +12,12 @@ use futures::future::try_join_all;
 use http::Request;
 use serde_json::Value;
 
-use super::{CONTROLLER_NAMESPACE, Log, PodRef};
+use super::{Log, PodRef};
 use crate::backend::BACKEND_LABEL;
 use crate::cluster::Cluster;
 use crate::cluster::watch::Mirror;
 use crate::error::{Context, Error, Result};
-use crate::object::{Object, ObjectRef};
+use crate::object::{CONTROLLER_NAMESPACE, Object, ObjectRef};
 use crate::stream::Stream;
 pub use backends::ECHO_IMAGE;
 
@@ -77,12 +77,6 @@ impl Pods {
         let text = String::from_utf8_lossy(&body).into_owned();
         if status.is_success() { Ok(text) } else { Err(Error::environment(format!("{doing}: {text}"))) }
     }
-}
-
-fn is_ready(pod: &Value) -> bool {
-    pod.items("/status/conditions")
-        .iter()
-        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 
 /// Fails for a pod that waiting would not mend.

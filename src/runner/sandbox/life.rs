@@ -42,6 +42,12 @@ pub struct Plan {
     pub logs: Option<PathBuf>,
 }
 
+impl Plan {
+    pub fn new(stack: Stack, requested: BTreeMap<String, String>, place: Place) -> Self {
+        Self { stack, requested, place, rehearsal: false, logs: None }
+    }
+}
+
 #[derive(Clone)]
 pub enum Place {
     /// Without a name, the sandbox gets one that no other has.

@@ -121,7 +121,7 @@ impl Sandbox {
 
     /// Records the versions that the cluster really has.
     pub async fn observe_stack(&self) -> Result<()> {
-        let (server, installed) = (self.cluster.read("/version").await?, crds::installed(&self.cluster).await?);
+        let (server, installed) = (self.cluster.read("/version").await?, crds::leading(&self.cluster).await?);
         let stack = self.stack();
         let observed = ObservedStack {
             provider: self.provider_name.clone(),

@@ -54,14 +54,10 @@ impl Sandbox {
         let owner = format!("{:.8}", Uuid::new_v4().simple().to_string());
         // On the user's own cluster gatelab makes one class, under a name that nothing there has.
         let (class, marker, authority) = match &site.slot {
-            Some(slot) => (
-                "eg".into(),
-                Marker { namespace: "gatelab-system".into(), class: "gatelab-sync".into() },
-                slot.authority()?,
-            ),
+            Some(slot) => ("eg".into(), Marker::new("gatelab-system", "gatelab-sync"), slot.authority()?),
             None => {
                 let name = format!("gatelab-{owner}");
-                (name.clone(), Marker { namespace: name.clone(), class: name.clone() }, Authority::new(&name)?)
+                (name.clone(), Marker::new(&name, &name), Authority::new(&name)?)
             }
         };
         Ok(Self {
@@ -96,7 +92,8 @@ impl Sandbox {
         if !stack.controller {
             return Ok(());
         }
-        if is_new || self.slot.is_none() {
+        let is_first_visit = is_new || self.slot.is_none();
+        if is_first_visit {
             self.recorder.phase("preflight", self.preflight()).await?;
         }
         if self.slot.is_none() {
@@ -109,7 +106,8 @@ impl Sandbox {
             } else {
                 self.restore_class().await?;
             }
-            self.fleet.settle(FIRST_STATUS).await
+            // A sandbox that stays has settled already, and has had this class ever since.
+            if is_first_visit { self.fleet.settle(FIRST_STATUS).await } else { Ok(()) }
         };
         self.recorder.phase("controller", controller).await
     }
@@ -139,9 +137,12 @@ impl Sandbox {
         if findings.iter().any(Finding::is_error) {
             return Err(Error::findings(findings));
         }
-        // Saved data is installed with no word from the server, so only a clean installation may be saved.
-        if findings.is_empty() {
-            self.provider.crds_installed().await?;
+        // Saved data is installed with no word from the server, so only a clean installation may be saved. It only
+        // makes the next start quicker, so a full or read-only cache is no reason to stop.
+        if findings.is_empty()
+            && let Err(error) = self.provider.crds_installed().await
+        {
+            tracing::debug!("etcd's data was not saved: {error}");
         }
         self.recorder.findings(findings);
         Ok(())

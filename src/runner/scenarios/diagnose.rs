@@ -13,7 +13,7 @@ use crate::object::{Object, ObjectRef};
 use crate::outcome::{Finding, Recorder};
 use crate::probe::Request;
 use crate::scenario::{Action, Step};
-use crate::yaml;
+use crate::{shell, yaml};
 
 const LOCAL_PORT: u16 = 8888;
 const MOST_CAUSES: usize = 6;
@@ -32,10 +32,6 @@ pub fn record(recorder: &Recorder, findings: &[Finding]) {
             }
         }
     });
-}
-
-fn shell(words: &[&str]) -> String {
-    shlex::Quoter::new().allow_nul(true).join(words.iter().copied()).unwrap_or_default()
 }
 
 fn complaints(object: &Value) -> Vec<String> {
@@ -142,14 +138,15 @@ impl Play<'_> {
         if let Some((namespace, secret)) = self.script.client_secret(probe) {
             // The namespace of a run that is still to come is not known, so there the Secret is found by its name.
             let scope = if self.can_stay() { format!("--namespace={namespace}") } else { "--all-namespaces".into() };
-            let get = shell(&["get", "secrets", &scope, &format!("--field-selector=metadata.name={secret}")]);
+            let get = shell::line(["get", "secrets", &scope, &format!("--field-selector=metadata.name={secret}")]);
             let kubectl = format!("kubectl --kubeconfig \"$(gatelab kubeconfig {name})\" {get}");
             commands.extend(["crt", "key"].map(|part| {
                 format!("{kubectl} -o 'jsonpath={{.items[0].data.tls\\.{part}}}' | base64 -d > client.{part}")
             }));
         }
         let ca_file = slot.folder.with_file_name(name).join(slot.ca_file().file_name().unwrap_or_default());
-        commands.push(format!("{} &", shell(&["gatelab", "forward", name, "--gateway", &gateway, "--port", &ports])));
+        commands
+            .push(format!("{} &", shell::line(["gatelab", "forward", name, "--gateway", &gateway, "--port", &ports])));
         commands.push(format!("sleep 1; {}", request.command(LOCAL_PORT, &ca_file.to_string_lossy())));
         commands
     }
@@ -171,6 +168,6 @@ impl Play<'_> {
             ("controllerConfig", "--controller-config"),
         ];
         words.extend(flags.iter().filter_map(|(key, flag)| Some([*flag, requested.get(*key)?.as_str()])).flatten());
-        shell(&words)
+        shell::line(words)
     }
 }

@@ -26,12 +26,15 @@ use traces::Traces;
 /// Each failed scenario that is left for inspection keeps an Envoy running.
 const MOST_LEFT: usize = 10;
 
+/// How many finished scenarios may stay until the end of a run.
+const MOST_IDLE: usize = 16;
+
 #[derive(Clone, Copy)]
 pub struct Options {
     pub jobs: usize,
     pub repeat: u32,
     pub timeout: Duration,
-    /// Nothing else follows on the sandbox, so if it goes, the last scenarios need not clean up.
+    /// Nothing else follows on the sandbox, so what the last scenarios made can go with it, or all at once at the end.
     pub final_work: bool,
 }
 
@@ -41,8 +44,8 @@ struct Batch<'a> {
     gate: Gate<'a>,
     traces: Traces,
     waiting: AtomicUsize,
-    /// Once fewer than this many are waiting, what a scenario leaves is in nobody's way. On kind, removing a namespace
-    /// takes hundreds of requests.
+    /// Once fewer than this many are waiting, removing what a scenario made would slow the others more than leaving
+    /// it does. On kind, removing a namespace takes hundreds of requests.
     last_wave: usize,
     left: AtomicUsize,
 }
@@ -54,7 +57,7 @@ pub async fn run(sandbox: &Sandbox, scenarios: &[Scenario], options: &Options) -
         gate: Gate::new(sandbox),
         traces: Traces::begin(sandbox).await?,
         waiting: AtomicUsize::new(scenarios.len() * options.repeat as usize),
-        last_wave: if scenarios.iter().any(|scenario| scenario.runs_alone) { 1 } else { options.jobs },
+        last_wave: if scenarios.iter().any(|scenario| scenario.runs_alone) { 1 } else { options.jobs.max(MOST_IDLE) },
         left: AtomicUsize::new(0),
     };
     let rounds = |alone: bool| {
@@ -115,7 +118,7 @@ impl Batch<'_> {
         }
         if outcome == Outcome::Fail && play.can_stay() && self.left.fetch_add(1, Ordering::Relaxed) < MOST_LEFT {
             self.traces.leave(&script);
-        } else if !self.options.final_work || sandbox.stays || self.waiting.load(Ordering::Relaxed) >= self.last_wave {
+        } else if !self.options.final_work || self.waiting.load(Ordering::Relaxed) >= self.last_wave {
             self.traces.remove(&script).await?;
         }
         Ok(())

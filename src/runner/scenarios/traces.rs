@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use futures::future::try_join_all;
 use serde_json::Value;
 use uuid::Uuid;
 
@@ -51,11 +52,13 @@ impl Traces {
         let traces = Self { cluster, provider, owner: sandbox.owner.clone(), open: Arc::default() };
         let unfinished = traces.clone();
         sandbox.defer(async move {
-            let open = std::mem::take(&mut *unfinished.open());
-            for trace in open.into_values() {
-                unfinished.undo(trace).await?;
+            let mut all = Trace::default();
+            for (_, trace) in unfinished.open().drain() {
+                all.namespaces.extend(trace.namespaces);
+                all.gateways.extend(trace.gateways);
+                all.outside.extend(trace.outside);
             }
-            Ok(())
+            unfinished.undo(all).await
         });
         Ok(traces)
     }
@@ -111,12 +114,14 @@ impl Traces {
     }
 
     async fn undo(&self, trace: Trace) -> Result<()> {
-        // Gateways go first: each holds an Envoy, and Kubernetes waits five seconds before it empties a namespace.
-        for gateway in &trace.gateways {
-            match self.cluster.delete(gateway).await {
-                Ok(_) | Err(ApiError::NotServed { .. }) => {}
-                Err(error) => return Err(error.into()),
-            }
+        // Gateways go first: each holds an Envoy, and a controller-manager waits five seconds before it empties a
+        // namespace.
+        if self.provider.abilities().pods {
+            let delete = async |gateway: &ObjectRef| match self.cluster.delete(gateway).await {
+                Err(ApiError::NotServed { .. }) => Ok(false),
+                other => other,
+            };
+            try_join_all(trace.gateways.iter().map(delete).collect::<Vec<_>>()).await?;
         }
         self.provider.remove_namespaces(&trace.namespaces).await?;
         for (object, before) in trace.outside.into_iter().rev() {

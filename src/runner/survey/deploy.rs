@@ -19,7 +19,7 @@ use crate::cluster::{ApiError, ApiResult, Write, Written};
 use crate::error::{Error, Result};
 use crate::manifest::setup::{Prepared, Service, Setup, Surroundings};
 use crate::manifest::{Manifests, Probes, waves};
-use crate::object::{Object, ObjectRef};
+use crate::object::{Object, ObjectRef, is_ending};
 use crate::outcome::Finding;
 use crate::pki::Usage;
 use crate::runner::Sandbox;
@@ -163,9 +163,7 @@ async fn namespace(sandbox: &Sandbox, name: &str, labels: Value) -> Result<Optio
             }
             Err(error) => return Err(error.into()),
         }
-        if let Some(found) =
-            sandbox.cluster.get(&id).await?.filter(|found| found["metadata"]["deletionTimestamp"].is_null())
-        {
+        if let Some(found) = sandbox.cluster.get(&id).await?.filter(|found| !is_ending(found)) {
             let names = labels.as_object().into_iter().flat_map(|labels| labels.keys());
             let before: Value = names.map(|name| (name.clone(), found["metadata"]["labels"][name].clone())).collect();
             if before != labels {

@@ -8,10 +8,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use super::AT_ONCE;
-use crate::backend::BACKEND_LABEL;
+use crate::backend::{BACKEND_LABEL, secret_name};
 use crate::cluster::Cluster;
 use crate::cluster::wait::Patience;
-use crate::envoy::class;
+use crate::envoy::{class, serves};
 use crate::error::Result;
 use crate::object::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectRef};
 use crate::provider::{PROXY_SELECTOR, Provider};
@@ -42,13 +42,7 @@ async fn remove(cluster: Cluster, provider: Arc<dyn Provider>, own_class: Value)
     delete(&cluster, &gateways).await?;
     delete(&cluster, &others).await?;
     let patience = Patience::new(Duration::from_secs(20));
-    let is_theirs = |proxy: &Value| {
-        let owner = |suffix: &str| &proxy["metadata"]["labels"][format!("{ENVOY_GROUP}/owning-gateway{suffix}")];
-        gateways.iter().any(|gateway| {
-            (owner("-name") == gateway.name() && owner("-namespace") == gateway.namespace())
-                || owner("class") == gateway.text("/spec/gatewayClassName")
-        })
-    };
+    let is_theirs = |proxy: &Value| gateways.iter().any(|gateway| serves(proxy, gateway));
     while cluster.list("apps/v1", "Deployment", "", PROXY_SELECTOR).await?.iter().any(is_theirs)
         && patience.again().await
     {}
@@ -84,7 +78,7 @@ async fn remove(cluster: Cluster, provider: Arc<dyn Provider>, own_class: Value)
     }
     if provider.abilities().pods {
         let certificate = |&(namespace, name): &(&str, &str)| {
-            let metadata = json!({"name": format!("gatelab-backend-{name}"), "namespace": namespace});
+            let metadata = json!({"name": secret_name(name), "namespace": namespace});
             json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata})
         };
         parts.extend(services.iter().map(certificate));

@@ -12,7 +12,7 @@ use crate::cluster::wait::Patience;
 use crate::cluster::{crds, preflight};
 use crate::error::{Error, ErrorKind, Result};
 use crate::manifest::Manifests;
-use crate::object::Object;
+use crate::object::is_ending;
 use crate::outcome::{Code, Finding, Outcome};
 use crate::provider::PROXY_SELECTOR;
 use crate::runner::Sandbox;
@@ -210,8 +210,7 @@ impl<'a> Progress<'a> {
     /// Returns once the old proxies have ended, since that is when they can lose requests.
     async fn replace_proxies(&self) -> Result<()> {
         self.sandbox.fleet.proxies.restart(ROLL).await?;
-        let (patience, is_ending) =
-            (Patience::new(ROLL), |pod: &Value| !pod.text("/metadata/deletionTimestamp").is_empty());
+        let patience = Patience::new(ROLL);
         while self.sandbox.cluster.list("v1", "Pod", "", PROXY_SELECTOR).await?.iter().any(is_ending)
             && patience.again().await
         {}

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use super::Reader;
 use crate::backend::{BackendPort, Protocol};
 use crate::error::Result;
+use crate::pki::CA_CONFIG_MAP;
 use crate::scenario::format::{self, Switch};
-use crate::scenario::materials::SANDBOX_AUTHORITY;
 use crate::scenario::model::{Backend, BackendRef, Certificate, Script};
 use crate::scenario::namespaces::is_label;
 use crate::yaml::Document;
@@ -145,7 +145,7 @@ fn ports(backend: &format::Backend) -> Result<Vec<BackendPort>, String> {
 
 /// `None` is the sandbox's authority.
 fn authority(name: Option<&String>) -> Result<Option<String>, String> {
-    let name = name.filter(|name| *name != SANDBOX_AUTHORITY);
+    let name = name.filter(|name| *name != CA_CONFIG_MAP);
     name.map(|name| check_object_name(name).map(|()| name.clone())).transpose()
 }
 

@@ -7,15 +7,15 @@ use serde_json::Value;
 
 use super::{Reader, refuse_bad_variables};
 use crate::error::Result;
-use crate::object::{Object, ObjectRef};
-use crate::scenario::materials::SANDBOX_AUTHORITY;
+use crate::object::{CONTROLLER_NAMESPACE, Object, ObjectRef};
+use crate::pki::CA_CONFIG_MAP;
+use crate::scenario::kinds;
 use crate::scenario::model::{Manifest, Script};
 use crate::scenario::namespaces::{Namespaces, is_label};
-use crate::scenario::{kinds, source};
 use crate::yaml::{self, Document};
 
 /// Namespaces that are there in every sandbox.
-const STANDING: [&str; 3] = ["default", "kube-system", "envoy-gateway-system"];
+const STANDING: [&str; 3] = ["default", "kube-system", CONTROLLER_NAMESPACE];
 
 /// What a verb such as `apply` was given.
 #[derive(Default)]
@@ -80,7 +80,7 @@ fn names_object(text: &str) -> bool {
     let is_kind = |word: &str| {
         word.starts_with(char::is_uppercase) || kinds::known().any(|(kind, _)| kind.eq_ignore_ascii_case(word))
     };
-    !source::is_yaml(Path::new(text))
+    !yaml::is_file_name(Path::new(text))
         && text.split_once('/').is_some_and(|(kind, name)| is_kind(kind) && !name.is_empty())
 }
 
@@ -146,7 +146,7 @@ impl<'a> Inventory<'a> {
             .iter()
             .map(|backend| ObjectRef::new("v1", "Service", &backend.id.namespace, &backend.id.service));
         let secrets = script.certificates.iter().map(|one| ObjectRef::new("v1", "Secret", &one.namespace, &one.secret));
-        let authorities = script.authorities.iter().map(String::as_str).chain([SANDBOX_AUTHORITY]);
+        let authorities = script.authorities.iter().map(String::as_str).chain([CA_CONFIG_MAP]);
         let maps = authorities.flat_map(|name| {
             namespaces.all().into_iter().map(move |namespace| ObjectRef::new("v1", "ConfigMap", &namespace, name))
         });

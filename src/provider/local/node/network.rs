@@ -88,10 +88,10 @@ impl Network {
         socket.connect((Ipv4Addr::LOCALHOST, port).into()).await
     }
 
-    /// A readiness probe.
+    /// A readiness probe, sent to the pod's address as a kubelet's is.
     pub async fn answers(&self, port: u16, path: &str) -> bool {
         let ask = async {
-            let mut stream = self.connect(port).await?;
+            let mut stream = TcpStream::connect((self.address, port)).await?;
             stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: pod\r\n\r\n").as_bytes()).await?;
             let mut start = [0; 12];
             stream.read_exact(&mut start).await?;

@@ -6,16 +6,16 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use futures::future::select_all;
-use tokio::net::{TcpSocket, UnixStream};
+use tokio::net::TcpSocket;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use super::etcd::SOCKET;
-use super::{process, snapshot};
+use super::process;
 use crate::cluster::wait::Patience;
 use crate::error::{Context, Result};
-use crate::provider::local::folder::{API_SERVER, ETCD, Folder, Spec};
+use crate::provider::local::folder::{API_SERVER, ETCD, ETCD_SOCKET, Folder, RESTORED, Spec};
 use crate::provider::local::node;
+use crate::provider::snapshot::Snapshot;
 
 pub struct ControlPlane {
     pub api_address: SocketAddr,
@@ -41,10 +41,16 @@ impl ControlPlane {
         self.children.push((ETCD, process::spawn(etcd(&spec.etcd), folder, ETCD)?));
         let prepare = async {
             let patience = Patience::new(Duration::from_secs(60));
-            while UnixStream::connect(SOCKET).await.is_err() {
-                patience.wait_for("etcd").await?;
+            let etcd = loop {
+                match folder.etcd().await {
+                    Ok(etcd) => break etcd,
+                    Err(_) => patience.wait_for("etcd").await?,
+                }
+            };
+            match Snapshot::read(&spec.snapshot) {
+                Some(snapshot) => folder.write_json(RESTORED, &snapshot.restore(&etcd).await?),
+                None => Ok(()),
             }
-            snapshot::restore(&spec.snapshot, folder).await
         };
         tokio::select! {
             prepared = prepare => if let Err(error) = prepared {
@@ -79,7 +85,7 @@ fn command(program: &Path) -> Command {
 }
 
 fn etcd(program: &Path) -> Command {
-    let (clients, peers) = (format!("unix://{SOCKET}"), "unix://etcd-peer.sock:0");
+    let (clients, peers) = (format!("unix://{ETCD_SOCKET}"), "unix://etcd-peer.sock:0");
     let mut command = command(program);
     command.args(["--data-dir=etcd", "--unsafe-no-fsync", "--heartbeat-interval=10", "--election-timeout=50"]);
     command.args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients, "--log-level=warn"]);
@@ -90,7 +96,7 @@ fn etcd(program: &Path) -> Command {
 
 fn api_server(program: &Path, port: u16) -> Command {
     let mut command = command(program);
-    command.args([format!("--etcd-servers=unix://{SOCKET}"), format!("--secure-port={port}")]).args([
+    command.args([format!("--etcd-servers=unix://{ETCD_SOCKET}"), format!("--secure-port={port}")]).args([
         "--bind-address=127.0.0.1",
         "--permit-port-sharing",
         "--tls-cert-file=api.crt",

@@ -2,9 +2,7 @@
 //! answers gatelab's requests. When it ends, everything ends.
 
 mod control_plane;
-mod etcd;
 pub mod process;
-mod snapshot;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -22,7 +20,6 @@ use super::node::{self, Node};
 use super::protocol::{self, Envelope, Reply, Request};
 use crate::error::{Context, Error, Result};
 use control_plane::ControlPlane;
-pub use snapshot::wait_for_restored_crds;
 
 struct Shared {
     folder: Folder,
@@ -127,15 +124,8 @@ async fn answer(stream: TcpStream, shared: Arc<Shared>) -> io::Result<()> {
             shared.stop.cancel();
             Ok(Value::Null)
         }
-        (Request::SaveSnapshot, _) => snapshot::save(&shared.spec.snapshot).await.map(|()| Value::Null),
-        (Request::KeysIn { namespaces }, _) => keys_in(&namespaces).await,
         (Request::Node(request), Some(node)) => return node.answer(request, channel).await,
         (Request::Node(_), None) => Err(Error::environment("this sandbox was started with --no-controller")),
     };
     protocol::send(&mut channel, &Reply::from(result)).await
-}
-
-async fn keys_in(namespaces: &[String]) -> Result<Value> {
-    let keys = etcd::Etcd::connect().await?.everything(true).await?.entries.into_iter().map(|entry| entry.key);
-    Ok(keys.filter(|key| namespaces.iter().any(|namespace| key.rsplit('/').nth(1) == Some(namespace))).collect())
 }

@@ -1,17 +1,17 @@
-//! The two calls of etcd's gRPC API that the supervisor makes.
+//! The three calls of etcd's gRPC API that gatelab makes.
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use prost::Message;
-use tokio::net::UnixStream;
 
 use crate::error::{Context, Error, Result};
+use crate::probe::grpc;
+use crate::stream::Stream;
 
-/// etcd asks for no credentials, so it listens on a socket in the sandbox's private folder and on no port. etcd wants
-/// the name to look like a host and port.
-pub const SOCKET: &str = "etcd.sock:0";
+/// The prefix of all that Kubernetes stores.
+pub const EVERYTHING: &str = "/registry/";
 
 #[derive(Message)]
 struct RangeRequest {
@@ -21,6 +21,12 @@ struct RangeRequest {
     end: Bytes,
     #[prost(bool, tag = "8")]
     keys_only: bool,
+}
+
+#[derive(Message)]
+struct DeleteRequest {
+    #[prost(string, tag = "1")]
+    key: String,
 }
 
 #[derive(Message)]
@@ -50,18 +56,31 @@ pub struct Entry {
 pub struct Etcd(SendRequest<Full<Bytes>>);
 
 impl Etcd {
-    pub async fn connect() -> Result<Self> {
-        let stream = UnixStream::connect(SOCKET).await.or_environment("cannot reach etcd")?;
+    pub async fn over(stream: Stream) -> Result<Self> {
         let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(stream));
         let (sender, connection) = handshake.await.or_environment("cannot reach etcd")?;
         tokio::spawn(connection);
         Ok(Self(sender))
     }
 
-    /// All that Kubernetes has stored.
-    pub async fn everything(&self, keys_only: bool) -> Result<Range> {
-        let request = RangeRequest { start: "/registry/".into(), end: "/registry0".into(), keys_only };
-        Range::decode(self.call("Range", request).await?).or_environment("cannot read etcd's answer")
+    /// `prefix` ends with a slash.
+    pub async fn entries(&self, prefix: &str) -> Result<Vec<Entry>> {
+        self.range(prefix, false).await
+    }
+
+    pub async fn keys(&self) -> Result<Vec<String>> {
+        Ok(self.range(EVERYTHING, true).await?.into_iter().map(|entry| entry.key).collect())
+    }
+
+    async fn range(&self, prefix: &str, keys_only: bool) -> Result<Vec<Entry>> {
+        // "0" is the character after the slash.
+        let end = format!("{}0", prefix.trim_end_matches('/'));
+        let answer = self.call("Range", RangeRequest { start: prefix.to_owned().into(), end: end.into(), keys_only });
+        Ok(Range::decode(answer.await?).or_environment("cannot read etcd's answer")?.entries)
+    }
+
+    pub async fn delete(&self, key: String) -> Result<()> {
+        self.call("DeleteRange", DeleteRequest { key }).await.map(drop)
     }
 
     pub async fn put(&self, entry: &Entry) -> Result<()> {
@@ -70,12 +89,9 @@ impl Etcd {
 
     async fn call(&self, method: &str, message: impl Message) -> Result<Bytes> {
         let doing = format!("etcd's {method} failed");
-        let mut frame = vec![0];
-        frame.put_u32(u32::try_from(message.encoded_len()).or_environment(&doing)?);
-        message.encode(&mut frame).or_environment(&doing)?;
         let request = http::Request::post(format!("http://etcd/etcdserverpb.KV/{method}"))
             .header("content-type", "application/grpc")
-            .body(Full::from(frame))
+            .body(Full::from(grpc::frame(&message)))
             .or_environment(&doing)?;
         let (head, body) = self.0.clone().send_request(request).await.or_environment(&doing)?.into_parts();
         let body = body.collect().await.or_environment(&doing)?;
