@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypedDict
 
+import workload
+
 HERE = Path(__file__).resolve().parent
 FOUR_SUITES = ["tls-passthrough", "cors", "grpc", "cross-namespace"]
 BASELINE = "by-hand-first-reply"
@@ -29,6 +31,7 @@ GOALS = [
 
 class Sample(TypedDict):
     seconds: float
+    busySeconds: float
     peakMiB: int
     output: str
 
@@ -46,20 +49,26 @@ def own_peak_mib(pid: int) -> float:
     return total
 
 
+def busy_seconds() -> float:
+    """The processor time of the whole machine, which unlike any one process's includes containers and short lives."""
+    user, nice, system, _, _, irq, softirq = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
+
+
 def timed(*command: str | Path) -> Sample:
     """Runs a command that has to succeed, since the time of a failure means nothing."""
     with tempfile.TemporaryFile("w+") as output:
-        began, peak = time.monotonic(), 0.0
+        began, busy, peak = time.monotonic(), busy_seconds(), 0.0
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as process:
             while process.returncode is None:
                 peak = max(peak, own_peak_mib(process.pid))
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(0.1)
-        seconds = time.monotonic() - began
+        seconds, busy = time.monotonic() - began, busy_seconds() - busy
         output.seek(0)
         if process.returncode:
             sys.exit(f"{' '.join(map(str, command))} exited with {process.returncode}:\n{output.read()}")
-        return {"seconds": round(seconds, 2), "peakMiB": round(peak), "output": output.read()}
+        return {"seconds": round(seconds, 2), "busySeconds": round(busy, 2), "peakMiB": round(peak), "output": output.read()}
 
 
 def gatelab(*arguments: str | Path) -> Sample:
@@ -95,18 +104,19 @@ def warm_four_suites() -> Sample:
         return gatelab("run", *FOUR_SUITES, "--sandbox", "warm")
 
 
+def floor(provider: str) -> Sample:
+    """The objects that the four suites need, started by kubectl: no request is sent and nothing is checked."""
+    Path("floor.yaml").write_text(workload.like_four_suites(with_pods=provider == "kind"))
+    with sandboxes_removed():
+        up = gatelab("up", "floor", "--provider", provider)
+        objects = timed(HERE / "floor", gatelab("kubeconfig", "floor")["output"].strip(), "floor.yaml")
+        parts = [up, objects, gatelab("down", "floor")] if provider == "kind" else [objects]
+    seconds, busy = sum(part["seconds"] for part in parts), sum(part["busySeconds"] for part in parts)
+    return {**objects, "seconds": round(seconds, 2), "busySeconds": round(busy, 2)}
+
+
 def check(routes: int) -> Sample:
-    """One Gateway, and routes that each have a host name and a Service of their own."""
-    api = "gateway.networking.k8s.io/v1"
-    listener = {"name": "http", "protocol": "HTTP", "port": 80}
-    objects = [(api, "Gateway", "edge", {"gatewayClassName": "eg", "listeners": [listener]})]
-    for name in (f"app-{number}" for number in range(routes)):
-        rule = {"matches": [{"path": {"value": f"/{name}"}}], "backendRefs": [{"name": name, "port": 80}]}
-        route = {"parentRefs": [{"name": "edge"}], "hostnames": [f"{name}.test"], "rules": [rule]}
-        service = {"selector": {"app": name}, "ports": [{"port": 80}]}
-        objects += [(api, "HTTPRoute", name, route), ("v1", "Service", name, service)]
-    documents = ({"apiVersion": v, "kind": k, "metadata": {"name": n}, "spec": s} for v, k, n, s in objects)
-    Path("routes.yaml").write_text("".join(f"---\n{json.dumps(document, indent=2)}\n" for document in documents))
+    Path("routes.yaml").write_text(workload.many_routes(routes))
     result = gatelab("check", "routes.yaml", "--provider", "local", "--json", "check.json")
     probed = json.loads(Path("check.json").read_text())["runs"][0]["probed"]
     if probed["matches"] != routes:
@@ -120,6 +130,8 @@ MEASUREMENTS = {
     "kind-four-suites": lambda: gatelab("run", *FOUR_SUITES, "--provider", "kind"),
     "local-first-reply": lambda: first_reply("local"),
     "warm-four-suites": warm_four_suites,
+    "floor-kind": lambda: floor("kind"),
+    "floor-warm": lambda: floor("local"),
     "check-100": lambda: check(100),
     "check-1000": lambda: check(1000),
 }
@@ -127,9 +139,9 @@ MEASUREMENTS = {
 
 def measure(names: list[str], rounds: int) -> dict[str, list[Sample]]:
     """Rounds take turns over the measurements, so that a slow spell of the machine falls on all alike."""
-    if any(not name.startswith(("by-hand", "kind")) for name in names):
-        # A user's earlier run would have left the saved etcd data.
-        first_reply("local")
+    # A user's earlier run would have left the saved etcd data.
+    for provider in {"kind" if "kind" in name else "local" for name in names if name != BASELINE}:
+        first_reply(provider)
     samples: dict[str, list[Sample]] = {name: [] for name in names}
     for number in range(1, rounds + 1):
         for name in names:
@@ -148,6 +160,7 @@ def summarise(samples: dict[str, list[Sample]]) -> dict[str, Any]:
         goals.append(("check-1000, gatelab's own MiB", max(each["peakMiB"] for each in samples["check-1000"]), 150))
     return {
         "seconds": seconds,
+        "busySeconds": {name: statistics.median(each["busySeconds"] for each in runs) for name, runs in samples.items()},
         "goals": [{"name": n, "measured": round(m, 3), "limit": limit, "met": m <= limit} for n, m, limit in goals],
         "cores": os.cpu_count(),
         "samples": samples,
@@ -169,7 +182,7 @@ def main() -> None:
         summary = summarise(measure(options.only or list(MEASUREMENTS), options.rounds))
 
     for name, seconds in summary["seconds"].items():
-        print(f"{name:44}{seconds:8.1f} s")
+        print(f"{name:44}{seconds:8.1f} s, with {summary['busySeconds'][name]:.1f} s of processor time")
     for goal in summary["goals"]:
         print(f"{goal['name']:44}{goal['measured']:8.3g}   goal {goal['limit']}: {'met' if goal['met'] else 'MISSED'}")
     if report:

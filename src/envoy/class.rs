@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::object::{ENVOY_GROUP, GATEWAY_GROUP};
+use crate::stack::EnvoyGateway;
 
 /// On everything that gatelab makes outside a scenario's own namespaces, and on those namespaces.
 pub const OWNER_LABEL: &str = "gatelab/owner";
@@ -42,6 +43,19 @@ pub fn proxy_spec(rehearsal: bool, has_nodes: bool) -> Value {
     spec
 }
 
+/// The same proxies, with the controller's defaults written out. Where it has to fill any in, it takes its own filling
+/// for a change, and writes every proxy's Deployment and Service again after every translation.
+pub fn with_defaults(spec: &Value, release: &EnvoyGateway) -> Value {
+    let mut spec = spec.clone();
+    if release.envoy_is_certain {
+        let deployment = &mut spec["provider"]["kubernetes"]["envoyDeployment"];
+        deployment["strategy"] = json!({"type": "RollingUpdate"});
+        deployment["pod"] = json!({});
+        deployment["container"]["image"] = release.envoy_image().into();
+    }
+    spec
+}
+
 pub fn envoy_proxy(namespace: &str, owner: &str, spec: &Value) -> Value {
     json!({
         "apiVersion": format!("{ENVOY_GROUP}/v1alpha1"), "kind": "EnvoyProxy",
@@ -64,4 +78,18 @@ pub fn gateway_class(name: &str, controller: &str, namespace: &str, owner: &str)
 
 pub fn namespace(name: &str, owner: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {OWNER_LABEL: owner}}})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stack::{Catalog, Request};
+
+    #[test]
+    fn an_envoy_that_is_only_a_guess_is_left_for_the_controller_to_choose() {
+        let release = Catalog::built_in().unwrap().resolve(&Request::default()).unwrap().envoy_gateway;
+        let spec = proxy_spec(false, true);
+        assert!(with_defaults(&spec, &release).to_string().contains(&release.envoy_image()));
+        assert_eq!(with_defaults(&spec, &EnvoyGateway { envoy_is_certain: false, ..release }), spec);
+    }
 }

@@ -86,6 +86,9 @@ pub struct EnvoyGateway {
     pub version: Version,
     /// The Envoy that it asks for.
     pub envoy: Version,
+    /// The catalog has that for this very release, and has not taken it from a neighbour.
+    #[serde(default)]
+    pub envoy_is_certain: bool,
     /// The Gateway API release that it was built for.
     pub gateway_api: Version,
     pub oldest_kubernetes: Minor,
@@ -96,6 +99,12 @@ pub struct EnvoyGateway {
     pub sha256: Option<String>,
     /// The minor whose watches and Kubernetes range stand in, where the catalog has none for this release's own.
     pub inherited: Option<Minor>,
+}
+
+impl EnvoyGateway {
+    pub fn envoy_image(&self) -> String {
+        format!("docker.io/envoyproxy/envoy:distroless-{}", self.envoy)
+    }
 }
 
 /// A kind that the controller looks for at start, at one exact version.

@@ -110,6 +110,7 @@ impl Catalog {
         Ok(EnvoyGateway {
             version: version.clone(),
             envoy: envoy.ok_or_else(too_old)?,
+            envoy_is_certain: release.envoy.is_some(),
             gateway_api: release.gateway_api.clone(),
             oldest_kubernetes: facts.oldest_kubernetes,
             newest_kubernetes: facts.newest_kubernetes,

@@ -25,11 +25,8 @@ exec ctr --namespace k8s.io images import --snapshotter "${snapshotter:-overlayf
 /// What a stack's pods run, in the order in which they are needed.
 pub fn of_stack(stack: &Stack) -> Vec<String> {
     let release = &stack.envoy_gateway;
-    let images = [
-        format!("docker.io/envoyproxy/gateway:{}", release.version),
-        format!("docker.io/envoyproxy/envoy:distroless-{}", release.envoy),
-        ECHO_IMAGE.into(),
-    ];
+    let images =
+        [format!("docker.io/envoyproxy/gateway:{}", release.version), release.envoy_image(), ECHO_IMAGE.into()];
     if stack.controller { images.into() } else { Vec::new() }
 }
 

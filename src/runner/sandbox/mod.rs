@@ -35,8 +35,11 @@ pub struct Sandbox {
     pub fleet: Fleet,
     /// The GatewayClass that scenarios call `eg`.
     pub class: String,
+    /// What any EnvoyProxy needs in order to run here.
     pub proxy_spec: Value,
-    /// The value of `OWNER_LABEL` on what this command makes.
+    /// The controller stays the release that gatelab chose, so its defaults are known.
+    has_one_release: bool,
+    /// The value of `OWNER_LABEL` on what this command makes: a sandbox's name, or else one that is new.
     pub owner: String,
     /// `None` on a cluster that the user named.
     pub slot: Option<Slot>,
@@ -111,8 +114,11 @@ impl Sandbox {
         let (marker, controller) = (&self.fleet.marker, self.controller_name());
         self.cluster.apply(&class::namespace(&marker.namespace, &self.owner)).await?;
         let class = |name: &str| class::gateway_class(name, &controller, &marker.namespace, &self.owner);
-        let mut objects =
-            vec![class::envoy_proxy(&marker.namespace, &self.owner, &self.proxy_spec), class(&self.class)];
+        let spec = match self.has_one_release {
+            true => class::with_defaults(&self.proxy_spec, &self.stack().envoy_gateway),
+            false => self.proxy_spec.clone(),
+        };
+        let mut objects = vec![class::envoy_proxy(&marker.namespace, &self.owner, &spec), class(&self.class)];
         objects.extend((marker.class != self.class).then(|| class(&marker.class)));
         objects.push(marker.gateway());
         self.cluster.apply_all(&objects).await?;

@@ -51,7 +51,8 @@ pub async fn cluster(
 
 impl Sandbox {
     fn new(context: &Context, plan: &Plan, site: &Site, cluster: Cluster, recorder: &Recorder) -> Result<Self> {
-        let owner = format!("{:.8}", Uuid::new_v4().simple().to_string());
+        let unique = || format!("{:.8}", Uuid::new_v4().simple().to_string());
+        let owner = site.slot.as_ref().map_or_else(unique, |slot| slot.name.clone());
         // On the user's own cluster gatelab makes one class, under a name that nothing there has.
         let (class, marker, authority) = match &site.slot {
             Some(slot) => ("eg".into(), Marker::new("gatelab-system", "gatelab-sync"), slot.authority()?),
@@ -63,6 +64,7 @@ impl Sandbox {
         Ok(Self {
             fleet: Fleet::new(cluster.clone(), site.provider.clone(), recorder.clone(), marker),
             proxy_spec: class::proxy_spec(plan.rehearsal, site.provider.abilities().pods),
+            has_one_release: site.slot.is_some() && !plan.rehearsal,
             cluster,
             provider: site.provider.clone(),
             recorder: recorder.clone(),

@@ -1,0 +1,55 @@
+"""The manifests that the benchmark applies."""
+
+import json
+from typing import Any
+
+Object = dict[str, Any]
+ECHO_IMAGE = "registry.k8s.io/gateway-api/echo-basic:v1.6.0-dev.3"
+# How many backends each of the 14 scenarios of the four suites has.
+BACKENDS = [2] * 3 + [1] * 11
+
+
+def manifest(kind: str, name: str, spec: Object) -> Object:
+    version = "v1" if kind in ("Pod", "Service") else "gateway.networking.k8s.io/v1"
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name, "labels": {"app": name}}, "spec": spec}
+
+
+def gateway(name: str) -> Object:
+    listener = {"name": "http", "protocol": "HTTP", "port": 80}
+    return manifest("Gateway", name, {"gatewayClassName": "eg", "listeners": [listener]})
+
+
+def route(name: str, parent: str, services: list[str]) -> Object:
+    rule = {"matches": [{"path": {"value": f"/{name}"}}], "backendRefs": [{"name": it, "port": 80} for it in services]}
+    return manifest("HTTPRoute", name, {"parentRefs": [{"name": parent}], "hostnames": [f"{name}.test"], "rules": [rule]})
+
+
+def service(name: str) -> Object:
+    return manifest("Service", name, {"selector": {"app": name}, "ports": [{"port": 80}]})
+
+
+def pod(name: str) -> Object:
+    return manifest("Pod", name, {"containers": [{"name": "echo", "image": ECHO_IMAGE}]})
+
+
+def stream(objects: list[Object]) -> str:
+    return "".join(f"---\n{json.dumps(each, indent=2)}\n" for each in objects)
+
+
+def many_routes(count: int) -> str:
+    """One Gateway, and routes that each have a host name and a Service of their own."""
+    objects = [gateway("edge")]
+    for name in (f"app-{number}" for number in range(count)):
+        objects += [route(name, "edge", [name]), service(name)]
+    return stream(objects)
+
+
+def like_four_suites(with_pods: bool) -> str:
+    """As many Gateways, routes and backends as the four suites have. Gateways come last, which is quickest."""
+    objects, gateways = [], []
+    for number, count in enumerate(BACKENDS):
+        name = f"edge-{number}"
+        backends = [f"{name}-backend-{each}" for each in range(count)]
+        objects += [*map(service, backends), *map(pod, backends if with_pods else []), route(name, name, backends)]
+        gateways.append(gateway(name))
+    return stream(objects + gateways)
