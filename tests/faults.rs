@@ -6,6 +6,7 @@
 mod common;
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
@@ -119,18 +120,6 @@ fn reported(lab: &Lab, outcome: &str) -> Value {
     report["runs"][0].clone()
 }
 
-/// The shared cache without its saved etcd data, so that the CRDs really are installed.
-fn cache_without_snapshots(lab: &Lab) -> std::path::PathBuf {
-    let cache = lab.path("cache");
-    fs::create_dir(&cache).unwrap();
-    for entry in fs::read_dir(std::env::var_os("GATELAB_CACHE").unwrap()).unwrap().flatten() {
-        if entry.file_name() != "snapshots" {
-            std::os::unix::fs::symlink(entry.path(), cache.join(entry.file_name())).unwrap();
-        }
-    }
-    cache
-}
-
 /// The signal goes to the whole group, as Ctrl-C does, and comes again during the teardown.
 fn interrupt_every_phase(signal: Signal) {
     let Some(_turn) = common::cluster() else { return };
@@ -139,7 +128,7 @@ fn interrupt_every_phase(signal: Signal) {
         let lab = lab();
         let mut command = lab.command(&ENDLESS);
         if name == "crds" {
-            command.env("GATELAB_CACHE", cache_without_snapshots(&lab));
+            command.env("GATELAB_CACHE", lab.cache_without_snapshots());
         }
         let mut running = Running::start(&lab, command);
         running.reaches(word, name);
@@ -164,6 +153,29 @@ fn sigint_in_every_phase_cleans_up_and_reports() {
 #[test]
 fn sigterm_in_every_phase_cleans_up_and_reports() {
     interrupt_every_phase(Signal::SIGTERM);
+}
+
+#[test]
+fn a_first_signal_during_the_teardown_does_not_cut_it_short() {
+    let Some(_turn) = common::cluster() else { return };
+    for signal in [Signal::SIGINT, Signal::SIGTERM] {
+        let lab = lab();
+        let mut running = Running::start(&lab, lab.command(&[&ENDLESS[..6], &["3s"]].concat()));
+        running.reaches("start", "scenarios");
+        // gatelab's own child only waits for the real supervisor, so stopping it holds up the teardown and nothing else.
+        let child = Ran::from(Command::new("pgrep").args(["-P", &running.id().to_string()]).output().unwrap());
+        let child = Pid::from_raw(child.exits(0).stdout.trim().parse().unwrap());
+        kill(child, Signal::SIGSTOP).unwrap();
+        running.reaches("start", "teardown");
+        killpg(running.id(), signal).unwrap();
+        eventually("only the stopped process is left", || lab.processes().len() == 1);
+        let waited = running.child.try_wait().unwrap().is_none();
+        kill(child, Signal::SIGCONT).unwrap();
+        running.end().exits(130);
+        assert!(waited, "gatelab ended before its sandbox");
+        assert_nothing_is_left(&lab);
+        reported(&lab, "fail");
+    }
 }
 
 #[test]
@@ -202,8 +214,8 @@ fn a_program_that_dies_in_mid_run_is_named_with_its_log() {
 #[test]
 fn a_full_disk_under_the_sandbox_is_named() {
     let Some(_turn) = common::cluster() else { return };
-    // The first has no room for gatelab's own files, and the second none for etcd's.
-    for size in ["8k", "1m"] {
+    // The first has no room for gatelab's own files, the second none for etcd's, and the third fills up in mid-run.
+    for size in ["8k", "1m", "256m"] {
         let lab = lab();
         let script = r#"mkdir .state && mount -t tmpfs -o "size=$0" full .state && "$@"
                         code=$?; ls -A .state/sandboxes > left; exit $code"#;
@@ -213,6 +225,11 @@ fn a_full_disk_under_the_sandbox_is_named() {
         command.arg(gatelab.get_program()).args(gatelab.get_args());
         command.envs(gatelab.get_envs().filter_map(|(name, value)| Some((name, value?))));
         let mut running = Running::start(&lab, command);
+        if size == "256m" {
+            running.reaches("pass", "holds at once");
+            let mut filler = File::create(format!("/proc/{}/cwd/.state/filler", running.id())).unwrap();
+            std::io::copy(&mut std::io::repeat(0).take(256 << 20), &mut filler).unwrap_err();
+        }
         running.end().exits(3).says("space left on device");
         assert_eq!((lab.processes(), running.read("left")), (vec![], String::new()));
         reported(&lab, "error");

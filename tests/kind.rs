@@ -154,6 +154,31 @@ fn an_api_server_that_dies_ends_the_run(lab: &Lab, name: &str) {
 }
 
 #[test]
+fn a_second_cluster_has_the_firsts_crds_and_none_of_its_credentials() {
+    let Some(_turn) = common::kind() else { return };
+    let (lab, name) = (Lab::new(), unique("saved"));
+    let cache = lab.cache_without_snapshots();
+    let up = |more: &[&str]| {
+        let mut command = lab.command(&[&["up", &name, "--provider", "kind"], more].concat());
+        Ran::from(command.env("GATELAB_CACHE", &cache).output().unwrap()).exits(0);
+        let get = |what: &[&str]| lab.kubectl(&name, &[&["get"], what].concat()).exits(0).stdout.clone();
+        let kinds = "crds,validatingadmissionpolicies,validatingadmissionpolicybindings";
+        let authority = ["--namespace=kube-system", "configmap/kube-root-ca.crt", "--output=jsonpath={.data}"];
+        (get(&[kinds, "--output=jsonpath={.items[*].metadata.uid}"]), get(&authority))
+    };
+    let first = up(&["--no-controller"]);
+    lab.run(&["down", &name]).exits(0);
+    let second = up(&["--kind-config", "multi-node"]);
+    assert!(first.0.split(' ').count() > 20 && first.0 == second.0, "the CRDs were installed anew");
+    assert_ne!(first.1, second.1);
+
+    assert_eq!(nodes(&name).len(), 3);
+    lab.run(&["run", "cors/preflight", "grpc/methods", "--sandbox", &name]).exits(0);
+    let checked = lab.report(&["check", &project("tests/fixtures/check/passthrough.yaml"), "--sandbox", &name], 0);
+    assert_eq!(checked["runs"][0]["probes"][0]["backend"], "safe");
+}
+
+#[test]
 fn a_signal_while_the_cluster_is_made_leaves_no_container() {
     let Some(_turn) = common::kind() else { return };
     let (lab, name) = (Lab::new(), unique("signal"));
@@ -181,9 +206,10 @@ fn an_engine_that_dies_is_named_and_its_sandbox_can_be_cleared_later() {
     let (lab, name) = (Lab::new(), unique("engine"));
     let running = Running::until(&lab, &["up", &name, "--provider", "kind"], "Starting control-plane");
     engine("stop");
-    let (ran, early) = (running.end(), lab.run(&["down", &name]));
+    let (ran, status, early) = (running.end(), lab.run(&["status", &name]), lab.run(&["down", &name]));
     engine("start");
     ran.exits(3).says("the Docker engine at");
+    status.exits(3).says("unreachable");
     early.exits(3).says("start Docker");
     lab.run(&["down", &name]).exits(0);
     assert_eq!(nodes(&name), [""; 0]);

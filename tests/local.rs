@@ -168,13 +168,11 @@ fn the_preflight_names_every_missing_crd_before_the_controller_starts() {
 fn saved_data_brings_the_crds_but_no_credential_and_damage_is_survived() {
     let Some(_turn) = common::cluster() else { return };
     let lab = Lab::new();
-    fs::create_dir(lab.path("cache")).unwrap();
-    let shared = Path::new(&std::env::var_os("GATELAB_CACHE").unwrap()).join("programs");
-    std::os::unix::fs::symlink(shared, lab.path("cache/programs")).unwrap();
+    let cache = lab.cache_without_snapshots();
     let stack = ["--no-controller", "--gateway-api", "1.2.1", "--channel", "standard", "--envoy-gateway", "1.2.8"];
     let up = |name: &str| {
         let mut command = lab.command(&[&["up", name], &stack[..]].concat());
-        Ran::from(command.env("GATELAB_CACHE", lab.path("cache")).output().unwrap()).exits(0);
+        Ran::from(command.env("GATELAB_CACHE", &cache).output().unwrap()).exits(0);
         let crd =
             lab.kubectl(name, &["get", "crd/httproutes.gateway.networking.k8s.io", "-o", "jsonpath={.metadata.uid}"]);
         let config: serde_json::Value = serde_json::from_slice(&fs::read(lab.kubeconfig(name)).unwrap()).unwrap();

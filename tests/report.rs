@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 /// Later releases must go on reading this file as it stands.
-const STORED: &str = include_str!("data/report-schema-1.json");
+const STORED: &str = include_str!("fixtures/report/schema-1.json");
 const EVERY_FORMAT: [&str; 8] = ["--json", "json", "--junit", "xml", "--markdown", "md", "--html", "html"];
 
 fn stored() -> Value {

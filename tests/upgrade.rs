@@ -8,7 +8,8 @@ use serde_json::Value;
 /// Rehearses with these fixtures and arguments, expects this exit code, and returns the stops.
 #[track_caller]
 fn upgrade(lab: &Lab, fixtures: &[&str], args: &str, code: i32) -> Vec<Value> {
-    let paths: Vec<String> = fixtures.iter().map(|name| project(&format!("tests/data/upgrade/{name}.yaml"))).collect();
+    let paths: Vec<String> =
+        fixtures.iter().map(|name| project(&format!("tests/fixtures/upgrade/{name}.yaml"))).collect();
     let args = ["upgrade"].into_iter().chain(paths.iter().map(String::as_str)).chain(args.split_whitespace());
     items(&lab.report(&args.collect::<Vec<&str>>(), code)["runs"]).to_vec()
 }

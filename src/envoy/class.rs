@@ -21,7 +21,12 @@ pub fn proxy_spec(rehearsal: bool, has_nodes: bool) -> Value {
     // The sidecar only drains a proxy that is being replaced, and costs more to start than Envoy does.
     let sidecar =
         if rehearsal { quick("shutdown-manager") } else { json!({"name": "shutdown-manager", "$patch": "delete"}) };
-    let pod = json!({"containers": [quick("envoy"), sidecar]});
+    let mut envoy = quick("envoy");
+    if !rehearsal {
+        // Readiness is probed only after start-up has been, and without that a busy node would fail liveness.
+        (envoy["startupProbe"], envoy["livenessProbe"]) = (Value::Null, Value::Null);
+    }
+    let pod = json!({"containers": [envoy, sidecar]});
     let service = if rehearsal && has_nodes {
         json!({"type": "NodePort", "externalTrafficPolicy": "Cluster"})
     } else {

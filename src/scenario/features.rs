@@ -117,9 +117,9 @@ impl Feature {
         (!self.kind.is_empty()).then_some((group, self.kind))
     }
 
-    /// The name of the CRD that `judge` needs.
+    /// The name of the CRD that `judge` needs, where the feature is a field. A CRD can be a megabyte to read.
     pub fn crd_name(&self) -> Option<String> {
-        let (group, kind) = self.kind()?;
+        let (group, kind) = self.kind().filter(|_| !self.field.is_empty())?;
         let plural = match kind.to_lowercase() {
             kind if kind.ends_with("class") => kind + "es",
             kind if kind.ends_with("policy") => kind.replace("policy", "policies"),
@@ -129,18 +129,17 @@ impl Feature {
     }
 }
 
-/// Why a scenario that needs `feature` is skipped, if it is. `crd` is `None` where the cluster lacks it. The
+/// Why a scenario that needs `feature` is skipped, if it is. `served` says that the cluster has its kind. The
 /// controller's release matters only to a scenario that needs a controller.
-pub fn judge(feature: &Feature, crd: Option<&Value>, stack: &Stack, needs_controller: bool) -> Option<String> {
+pub fn judge(feature: &Feature, served: bool, crd: &Value, stack: &Stack, needs_controller: bool) -> Option<String> {
     let Feature { name, kind, field, .. } = feature;
     feature.kind()?;
     let api = format!("Gateway API {} ({})", stack.gateway_api, stack.channel);
-    let versions = crd.map_or(&[][..], |crd| crd.items("/spec/versions"));
-    let mut served = versions.iter().filter(|version| version["served"] == true).peekable();
-    if served.peek().is_none() {
+    if !served {
         return Some(format!("{api} has no {kind}"));
     }
-    if !served.any(|version| has_field(&version["schema"]["openAPIV3Schema"], field)) {
+    let mut versions = crd.items("/spec/versions").iter().filter(|version| version["served"] == true);
+    if !field.is_empty() && !versions.any(|version| has_field(&version["schema"]["openAPIV3Schema"], field)) {
         return Some(format!("needs {name}: {api} has no {field} in {kind}"));
     }
     let version = &stack.envoy_gateway.version;

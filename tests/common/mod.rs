@@ -59,6 +59,18 @@ impl Lab {
         path
     }
 
+    /// The shared cache without its saved etcd data, so that the CRDs really are installed.
+    pub fn cache_without_snapshots(&self) -> PathBuf {
+        let cache = self.path("cache");
+        fs::create_dir(&cache).unwrap();
+        for entry in fs::read_dir(std::env::var_os("GATELAB_CACHE").unwrap()).unwrap().flatten() {
+            if entry.file_name() != "snapshots" {
+                std::os::unix::fs::symlink(entry.path(), cache.join(entry.file_name())).unwrap();
+            }
+        }
+        cache
+    }
+
     /// gatelab, offline and on the local provider unless the arguments say otherwise.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_gatelab"));

@@ -97,10 +97,10 @@ impl Engine {
         docker(&["--host", &self.endpoint, "pull", "--quiet", image]).await.map(drop)
     }
 
-    /// The image as a tar archive.
-    pub fn export(&self, image: &str) -> impl Stream<Item = Result<Bytes>> + Send + use<> {
-        let doing = self.failed(&format!("exporting {image}"));
-        let chunks = self.docker.export_image(image).boxed();
+    /// The images as one tar archive.
+    pub fn export(&self, images: &[&str]) -> impl Stream<Item = Result<Bytes>> + Send + use<> {
+        let doing = self.failed(&format!("exporting {}", images.join(", ")));
+        let chunks = self.docker.export_images(images).boxed();
         chunks.map(move |chunk| chunk.or_environment(&doing))
     }
 

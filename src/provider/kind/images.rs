@@ -61,27 +61,32 @@ impl Images {
         Self { engine, cluster: cluster.into(), offline, loaded: Mutex::default() }
     }
 
-    /// Returns once every node that runs ordinary pods has the image.
-    pub async fn load(&self, image: &str) -> Result<()> {
+    /// Returns once every node that runs ordinary pods has the images.
+    pub async fn load(&self, images: &[String]) -> Result<()> {
         let mut loaded = self.loaded.lock().await;
-        if !loaded.contains(image) {
+        if images.iter().any(|image| !loaded.contains(image)) {
             let mut nodes = self.engine.nodes(&self.cluster).await?;
             nodes.retain(|node| node.role != "external-load-balancer");
-            try_join_all(nodes.iter().map(|node| self.load_into(&node.name, image))).await?;
-            loaded.insert(image.into());
+            try_join_all(nodes.iter().map(|node| self.load_into(&node.name, images))).await?;
+            loaded.extend(images.iter().cloned());
         }
         Ok(())
     }
 
-    async fn load_into(&self, node: &str, image: &str) -> Result<()> {
+    async fn load_into(&self, node: &str, images: &[String]) -> Result<()> {
         let held = self.engine.shell(node, "ctr --namespace k8s.io images list --quiet", stream::empty()).await;
-        if held.is_ok_and(|held| held.lines().any(|line| line == image)) {
+        let held = held.unwrap_or_default();
+        let mut missing: Vec<&str> = images.iter().map(String::as_str).collect();
+        missing.retain(|image| held.lines().all(|line| line != *image));
+        if missing.is_empty() {
             return Ok(());
         }
-        provide(&self.engine, image, self.offline).await?;
-        let imported = self.engine.shell(node, IMPORT, self.engine.export(image)).await;
-        imported.map_err(|error| Error::environment(format!("cannot load the image {image}: {error}")))?;
-        tracing::debug!(image, node, "loaded");
+        for image in &missing {
+            provide(&self.engine, image, self.offline).await?;
+        }
+        let imported = self.engine.shell(node, IMPORT, self.engine.export(&missing)).await;
+        imported.map_err(|error| Error::environment(format!("cannot load {}: {error}", missing.join(", "))))?;
+        tracing::debug!(?missing, node, "loaded");
         Ok(())
     }
 }

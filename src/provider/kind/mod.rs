@@ -156,10 +156,19 @@ impl Kind {
     async fn load(&self, images: &[String]) -> Result<()> {
         let engine = self.engine().await?;
         let loader = self.images.get_or_init(|| Images::new(engine.clone(), &self.name, self.fetcher.offline()));
-        for image in images {
-            loader.load(image).await?;
+        loader.load(images).await
+    }
+
+    /// Runs kind to its end. Much of kubeadm's time is spent waiting, so the images move meanwhile.
+    async fn create(&self, creation: &mut Creation, engine: &Engine, images: &[String]) -> Result<()> {
+        creation.nodes_booted().await?;
+        if self.config.is_preset
+            && let Err(error) = engine.shell(&self.control_plane(), config::TUNE_NODE, stream::empty()).await
+        {
+            tracing::debug!("the node was not tuned: {error}");
         }
-        Ok(())
+        creation.nodes_configured().await?;
+        tokio::try_join!(creation.finished(), self.load(images)).map(drop)
     }
 
     fn pods(&self) -> Result<&Arc<Pods>> {
@@ -229,16 +238,7 @@ impl Provider for Kind {
         let mut creation = self.creation.lock().await;
         let creation =
             creation.insert(Creation::start(&kind, &self.name, &self.kubeconfig(), &self.config, node_image)?);
-        creation.nodes_booted().await?;
-        if self.config.is_preset
-            && let Err(error) = engine.shell(&self.control_plane(), config::TUNE_NODE, stream::empty()).await
-        {
-            tracing::debug!("the node was not tuned: {error}");
-        }
-        creation.nodes_configured().await?;
-        // Much of kubeadm's time is spent waiting, so the images move meanwhile.
-        let images = images::of_stack(stack);
-        tokio::try_join!(creation.finished(), self.load(&images))?;
+        self.create(creation, &engine, &images::of_stack(stack)).await?;
         let cluster = self.attach().await?;
         if stack.controller {
             let (pods, objects) = (self.pods()?.clone(), self.fetcher.manifests(stack).await?.controller_objects()?);

@@ -206,6 +206,9 @@ impl Provider for Local {
     }
 
     async fn remove_namespaces(&self, namespaces: &[String]) -> Result<()> {
+        if namespaces.is_empty() {
+            return Ok(());
+        }
         objects::remove_namespaces(&self.folder.etcd().await?, namespaces).await?;
         if self.folder.read_json::<Spec>("spec.json")?.isolated {
             self.ask::<()>(NodeRequest::RemoveBackends { namespaces: namespaces.to_vec() }).await?;

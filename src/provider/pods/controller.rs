@@ -153,10 +153,13 @@ fn for_sandbox(mut deployment: Value, start: &str) -> Value {
     deployment["spec"]["strategy"] = json!({"type": "Recreate"});
     let template = &mut deployment["spec"]["template"];
     template["metadata"]["labels"][START_LABEL] = start.into();
-    for probe in ["startupProbe", "readinessProbe"] {
-        if let Some(probe) = template["spec"]["containers"][0].get_mut(probe) {
-            probe["periodSeconds"] = 1.into();
-            probe["failureThreshold"] = LIMIT.as_secs().into();
+    let container = &mut template["spec"]["containers"][0];
+    // Readiness is probed only after start-up has been.
+    container.as_object_mut().and_then(|container| container.remove("startupProbe"));
+    for (name, period) in [("readinessProbe", 1), ("livenessProbe", 20)] {
+        if let Some(probe) = container.get_mut(name) {
+            probe["periodSeconds"] = period.into();
+            probe["failureThreshold"] = (LIMIT.as_secs() / period).into();
         }
     }
     deployment

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::cluster::{Cluster, crds};
 use crate::envoy::{Fleet, class, config};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::Fetcher;
 use crate::object::Object;
 use crate::outcome::{ObservedStack, Recorder};
@@ -25,6 +25,9 @@ use store::Slot;
 
 /// For a controller that has just started to read the whole cluster.
 const FIRST_STATUS: Duration = Duration::from_secs(120);
+
+/// In bytes.
+const ROOM_FOR_A_PROXY: u128 = 256 << 10;
 
 pub struct Sandbox {
     pub cluster: Cluster,
@@ -142,6 +145,10 @@ impl Sandbox {
     }
 
     async fn check_health(&self) -> Result<()> {
+        // Where proxies run from the sandbox's folder, one that cannot start would otherwise be the stack's failure.
+        if !self.provider.abilities().pods && self.slot.as_ref().is_some_and(|slot| !slot.has_room(ROOM_FOR_A_PROXY)) {
+            return Err(Error::environment("the sandbox cannot write its files"));
+        }
         let excused = || self.controller_excused.load(Ordering::Relaxed);
         let was_excused = excused();
         match self.provider.check_health().await {

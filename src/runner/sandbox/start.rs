@@ -84,6 +84,9 @@ impl Sandbox {
 
     pub(super) async fn prepare(&self, pending: Option<Pending>) -> Result<()> {
         let (stack, is_new) = (self.stack(), pending.is_some());
+        if !is_new && self.slot.is_some() {
+            return self.revisit().await;
+        }
         let installed = match pending {
             Some(pending) => self.recorder.phase("crds", self.install_crds(pending)).await,
             None => Ok(()),
@@ -94,10 +97,7 @@ impl Sandbox {
         if !stack.controller {
             return Ok(());
         }
-        let is_first_visit = is_new || self.slot.is_none();
-        if is_first_visit {
-            self.recorder.phase("preflight", self.preflight()).await?;
-        }
+        self.recorder.phase("preflight", self.preflight()).await?;
         if self.slot.is_none() {
             self.defer(leave(self.cluster.clone(), self.class.clone(), self.owner.clone()));
         }
@@ -108,10 +108,18 @@ impl Sandbox {
             } else {
                 self.restore_class().await?;
             }
-            // A sandbox that stays has settled already, and has had this class ever since.
-            if is_first_visit { self.fleet.settle(FIRST_STATUS).await } else { Ok(()) }
+            self.fleet.settle(FIRST_STATUS).await
         };
         self.recorder.phase("controller", controller).await
+    }
+
+    /// A sandbox that stays has settled already. Its class is written again, in case someone has changed it.
+    async fn revisit(&self) -> Result<()> {
+        let class = async {
+            if self.stack().controller { self.recorder.phase("controller", self.restore_class()).await } else { Ok(()) }
+        };
+        tokio::try_join!(self.observe_stack(), class)?;
+        self.check_kubernetes()
     }
 
     /// A node image decides the real version, and a verdict must not be filed under another.

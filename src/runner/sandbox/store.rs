@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use etcetera::BaseStrategy;
-use nix::sys::statvfs::{Statvfs, statvfs};
+use nix::sys::statvfs::statvfs;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::KeyPair;
@@ -150,11 +150,15 @@ impl Slot {
         Ok(record)
     }
 
+    /// Some file systems do not tell their size.
+    pub fn has_room(&self, bytes: u128) -> bool {
+        let disk = statvfs(&self.folder).ok().filter(|disk| disk.blocks() > 0);
+        disk.is_none_or(|disk| u128::from(disk.blocks_available()) * u128::from(disk.fragment_size()) >= bytes)
+    }
+
     /// On a full disk a program fails in any number of ways, and cannot write the log that would say why.
     pub fn blame_disk(&self, error: Error) -> Error {
-        let is_full =
-            |disk: Statvfs| u128::from(disk.blocks_available()) * u128::from(disk.fragment_size()) < LEAST_ROOM;
-        if error.kind != crate::error::ErrorKind::Environment || !statvfs(&self.folder).is_ok_and(is_full) {
+        if error.kind != crate::error::ErrorKind::Environment || self.has_room(LEAST_ROOM) {
             return error;
         }
         Error::environment(format!("too little space left on device for {}: {}", self.folder.display(), error.message))

@@ -1,6 +1,7 @@
 //! Decides, before anything is created, whether a scenario can run on this sandbox.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
@@ -22,7 +23,7 @@ pub enum Verdict {
 
 pub struct Gate<'a> {
     sandbox: &'a Sandbox,
-    crds: Mutex<HashMap<String, Option<Value>>>,
+    crds: Mutex<HashMap<String, Arc<Value>>>,
 }
 
 /// The sandbox's stack, with the scenario's settings over the controller's.
@@ -85,16 +86,27 @@ impl<'a> Gate<'a> {
         if let Some((_, reason)) = obstacles.iter().find(|(applies, _)| *applies) {
             return Ok(Some((*reason).into()));
         }
-        let mut crds = self.crds.lock().await;
         for feature in &scenario.needs {
-            let Some(name) = feature.crd_name() else { continue };
-            if !crds.contains_key(&name) {
-                crds.insert(name.clone(), self.sandbox.cluster.get(&crds::reference(&name)).await?);
-            }
-            if let Some(reason) = features::judge(feature, crds[&name].as_ref(), stack, scenario.needs_controller) {
+            let Some((group, kind)) = feature.kind() else { continue };
+            let served = !self.sandbox.cluster.served_versions(group, kind).await?.is_empty();
+            let crd = match feature.crd_name() {
+                Some(name) => self.crd(name).await?,
+                None => Arc::default(),
+            };
+            if let Some(reason) = features::judge(feature, served, &crd, stack, scenario.needs_controller) {
                 return Ok(Some(reason));
             }
         }
         Ok(None)
+    }
+
+    /// Null where the cluster lacks it.
+    async fn crd(&self, name: String) -> Result<Arc<Value>> {
+        let mut known = self.crds.lock().await;
+        if !known.contains_key(&name) {
+            let crd = self.sandbox.cluster.get(&crds::reference(&name)).await?;
+            known.insert(name.clone(), crd.unwrap_or_default().into());
+        }
+        Ok(known[&name].clone())
     }
 }

@@ -134,7 +134,9 @@ fn a_skip_names_the_kind_the_field_or_the_release() {
     let reason = |name: &str, crd: Option<Value>, controller: &str, needed: bool| {
         let request = Request { envoy_gateway: Some(controller.into()), ..Request::default() };
         let stack = Catalog::built_in().unwrap().resolve(&request).unwrap();
-        features::judge(features::find(name).unwrap(), crd.as_ref(), &stack, needed).unwrap_or_default()
+        let crd = crd.unwrap_or_default();
+        let served = crd["spec"]["versions"][0]["served"] == true;
+        features::judge(features::find(name).unwrap(), served, &crd, &stack, needed).unwrap_or_default()
     };
     assert!(reason("ListenerSet", None, "1.9.0", true).ends_with("has no ListenerSet"));
     assert!(reason("TCPRoute", Some(crd(false, json!({}))), "1.9.0", true).ends_with("has no TCPRoute"));

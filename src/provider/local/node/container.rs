@@ -1,9 +1,11 @@
 //! Turns the `envoy` container of a pod into a process: its program, arguments, variables and mounted files.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
+use regex::Regex;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
@@ -40,10 +42,21 @@ pub async fn command(machine: &Machine, pod: &Value, jail: &Jail, network: &Netw
     let variables = variables(pod, container, network);
     let arguments = container.items("/args").iter().filter_map(Value::as_str);
     let mut command = jail.command(&program, network)?;
-    command.args(arguments.map(|argument| expand(argument, &variables))).envs(&variables);
+    command.args(arguments.map(|argument| expand(&without_metric_labels(argument), &variables))).envs(&variables);
     // Hot restart meets other Envoys through shared memory, which all pods here have in common.
     command.arg("--disable-hot-restart");
     Ok(command)
+}
+
+/// The controller's bootstrap has Envoy hold every counter's name against four regular expressions, which is a third of
+/// its start. They only label metrics for Prometheus, and nothing can scrape a local proxy. A list with any other entry
+/// is the user's, and stays.
+fn without_metric_labels(argument: &str) -> String {
+    static LABELS: LazyLock<Regex> = LazyLock::new(|| {
+        let entry = r"  - regex: .*\n    tag_name: (?:from_zone|to_zone|socket_match_name|priority)\n";
+        Regex::new(&format!(r"(?m)^  stats_tags:\n(?:{entry})+(?<next>[a-z]|  [a-z])")).expect("the pattern is valid")
+    });
+    LABELS.replace(argument, "$next").into_owned()
 }
 
 /// `v1.39.0` for `docker.io/envoyproxy/envoy:distroless-v1.39.0`, with or without a digest.
@@ -125,6 +138,20 @@ mod tests {
     fn the_version_is_the_end_of_the_tag() {
         assert_eq!(version_in("docker.io/envoyproxy/envoy:distroless-v1.39.0"), "v1.39.0");
         assert_eq!(version_in("my-registry.test:5000/envoy:v1.38.3@sha256:ab"), "v1.38.3");
+    }
+
+    #[test]
+    fn only_the_controllers_own_metric_labels_are_left_out() {
+        let bootstrap = |names: &[&str]| {
+            let entries: String = names.iter().map(|name| format!("  - regex: a+\n    tag_name: {name}\n")).collect();
+            format!("stats_config:\n  use_all_default_tags: true\n  stats_tags:\n{entries}layered_runtime: {{}}\n")
+        };
+        assert_eq!(
+            without_metric_labels(&bootstrap(&["to_zone", "priority"])),
+            "stats_config:\n  use_all_default_tags: true\nlayered_runtime: {}\n"
+        );
+        let own = bootstrap(&["to_zone", "tenant"]);
+        assert_eq!(without_metric_labels(&own), own);
     }
 
     #[test]
