@@ -1,10 +1,10 @@
 """The manifests that the benchmark applies."""
 
 import json
+import os
 from typing import Any
 
 Object = dict[str, Any]
-ECHO_IMAGE = "registry.k8s.io/gateway-api/echo-basic:v1.6.0-dev.3"
 # How many backends each of the 14 scenarios of the four suites has.
 BACKENDS = [2] * 3 + [1] * 11
 
@@ -29,7 +29,7 @@ def service(name: str) -> Object:
 
 
 def pod(name: str) -> Object:
-    return manifest("Pod", name, {"containers": [{"name": "echo", "image": ECHO_IMAGE}]})
+    return manifest("Pod", name, {"containers": [{"name": "echo", "image": os.environ["ECHO_IMAGE"]}]})
 
 
 def stream(objects: list[Object]) -> str:

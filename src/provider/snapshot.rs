@@ -25,7 +25,7 @@ pub fn path(cache: &Cache, server: &str, crds: &str) -> PathBuf {
 /// Saves the keys under `prefixes`, which must hold no credential.
 pub async fn save(etcd: &Etcd, prefixes: &[&str], path: &Path) -> Result<()> {
     let entries = try_join_all(prefixes.iter().map(|prefix| etcd.entries(prefix))).await?.into_iter().flatten();
-    let range = Range { entries: entries.filter(|entry| entry.lease == 0).collect() }.encode_to_vec();
+    let range = Range { entries: entries.collect() }.encode_to_vec();
     private::folder(path.parent().unwrap_or(path))?;
     private::write(path, [&Sha256::digest(&range)[..], &range].concat())
 }
