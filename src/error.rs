@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use crate::outcome::Finding;
+use crate::finding::Finding;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

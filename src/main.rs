@@ -3,23 +3,30 @@
 mod backend;
 mod cli;
 mod cluster;
-mod echo;
-mod envoy;
+mod commands;
+mod envoy_gateway;
 mod error;
 mod fetch;
-mod manifest;
-mod object;
+mod finding;
+mod k8s;
+mod message;
 mod outcome;
 mod pki;
+mod prepare;
 mod private;
-mod probe;
+mod probes;
+mod project;
 mod provider;
 mod report;
-mod runner;
+mod routing;
+mod sandbox;
 mod scenario;
 mod shell;
+mod source;
 mod stack;
 mod stream;
+mod stubs;
+mod traffic;
 mod yaml;
 
 fn main() -> std::process::ExitCode {

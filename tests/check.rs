@@ -95,8 +95,8 @@ fn forms_and_faults_on_a_sandbox_that_stays() {
 
     let run = on(&[&fixture("percent.yaml")], 1);
     assert_eq!(finding(&run, "config-rejected", "HTTPRouteFilter/default/notice", "%%")["line"], 6);
-    lab.write("mended.yaml", fs::read_to_string(fixture("percent.yaml")).unwrap().replace('%', "%%"));
-    let recorded = lab.run(&["record", "mended.yaml", "--sandbox", "default"]);
+    lab.write("fixed.yaml", fs::read_to_string(fixture("percent.yaml")).unwrap().replace('%', "%%"));
+    let recorded = lab.run(&["record", "fixed.yaml", "--sandbox", "default"]);
     assert!(recorded.exits(0).stdout.contains("body: The disk is 93% full"), "{}", recorded.stdout);
     lab.write("percent.scenario.yaml", &recorded.stdout);
 

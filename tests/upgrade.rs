@@ -74,7 +74,7 @@ fn a_percent_sign_breaks_a_listener_only_once_its_proxy_restarts() {
     assert_percent_is_caught(&stops);
     let envoys: Vec<&str> = stops.iter().map(|stop| &stop["stack"]["envoy"].as_str().unwrap()[..4]).collect();
     assert_eq!(envoys, ["1.37", "1.38", "1.37"]);
-    // The old controller mends the answers, but the old CRDs are refused.
+    // The old controller fixes the answers, but the old CRDs are refused.
     assert_eq!(answers(&stops[2]), ["200", "200"]);
     assert_eq!(
         summary(&stops[2], "error"),

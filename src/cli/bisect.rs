@@ -1,15 +1,15 @@
 //! `gatelab bisect`: turns two stacks into the list of releases between them.
 
 use super::exit::Exit;
-use super::flags::{self, SourceArgs, StackArgs};
+use super::flags::{SourceArgs, StackArgs};
 use super::output::ReportArgs;
 use super::session::{ProviderArgs, RunArgs, Session};
+use crate::commands::bisect::{Bisection, Release};
+use crate::commands::run::Options;
 use crate::error::{Error, Result};
-use crate::runner::Plan;
-use crate::runner::bisect::{Bisection, Release};
-use crate::runner::scenarios::Options;
-use crate::scenario;
+use crate::sandbox::Plan;
 use crate::stack::{Catalog, Project, Request};
+use crate::{project, scenario};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,7 +41,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     let place = session.new_place(&args.provider, None, false).await;
     let mut releases = Vec::new();
     for (name, request) in requests {
-        let stack = flags::resolve(&session.catalog, &request)?;
+        let stack = project::resolve(&session.catalog, &request)?;
         let plan = Plan::new(stack, request.requested(), place.clone());
         releases.push(Release { name, plan });
     }

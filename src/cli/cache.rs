@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use indicatif::{HumanBytes, HumanDuration};
 
-use super::config::ProviderChoice;
 use super::exit::Exit;
-use super::flags::{self, SourceArgs, StackArgs};
+use super::flags::{SourceArgs, StackArgs};
 use super::output::print;
 use super::session::{ProviderArgs, interrupt};
 use crate::error::Result;
 use crate::fetch::{Cache, Entry, Fetcher, Origin, Program};
+use crate::project;
+use crate::project::config::ProviderChoice;
 use crate::provider::kind::{self, Kind};
 use crate::stack::{Stack, Version};
 
@@ -123,7 +124,7 @@ fn prune(cache: &Cache, older_than: Duration, all: bool) -> Result<()> {
 
 async fn fetch(args: &FetchArgs) -> Result<()> {
     let config = args.source.config()?;
-    let stack = flags::resolve(&flags::catalog()?, &args.stack.request(&config))?;
+    let stack = project::resolve(&project::catalog()?, &args.stack.request(&config))?;
     let fetcher = args.source.fetcher(&config)?;
     fetcher.manifests(&stack).await?;
     let (controller, bundle) = (&stack.envoy_gateway, &stack.gateway_api);

@@ -1,32 +1,15 @@
 //! `gatelab check`: would this stack take my manifests, and what would it do with them?
 
-use std::path::PathBuf;
-
 use super::bundle::{Bundle, BundleArgs};
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs};
+use super::input::InputArgs;
 use super::output::ReportArgs;
 use super::session::{SandboxArgs, Session};
 use crate::error::{Error, Result};
-use crate::fetch::{Fetcher, Program};
-use crate::manifest::{self, Manifests};
 use crate::outcome::{Outcome, Recorder, Run};
-use crate::runner::survey::{self, Deployed, Survey};
-use crate::runner::{Place, Sandbox, with_sandbox};
-use crate::stack::Request;
-
-#[derive(clap::Args)]
-pub struct InputArgs {
-    /// Files, folders, kustomizations, or - for standard input
-    #[arg(value_name = "MANIFEST")]
-    pub manifests: Vec<PathBuf>,
-    /// The namespace of objects that name none
-    #[arg(long, short, value_name = "NAME", default_value = "default", value_parser = namespace)]
-    namespace: String,
-    /// Fill a Flux-style variable such as ${KEY}; may be repeated
-    #[arg(long = "var", value_name = "KEY=VALUE", value_parser = variable)]
-    variables: Vec<(String, String)>,
-}
+use crate::sandbox::survey::{self, Deployed, Survey};
+use crate::sandbox::{Sandbox, SandboxTarget, with_sandbox};
 
 #[derive(clap::Args)]
 #[command(mut_arg("manifests", |argument| argument.required(true)))]
@@ -46,31 +29,6 @@ pub struct Args {
     pub reports: ReportArgs,
     #[command(flatten)]
     pub bundle: BundleArgs,
-}
-
-fn namespace(text: &str) -> Result<String, &'static str> {
-    let valid = crate::scenario::is_label(text);
-    valid.then(|| text.into()).ok_or("a namespace's name has up to 63 lower-case letters, digits and hyphens")
-}
-
-fn variable(text: &str) -> Result<(String, String), &'static str> {
-    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
-    pair.map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
-}
-
-impl InputArgs {
-    pub async fn read(&self, fetcher: &Fetcher) -> Result<Manifests> {
-        let variables = self.variables.iter().cloned().collect();
-        let options = manifest::Options { namespace: self.namespace.clone(), variables, offline: fetcher.offline() };
-        let kubectl = async || match which::which("kubectl") {
-            Ok(own) => Ok(own),
-            Err(_) => {
-                let kubernetes = super::flags::catalog()?.resolve(&Request::default())?.kubernetes;
-                Ok(fetcher.kubernetes_program(Program::Kubectl, &kubernetes).await?.path)
-            }
-        };
-        manifest::read(&self.manifests, &options, kubectl).await
-    }
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
@@ -108,7 +66,7 @@ pub async fn survey(
         recorder.update(|run| run.reason = Some("the manifests hold no object of Gateway API or Envoy Gateway".into()));
         recorder.finish()
     } else {
-        if let Place::New { .. } = plan.place {
+        if let SandboxTarget::New { .. } = plan.place {
             plan.stack = configured.clone();
         }
         let work = async |sandbox: &Sandbox| {

@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use super::exit::Exit;
-use super::flags::{self, SourceArgs, StackArgs};
+use super::flags::{SourceArgs, StackArgs};
 use super::output::ReportArgs;
 use super::session::Session;
+use crate::commands::crds::{self, Job, Only};
 use crate::error::{Error, Result};
-use crate::runner::crds::{self, Job, Only};
-use crate::runner::sandbox::store::Slot;
+use crate::project;
+use crate::sandbox::store::SandboxDir;
 use crate::stack::Channel;
 
 #[derive(clap::Args)]
@@ -82,19 +83,19 @@ pub async fn run(args: Args) -> Result<Exit> {
     let kubeconfig = match (&common.kubeconfig, &common.sandbox, job) {
         (Some(kubeconfig), ..) => kubeconfig.clone(),
         (None, Some(name), Job::Check) => {
-            let slot = Slot::named(name)?;
-            request.envoy_gateway.get_or_insert(slot.record()?.stack.envoy_gateway.version.to_string());
-            slot.kubeconfig()
+            let dir = SandboxDir::named(name)?;
+            request.envoy_gateway.get_or_insert(dir.record()?.stack.envoy_gateway.version.to_string());
+            dir.kubeconfig()
         }
         _ => {
             return Err(Error::input("a sandbox keeps the stack that it was started with")
                 .help("`gatelab upgrade` rehearses a change of CRDs; --kubeconfig names a cluster to change"));
         }
     };
-    // A bad version is the user's to mend, whether or not the cluster answers.
-    flags::resolve(&session.catalog, &request)?;
+    // A bad version is the user's to fix, whether or not the cluster answers.
+    project::resolve(&session.catalog, &request)?;
     let own = crds::OwnCluster::connect(&kubeconfig, common.context.as_deref()).await?;
-    let stack = own.complete(flags::resolve(&session.catalog, &own.defaults(&session.catalog, &request))?, &request);
+    let stack = own.complete(project::resolve(&session.catalog, &own.defaults(&session.catalog, &request))?, &request);
     let runs = own.run(&session.context, &stack, request.requested(), job).await;
     session.finish(name, runs)
 }

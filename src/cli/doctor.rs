@@ -1,14 +1,15 @@
-//! `gatelab doctor`: whether this machine can run a stack, and how to mend it if not.
+//! `gatelab doctor`: whether this machine can run a stack, and how to fix it if not.
 
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use super::config::ProviderChoice;
 use super::exit::Exit;
-use super::flags::{self, SourceArgs, StackArgs};
+use super::flags::{SourceArgs, StackArgs};
 use super::output::print;
 use crate::error::Result;
 use crate::fetch::{Fetcher, Program};
+use crate::project;
+use crate::project::config::ProviderChoice;
 use crate::provider::{kind, local};
 use crate::stack::Stack;
 
@@ -28,7 +29,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<Exit> {
     let config = args.source.config()?;
-    let stack = flags::resolve(&flags::catalog()?, &args.stack.request(&config))?;
+    let stack = project::resolve(&project::catalog()?, &args.stack.request(&config))?;
     let fetcher = args.source.fetcher(&config)?;
     let cached = SourceArgs { offline: Some(true), ..args.source.clone() }.fetcher(&config)?;
     let programs = Programs { cached, offline: fetcher.offline() };

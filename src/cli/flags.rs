@@ -1,18 +1,14 @@
 //! The flags that several commands share. A flag wins over its `GATELAB_*` variable, and that over `gatelab.yaml`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
-use etcetera::BaseStrategy;
-use serde_json::{Value, json};
 
-use super::config::{Config, Timeout};
-use crate::error::{Context, Result};
-use crate::fetch::{self, Cache, Fetcher, Mirror};
-use crate::object::Object;
-use crate::stack::{Bundle, Catalog, Channel, Request, Stack};
-use crate::yaml;
+use crate::error::Result;
+use crate::fetch::{Cache, Fetcher, Mirror};
+use crate::project::config::{Config, Timeout};
+use crate::stack::{Channel, Request};
 
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -104,51 +100,4 @@ impl SourceArgs {
 /// A script passes a value that was left out as an empty one.
 fn given(value: &Option<String>) -> Option<String> {
     value.clone().filter(|value| !value.is_empty())
-}
-
-/// The file that holds the releases which the user added.
-pub fn overlay_path() -> Result<PathBuf> {
-    if let Some(path) = std::env::var_os("GATELAB_CATALOG").filter(|path| !path.is_empty()) {
-        return Ok(path.into());
-    }
-    let folders = etcetera::choose_base_strategy().or_environment("set GATELAB_CATALOG")?;
-    Ok(folders.config_dir().join("gatelab/catalog.yaml"))
-}
-
-/// A catalog file by itself. One that does not exist is empty.
-pub fn read_catalog(path: &Path) -> Result<Catalog> {
-    if path.exists() { Catalog::parse(&path.display().to_string(), &yaml::read(path)?) } else { Ok(Catalog::empty()) }
-}
-
-/// The built-in catalog with the user's overlay.
-pub fn catalog() -> Result<Catalog> {
-    let mut catalog = Catalog::built_in()?;
-    catalog.merge(read_catalog(&overlay_path()?)?);
-    Ok(catalog)
-}
-
-/// Resolves a request, and reads the files that it names.
-pub fn resolve(catalog: &Catalog, request: &Request) -> Result<Stack> {
-    let mut stack = catalog.resolve(request)?;
-    if let Bundle::File(path) = &mut stack.gateway_api.source {
-        fetch::read_bundle(path)?;
-        // A sandbox that stays is used from other folders.
-        *path = path.canonicalize().or_input(format!("cannot read {}", path.display()))?;
-    }
-    stack.controller_config = request.controller_config.as_deref().map(controller_config).transpose()?;
-    Ok(stack)
-}
-
-fn controller_config(path: &Path) -> Result<Value> {
-    let documents = yaml::documents(&path.display().to_string(), &yaml::read(path)?)?;
-    match documents.as_slice() {
-        [] => Ok(json!({})),
-        [document] if document.value.is_object() && matches!(document.value.kind(), "" | "EnvoyGateway") => {
-            Ok(document.value.clone())
-        }
-        [document] => Err(document
-            .error("kind", "expected the controller's settings, a document of kind EnvoyGateway")
-            .help("in a cluster, it is the text under `envoy-gateway.yaml` in the ConfigMap envoy-gateway-config")),
-        [_, second, ..] => Err(second.error("", "expected one EnvoyGateway document, but here is a second")),
-    }
 }

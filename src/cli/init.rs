@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use super::exit::Exit;
 use super::output::print;
-use super::{config, flags};
 use crate::error::{Context, Error, Result};
+use crate::project::{self, config};
 use crate::stack::Request;
 
 const SCENARIO: &str = "scenarios/hello.yaml";
@@ -20,7 +20,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { folder }: Args) -> Result<Exit> {
-    let stack = flags::resolve(&flags::catalog()?, &Request::default())?;
+    let stack = project::resolve(&project::catalog()?, &Request::default())?;
     let settings = include_str!("starter/gatelab.yaml").replace("VERSION", &stack.envoy_gateway.version.to_string());
     let mut files = vec![(config::FILE, settings.as_str()), (SCENARIO, include_str!("starter/hello.yaml"))];
     let mut lines = Vec::new();

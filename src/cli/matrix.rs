@@ -3,18 +3,19 @@
 use std::num::NonZeroUsize;
 
 use super::bundle::BundleArgs;
-use super::config::Config;
 use super::exit::Exit;
-use super::flags::{self, ControllerArgs, SourceArgs};
+use super::flags::{ControllerArgs, SourceArgs};
 use super::output::{ReportArgs, print};
 use super::session::{ProviderArgs, RunArgs, Session};
+use crate::commands::matrix;
+use crate::commands::run::Options;
 use crate::error::Result;
-use crate::runner::sandbox::store::ProviderName;
-use crate::runner::scenarios::Options;
-use crate::runner::{Place, Plan, matrix};
-use crate::scenario;
+use crate::project::config::Config;
+use crate::sandbox::store::ProviderName;
+use crate::sandbox::{Plan, SandboxTarget};
 use crate::stack::matrix::{Axes, Choice, cells};
 use crate::stack::{Catalog, Channel};
+use crate::{project, scenario};
 
 const CORES_PER_CELL: usize = 2;
 const KIB_PER_CELL: usize = 2 << 20;
@@ -89,7 +90,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     let base = args.lists.controller.request(&session.config);
     let requests = cells.iter().map(|cell| cell.over(&base));
     let stacks: Vec<_> = requests
-        .map(|request| Ok((flags::resolve(&session.catalog, &request)?, request.requested())))
+        .map(|request| Ok((project::resolve(&session.catalog, &request)?, request.requested())))
         .collect::<Result<_>>()?;
     if args.plan {
         return print(serde_json::json!({"include": cells})).map(|()| Exit::Held);
@@ -109,13 +110,17 @@ pub async fn run(args: Args) -> Result<Exit> {
 }
 
 /// How many cells this machine can run at once. Where it does not tell its free memory, that is one.
-fn room(place: &Place) -> usize {
+fn room(place: &SandboxTarget) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
     let read = |path| std::fs::read_to_string(path).unwrap_or_default();
     let memory = read("/proc/meminfo");
     let free =
         memory.lines().find_map(|line| line.strip_prefix("MemAvailable:")?.trim_end_matches("kB").trim().parse().ok());
     let allowed = read("/sys/fs/cgroup/memory.max").trim().parse().map_or(usize::MAX, |bytes: usize| bytes >> 10);
-    let most = if matches!(place, Place::New { provider: ProviderName::Kind, .. }) { MOST_ON_KIND } else { usize::MAX };
+    let most = if matches!(place, SandboxTarget::New { provider: ProviderName::Kind, .. }) {
+        MOST_ON_KIND
+    } else {
+        usize::MAX
+    };
     (cores / CORES_PER_CELL).min(allowed.min(free.unwrap_or_default()) / KIB_PER_CELL).clamp(1, most)
 }

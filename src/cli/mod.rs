@@ -5,12 +5,12 @@ mod bundle;
 mod cache;
 mod check;
 mod completions;
-mod config;
 mod crds;
 mod doctor;
 mod exit;
 mod flags;
 mod init;
+mod input;
 mod list;
 mod man;
 mod matrix;
@@ -79,7 +79,7 @@ enum Command {
     Init(init::Args),
     /// Print the JSON Schema of scenario files, for editors
     Schema,
-    /// Check that this machine can run a stack, and say how to mend it
+    /// Check that this machine can run a stack, and say how to fix it
     Doctor(doctor::Args),
     /// List, fill or prune the cache of downloads
     Cache(cache::Args),
@@ -129,7 +129,7 @@ fn without_empty_variables(command: clap::Command) -> clap::Command {
 pub fn main() -> ExitCode {
     let matches = without_empty_variables(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    crate::probe::tls::install_provider();
+    crate::traffic::tls::install_provider();
     let level = ["off", "gatelab=debug", "gatelab=trace"][usize::from(cli.verbose.min(2))];
     let tracing = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(level)).with_writer(std::io::stderr);
     tracing.with_ansi(console::colors_enabled_stderr()).log_internal_errors(false).init();

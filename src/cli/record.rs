@@ -8,13 +8,13 @@ use tempfile::NamedTempFile;
 use super::exit::Exit;
 use super::output::ReportArgs;
 use super::{check, output};
-use crate::envoy::status::Condition;
+use crate::commands::record::Recording;
 use crate::error::{Context, Error, Result};
-use crate::manifest::record::Recording;
-use crate::manifest::reference::{is_policy, is_route};
-use crate::outcome::{Code, Finding};
-use crate::runner::Sandbox;
-use crate::runner::survey::{Deployed, Survey};
+use crate::finding::{Code, Finding};
+use crate::k8s::condition::Condition;
+use crate::k8s::reference::{is_policy, is_route};
+use crate::sandbox::Sandbox;
+use crate::sandbox::survey::{Deployed, Survey};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,8 +5,9 @@ use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs};
 use super::output::ReportArgs;
 use super::session::{RunArgs, SandboxArgs, Session};
+use crate::commands::run;
 use crate::error::Result;
-use crate::runner::{scenarios, with_sandbox};
+use crate::sandbox::with_sandbox;
 use crate::scenario;
 
 #[derive(clap::Args)]
@@ -36,9 +37,8 @@ pub async fn run(args: Args) -> Result<Exit> {
     bundle.plan(&mut plan)?;
     bundle.scenarios(None, &args.targets, &scenarios)?;
     bundle.options(&args.run, &session.config);
-    let options = scenarios::Options { final_work: true, ..args.run.options(&session.config) };
-    let runs =
-        with_sandbox(&session.context, &plan, async |sandbox| scenarios::run(sandbox, &scenarios, &options).await);
+    let options = run::Options { final_work: true, ..args.run.options(&session.config) };
+    let runs = with_sandbox(&session.context, &plan, async |sandbox| run::run(sandbox, &scenarios, &options).await);
     let runs = runs.await;
     bundle.finish(session, runs)
 }

@@ -7,16 +7,18 @@ use std::time::{Duration, Instant};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::config::{Config, ProviderChoice, Timeout};
 use super::exit::Exit;
-use super::flags::{self, SourceArgs};
+use super::flags::SourceArgs;
 use super::output::{Output, ReportArgs};
+use crate::commands::run;
 use crate::error::{Context as _, Error, Result};
 use crate::outcome::{Event, Report, Run};
+use crate::project;
+use crate::project::config::{Config, ProviderChoice, Timeout};
 use crate::provider::existing::Existing;
 use crate::provider::kind::{self, KindOptions};
-use crate::runner::sandbox::store::{ProviderName, Slot};
-use crate::runner::{Context, Place, Plan, scenarios};
+use crate::sandbox::store::{ProviderName, SandboxDir};
+use crate::sandbox::{Context, Plan, SandboxTarget};
 use crate::stack::{Catalog, Request, Stack};
 
 pub const DEFAULT_SANDBOX: &str = "default";
@@ -83,9 +85,9 @@ impl ProviderArgs {
 }
 
 impl RunArgs {
-    pub fn options(&self, config: &Config) -> scenarios::Options {
+    pub fn options(&self, config: &Config) -> run::Options {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        scenarios::Options {
+        run::Options {
             jobs: self.jobs.or(config.jobs).map_or((cores * 4).min(16), NonZeroUsize::get),
             repeat: self.repeat.map_or(1, NonZeroU32::get),
             timeout: self.timeout.or(config.timeout).map_or(STEP_TIMEOUT, |timeout| timeout.0),
@@ -118,7 +120,7 @@ pub fn interrupt() -> Result<CancellationToken> {
 impl Session {
     pub fn open(source: &SourceArgs, reports: &ReportArgs) -> Result<Self> {
         let (began, config) = (Instant::now(), source.config()?);
-        let (catalog, fetcher) = (flags::catalog()?, source.fetcher(&config)?);
+        let (catalog, fetcher) = (project::catalog()?, source.fetcher(&config)?);
         config.check_versions(source.config.as_deref(), &catalog)?;
         let output = Output::open(reports)?;
         let context = Context { fetcher, listener: output.listener(), interrupt: interrupt()? };
@@ -126,19 +128,19 @@ impl Session {
     }
 
     pub async fn plan(&self, args: &SandboxArgs, request: &Request) -> Result<Plan> {
-        let asked = || flags::resolve(&self.catalog, request);
+        let asked = || project::resolve(&self.catalog, request);
         let (place, stack) = match (&args.kubeconfig, &args.sandbox) {
             (Some(kubeconfig), _) => {
                 let found = Existing::new(kubeconfig, args.context.as_deref()).stack(&self.catalog, request).await?;
-                let place = Place::Existing { kubeconfig: kubeconfig.clone(), context: args.context.clone() };
+                let place = SandboxTarget::Existing { kubeconfig: kubeconfig.clone(), context: args.context.clone() };
                 (place, found)
             }
-            (None, Some(name)) if !args.keep || Slot::named(name)?.exists() => {
-                let found = Slot::named(name)?.record()?.stack;
-                (Place::Kept(name.clone()), reconcile(name, found, &asked()?, request)?)
+            (None, Some(name)) if !args.keep || SandboxDir::named(name)?.exists() => {
+                let found = SandboxDir::named(name)?.record()?.stack;
+                (SandboxTarget::Kept(name.clone()), reconcile(name, found, &asked()?, request)?)
             }
             (None, name) => {
-                let default = args.keep && !Slot::named(DEFAULT_SANDBOX)?.exists();
+                let default = args.keep && !SandboxDir::named(DEFAULT_SANDBOX)?.exists();
                 let name = name.clone().or(default.then(|| DEFAULT_SANDBOX.into()));
                 let stack = asked()?;
                 (self.new_place(&args.new, name, args.keep).await, stack)
@@ -147,7 +149,7 @@ impl Session {
         Ok(Plan::new(stack, request.requested(), place))
     }
 
-    pub async fn new_place(&self, args: &ProviderArgs, name: Option<String>, keep: bool) -> Place {
+    pub async fn new_place(&self, args: &ProviderArgs, name: Option<String>, keep: bool) -> SandboxTarget {
         let (provider, why) = match args.provider.or(self.config.provider).unwrap_or_default() {
             ProviderChoice::Kind => (ProviderName::Kind, ""),
             ProviderChoice::Local => (ProviderName::Local, ""),
@@ -157,7 +159,7 @@ impl Session {
             ProviderChoice::Auto => (ProviderName::Local, ", as no Docker engine answers"),
         };
         (self.context.listener)("", Event::Note(&format!("provider: {provider}{why}")));
-        Place::New { name, provider, kind: args.kind_options(&self.config), keep }
+        SandboxTarget::New { name, provider, kind: args.kind_options(&self.config), keep }
     }
 
     pub fn report(&self, command: &str, runs: Vec<Run>) -> Report {

@@ -1,16 +1,16 @@
 //! `gatelab upgrade`: turns the flags into a list of stops.
 
 use super::bundle::BundleArgs;
-use super::check::InputArgs;
 use super::exit::Exit;
-use super::flags::{self, SourceArgs, StackArgs};
+use super::flags::{SourceArgs, StackArgs};
+use super::input::InputArgs;
 use super::output::ReportArgs;
 use super::session::{RunArgs, SandboxArgs, Session};
+use crate::commands::upgrade::{Order, Rehearsal, Stop};
 use crate::error::{Error, Result};
-use crate::runner::Place;
-use crate::runner::upgrade::{Order, Rehearsal, Stop};
-use crate::scenario;
+use crate::sandbox::SandboxTarget;
 use crate::stack::{Catalog, Request};
+use crate::{project, scenario};
 
 #[derive(clap::Args)]
 #[command(mut_arg("keep", |argument| argument.help("Leave the sandbox running at the last stop")))]
@@ -77,7 +77,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     let first = Request::parse_stack(&journey.from)?.over(&args.stack.request(&session.config));
     let mut stops = journey.stops(&session.catalog, &first)?;
     let mut plan = session.plan(&args.sandbox, &first).await?;
-    if let Place::Kept(name) = &plan.place {
+    if let SandboxTarget::Kept(name) = &plan.place {
         return Err(Error::input(format!("upgrade needs a new sandbox, and {name} exists"))
             .help("--keep leaves the new one running at its last stop"));
     }
@@ -112,7 +112,7 @@ pub async fn run(args: Args) -> Result<Exit> {
 impl JourneyArgs {
     /// The stops after the first.
     fn stops(&self, catalog: &Catalog, first: &Request) -> Result<Vec<Stop>> {
-        let start = flags::resolve(catalog, first)?;
+        let start = project::resolve(catalog, first)?;
         if self.skip_crds && !start.controller {
             return Err(Error::input("with both --skip-crds and --no-controller there is nothing to upgrade"));
         }
@@ -120,7 +120,7 @@ impl JourneyArgs {
         for text in &self.to {
             let named = Request::parse_stack(text)?;
             request = named.over(&request);
-            let mut stack = flags::resolve(catalog, &request)?;
+            let mut stack = project::resolve(catalog, &request)?;
             if stack.kubernetes != start.kubernetes {
                 return Err(Error::input(format!("in the stack `{text}`: kubernetes cannot change between stops"))
                     .help("name it once, in --from; `gatelab matrix` compares versions of Kubernetes"));

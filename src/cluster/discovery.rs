@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use tokio::sync::Mutex;
 
 use super::{ApiError, ApiResult, Cluster, escape, unless_missing};
-use crate::object::{Object, split_api_version};
+use crate::k8s::{Object, split_api_version};
 
 #[derive(Clone, Default)]
 pub struct Discovery(Arc<Mutex<HashMap<String, Arc<[Resource]>>>>);

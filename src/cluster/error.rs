@@ -4,7 +4,7 @@ use http::StatusCode;
 use serde_json::Value;
 
 use crate::error::Error;
-use crate::object::Object;
+use crate::k8s::Object;
 
 pub type ApiResult<T> = Result<T, ApiError>;
 

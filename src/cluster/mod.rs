@@ -20,7 +20,7 @@ use regex::{Captures, Regex};
 use serde_json::Value;
 
 use crate::error::{Context, Result, causes};
-use crate::object::{Object, ObjectRef};
+use crate::k8s::{Object, ObjectRef};
 use discovery::Discovery;
 pub use error::{ApiError, ApiResult};
 
@@ -74,10 +74,10 @@ impl Cluster {
     /// One request to a raw path. `body` is a content type and its JSON.
     pub async fn request(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> ApiResult<Written> {
         // The API server answers "too many requests" while it sets up the storage of a new or changed CRD.
-        let patience = wait::Patience::new(DEADLINE);
+        let deadline = wait::Deadline::new(DEADLINE);
         loop {
             let (head, object) = self.exchange(method.clone(), path, body).await?;
-            if head.status == StatusCode::TOO_MANY_REQUESTS && patience.again().await {
+            if head.status == StatusCode::TOO_MANY_REQUESTS && deadline.again().await {
                 continue;
             }
             if !head.status.is_success() {

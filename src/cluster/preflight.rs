@@ -3,8 +3,8 @@
 
 use super::Cluster;
 use crate::error::Result;
-use crate::object::{GATEWAY_GROUP, GATEWAY_X_GROUP};
-use crate::outcome::{Code, Finding};
+use crate::finding::{Code, Finding};
+use crate::k8s::{GATEWAY_GROUP, GATEWAY_X_GROUP};
 use crate::stack::{EnvoyGateway, Stack, Watch};
 
 #[derive(Debug, Default)]

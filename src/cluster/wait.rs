@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use crate::error::{Error, Result};
 
 /// Paces a polling loop: quick at first, since most waits are short, and then gentler on the machine.
-pub struct Patience {
+pub struct Deadline {
     began: Instant,
     limit: Duration,
 }
 
-impl Patience {
+impl Deadline {
     pub fn new(limit: Duration) -> Self {
         Self { began: Instant::now(), limit }
     }

@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Cluster;
-use crate::object::Object;
+use crate::k8s::Object;
 
 #[derive(Clone, Copy)]
 pub enum Kind {

@@ -12,7 +12,7 @@ use super::download::{Failure, verify};
 use super::release::{self, Claim};
 use super::{Fetcher, blocking};
 use crate::error::{Error, Result};
-use crate::object::{ENVOY_GROUP, Object, SAFE_UPGRADES, is_crd};
+use crate::k8s::{ENVOY_GROUP, Object, SAFE_UPGRADES, is_crd};
 use crate::stack::{Bundle, Stack};
 use crate::yaml;
 

@@ -14,7 +14,7 @@ use super::cache::{Entry, Origin, State, digest};
 use super::download::{Failure, verify};
 use super::{Cache, Fetcher, blocking};
 use crate::error::{Context, Error, Result};
-use crate::object::Object;
+use crate::k8s::Object;
 use crate::stack::{Kubernetes, Version};
 use crate::yaml;
 
@@ -169,8 +169,8 @@ impl Fetcher {
             let state = entry.state();
             let runs = fs::metadata(&entry.path).is_ok_and(|metadata| metadata.mode() & 0o111 != 0);
             // Some ways of saving a cache, such as zip files, lose the mode and nothing else.
-            let mend = || fs::set_permissions(&entry.path, fs::Permissions::from_mode(EXECUTABLE));
-            Ok(if state == State::Intact && !runs && mend().is_err() { State::Damaged } else { state })
+            let fix = || fs::set_permissions(&entry.path, fs::Permissions::from_mode(EXECUTABLE));
+            Ok(if state == State::Intact && !runs && fix().is_err() { State::Damaged } else { state })
         })
         .await
     }

@@ -7,7 +7,7 @@ use super::Fetcher;
 use super::download::Failure;
 use super::manifests::Manifest;
 use crate::error::{Error, Result};
-use crate::object::{ENVOY_GROUP, GATEWAY_GROUP, Object, is_crd};
+use crate::k8s::{ENVOY_GROUP, GATEWAY_GROUP, Object, is_crd};
 use crate::stack::catalog::{EnvoyGatewayRelease, GatewayApiRelease};
 use crate::stack::{Channel, Version};
 

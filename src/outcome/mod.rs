@@ -1,6 +1,5 @@
 //! The result tree from which every report is drawn. The JSON report is this tree, so its field names are a contract.
 
-mod finding;
 mod recorder;
 
 use std::collections::BTreeMap;
@@ -8,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use finding::{Code, Finding, Severity};
+use crate::finding::Finding;
 pub use recorder::{Event, Listener, Recorder};
 
 pub const SCHEMA: u32 = 1;
@@ -66,6 +65,8 @@ pub struct Run {
     pub findings: Vec<Finding>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub probed: Option<Probed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<Coverage>,
     /// The requests that were derived from users' manifests, with their answers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub probes: Vec<ProbeResult>,
@@ -178,6 +179,30 @@ pub struct Probed {
     pub of: usize,
 }
 
+/// What a verdict on users' manifests covers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Coverage {
+    /// The routes that were read, of those that were found.
+    pub routes: Share,
+    /// Charts, folders and files that could not be rendered, and may hold more routes.
+    pub unread_sources: usize,
+    /// Policies that could not be read. What they guard looks open.
+    pub unread_policies: Vec<String>,
+    /// The matches whose request was answered by their own rule.
+    pub matches: Share,
+    /// The backends that a request reached.
+    pub backends: Share,
+    /// The policies of which every setting was seen to act.
+    pub policies: Share,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Share {
+    pub covered: usize,
+    pub of: usize,
+}
+
 /// A row of the table that `check` and `upgrade` show.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ProbeResult {
@@ -191,22 +216,18 @@ pub struct ProbeResult {
     /// Such as `200`, `301 to https://shop.test/` or `refused`.
     pub answer: String,
     pub backend: Option<String>,
+    /// The path that the backend received, where it is not the request's.
+    #[serde(default, rename = "receivedPath", skip_serializing_if = "Option::is_none")]
+    pub received_path: Option<String>,
+    /// The host that the backend received, where it is not the request's.
+    #[serde(default, rename = "receivedHost", skip_serializing_if = "Option::is_none")]
+    pub received_host: Option<String>,
+    /// What the request tries, where that is more than the match, such as `expired token`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub purpose: Option<String>,
     /// The answer at the previous stop, where it differs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub before: Option<String>,
-}
-
-/// A place in a user's file. Lines count from 1.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Location {
-    pub file: String,
-    pub line: u32,
-}
-
-impl std::fmt::Display for Location {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}:{}", self.file, self.line)
-    }
 }
 
 impl std::fmt::Display for Outcome {

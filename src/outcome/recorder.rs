@@ -5,8 +5,9 @@ use std::fmt::Display;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use super::{Finding, Outcome, Phase, Run, ScenarioResult};
+use super::{Outcome, Phase, Run, ScenarioResult};
 use crate::error::{Error, ErrorKind, Result};
+use crate::finding::Finding;
 
 /// What a person watching wants to know as it happens.
 #[derive(Debug)]

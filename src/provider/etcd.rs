@@ -7,8 +7,8 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use prost::Message;
 
 use crate::error::{Context, Error, Result};
-use crate::probe::grpc;
 use crate::stream::Stream;
+use crate::traffic::grpc;
 
 /// The prefix of all that Kubernetes stores.
 pub const EVERYTHING: &str = "/registry/";

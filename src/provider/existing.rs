@@ -13,7 +13,7 @@ use super::{Abilities, Controller, Log, PodRef, Provider, Started};
 use crate::backend::Backend;
 use crate::cluster::{Cluster, crds};
 use crate::error::{Error, Result};
-use crate::object::{CONTROLLER_NAMESPACE, Object, ObjectRef, SETTINGS_KEY};
+use crate::k8s::{CONTROLLER_NAMESPACE, Object, ObjectRef, SETTINGS_KEY};
 use crate::stack::{Bundle, Catalog, Minor, Project, Request, Stack, Version};
 use crate::stream::Stream;
 use crate::yaml;

@@ -17,8 +17,8 @@ use serde_json::Value;
 use crate::backend::Backend;
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
-use crate::object::{CONTROLLER_NAMESPACE, Object};
-use crate::outcome::{Code, Finding};
+use crate::finding::{Code, Finding};
+use crate::k8s::{CONTROLLER_NAMESPACE, Object};
 use crate::stack::Stack;
 use crate::stream::Stream;
 
@@ -135,7 +135,7 @@ pub fn log_end(log: &str) -> String {
 
 pub fn controller_crashed(how: &str, log: &str) -> Error {
     let message = format!("the controller ended ({how}). Its log ends:\n{}", log_end(log));
-    let remedy = "mend what the log names, most often a missing CRD or a controller setting";
+    let remedy = "fix what the log names, most often a missing CRD or a controller setting";
     let deployment = format!("Deployment/{CONTROLLER_NAMESPACE}/envoy-gateway");
     Error::findings(vec![Finding::new(Code::ControllerCrashed, message, remedy).object(deployment)])
 }

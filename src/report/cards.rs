@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use super::document::{Block, Card, Cell, Detail, Field};
 use super::text::{self, Text};
-use crate::outcome::{Code, Finding, Outcome, Phase, Run, ScenarioResult, Severity, StepResult};
+use crate::finding::{Code, Finding, Severity};
+use crate::outcome::{Outcome, Phase, Run, ScenarioResult, StepResult};
 
 /// How many notes or warnings of one code a brief report shows.
 const SHOWN_OF_A_CODE: usize = 10;

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use super::text::Text;
-use crate::outcome::{Outcome, Severity};
+use crate::finding::Severity;
+use crate::outcome::Outcome;
 
 /// How much is said.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -5,7 +5,8 @@ use indexmap::IndexMap;
 use super::document::{Block, Cell, Detail, Document, Row, Section, Span, Table};
 use super::text::{self, Text, count};
 use super::{cards, grid};
-use crate::outcome::{Code, Outcome, Phase, ProbeResult, Report, Run, ScenarioResult, Severity};
+use crate::finding::{Code, Severity};
+use crate::outcome::{Outcome, Phase, ProbeResult, Report, Run, ScenarioResult};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Layout {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::object::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object};
+use crate::k8s::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object};
 use crate::stack::Stack;
 
 #[derive(Debug)]

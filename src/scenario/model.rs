@@ -12,8 +12,8 @@ use super::probe::Probe;
 use super::source::Source;
 use crate::backend::BackendPort;
 use crate::error::Result;
-use crate::object::ObjectRef;
-use crate::outcome::Location;
+use crate::finding::Location;
+use crate::k8s::ObjectRef;
 
 #[derive(Clone)]
 pub struct Scenario {

@@ -6,8 +6,8 @@ use super::format::{Respond, Session};
 use super::judge::Expect;
 use super::materials::Materials;
 use super::model::Holder;
-use crate::object::ObjectRef;
-use crate::probe::{Exchange, Reply, Request, Tls};
+use crate::k8s::ObjectRef;
+use crate::message::{Exchange, Reply, Request, Tls};
 
 /// How many tries fail when `respond` has a status and no `failFirst`: more than any gateway makes.
 const ALWAYS: u32 = 1000;

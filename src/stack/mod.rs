@@ -15,8 +15,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::object::Object;
-use crate::outcome::{Code, Finding};
+use crate::finding::{Code, Finding};
+use crate::k8s::Object;
 pub use catalog::{Catalog, Project};
 pub use request::Request;
 pub use version::{Minor, Version};

@@ -6,7 +6,7 @@ use super::catalog::Kinds;
 use super::{Bundle, Catalog, Channel, EnvoyGateway, GatewayApi, Kubernetes, Minor, Project};
 use super::{Request, Stack, Version, Watch};
 use crate::error::{Error, Result};
-use crate::object::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP};
+use crate::k8s::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP};
 
 const LATEST: &str = "latest";
 

@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::error::{Context, Error, Result};
-use crate::outcome::Location;
+use crate::finding::Location;
 use node::{Node, Problem};
 use parse::Duplicates;
 

@@ -8,16 +8,16 @@ use std::path::{Component, Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use super::config::{self, Config, ProviderChoice};
 use super::exit::Exit;
 use super::output::tell;
 use super::session::{RunArgs, Session};
 use crate::error::{Context, Error, Result};
-use crate::manifest::Manifests;
+use crate::k8s::Manifests;
 use crate::outcome::{Report, Run};
+use crate::project::config::{self, Config, ProviderChoice};
 use crate::report::Format;
-use crate::runner::sandbox::store::{ProviderName, Slot};
-use crate::runner::{Place, Plan};
+use crate::sandbox::store::{ProviderName, SandboxDir};
+use crate::sandbox::{Plan, SandboxTarget};
 use crate::scenario::Scenario;
 use crate::stack::matrix::Choice;
 use crate::stack::{self, Stack};
@@ -64,7 +64,7 @@ impl Bundle {
         plan.logs = self.folder.as_ref().map(|folder| folder.join(LOGS));
         let Choice { envoy_gateway, gateway_api, channel, mut kubernetes } = self.versions(&plan.stack)?;
         // The catalog has a node image for few patches, and seldom for that of the user's cluster.
-        if let Place::Existing { .. } = plan.place {
+        if let SandboxTarget::Existing { .. } = plan.place {
             kubernetes = Some(plan.stack.kubernetes.version.series().to_string());
         }
         self.config = Config { envoy_gateway, gateway_api, channel, kubernetes, ..self.config.clone() };
@@ -182,7 +182,7 @@ impl Bundle {
     fn setting(&mut self, plan: &Plan) -> Result<()> {
         let provider = match &plan.place {
             _ if self.folder.is_none() => return Ok(()),
-            Place::New { provider: ProviderName::Kind, kind, .. } => {
+            SandboxTarget::New { provider: ProviderName::Kind, kind, .. } => {
                 self.config.node_image = kind.node_image.clone();
                 self.config.kind_config = match &kind.config {
                     Some(file) if Path::new(file).is_file() => Some(self.input("kind", yaml::read(Path::new(file))?)),
@@ -190,9 +190,9 @@ impl Bundle {
                 };
                 Some(ProviderName::Kind)
             }
-            Place::New { provider, .. } => Some(*provider),
-            Place::Kept(name) => Some(Slot::named(name)?.record()?.provider),
-            Place::Existing { .. } => None,
+            SandboxTarget::New { provider, .. } => Some(*provider),
+            SandboxTarget::Kept(name) => Some(SandboxDir::named(name)?.record()?.provider),
+            SandboxTarget::Existing { .. } => None,
         };
         self.config.provider = provider.map(|provider| match provider {
             ProviderName::Kind => ProviderChoice::Kind,

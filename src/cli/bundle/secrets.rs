@@ -10,7 +10,7 @@ use regex::{Captures, Regex};
 use serde_json::Value;
 
 use crate::error::{Context, Result};
-use crate::object::Object;
+use crate::k8s::Object;
 use crate::yaml;
 
 static VARIABLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$\{([\w.-]+)\}").expect("a valid pattern"));

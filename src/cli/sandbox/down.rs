@@ -4,7 +4,7 @@ use crate::cli::exit::Exit;
 use crate::cli::output::print;
 use crate::cli::session::DEFAULT_SANDBOX;
 use crate::error::Result;
-use crate::runner::sandbox::store::Slot;
+use crate::sandbox::store::SandboxDir;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,19 +17,19 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<Exit> {
     let mut slots = match &args.name {
-        Some(name) => vec![Slot::named(name)?],
-        None => Slot::all()?,
+        Some(name) => vec![SandboxDir::named(name)?],
+        None => SandboxDir::all()?,
     };
     let named = args.name.as_deref().unwrap_or(DEFAULT_SANDBOX);
-    slots.retain(|slot| slot.exists() && (args.all || slot.name == named || slot.is_abandoned()));
+    slots.retain(|dir| dir.exists() && (args.all || dir.name == named || dir.is_abandoned()));
     if slots.is_empty() {
         let none = if args.all { "there is no sandbox".into() } else { format!("there is no sandbox named {named}") };
         print(format!("{none}\n"))?;
     }
     let mut result = Ok(Exit::Held);
-    for slot in slots {
-        let removed = async { slot.remove(slot.reopen(&super::fetcher()?)?.as_ref()).await }.await;
-        result = result.and(removed.and_then(|()| print(format!("removed {}\n", slot.name))).map(|()| Exit::Held));
+    for dir in slots {
+        let removed = async { dir.remove(dir.reopen(&super::fetcher()?)?.as_ref()).await }.await;
+        result = result.and(removed.and_then(|()| print(format!("removed {}\n", dir.name))).map(|()| Exit::Held));
     }
     result
 }

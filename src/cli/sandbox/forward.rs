@@ -5,9 +5,9 @@ use std::time::Duration;
 use crate::cli::exit::Exit;
 use crate::cli::output::print;
 use crate::cli::session::{DEFAULT_SANDBOX, interrupt};
+use crate::commands::forward::{self, PortPair};
 use crate::error::Result;
-use crate::runner::forward::{self, PortPair};
-use crate::runner::sandbox::store::Slot;
+use crate::sandbox::store::SandboxDir;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,15 +30,15 @@ fn port_pair(text: &str) -> Result<PortPair, std::num::ParseIntError> {
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let (slot, fetcher) = (Slot::named(&args.name)?, super::fetcher()?);
+    let (dir, fetcher) = (SandboxDir::named(&args.name)?, super::fetcher()?);
     let serve = async {
-        let forwards = forward::open(slot.running(&fetcher).await?, args.gateway.as_deref(), &args.port).await?;
+        let forwards = forward::open(dir.running(&fetcher).await?, args.gateway.as_deref(), &args.port).await?;
         for forward in forwards {
             print(format!("127.0.0.1:{} -> {}:{}\n", forward.local, forward.gateway, forward.listener))?;
         }
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            slot.running(&fetcher).await?;
+            dir.running(&fetcher).await?;
         }
     };
     interrupt()?.run_until_cancelled(serve).await.unwrap_or(Ok(Exit::Interrupted))

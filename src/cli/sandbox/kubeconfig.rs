@@ -4,7 +4,7 @@ use crate::cli::exit::Exit;
 use crate::cli::output::print;
 use crate::cli::session::DEFAULT_SANDBOX;
 use crate::error::{Context, Result};
-use crate::runner::sandbox::store::Slot;
+use crate::sandbox::store::SandboxDir;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,9 +17,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let slot = Slot::named(&args.name)?;
-    slot.running(&super::fetcher()?).await?;
-    let path = slot.kubeconfig();
+    let dir = SandboxDir::named(&args.name)?;
+    dir.running(&super::fetcher()?).await?;
+    let path = dir.kubeconfig();
     let contents = std::fs::read_to_string(&path).or_environment(format!("cannot read {}", path.display()))?;
     print(format!("{}\n", if args.contents { contents.trim_end().into() } else { path.display().to_string() }))?;
     Ok(Exit::Held)

@@ -5,7 +5,7 @@ use crate::cli::output::print;
 use crate::cli::session::DEFAULT_SANDBOX;
 use crate::error::Result;
 use crate::provider::{Log, PROXY_SELECTOR, PodRef, Provider};
-use crate::runner::sandbox::store::Slot;
+use crate::sandbox::store::SandboxDir;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,11 +29,11 @@ enum Source {
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let slot = Slot::named(&args.name)?;
-    let provider = slot.reopen(&super::fetcher()?)?;
+    let dir = SandboxDir::named(&args.name)?;
+    let provider = dir.reopen(&super::fetcher()?)?;
     let sources = match args.of {
         named if !named.is_empty() => named,
-        _ if slot.record()?.stack.controller && provider.is_running().await? => {
+        _ if dir.record()?.stack.controller && provider.is_running().await? => {
             vec![Source::Controller, Source::Proxies]
         }
         _ => vec![Source::Etcd, Source::ApiServer],

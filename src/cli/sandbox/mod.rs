@@ -7,10 +7,10 @@ pub mod logs;
 pub mod status;
 pub mod up;
 
-use super::config::Config;
 use super::flags::SourceArgs;
 use crate::error::Result;
 use crate::fetch::Fetcher;
+use crate::project::config::Config;
 
 /// These commands download nothing, so no setting can get in their way.
 fn fetcher() -> Result<Fetcher> {

@@ -5,7 +5,7 @@ use comfy_table::{Table, presets};
 use crate::cli::exit::Exit;
 use crate::cli::output::print;
 use crate::error::{ErrorKind, Result};
-use crate::runner::sandbox::store::Slot;
+use crate::sandbox::store::SandboxDir;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,8 +17,8 @@ const RUNNING: &str = "running";
 
 pub async fn run(args: Args) -> Result<Exit> {
     let slots = match &args.name {
-        Some(name) => vec![Slot::named(name)?],
-        None => Slot::all()?,
+        Some(name) => vec![SandboxDir::named(name)?],
+        None => SandboxDir::all()?,
     };
     if slots.is_empty() {
         print("there is no sandbox; `gatelab up` starts one\n")?;
@@ -27,15 +27,15 @@ pub async fn run(args: Args) -> Result<Exit> {
     let (mut table, mut advice, mut all_running) = (Table::new(), String::new(), true);
     table.load_style(presets::NOTHING);
     table.set_header(["NAME", "STATE", "PROVIDER", "KUBERNETES", "GATEWAY API", "ENVOY GATEWAY"]);
-    for slot in &slots {
-        let record = slot.record()?;
-        let (state, stack) = (state(slot).await?, &record.stack);
+    for dir in &slots {
+        let record = dir.record()?;
+        let (state, stack) = (state(dir).await?, &record.stack);
         all_running &= state == RUNNING;
         if ![RUNNING, "starting"].contains(&state) {
-            advice += &format!("`gatelab logs {0}` may say why, and `gatelab down {0}` clears it\n", slot.name);
+            advice += &format!("`gatelab logs {0}` may say why, and `gatelab down {0}` clears it\n", dir.name);
         }
         table.add_row([
-            slot.name.clone(),
+            dir.name.clone(),
             state.into(),
             record.provider.to_string(),
             stack.kubernetes.version.to_string(),
@@ -47,9 +47,9 @@ pub async fn run(args: Args) -> Result<Exit> {
     Ok(if all_running || args.name.is_none() { Exit::Held } else { Exit::Environment })
 }
 
-async fn state(slot: &Slot) -> Result<&'static str> {
-    let provider = slot.reopen(&super::fetcher()?)?;
-    if !slot.record()?.kept && !slot.is_abandoned() && !slot.kubeconfig().exists() {
+async fn state(dir: &SandboxDir) -> Result<&'static str> {
+    let provider = dir.reopen(&super::fetcher()?)?;
+    if !dir.record()?.kept && !dir.is_abandoned() && !dir.kubeconfig().exists() {
         return Ok("starting");
     }
     let health = async {
@@ -59,7 +59,7 @@ async fn state(slot: &Slot) -> Result<&'static str> {
     Ok(match provider.is_running().await {
         Err(_) => "unreachable",
         Ok(false) => "dead",
-        Ok(true) if slot.is_abandoned() => "abandoned",
+        Ok(true) if dir.is_abandoned() => "abandoned",
         Ok(true) => match health.await {
             Ok(()) => RUNNING,
             Err(error) if error.kind == ErrorKind::Stack => "controller dead",

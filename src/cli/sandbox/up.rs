@@ -1,13 +1,14 @@
 //! `gatelab up`: starts a sandbox and leaves it running.
 
 use crate::cli::exit::Exit;
-use crate::cli::flags::{self, SourceArgs, StackArgs};
+use crate::cli::flags::{SourceArgs, StackArgs};
 use crate::cli::output::ReportArgs;
 use crate::cli::session::{DEFAULT_SANDBOX, ProviderArgs, Session};
 use crate::error::Result;
 use crate::outcome::Outcome;
-use crate::runner::sandbox::store::Slot;
-use crate::runner::{Plan, with_sandbox};
+use crate::project;
+use crate::sandbox::store::SandboxDir;
+use crate::sandbox::{Plan, with_sandbox};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,18 +26,18 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let slot = Slot::named(&args.name)?;
-    if slot.exists() {
-        return Err(slot.in_use());
+    let dir = SandboxDir::named(&args.name)?;
+    if dir.exists() {
+        return Err(dir.in_use());
     }
     let session = Session::open(&args.source, &args.reports)?;
     let request = args.stack.request(&session.config);
-    let stack = flags::resolve(&session.catalog, &request)?;
+    let stack = project::resolve(&session.catalog, &request)?;
     let place = session.new_place(&args.provider, Some(args.name), true).await;
     let plan = Plan::new(stack, request.requested(), place);
     let runs = with_sandbox(&session.context, &plan, async |sandbox| {
         sandbox.recorder.update(|run| run.outcome = Outcome::Pass);
-        sandbox.recorder.note(format!("for kubectl: export KUBECONFIG=\"$(gatelab kubeconfig {})\"", slot.name));
+        sandbox.recorder.note(format!("for kubectl: export KUBECONFIG=\"$(gatelab kubeconfig {})\"", dir.name));
         Ok(())
     });
     let runs = runs.await;

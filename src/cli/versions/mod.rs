@@ -11,13 +11,13 @@ use url::Url;
 
 use super::cache::unless_interrupted;
 use super::exit::Exit;
-use super::flags::{self, SourceArgs};
+use super::flags::SourceArgs;
 use super::output::print;
 use crate::error::{Context, Error, Result};
 use crate::fetch::{Fetcher, GitHub};
 use crate::stack::catalog::KubernetesRelease;
 use crate::stack::{Catalog, Project, Version};
-use crate::yaml;
+use crate::{project, yaml};
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -71,10 +71,10 @@ pub async fn run(args: Args) -> Result<Exit> {
     match args.action {
         Some(Action::Add(args)) => unless_interrupted(add(args)).await,
         Some(Action::Update(args)) => unless_interrupted(update(args)).await,
-        None if args.json => print(format!("{:#}\n", serde_json::json!(flags::catalog()?))).map(|()| Exit::Held),
+        None if args.json => print(format!("{:#}\n", serde_json::json!(project::catalog()?))).map(|()| Exit::Held),
         None => {
-            let added = flags::read_catalog(&flags::overlay_path()?)?;
-            print(table::draw(&flags::catalog()?, &added)?).map(|()| Exit::Held)
+            let added = project::read_catalog(&project::overlay_path()?)?;
+            print(table::draw(&project::catalog()?, &added)?).map(|()| Exit::Held)
         }
     }
 }
@@ -85,7 +85,7 @@ async fn add(args: AddArgs) -> Result<()> {
         return Err(Error::input("--node-image goes with `gatelab versions add kubernetes` only"));
     }
     let fetcher = source.fetcher(&source.config()?)?;
-    let mut editor = Editor { known: flags::catalog()?, file: flags::overlay_path()?, fetcher };
+    let mut editor = Editor { known: project::catalog()?, file: project::overlay_path()?, fetcher };
     if editor.knows(project, &version) && node_image.is_none() {
         return print(format!("{project} {version} is in the catalog already\n"));
     }
@@ -100,10 +100,10 @@ async fn add(args: AddArgs) -> Result<()> {
 async fn update(args: UpdateArgs) -> Result<()> {
     let fetcher = args.source.fetcher(&args.source.config()?)?;
     let (known, file) = match args.write {
-        None => (flags::catalog()?, flags::overlay_path()?),
+        None => (project::catalog()?, project::overlay_path()?),
         Some(file) => {
             let mut known = Catalog::built_in()?;
-            known.merge(flags::read_catalog(&file)?);
+            known.merge(project::read_catalog(&file)?);
             (known, file)
         }
     };
@@ -203,7 +203,7 @@ fn save(file: &Path, new: Catalog) -> Result<()> {
     let folder = file.parent().unwrap_or(&file);
     let lock = fs::create_dir_all(folder).and_then(|()| File::open(folder)).or_environment(&writing)?;
     lock.lock().or_environment(&writing)?;
-    let mut catalog = flags::read_catalog(&file)?;
+    let mut catalog = project::read_catalog(&file)?;
     catalog.merge(new);
     let before = if file.exists() { yaml::read(&file)? } else { String::new() };
     let comments: String =

@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::reference;
 use crate::cluster::{Cluster, DEADLINE};
 use crate::error::{Context, Result};
-use crate::object::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object, is_crd};
-use crate::outcome::{Code, Finding};
+use crate::finding::{Code, Finding};
+use crate::k8s::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object, is_crd};
 
 pub const VERSION_ANNOTATION: &str = "gateway.networking.k8s.io/bundle-version";
 pub const CHANNEL_ANNOTATION: &str = "gateway.networking.k8s.io/channel";

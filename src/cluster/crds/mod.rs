@@ -13,8 +13,8 @@ use serde_json::Value;
 
 use super::{ApiResult, Cluster, Write};
 use crate::error::Result;
-use crate::object::{CRD_KIND, Object, ObjectRef, is_crd};
-use crate::outcome::Finding;
+use crate::finding::Finding;
+use crate::k8s::{CRD_KIND, Object, ObjectRef, is_crd};
 use crate::stack::Stack;
 pub use installed::{Installed, installed, leading, left_behind};
 pub use serving::discovered;

@@ -8,8 +8,8 @@ use super::installed::{CHANNEL_ANNOTATION, VERSION_ANNOTATION};
 use super::{defined_kind, dry_run, policy, served_versions, storage_version};
 use crate::cluster::{Cluster, FIELD_MANAGER};
 use crate::error::Result;
-use crate::object::{Object, ObjectRef, is_crd};
-use crate::outcome::{Code, Finding};
+use crate::finding::{Code, Finding};
+use crate::k8s::{Object, ObjectRef, is_crd};
 use crate::stack::Stack;
 
 #[derive(Debug, Default)]

@@ -6,10 +6,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::installed::{CHANNEL_ANNOTATION, VERSION_ANNOTATION};
-use crate::cluster::wait::Patience;
+use crate::cluster::wait::Deadline;
 use crate::cluster::{ApiError, Cluster, Write};
 use crate::error::Result;
-use crate::object::{CRD_KIND, GATEWAY_GROUP, Object, ObjectRef, SAFE_UPGRADES};
+use crate::k8s::{CRD_KIND, GATEWAY_GROUP, Object, ObjectRef, SAFE_UPGRADES};
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
 const POLICY: &str = "ValidatingAdmissionPolicy";
@@ -39,9 +39,9 @@ pub async fn flush(cluster: &Cluster) -> Result<()> {
         cluster.apply(marker).await?;
     }
     let canary = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-    let patience = Patience::new(Duration::from_secs(60));
+    let deadline = Deadline::new(Duration::from_secs(60));
     while !denies(cluster, &name, &canary).await? {
-        patience.wait_for("the API server to enforce its admission policies").await?;
+        deadline.wait_for("the API server to enforce its admission policies").await?;
     }
     for marker in &markers {
         cluster.delete(&ObjectRef::of(marker)).await?;
@@ -70,8 +70,8 @@ pub async fn catch_up(cluster: &Cluster) -> Result<()> {
             "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}],
         },
     });
-    let patience = Patience::new(Duration::from_secs(15));
-    while denies(cluster, SAFE_UPGRADES, &canary).await? != enforced && patience.again().await {}
+    let deadline = Deadline::new(Duration::from_secs(15));
+    while denies(cluster, SAFE_UPGRADES, &canary).await? != enforced && deadline.again().await {}
     Ok(())
 }
 

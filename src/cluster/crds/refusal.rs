@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::{defined_kind, storage_version};
 use crate::cluster::{ApiError, Cluster};
 use crate::error::{Error, Result};
-use crate::object::{ENVOY_GROUP, Object, ObjectRef, SAFE_UPGRADES, is_crd};
-use crate::outcome::{Code, Finding};
+use crate::finding::{Code, Finding};
+use crate::k8s::{ENVOY_GROUP, Object, ObjectRef, SAFE_UPGRADES, is_crd};
 use crate::stack::Stack;
 
 /// What an API server says of a CEL function or a CRD field that came with a later Kubernetes.
@@ -34,7 +34,7 @@ pub async fn explain(cluster: &Cluster, refused: Vec<(&Value, ApiError)>, stack:
                 } else {
                     let finding = match TOO_OLD.iter().find_map(|sign| message.find(sign)) {
                         Some(at) => too_old(object, first_clause(&message[at..]), stack),
-                        None => Finding::new(Code::ObjectRejected, message, "mend the bundle, or use another release"),
+                        None => Finding::new(Code::ObjectRejected, message, "fix the bundle, or use another release"),
                     };
                     Finding { field: fields.first().cloned(), ..finding }
                 }

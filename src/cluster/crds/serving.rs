@@ -12,9 +12,9 @@ use serde_json::Value;
 use super::installed::metadata;
 use super::{defined_kind, served_versions};
 use crate::cluster::Cluster;
-use crate::cluster::wait::Patience;
+use crate::cluster::wait::Deadline;
 use crate::error::{Context, Result};
-use crate::object::{Object, is_crd};
+use crate::k8s::{Object, is_crd};
 
 const LIMIT: Duration = Duration::from_secs(90);
 
@@ -55,7 +55,7 @@ async fn open(cluster: &Cluster, crd: &Value) -> Result<Option<Body>> {
     let Some(resource) = served.iter().find(|resource| resource.kind == defined_kind(crd)) else { return Ok(None) };
     let path = format!("{}?watch=true&resourceVersion=0&fieldSelector=metadata.name%3D-", resource.collection(""));
     let doing = format!("cannot watch {}", crd.name());
-    let patience = Patience::new(LIMIT);
+    let deadline = Deadline::new(LIMIT);
     loop {
         let request = Request::get(&path).body(Body::empty()).or_environment(&doing)?;
         let reply = tokio::time::timeout(LIMIT, cluster.client.send(request)).await.or_environment(&doing)?;
@@ -63,13 +63,13 @@ async fn open(cluster: &Cluster, crd: &Value) -> Result<Option<Body>> {
         if reply.status() != StatusCode::TOO_MANY_REQUESTS {
             return Ok(reply.status().is_success().then(|| reply.into_body()));
         }
-        patience.wait_for(format!("the API server's cache of {}", crd.name())).await?;
+        deadline.wait_for(format!("the API server's cache of {}", crd.name())).await?;
     }
 }
 
 /// Returns once discovery lists each kind at exactly the versions that its CRD serves.
 pub async fn discovered(cluster: &Cluster, stored: &[Value]) -> Result<()> {
-    let patience = Patience::new(LIMIT);
+    let deadline = Deadline::new(LIMIT);
     cluster.forget_discovery().await;
     for crd in stored.iter().filter(|object| is_crd(object)) {
         let wanted: BTreeSet<&str> = served_versions(crd).into_iter().collect();
@@ -78,7 +78,7 @@ pub async fn discovered(cluster: &Cluster, stored: &[Value]) -> Result<()> {
             if served.iter().map(String::as_str).collect::<BTreeSet<&str>>() == wanted {
                 break;
             }
-            patience.wait_for(format!("the API server to serve {}", crd.name())).await?;
+            deadline.wait_for(format!("the API server to serve {}", crd.name())).await?;
             cluster.forget_discovery().await;
         }
     }

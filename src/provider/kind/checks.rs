@@ -11,7 +11,7 @@ use crate::stack::Stack;
 /// A sandbox takes about 1.1 GiB before any scenario runs.
 const LEAST_MEMORY: u64 = 1800 << 20;
 
-/// Each entry says what was found, or what is wrong and how to mend it.
+/// Each entry says what was found, or what is wrong and how to fix it.
 pub async fn examine(stack: &Stack, node_image: Option<&str>, offline: bool) -> Vec<Result<String>> {
     let found = async {
         let engine = Engine::current().await?;

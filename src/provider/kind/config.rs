@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::error::{Error, Result};
-use crate::object::Object;
+use crate::k8s::Object;
 use crate::yaml;
 
 const PRESETS: [(&str, &str); 2] = [

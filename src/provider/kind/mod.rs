@@ -25,10 +25,10 @@ use super::pods::{ECHO_IMAGE, Pods};
 use super::{Abilities, Controller, Log, PodRef, Provider, Started, log_end};
 use crate::backend::Backend;
 use crate::cluster::Cluster;
-use crate::cluster::wait::Patience;
+use crate::cluster::wait::Deadline;
 use crate::error::{Context, Error, Result};
 use crate::fetch::{Fetcher, Program};
-use crate::object::Object;
+use crate::k8s::Object;
 use crate::private;
 use crate::stack::{Stack, Version};
 use crate::stream::Stream;
@@ -196,11 +196,11 @@ impl Kind {
 
     /// Finds out why the API server failed a request. It is no error if the failure has passed.
     async fn diagnose(&self, pods: &Pods) -> Result<()> {
-        let patience = Patience::new(Duration::from_secs(1));
+        let deadline = Deadline::new(Duration::from_secs(1));
         let failure = loop {
             match pods.cluster().read("/livez").await {
                 Ok(_) => return Ok(()),
-                Err(failure) if !patience.again().await => break failure.to_string(),
+                Err(failure) if !deadline.again().await => break failure.to_string(),
                 Err(_) => {}
             }
         };
@@ -276,7 +276,7 @@ impl Provider for Kind {
         let help =
             format!("start Docker and try again; if that engine is gone for good, delete {}", self.folder.display());
         let engine = self.engine().await.map_err(|error| error.help(help))?;
-        let patience = Patience::new(Duration::from_secs(120));
+        let deadline = Deadline::new(Duration::from_secs(120));
         loop {
             let quiet = helpers.as_ref().is_none_or(Helpers::have_ended);
             let nodes = engine.nodes(&self.name).await?;
@@ -284,7 +284,7 @@ impl Provider for Kind {
                 return Ok(());
             }
             try_join_all(nodes.iter().map(|node| engine.remove(node))).await?;
-            patience.wait_for(format!("the removal of the kind cluster {}", self.name)).await?;
+            deadline.wait_for(format!("the removal of the kind cluster {}", self.name)).await?;
         }
     }
 

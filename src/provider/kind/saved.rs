@@ -14,14 +14,14 @@ use tokio_rustls::TlsConnector;
 
 use super::Kind;
 use crate::backend::KeyPair;
-use crate::cluster::wait::Patience;
+use crate::cluster::wait::Deadline;
 use crate::cluster::{Cluster, crds};
 use crate::error::{self, Context, Result};
-use crate::object::Object;
-use crate::probe::tls;
+use crate::k8s::Object;
 use crate::provider::Provider;
 use crate::provider::etcd::Etcd;
 use crate::provider::snapshot::{self, Snapshot};
+use crate::traffic::tls;
 
 const PORT: u16 = 2379;
 const SAVED: [&str; 3] =
@@ -63,11 +63,11 @@ impl Kind {
         let unreadable = || error::Error::environment("cannot read the credentials for etcd");
         let config = tls_config(&printed.map_err(|_| unreadable())?).map_err(|_| unreadable())?;
         // The kubelet announces etcd's pod only some time after it has started it.
-        let patience = Patience::new(Duration::from_secs(5));
+        let deadline = Deadline::new(Duration::from_secs(5));
         let tunnel = loop {
             match self.connect(&self.etcd_pod(), PORT).await {
                 Ok(tunnel) => break tunnel,
-                Err(error) => patience.wait_for(format!("a way to etcd ({error})")).await?,
+                Err(error) => deadline.wait_for(format!("a way to etcd ({error})")).await?,
             }
         };
         let name = ServerName::from(std::net::Ipv4Addr::LOCALHOST);

@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::folder::{Folder, Spec};
 use crate::cluster::Cluster;
 use crate::error::{Context, Result};
-use crate::object::{CONTROLLER_NAMESPACE, ObjectRef};
+use crate::k8s::{CONTROLLER_NAMESPACE, ObjectRef};
 use crate::pki::{self, Authority, Usage};
 
 pub fn secret_text() -> String {

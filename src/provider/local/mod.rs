@@ -25,11 +25,11 @@ use tokio::sync::Mutex;
 
 use super::{Abilities, Controller, Log, PodRef, Provider, Started, controller_crashed, etcd, log_end, snapshot};
 use crate::backend::Backend;
-use crate::cluster::wait::Patience;
+use crate::cluster::wait::Deadline;
 use crate::cluster::{Cluster, crds};
 use crate::error::{Context, Error, Result};
 use crate::fetch::{Fetcher, Program};
-use crate::object::Object;
+use crate::k8s::Object;
 use crate::stack::Stack;
 use crate::stream::Stream;
 use folder::{API_SERVER, CONTROLLER, ETCD, Folder, Ports, RESTORED, Spec};
@@ -68,12 +68,12 @@ impl Local {
 
     /// The API server's own `/readyz` comes later, as it also waits for chores that a sandbox never needs.
     async fn wait_for_api_server(&self, cluster: &Cluster) -> Result<()> {
-        let patience = Patience::new(Duration::from_secs(120));
+        let deadline = Deadline::new(Duration::from_secs(120));
         for path in ["/readyz/poststarthook/crd-informer-synced", "/api/v1/namespaces/default", "/readyz/informer-sync"]
         {
             while cluster.read(path).await.is_err() {
                 self.check_health().await?;
-                patience.wait_for("the API server").await?;
+                deadline.wait_for("the API server").await?;
             }
         }
         Ok(())
@@ -143,9 +143,9 @@ impl Provider for Local {
             None if self.folder.is_alive() => drop(self.call(Request::Stop).await),
             None => {}
         }
-        let patience = Patience::new(Duration::from_secs(30));
+        let deadline = Deadline::new(Duration::from_secs(30));
         while self.folder.is_alive() {
-            patience.wait_for("the sandbox's processes to end").await?;
+            deadline.wait_for("the sandbox's processes to end").await?;
         }
         Ok(())
     }

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use super::{Pods, check_can_start, obstacles};
 use crate::backend::{BACKEND_LABEL, Backend, Protocol, secret_name};
-use crate::cluster::wait::Patience;
+use crate::cluster::wait::Deadline;
 use crate::cluster::watch::{Kind, Mirror};
 use crate::error::Result;
-use crate::object::{Object, is_ready};
+use crate::k8s::{Object, is_ready};
 use crate::pki::tls_secret;
 
 /// The one published tag that is known to have the retry endpoint.
@@ -69,7 +69,7 @@ impl Pods {
 
     async fn wait_for_endpoints(&self, backend: &Backend) -> Result<Vec<IpAddr>> {
         let Backend { namespace, name, .. } = backend;
-        let patience = Patience::new(Duration::from_secs(180));
+        let deadline = Deadline::new(Duration::from_secs(180));
         // Many scenarios wait at once, and polling would take the very cores that have to start their pods.
         let mirror = self.backends.get_or_init(|| Mirror::new(&self.cluster, Kind::Pod, BACKEND_LABEL));
         loop {
@@ -85,7 +85,7 @@ impl Pods {
                 }
             }
             let obstacles = obstacles(pods.iter().map(AsRef::as_ref));
-            patience.wait_for(format!("the backend {namespace}/{name}{obstacles}")).await?;
+            deadline.wait_for(format!("the backend {namespace}/{name}{obstacles}")).await?;
         }
     }
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{Pods, check_can_start, obstacles};
-use crate::cluster::wait::Patience;
+use crate::cluster::wait::Deadline;
 use crate::error::{Error, Result};
-use crate::object::{CONTROLLER_NAMESPACE, Object, ObjectRef, is_ending, is_ready};
+use crate::k8s::{CONTROLLER_NAMESPACE, Object, ObjectRef, is_ending, is_ready};
 use crate::provider::{Controller, controller_crashed, log_end};
 
 pub const SELECTOR: &str = "control-plane=envoy-gateway";
@@ -36,7 +36,7 @@ impl Pods {
 
     async fn wait_for_certificates(&self, job: &Value) -> Result<()> {
         let secret = ObjectRef::new("v1", "Secret", CONTROLLER_NAMESPACE, "envoy-gateway");
-        let patience = Patience::new(LIMIT);
+        let deadline = Deadline::new(LIMIT);
         while self.cluster.get(&secret).await?.is_none() {
             let pods = self.pods(CONTROLLER_NAMESPACE, &format!("job-name={}", job.name())).await?;
             pods.iter().try_for_each(check_can_start)?;
@@ -45,7 +45,7 @@ impl Pods {
                 let log = self.container_log(CONTROLLER_NAMESPACE, failed[0].name(), "", false).await?;
                 return Err(Error::environment(format!("the Job {} failed:\n{}", job.name(), log_end(&log))));
             }
-            patience.wait_for(format!("the controller's certificates{}", obstacles(&pods))).await?;
+            deadline.wait_for(format!("the controller's certificates{}", obstacles(&pods))).await?;
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
         Ok(())
@@ -53,13 +53,13 @@ impl Pods {
 
     /// Envoy finds the controller by name, and after a failed lookup it waits long before the next.
     pub async fn wait_for_dns(&self) -> Result<()> {
-        let patience = Patience::new(LIMIT);
+        let deadline = Deadline::new(LIMIT);
         loop {
             let pods = self.pods("kube-system", "k8s-app=kube-dns").await?;
             if pods.iter().any(is_ready) {
                 return Ok(());
             }
-            patience.wait_for(format!("the cluster's DNS{}", obstacles(&pods))).await?;
+            deadline.wait_for(format!("the cluster's DNS{}", obstacles(&pods))).await?;
         }
     }
 
@@ -75,7 +75,7 @@ impl Pods {
         self.cluster
             .apply_all(&deployments.map(|deployment| for_sandbox(deployment.clone(), &start)).collect::<Vec<_>>())
             .await?;
-        let patience = Patience::new(LIMIT);
+        let deadline = Deadline::new(LIMIT);
         loop {
             let pods = self.pods(CONTROLLER_NAMESPACE, SELECTOR).await?;
             let is_new = |pod: &&Value| pod["metadata"]["labels"][START_LABEL] == start.as_str();
@@ -86,7 +86,7 @@ impl Pods {
             if !pods.is_empty() && pods.iter().all(|pod| is_new(&pod) && is_ready(pod)) {
                 return Ok(());
             }
-            patience.wait_for(format!("the controller{}", obstacles(&pods))).await?;
+            deadline.wait_for(format!("the controller{}", obstacles(&pods))).await?;
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }

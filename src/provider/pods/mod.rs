@@ -17,7 +17,7 @@ use crate::backend::BACKEND_LABEL;
 use crate::cluster::Cluster;
 use crate::cluster::watch::Mirror;
 use crate::error::{Context, Error, Result};
-use crate::object::{CONTROLLER_NAMESPACE, Object, ObjectRef};
+use crate::k8s::{CONTROLLER_NAMESPACE, Object, ObjectRef};
 use crate::stream::Stream;
 pub use backends::ECHO_IMAGE;
 
@@ -79,7 +79,7 @@ impl Pods {
     }
 }
 
-/// Fails for a pod that waiting would not mend.
+/// Fails for a pod that waiting would not fix.
 fn check_can_start(pod: &Value) -> Result<()> {
     const HOPELESS: [&str; 4] =
         ["ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError", "RunContainerError"];

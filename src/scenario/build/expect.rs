@@ -9,11 +9,12 @@ use super::keys;
 use super::objects::Inventory;
 use super::steps::{Scene, Written};
 use crate::error::Result;
-use crate::probe::{Exchange, GRPC_CODES, Request};
+use crate::message::{Exchange, Request};
 use crate::scenario::format::{Answer, Took};
 use crate::scenario::judge::{Expect, Mirror, Split};
 use crate::scenario::matcher::Matcher;
 use crate::scenario::model::{BackendRef, Holder, Script};
+use crate::traffic::GRPC_CODES;
 use crate::yaml::{self, Document};
 
 const ANY: [&str; 4] = ["backend", "refused", "split", "sticky"];

@@ -16,7 +16,7 @@ use super::model::{Action, Scenario, Script};
 use super::namespaces::{Namespaces, PLACEHOLDER};
 use super::source::Source;
 use crate::error::{Error, Result};
-use crate::object::{Object, ObjectRef};
+use crate::k8s::{Object, ObjectRef};
 use crate::yaml::{self, Document};
 
 /// Checks every scenario in a file.

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Reader, refuse_bad_variables};
 use crate::error::Result;
-use crate::object::{CONTROLLER_NAMESPACE, Object, ObjectRef};
+use crate::k8s::{CONTROLLER_NAMESPACE, Object, ObjectRef};
 use crate::pki::CA_CONFIG_MAP;
 use crate::scenario::kinds;
 use crate::scenario::model::{Manifest, Script};

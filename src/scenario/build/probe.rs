@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::steps::{Scene, Written};
 use crate::error::Result;
-use crate::object::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectRef};
-use crate::probe::{Exchange, Request, Tls};
+use crate::k8s::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectRef};
+use crate::message::{Exchange, Request, Tls};
 use crate::scenario::format::Respond;
 use crate::scenario::model::Holder;
 use crate::scenario::probe::Probe;

@@ -9,7 +9,7 @@ use super::objects::{Given, Inventory};
 use super::probe::Applied;
 use super::{Reader, expect, keys};
 use crate::error::Result;
-use crate::object::{Object, ObjectRef};
+use crate::k8s::{Object, ObjectRef};
 use crate::scenario::format::{self, Refusal, TextOr, VERBS};
 use crate::scenario::judge::{Conditions, Parent, Shape};
 use crate::scenario::matcher::Matcher;

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use crate::object::Object;
+use crate::k8s::Object;
 use crate::outcome::Mismatch;
 use crate::scenario::format::Condition;
 use crate::scenario::matcher::{Matcher, mismatch, shown};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::Split;
+use crate::message::{Certificate, Echo, Failure, Headers, Reply};
 use crate::outcome::Mismatch;
-use crate::probe::{Certificate, Echo, Failure, Headers, Reply};
 use crate::scenario::format::{Received, Took};
 use crate::scenario::matcher::{Matcher, mismatch, shown};
 use crate::scenario::materials::Materials;

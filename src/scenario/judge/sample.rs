@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use super::Expect;
+use crate::message::Reply;
 use crate::outcome::Mismatch;
-use crate::probe::Reply;
 use crate::scenario::matcher::mismatch;
 
 /// A count falls further than this many standard deviations from its mean about once in 10,000 samples.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::object::Object;
+use crate::k8s::Object;
 use crate::outcome::Mismatch;
 use crate::scenario::matcher::{Matcher, mismatch, shown};
 

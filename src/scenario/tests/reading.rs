@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{OPENING, action, probe, read, script, with_step};
-use crate::object::{Object, ObjectRef};
+use crate::k8s::{Object, ObjectRef};
 use crate::pki::Authority;
 use crate::scenario::{Action, Materials, features, load};
 use crate::stack::{Catalog, Request};

@@ -9,9 +9,9 @@ use tokio::sync::RwLock;
 
 use super::network::new_backend_address;
 use crate::backend::{Backend, Protocol};
-use crate::echo::Replica;
 use crate::error::{Context, Result};
 use crate::provider::local::supervisor::accept;
+use crate::stubs::echo::Replica;
 
 #[derive(Clone, Default)]
 pub struct Backends(Arc<RwLock<Table>>);

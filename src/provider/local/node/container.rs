@@ -13,7 +13,7 @@ use super::Machine;
 use super::jail::Jail;
 use super::network::Network;
 use crate::error::{Context, Error, Result};
-use crate::object::{Object, ObjectRef};
+use crate::k8s::{Object, ObjectRef};
 
 /// No kubelet renews a pod's token, so it is asked for with a life longer than any sandbox's.
 const TOKEN_SECONDS: u32 = 30 * 24 * 3600;

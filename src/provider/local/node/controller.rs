@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::Machine;
 use super::jail::Jail;
 use super::network::Network;
-use crate::cluster::wait::Patience;
+use crate::cluster::wait::Deadline;
 use crate::error::{Error, Result};
 use crate::provider::local::folder::CONTROLLER;
 use crate::provider::local::protocol::ControllerProcess;
@@ -52,12 +52,12 @@ impl Running {
     }
 
     pub async fn ready(&self) -> Result<()> {
-        let (network, patience) = (Network::of_node()?, Patience::new(Duration::from_secs(120)));
+        let (network, deadline) = (Network::of_node()?, Deadline::new(Duration::from_secs(120)));
         while !network.answers(HEALTH_PORT, "/readyz").await {
             if self.watch.is_finished() {
                 return Err(Error::environment("the controller ended as it started"));
             }
-            patience.wait_for("the controller to become ready").await?;
+            deadline.wait_for("the controller to become ready").await?;
         }
         Ok(())
     }

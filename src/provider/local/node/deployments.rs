@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::Machine;
 use super::pod::Pod;
 use crate::cluster::watch::{Change, Kind};
-use crate::object::{Object, ObjectRef};
+use crate::k8s::{Object, ObjectRef};
 use crate::provider::{PROXY_SELECTOR, PodRef};
 
 /// A pod's name and whether it is now ready, under its Deployment's UID.

@@ -18,7 +18,7 @@ use tokio::process::Command;
 use super::namespaces::private_mounts;
 use super::network::{NODE_ADDRESS, Network};
 use crate::error::{Context, Error, Result};
-use crate::object::CONTROLLER_NAMESPACE;
+use crate::k8s::CONTROLLER_NAMESPACE;
 use crate::private;
 use crate::provider::local::folder::Folder;
 use crate::provider::local::launch::JAIL;

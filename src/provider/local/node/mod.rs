@@ -24,7 +24,7 @@ use super::folder::{Folder, Spec};
 use super::protocol::{self, Channel, ControllerProcess, NodeRequest, Reply};
 use crate::cluster::Cluster;
 use crate::error::Result;
-use crate::object::{Object, selects};
+use crate::k8s::{Object, selects};
 use crate::provider::PodRef;
 use backends::Backends;
 pub use jail::enter_jail;

@@ -11,9 +11,9 @@ use super::jail::Jail;
 use super::network::Network;
 use super::{Machine, container};
 use crate::cluster::Write;
-use crate::cluster::wait::Patience;
+use crate::cluster::wait::Deadline;
 use crate::error::{Error, Result};
-use crate::object::{Object, ObjectRef};
+use crate::k8s::{Object, ObjectRef};
 use crate::provider::local::folder::proxy_process;
 use crate::provider::local::supervisor::process;
 use crate::provider::{PodRef, log_end};
@@ -56,8 +56,8 @@ impl Pod {
         let socket = self.machine.sockets.write().await.remove(&self.id);
         // If this fails the API server is gone, and the sandbox with it.
         let _ = self.machine.cluster.delete(&self.reference()).await;
-        let patience = Patience::new(DRAIN);
-        while socket.as_ref().is_some_and(|socket| Arc::strong_count(socket) > 1) && patience.again().await {}
+        let deadline = Deadline::new(DRAIN);
+        while socket.as_ref().is_some_and(|socket| Arc::strong_count(socket) > 1) && deadline.again().await {}
         if let Some((mut child, _jail)) = envoy {
             let _ = child.kill().await;
         }
@@ -88,8 +88,8 @@ impl Pod {
             let probe = &container::envoy_container(pod)?["readinessProbe"]["httpGet"];
             let port = probe["port"].as_u64().and_then(|port| u16::try_from(port).ok());
             let port = port.ok_or_else(|| Error::environment("the envoy container has no HTTP readiness probe"))?;
-            let patience = Patience::new(Duration::MAX);
-            while !network.answers(port, probe.text("/path")).await && patience.again().await {}
+            let deadline = Deadline::new(Duration::MAX);
+            while !network.answers(port, probe.text("/path")).await && deadline.again().await {}
             let socket = Socket { network: network.clone(), labels: pod["metadata"]["labels"].clone() };
             self.machine.sockets.write().await.insert(self.id.clone(), Arc::new(socket));
             let address = network.address;

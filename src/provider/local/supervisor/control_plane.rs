@@ -11,7 +11,7 @@ use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
 use super::process;
-use crate::cluster::wait::Patience;
+use crate::cluster::wait::Deadline;
 use crate::error::{Context, Result};
 use crate::provider::local::folder::{API_SERVER, ETCD, ETCD_SOCKET, Folder, RESTORED, Spec};
 use crate::provider::local::node;
@@ -40,11 +40,11 @@ impl ControlPlane {
     pub async fn run(&mut self, folder: &Folder, spec: &Spec) -> Result<()> {
         self.children.push((ETCD, process::spawn(etcd(&spec.etcd), folder, ETCD)?));
         let prepare = async {
-            let patience = Patience::new(Duration::from_secs(60));
+            let deadline = Deadline::new(Duration::from_secs(60));
             let etcd = loop {
                 match folder.etcd().await {
                     Ok(etcd) => break etcd,
-                    Err(_) => patience.wait_for("etcd").await?,
+                    Err(_) => deadline.wait_for("etcd").await?,
                 }
             };
             match Snapshot::read(&spec.snapshot) {

@@ -39,7 +39,7 @@ pub fn main(folder: Folder) -> Result<()> {
         node::enter_namespaces()?;
         node::become_init()?;
     }
-    crate::probe::tls::install_provider();
+    crate::traffic::tls::install_provider();
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.worker_threads(2).enable_all().build().or_environment("cannot start")?;
     let result = runtime.block_on(supervise(folder, spec, api, control));

@@ -1,0 +1,161 @@
+//! Finding the first release at which a scenario fails, with a new sandbox for each release that is tried.
+
+use std::ops::Range;
+
+use super::run;
+use crate::error::{Error, Result};
+use crate::finding::Severity;
+use crate::outcome::{Outcome, Run};
+use crate::sandbox::{Context, Plan, with_sandbox};
+use crate::scenario::Scenario;
+
+pub struct Release {
+    /// Such as `envoy-gateway v1.8.3`.
+    pub name: String,
+    pub plan: Plan,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Verdict {
+    Good,
+    Bad,
+    CannotRun,
+}
+
+/// Which release to try next. The first is known to be good and the last to be bad.
+struct Search {
+    good: usize,
+    bad: usize,
+    passed_over: Vec<usize>,
+}
+
+impl Search {
+    fn between(&self) -> Range<usize> {
+        self.good + 1..self.bad
+    }
+
+    fn next(&self) -> Option<usize> {
+        let untried: Vec<usize> = self.between().filter(|index| !self.passed_over.contains(index)).collect();
+        untried.get(untried.len() / 2).copied()
+    }
+
+    fn learn(&mut self, index: usize, verdict: Verdict) {
+        match verdict {
+            Verdict::Good => self.good = index,
+            Verdict::Bad => self.bad = index,
+            Verdict::CannotRun => self.passed_over.push(index),
+        }
+    }
+}
+
+pub struct Bisection<'a> {
+    pub context: &'a Context,
+    /// From the good end to the bad one.
+    pub releases: &'a [Release],
+    pub options: run::Options,
+}
+
+impl Bisection<'_> {
+    /// The runs in the order of their releases, and an error if an end is not what it was said to be.
+    pub async fn run(&self, scenarios: &[Scenario]) -> (Vec<Run>, Result<()>) {
+        let mut runs = vec![None; self.releases.len()];
+        let result = self.search(scenarios, &mut runs).await;
+        (runs.into_iter().flatten().collect(), result)
+    }
+
+    async fn search(&self, scenarios: &[Scenario], runs: &mut [Option<Run>]) -> Result<()> {
+        let mut search = Search { good: 0, bad: self.releases.len() - 1, passed_over: Vec::new() };
+        let bad = runs[search.bad].insert(self.attempt(search.bad, scenarios).await);
+        self.confirm(search.bad, bad, Verdict::Bad)?;
+        // A scenario that passes at the bad end would vouch for releases on which the failing one is skipped.
+        let failed = |scenario: &&Scenario| {
+            let mut results = bad.scenarios.iter().filter(|result| result.outcome == Outcome::Fail);
+            results.any(|result| result.name == scenario.name && result.file == scenario.file)
+        };
+        let scenarios: Vec<Scenario> = scenarios.iter().filter(failed).cloned().collect();
+        self.confirm(0, runs[0].insert(self.attempt(0, &scenarios).await), Verdict::Good)?;
+
+        while let Some(index) = search.next() {
+            let run = runs[index].insert(self.attempt(index, &scenarios).await);
+            if self.context.interrupt.is_cancelled() {
+                return Ok(());
+            }
+            let verdict = verdict(run);
+            if verdict == Verdict::CannotRun {
+                pass_over(run);
+            }
+            search.learn(index, verdict);
+        }
+        let name = |index: usize| self.releases[index].name.as_str();
+        let mut conclusion = format!("first bad release: {}; last good: {}", name(search.bad), name(search.good));
+        if !search.between().is_empty() {
+            let unknown: Vec<&str> = search.between().filter_map(|index| name(index).rsplit(' ').next()).collect();
+            conclusion += &format!("; between them {} could not run, and may be bad too", unknown.join(", "));
+        }
+        runs[search.bad].iter_mut().for_each(|run| run.conclusion = Some(conclusion.clone()));
+        Ok(())
+    }
+
+    async fn attempt(&self, index: usize, scenarios: &[Scenario]) -> Run {
+        let plan = &self.releases[index].plan;
+        let runs = with_sandbox(self.context, plan, async |sandbox| run::run(sandbox, scenarios, &self.options).await);
+        runs.await.pop().unwrap_or_default()
+    }
+
+    fn confirm(&self, index: usize, run: &Run, claimed: Verdict) -> Result<()> {
+        let (name, flag) = (&self.releases[index].name, if claimed == Verdict::Good { "--good" } else { "--bad" });
+        let message = match verdict(run) {
+            found if found == claimed => return Ok(()),
+            Verdict::Good => format!("the scenario passes at {name}, which {flag} names"),
+            Verdict::Bad => format!("the scenario fails at {name} too, which {flag} names"),
+            Verdict::CannotRun => format!("the scenario cannot run at {name}, which {flag} names: {}", obstacle(run)),
+        };
+        Err(if run.outcome == Outcome::Error { Error::environment(message) } else { Error::input(message) })
+    }
+}
+
+/// Only a scenario's own failure is bad. A stack that does not start says nothing of it.
+fn verdict(run: &Run) -> Verdict {
+    let outcomes = || run.scenarios.iter().map(|scenario| scenario.outcome);
+    match run.outcome {
+        Outcome::Fail if outcomes().any(|outcome| outcome == Outcome::Fail) => Verdict::Bad,
+        Outcome::Pass if outcomes().all(|outcome| outcome == Outcome::Pass) => Verdict::Good,
+        _ => Verdict::CannotRun,
+    }
+}
+
+fn obstacle(run: &Run) -> String {
+    let finding = run.findings.iter().find(|finding| finding.is_error()).map(|finding| finding.message.clone());
+    let reasons = run.scenarios.iter().filter_map(|scenario| scenario.reason.clone());
+    finding.into_iter().chain(reasons).chain(run.reason.clone()).next().unwrap_or_default()
+}
+
+fn pass_over(run: &mut Run) {
+    run.reason = Some(format!("passed over: {}", obstacle(run)));
+    run.outcome = Outcome::Skip;
+    run.findings.retain(|finding| finding.severity != Severity::Error);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_ends_at_the_runnable_releases_on_either_side_of_the_change() {
+        const COUNT: usize = 9;
+        for first_bad in 1..COUNT {
+            for broken in 0..1_u32 << (COUNT - 2) {
+                let runs = |index: &usize| (broken << 1) & (1 << index) == 0;
+                let (mut search, mut tries) = (Search { good: 0, bad: COUNT - 1, passed_over: Vec::new() }, 0);
+                while let Some(index) = search.next() {
+                    tries += usize::from(runs(&index));
+                    let verdict = if index < first_bad { Verdict::Good } else { Verdict::Bad };
+                    search.learn(index, if runs(&index) { verdict } else { Verdict::CannotRun });
+                }
+                assert_eq!(Some(search.good), (0..first_bad).rfind(runs));
+                assert_eq!(Some(search.bad), (first_bad..COUNT).find(runs));
+                assert!(tries <= 3, "{tries} sandboxes for {COUNT} releases");
+            }
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Runs the same scenarios on many stacks, each in a sandbox of its own.
+
+use std::time::Instant;
+
+use futures::StreamExt;
+use serde_json::Value;
+
+use super::run;
+use crate::cluster::{crds, preflight};
+use crate::error::{Error, Result};
+use crate::k8s::Object;
+use crate::outcome::{Recorder, Run};
+use crate::sandbox::{Context, Plan, with_sandbox};
+use crate::scenario::Scenario;
+use crate::stack::Stack;
+
+/// Returns a run for each plan, in their order. What goes wrong in a cell stays in its run.
+pub async fn run(
+    context: &Context,
+    plans: &[Plan],
+    scenarios: &[Scenario],
+    options: &run::Options,
+    at_once: usize,
+) -> Vec<Run> {
+    let cell = async |(place, plan): (usize, &Plan)| {
+        let began = Instant::now();
+        let runs = match context.interrupt.run_until_cancelled(rule_out(context, &plan.stack)).await {
+            Some(Err(error)) => ruled_out(context, plan, &error, began),
+            _ => with_sandbox(context, plan, async |sandbox| run::run(sandbox, scenarios, options).await).await,
+        };
+        (place, runs)
+    };
+    // In order, a slow cell would keep the places of the quick ones behind it idle.
+    let mut cells: Vec<_> =
+        futures::stream::iter(plans.iter().enumerate()).map(cell).buffer_unordered(at_once).collect().await;
+    cells.sort_by_key(|(place, _)| *place);
+    cells.into_iter().flat_map(|(_, runs)| runs).collect()
+}
+
+/// A new cluster serves no Gateway API kind but the bundle's, so the preflight's refusals can be known without one.
+async fn rule_out(context: &Context, stack: &Stack) -> Result<()> {
+    if !stack.controller {
+        return Ok(());
+    }
+    let bundle = context.fetcher.manifests(stack).await?.gateway_api()?;
+    let mut missing = Vec::new();
+    for watch in stack.watches().iter().filter(|watch| watch.required) {
+        let is_its_crd = |crd: &&Value| crd.text("/spec/group") == watch.group && crds::defined_kind(crd) == watch.kind;
+        let served: Vec<String> =
+            bundle.iter().filter(is_its_crd).flat_map(crds::served_versions).map(Into::into).collect();
+        if !served.contains(&watch.version) {
+            missing.push(preflight::missing(stack, watch, &served));
+        }
+    }
+    if missing.is_empty() { Ok(()) } else { Err(Error::findings(missing)) }
+}
+
+fn ruled_out(context: &Context, plan: &Plan, error: &Error, began: Instant) -> Vec<Run> {
+    let recorder = Recorder::new(context.listener.clone(), &plan.stack.id(), plan.requested.clone());
+    recorder.findings(plan.stack.skew());
+    recorder.abort(error);
+    recorder.finish().into_iter().map(|run| Run { seconds: began.elapsed().as_secs_f64(), ..run }).collect()
+}

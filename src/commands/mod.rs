@@ -1,0 +1,9 @@
+//! The work of the commands. Each tells a `Recorder` what happens, and never prints.
+
+pub mod bisect;
+pub mod crds;
+pub mod forward;
+pub mod matrix;
+pub mod record;
+pub mod run;
+pub mod upgrade;

@@ -1,0 +1,121 @@
+//! Writes what `check` saw as a scenario that needs no other file.
+
+mod objects;
+mod steps;
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde_json::{Map, Value, json};
+
+use crate::backend::Protocol;
+use crate::k8s::{Object, ObjectRef};
+use crate::prepare::{Setup, waves};
+use crate::probes::{Answer, Probe};
+use crate::yaml;
+
+/// The key of the certificate that probes present.
+const CLIENT: &str = "gatelab-client";
+
+pub struct Recording<'a> {
+    pub name: &'a str,
+    pub setup: &'a Setup<'a>,
+    /// Whether the API server took each of `setup.objects`.
+    pub created: &'a [bool],
+    pub controller_config: Option<Value>,
+    /// The routes and policies that the controller accepted on every parent.
+    pub accepted: Vec<&'a ObjectRef>,
+    pub answers: Vec<(&'a Probe, &'a Answer)>,
+}
+
+/// A scenario's keys for its backends or certificates: the object's name, with its namespace where that is needed.
+struct Keys(BTreeMap<ObjectRef, String>);
+
+impl Keys {
+    fn new<'a>(named: impl Iterator<Item = (&'a ObjectRef, &'a str)>) -> Self {
+        let mut taken = HashSet::new();
+        let key = |(object, name): (&ObjectRef, &str)| {
+            let numbered = (1..).map(|number| format!("{name}-{}-{number}", object.namespace));
+            let mut candidates = [name.to_owned(), format!("{name}-{}", object.namespace)].into_iter().chain(numbered);
+            (object.clone(), candidates.find(|key| taken.insert(key.clone())).unwrap_or_default())
+        };
+        Self(named.map(key).collect())
+    }
+}
+
+impl Recording<'_> {
+    pub fn to_yaml(&self) -> String {
+        let backends = Keys::new(self.setup.services.iter().map(|(key, service)| (key, service.name.as_str())));
+        let mut scenario = Map::new();
+        scenario.insert("name".into(), self.name.into());
+        scenario.extend(self.controller_config.clone().map(|config| ("controller".into(), config)));
+        for (part, entries) in [("backends", self.backends(&backends)), ("certificates", self.certificates())] {
+            scenario.extend((!entries.is_empty()).then(|| (part.into(), entries.into())));
+        }
+        let statuses = self
+            .accepted
+            .iter()
+            .filter(|id| objects::is_recorded(&id.kind))
+            .map(|id| json!({"status": id.to_string(), "expect": {"Accepted": {"status": true}}}));
+        let probes = self.answers.iter().filter_map(|(probe, answer)| steps::step(probe, answer, &backends));
+        scenario.insert("steps".into(), self.applies().into_iter().chain(statuses).chain(probes).collect());
+        yaml::to_string(&scenario)
+    }
+
+    fn backends(&self, keys: &Keys) -> Map<String, Value> {
+        let mut backends = Map::new();
+        for (key, service) in &self.setup.services {
+            let mut backend = json!({"namespace": service.namespace});
+            if keys.0[key] != service.name {
+                backend["service"] = service.name.as_str().into();
+            }
+            // A Backend's own TLS settings go with it, since a scenario refers to the Service instead.
+            let plain = service.backend.is_some() && !service.has_tls_policy;
+            let protocol = |protocol| if plain && protocol == Protocol::Https { Protocol::Http } else { protocol };
+            let ports = service
+                .ports
+                .iter()
+                .map(|port| json!({"name": port.name, "port": port.port, "protocol": protocol(port.protocol)}));
+            backend["ports"] = ports.collect();
+            if service.ports.iter().any(|port| protocol(port.protocol).uses_tls()) {
+                backend["sans"] = json!(service.names);
+            }
+            backends.insert(keys.0[key].clone(), backend);
+        }
+        backends
+    }
+
+    fn certificates(&self) -> Map<String, Value> {
+        let holders = || self.setup.data.iter().filter(|data| data.certificate.is_some() && data.key.kind == "Secret");
+        let keys = Keys::new(holders().map(|data| (&data.key, data.key.name.as_str())));
+        let mut certificates = Map::new();
+        for data in holders() {
+            let mut certificate = json!({"namespace": data.key.namespace, "hosts": data.certificate});
+            if keys.0[&data.key] != data.key.name {
+                certificate["secret"] = data.key.name.as_str().into();
+            }
+            certificates.insert(keys.0[&data.key].clone(), certificate);
+        }
+        if self.answers.iter().any(|(probe, _)| probe.client_certificate) {
+            certificates.insert(CLIENT.into(), json!({"client": true}));
+        }
+        certificates
+    }
+
+    fn applies(&self) -> Vec<Value> {
+        let mut objects = objects::support(self.setup);
+        let mut steps = Vec::new();
+        for wave in waves(self.setup, |_| true) {
+            let indices = wave.in_order.iter().chain(&wave.any_order).filter(|&&index| self.created[index]);
+            objects.extend(indices.filter_map(|&index| objects::for_scenario(&self.setup.objects[index], self.setup)));
+            objects.sort_by_key(|object| object.kind() == "Gateway");
+            if !objects.is_empty() {
+                let mut step = json!({"apply": std::mem::take(&mut objects)});
+                if !steps.is_empty() {
+                    step["after"] = "1s".into();
+                }
+                steps.push(step);
+            }
+        }
+        steps
+    }
+}

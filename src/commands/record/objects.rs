@@ -1,0 +1,110 @@
+//! Fits prepared objects to a scenario, which has namespaces of its own and knows no backend's address.
+
+use serde_json::{Value, json};
+
+use crate::k8s::reference::{self, Role, class_key, is_backend};
+use crate::k8s::{Object, field};
+use crate::pki::CA_CONFIG_MAP;
+use crate::prepare::{Prepared, STAND_IN, Setup};
+use crate::routing::topology::NAME_LABEL;
+
+/// A scenario's backends have no UDP ports, and its routes refer to a Backend's stand-in directly.
+pub fn is_recorded(kind: &str) -> bool {
+    !["UDPRoute", "Backend"].contains(&kind)
+}
+
+fn variable(namespace: &str) -> String {
+    format!("${{ns.{namespace}}}")
+}
+
+/// The labelled namespaces, and the Secrets and ConfigMaps that a scenario does not make by itself.
+pub fn support(setup: &Setup<'_>) -> Vec<Value> {
+    let namespaces = setup.namespaces.iter().filter_map(|(name, labels)| {
+        let mut labels = labels.clone();
+        labels.shift_remove(NAME_LABEL);
+        let metadata = json!({"name": variable(name), "labels": labels});
+        (!labels.is_empty()).then(|| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}))
+    });
+    let data = setup.data.iter().filter(|data| data.certificate.is_none() && !data.entries.is_empty()).map(|data| {
+        let mut object = data.plain();
+        object["metadata"]["namespace"] = variable(&data.key.namespace).into();
+        object
+    });
+    namespaces.chain(data).collect()
+}
+
+/// A class's name in the scenario. One without settings of its own is as good as the sandbox's.
+fn class_name(name: &str, setup: &Setup<'_>) -> Option<String> {
+    let class = setup.manifests.get(&class_key(name))?;
+    field::has(&class.value, "spec.parametersRef").then(|| format!("${{ns}}-{name}"))
+}
+
+pub fn for_scenario(prepared: &Prepared<'_>, setup: &Setup<'_>) -> Option<Value> {
+    let original = prepared.value.as_ref();
+    let mut object = original.clone();
+    match original.kind() {
+        kind if !is_recorded(kind) => return None,
+        "EnvoyProxy" if original.name() == STAND_IN => return None,
+        "GatewayClass" => object["metadata"]["name"] = class_name(original.name(), setup)?.into(),
+        "Gateway" => {
+            let class = class_name(original.text("/spec/gatewayClassName"), setup);
+            object["spec"]["gatewayClassName"] = class.unwrap_or_else(|| "eg".into()).into();
+        }
+        "ReferenceGrant" => grant_services(&mut object, setup),
+        "EnvoyPatchPolicy" => rename_xds_resources(&mut object, setup),
+        _ => {}
+    }
+    for reference in reference::references(original) {
+        let patch = match setup.services.get(&reference.to).filter(|_| is_backend(&reference.to)) {
+            Some(service) if reference.role == Role::Target => {
+                json!({"group": "", "kind": "Service", "name": service.name})
+            }
+            Some(service) => {
+                json!({"group": "", "kind": "Service", "name": service.name, "port": service.ports[0].port})
+            }
+            None if reference.role == Role::Authority => {
+                json!({"group": "", "kind": "ConfigMap", "name": CA_CONFIG_MAP, "namespace": null})
+            }
+            None => continue,
+        };
+        json_patch::merge(field::get_mut(&mut object, &reference.field)?, &patch);
+    }
+    let rename = |name: &mut Value| {
+        if let Some(known) =
+            name.as_str().filter(|name| setup.namespaces.contains_key(*name) || original.kind() == "ReferenceGrant")
+        {
+            *name = variable(known).into();
+        }
+    };
+    field::visit(&mut object, &mut |part| {
+        ["namespace", NAME_LABEL].iter().for_each(|key| part.get_mut(key).into_iter().for_each(rename));
+        if part["key"] == NAME_LABEL {
+            part["values"].as_array_mut().into_iter().flatten().for_each(rename);
+        }
+    });
+    Some(object)
+}
+
+/// Lets a grant of Backends cover the Services that take their place.
+fn grant_services(grant: &mut Value, setup: &Setup<'_>) {
+    let mut granted = Vec::new();
+    for (key, service) in setup.services.iter().filter(|(key, _)| is_backend(key) && key.namespace == grant.namespace())
+    {
+        let covers = |to: &Value| to.kind() == "Backend" && (to["name"].is_null() || to["name"] == key.name.as_str());
+        if grant.items("/spec/to").iter().any(covers) {
+            granted.push(json!({"group": "", "kind": "Service", "name": service.name}));
+        }
+    }
+    grant["spec"]["to"].as_array_mut().into_iter().for_each(|to| to.append(&mut granted));
+}
+
+/// Envoy's listeners, routes and clusters have a namespace among the parts of their names.
+fn rename_xds_resources(policy: &mut Value, setup: &Setup<'_>) {
+    for patch in policy["spec"]["jsonPatches"].as_array_mut().into_iter().flatten() {
+        let mut parts: Vec<String> = patch.text("/name").split('/').map(Into::into).collect();
+        if let Some(part) = parts.iter_mut().take(2).find(|part| setup.namespaces.contains_key(*part)) {
+            *part = variable(part);
+            patch["name"] = parts.join("/").into();
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! What scenarios have made or changed on a sandbox, so that it can be undone however they end.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use futures::future::try_join_all;
+use serde_json::Value;
+use uuid::Uuid;
+
+use crate::cluster::{ApiError, Cluster};
+use crate::envoy_gateway::class;
+use crate::error::Result;
+use crate::k8s::{Object, ObjectRef};
+use crate::provider::Provider;
+use crate::sandbox::Sandbox;
+use crate::scenario::Script;
+
+const SCENARIO_LABEL: &str = "gatelab/scenario";
+
+#[derive(Clone)]
+pub struct CleanupList {
+    cluster: Cluster,
+    provider: Arc<dyn Provider>,
+    owner: String,
+    /// By the scenario's first namespace.
+    open: Arc<Mutex<HashMap<String, Trace>>>,
+}
+
+#[derive(Clone, Default)]
+struct Trace {
+    namespaces: Vec<String>,
+    gateways: Vec<ObjectRef>,
+    /// Objects outside those namespaces, each as it was before, if it was there.
+    outside: Vec<(ObjectRef, Option<Value>)>,
+}
+
+/// A name that is never used again, since a namespace may take a while to go.
+pub fn new_namespace() -> String {
+    format!("lab-{:.10}", Uuid::new_v4().simple().to_string())
+}
+
+impl CleanupList {
+    /// Also clears what earlier runs left on a sandbox that stays.
+    pub async fn begin(sandbox: &Sandbox) -> Result<Self> {
+        let (cluster, provider) = (sandbox.cluster.clone(), sandbox.provider.clone());
+        if sandbox.stays && provider.abilities().disposable {
+            let left = cluster.list("v1", "Namespace", "", SCENARIO_LABEL).await?;
+            provider
+                .remove_namespaces(&left.iter().map(|namespace| namespace.name().into()).collect::<Vec<String>>())
+                .await?;
+        }
+        let traces = Self { cluster, provider, owner: sandbox.owner.clone(), open: Arc::default() };
+        let unfinished = traces.clone();
+        sandbox.defer(async move {
+            let mut all = Trace::default();
+            for (_, trace) in unfinished.open().drain() {
+                all.namespaces.extend(trace.namespaces);
+                all.gateways.extend(trace.gateways);
+                all.outside.extend(trace.outside);
+            }
+            unfinished.undo(all).await
+        });
+        Ok(traces)
+    }
+
+    fn open(&self) -> MutexGuard<'_, HashMap<String, Trace>> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn update<T>(&self, script: &Script, change: impl FnOnce(&mut Trace) -> T) -> T {
+        change(self.open().entry(script.namespaces[0].clone()).or_default())
+    }
+
+    pub async fn make_namespaces(&self, script: &Script) -> Result<()> {
+        self.update(script, |trace| trace.namespaces.clone_from(&script.namespaces));
+        let namespaces: Vec<Value> =
+            script.namespaces.iter().map(|name| self.labelled(class::namespace(name, &self.owner))).collect();
+        Ok(self.cluster.apply_all(&namespaces).await?)
+    }
+
+    /// A scenario may apply one of its namespaces again, to label it, and that must not take gatelab's labels off.
+    pub fn labelled(&self, mut namespace: Value) -> Value {
+        namespace["metadata"]["labels"][class::OWNER_LABEL] = self.owner.as_str().into();
+        namespace["metadata"]["labels"][SCENARIO_LABEL] = "true".into();
+        namespace
+    }
+
+    /// Call this before changing `object`.
+    pub async fn note(&self, script: &Script, object: &ObjectRef) -> Result<()> {
+        let home = if object.kind == "Namespace" { &object.name } else { &object.namespace };
+        if script.namespaces.contains(home) {
+            if object.kind == "Gateway" {
+                self.update(script, |trace| trace.gateways.push(object.clone()));
+            }
+        } else if self.update(script, |trace| trace.outside.iter().all(|(known, _)| known != object)) {
+            let before = match self.cluster.get(object).await {
+                Err(ApiError::NotServed { .. }) => return Ok(()),
+                other => other?,
+            };
+            self.update(script, |trace| trace.outside.push((object.clone(), before)));
+        }
+        Ok(())
+    }
+
+    /// Leaves a scenario's objects for the user to look at, until the next run.
+    pub fn leave(&self, script: &Script) {
+        self.open().remove(&script.namespaces[0]);
+    }
+
+    pub async fn remove(&self, script: &Script) -> Result<()> {
+        self.undo(self.update(script, |trace| trace.clone())).await?;
+        self.leave(script);
+        Ok(())
+    }
+
+    async fn undo(&self, trace: Trace) -> Result<()> {
+        // Gateways go first: each holds an Envoy, and a controller-manager waits five seconds before it empties a
+        // namespace.
+        if self.provider.abilities().pods {
+            let delete = async |gateway: &ObjectRef| match self.cluster.delete(gateway).await {
+                Err(ApiError::NotServed { .. }) => Ok(false),
+                other => other,
+            };
+            try_join_all(trace.gateways.iter().map(delete).collect::<Vec<_>>()).await?;
+        }
+        self.provider.remove_namespaces(&trace.namespaces).await?;
+        for (object, before) in trace.outside.into_iter().rev() {
+            match before {
+                Some(mut before) => {
+                    let kept =
+                        |key: &String, _: &mut Value| ["name", "namespace", "labels", "annotations"].contains(&&**key);
+                    before["metadata"].as_object_mut().into_iter().for_each(|metadata| metadata.retain(kept));
+                    self.cluster.apply(&before).await?;
+                }
+                None if object.kind == "Namespace" => self.provider.remove_namespaces(&[object.name]).await?,
+                None => drop(self.cluster.delete(&object).await?),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+//! Decides, before anything is created, whether a scenario can run on this sandbox.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use crate::cluster::{crds, preflight};
+use crate::error::{Error, Result};
+use crate::k8s::Object;
+use crate::sandbox::Sandbox;
+use crate::scenario::{Action, Scenario, Script, features};
+use crate::stack::Stack;
+
+const WORKLOADS: [&str; 7] = ["Pod", "Deployment", "DaemonSet", "StatefulSet", "ReplicaSet", "Job", "CronJob"];
+
+pub enum Verdict {
+    Run,
+    Skip(String),
+    Fail(Error),
+}
+
+pub struct Gate<'a> {
+    sandbox: &'a Sandbox,
+    crds: Mutex<HashMap<String, Arc<Value>>>,
+}
+
+/// The sandbox's stack, with the scenario's settings over the controller's.
+pub fn stack_for(scenario: &Scenario, sandbox: &Stack) -> Stack {
+    let mut stack = sandbox.clone();
+    if let Some(settings) = &scenario.controller {
+        json_patch::merge(stack.controller_config.get_or_insert(json!({})), settings);
+    }
+    stack
+}
+
+impl<'a> Gate<'a> {
+    pub fn new(sandbox: &'a Sandbox) -> Self {
+        Self { sandbox, crds: Mutex::default() }
+    }
+
+    pub async fn judge(&self, scenario: &Scenario, script: &Script, stack: &Stack) -> Result<Verdict> {
+        let applied = script.steps.iter().flat_map(|step| match &step.action {
+            Action::Apply(manifests) => manifests.as_slice(),
+            _ => &[],
+        });
+        if let Some(reason) =
+            self.lacking(scenario, stack, applied.clone().map(|manifest| manifest.value.kind())).await?
+        {
+            return Ok(Verdict::Skip(reason));
+        }
+        if !scenario.needs_controller {
+            return Ok(Verdict::Run);
+        }
+        // Routes of a kind that the controller ignores give 404s and refusals, which negative checks would take for a pass.
+        let mut kinds: Vec<(&str, &str)> =
+            applied.map(|manifest| (manifest.value.group(), manifest.value.kind())).collect();
+        kinds.extend(scenario.needs.iter().filter_map(|feature| feature.kind()));
+        kinds.sort_unstable();
+        kinds.dedup();
+        let mut findings = Vec::new();
+        for (group, kind) in kinds {
+            findings.extend(preflight::ignored(&self.sandbox.cluster, stack, group, kind).await?);
+        }
+        Ok(if findings.is_empty() { Verdict::Run } else { Verdict::Fail(Error::findings(findings)) })
+    }
+
+    async fn lacking(
+        &self,
+        scenario: &Scenario,
+        stack: &Stack,
+        mut kinds: impl Iterator<Item = &str>,
+    ) -> Result<Option<String>> {
+        let abilities = self.sandbox.provider.abilities();
+        let needs_pods = scenario.needs.iter().any(|feature| feature.kind().is_none())
+            || (scenario.needs_controller && kinds.any(|kind| WORKLOADS.contains(&kind)));
+        let obstacles = [
+            (scenario.needs_controller && !stack.controller, "needs a controller, and --no-controller runs none"),
+            (
+                needs_pods && !abilities.pods,
+                "needs kind: the local provider runs no other pods than Envoy and the backends",
+            ),
+            (scenario.runs_alone && !abilities.disposable, "changes cluster-wide things, and the cluster is yours"),
+        ];
+        if let Some((_, reason)) = obstacles.iter().find(|(applies, _)| *applies) {
+            return Ok(Some((*reason).into()));
+        }
+        for feature in &scenario.needs {
+            let Some((group, kind)) = feature.kind() else { continue };
+            let served = !self.sandbox.cluster.served_versions(group, kind).await?.is_empty();
+            let crd = match feature.crd_name() {
+                Some(name) => self.crd(name).await?,
+                None => Arc::default(),
+            };
+            if let Some(reason) = features::judge(feature, served, &crd, stack, scenario.needs_controller) {
+                return Ok(Some(reason));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Null where the cluster lacks it.
+    async fn crd(&self, name: String) -> Result<Arc<Value>> {
+        let mut known = self.crds.lock().await;
+        if !known.contains_key(&name) {
+            let crd = self.sandbox.cluster.get(&crds::reference(&name)).await?;
+            known.insert(name.clone(), crd.unwrap_or_default().into());
+        }
+        Ok(known[&name].clone())
+    }
+}

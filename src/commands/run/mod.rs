@@ -1,0 +1,126 @@
+//! Runs scenarios side by side on a sandbox, each in namespaces of its own.
+
+mod cleanup;
+mod diagnose;
+mod gate;
+mod objects;
+mod sample;
+mod steps;
+mod streak;
+mod traffic;
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::error::Result;
+use crate::outcome::{Event, Outcome, ScenarioResult};
+use crate::sandbox::Sandbox;
+use crate::scenario::Scenario;
+use cleanup::CleanupList;
+use gate::{Gate, Verdict};
+use steps::ScenarioRun;
+
+/// Each failed scenario that is left for inspection keeps an Envoy running.
+const MOST_LEFT: usize = 10;
+
+/// How many finished scenarios may stay until the end of a run.
+const MOST_IDLE: usize = 16;
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub jobs: usize,
+    pub repeat: u32,
+    pub timeout: Duration,
+    /// Nothing else follows on the sandbox, so what the last scenarios made can go with it, or all at once at the end.
+    pub final_work: bool,
+}
+
+struct Batch<'a> {
+    sandbox: &'a Sandbox,
+    options: &'a Options,
+    gate: Gate<'a>,
+    traces: CleanupList,
+    waiting: AtomicUsize,
+    /// Once fewer than this many are waiting, removing what a scenario made would slow the others more than leaving
+    /// it does. On kind, removing a namespace takes hundreds of requests.
+    last_wave: usize,
+    left: AtomicUsize,
+}
+
+pub async fn run(sandbox: &Sandbox, scenarios: &[Scenario], options: &Options) -> Result<()> {
+    let batch = Batch {
+        sandbox,
+        options,
+        gate: Gate::new(sandbox),
+        traces: CleanupList::begin(sandbox).await?,
+        waiting: AtomicUsize::new(scenarios.len() * options.repeat as usize),
+        last_wave: if scenarios.iter().any(|scenario| scenario.runs_alone) { 1 } else { options.jobs.max(MOST_IDLE) },
+        left: AtomicUsize::new(0),
+    };
+    let rounds = |alone: bool| {
+        let chosen = scenarios.iter().filter(move |scenario| scenario.runs_alone == alone);
+        stream::iter((1..=options.repeat).flat_map(move |round| chosen.clone().map(move |scenario| (scenario, round))))
+    };
+    let all = async {
+        for (alone, jobs) in [(false, options.jobs), (true, 1)] {
+            let runs = rounds(alone).map(|(scenario, round)| Box::pin(batch.run(scenario, round)));
+            runs.buffer_unordered(jobs).try_collect::<()>().await?;
+        }
+        Ok(())
+    };
+    let result = sandbox.recorder.phase("scenarios", all).await;
+    let order: HashMap<(&str, &str), usize> =
+        scenarios.iter().enumerate().map(|(index, scenario)| ((&*scenario.file, &*scenario.name), index)).collect();
+    let place = |result: &ScenarioResult| (order.get(&(&*result.file, &*result.name)).copied(), result.round);
+    sandbox.recorder.update(|run| run.scenarios.sort_by_key(place));
+    result
+}
+
+impl Batch<'_> {
+    async fn run(&self, scenario: &Scenario, round: u32) -> Result<()> {
+        let (sandbox, recorder) = (self.sandbox, &self.sandbox.recorder);
+        self.waiting.fetch_sub(1, Ordering::Relaxed);
+        recorder.emit(Event::ScenarioStarted { suite: &scenario.suite, name: &scenario.name });
+        let mut result = ScenarioResult {
+            suite: scenario.suite.clone(),
+            name: scenario.name.clone(),
+            file: scenario.file.clone(),
+            round: (self.options.repeat > 1).then_some(round),
+            start: recorder.elapsed(),
+            ..ScenarioResult::default()
+        };
+        let script = scenario.script(&cleanup::new_namespace())?;
+        let stack = gate::stack_for(scenario, &sandbox.stack());
+        let mut play = ScenarioRun::new(sandbox, scenario, &script, &self.traces, self.options.timeout);
+        let played = match self.gate.judge(scenario, &script, &stack).await? {
+            Verdict::Skip(reason) => {
+                recorder.scenario(ScenarioResult { reason: Some(reason), ..result });
+                return Ok(());
+            }
+            Verdict::Fail(error) => Err(error),
+            Verdict::Run if scenario.controller.is_some() => {
+                sandbox.with_controller(&stack, play.all(&mut result)).await
+            }
+            Verdict::Run => play.all(&mut result).await,
+        };
+        if let Err(error) = &played {
+            (result.outcome, result.reason) = (Outcome::of_error(error), Some(diagnose::reason(error)));
+            diagnose::record(recorder, &error.findings);
+        }
+        result.seconds = recorder.elapsed() - result.start;
+        let outcome = result.outcome;
+        recorder.scenario(result);
+        if outcome == Outcome::Error {
+            return played;
+        }
+        if outcome == Outcome::Fail && play.can_stay() && self.left.fetch_add(1, Ordering::Relaxed) < MOST_LEFT {
+            self.traces.leave(&script);
+        } else if !self.options.final_work || self.waiting.load(Ordering::Relaxed) >= self.last_wave {
+            self.traces.remove(&script).await?;
+        }
+        Ok(())
+    }
+}

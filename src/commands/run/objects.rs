@@ -1,0 +1,172 @@
+//! The steps that write and read objects.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::steps::ScenarioRun;
+use super::streak::{Attempt, Streak};
+use crate::cluster::wait::Deadline;
+use crate::cluster::{ApiError, ApiResult, Write};
+use crate::error::Result;
+use crate::k8s::{Object, ObjectRef};
+use crate::scenario::{Conditions, Manifest, Matcher, Shape};
+
+/// What scenarios call the sandbox's GatewayClass, which has another name on a cluster of the user's own.
+pub const CLASS: &str = "eg";
+
+/// The least time allowed for what a scenario cannot hurry: a proxy's start, or a busy controller's catching up.
+pub const SETUP: Duration = Duration::from_secs(90);
+
+/// The server's refusal as a step's failure. Only its silence is the environment's.
+fn refusal(error: ApiError, subject: impl std::fmt::Display, expected: &str) -> Result<Attempt> {
+    match error {
+        ApiError::Unreachable(_) => Err(error.into()),
+        _ => Ok(Attempt::wrong(&subject.to_string(), expected, error)),
+    }
+}
+
+fn describe(manifest: &Manifest) -> String {
+    format!("{}/{} ({})", manifest.value.kind(), manifest.value.name(), manifest.location)
+}
+
+/// The server's words can quote the value that it refused.
+fn without_secrets(error: ApiError, manifest: &Manifest) -> ApiError {
+    match error {
+        ApiError::Refused { code, fields, .. } if manifest.value.kind() == "Secret" => {
+            let message = format!("refused with {code}; a Secret's values are not shown {fields:?}");
+            ApiError::Refused { code, message, fields }
+        }
+        other => other,
+    }
+}
+
+impl ScenarioRun<'_> {
+    async fn write(&self, manifest: &Manifest, how: Write) -> ApiResult<Value> {
+        let mut object = manifest.value.clone();
+        if object.kind() == "Gateway" && object.text("/spec/gatewayClassName") == CLASS {
+            object["spec"]["gatewayClassName"] = self.sandbox.class.as_str().into();
+        }
+        if object.kind() == "Namespace" && self.script.namespaces.iter().any(|own| own == object.name()) {
+            object = self.traces.labelled(object);
+        }
+        let written = self.sandbox.cluster.write(&object, how).await;
+        written.map(|written| self.as_scenario_sees(written.object)).map_err(|error| without_secrets(error, manifest))
+    }
+
+    fn as_scenario_sees(&self, mut object: Value) -> Value {
+        if object.text("/spec/gatewayClassName") == self.sandbox.class {
+            object["spec"]["gatewayClassName"] = CLASS.into();
+        }
+        object
+    }
+
+    pub async fn apply(&mut self, manifests: &[Manifest]) -> Result<Attempt> {
+        for manifest in manifests {
+            let id = ObjectRef::of(&manifest.value);
+            self.traces.note(self.script, &id).await?;
+            if let Err(error) = self.write(manifest, Write::default()).await {
+                return refusal(error, describe(manifest), "to be stored");
+            }
+            if !self.applied.contains(&id) {
+                self.applied.push(id);
+            }
+        }
+        Ok(Attempt::new(json!({"applied": manifests.len()}), Vec::new()))
+    }
+
+    /// Deleting what is not there fails, since a misspelt name would leave the object in effect.
+    pub async fn delete(&mut self, objects: &[ObjectRef], limit: Duration) -> Result<Attempt> {
+        let (cluster, deadline) = (&self.sandbox.cluster, Deadline::new(limit));
+        for object in objects {
+            self.traces.note(self.script, object).await?;
+            match cluster.delete(object).await {
+                Ok(true) => {}
+                Ok(false) => return Ok(Attempt::wrong(&object.to_string(), "an object to delete", "there is none")),
+                Err(error) => return refusal(error, object, "to be deleted"),
+            }
+        }
+        for object in objects {
+            while let Some(held) = cluster.get(object).await? {
+                if !deadline.again().await {
+                    let actual = format!("held by the finalizers {}", held["metadata"]["finalizers"]);
+                    return Ok(Attempt::wrong(&object.to_string(), "to be gone", actual));
+                }
+            }
+        }
+        Ok(Attempt::new(json!({"deleted": objects.len()}), Vec::new()))
+    }
+
+    pub async fn get(&mut self, object: &ObjectRef, expect: &Shape, limit: Duration) -> Result<Attempt> {
+        let judge = |stored: Option<&Value>| Attempt::new(json!({"present": stored.is_some()}), expect.judge(stored));
+        self.watch(object, limit, judge).await
+    }
+
+    pub async fn status(&mut self, object: &ObjectRef, expect: &Conditions, limit: Duration) -> Result<Attempt> {
+        let observed = |stored: Option<&Value>| stored.map(|stored| expect.observed(stored)).unwrap_or_default();
+        self.watch(object, limit, |stored| Attempt::new(observed(stored), expect.judge(stored))).await
+    }
+
+    async fn watch(
+        &mut self,
+        object: &ObjectRef,
+        limit: Duration,
+        judge: impl Fn(Option<&Value>) -> Attempt,
+    ) -> Result<Attempt> {
+        if self.scenario.needs_controller && !self.settled {
+            self.sandbox.sync.wait_for_controller(limit.max(SETUP)).await?;
+            self.settled = true;
+        }
+        let mut object = object.clone();
+        if object.kind == "GatewayClass" && object.name == CLASS {
+            object.name.clone_from(&self.sandbox.class);
+        }
+        let mut hold = Streak::new(limit);
+        loop {
+            let stored = match self.sandbox.cluster.get(&object).await {
+                Ok(stored) => stored.map(|stored| self.as_scenario_sees(stored)),
+                Err(error) => return refusal(error, &object, "to be readable"),
+            };
+            if let Some(seen) = hold.after(judge(stored.as_ref()), Duration::ZERO).await {
+                return Ok(seen);
+            }
+        }
+    }
+
+    /// An object that exists is judged as a change to it, since the server would refuse to create it for that alone.
+    async fn dry_run(&self, manifest: &Manifest) -> ApiResult<Value> {
+        match self.write(manifest, Write { create: true, dry_run: true }).await {
+            Err(ApiError::Refused { code: 409, .. }) => {
+                self.write(manifest, Write { create: false, dry_run: true }).await
+            }
+            other => other,
+        }
+    }
+
+    pub async fn admit(&self, manifests: &[Manifest], expect: &Shape) -> Result<Attempt> {
+        let mut mismatches = Vec::new();
+        for manifest in manifests {
+            match self.dry_run(manifest).await {
+                Ok(stored) => mismatches.extend(expect.judge(Some(&stored))),
+                Err(error) => return refusal(error, describe(manifest), "to be admitted"),
+            }
+        }
+        Ok(Attempt::new(json!({"admitted": manifests.len()}), mismatches))
+    }
+
+    /// Only a refusal of the object's content counts: a missing CRD, namespace or right refuses anything.
+    pub async fn reject(&self, manifests: &[Manifest], wanted: Option<&Matcher>) -> Result<Attempt> {
+        let (mut messages, mut mismatches) = (Vec::new(), Vec::new());
+        for manifest in manifests {
+            match self.dry_run(manifest).await {
+                Ok(_) => return Ok(Attempt::wrong(&describe(manifest), "to be rejected", "it was admitted")),
+                Err(ApiError::Refused { code: 400 | 422, message, .. }) => {
+                    mismatches.extend(wanted.and_then(|wanted| wanted.judge("message", Some(&message))));
+                    messages.push(message);
+                }
+                Err(error) => return refusal(error, describe(manifest), "to be rejected for its content"),
+            }
+        }
+        Ok(Attempt::new(json!({"message": messages.join("\n")}), mismatches))
+    }
+}

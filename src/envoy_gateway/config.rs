@@ -1,0 +1,33 @@
+//! The controller's settings: the user's over gatelab's over upstream's.
+
+use serde_json::{Value, json};
+
+use crate::error::{Error, Result};
+use crate::k8s::{Object, SETTINGS_KEY};
+use crate::provider::Controller;
+use crate::stack::Stack;
+use crate::yaml;
+
+pub const CONTROLLER_NAME: &str = "gateway.envoyproxy.io/gatewayclass-controller";
+const CONFIG_MAP: &str = "envoy-gateway-config";
+
+/// `objects` is what the release's `install.yaml` holds besides CRDs.
+pub fn controller(stack: &Stack, mut objects: Vec<Value>) -> Result<Controller<'_>> {
+    let missing = || Error::environment(format!("the release's install.yaml has no ConfigMap {CONFIG_MAP}"));
+    let map = objects.iter_mut().find(|object| object.kind() == "ConfigMap" && object.name() == CONFIG_MAP);
+    let text = &mut map.ok_or_else(missing)?["data"][SETTINGS_KEY];
+    let mut config = yaml::values(SETTINGS_KEY, text.as_str().unwrap_or_default())?.pop().ok_or_else(missing)?;
+    // At upstream's 50 requests a second, most of a run would be spent waiting for statuses.
+    let unthrottled = json!({"provider": {"kubernetes": {"client": {"rateLimit": {"qps": 1000, "burst": 2000}}}}});
+    for settings in std::iter::once(&unthrottled).chain(&stack.controller_config) {
+        json_patch::merge(&mut config, settings);
+    }
+    *text = yaml::to_string(&config).into();
+    Ok(Controller { stack, objects, config })
+}
+
+/// The name by which GatewayClasses choose this stack's controller.
+pub fn controller_name(stack: &Stack) -> &str {
+    let named = stack.controller_config.as_ref().and_then(|config| config["gateway"]["controllerName"].as_str());
+    named.unwrap_or(CONTROLLER_NAME)
+}

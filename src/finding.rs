@@ -1,0 +1,146 @@
+//! Findings: problems that gatelab noticed by itself.
+
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
+/// A place in a user's file. Lines count from 1.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Location {
+    pub file: String,
+    pub line: u32,
+}
+
+impl Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Code {
+    MissingCrd,
+    KubernetesTooOld,
+    StoredVersion,
+    PolicyDenied,
+    VersionNotServed,
+    ObjectRejected,
+    FieldPruned,
+    KindIgnored,
+    NotAccepted,
+    ConfigRejected,
+    ConfigStalled,
+    ControllerCrashed,
+    UnexpectedAnswer,
+    ResponseChanged,
+    StatusChanged,
+    RequestsDropped,
+    DefaultAdded,
+    Deprecated,
+    LeftBehind,
+    MixedChannels,
+    NotRendered,
+    PolicyUnattached,
+    VersionSkew,
+    NotProbed,
+    StandIn,
+    Adapted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Note,
+    Warning,
+    Error,
+}
+
+impl Code {
+    fn severity(self) -> Severity {
+        match self {
+            Self::VersionSkew | Self::NotProbed | Self::StandIn | Self::Adapted => Severity::Note,
+            Self::RequestsDropped
+            | Self::DefaultAdded
+            | Self::Deprecated
+            | Self::LeftBehind
+            | Self::MixedChannels
+            | Self::NotRendered
+            | Self::PolicyUnattached => Severity::Warning,
+            _ => Severity::Error,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub code: Code,
+    pub severity: Severity,
+    /// `Kind/namespace/name`.
+    pub object: Option<String>,
+    pub field: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// The phase of an upgrade after which it first showed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<String>,
+    /// It was already so at an upgrade's first stop, so the upgrade is not to blame.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub preexisting: bool,
+    /// The reason for which `gatelab.yaml` accepts it, which makes it a note.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allowed: Option<String>,
+    pub message: String,
+    pub remedy: String,
+}
+
+impl Finding {
+    /// A finding with its code's usual severity.
+    pub fn new(code: Code, message: impl Display, remedy: impl Display) -> Self {
+        Self {
+            code,
+            severity: code.severity(),
+            object: None,
+            field: None,
+            file: None,
+            line: None,
+            phase: None,
+            preexisting: false,
+            allowed: None,
+            message: message.to_string(),
+            remedy: remedy.to_string(),
+        }
+    }
+
+    pub fn object(mut self, object: impl Display) -> Self {
+        self.object = Some(object.to_string());
+        self
+    }
+
+    pub fn field(mut self, field: impl Display) -> Self {
+        self.field = Some(field.to_string());
+        self
+    }
+
+    pub fn at(mut self, location: &Location) -> Self {
+        self.file = Some(location.file.clone());
+        self.line = Some(location.line);
+        self
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
+impl Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

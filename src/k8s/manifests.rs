@@ -1,0 +1,110 @@
+//! The user's objects, each with the place in a file that it came from.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{ENVOY_GROUP, Object, ObjectRef, field, reference};
+use crate::finding::{Finding, Location};
+use crate::yaml::{self, Document};
+
+/// One of the user's objects.
+#[derive(Clone)]
+pub struct Manifest {
+    /// With the `apiVersion` as written.
+    pub id: ObjectRef,
+    /// Without the fields that a server sets. A Secret keeps the names of its entries, and none of their data.
+    pub value: Value,
+    /// Known only for objects dumped from a cluster.
+    pub created: Option<Timestamp>,
+    /// Only its positions are kept.
+    pub origin: Document,
+}
+
+impl Manifest {
+    /// Says which object, field, file and line a finding is about.
+    pub fn blame(&self, finding: Finding, field: &str) -> Finding {
+        finding.object(&self.id).field(field).at(&self.locate(field))
+    }
+
+    pub fn locate(&self, field: &str) -> Location {
+        self.origin.locate(field)
+    }
+}
+
+#[derive(Default)]
+pub struct Manifests {
+    /// The objects of Gateway API's and Envoy Gateway's groups, oldest first.
+    pub objects: Vec<Manifest>,
+    /// The routes that could not be read.
+    pub findings: Vec<Finding>,
+    pub unread: Unread,
+    /// How many documents were passed over, by kind or reason.
+    pub skipped: BTreeMap<String, usize>,
+    /// Places in `objects`, by key.
+    pub index: HashMap<ObjectRef, usize>,
+    /// The Namespaces, Services, Secrets and ConfigMaps that `objects` refer to, by key.
+    pub support: BTreeMap<ObjectRef, Manifest>,
+    /// The keys of the objects that were skipped as other controllers'.
+    pub foreign: HashSet<ObjectRef>,
+    pub settings: Option<Settings>,
+}
+
+/// What the input holds and could not be read, for the verdict's coverage.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Unread {
+    /// Routes that are known to be there, such as those in a chart's values.
+    pub routes: usize,
+    /// Charts, folders and files that could not be rendered, and may hold any number of routes.
+    pub sources: usize,
+    /// Policies, as `Kind/namespace/name` or else by their file. What they guard looks open.
+    pub policies: Vec<String>,
+}
+
+/// The controller's own settings, where the manifests hold them.
+pub struct Settings {
+    /// An `EnvoyGateway` document.
+    pub value: Value,
+    /// Where in `origin` it stands.
+    pub field: String,
+    pub origin: Document,
+}
+
+impl Manifests {
+    /// Finds an object whatever version `id` names.
+    pub fn get(&self, id: &ObjectRef) -> Option<&Manifest> {
+        let key = reference::key(id.group(), &id.kind, &id.namespace, &id.name);
+        self.index.get(&key).map(|&index| &self.objects[index]).or_else(|| self.support.get(&key))
+    }
+
+    /// As `Manifest::blame`. An object that is not the user's has no file.
+    pub fn blame(&self, finding: Finding, id: &ObjectRef, field: &str) -> Finding {
+        match self.get(id) {
+            Some(manifest) => manifest.blame(finding, field),
+            None => finding.object(id).field(field),
+        }
+    }
+
+    /// One rendered stream that reads back as these manifests.
+    pub fn to_yaml(&self) -> String {
+        let objects = self.support.values().chain(&self.objects).map(|manifest| {
+            let mut value = manifest.value.clone();
+            if let Some(created) = manifest.created {
+                field::set(&mut value, "metadata.creationTimestamp", created.to_string());
+            }
+            value
+        });
+        let settings = self.settings.iter().map(|settings| {
+            let mut value = json!({"apiVersion": format!("{ENVOY_GROUP}/v1alpha1"), "kind": "EnvoyGateway"});
+            json_patch::merge(&mut value, &settings.value);
+            value
+        });
+        let documents: Vec<String> = settings.chain(objects).map(|value| yaml::to_string(&value)).collect();
+        documents.join("---\n").replace("${", "$${")
+    }
+
+    pub fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Manifest> {
+        self.objects.iter().filter(move |manifest| manifest.value.kind() == kind)
+    }
+}

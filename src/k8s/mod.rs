@@ -1,0 +1,10 @@
+//! Kubernetes objects as plain JSON: their names, fields, references and conditions, and the user's set of them.
+
+pub mod condition;
+pub mod field;
+mod manifests;
+mod object;
+pub mod reference;
+
+pub use manifests::{Manifest, Manifests, Settings, Unread};
+pub use object::*;

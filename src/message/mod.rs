@@ -1,0 +1,9 @@
+//! Requests and replies, as plain data.
+
+mod failure;
+mod reply;
+mod request;
+
+pub use failure::Failure;
+pub use reply::{Certificate, Echo, Headers, Reply};
+pub use request::{Exchange, Request, Tls};

@@ -1,0 +1,157 @@
+//! Stands in for Secrets and ConfigMaps, with entries of the shape that their readers demand.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde_json::{Map, Value, json};
+
+use super::{NOT_COVERED, Setup};
+use crate::error::Result;
+use crate::finding::{Code, Finding};
+use crate::k8s::reference::{self, Reference, Role};
+use crate::k8s::{Object, ObjectRef};
+use crate::pki::{Authority, Usage};
+use crate::routing::topology::ANY_HOST;
+
+pub const USER: &str = "gatelab";
+pub const PASSWORD: &str = "gatelab";
+const HTPASSWD: &str = "gatelab:{SHA}ARzebuWywplYk8Hogozj3aEXCGc=\n";
+
+/// A Secret or a ConfigMap.
+pub struct Data {
+    pub key: ObjectRef,
+    /// The names in its certificate, if it holds one.
+    pub certificate: Option<BTreeSet<String>>,
+    /// Whether it holds the sandbox's authority.
+    pub authority: bool,
+    pub entries: Map<String, Value>,
+    /// The user's own Secret, whose type and choice of entries are kept so that a wrong one still shows.
+    shape: Option<Value>,
+}
+
+pub fn api_key(secret: &ObjectRef) -> String {
+    format!("gatelab-{}-{}", secret.namespace, secret.name)
+}
+
+/// Requests for a route that names no host go to a name under `gatelab.test`.
+pub(super) fn certificate_name(host: &str) -> String {
+    if host == ANY_HOST { "*.gatelab.test".into() } else { host.into() }
+}
+
+impl Data {
+    /// Leaves out the certificate and the authority.
+    pub fn plain(&self) -> Value {
+        self.object(self.entries.clone())
+    }
+
+    pub fn render(&self, authority: &Authority) -> Result<Value> {
+        let mut entries = self.entries.clone();
+        if let Some(names) = &self.certificate {
+            let names: Vec<String> = names.iter().filter(|name| name.is_ascii()).cloned().collect();
+            let pair = authority.issue("gatelab stand-in", &names, Usage::Both)?;
+            entries.extend([("tls.crt".into(), pair.certificate.into()), ("tls.key".into(), pair.key.into())]);
+        }
+        if self.authority {
+            entries.insert("ca.crt".into(), authority.pair().certificate.as_str().into());
+        }
+        Ok(self.object(entries))
+    }
+
+    fn object(&self, mut entries: Map<String, Value>) -> Value {
+        let ObjectRef { kind, namespace, name, .. } = &self.key;
+        let mut object = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}});
+        if kind == "ConfigMap" {
+            object["data"] = entries.into();
+            return object;
+        }
+        if self.certificate.is_some() {
+            object["type"] = self.shape.as_ref().map_or("kubernetes.io/tls", |shape| shape.text("/type")).into();
+        }
+        if let Some(shape) = &self.shape {
+            entries
+                .retain(|name, _| shape["data"].get(name).is_some() || name == "ca.crt" || *name == api_key(&self.key));
+        }
+        object["stringData"] = entries.into();
+        object
+    }
+
+    fn provide(&mut self, reference: &Reference<'_>) {
+        match reference.role {
+            Role::Certificate | Role::ClientCertificate => {
+                // The certificates of one listener may not share a name.
+                let label: String = self.key.name.chars().filter(char::is_ascii_alphanumeric).take(63).collect();
+                self.certificate.get_or_insert_with(|| [format!("{label}.stand-in.test")].into());
+            }
+            Role::Authority => self.authority = true,
+            Role::ApiKeys => drop(self.entries.insert(api_key(&self.key), api_key(&self.key).into())),
+            Role::Entry(name) => {
+                let name = if name.is_empty() { reference.value.text("/key") } else { name };
+                let content = match name {
+                    ".htpasswd" => HTPASSWD,
+                    "lua" => "function envoy_on_request(handle) end",
+                    "jwks" => r#"{"keys": [{"kty": "oct", "alg": "HS256", "k": "c3RhbmQtaW4"}]}"#,
+                    _ => "stand-in",
+                };
+                self.entries.insert(name.into(), content.into());
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Setup<'_> {
+    pub(super) fn stand_in_data(&mut self) {
+        let mut hosts = self.certificate_hosts();
+        let mut all: BTreeMap<ObjectRef, (Data, Finding)> = BTreeMap::new();
+        for holder in &self.objects {
+            let is_data =
+                |key: &ObjectRef| key.api_version == "v1" && ["Secret", "ConfigMap"].contains(&key.kind.as_str());
+            for reference in reference::references(&holder.value).iter().filter(|reference| is_data(&reference.to)) {
+                let key = &reference.to;
+                let (data, _) = all.entry(key.clone()).or_insert_with(|| {
+                    let certificate = hosts.remove(key);
+                    let data =
+                        Data { key: key.clone(), certificate, authority: false, entries: Map::new(), shape: None };
+                    let message = format!("the {} is not in the manifests, so one was made up", key.kind);
+                    (data, holder.note(&reference.field, key, &message, "nothing to change, if your cluster has it"))
+                });
+                data.provide(reference);
+            }
+        }
+        for (key, (mut data, mut note)) in all {
+            let given = self.manifests.get(&key);
+            // An empty one is a placeholder that something in the cluster fills.
+            let entries = given.and_then(|given| given.value["data"].as_object()).filter(|entries| !entries.is_empty());
+            let mut noted = !key.name.starts_with("gatelab-");
+            match (given, entries) {
+                (Some(given), Some(_)) if key.kind == "Secret" => {
+                    data.shape = Some(given.value.clone());
+                    let message =
+                        "a Secret's data is never used; its stand-in has the same entries, with made-up values";
+                    note = given.blame(Finding::new(Code::StandIn, message, "nothing to change"), "data");
+                }
+                (Some(given), Some(_)) if data.authority => {
+                    let message = "replaced by the sandbox's authority, which signs the stand-ins' certificates";
+                    note = given.blame(Finding::new(Code::Adapted, message, NOT_COVERED), "data");
+                }
+                (_, Some(entries)) => (data.entries, noted) = (entries.clone(), false),
+                _ => {}
+            }
+            self.notes.extend(noted.then_some(note));
+            self.data.push(data);
+        }
+    }
+
+    /// The names that listeners serve, by the first of each one's certificates.
+    fn certificate_hosts(&self) -> HashMap<ObjectRef, BTreeSet<String>> {
+        let topology = self.topology(|_| true);
+        let mut hosts: HashMap<ObjectRef, BTreeSet<String>> = HashMap::new();
+        for attachment in topology.routes.iter().flat_map(|route| topology.attachments(route)) {
+            let listener = &topology.listeners[attachment.listener];
+            if let Some(first) = listener.spec.items("/tls/certificateRefs").first() {
+                let names = hosts.entry(reference::resolve(listener.owner, first, Role::Certificate)).or_default();
+                names.extend(attachment.hosts.iter().map(|host| certificate_name(host)));
+            }
+        }
+        hosts
+    }
+}

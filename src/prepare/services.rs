@@ -1,0 +1,222 @@
+//! Stands in for backends, on the ports and with the protocols that their callers expect.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+
+use super::data::certificate_name;
+use super::{Setup, adapt, object};
+use crate::backend::{BackendPort, Protocol};
+use crate::k8s::reference::{self, Reference, Role, is_backend, key_of};
+use crate::k8s::{Object, ObjectRef, field};
+
+/// The port of the Service behind a Backend, which itself needs none.
+const BACKEND_PORT: u16 = 80;
+
+/// An echo server behind a Service.
+#[derive(Default)]
+pub struct Service {
+    pub namespace: String,
+    pub name: String,
+    pub ports: Vec<BackendPort>,
+    /// Nothing answers on these, but a UDPRoute is accepted only if they exist.
+    pub udp_ports: Vec<(String, u16)>,
+    /// The names that its certificate must hold.
+    pub names: BTreeSet<String>,
+    pub has_tls_policy: bool,
+    /// The place in `Setup::objects` of the Backend that points at it.
+    pub backend: Option<usize>,
+}
+
+/// What callers say to one port.
+#[derive(Clone, Copy, Default)]
+struct Use {
+    http: bool,
+    http2: bool,
+    tcp: bool,
+    tls: bool,
+    udp: bool,
+}
+
+impl Use {
+    /// gRPC gets an HTTP echo as well: upstream's gRPC echo does not say who it is when called by a user's method.
+    fn protocol(self) -> Protocol {
+        match (self.tls, self.http || self.http2 || !self.tcp) {
+            (true, true) => Protocol::Https,
+            (true, false) => Protocol::Tls,
+            (false, true) if self.http2 => Protocol::H2c,
+            (false, true) => Protocol::Http,
+            (false, false) => Protocol::Tcp,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Wanted {
+    cause: usize,
+    field: String,
+    ports: BTreeMap<u16, Use>,
+    names: BTreeSet<String>,
+    /// The names of the ports that a BackendTLSPolicy covers. An empty one stands for all.
+    secured: Vec<String>,
+}
+
+impl Setup<'_> {
+    pub(super) fn stand_in_services(&mut self) {
+        let wanted = self.wanted_services();
+        let mut taken: HashSet<ObjectRef> = wanted.keys().cloned().collect();
+        for (key, wanted) in wanted {
+            let given = self.manifests.get(&key).map(|manifest| &manifest.value);
+            if let Some(given) = given.filter(|service| service["spec"]["type"] == "ExternalName") {
+                // Envoy Gateway does not follow the name, and an echo in its place would hide that.
+                let spec = json!({"type": "ExternalName", "externalName": "stand-in.invalid", "ports": given["spec"]["ports"]});
+                self.add(object(&key, spec), wanted.cause, &wanted.field);
+                continue;
+            }
+            let (namespace, name) = (key.namespace.clone(), key.name.clone());
+            let mut service = Service { namespace, name, names: wanted.names.clone(), ..Service::default() };
+            service.has_tls_policy = !wanted.secured.is_empty();
+            if key.kind == "Service" {
+                service.open_ports(given, &wanted);
+            } else if self.stand_behind_backend(&key, &wanted, &mut service) {
+                service.name = free_name(&key, &mut taken);
+            } else {
+                continue;
+            }
+            let used =
+                service.ports.iter().filter(|port| wanted.ports.contains_key(&port.port) && key.kind == "Service");
+            let on: Vec<String> = used.map(|port| port.port.to_string()).collect();
+            let on = if on.is_empty() { String::new() } else { format!(" on port {}", on.join(", ")) };
+            let (message, remedy) = match given {
+                Some(_) => (format!("an echo server answers for it{on}"), "nothing to change".into()),
+                None => (
+                    format!("the {} is not in the manifests, so an echo server answers for it{on}", key.kind),
+                    format!("add the {} to the manifests to check its name and ports too", key.kind),
+                ),
+            };
+            self.notes.push(self.objects[wanted.cause].note(&wanted.field, &key, &message, &remedy));
+            self.services.insert(key, service);
+        }
+    }
+
+    fn wanted_services(&self) -> BTreeMap<ObjectRef, Wanted> {
+        let topology = self.topology(|_| true);
+        let mut all: BTreeMap<ObjectRef, Wanted> = BTreeMap::new();
+        for (cause, holder) in self.objects.iter().map(|object| &object.value).enumerate() {
+            let attachments = topology.attachments(holder);
+            // Even a Backend that nothing uses must not keep its addresses.
+            let own = Some(key_of(holder)).filter(is_backend);
+            let own = own.map(|to| Reference { field: "spec".into(), role: Role::Backend, to, value: &Value::Null });
+            for Reference { field, role, to, value } in reference::references(holder).into_iter().chain(own) {
+                let port = match role {
+                    Role::Backend | Role::HttpService | Role::GrpcService if is_backend(&to) => Some(BACKEND_PORT),
+                    Role::Backend | Role::HttpService | Role::GrpcService if to.kind == "Service" => {
+                        field::port(&value["port"])
+                    }
+                    _ => None,
+                };
+                let Some(port) = port.filter(|_| is_backend(&to) || to.api_version == "v1") else { continue };
+                let wanted = all.entry(to).or_insert_with(|| Wanted { cause, field, ..Wanted::default() });
+                let usage = wanted.ports.entry(port).or_default();
+                match holder.kind() {
+                    "Backend" => {}
+                    "UDPRoute" => usage.udp = true,
+                    "TCPRoute" | "TLSRoute" => usage.tcp = true,
+                    kind if kind == "GRPCRoute" || role == Role::GrpcService => usage.http2 = true,
+                    _ => usage.http = true,
+                }
+                usage.tls |=
+                    attachments.iter().any(|attachment| topology.listeners[attachment.listener].passes_tls_through());
+                // Where nothing names the backend, Envoy expects its certificate to fit the request's host.
+                let hosts = attachments.iter().flat_map(|attachment| &attachment.hosts).map(String::as_str);
+                let rewritten = field::texts(holder, "spec.rules[].filters[].urlRewrite.hostname");
+                wanted.names.extend(hosts.chain(rewritten).map(certificate_name));
+            }
+        }
+        for policy in
+            self.objects.iter().map(|object| &object.value).filter(|object| object.kind() == "BackendTLSPolicy")
+        {
+            for target in reference::with_role(policy, Role::Target) {
+                let Some(wanted) = all.get_mut(&target.to) else { continue };
+                wanted.secured.push(target.value.text("/sectionName").into());
+                let names = ["hostname", "subjectAltNames[].hostname", "subjectAltNames[].uri"];
+                let names = names.iter().flat_map(|name| field::texts(&policy["spec"]["validation"], name));
+                wanted.names.extend(names.map(Into::into));
+            }
+        }
+        all
+    }
+
+    /// Returns false for a Backend that is left as it is.
+    fn stand_behind_backend(&mut self, key: &ObjectRef, wanted: &Wanted, service: &mut Service) -> bool {
+        let index = self.manifests.index.get(key).copied().unwrap_or_else(|| {
+            self.add(object(key, json!({})), wanted.cause, &wanted.field);
+            self.objects.len() - 1
+        });
+        let spec = &self.objects[index].value["spec"];
+        // The controller refuses a loopback address, and that verdict should show.
+        let loopback =
+            |endpoint: &Value| endpoint.text("/ip/address").parse().is_ok_and(|address: IpAddr| address.is_loopback());
+        if !spec.items("/endpoints").is_empty() && spec.items("/endpoints").iter().all(loopback) {
+            return false;
+        }
+        let mut usage = wanted.ports.get(&BACKEND_PORT).copied().unwrap_or_default();
+        usage.tls |= !wanted.secured.is_empty() || field::has(spec, "tls");
+        usage.http2 |= field::texts(spec, "appProtocols[]").any(|protocol| protocol.ends_with("/h2c"));
+        let own_names = ["tls.sni", "endpoints[].hostname", "endpoints[].fqdn.hostname"];
+        service.names.extend(own_names.iter().flat_map(|pattern| field::texts(spec, pattern)).map(Into::into));
+        service.ports.push(BackendPort { name: "backend".into(), port: BACKEND_PORT, protocol: usage.protocol() });
+        service.backend = Some(index);
+        self.notes.extend(adapt::redirect_backend(&mut self.objects[index], usage.protocol().target_port()));
+        true
+    }
+}
+
+/// A name for the Service behind a Backend: one DNS label, which no other Service has.
+fn free_name(backend: &ObjectRef, taken: &mut HashSet<ObjectRef>) -> String {
+    let label: String =
+        backend.name.chars().filter(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || *c == '-').take(48).collect();
+    let own = (label == backend.name && label.starts_with(char::is_alphabetic)).then(|| label.clone());
+    let mut candidates = own.into_iter().chain((1..).map(|number| format!("backend-{label}-{number}")));
+    candidates.find(|name| taken.insert(reference::key("", "Service", &backend.namespace, name))).unwrap_or_default()
+}
+
+impl Service {
+    /// The protocol of the port that a reference names.
+    pub fn protocol(&self, reference: &Value) -> Option<Protocol> {
+        let fits = |port: &&BackendPort| self.backend.is_some() || reference["port"] == port.port;
+        self.ports.iter().find(fits).map(|port| port.protocol)
+    }
+
+    pub fn uses_tls(&self) -> bool {
+        self.ports.iter().any(|port| port.protocol.uses_tls())
+    }
+
+    /// The user's own Service decides which ports there are, so that a route to any other fails as it would.
+    fn open_ports(&mut self, given: Option<&Value>, wanted: &Wanted) {
+        let mut sections = wanted.secured.iter().filter(|section| !section.is_empty());
+        let invented = wanted.ports.iter().flat_map(|(port, usage)| {
+            let tcp = (!usage.udp || usage.tcp || usage.http).then(|| json!({"name": sections.next(), "port": port}));
+            tcp.into_iter()
+                .chain(usage.udp.then(|| json!({"name": format!("udp-{port}"), "port": port, "protocol": "UDP"})))
+        });
+        let ports: Vec<Value> =
+            given.map_or_else(|| invented.collect(), |service| service.items("/spec/ports").to_vec());
+        for entry in ports {
+            let Some(port) = field::port(&entry["port"]) else { continue };
+            let name = entry["name"].as_str().map_or_else(|| format!("port-{port}"), Into::into);
+            let mut usage = wanted.ports.get(&port).copied().unwrap_or_default();
+            usage.tls |= wanted.secured.iter().any(|section| section.is_empty() || *section == name);
+            usage.http2 |= ["kubernetes.io/h2c", "grpc"].contains(&entry.text("/appProtocol")) && usage.http;
+            if entry["protocol"] == "UDP" {
+                self.udp_ports.push((name, port));
+            } else if self.ports.iter().all(|known| known.port != port) {
+                self.ports.push(BackendPort { name, port, protocol: usage.protocol() });
+            }
+        }
+        if self.ports.is_empty() {
+            self.ports.push(BackendPort { name: "unused".into(), port: u16::MAX, protocol: Protocol::Http });
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! Reading, standing in and deriving, all without a cluster.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::{Answer, Probes, Verdict};
+use crate::error::{Error, Result};
+use crate::finding::{Code, Severity};
+use crate::k8s::{Manifests, Object};
+use crate::message::{Echo, Failure, Reply};
+use crate::prepare::{Setup, Surroundings, waves};
+use crate::source::{Options, read};
+
+const GATEWAY: &str = "
+apiVersion: gateway.networking.k8s.io/v1
+kind: Gateway
+metadata: {name: edge}
+spec: {gatewayClassName: eg, listeners: [{name: web, port: 80, protocol: HTTP}]}
+";
+
+fn route(metadata: &str, spec: &str) -> String {
+    format!(
+        "---\napiVersion: gateway.networking.k8s.io/v1\nkind: HTTPRoute\nmetadata: {{{metadata}}}\n\
+         spec: {{parentRefs: [{{name: edge}}], {spec}}}\n"
+    )
+}
+
+fn envoy(kind: &str, spec: &str) -> String {
+    format!("---\napiVersion: gateway.envoyproxy.io/v1alpha1\nkind: {kind}\nmetadata: {{name: it}}\nspec: {{{spec}}}\n")
+}
+
+fn read_path(path: PathBuf) -> Result<Manifests> {
+    let options = Options { namespace: "default".into(), variables: Default::default(), offline: true };
+    let paths = [path];
+    futures::executor::block_on(read(&paths, &options, async || Err(Error::environment("kubectl was asked for"))))
+}
+
+fn folder(files: &[(&str, &str)]) -> Result<Manifests> {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        let path = folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
+    }
+    std::os::unix::fs::symlink(".", folder.path().join("loop")).unwrap();
+    std::os::unix::fs::symlink(files[0].0, folder.path().join("link.yaml")).unwrap();
+    read_path(folder.path().into())
+}
+
+fn manifests(text: &str) -> Manifests {
+    folder(&[("a.yaml", text)]).unwrap_or_else(|error| panic!("{error}"))
+}
+
+fn setup(manifests: &Manifests) -> Setup<'_> {
+    Setup::new(manifests, Some(&Surroundings { controller_name: "ours".into(), proxy: json!({"concurrency": 1}) }))
+}
+
+fn derive(text: &str) -> Probes {
+    Probes::derive(&setup(&manifests(text)), |_| true)
+}
+
+fn requests(text: &str) -> Vec<String> {
+    derive(text).probes.iter().map(ToString::to_string).collect()
+}
+
+#[test]
+fn a_file_is_read_once_however_many_links_lead_to_it() {
+    let read = manifests(GATEWAY);
+    assert_eq!((read.objects.len(), read.skipped.len()), (1, 0));
+}
+
+#[test]
+fn a_slip_in_a_kind_or_group_hides_no_object() {
+    let list = format!("kind: list\nitems:\n- {}", GATEWAY.trim().replace('\n', "\n  "));
+    assert_eq!(manifests(&list).objects.len(), 1);
+    let error = folder(&[("a.yaml", &GATEWAY.replace("k8s", "k8"))]).err().unwrap();
+    assert!(error.message.contains("did you mean gateway.networking.k8s.io"), "{error}");
+}
+
+#[test]
+fn only_duplicates_that_differ_are_an_error() {
+    assert_eq!(manifests(&format!("{GATEWAY}---{GATEWAY}")).skipped["duplicate"], 1);
+    let error = folder(&[("a.yaml", GATEWAY), ("b.yaml", &GATEWAY.replace("80", "81"))]).err().unwrap();
+    assert!(error.message.contains("b.yaml:2") && error.message.contains("a.yaml:2"), "{error}");
+}
+
+#[test]
+fn another_controllers_objects_are_skipped_with_all_that_hangs_on_them() {
+    let class = "---\n{apiVersion: gateway.networking.k8s.io/v1, kind: GatewayClass, metadata: {name: eg}, \
+                 spec: {controllerName: other.test/controller}}\n";
+    let read = manifests(&[GATEWAY, class, &route("name: a", "")].concat());
+    assert_eq!((read.objects.len(), read.skipped["of another controller"]), (0, 3));
+}
+
+#[test]
+fn an_unset_variable_matters_only_in_an_object_that_is_kept() {
+    let job = "---\n{apiVersion: batch/v1, kind: Job, metadata: {name: j}, spec: {run: 'echo ${HOME}'}}\n";
+    assert_eq!(manifests(&[GATEWAY, "# ${NOTE}\n", job].concat()).objects.len(), 1);
+    let error = folder(&[("a.yaml", &GATEWAY.replace("80", "${PORT}"))]).err().unwrap();
+    assert!(error.message.ends_with("a.yaml:5: the variable PORT is not set"), "{error}");
+}
+
+#[test]
+fn routes_that_cannot_be_read_are_named() {
+    let sealed = route("name: a", "hostnames: ['ENC[AES256_GCM,data:eA==]']") + "sops: {version: 3}\n";
+    let read = folder(&[
+        ("gateway.yaml", GATEWAY),
+        ("chart/route.yaml", "kind: HTTPRoute\nmetadata:\n  name: {{ .Release.Name }}\n{{- end }}"),
+        ("off/values.yaml", "route: {enabled: false, parentRefs: [{name: edge}]}"),
+        ("on/values.yaml", "route: {enabled: true, parentRefs: [{name: edge}]}"),
+        ("remote/kustomization.yaml", "resources: ['https://bases.invalid/repo//base?ref=v1']"),
+        ("remote/unlisted.yaml", &route("name: b", "")),
+        ("sealed.yaml", &sealed),
+    ]);
+    let findings = read.unwrap_or_else(|error| panic!("{error}")).findings;
+    let files =
+        ["chart/route.yaml", "on/values.yaml", "remote/unlisted.yaml", "sealed.yaml", "remote/kustomization.yaml"];
+    assert_eq!(findings.len(), files.len(), "{findings:?}");
+    for (finding, file) in findings.iter().zip(files) {
+        assert!(finding.code == Code::NotRendered && finding.file.as_ref().unwrap().ends_with(file), "{finding:?}");
+    }
+}
+
+#[test]
+fn a_broken_file_is_an_error_only_if_it_speaks_of_gateway_api() {
+    assert_eq!(folder(&[("a.yaml", GATEWAY), ("notes.yaml", "a: [")]).ok().unwrap().skipped["not YAML"], 1);
+    assert!(folder(&[("a.yaml", &format!("{GATEWAY}a: ["))]).is_err());
+}
+
+#[test]
+fn nothing_names_the_outside_or_holds_a_secret_once_it_is_prepared() {
+    let read = read_path(PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/check/policies")).ok().unwrap();
+    assert!(!read.to_yaml().contains("do-not-show-this"));
+    let setup = setup(&read);
+    let strings = setup.objects.iter().flat_map(|object| crate::k8s::field::strings(&object.value, ""));
+    let outside: Vec<String> =
+        strings.filter(|(_, text)| text.contains("outside.test")).map(|(field, _)| field).collect();
+    // Nothing dials these: they are a name to check, a page to redirect to and a route's own host.
+    let expected =
+        ["spec.oidc.provider.issuer", "spec.oidc.provider.authorizationEndpoint", "spec.tls.sni", "spec.hostnames[0]"];
+    assert!(outside.iter().all(|field| expected.contains(&field.as_str())), "{outside:?}");
+    assert!(setup.objects.iter().all(|object| object.value.kind() != "ReferenceGrant"));
+}
+
+#[test]
+fn a_patch_cannot_send_envoy_outside() {
+    let add = "{operation: {op: add, value: {endpoint: {socket_address: {address: collector.test}}}}}";
+    let set = "{operation: {op: replace, path: /socket_address/address, value: collector.test}}";
+    let forward = "{operation: {op: add, value: {name: envoy.clusters.dynamic_forward_proxy, note: collector.test}}}";
+    let read = manifests(&envoy("EnvoyPatchPolicy", &format!("jsonPatches: [{add}, {forward}, {set}]")));
+    let prepared = setup(&read).objects[0].value.to_string();
+    assert!(!prepared.contains("collector.test") && prepared.matches("127.0.0.1").count() == 2, "{prepared}");
+}
+
+#[test]
+fn what_is_rendered_reads_back_the_same() {
+    let dumped = route("name: a, creationTimestamp: '2025-01-01T00:00:00Z'", "hostnames: ['$${KEPT}']");
+    let first = manifests(&[GATEWAY, &dumped].concat());
+    let values =
+        |read: &Manifests| read.objects.iter().map(|object| (object.value.clone(), object.created)).collect::<Vec<_>>();
+    assert_eq!(values(&manifests(&first.to_yaml())), values(&first));
+}
+
+#[test]
+fn a_parent_that_is_nearly_there_is_a_warning() {
+    let read = manifests(&[GATEWAY, &route("name: a, namespace: team", "")].concat());
+    let notes = setup(&read).notes;
+    let note = notes.iter().find(|note| note.object.as_deref() == Some("Gateway/team/edge")).unwrap();
+    assert!(note.severity == Severity::Warning && note.remedy.contains("Gateway/default/edge"));
+}
+
+#[test]
+fn only_rivals_wait_for_the_next_second() {
+    let aged = |name: &str, day: u8, path: &str| {
+        let metadata = format!("name: {name}, creationTimestamp: '2025-01-0{day}T00:00:00Z'");
+        route(&metadata, &format!("rules: [{{matches: [{{path: {{value: {path}}}}}]}}]"))
+    };
+    let read = manifests(&[GATEWAY, &aged("a", 2, "/x"), &aged("b", 1, "/x"), &aged("c", 3, "/y")].concat());
+    let setup = setup(&read);
+    let names = |indices: &[usize]| indices.iter().map(|&index| setup.objects[index].value.name()).collect::<String>();
+    let waves = waves(&setup, |object| object.kind() == "HTTPRoute");
+    let waves: Vec<_> = waves.iter().map(|wave| [names(&wave.in_order), names(&wave.any_order)]).collect();
+    assert_eq!(waves, [["b", "c"], ["a", ""]]);
+}
+
+#[test]
+fn a_catch_all_steps_around_its_siblings() {
+    let exact = route("name: a", "rules: [{matches: [{path: {type: Exact, value: /}}]}, {}]");
+    assert_eq!(
+        requests(&[GATEWAY, &exact].concat()),
+        ["GET http://any.gatelab.test/", "GET http://any.gatelab.test/gatelab"]
+    );
+    let by_method = route("name: a", "hostnames: [a.test], rules: [{}, {matches: [{method: GET}]}]");
+    assert_eq!(requests(&[GATEWAY, &by_method].concat()), ["POST http://a.test/", "GET http://a.test/"]);
+    let hosts =
+        [GATEWAY, &route("name: a", "hostnames: ['*.a.test']"), &route("name: b", "hostnames: [gatelab.a.test]")];
+    assert_eq!(requests(&hosts.concat()), ["GET http://gatelab-probe.a.test/", "GET http://gatelab.a.test/"]);
+}
+
+#[test]
+fn a_match_that_can_get_no_request_is_counted_and_explained() {
+    let rules =
+        "rules: [{matches: [{path: {type: RegularExpression, value: '/.*'}}]}, {matches: [{path: {value: /a}}]}]";
+    let derived = derive(&[GATEWAY, &route("name: a", rules)].concat());
+    assert_eq!((derived.matches, derived.probes.len()), (2, 1));
+    assert!(derived.unprobed[0].message.contains("spec.rules[0].matches[0] takes precedence"));
+}
+
+fn echoed(service: &str, headers: &[(&str, &str)]) -> Result<Reply, Failure> {
+    let echo = Echo { namespace: "default".into(), service: service.into(), ..Echo::default() };
+    Ok(Reply { status: Some(200), headers: headers.iter().copied().collect(), echo: Some(echo), ..Reply::default() })
+}
+
+#[test]
+fn answers_are_judged_by_what_the_rule_asks_for() {
+    let weighted = route("name: a", "rules: [{backendRefs: [{name: x, port: 80}, {name: z, port: 80}]}]");
+    let probe = derive(&[GATEWAY, &weighted].concat()).probes.remove(0);
+    let answer =
+        |replies: &[Result<Reply, Failure>]| Answer { seen: replies.iter().map(|reply| probe.see(reply)).collect() };
+    let status = |status| Ok(Reply { status: Some(status), ..Reply::default() });
+    assert!(probe.wants_more(&answer(&[echoed("x", &[])]), 1));
+    assert_eq!(probe.judge(&answer(&[echoed("x", &[]), echoed("z", &[])])), Verdict::AsAsked);
+    assert_eq!(probe.judge(&answer(&[echoed("x", &[])])), Verdict::Unreached(vec!["z".into()]));
+    assert_eq!(probe.judge(&answer(&[echoed("other", &[])])), Verdict::Elsewhere);
+    for wrong in [status(404), status(503), status(302), Err(Failure::TimedOut)] {
+        assert_eq!(probe.judge(&answer(&[echoed("x", &[]), wrong])), Verdict::Unexpected);
+    }
+}
+
+#[test]
+fn only_what_the_manifests_fix_is_compared() {
+    let headers = "{set: [{name: X-Fixed, value: a}, {name: X-Time, value: '%START_TIME%'}]}";
+    let rule = format!("rules: [{{sessionPersistence: {{}}, filters: [{{responseHeaderModifier: {headers}}}]}}]");
+    let probe = derive(&[GATEWAY, &route("name: a", &rule)].concat()).probes.remove(0);
+    let answer = |fixed, varying: &str| {
+        let cookie = format!("seat={varying}; Max-Age=5");
+        let headers = [("x-fixed", fixed), ("x-time", varying), ("date", varying), ("set-cookie", &cookie)];
+        Answer { seen: [probe.see(&echoed("x", &headers))].into() }
+    };
+    assert_eq!(answer("a", "1"), answer("a", "2"));
+    assert_eq!(answer("b", "2").differences(&answer("a", "1")), ["header x-fixed: a -> b"]);
+}
+
+#[test]
+fn fields_of_the_wrong_type_are_left_for_the_api_server() {
+    for fixture in ["kinds", "policies"] {
+        let path = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/check").join(fixture);
+        for (depth, wrong) in
+            (1..6).flat_map(|depth| [json!(7), json!([[]]), json!("text")].map(|wrong| (depth, wrong)))
+        {
+            let mut read = read_path(path.clone()).ok().unwrap();
+            read.objects.iter_mut().for_each(|object| spoil(&mut object.value["spec"], depth, &wrong));
+            let setup = setup(&read);
+            assert!(!waves(&setup, |_| true).is_empty());
+            Probes::derive(&setup, |_| true);
+        }
+    }
+}
+
+fn spoil(value: &mut Value, depth: u32, wrong: &Value) {
+    match value {
+        _ if depth == 1 => *value = wrong.clone(),
+        Value::Array(items) => items.iter_mut().for_each(|item| spoil(item, depth - 1, wrong)),
+        Value::Object(map) => map.values_mut().for_each(|item| spoil(item, depth - 1, wrong)),
+        _ => {}
+    }
+}

@@ -1,0 +1,6 @@
+//! A project's settings: `gatelab.yaml`, the catalog with its overlay, and the stack that they name.
+
+pub mod config;
+mod stack;
+
+pub use stack::{catalog, overlay_path, read_catalog, resolve};

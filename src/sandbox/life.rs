@@ -1,0 +1,224 @@
+//! A sandbox's life around one piece of work. Whatever ends the work, the sandbox is cleaned up and the run reported.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock, PoisonError};
+use std::time::Duration;
+
+use futures::TryFutureExt;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use super::Sandbox;
+use super::start::{self, Site};
+use super::store::{ProviderName, Record, SandboxDir};
+use crate::error::{Context as _, Error, ErrorKind, Result};
+use crate::fetch::Fetcher;
+use crate::k8s::Object;
+use crate::outcome::{Listener, Recorder, Run};
+use crate::provider::existing::Existing;
+use crate::provider::kind::KindOptions;
+use crate::provider::{Log, PROXY_SELECTOR, PodRef};
+use crate::stack::Stack;
+
+const HEALTH_PERIOD: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub struct Context {
+    pub fetcher: Fetcher,
+    pub listener: Listener,
+    pub interrupt: CancellationToken,
+}
+
+#[derive(Clone)]
+pub struct Plan {
+    pub stack: Stack,
+    pub requested: BTreeMap<String, String>,
+    pub place: SandboxTarget,
+    /// Proxies keep upstream's drain settings, so that requests lost in a roll can be measured.
+    pub rehearsal: bool,
+    /// A folder in which to save the logs at the end.
+    pub logs: Option<PathBuf>,
+}
+
+impl Plan {
+    pub fn new(stack: Stack, requested: BTreeMap<String, String>, place: SandboxTarget) -> Self {
+        Self { stack, requested, place, rehearsal: false, logs: None }
+    }
+}
+
+#[derive(Clone)]
+pub enum SandboxTarget {
+    /// Without a name, the sandbox gets one that no other has.
+    New {
+        name: Option<String>,
+        provider: ProviderName,
+        kind: KindOptions,
+        keep: bool,
+    },
+    Kept(String),
+    Existing {
+        kubeconfig: PathBuf,
+        context: Option<String>,
+    },
+}
+
+pub async fn with_sandbox(context: &Context, plan: &Plan, work: impl AsyncFnOnce(&Sandbox) -> Result<()>) -> Vec<Run> {
+    let recorder = Recorder::new(context.listener.clone(), &plan.stack.id(), plan.requested.clone());
+    recorder.findings(plan.stack.skew());
+    match interruptible(context, claim(context, plan, &recorder)).await {
+        Ok((site, _lock)) => live(context, plan, &site, &recorder, work).await,
+        Err(error) => recorder.abort(&error),
+    }
+    recorder.finish()
+}
+
+async fn interruptible<T>(context: &Context, work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::select! {
+        biased;
+        () = context.interrupt.cancelled() => Err(Error::environment("interrupted")),
+        result = work => result,
+    }
+}
+
+async fn claim(context: &Context, plan: &Plan, recorder: &Recorder) -> Result<(Site, Option<File>)> {
+    let (provider, name, dir, lock) = match &plan.place {
+        SandboxTarget::New { name, provider: kind_of, kind, .. } => {
+            let unique = || format!("run-{:.8}", Uuid::new_v4().simple().to_string());
+            let dir = SandboxDir::named(&name.clone().unwrap_or_else(unique))?;
+            let provider = dir.provider(*kind_of, kind.clone(), &context.fetcher)?;
+            let lock = dir.claim(&Record::new(*kind_of, plan.stack.clone(), plan.requested.clone()))?;
+            (provider, *kind_of, dir, lock)
+        }
+        SandboxTarget::Kept(name) => {
+            let dir = SandboxDir::named(name)?;
+            let lock = wait_for_turn(&dir, recorder).await?;
+            (dir.running(&context.fetcher).await?, dir.record()?.provider, dir, lock)
+        }
+        SandboxTarget::Existing { kubeconfig, context } => {
+            let provider = Arc::new(Existing::new(kubeconfig, context.as_deref()));
+            return Ok((Site { provider, provider_name: "existing".into(), dir: None }, None));
+        }
+    };
+    Ok((Site { provider, provider_name: name.to_string(), dir: Some(dir) }, Some(lock)))
+}
+
+/// Commands take turns on a sandbox, since one may restart the controller under another.
+async fn wait_for_turn(dir: &SandboxDir, recorder: &Recorder) -> Result<File> {
+    let mut told = false;
+    loop {
+        if let Some(lock) = dir.try_lock()? {
+            return Ok(lock);
+        }
+        if !std::mem::replace(&mut told, true) {
+            recorder.note(format!("waiting for another gatelab to finish with the sandbox {}", dir.name));
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+async fn live(
+    context: &Context,
+    plan: &Plan,
+    site: &Site,
+    recorder: &Recorder,
+    work: impl AsyncFnOnce(&Sandbox) -> Result<()>,
+) {
+    let (started, mut ready) = (OnceLock::new(), false);
+    let attempt = async {
+        let (sandbox, pending) = start::cluster(context, plan, site, recorder).await?;
+        let sandbox = started.get_or_init(|| sandbox);
+        let working = async {
+            sandbox.prepare(pending).await?;
+            ready = true;
+            work(sandbox).await
+        };
+        sandbox.watched(working).await
+    };
+    let attempt = Box::pin(attempt).map_err(|error| site.dir.iter().fold(error, |error, dir| dir.blame_disk(error)));
+    if let Err(error) = interruptible(context, attempt).await {
+        recorder.abort(&error);
+    }
+    if let (Some(folder), Some(sandbox)) = (&plan.logs, started.get())
+        && let Err(error) = sandbox.save_logs(folder).await
+    {
+        recorder.abort(&error);
+    }
+    let ending = match (&plan.place, &site.dir) {
+        (SandboxTarget::New { keep, .. }, Some(dir)) if !(*keep && ready) => {
+            recorder.phase("teardown", dir.remove(site.provider.as_ref())).await
+        }
+        _ => match started.get() {
+            Some(sandbox) => sandbox.leave_running(plan).await,
+            None => Ok(()),
+        },
+    };
+    if let Err(error) = ending {
+        recorder.note(format!("could not clean up: {error}"));
+        recorder.abort(&error);
+    }
+}
+
+impl Sandbox {
+    /// Ends `work` as soon as part of the cluster dies, and names that death rather than what followed from it.
+    async fn watched(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let watch = async {
+            loop {
+                tokio::time::sleep(HEALTH_PERIOD).await;
+                self.check_health().await?;
+            }
+        };
+        let result = tokio::select! {
+            result = work => result,
+            died = watch => return died,
+        };
+        if result.as_ref().is_err_and(|error| error.kind == ErrorKind::Environment) {
+            // Connections break a moment before the provider learns why.
+            tokio::time::sleep(HEALTH_PERIOD / 2).await;
+        }
+        self.check_health().await.and(result)
+    }
+
+    async fn leave_running(&self, plan: &Plan) -> Result<()> {
+        if let (SandboxTarget::New { .. }, Some(dir)) = (&plan.place, &self.dir) {
+            let mut record = dir.record()?;
+            record.kept = true;
+            dir.save(&record)?;
+            self.provider.keep().await?;
+            self.recorder.note(format!("the sandbox {0} stays up until `gatelab down {0}`", dir.name));
+        }
+        let deferred = std::mem::take(&mut *self.deferred.lock().unwrap_or_else(PoisonError::into_inner));
+        if deferred.is_empty() {
+            return Ok(());
+        }
+        let cleanup = async {
+            let mut result = self.take_back_controller().await;
+            for cleanup in deferred.into_iter().rev() {
+                result = result.and(cleanup.await);
+            }
+            result
+        };
+        self.recorder.phase("cleanup", cleanup).await
+    }
+
+    /// A log that cannot be had, as from a dead cluster, is left out.
+    async fn save_logs(&self, folder: &Path) -> Result<()> {
+        let doing = format!("cannot save the logs in {}", folder.display());
+        std::fs::create_dir_all(folder).or_environment(&doing)?;
+        let mut logs = Vec::new();
+        // The logs of a cluster that the user named are about more than this run.
+        if self.dir.is_some() {
+            logs.extend([("controller".to_owned(), Log::Controller), ("api-server".to_owned(), Log::ApiServer)]);
+            for pod in self.cluster.list("v1", "Pod", "", PROXY_SELECTOR).await.unwrap_or_default() {
+                logs.push((pod.name().into(), Log::Proxy(PodRef::of(&pod))));
+            }
+        }
+        for (name, log) in logs {
+            if let Ok(text) = self.provider.log(&log).await {
+                std::fs::write(folder.join(format!("{name}.log")), text).or_environment(&doing)?;
+            }
+        }
+        Ok(())
+    }
+}

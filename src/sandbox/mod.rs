@@ -1,0 +1,162 @@
+//! A running cluster with a stack installed.
+
+mod life;
+pub mod proxies;
+mod start;
+pub mod store;
+pub mod survey;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use serde_json::Value;
+
+use crate::cluster::{Cluster, crds};
+use crate::envoy_gateway::{class, config};
+use crate::error::{Error, ErrorKind, Result};
+use crate::fetch::Fetcher;
+use crate::k8s::Object;
+use crate::outcome::{ObservedStack, Recorder};
+use crate::pki::Authority;
+use crate::provider::Provider;
+use crate::sandbox::proxies::ProxySync;
+use crate::stack::Stack;
+pub use life::{Context, Plan, SandboxTarget, with_sandbox};
+use store::SandboxDir;
+
+/// For a controller that has just started to read the whole cluster.
+const FIRST_STATUS: Duration = Duration::from_secs(120);
+
+/// In bytes.
+const ROOM_FOR_A_PROXY: u128 = 256 << 10;
+
+pub struct Sandbox {
+    pub cluster: Cluster,
+    pub provider: Arc<dyn Provider>,
+    pub recorder: Recorder,
+    pub authority: Authority,
+    pub fetcher: Fetcher,
+    pub sync: ProxySync,
+    /// The GatewayClass that scenarios call `eg`.
+    pub class: String,
+    /// What any EnvoyProxy needs in order to run here.
+    pub proxy_spec: Value,
+    /// The controller stays the release that gatelab chose, so its defaults are known.
+    has_one_release: bool,
+    /// The value of `OWNER_LABEL` on what this command makes: a sandbox's name, or else one that is new.
+    pub owner: String,
+    /// `None` on a cluster that the user named.
+    pub dir: Option<SandboxDir>,
+    /// The cluster outlives this command, so what the command makes there has to be removed.
+    pub stays: bool,
+    pub provider_name: String,
+    stack: RwLock<Stack>,
+    /// The controller is being replaced, or its crash has been reported.
+    controller_excused: AtomicBool,
+    /// The stack to go back to, while a scenario has the controller with settings of its own.
+    lent_from: Mutex<Option<Stack>>,
+    deferred: Mutex<Vec<BoxFuture<'static, Result<()>>>>,
+}
+
+impl Sandbox {
+    pub fn stack(&self) -> Stack {
+        self.stack.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn set_stack(&self, stack: &Stack) -> Result<()> {
+        stack.clone_into(&mut self.stack.write().unwrap_or_else(PoisonError::into_inner));
+        let Some(dir) = &self.dir else { return Ok(()) };
+        let mut record = dir.record()?;
+        record.stack = stack.clone();
+        dir.save(&record)
+    }
+
+    pub fn controller_name(&self) -> String {
+        config::controller_name(&self.stack()).into()
+    }
+
+    /// Runs `cleanup` at the end, however that comes, if the cluster stays.
+    pub fn defer(&self, cleanup: impl Future<Output = Result<()>> + Send + 'static) {
+        self.deferred.lock().unwrap_or_else(PoisonError::into_inner).push(Box::pin(cleanup));
+    }
+
+    /// Starts the stack's controller in place of any other, and waits until it has read the cluster.
+    pub async fn run_controller(&self, stack: &Stack) -> Result<()> {
+        self.start_controller(stack).await?;
+        self.sync.wait_for_controller(FIRST_STATUS).await
+    }
+
+    /// Does `work` under another stack's controller, and then brings the sandbox's own back.
+    pub async fn with_controller(&self, stack: &Stack, work: impl Future<Output = Result<()>>) -> Result<()> {
+        *self.lent_from.lock().unwrap_or_else(PoisonError::into_inner) = Some(self.stack());
+        let result = async {
+            self.run_controller(stack).await?;
+            work.await
+        };
+        let result = result.await;
+        self.take_back_controller().await.and(result)
+    }
+
+    async fn take_back_controller(&self) -> Result<()> {
+        let Some(own) = self.lent_from.lock().unwrap_or_else(PoisonError::into_inner).clone() else { return Ok(()) };
+        self.run_controller(&own).await?;
+        self.lent_from.lock().unwrap_or_else(PoisonError::into_inner).take();
+        Ok(())
+    }
+
+    async fn start_controller(&self, stack: &Stack) -> Result<()> {
+        let objects = self.fetcher.manifests(stack).await?.controller_objects()?;
+        self.set_stack(stack)?;
+        self.controller_excused.store(true, Ordering::Relaxed);
+        self.provider.run_controller(&config::controller(stack, objects)?).await?;
+        self.controller_excused.store(false, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Makes the sandbox's class and marker, or puts them back as they were.
+    pub async fn restore_class(&self) -> Result<()> {
+        let (marker, controller) = (&self.sync.marker, self.controller_name());
+        self.cluster.apply(&class::namespace(&marker.namespace, &self.owner)).await?;
+        let class = |name: &str| class::gateway_class(name, &controller, &marker.namespace, &self.owner);
+        let spec = match self.has_one_release {
+            true => class::with_defaults(&self.proxy_spec, &self.stack().envoy_gateway),
+            false => self.proxy_spec.clone(),
+        };
+        let mut objects = vec![class::envoy_proxy(&marker.namespace, &self.owner, &spec), class(&self.class)];
+        objects.extend((marker.class != self.class).then(|| class(&marker.class)));
+        objects.push(marker.gateway());
+        self.cluster.apply_all(&objects).await?;
+        Ok(())
+    }
+
+    /// Records the versions that the cluster really has.
+    pub async fn observe_stack(&self) -> Result<()> {
+        let (server, installed) = (self.cluster.read("/version").await?, crds::leading(&self.cluster).await?);
+        let stack = self.stack();
+        let observed = ObservedStack {
+            provider: self.provider_name.clone(),
+            kubernetes: server.text("/gitVersion").into(),
+            gateway_api: installed.version,
+            channel: installed.channel,
+            envoy_gateway: Some(stack.envoy_gateway.version.to_string()),
+            envoy: self.recorder.update(|run| run.stack.take()?.envoy),
+        };
+        self.recorder.update(|run| run.stack = Some(observed));
+        Ok(())
+    }
+
+    async fn check_health(&self) -> Result<()> {
+        // Where proxies run from the sandbox's folder, one that cannot start would otherwise be the stack's failure.
+        if !self.provider.abilities().pods && self.dir.as_ref().is_some_and(|dir| !dir.has_room(ROOM_FOR_A_PROXY)) {
+            return Err(Error::environment("the sandbox cannot write its files"));
+        }
+        let excused = || self.controller_excused.load(Ordering::Relaxed);
+        let was_excused = excused();
+        match self.provider.check_health().await {
+            Err(error) if error.kind == ErrorKind::Stack && (was_excused || excused()) => Ok(()),
+            other => other,
+        }
+    }
+}

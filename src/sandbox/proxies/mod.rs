@@ -1,0 +1,13 @@
+//! A sandbox's Envoy proxies: finding them, and knowing what configuration they have.
+
+mod admin;
+mod controller;
+mod marker;
+mod pods;
+mod proxy;
+mod sync;
+
+pub use controller::ProxySync;
+pub use marker::{Marker, SYNC_LABEL};
+pub use pods::{Proxies, serves};
+pub use proxy::Proxy;

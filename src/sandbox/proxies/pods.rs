@@ -1,0 +1,115 @@
+//! Finding a Gateway's proxies among the Deployments, Pods and Services that the controller makes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::Proxy;
+use crate::cluster::Cluster;
+use crate::cluster::wait::Deadline;
+use crate::cluster::watch::{Kind, Mirror};
+use crate::error::Result;
+use crate::k8s::{Object, ObjectRef, is_ending, is_ready};
+use crate::provider::{Log, PROXY_SELECTOR, PodRef, Provider, log_end};
+
+const OWNING: &str = "gateway.envoyproxy.io/owning-gateway";
+
+pub struct Proxies {
+    cluster: Cluster,
+    provider: Arc<dyn Provider>,
+    deployments: Mirror,
+    pods: Mirror,
+    services: Arc<Mirror>,
+}
+
+/// With `mergeGateways`, a proxy names the class in place of a Gateway.
+pub fn serves(object: &Value, gateway: &Value) -> bool {
+    let label = |suffix: &str| object["metadata"]["labels"][format!("{OWNING}{suffix}")].as_str();
+    match label("-name") {
+        Some(name) => name == gateway.name() && label("-namespace") == Some(gateway.namespace()),
+        None => label("class") == Some(gateway.text("/spec/gatewayClassName")),
+    }
+}
+
+/// Whether only pods of the Deployment's present template are left. A paused one is held as it is on purpose.
+fn has_rolled_out(deployment: &Value) -> bool {
+    let (status, replicas) = (&deployment["status"], &deployment["spec"]["replicas"]);
+    deployment["spec"]["paused"] == true
+        || (status["observedGeneration"] == deployment["metadata"]["generation"]
+            && ["replicas", "updatedReplicas", "availableReplicas"].iter().all(|count| status[count] == *replicas))
+}
+
+impl Proxies {
+    pub fn new(cluster: &Cluster, provider: Arc<dyn Provider>) -> Self {
+        let mirror = |kind| Mirror::new(cluster, kind, PROXY_SELECTOR);
+        let (deployments, pods, services) = (mirror(Kind::Deployment), mirror(Kind::Pod), mirror(Kind::Service).into());
+        Self { cluster: cluster.clone(), provider, deployments, pods, services }
+    }
+
+    fn pods_of(&self, gateway: &Value) -> Vec<Arc<Value>> {
+        self.pods.find(|pod| serves(pod, gateway) && !is_ending(pod))
+    }
+
+    /// A Gateway's proxies, or none while any of them is starting or being replaced.
+    pub fn of(&self, gateway: &Value) -> Vec<Proxy> {
+        let pods = self.pods_of(gateway);
+        let rolling = self.deployments.find(|deployment| serves(deployment, gateway) && !has_rolled_out(deployment));
+        if !rolling.is_empty() || !pods.iter().all(|pod| is_ready(pod)) {
+            return Vec::new();
+        }
+        let proxy = |pod: &Arc<Value>| Proxy {
+            pod: PodRef::of(pod),
+            labels: pod["metadata"]["labels"].clone(),
+            provider: self.provider.clone(),
+            services: self.services.clone(),
+        };
+        pods.iter().map(proxy).collect()
+    }
+
+    pub(super) fn is_deployed(&self, gateway: &Value) -> bool {
+        !self.deployments.find(|deployment| serves(deployment, gateway)).is_empty() || !self.pods_of(gateway).is_empty()
+    }
+
+    /// What keeps a Gateway's pods from being ready, as far as they say.
+    pub(super) async fn why_unready(&self, gateway: &Value) -> String {
+        let Some(pod) = self.pods_of(gateway).into_iter().find(|pod| !is_ready(pod)) else {
+            return "no proxy runs for the Gateway".into();
+        };
+        let waiting = pod.items("/status/containerStatuses").iter().map(|status| status.text("/state/waiting/message"));
+        let conditions = pod.items("/status/conditions").iter().map(|condition| condition.text("/message"));
+        let said =
+            std::iter::once(pod.text("/status/message")).chain(waiting).chain(conditions).find(|text| !text.is_empty());
+        let log = self.provider.log(&Log::Proxy(PodRef::of(&pod))).await.unwrap_or_default();
+        format!("the proxy is not ready: {}", said.map_or_else(|| log_end(&log), Into::into))
+    }
+
+    /// Keeps the running proxies from being replaced, as a new controller would have them be.
+    pub async fn pause_rollout(&self) -> Result<()> {
+        self.patch_deployments(&json!({"spec": {"paused": true}})).await.map(drop)
+    }
+
+    /// Replaces every proxy with a fresh one. One that never becomes ready is left for `sync` to report.
+    pub async fn restart(&self, limit: Duration) -> Result<()> {
+        let annotations = json!({"kubectl.kubernetes.io/restartedAt": jiff::Timestamp::now()});
+        let patch = json!({"spec": {"paused": false, "template": {"metadata": {"annotations": annotations}}}});
+        let deadline = Deadline::new(limit);
+        for patched in self.patch_deployments(&patch).await? {
+            let generation = |deployment: &Value| deployment["metadata"]["generation"].as_u64();
+            let pending = |deployment: &Value| {
+                deployment["metadata"]["uid"] == patched["metadata"]["uid"]
+                    && (generation(deployment) < generation(&patched) || !has_rolled_out(deployment))
+            };
+            while !self.deployments.find(pending).is_empty() && deadline.again().await {}
+        }
+        Ok(())
+    }
+
+    async fn patch_deployments(&self, patch: &Value) -> Result<Vec<Value>> {
+        let mut patched = Vec::new();
+        for deployment in self.cluster.list("apps/v1", "Deployment", "", PROXY_SELECTOR).await? {
+            patched.push(self.cluster.patch(&ObjectRef::of(&deployment), "", patch).await?);
+        }
+        Ok(patched)
+    }
+}

@@ -1,0 +1,80 @@
+//! One running Envoy, and sending probes to its listeners.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::admin::Admin;
+use crate::cluster::wait::Deadline;
+use crate::cluster::watch::Mirror;
+use crate::k8s::{Object, selects};
+use crate::message::{Failure, Reply, Request};
+use crate::provider::{PodRef, Provider};
+use crate::stream::Stream;
+use crate::traffic::{self, Connection};
+
+/// The controller writes the Service and sends the listener separately, so either may come first.
+const SERVICE_LAG: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Proxy {
+    pub pod: PodRef,
+    pub(super) labels: Value,
+    pub(super) provider: Arc<dyn Provider>,
+    pub(super) services: Arc<Mirror>,
+}
+
+impl Proxy {
+    pub fn service(&self) -> Option<Value> {
+        let own = |service: &Value| {
+            service.namespace() == self.pod.namespace && selects(&service["spec"]["selector"], &self.labels)
+        };
+        self.services.find(own).first().map(|service| Value::clone(service))
+    }
+
+    /// The container's port behind a listener's, if the Service has it.
+    fn exposed(&self, port: u16) -> Option<u16> {
+        let service = self.service()?;
+        let entry =
+            service.items("/spec/ports").iter().find(|entry| entry["port"] == port && entry["protocol"] == "TCP")?;
+        u16::try_from(entry["targetPort"].as_u64()?).ok()
+    }
+
+    /// Envoy runs unprivileged, so the controller moves low ports up.
+    pub(super) fn container_port(&self, port: u16) -> u16 {
+        self.exposed(port).unwrap_or(if port < 1024 { port + 10_000 } else { port })
+    }
+
+    /// A stream to a listener's port.
+    pub async fn connect(&self, port: u16) -> Result<Stream, Failure> {
+        self.dial(self.container_port(port)).await
+    }
+
+    pub(super) async fn dial(&self, container_port: u16) -> Result<Stream, Failure> {
+        let dial = tokio::time::timeout(Duration::from_secs(10), self.provider.connect(&self.pod, container_port));
+        Ok(dial.await.map_err(|_| Failure::TimedOut)??)
+    }
+
+    pub async fn open(&self, request: &Request) -> Result<Connection, Failure> {
+        Connection::open(self.connect(request.port).await?, request).await
+    }
+
+    /// A refusal counts only from an Envoy that still answers, and a reply only on a port that its Service has.
+    pub async fn send(&self, request: &Request) -> Result<Reply, Failure> {
+        let answer = async { traffic::send(self.connect(request.port).await?, request).await }.await;
+        match &answer {
+            Err(Failure::Refused(_)) => drop(Admin::new(self.clone()).get("/ready").await?),
+            Err(_) => {}
+            Ok(_) => {
+                let deadline = Deadline::new(SERVICE_LAG);
+                while self.exposed(request.port).is_none() {
+                    if !deadline.again().await {
+                        return Err(Failure::Broken(format!("the proxy's Service has no port {}", request.port)));
+                    }
+                }
+            }
+        }
+        answer
+    }
+}

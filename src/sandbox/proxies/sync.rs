@@ -1,0 +1,227 @@
+//! Knowing what Envoy has. Every verdict on traffic rests on this.
+//!
+//! Status says nothing of Envoy, and "404" or "refused" is as true of a proxy that has no configuration yet. So gatelab
+//! stamps the Gateway with an annotation that reaches its virtual hosts, and waits until Envoy shows that stamp with
+//! nothing warming. A Gateway with no HTTP or gRPC route has no virtual host. There it waits for the controller to
+//! catch up, for the listeners that the status promises, and for Envoy to fall quiet.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::admin::{Admin, Counters, STAMP, Stamped};
+use super::{Proxy, ProxySync};
+use crate::cluster::ApiError;
+use crate::cluster::wait::Deadline;
+use crate::error::Result;
+use crate::finding::{Code, Finding};
+use crate::k8s::condition::{Scope, conditions};
+use crate::k8s::{ENVOY_GROUP, GATEWAY_GROUP, Object, ObjectRef};
+use crate::message::Failure;
+use crate::provider::Log;
+
+/// How long Envoy must have taken no update, after the controller caught up, to count as having them all.
+const QUIET: Duration = Duration::from_millis(250);
+
+/// The same, before concluding that something will never come: a proxy, or the stamp after an earlier refusal.
+const LONG_QUIET: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Synced {
+    /// `None` if no proxy became ready.
+    pub proxy: Option<Proxy>,
+    /// `config-rejected` or `config-stalled`: the proxy does not have what the cluster says.
+    pub findings: Vec<Finding>,
+    /// Envoy showed the stamp, which is proof. Otherwise its being up to date was inferred.
+    pub stamped: bool,
+}
+
+impl Synced {
+    fn new(proxies: Vec<Admin>, findings: Vec<Finding>, stamped: bool) -> Self {
+        Self { proxy: proxies.into_iter().next().map(|admin| admin.proxy), findings, stamped }
+    }
+}
+
+/// One look at all of a Gateway's proxies.
+#[derive(PartialEq)]
+struct Look {
+    stamped: Vec<Stamped>,
+    counters: Vec<Counters>,
+}
+
+impl Look {
+    async fn take(proxies: &[Admin], gateway: &ObjectRef, stamp: &str) -> Result<Self, Failure> {
+        let mut look = Self { stamped: Vec::new(), counters: Vec::new() };
+        for proxy in proxies {
+            // Routes arrive last, so counters read after them include all that came before.
+            look.stamped.push(proxy.stamped(gateway, stamp).await?);
+            look.counters.push(proxy.counters().await?);
+        }
+        Ok(look)
+    }
+
+    fn all(&self, state: Stamped) -> bool {
+        self.stamped.iter().all(|seen| *seen == state) && self.counters.iter().all(|counters| counters.warming == 0)
+    }
+}
+
+/// What the controller says that a Gateway's proxy should have.
+struct Promise {
+    ports: Vec<u16>,
+    virtual_hosts: bool,
+    any_listener: bool,
+}
+
+impl ProxySync {
+    /// Waits until the Gateway's proxies have everything that was written before this call.
+    pub async fn wait_for_gateway(&self, id: &ObjectRef, limit: Duration) -> Result<Synced> {
+        let stamp = Uuid::new_v4().simple().to_string();
+        let patch = json!({"metadata": {"annotations": {format!("{ENVOY_GROUP}/{STAMP}"): stamp}}});
+        let gateway = match self
+            .cluster
+            .patch(&ObjectRef { api_version: GATEWAY_GROUP.into(), ..id.clone() }, "", &patch)
+            .await
+        {
+            Err(ApiError::Refused { code: 404, .. }) => return Ok(Synced::default()),
+            other => other?,
+        };
+        let (deadline, mut unchanged_since) = (Deadline::new(limit), Instant::now());
+        let (mut last, mut promise): (Option<Look>, Option<Promise>) = (None, None);
+        let mut proxies: Vec<Admin> = Vec::new();
+        loop {
+            let running = self.proxies.of(&gateway);
+            if !running.iter().map(|proxy| &proxy.pod).eq(proxies.iter().map(|admin| &admin.proxy.pod)) {
+                proxies = running.into_iter().map(Admin::new).collect();
+            }
+            let look = if proxies.is_empty() { None } else { Look::take(&proxies, id, &stamp).await.ok() };
+            if look != last {
+                (last, unchanged_since) = (look, Instant::now());
+            }
+            let quiet = unchanged_since.elapsed();
+            if let Some(look) = last.as_ref().filter(|look| look.all(Stamped::Current)) {
+                return Ok(self.conclude(id, proxies, look, true).await);
+            }
+            // Asking the controller costs it two translations, so it is asked only once waiting has stopped helping.
+            let idle = match &last {
+                Some(look) => look.all(Stamped::Nothing) || quiet >= QUIET,
+                None => quiet >= LONG_QUIET && !self.proxies.is_deployed(&gateway),
+            };
+            match (&last, &promise) {
+                (_, None) if idle => {
+                    promise = Some(self.promise(&gateway, limit).await?);
+                    unchanged_since = Instant::now();
+                }
+                (None, Some(promise)) if idle && !promise.any_listener => return Ok(Synced::default()),
+                (Some(look), Some(promise)) if quiet >= QUIET => {
+                    let complete = look.all(Stamped::Nothing) && promise.is_kept(&proxies).await;
+                    if complete || self.has_new_rejection(&proxies, look).await {
+                        return Ok(self.conclude(id, proxies, look, false).await);
+                    }
+                    if let Some(index) = look.counters.iter().position(|counters| counters.rejected > 0)
+                        && quiet >= LONG_QUIET
+                        && look.counters[index].warming == 0
+                    {
+                        let findings = vec![self.rejected(id, &proxies[index].proxy).await];
+                        return Ok(Synced::new(proxies, findings, false));
+                    }
+                }
+                _ => {}
+            }
+            if !deadline.again().await {
+                let why = match &last {
+                    None => self.proxies.why_unready(&gateway).await,
+                    Some(look) if look.counters.iter().any(|counters| counters.warming > 0) => {
+                        "Envoy is still warming a cluster or a listener".into()
+                    }
+                    Some(_) => "the last change has not reached Envoy".into(),
+                };
+                let finding = self.stalled(format!("after {} s, {why}", limit.as_secs())).await.object(id);
+                return Ok(Synced::new(proxies, vec![finding], false));
+            }
+        }
+    }
+
+    async fn promise(&self, gateway: &Value, limit: Duration) -> Result<Promise> {
+        self.wait_for_controller(limit).await?;
+        let gateway = self.cluster.get(&ObjectRef::of(gateway)).await?.unwrap_or_default();
+        let said = conditions(&gateway);
+        let programmed = |listener: &&Value| {
+            let scope = Scope::Listener(listener.text("/name").into());
+            said.iter().any(|condition| condition.scope == scope && condition.holds("Programmed"))
+        };
+        let has_routes = |listener: &&Value| {
+            let mut statuses = gateway.items("/status/listeners").iter();
+            statuses.any(|status| status["name"] == listener["name"] && status["attachedRoutes"].as_u64() > Some(0))
+        };
+        let listeners: Vec<&Value> = gateway.items("/spec/listeners").iter().filter(programmed).collect();
+        let used: Vec<&Value> = listeners.iter().copied().filter(has_routes).collect();
+        let is_http = |listener: &&Value| listener.text("/protocol").starts_with("HTTP");
+        let ports = used.iter().filter(|listener| listener["protocol"] != "UDP");
+        Ok(Promise {
+            ports: ports.filter_map(|listener| u16::try_from(listener["port"].as_u64()?).ok()).collect(),
+            virtual_hosts: used.iter().any(is_http) && self.has_accepted_route(&gateway).await?,
+            any_listener: !listeners.is_empty(),
+        })
+    }
+
+    /// `attachedRoutes` also counts routes that the controller turned down.
+    async fn has_accepted_route(&self, gateway: &Value) -> Result<bool> {
+        let here = |scope: &Scope| matches!(scope, Scope::Parent { namespace, name, .. } if namespace == gateway.namespace() && name == gateway.name());
+        for kind in ["HTTPRoute", "GRPCRoute"] {
+            let routes = match self.cluster.list(GATEWAY_GROUP, kind, "", "").await {
+                Err(ApiError::NotServed { .. }) => continue,
+                other => other?,
+            };
+            if routes.iter().flat_map(conditions).any(|condition| condition.holds("Accepted") && here(&condition.scope))
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn has_new_rejection(&self, proxies: &[Admin], look: &Look) -> bool {
+        let known = self.rejections.lock().await;
+        let mut pairs = proxies.iter().zip(&look.counters);
+        pairs.any(|(admin, counters)| counters.rejected > known.get(&admin.proxy.pod).copied().unwrap_or_default())
+    }
+
+    async fn conclude(&self, id: &ObjectRef, proxies: Vec<Admin>, look: &Look, stamped: bool) -> Synced {
+        let mut findings = Vec::new();
+        for (admin, counters) in proxies.iter().zip(&look.counters) {
+            let known = self.rejections.lock().await.insert(admin.proxy.pod.clone(), counters.rejected);
+            if counters.rejected > known.unwrap_or_default() && findings.is_empty() {
+                findings.push(self.rejected(id, &admin.proxy).await);
+            }
+            let unknown = self.recorder.update(|run| run.stack.as_ref().is_some_and(|stack| stack.envoy.is_none()));
+            if unknown && let Ok(version) = admin.version().await {
+                self.recorder.update(|run| run.stack.iter_mut().for_each(|stack| stack.envoy = Some(version.clone())));
+            }
+        }
+        Synced::new(proxies, findings, stamped)
+    }
+
+    async fn rejected(&self, id: &ObjectRef, proxy: &Proxy) -> Finding {
+        let log = self.provider.log(&Log::Proxy(proxy.pod.clone())).await.unwrap_or_default();
+        let reason = log.lines().rev().find_map(|line| line.split_once(" rejected: ")).map(|(_, reason)| reason);
+        let reason = reason.unwrap_or("its log gives no reason");
+        let message = format!("Envoy refused its configuration, whatever the status says: {reason:.600}");
+        let remedy =
+            "change what Envoy names; a running proxy keeps its last good configuration, and a new one has none";
+        Finding::new(Code::ConfigRejected, message, remedy).object(id)
+    }
+}
+
+impl Promise {
+    /// Whether proxies that have no virtual host have all that they should.
+    async fn is_kept(&self, proxies: &[Admin]) -> bool {
+        for admin in proxies {
+            let Ok(listening) = admin.listening().await else { return false };
+            if !self.ports.iter().all(|port| listening.contains(&admin.proxy.container_port(*port).into())) {
+                return false;
+            }
+        }
+        !self.virtual_hosts
+    }
+}

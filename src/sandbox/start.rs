@@ -1,0 +1,188 @@
+//! From a provider to a sandbox that is ready for work, in timed phases.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, RwLock};
+use std::time::Duration;
+
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::store::SandboxDir;
+use super::{Context, FIRST_STATUS, Plan, Sandbox, SandboxTarget};
+use crate::cluster::wait::Deadline;
+use crate::cluster::{Cluster, crds, preflight};
+use crate::envoy_gateway::class::{self, OWNER_LABEL};
+use crate::error::{Error, Result};
+use crate::fetch::Manifests;
+use crate::finding::Finding;
+use crate::k8s::{GATEWAY_GROUP, ObjectRef};
+use crate::outcome::Recorder;
+use crate::pki::Authority;
+use crate::provider::Provider;
+use crate::sandbox::proxies::{Marker, ProxySync};
+
+/// Where a sandbox is or will be, before anything runs there.
+pub struct Site {
+    pub provider: Arc<dyn Provider>,
+    pub provider_name: String,
+    pub dir: Option<SandboxDir>,
+}
+
+/// What is left to install on a cluster that has just started.
+pub struct Pending {
+    manifests: Manifests,
+    has_crds: bool,
+}
+
+pub async fn cluster(
+    context: &Context,
+    plan: &Plan,
+    site: &Site,
+    recorder: &Recorder,
+) -> Result<(Sandbox, Option<Pending>)> {
+    let (cluster, pending) = if let SandboxTarget::New { .. } = plan.place {
+        let manifests = recorder.phase("download", context.fetcher.manifests(&plan.stack)).await?;
+        let started = recorder.phase("cluster", site.provider.start(&plan.stack, &manifests.digest)).await?;
+        (started.cluster, Some(Pending { manifests, has_crds: started.has_crds }))
+    } else {
+        (recorder.phase("attach", site.provider.attach()).await?, None)
+    };
+    Ok((Sandbox::new(context, plan, site, cluster, recorder)?, pending))
+}
+
+impl Sandbox {
+    fn new(context: &Context, plan: &Plan, site: &Site, cluster: Cluster, recorder: &Recorder) -> Result<Self> {
+        let unique = || format!("{:.8}", Uuid::new_v4().simple().to_string());
+        let owner = site.dir.as_ref().map_or_else(unique, |dir| dir.name.clone());
+        // On the user's own cluster gatelab makes one class, under a name that nothing there has.
+        let (class, marker, authority) = match &site.dir {
+            Some(dir) => ("eg".into(), Marker::new("gatelab-system", "gatelab-sync"), dir.authority()?),
+            None => {
+                let name = format!("gatelab-{owner}");
+                (name.clone(), Marker::new(&name, &name), Authority::new(&name)?)
+            }
+        };
+        Ok(Self {
+            sync: ProxySync::new(cluster.clone(), site.provider.clone(), recorder.clone(), marker),
+            proxy_spec: class::proxy_spec(plan.rehearsal, site.provider.abilities().pods),
+            has_one_release: site.dir.is_some() && !plan.rehearsal,
+            cluster,
+            provider: site.provider.clone(),
+            recorder: recorder.clone(),
+            authority,
+            fetcher: context.fetcher.clone(),
+            class,
+            owner,
+            dir: site.dir.clone(),
+            stays: !matches!(plan.place, SandboxTarget::New { keep: false, .. }),
+            provider_name: site.provider_name.clone(),
+            stack: RwLock::new(plan.stack.clone()),
+            controller_excused: AtomicBool::new(false),
+            lent_from: Mutex::default(),
+            deferred: Mutex::default(),
+        })
+    }
+
+    pub(super) async fn prepare(&self, pending: Option<Pending>) -> Result<()> {
+        let (stack, is_new) = (self.stack(), pending.is_some());
+        if !is_new && self.dir.is_some() {
+            return self.revisit().await;
+        }
+        let installed = match pending {
+            Some(pending) => self.recorder.phase("crds", self.install_crds(pending)).await,
+            None => Ok(()),
+        };
+        self.observe_stack().await?;
+        self.check_kubernetes()?;
+        installed?;
+        if !stack.controller {
+            return Ok(());
+        }
+        self.recorder.phase("preflight", self.preflight()).await?;
+        if self.dir.is_none() {
+            self.defer(leave(self.cluster.clone(), self.class.clone(), self.owner.clone()));
+        }
+        let controller = async {
+            if is_new {
+                // Writing the class makes the API server load the largest schemas, which the controller would wait for.
+                tokio::try_join!(self.start_controller(&stack), self.restore_class())?;
+            } else {
+                self.restore_class().await?;
+            }
+            self.sync.wait_for_controller(FIRST_STATUS).await
+        };
+        self.recorder.phase("controller", controller).await
+    }
+
+    /// A sandbox that stays has settled already. Its class is written again, in case someone has changed it.
+    async fn revisit(&self) -> Result<()> {
+        let class = async {
+            if self.stack().controller { self.recorder.phase("controller", self.restore_class()).await } else { Ok(()) }
+        };
+        tokio::try_join!(self.observe_stack(), class)?;
+        self.check_kubernetes()
+    }
+
+    /// A node image decides the real version, and a verdict must not be filed under another.
+    fn check_kubernetes(&self) -> Result<()> {
+        let wanted = self.stack().kubernetes.version;
+        let (named, running) = self.recorder.update(|run| {
+            (run.requested.contains_key("kubernetes"), run.stack.as_ref().map(|stack| stack.kubernetes.clone()))
+        });
+        let (major, minor) = wanted.minor();
+        match running {
+            Some(running) if named && !running.starts_with(&format!("v{major}.{minor}.")) => {
+                Err(Error::input(format!("Kubernetes {major}.{minor} was asked for, but the cluster runs {running}"))
+                    .help("leave out --node-image (it may come from GATELAB_NODE_IMAGE or the kind configuration)"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn install_crds(&self, Pending { manifests, has_crds }: Pending) -> Result<()> {
+        if has_crds {
+            return Ok(());
+        }
+        let objects: Vec<Value> = [manifests.gateway_api()?, manifests.envoy_gateway_crds()?].concat();
+        let findings = crds::install(&self.cluster, &objects, &self.stack()).await?;
+        if findings.iter().any(Finding::is_error) {
+            return Err(Error::findings(findings));
+        }
+        // Saved data is installed with no word from the server, so only a clean installation may be saved. It only
+        // makes the next start quicker, so a full or read-only cache is no reason to stop.
+        if findings.is_empty()
+            && let Err(error) = self.provider.crds_installed().await
+        {
+            tracing::debug!("etcd's data was not saved: {error}");
+        }
+        self.recorder.findings(findings);
+        Ok(())
+    }
+
+    async fn preflight(&self) -> Result<()> {
+        let report = preflight::check(&self.cluster, &self.stack()).await?;
+        let skipped: Vec<String> =
+            report.skipped.iter().map(|watch| format!("{} {}", watch.kind, watch.version)).collect();
+        if !skipped.is_empty() {
+            self.recorder.note(format!("not served, so the controller will skip: {}", skipped.join(", ")));
+        }
+        if report.missing.is_empty() { Ok(()) } else { Err(Error::findings(report.missing)) }
+    }
+}
+
+/// Removes what this command made on the user's own cluster, and waits until it is gone. The class holds a finalizer
+/// until the controller has seen its last Gateway go.
+async fn leave(cluster: Cluster, class: String, owner: String) -> Result<()> {
+    let (selector, deadline) = (format!("{OWNER_LABEL}={owner}"), Deadline::new(Duration::from_secs(180)));
+    let class = ObjectRef::new(GATEWAY_GROUP, "GatewayClass", "", &class);
+    for namespace in cluster.list("v1", "Namespace", "", &selector).await? {
+        cluster.delete(&ObjectRef::of(&namespace)).await?;
+    }
+    while !cluster.list("v1", "Namespace", "", &selector).await?.is_empty() {
+        deadline.wait_for(format!("the namespaces labelled {selector} to go")).await?;
+    }
+    while cluster.delete(&class).await? {
+        deadline.wait_for(format!("{class} to go")).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,3 @@
+//! The servers that stand in for users' backends.
+
+pub mod echo;
