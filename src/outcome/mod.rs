@@ -173,6 +173,12 @@ pub struct Mismatch {
     pub actual: String,
 }
 
+impl Mismatch {
+    pub fn new(key: impl ToString, expected: impl ToString, actual: impl ToString) -> Self {
+        Self { key: key.to_string(), expected: expected.to_string(), actual: actual.to_string() }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Probed {
     pub matches: usize,

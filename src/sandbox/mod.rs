@@ -2,6 +2,7 @@
 
 mod life;
 pub mod proxies;
+mod sender;
 mod start;
 pub mod store;
 pub mod survey;
@@ -24,6 +25,7 @@ use crate::provider::Provider;
 use crate::sandbox::proxies::ProxySync;
 use crate::stack::Stack;
 pub use life::{Context, Plan, SandboxTarget, with_sandbox};
+pub use sender::{Repeat, Sender};
 use store::SandboxDir;
 
 /// For a controller that has just started to read the whole cluster.

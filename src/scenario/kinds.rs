@@ -49,3 +49,6 @@ pub fn is_cluster_wide(kind: &str) -> bool {
         || ["Cluster", "Validating", "Mutating"].iter().any(|start| kind.starts_with(start))
         || kind.ends_with("Class")
 }
+
+/// The kinds that run pods.
+pub const WORKLOADS: [&str; 7] = ["Pod", "Deployment", "DaemonSet", "StatefulSet", "ReplicaSet", "Job", "CronJob"];

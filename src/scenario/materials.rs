@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use super::model::{Holder, Script};
-use super::probe::Probe;
+use super::request::RequestStep;
 use crate::backend::{Backend, KeyPair};
 use crate::error::Result;
 use crate::pki::{self, Authority, Usage};
@@ -23,7 +23,7 @@ pub struct Materials {
 
 impl Script {
     /// The namespace and name of the Secret that holds a probe's client certificate.
-    pub fn client_secret(&self, probe: &Probe) -> Option<(&str, &str)> {
+    pub fn client_secret(&self, probe: &RequestStep) -> Option<(&str, &str)> {
         let name = probe.client.as_ref()?.name();
         let certificate = self.certificates.iter().find(|certificate| certificate.name == name)?;
         Some((&certificate.namespace, &certificate.secret))

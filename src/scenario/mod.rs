@@ -10,16 +10,17 @@ mod matcher;
 mod materials;
 mod model;
 mod namespaces;
-mod probe;
+mod request;
 mod source;
 #[cfg(test)]
 mod tests;
 
 pub use format::schema;
-pub use judge::{Conditions, Expect, Mirror, Shape};
+pub use judge::{Conditions, Expect, MirrorCheck, Shape};
+pub use kinds::WORKLOADS;
 pub use load::load;
 pub use matcher::Matcher;
 pub use materials::Materials;
 pub use model::{Action, Manifest, Scenario, Script, Step};
 pub use namespaces::is_label;
-pub use probe::Probe;
+pub use request::{RequestStep, new_id};

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::features::Feature;
 use super::judge::{Conditions, Shape};
 use super::matcher::Matcher;
-use super::probe::Probe;
+use super::request::RequestStep;
 use super::source::Source;
 use crate::backend::BackendPort;
 use crate::error::Result;
@@ -90,7 +90,7 @@ pub enum Action {
         objects: Vec<Manifest>,
         message: Option<Matcher>,
     },
-    Probe(Box<Probe>),
+    Send(Box<RequestStep>),
 }
 
 /// An object with its namespace filled in, unless its kind is cluster-wide. Its `apiVersion` may be only a group.

@@ -49,8 +49,8 @@ impl CleanupList {
                 .remove_namespaces(&left.iter().map(|namespace| namespace.name().into()).collect::<Vec<String>>())
                 .await?;
         }
-        let traces = Self { cluster, provider, owner: sandbox.owner.clone(), open: Arc::default() };
-        let unfinished = traces.clone();
+        let cleanup = Self { cluster, provider, owner: sandbox.owner.clone(), open: Arc::default() };
+        let unfinished = cleanup.clone();
         sandbox.defer(async move {
             let mut all = Trace::default();
             for (_, trace) in unfinished.open().drain() {
@@ -60,7 +60,7 @@ impl CleanupList {
             }
             unfinished.undo(all).await
         });
-        Ok(traces)
+        Ok(cleanup)
     }
 
     fn open(&self) -> MutexGuard<'_, HashMap<String, Trace>> {

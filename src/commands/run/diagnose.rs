@@ -5,15 +5,12 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::objects::CLASS;
-use super::steps::ScenarioRun;
-use super::traffic::new_id;
+use super::state::ScenarioRun;
 use crate::error::Error;
-use crate::finding::Finding;
 use crate::k8s::condition::conditions;
 use crate::k8s::{Object, ObjectRef};
 use crate::message::Request;
-use crate::outcome::Recorder;
-use crate::scenario::{Action, Step};
+use crate::scenario::{Action, Step, new_id};
 use crate::{shell, yaml};
 
 const LOCAL_PORT: u16 = 8888;
@@ -22,17 +19,6 @@ const MOST_CAUSES: usize = 6;
 /// A scenario's reason starts with the finding's code, for programs to match.
 pub fn reason(error: &Error) -> String {
     error.findings.first().map_or_else(|| error.to_string(), |finding| format!("{}: {}", finding.code, finding.message))
-}
-
-/// Many scenarios can run into the same finding, and the run lists it once.
-pub fn record(recorder: &Recorder, findings: &[Finding]) {
-    recorder.update(|run| {
-        for finding in findings {
-            if !run.findings.contains(finding) {
-                run.findings.push(finding.clone());
-            }
-        }
-    });
 }
 
 fn complaints(object: &Value) -> Vec<String> {
@@ -96,7 +82,7 @@ fn own_answer(request: &Request, actual: &Value, objects: &[Value]) -> Option<St
 impl ScenarioRun<'_> {
     /// What the controller holds against the scenario's objects, and what the step's `actual` suggests.
     pub async fn likely_causes(&self, step: &Step, actual: &Value) -> Vec<String> {
-        if !matches!(step.action, Action::Probe(_) | Action::Status { .. }) {
+        if !matches!(step.action, Action::Send(_) | Action::Status { .. }) {
             return Vec::new();
         }
         // A condition from while the proxy was starting would mislead. Where the controller is stuck, any will do.
@@ -107,7 +93,7 @@ impl ScenarioRun<'_> {
         }
         let mut causes: Vec<String> = objects.iter().flat_map(complaints).collect();
         match &step.action {
-            Action::Probe(probe) => {
+            Action::Send(probe) => {
                 let request = probe.request(&self.materials, "");
                 causes.extend(wrong_listener(&request, &probe.gateway, &objects));
                 causes.extend(own_answer(&request, actual, &objects).filter(|_| causes.is_empty()));
@@ -123,7 +109,7 @@ impl ScenarioRun<'_> {
     }
 
     pub fn repeat_commands(&self, step: &Step) -> Vec<String> {
-        let (Action::Probe(probe), Some(dir)) = (&step.action, &self.sandbox.dir) else { return Vec::new() };
+        let (Action::Send(probe), Some(dir)) = (&step.action, &self.sandbox.dir) else { return Vec::new() };
         if self.scenario.runs_alone {
             return Vec::new();
         }

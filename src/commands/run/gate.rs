@@ -10,10 +10,8 @@ use crate::cluster::{crds, preflight};
 use crate::error::{Error, Result};
 use crate::k8s::Object;
 use crate::sandbox::Sandbox;
-use crate::scenario::{Action, Scenario, Script, features};
+use crate::scenario::{Action, Scenario, Script, WORKLOADS, features};
 use crate::stack::Stack;
-
-const WORKLOADS: [&str; 7] = ["Pod", "Deployment", "DaemonSet", "StatefulSet", "ReplicaSet", "Job", "CronJob"];
 
 pub enum Verdict {
     Run,

@@ -1,12 +1,13 @@
 //! Runs scenarios side by side on a sandbox, each in namespaces of its own.
 
+mod attempt;
 mod cleanup;
 mod diagnose;
 mod gate;
 mod objects;
 mod sample;
+mod state;
 mod steps;
-mod streak;
 mod traffic;
 
 use std::collections::HashMap;
@@ -21,7 +22,7 @@ use crate::sandbox::Sandbox;
 use crate::scenario::Scenario;
 use cleanup::CleanupList;
 use gate::{Gate, Verdict};
-use steps::ScenarioRun;
+use state::ScenarioRun;
 
 /// Each failed scenario that is left for inspection keeps an Envoy running.
 const MOST_LEFT: usize = 10;
@@ -42,7 +43,7 @@ struct Batch<'a> {
     sandbox: &'a Sandbox,
     options: &'a Options,
     gate: Gate<'a>,
-    traces: CleanupList,
+    cleanup: CleanupList,
     waiting: AtomicUsize,
     /// Once fewer than this many are waiting, removing what a scenario made would slow the others more than leaving
     /// it does. On kind, removing a namespace takes hundreds of requests.
@@ -55,7 +56,7 @@ pub async fn run(sandbox: &Sandbox, scenarios: &[Scenario], options: &Options) -
         sandbox,
         options,
         gate: Gate::new(sandbox),
-        traces: CleanupList::begin(sandbox).await?,
+        cleanup: CleanupList::begin(sandbox).await?,
         waiting: AtomicUsize::new(scenarios.len() * options.repeat as usize),
         last_wave: if scenarios.iter().any(|scenario| scenario.runs_alone) { 1 } else { options.jobs.max(MOST_IDLE) },
         left: AtomicUsize::new(0),
@@ -94,32 +95,32 @@ impl Batch<'_> {
         };
         let script = scenario.script(&cleanup::new_namespace())?;
         let stack = gate::stack_for(scenario, &sandbox.stack());
-        let mut play = ScenarioRun::new(sandbox, scenario, &script, &self.traces, self.options.timeout);
-        let played = match self.gate.judge(scenario, &script, &stack).await? {
+        let mut run = ScenarioRun::new(sandbox, scenario, &script, &self.cleanup);
+        let ended = match self.gate.judge(scenario, &script, &stack).await? {
             Verdict::Skip(reason) => {
                 recorder.scenario(ScenarioResult { reason: Some(reason), ..result });
                 return Ok(());
             }
             Verdict::Fail(error) => Err(error),
             Verdict::Run if scenario.controller.is_some() => {
-                sandbox.with_controller(&stack, play.all(&mut result)).await
+                sandbox.with_controller(&stack, run.steps(&mut result, self.options.timeout)).await
             }
-            Verdict::Run => play.all(&mut result).await,
+            Verdict::Run => run.steps(&mut result, self.options.timeout).await,
         };
-        if let Err(error) = &played {
+        if let Err(error) = &ended {
             (result.outcome, result.reason) = (Outcome::of_error(error), Some(diagnose::reason(error)));
-            diagnose::record(recorder, &error.findings);
+            run.record(&error.findings);
         }
         result.seconds = recorder.elapsed() - result.start;
         let outcome = result.outcome;
         recorder.scenario(result);
         if outcome == Outcome::Error {
-            return played;
+            return ended;
         }
-        if outcome == Outcome::Fail && play.can_stay() && self.left.fetch_add(1, Ordering::Relaxed) < MOST_LEFT {
-            self.traces.leave(&script);
+        if outcome == Outcome::Fail && run.can_stay() && self.left.fetch_add(1, Ordering::Relaxed) < MOST_LEFT {
+            self.cleanup.leave(&script);
         } else if !self.options.final_work || self.waiting.load(Ordering::Relaxed) >= self.last_wave {
-            self.traces.remove(&script).await?;
+            self.cleanup.remove(&script).await?;
         }
         Ok(())
     }

@@ -1,11 +1,11 @@
 //! The steps that write and read objects.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::steps::ScenarioRun;
-use super::streak::{Attempt, Streak};
+use super::attempt::Attempt;
+use super::state::ScenarioRun;
 use crate::cluster::wait::Deadline;
 use crate::cluster::{ApiError, ApiResult, Write};
 use crate::error::Result;
@@ -17,6 +17,8 @@ pub const CLASS: &str = "eg";
 
 /// The least time allowed for what a scenario cannot hurry: a proxy's start, or a busy controller's catching up.
 pub const SETUP: Duration = Duration::from_secs(90);
+
+const IN_A_ROW: u32 = 3;
 
 /// The server's refusal as a step's failure. Only its silence is the environment's.
 fn refusal(error: ApiError, subject: impl std::fmt::Display, expected: &str) -> Result<Attempt> {
@@ -48,7 +50,7 @@ impl ScenarioRun<'_> {
             object["spec"]["gatewayClassName"] = self.sandbox.class.as_str().into();
         }
         if object.kind() == "Namespace" && self.script.namespaces.iter().any(|own| own == object.name()) {
-            object = self.traces.labelled(object);
+            object = self.cleanup.labelled(object);
         }
         let written = self.sandbox.cluster.write(&object, how).await;
         written.map(|written| self.as_scenario_sees(written.object)).map_err(|error| without_secrets(error, manifest))
@@ -64,7 +66,7 @@ impl ScenarioRun<'_> {
     pub async fn apply(&mut self, manifests: &[Manifest]) -> Result<Attempt> {
         for manifest in manifests {
             let id = ObjectRef::of(&manifest.value);
-            self.traces.note(self.script, &id).await?;
+            self.cleanup.note(self.script, &id).await?;
             if let Err(error) = self.write(manifest, Write::default()).await {
                 return refusal(error, describe(manifest), "to be stored");
             }
@@ -79,7 +81,7 @@ impl ScenarioRun<'_> {
     pub async fn delete(&mut self, objects: &[ObjectRef], limit: Duration) -> Result<Attempt> {
         let (cluster, deadline) = (&self.sandbox.cluster, Deadline::new(limit));
         for object in objects {
-            self.traces.note(self.script, object).await?;
+            self.cleanup.note(self.script, object).await?;
             match cluster.delete(object).await {
                 Ok(true) => {}
                 Ok(false) => return Ok(Attempt::wrong(&object.to_string(), "an object to delete", "there is none")),
@@ -87,9 +89,9 @@ impl ScenarioRun<'_> {
             }
         }
         for object in objects {
-            while let Some(held) = cluster.get(object).await? {
+            while let Some(stored) = cluster.get(object).await? {
                 if !deadline.again().await {
-                    let actual = format!("held by the finalizers {}", held["metadata"]["finalizers"]);
+                    let actual = format!("held by the finalizers {}", stored["metadata"]["finalizers"]);
                     return Ok(Attempt::wrong(&object.to_string(), "to be gone", actual));
                 }
             }
@@ -107,28 +109,40 @@ impl ScenarioRun<'_> {
         self.watch(object, limit, |stored| Attempt::new(observed(stored), expect.judge(stored))).await
     }
 
+    pub async fn wait_for_controller(&mut self, limit: Duration) -> Result<()> {
+        if self.scenario.needs_controller && !self.controller_is_current {
+            self.sandbox.sync.wait_for_controller(limit.max(SETUP)).await?;
+            self.controller_is_current = true;
+        }
+        Ok(())
+    }
+
+    /// Reads an object until it has passed several times in a row. A streak that has begun may run past the limit.
     async fn watch(
         &mut self,
         object: &ObjectRef,
         limit: Duration,
         judge: impl Fn(Option<&Value>) -> Attempt,
     ) -> Result<Attempt> {
-        if self.scenario.needs_controller && !self.settled {
-            self.sandbox.sync.wait_for_controller(limit.max(SETUP)).await?;
-            self.settled = true;
-        }
+        self.wait_for_controller(limit).await?;
         let mut object = object.clone();
         if object.kind == "GatewayClass" && object.name == CLASS {
             object.name.clone_from(&self.sandbox.class);
         }
-        let mut hold = Streak::new(limit);
+        let (deadline, mut streak, mut first_pass) = (Deadline::new(limit), 0, None);
         loop {
             let stored = match self.sandbox.cluster.get(&object).await {
                 Ok(stored) => stored.map(|stored| self.as_scenario_sees(stored)),
                 Err(error) => return refusal(error, &object, "to be readable"),
             };
-            if let Some(seen) = hold.after(judge(stored.as_ref()), Duration::ZERO).await {
-                return Ok(seen);
+            let attempt = judge(stored.as_ref());
+            streak = if attempt.passed() { streak + 1 } else { 0 };
+            if attempt.passed() {
+                first_pass.get_or_insert_with(Instant::now);
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+            if streak == IN_A_ROW || (streak == 0 && !deadline.again().await) {
+                return Ok(Attempt { first_pass, ..attempt });
             }
         }
     }

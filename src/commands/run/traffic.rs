@@ -1,41 +1,49 @@
-//! The steps that send traffic. No answer counts until the last change has reached Envoy.
+//! The steps that send traffic. No answer counts until the last change has reached Envoy, and after that every
+//! answer does.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use uuid::Uuid;
 
+use super::attempt::Attempt;
 use super::objects::SETUP;
 use super::sample;
-use super::steps::ScenarioRun;
-use super::streak::{Attempt, Streak};
+use super::state::ScenarioRun;
 use crate::cluster::wait::Deadline;
 use crate::error::{Error, Result};
+use crate::finding::{Code, Finding, Location, Severity};
 use crate::message::{Exchange, Failure, Reply};
 use crate::outcome::Mismatch;
 use crate::provider::Log;
-use crate::sandbox::proxies::Proxy;
-use crate::scenario::{Mirror, Probe};
+use crate::sandbox::{Repeat, Sender};
+use crate::scenario::{MirrorCheck, RequestStep, new_id};
 
-/// How long an answer that no backend gave must last where nothing has proved that Envoy is up to date.
-const UNPROVEN_HOLD: Duration = Duration::from_secs(1);
+/// How many requests a step sends where all should get the same answer.
+const FEW: usize = 3;
+/// A sample of this size misses a share of 5% less than once in 1,000 runs.
+const MANY: usize = 135;
+/// A sample of answers that are meant to be slow is cut short after this long.
+const SLOW_SAMPLE: Duration = Duration::from_secs(10);
+
 const MIRROR_ARRIVAL: Duration = Duration::from_secs(1);
 const MIRROR_ABSENCE: Duration = Duration::from_millis(300);
 const MOST_ATTEMPTS: u32 = 100;
 const BODY_SHOWN: usize = 500;
 
-pub struct Link {
-    proxy: Proxy,
-    /// Envoy showed the stamp, or a backend has answered through it since the last change.
-    proven: bool,
+type Answer = Result<Reply, Failure>;
+
+/// The requests that a step sent in one go.
+struct Series {
+    attempt: Attempt,
+    /// Why the gateway will remember them, so that they cannot be sent again.
+    spent: Option<&'static str>,
+    /// The first answer was wrong, and none has been right.
+    never_right: bool,
+    first: Answer,
 }
 
-pub fn new_id() -> String {
-    Uuid::new_v4().simple().to_string()
-}
-
-/// An answer for the report. An echo's body is left out, as `received` says the same.
-fn actual(answer: &Result<Reply, Failure>) -> Value {
+/// An answer for the report. An echo's body is left out, as `echo` says the same.
+fn actual(answer: &Answer) -> Value {
     match answer {
         Err(failure) => json!({"refused": matches!(failure, Failure::Refused(_)), "failure": failure.to_string()}),
         Ok(reply) => {
@@ -45,91 +53,156 @@ fn actual(answer: &Result<Reply, Failure>) -> Value {
     }
 }
 
+/// Whether the answer is the one that comes while a backend has no endpoints yet, or a proxy is being replaced.
+fn is_unavailable(answer: &Answer) -> bool {
+    match answer {
+        Ok(reply) => {
+            reply.echo.is_none() && (reply.status == Some(503) || reply.grpc_code.as_deref() == Some("UNAVAILABLE"))
+        }
+        Err(failure) => matches!(failure, Failure::Broken(_)),
+    }
+}
+
 impl ScenarioRun<'_> {
-    pub async fn probe(&mut self, probe: &Probe, limit: Duration) -> Result<Attempt> {
-        let Some(mut link) = self.link(probe, limit).await? else {
-            return Ok(Attempt::wrong(&probe.gateway.to_string(), "a running proxy", "it has none"));
-        };
-        let mut hold = Streak::new(limit);
-        let (mut seen, last) = loop {
-            let (seen, answer) = self.look(probe, &link.proxy).await?;
-            let from_backend = answer.as_ref().is_ok_and(|reply| reply.echo.is_some());
-            let at_least = if link.proven || from_backend { Duration::ZERO } else { UNPROVEN_HOLD };
-            if let Some(seen) = hold.after(seen, at_least).await {
-                link.proven |= seen.held() && from_backend;
-                break (seen, answer);
-            }
-            // The pod may have been replaced, as it is after a change to its EnvoyProxy.
-            if let Err(Failure::Broken(_)) = answer {
-                link = self.link(probe, limit).await?.unwrap_or(link);
-            }
-        };
-        if let (true, Ok(first)) = (seen.held(), last) {
-            sample::judge(probe, &link.proxy, &self.materials, first, &mut seen).await;
+    /// A wrong first answer may come from a change that overtook the stamp, so it is asked for again behind a second
+    /// proof, and then has to be right `MANY` times. A wrong answer after a right one is final.
+    pub async fn send(&mut self, step: &RequestStep, line: u32, limit: Duration) -> Result<Attempt> {
+        let mut size = if step.effects.varies && step.expect.split.is_none() { MANY } else { FEW };
+        if step.requests.is_some() || step.effects.rate_limit || step.effects.ejection {
+            self.wait_for_controller(limit).await?;
         }
-        self.links.insert(probe.gateway.clone(), link);
-        Ok(seen)
+        let mut deadline = None;
+        loop {
+            let Some(sender) = self.sender(step, limit).await? else {
+                return Ok(Attempt::wrong(&step.gateway.to_string(), "a running proxy", "it has none"));
+            };
+            let Series { mut attempt, spent, never_right, first } = self.series(step, &sender, size).await?;
+            if let (true, Ok(first)) = (attempt.passed(), &first) {
+                sample::judge(step, &sender, &self.materials, first, &mut attempt).await;
+            }
+            if let Some(why) = spent.filter(|_| attempt.passed() && size == MANY && step.requests.is_none()) {
+                self.warn_of_one_request(line, why);
+            }
+            if !never_right || spent.is_some() || step.requests.is_some() {
+                return Ok(attempt);
+            }
+            let is_second = deadline.is_some();
+            let may_change = step.effects.starts_late || is_unavailable(&first);
+            if (is_second && !may_change)
+                || (!deadline.get_or_insert_with(|| Deadline::new(limit)).again().await && is_second)
+            {
+                return Ok(attempt);
+            }
+            if !is_second || first.is_err() {
+                self.wait_for_controller(limit).await?;
+                self.senders.remove(&step.gateway);
+            }
+            size = MANY;
+        }
     }
 
-    async fn link(&mut self, probe: &Probe, limit: Duration) -> Result<Option<Link>> {
-        if let Some(link) = self.links.remove(&probe.gateway) {
-            return Ok(Some(link));
-        }
-        let synced = self.sandbox.sync.wait_for_gateway(&probe.gateway, limit.max(SETUP)).await?;
-        if !synced.findings.is_empty() {
-            return Err(Error::findings(synced.findings));
-        }
-        Ok(synced.proxy.map(|proxy| Link { proxy, proven: synced.stamped }))
-    }
-
-    /// Sends the request once, under an id of its own, so that no earlier look's tries or copies count for it.
-    async fn look(&self, probe: &Probe, proxy: &Proxy) -> Result<(Attempt, Result<Reply, Failure>)> {
-        let id = new_id();
-        let request = probe.request(&self.materials, &id);
-        // A backend logs a gRPC call with nothing to know it by, so there any new line is the copy.
-        let mark = if matches!(request.exchange, Exchange::Grpc { .. }) { "Received over" } else { &id };
-        let mut before = Vec::new();
-        for mirror in &probe.expect.mirrors {
-            before.push(self.copies(mirror, mark).await?);
-        }
-        let answer = proxy.send(&request).await;
-        let mut seen = Attempt::new(actual(&answer), probe.judge(&answer, &self.materials));
-        let Ok(reply) = &answer else { return Ok((seen, answer)) };
-        if let Some(wanted) = &probe.expect.attempts {
-            let attempts =
-                self.failed_tries(probe, proxy, &id).await.map(|failed| failed + u32::from(reply.echo.is_some()));
-            seen.actual["attempts"] = attempts.into();
-            let counted =
-                attempts.map_or("no count, as the backend could not be asked".into(), |count| count.to_string());
-            seen.mismatches.extend(wanted.judge("attempts", Some(&counted)));
-        }
-        for (mirror, before) in probe.expect.mirrors.iter().zip(before) {
-            let deadline = Deadline::new(if mirror.wanted { MIRROR_ARRIVAL } else { MIRROR_ABSENCE });
-            let mut came = self.copies(mirror, mark).await? > before;
-            while !came && deadline.again().await {
-                came = self.copies(mirror, mark).await? > before;
+    async fn sender(&mut self, step: &RequestStep, limit: Duration) -> Result<Option<Sender>> {
+        if !self.senders.contains_key(&step.gateway) {
+            let synced = self.sandbox.sync.wait_for_gateway(&step.gateway, limit.max(SETUP)).await?;
+            if !synced.findings.is_empty() {
+                return Err(Error::findings(synced.findings));
             }
-            seen.mismatches.extend(mirror.judge(came));
+            self.senders.extend(synced.sender.map(|sender| (step.gateway.clone(), sender)));
         }
-        if sample::is_wanted(probe) && reply.echo.is_none() && seen.held() {
-            let (key, expected) = ("backend".into(), "an answer from a backend".into());
-            seen.mismatches.push(Mismatch { key, expected, actual: probe.expect.summary(reply) });
-        }
-        Ok((seen, answer))
+        Ok(self.senders.get(&step.gateway).cloned())
     }
 
-    async fn copies(&self, mirror: &Mirror, mark: &str) -> Result<usize> {
+    /// Sends the step's request `size` times, or as often as the step says, or once if that spends something.
+    async fn series(&self, step: &RequestStep, sender: &Sender, size: usize) -> Result<Series> {
+        // Each request has an id of its own, under which a backend counts its tries.
+        let (prefix, began) = (new_id(), Instant::now());
+        let request = |index: usize| step.request(&self.materials, &format!("{prefix}-{index}"));
+        // A backend logs a gRPC call with nothing to know it by, so there any new line is a copy.
+        let mark = if matches!(request(0).exchange, Exchange::Grpc { .. }) { "Received over" } else { &prefix };
+        let mut copies_before = Vec::new();
+        for mirror in &step.expect.mirrors {
+            copies_before.push(self.copies(mirror, mark).await?);
+        }
+        let counted = async || if step.effects.rate_limit { sender.proxy.rate_limited().await.ok() } else { None };
+        let counted_before = counted().await;
+
+        let first = sender.send(&request(0), Repeat::Times(1)).await.remove(0);
+        let is_limited = step.effects.rate_limit && (counted_before.is_none() || counted().await != counted_before);
+        let spent = is_limited.then_some("a rate limit").or(step.effects.ejection.then_some("a passive health check"));
+        let mut attempt = Attempt::new(actual(&first), step.judge(&first, &self.materials));
+        let never_right = !attempt.passed();
+        attempt.first_pass = attempt.passed().then(Instant::now);
+        let (size, mut sent) = (step.requests.unwrap_or(if spent.is_some() { 1 } else { size }), 1);
+        if attempt.passed() {
+            let may_cut = step.is_slow() && step.requests.is_none();
+            let judge = |answer: Answer| {
+                sent += 1;
+                attempt.mismatches = step.judge(&answer, &self.materials);
+                if !attempt.passed() {
+                    attempt.actual = actual(&answer);
+                }
+                attempt.passed() && !(may_cut && sent >= FEW && began.elapsed() > SLOW_SAMPLE)
+            };
+            sender.send_while((1..size).map(request), judge).await;
+        }
+        attempt.actual["requests"] = sent.into();
+        for mismatch in attempt.mismatches.iter_mut().filter(|_| sent > 1) {
+            mismatch.actual += &format!(" (at request {sent}, after {} as expected)", sent - 1);
+        }
+
+        if let Ok(reply) = &first {
+            if let Some(wanted) = &step.expect.attempts {
+                let failed = self.failed_tries(step, sender, &format!("{prefix}-0")).await;
+                let attempts = failed.map(|failed| failed + u32::from(reply.echo.is_some()));
+                attempt.actual["attempts"] = attempts.into();
+                let counted =
+                    attempts.map_or("no count, as the backend could not be asked".into(), |count| count.to_string());
+                attempt.mismatches.extend(wanted.judge("attempts", Some(&counted)));
+            }
+            if sample::is_wanted(step) && reply.echo.is_none() && attempt.passed() {
+                attempt.mismatches.push(Mismatch::new(
+                    "backend",
+                    "an answer from a backend",
+                    step.expect.summary(reply),
+                ));
+                return Ok(Series { attempt, spent, never_right: true, first });
+            }
+            for (mirror, before) in step.expect.mirrors.iter().zip(copies_before) {
+                let deadline = Deadline::new(if mirror.wanted { MIRROR_ARRIVAL } else { MIRROR_ABSENCE });
+                let mut copies = self.copies(mirror, mark).await?.saturating_sub(before);
+                while copies < sent && deadline.again().await {
+                    copies = self.copies(mirror, mark).await?.saturating_sub(before);
+                }
+                attempt.mismatches.extend(mirror.judge(copies, sent));
+                if mirror.wanted && copies == 0 {
+                    return Ok(Series { attempt, spent, never_right: true, first });
+                }
+            }
+        }
+        Ok(Series { attempt, spent, never_right, first })
+    }
+
+    fn warn_of_one_request(&self, line: u32, why: &str) {
+        let message = format!("this request can get several answers, but was sent once, because {why} counts it");
+        let finding = Finding::new(Code::NotProbed, message, "say with `requests` how many the step may send");
+        let location = Location { file: self.scenario.file.clone(), line };
+        self.record(&[Finding { severity: Severity::Warning, ..finding.at(&location) }]);
+    }
+
+    async fn copies(&self, mirror: &MirrorCheck, mark: &str) -> Result<usize> {
         let log = Log::Backend { namespace: mirror.backend.namespace.clone(), name: mirror.backend.service.clone() };
-        Ok(self.sandbox.provider.log(&log).await?.matches(mark).count())
+        Ok(self.sandbox.provider.log(&log).await?.lines().filter(|line| line.contains(mark)).count())
     }
 
-    async fn failed_tries(&self, probe: &Probe, proxy: &Proxy, id: &str) -> Option<u32> {
-        for tries in 1..=MOST_ATTEMPTS {
-            let reply = proxy.send(&probe.count_request(&self.materials, id, tries)).await.ok()?;
-            if reply.echo.is_none() {
-                return (reply.status == Some(418)).then_some(tries - 1);
-            }
-        }
-        None
+    async fn failed_tries(&self, step: &RequestStep, sender: &Sender, id: &str) -> Option<u32> {
+        let (mut echoes, mut status) = (0, None);
+        let requests = (1..=MOST_ATTEMPTS).map(|tries| step.count_request(&self.materials, id, tries));
+        let count = |answer: Answer| {
+            let Ok(reply) = answer else { return false };
+            (echoes, status) = (echoes + u32::from(reply.echo.is_some()), reply.status);
+            reply.echo.is_some()
+        };
+        sender.send_while(requests, count).await;
+        (status == Some(418)).then_some(echoes)
     }
 }

@@ -6,13 +6,14 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::admin::Admin;
+use crate::cluster::escape;
 use crate::cluster::wait::Deadline;
 use crate::cluster::watch::Mirror;
 use crate::k8s::{Object, selects};
 use crate::message::{Failure, Reply, Request};
 use crate::provider::{PodRef, Provider};
 use crate::stream::Stream;
-use crate::traffic::{self, Connection};
+use crate::traffic::Connection;
 
 /// The controller writes the Service and sends the listener separately, so either may come first.
 const SERVICE_LAG: Duration = Duration::from_secs(5);
@@ -60,17 +61,23 @@ impl Proxy {
         Connection::open(self.connect(request.port).await?, request).await
     }
 
+    /// How many requests Envoy has counted against a rate limit.
+    pub async fn rate_limited(&self) -> Result<u64, Failure> {
+        let filter = escape(r"rate_?limit\.(enabled|ok|over_limit)$");
+        let stats = Admin::new(self.clone()).get(&format!("/stats?filter={filter}")).await?;
+        Ok(stats.lines().filter_map(|line| line.rsplit_once(": ")?.1.parse::<u64>().ok()).sum())
+    }
+
     /// A refusal counts only from an Envoy that still answers, and a reply only on a port that its Service has.
-    pub async fn send(&self, request: &Request) -> Result<Reply, Failure> {
-        let answer = async { traffic::send(self.connect(request.port).await?, request).await }.await;
+    pub async fn confirm(&self, port: u16, answer: Result<Reply, Failure>) -> Result<Reply, Failure> {
         match &answer {
             Err(Failure::Refused(_)) => drop(Admin::new(self.clone()).get("/ready").await?),
             Err(_) => {}
             Ok(_) => {
                 let deadline = Deadline::new(SERVICE_LAG);
-                while self.exposed(request.port).is_none() {
+                while self.exposed(port).is_none() {
                     if !deadline.again().await {
-                        return Err(Failure::Broken(format!("the proxy's Service has no port {}", request.port)));
+                        return Err(Failure::Broken(format!("the proxy's Service has no port {port}")));
                     }
                 }
             }

@@ -20,6 +20,7 @@ use crate::k8s::condition::{Scope, conditions};
 use crate::k8s::{ENVOY_GROUP, GATEWAY_GROUP, Object, ObjectRef};
 use crate::message::Failure;
 use crate::provider::Log;
+use crate::sandbox::Sender;
 
 /// How long Envoy must have taken no update, after the controller caught up, to count as having them all.
 const QUIET: Duration = Duration::from_millis(250);
@@ -30,16 +31,15 @@ const LONG_QUIET: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Synced {
     /// `None` if no proxy became ready.
-    pub proxy: Option<Proxy>,
+    pub sender: Option<Sender>,
     /// `config-rejected` or `config-stalled`: the proxy does not have what the cluster says.
     pub findings: Vec<Finding>,
-    /// Envoy showed the stamp, which is proof. Otherwise its being up to date was inferred.
-    pub stamped: bool,
 }
 
 impl Synced {
+    /// `stamped` says that Envoy showed the stamp, which is proof. Otherwise its being up to date was inferred.
     fn new(proxies: Vec<Admin>, findings: Vec<Finding>, stamped: bool) -> Self {
-        Self { proxy: proxies.into_iter().next().map(|admin| admin.proxy), findings, stamped }
+        Self { sender: proxies.into_iter().next().map(|admin| Sender::new(admin.proxy, stamped)), findings }
     }
 }
 

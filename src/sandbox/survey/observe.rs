@@ -59,7 +59,7 @@ async fn controlled(sandbox: &Sandbox, deployed: &Deployed<'_>, survey: &mut Sur
     let synced = async {
         let synced: Vec<_> = stream::iter(syncs).buffered(AT_ONCE).try_collect().await?;
         for (gateway, synced) in deployed.gateways.iter().zip(synced) {
-            survey.proxies.extend(synced.proxy.map(|proxy| (gateway.clone(), proxy)));
+            survey.proxies.extend(synced.sender.map(|sender| (gateway.clone(), sender.proxy)));
             for finding in synced.findings {
                 unconfigured.insert(gateway.to_string());
                 let finding = diagnose::trace(finding, gateway, &deployed.setup);

@@ -58,7 +58,9 @@ async fn ask(deployed: &Deployed<'_>, probe: &Probe, proxy: Option<&Proxy>) -> A
     let Some(proxy) = proxy else { return Status::NoProxy.into() };
     let request = deployed.request(probe);
     let mut answer = Answer::default();
-    answer.seen.insert(probe.see(&proxy.send(&request).await));
+    answer.seen.insert(
+        probe.see(&proxy.confirm(request.port, async { proxy.open(&request).await?.send(&request).await }.await).await),
+    );
     let mut connection: Option<Connection> = None;
     for samples in 1.. {
         if !probe.wants_more(&answer, samples) {

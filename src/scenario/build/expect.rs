@@ -11,7 +11,7 @@ use super::steps::{Scene, Written};
 use crate::error::Result;
 use crate::message::{Exchange, Request};
 use crate::scenario::format::{Answer, Took};
-use crate::scenario::judge::{Expect, Mirror, Split};
+use crate::scenario::judge::{Expect, MirrorCheck, Split};
 use crate::scenario::matcher::Matcher;
 use crate::scenario::model::{BackendRef, Holder, Script};
 use crate::traffic::GRPC_CODES;
@@ -135,9 +135,9 @@ impl Scene<'_> {
         Ok(())
     }
 
-    fn mirrors(&self, step: &Written, answer: &Answer) -> Result<Vec<Mirror>> {
+    fn mirrors(&self, step: &Written, answer: &Answer) -> Result<Vec<MirrorCheck>> {
         let answers = |name: &str| matches!(&answer.backend, Some(Matcher::Equals(backend)) if backend == name);
-        let mut mirrors: Vec<Mirror> = Vec::new();
+        let mut mirrors: Vec<MirrorCheck> = Vec::new();
         let wanted = answer.mirrored_to.iter().flat_map(|names| &names.0).map(|name| ("expect.mirroredTo", name, true));
         for (path, name, wanted) in
             wanted.chain(answer.not_mirrored_to.0.iter().map(|name| ("expect.notMirroredTo", name, false)))
@@ -146,11 +146,11 @@ impl Scene<'_> {
             step.refuse(path, backend.replicas == 0, "a copy can be seen only at a backend declared under `backends`")?;
             step.refuse(path, answers(name), "the backend that answers cannot be told from a mirror")?;
             step.refuse(path, mirrors.iter().any(|other| other.backend == backend), &format!("{name} is named twice"))?;
-            mirrors.push(Mirror { backend, wanted });
+            mirrors.push(MirrorCheck { backend, wanted });
         }
         if answer.mirrored_to.as_ref().is_some_and(|names| names.0.is_empty()) {
             let others = self.script.backends.iter().filter(|backend| !answers(&backend.id.name));
-            mirrors = others.map(|backend| Mirror { backend: backend.id.clone(), wanted: false }).collect();
+            mirrors = others.map(|backend| MirrorCheck { backend: backend.id.clone(), wanted: false }).collect();
             let unclear = mirrors.is_empty() || mirrors.len() == self.script.backends.len();
             step.refuse("expect.mirroredTo", unclear, "name the backends that get no copy, with `notMirroredTo`")?;
         }

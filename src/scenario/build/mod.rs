@@ -1,9 +1,10 @@
 //! Turns a scenario file into the model. Whatever would make a check unable to fail is refused here.
 
 mod declarations;
+mod effects;
 mod expect;
 mod objects;
-mod probe;
+mod request;
 mod steps;
 
 use std::path::Path;
@@ -74,7 +75,7 @@ impl Reader {
             needs,
             needs_controller: controller.is_some()
                 || script.steps.iter().any(reads_status)
-                || actions().any(|action| matches!(action, Action::Status { .. } | Action::Probe(_))),
+                || actions().any(|action| matches!(action, Action::Status { .. } | Action::Send(_))),
             runs_alone: controller.is_some() || actions().any(|action| self.reaches_outside(action)),
             controller,
             source: self.source.clone(),

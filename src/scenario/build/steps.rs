@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use super::objects::{Given, Inventory};
-use super::probe::Applied;
+use super::request::Applied;
 use super::{Reader, expect, keys};
 use crate::error::Result;
 use crate::k8s::{Object, ObjectRef};
@@ -171,7 +171,7 @@ impl Scene<'_> {
                 refusal.map(|refusal| step.at("expect.message", refusal.message.always_present(&Ok))).transpose()?;
             Action::Reject { objects: manifests, message }
         } else {
-            Action::Probe(self.probe(step)?.into())
+            Action::Send(self.request(step)?.into())
         })
     }
 

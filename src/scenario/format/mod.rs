@@ -22,10 +22,10 @@ pub const VERBS: [(&str, &[&str]); 10] = [
     ("status", &["expect", "namespace", "parent", "listener", "timeout"]),
     ("admit", &["expect", "namespace", "timeout"]),
     ("reject", &["expect", "namespace", "timeout"]),
-    ("http", &["expect", "via", "headers", "body", "respond", "session", "clientCertificate", "timeout"]),
-    ("grpc", &["expect", "via", "headers", "session", "clientCertificate", "timeout"]),
-    ("tls", &["expect", "via", "clientCertificate", "timeout"]),
-    ("tcp", &["expect", "via", "timeout"]),
+    ("http", &["expect", "via", "headers", "body", "respond", "session", "clientCertificate", "requests", "timeout"]),
+    ("grpc", &["expect", "via", "headers", "session", "clientCertificate", "requests", "timeout"]),
+    ("tls", &["expect", "via", "clientCertificate", "requests", "timeout"]),
+    ("tcp", &["expect", "via", "requests", "timeout"]),
 ];
 
 /// Steps that change a cluster and check what it does.
@@ -143,6 +143,9 @@ pub struct Step {
     pub listener: Option<String>,
     /// The Gateway to send through: NAME or NAMESPACE/NAME.
     pub via: Option<String>,
+    /// How many requests to send: exactly so many, in order, each of which must fit `expect`.
+    #[schemars(range(min = 1, max = 10_000))]
+    pub requests: Option<usize>,
     /// The request's headers.
     #[serde(default)]
     pub headers: IndexMap<String, Scalar>,

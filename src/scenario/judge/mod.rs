@@ -6,6 +6,6 @@ mod sample;
 mod stored;
 
 pub use conditions::{Conditions, Parent};
-pub use reply::{Expect, Mirror};
+pub use reply::{Expect, MirrorCheck};
 pub use sample::Split;
 pub use stored::Shape;

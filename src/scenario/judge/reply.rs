@@ -11,13 +11,13 @@ use crate::scenario::format::{Received, Took};
 use crate::scenario::matcher::{Matcher, mismatch, shown};
 use crate::scenario::materials::Materials;
 use crate::scenario::model::{BackendRef, Holder};
-use crate::scenario::probe::Probe;
+use crate::scenario::request::RequestStep;
 
-/// The public fields take more than one answer to judge, so `Probe::judge` leaves them to the runner.
+/// The public fields take more than one answer to judge, so `RequestStep::judge` leaves them to the runner.
 pub struct Expect {
     pub split: Option<Split>,
     pub sticky: Option<bool>,
-    pub mirrors: Vec<Mirror>,
+    pub mirrors: Vec<MirrorCheck>,
     pub attempts: Option<Matcher>,
     pub(in crate::scenario) took: Option<Took>,
     pub(in crate::scenario) refused: bool,
@@ -33,17 +33,22 @@ pub struct Expect {
     pub(in crate::scenario) backends: Arc<[BackendRef]>,
 }
 
-pub struct Mirror {
+pub struct MirrorCheck {
     pub backend: BackendRef,
     /// Whether it should get a copy. If not, only a wait can show that none came.
     pub wanted: bool,
 }
 
-impl Mirror {
-    pub fn judge(&self, seen: bool) -> Option<Mismatch> {
-        let copy = |came| format!("{} at {}", if came { "a copy" } else { "no copy" }, self.backend.name);
-        let key = if self.wanted { "mirroredTo" } else { "notMirroredTo" };
-        (seen != self.wanted).then(|| mismatch(key, copy(self.wanted), copy(seen)))
+impl MirrorCheck {
+    /// Judges how many `copies` came of the requests that were `sent`.
+    pub fn judge(&self, copies: usize, sent: usize) -> Option<Mismatch> {
+        let words = |copies: usize| match copies {
+            0 => format!("no copy at {}", self.backend.name),
+            some if some < sent => format!("a copy of {some} of {sent} requests at {}", self.backend.name),
+            _ => format!("a copy at {}", self.backend.name),
+        };
+        let (key, expected) = if self.wanted { ("mirroredTo", sent) } else { ("notMirroredTo", 0) };
+        (copies.min(sent) != expected).then(|| mismatch(key, words(expected), words(copies)))
     }
 }
 
@@ -63,7 +68,7 @@ impl Expect {
     }
 }
 
-impl Probe {
+impl RequestStep {
     pub fn judge(&self, answer: &Result<Reply, Failure>, materials: &Materials) -> Vec<Mismatch> {
         let expect = &self.expect;
         match answer {

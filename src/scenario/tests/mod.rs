@@ -7,7 +7,7 @@ mod reading;
 mod refusals;
 
 use super::source::{File, Source};
-use super::{Action, Probe, Scenario, Script, build};
+use super::{Action, RequestStep, Scenario, Script, build};
 
 /// Declarations and a first step, after which the step under test stands on line 9.
 const OPENING: &str = "name: a test
@@ -37,8 +37,8 @@ fn action(step: &str) -> Action {
     script(step).steps.pop().unwrap().action
 }
 
-fn probe(step: &str) -> Box<Probe> {
-    let Action::Probe(probe) = action(step) else { panic!("not a probe: {step}") };
+fn probe(step: &str) -> Box<RequestStep> {
+    let Action::Send(probe) = action(step) else { panic!("not a probe: {step}") };
     probe
 }
 

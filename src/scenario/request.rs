@@ -12,7 +12,29 @@ use crate::message::{Exchange, Reply, Request, Tls};
 /// How many tries fail when `respond` has a status and no `failFirst`: more than any gateway makes.
 const ALWAYS: u32 = 1000;
 
-pub struct Probe {
+/// What in a scenario's objects decides how often a request has to be sent, and how often it may be.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Effects {
+    /// The same request can get different answers, as from weighted backends or an injected fault.
+    pub varies: bool,
+    /// A rate limit may count the request.
+    pub rate_limit: bool,
+    /// A passive health check counts the request's failure.
+    pub ejection: bool,
+    /// The answer may change with no change of configuration, as when the scenario's own pods become ready.
+    pub starts_late: bool,
+}
+
+/// An id for `RequestStep::request`.
+pub fn new_id() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}
+
+/// An `http`, `grpc`, `tls` or `tcp` step.
+pub struct RequestStep {
+    /// How many requests to send, where the step says so.
+    pub requests: Option<usize>,
+    pub effects: Effects,
     /// A Gateway that an earlier step applied.
     pub gateway: ObjectRef,
     pub session: Option<Session>,
@@ -29,7 +51,14 @@ impl Respond {
     }
 }
 
-impl Probe {
+impl RequestStep {
+    /// Whether each answer is meant to take a while.
+    pub fn is_slow(&self) -> bool {
+        self.respond.delay.is_some()
+            || self.respond.failures().is_some()
+            || self.expect.took.is_some_and(|took| took.min.is_some())
+    }
+
     /// `id` must be new for each request and safe in a URL. The backend counts failed tries under it, and a mirror's
     /// log shows it. A gRPC call cannot carry it.
     pub fn request(&self, materials: &Materials, id: &str) -> Request {

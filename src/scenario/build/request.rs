@@ -5,16 +5,17 @@ use http::{HeaderName, HeaderValue, Method};
 use indexmap::IndexMap;
 use serde_json::Value;
 
+use super::effects::{AppliedEffects, key};
 use super::steps::{Scene, Written};
 use crate::error::Result;
 use crate::k8s::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectRef};
 use crate::message::{Exchange, Request, Tls};
 use crate::scenario::format::Respond;
 use crate::scenario::model::Holder;
-use crate::scenario::probe::Probe;
+use crate::scenario::request::RequestStep;
 use crate::yaml;
 
-/// What the steps so far have applied, as far as it bears on a probe. Objects are keyed by kind, namespace and name.
+/// What the steps so far have applied, as far as it bears on a request. Objects are keyed by kind, namespace and name.
 #[derive(Default)]
 pub struct Applied {
     /// Gateways and ListenerSets.
@@ -23,14 +24,12 @@ pub struct Applied {
     paths_matter: bool,
     /// Some route rewrites a path to one where backends can fail.
     rewrites_to_retry: bool,
-}
-
-fn key(object: &ObjectRef) -> [String; 3] {
-    [&object.kind, &object.namespace, &object.name].map(String::clone)
+    effects: AppliedEffects,
 }
 
 impl Applied {
     pub fn add(&mut self, object: &Value) {
+        self.effects.add(object);
         let ours = [GATEWAY_GROUP, GATEWAY_X_GROUP].contains(&object.group());
         if ours && (object.kind() == "Gateway" || object.kind().ends_with("ListenerSet")) {
             self.listening.insert(key(&ObjectRef::of(object)), object.clone());
@@ -47,6 +46,7 @@ impl Applied {
     }
 
     pub fn remove(&mut self, object: &ObjectRef) {
+        self.effects.remove(object);
         self.listening.shift_remove(&key(object));
     }
 
@@ -67,7 +67,7 @@ impl Applied {
 }
 
 impl Scene<'_> {
-    pub fn probe(&self, step: &Written) -> Result<Probe> {
+    pub fn request(&self, step: &Written) -> Result<RequestStep> {
         let keys = &step.keys;
         let target =
             [&keys.http, &keys.grpc, &keys.tls, &keys.tcp].into_iter().flatten().next().map_or("", |text| text.trim());
@@ -96,7 +96,17 @@ impl Scene<'_> {
             .map(|name| step.at("clientCertificate", self.client(name, secure)))
             .transpose()?;
         let expect = self.expect(step, &request)?;
-        Ok(Probe { gateway: ObjectRef::of(gateway), session: keys.session.clone(), expect, request, client, respond })
+        let (requests, session) = (keys.requests, keys.session.clone());
+        let in_range = requests.is_none_or(|count| (1..=10_000).contains(&count));
+        step.refuse("requests", !in_range, "`requests` goes from 1 to 10000")?;
+        let is_sample = expect.split.is_some() || expect.sticky.is_some();
+        let message = "`split` and `sticky` choose their own number of requests";
+        step.refuse("requests", requests.is_some() && is_sample, message)?;
+        let is_http = matches!(step.verb, "http" | "grpc");
+        let mut effects = self.applied.effects.on(&if is_http { request.authority() } else { request.host.clone() });
+        effects.ejection &= respond.failures().is_some() || respond.delay.is_some();
+        let gateway = ObjectRef::of(gateway);
+        Ok(RequestStep { requests, effects, gateway, session, expect, request, client, respond })
     }
 
     fn gateway(&self, step: &Written, port: u16) -> Result<&Value> {

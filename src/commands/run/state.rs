@@ -1,0 +1,46 @@
+//! What a running scenario knows between its steps.
+
+use std::collections::HashMap;
+
+use super::cleanup::CleanupList;
+use crate::finding::Finding;
+use crate::k8s::ObjectRef;
+use crate::sandbox::{Sandbox, Sender};
+use crate::scenario::{Materials, Scenario, Script};
+
+/// One round of one scenario.
+pub struct ScenarioRun<'a> {
+    pub sandbox: &'a Sandbox,
+    pub scenario: &'a Scenario,
+    pub script: &'a Script,
+    pub cleanup: &'a CleanupList,
+    pub materials: Materials,
+    pub applied: Vec<ObjectRef>,
+    /// The controller has written the status that follows from the last change.
+    pub controller_is_current: bool,
+    /// By Gateway, the proxies that have the last change.
+    pub senders: HashMap<ObjectRef, Sender>,
+}
+
+impl<'a> ScenarioRun<'a> {
+    pub fn new(sandbox: &'a Sandbox, scenario: &'a Scenario, script: &'a Script, cleanup: &'a CleanupList) -> Self {
+        let (materials, applied, senders) = (Materials::default(), Vec::new(), HashMap::new());
+        Self { sandbox, scenario, script, cleanup, materials, applied, controller_is_current: false, senders }
+    }
+
+    /// Adds findings to the run. Many scenarios can run into the same one, and the run lists it once.
+    pub fn record(&self, findings: &[Finding]) {
+        self.sandbox.recorder.update(|run| {
+            for finding in findings {
+                if !run.findings.contains(finding) {
+                    run.findings.push(finding.clone());
+                }
+            }
+        });
+    }
+
+    /// Whether its objects can be left in place after a failure without getting in anyone's way.
+    pub fn can_stay(&self) -> bool {
+        self.sandbox.stays && self.sandbox.provider.abilities().disposable && !self.scenario.runs_alone
+    }
+}
