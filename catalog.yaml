@@ -273,6 +273,21 @@ envoyGateway:
         UDPRoute: v1
         BackendTLSPolicy: v1
         ListenerSet: v1
+    v1.10:
+      oldestKubernetes: v1.34
+      newestKubernetes: v1.37
+      required:
+        GatewayClass: v1
+        Gateway: v1
+        HTTPRoute: v1
+        ReferenceGrant: v1beta1
+      optional:
+        GRPCRoute: v1
+        TLSRoute: v1
+        TCPRoute: v1
+        UDPRoute: v1
+        BackendTLSPolicy: v1
+        ListenerSet: v1
   releases:
     v1.2.8:
       gatewayApi: v1.2.1
@@ -280,37 +295,46 @@ envoyGateway:
     v1.3.3:
       gatewayApi: v1.2.1
       envoy: v1.33.3
+      notRun: true
     v1.4.6:
       gatewayApi: v1.3.0
       envoy: v1.34.10
+      notRun: true
     v1.5.9:
       gatewayApi: v1.3.0
       envoy: v1.35.8
     v1.6.0:
       gatewayApi: v1.4.0
       envoy: v1.36.2
+      notRun: true
     v1.6.7:
       gatewayApi: v1.4.1
       envoy: v1.36.6
       sha256: 9a250c698d78b92c670d9d2bd6bd54615f1dee41ddd520ece9704edf63088df8
+      notRun: true
     v1.7.0:
       gatewayApi: v1.4.1
       envoy: v1.37.0
+      notRun: true
     v1.7.1:
       gatewayApi: v1.4.1
       envoy: v1.37.1
     v1.7.5:
       gatewayApi: v1.4.1
       envoy: v1.37.5
+      notRun: true
     v1.8.0:
       gatewayApi: v1.5.1
       envoy: v1.38.0
+      notRun: true
     v1.8.1:
       gatewayApi: v1.5.1
       envoy: v1.38.1
+      notRun: true
     v1.8.2:
       gatewayApi: v1.5.1
       envoy: v1.38.3
+      notRun: true
     v1.8.3:
       gatewayApi: v1.5.1
       envoy: v1.38.3
@@ -319,3 +343,8 @@ envoyGateway:
       gatewayApi: v1.6.1
       envoy: v1.39.0
       sha256: a83dea73466ee6528f0d23f86d36573fbf1f305c822d986a63e262e32594481a
+    v1.10.0:
+      gatewayApi: v1.6.1
+      envoy: v1.40.2
+      sha256: f87f4d59b983aa760da52a2a0002c612028106fe69beefdf3d30cfb03905944e
+      notRun: true

@@ -15,6 +15,7 @@ mod pki;
 mod prepare;
 mod private;
 mod probes;
+mod process;
 mod project;
 mod provider;
 mod report;
@@ -30,5 +31,6 @@ mod traffic;
 mod yaml;
 
 fn main() -> std::process::ExitCode {
+    process::prepare();
     provider::local::run_internal_command().unwrap_or_else(cli::main)
 }

@@ -8,7 +8,7 @@ use crate::commands::bisect::{Bisection, Release};
 use crate::commands::run::Options;
 use crate::error::{Error, Result};
 use crate::sandbox::Plan;
-use crate::stack::{Catalog, Project, Request};
+use crate::stack::{Catalog, Project, StackRequest};
 use crate::{project, scenario};
 
 #[derive(clap::Args)]
@@ -54,8 +54,8 @@ pub async fn run(args: Args) -> Result<Exit> {
 }
 
 /// The catalog's releases from the good one to the bad one, which may be the older, each with its name.
-fn between(catalog: &Catalog, good: &str, bad: &str, base: &Request) -> Result<Vec<(String, Request)>> {
-    let (good, bad) = (Request::parse_stack(good)?, Request::parse_stack(bad)?);
+fn between(catalog: &Catalog, good: &str, bad: &str, base: &StackRequest) -> Result<Vec<(String, StackRequest)>> {
+    let (good, bad) = (StackRequest::parse_stack(good)?, StackRequest::parse_stack(bad)?);
     let (mut good, mut bad) = (good.over(&bad).over(base), bad.over(&good).over(base));
     let mut differing = Vec::new();
     for project in [Project::EnvoyGateway, Project::GatewayApi, Project::Kubernetes] {
@@ -83,7 +83,7 @@ fn between(catalog: &Catalog, good: &str, bad: &str, base: &Request) -> Result<V
     Ok(versions.into_iter().map(release).collect())
 }
 
-fn key(request: &mut Request, project: Project) -> &mut Option<String> {
+fn key(request: &mut StackRequest, project: Project) -> &mut Option<String> {
     match project {
         Project::EnvoyGateway => &mut request.envoy_gateway,
         Project::GatewayApi => &mut request.gateway_api,
@@ -95,8 +95,8 @@ fn key(request: &mut Request, project: Project) -> &mut Option<String> {
 mod tests {
     use super::*;
 
-    fn releases(good: &str, bad: &str) -> Result<Vec<(String, Request)>> {
-        between(&Catalog::built_in()?, good, bad, &Request::default())
+    fn releases(good: &str, bad: &str) -> Result<Vec<(String, StackRequest)>> {
+        between(&Catalog::built_in()?, good, bad, &StackRequest::default())
     }
 
     #[test]

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::fetch::{Cache, Entry, Fetcher, Origin, Program};
 use crate::project;
 use crate::project::config::ProviderChoice;
-use crate::provider::kind::{self, Kind};
+use crate::provider::kind::{self, Kind, Unusable};
 use crate::stack::{Stack, Version};
 
 #[derive(clap::Args)]
@@ -135,10 +135,13 @@ async fn fetch(args: &FetchArgs) -> Result<()> {
     if provider != ProviderChoice::Kind {
         fetch_for_local(&fetcher, &stack).await?;
     }
-    let has_engine = provider != ProviderChoice::Local && kind::engine_answers().await;
-    if has_engine || provider == ProviderChoice::Kind {
+    if provider == ProviderChoice::Local {
+        return Ok(());
+    }
+    let engine = kind::check_engine().await;
+    if engine.is_ok() || provider == ProviderChoice::Kind {
         print(format!("kind at {}", kind::program(&stack, &fetcher).await?.display()))?;
-        if !has_engine {
+        if let Err(Unusable::Absent(_)) = engine {
             return print("no images, as no Docker engine answers");
         }
         let options = args.provider.kind_options(&config);

@@ -36,7 +36,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     let node_image = args.node_image.as_deref().or(config.node_image.as_deref());
     let choice = args.provider.or(config.provider).unwrap_or_default();
     let on_kind = match choice {
-        ProviderChoice::Auto => kind::engine_answers().await,
+        ProviderChoice::Auto => kind::check_engine().await.is_ok(),
         choice => choice == ProviderChoice::Kind,
     };
 

@@ -6,16 +6,16 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 
 use crate::error::Result;
-use crate::fetch::{Cache, Fetcher, Mirror};
+use crate::fetch::{Cache, DownloadMirror, Fetcher};
 use crate::project::config::{Config, Timeout};
-use crate::stack::{Channel, Request};
+use crate::stack::{Channel, StackRequest};
 
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Stack")]
 pub struct StackArgs {
-    /// The controller and its own CRDs, such as 1.9 or 1.8.3 [default: the newest in the catalog]
+    /// The controller and its own CRDs, such as 1.9 or 1.8.3 [default: the newest that has been run]
     #[arg(long, env = "GATELAB_ENVOY_GATEWAY", value_name = "V")]
     pub envoy_gateway: Option<String>,
     /// Gateway API's CRDs [default: the release that the controller was built for]
@@ -61,22 +61,22 @@ pub struct SourceArgs {
 }
 
 impl StackArgs {
-    pub fn request(&self, config: &Config) -> Request {
-        let named = Request {
+    pub fn request(&self, config: &Config) -> StackRequest {
+        let named = StackRequest {
             kubernetes: given(&self.kubernetes),
             gateway_api: given(&self.gateway_api),
             channel: self.channel,
             envoy_gateway: given(&self.envoy_gateway),
-            ..Request::default()
+            ..StackRequest::default()
         };
         named.over(&self.controller.request(config))
     }
 }
 
 impl ControllerArgs {
-    pub fn request(&self, config: &Config) -> Request {
+    pub fn request(&self, config: &Config) -> StackRequest {
         let base = config.request();
-        Request {
+        StackRequest {
             controller_config: self.controller_config.clone().or(base.controller_config),
             no_controller: self.no_controller.unwrap_or(base.no_controller),
             ..base
@@ -90,7 +90,7 @@ impl SourceArgs {
     }
 
     pub fn fetcher(&self, config: &Config) -> Result<Fetcher> {
-        let mirror = given(&self.mirror).or(config.mirror.clone()).as_deref().map(Mirror::parse).transpose()?;
+        let mirror = given(&self.mirror).or(config.mirror.clone()).as_deref().map(DownloadMirror::parse).transpose()?;
         let offline = self.offline.or(config.offline).unwrap_or_default();
         let patience = self.download_timeout.or(config.download_timeout).map_or(DOWNLOAD_TIMEOUT, |timeout| timeout.0);
         Ok(Fetcher::new(Cache::locate()?, mirror, offline, patience))

@@ -8,7 +8,7 @@ use super::exit::Exit;
 use super::output::print;
 use crate::error::{Context, Error, Result};
 use crate::project::{self, config};
-use crate::stack::Request;
+use crate::stack::StackRequest;
 
 const SCENARIO: &str = "scenarios/hello.yaml";
 
@@ -20,7 +20,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { folder }: Args) -> Result<Exit> {
-    let stack = project::resolve(&project::catalog()?, &Request::default())?;
+    let stack = project::resolve(&project::catalog()?, &StackRequest::default())?;
     let settings = include_str!("starter/gatelab.yaml").replace("VERSION", &stack.envoy_gateway.version.to_string());
     let mut files = vec![(config::FILE, settings.as_str()), (SCENARIO, include_str!("starter/hello.yaml"))];
     let mut lines = Vec::new();

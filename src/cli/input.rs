@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::error::Result;
 use crate::fetch::{Fetcher, Program};
 use crate::k8s::Manifests;
-use crate::stack::Request;
+use crate::stack::StackRequest;
 use crate::{project, source};
 
 #[derive(clap::Args)]
@@ -38,7 +38,7 @@ impl InputArgs {
         let kubectl = async || match which::which("kubectl") {
             Ok(own) => Ok(own),
             Err(_) => {
-                let kubernetes = project::catalog()?.resolve(&Request::default())?.kubernetes;
+                let kubernetes = project::catalog()?.resolve(&StackRequest::default())?.kubernetes;
                 Ok(fetcher.kubernetes_program(Program::Kubectl, &kubernetes).await?.path)
             }
         };

@@ -50,7 +50,7 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Stacks (`supported` stands for what upstream's table pairs with the rest of a cell)")]
 struct Lists {
-    /// Controllers, such as 1.8,1.9 [default: the newest in the catalog]
+    /// Controllers, such as 1.8,1.9 [default: the newest that has been run]
     #[arg(long, env = "GATELAB_ENVOY_GATEWAY", value_name = "V,...", value_delimiter = ',')]
     envoy_gateway: Vec<String>,
     /// Releases, files or URLs of Gateway API [default: the release that each controller was built for]

@@ -16,10 +16,10 @@ use crate::outcome::{Event, Report, Run};
 use crate::project;
 use crate::project::config::{Config, ProviderChoice, Timeout};
 use crate::provider::existing::Existing;
-use crate::provider::kind::{self, KindOptions};
+use crate::provider::kind::{self, KindOptions, Unusable};
 use crate::sandbox::store::{ProviderName, SandboxDir};
 use crate::sandbox::{Context, Plan, SandboxTarget};
-use crate::stack::{Catalog, Request, Stack};
+use crate::stack::{Catalog, Stack, StackRequest};
 
 pub const DEFAULT_SANDBOX: &str = "default";
 
@@ -127,7 +127,7 @@ impl Session {
         Ok(Self { config, catalog, context, output, began })
     }
 
-    pub async fn plan(&self, args: &SandboxArgs, request: &Request) -> Result<Plan> {
+    pub async fn plan(&self, args: &SandboxArgs, request: &StackRequest) -> Result<Plan> {
         let asked = || project::resolve(&self.catalog, request);
         let (place, stack) = match (&args.kubeconfig, &args.sandbox) {
             (Some(kubeconfig), _) => {
@@ -151,12 +151,13 @@ impl Session {
 
     pub async fn new_place(&self, args: &ProviderArgs, name: Option<String>, keep: bool) -> SandboxTarget {
         let (provider, why) = match args.provider.or(self.config.provider).unwrap_or_default() {
-            ProviderChoice::Kind => (ProviderName::Kind, ""),
-            ProviderChoice::Local => (ProviderName::Local, ""),
-            ProviderChoice::Auto if kind::engine_answers().await => {
-                (ProviderName::Kind, ", as a Docker engine answers")
-            }
-            ProviderChoice::Auto => (ProviderName::Local, ", as no Docker engine answers"),
+            ProviderChoice::Kind => (ProviderName::Kind, String::new()),
+            ProviderChoice::Local => (ProviderName::Local, String::new()),
+            ProviderChoice::Auto => match kind::check_engine().await {
+                Ok(()) => (ProviderName::Kind, ", as a Docker engine answers".into()),
+                Err(Unusable::Absent(_)) => (ProviderName::Local, ", as no Docker engine answers".into()),
+                Err(Unusable::Unsuited(error)) => (ProviderName::Local, format!(", as {}", error.message)),
+            },
         };
         (self.context.listener)("", Event::Note(&format!("provider: {provider}{why}")));
         SandboxTarget::New { name, provider, kind: args.kind_options(&self.config), keep }
@@ -177,7 +178,7 @@ impl Session {
 }
 
 /// A sandbox that is running has the stack that it has. Naming another must not pass for having tested that one.
-fn reconcile(name: &str, mut found: Stack, asked: &Stack, request: &Request) -> Result<Stack> {
+fn reconcile(name: &str, mut found: Stack, asked: &Stack, request: &StackRequest) -> Result<Stack> {
     let series = |text: &String| text.matches('.').count() < 2;
     let same = |named: &Option<String>, has: &crate::stack::Version, wants: &crate::stack::Version| {
         named.as_ref().is_none_or(|text| if series(text) { has.minor() == wants.minor() } else { has == wants })

@@ -9,7 +9,7 @@ use super::session::{RunArgs, SandboxArgs, Session};
 use crate::commands::upgrade::{Order, Rehearsal, Stop};
 use crate::error::{Error, Result};
 use crate::sandbox::SandboxTarget;
-use crate::stack::{Catalog, Request};
+use crate::stack::{Catalog, StackRequest};
 use crate::{project, scenario};
 
 #[derive(clap::Args)]
@@ -74,7 +74,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     // Standard input is read before signals are caught, so that Ctrl-C still ends a wait for it.
     let manifests = args.input.read(&args.source.fetcher(&args.source.config()?)?).await?;
     let session = Session::open(&args.source, &args.reports)?;
-    let first = Request::parse_stack(&journey.from)?.over(&args.stack.request(&session.config));
+    let first = StackRequest::parse_stack(&journey.from)?.over(&args.stack.request(&session.config));
     let mut stops = journey.stops(&session.catalog, &first)?;
     let mut plan = session.plan(&args.sandbox, &first).await?;
     if let SandboxTarget::Kept(name) = &plan.place {
@@ -111,14 +111,14 @@ pub async fn run(args: Args) -> Result<Exit> {
 
 impl JourneyArgs {
     /// The stops after the first.
-    fn stops(&self, catalog: &Catalog, first: &Request) -> Result<Vec<Stop>> {
+    fn stops(&self, catalog: &Catalog, first: &StackRequest) -> Result<Vec<Stop>> {
         let start = project::resolve(catalog, first)?;
         if self.skip_crds && !start.controller {
             return Err(Error::input("with both --skip-crds and --no-controller there is nothing to upgrade"));
         }
         let (mut request, mut stops) = (first.clone(), Vec::new());
         for text in &self.to {
-            let named = Request::parse_stack(text)?;
+            let named = StackRequest::parse_stack(text)?;
             request = named.over(&request);
             let mut stack = project::resolve(catalog, &request)?;
             if stack.kubernetes != start.kubernetes {
@@ -148,7 +148,7 @@ mod tests {
 
     fn ids(from: &str, to: &[&str], journey: JourneyArgs) -> Result<Vec<String>> {
         let journey = JourneyArgs { to: to.iter().map(|text| text.to_string()).collect(), ..journey };
-        let stops = journey.stops(&Catalog::built_in()?, &Request::parse_stack(from)?)?;
+        let stops = journey.stops(&Catalog::built_in()?, &StackRequest::parse_stack(from)?)?;
         Ok(stops.iter().map(|stop| stop.stack.id().split("-k8s").next().unwrap().into()).collect())
     }
 

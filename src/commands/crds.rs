@@ -13,7 +13,7 @@ use crate::outcome::{CrdResult, ObservedStack, Outcome, Recorder, Run};
 use crate::provider::Provider;
 use crate::provider::existing::{self, Existing, Running};
 use crate::sandbox::Context;
-use crate::stack::{Catalog, Request, Stack, Version};
+use crate::stack::{Catalog, Stack, StackRequest, Version};
 
 #[derive(Clone, Copy)]
 pub enum Job {
@@ -47,15 +47,15 @@ impl OwnCluster {
     }
 
     /// Fills the request's gaps with what the cluster has, so that no default switches its channel.
-    pub fn defaults(&self, catalog: &Catalog, request: &Request) -> Request {
-        request.over(&Request {
+    pub fn defaults(&self, catalog: &Catalog, request: &StackRequest) -> StackRequest {
+        request.over(&StackRequest {
             envoy_gateway: self.controller().map(|version| existing::nearest(catalog, version)),
             channel: self.installed.channel.as_ref().and_then(|channel| channel.parse().ok()),
-            ..Request::default()
+            ..StackRequest::default()
         })
     }
 
-    pub fn complete(&self, mut stack: Stack, request: &Request) -> Stack {
+    pub fn complete(&self, mut stack: Stack, request: &StackRequest) -> Stack {
         stack.kubernetes.version = self.kubernetes.clone();
         if request.controller_config.is_none() {
             stack.controller_config = self.running.as_ref().and_then(|running| running.config.clone());

@@ -7,3 +7,4 @@ pub mod matrix;
 pub mod record;
 pub mod run;
 pub mod upgrade;
+pub mod versions;

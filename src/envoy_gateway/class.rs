@@ -88,11 +88,11 @@ pub fn namespace(name: &str, owner: &str) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::stack::{Catalog, Request};
+    use crate::stack::{Catalog, StackRequest};
 
     #[test]
     fn an_envoy_that_is_only_a_guess_is_left_for_the_controller_to_choose() {
-        let release = Catalog::built_in().unwrap().resolve(&Request::default()).unwrap().envoy_gateway;
+        let release = Catalog::built_in().unwrap().resolve(&StackRequest::default()).unwrap().envoy_gateway;
         let spec = proxy_spec(false, true);
         assert!(with_defaults(&spec, &release).to_string().contains(&release.envoy_image()));
         assert_eq!(with_defaults(&spec, &EnvoyGateway { envoy_is_certain: false, ..release }), spec);

@@ -7,59 +7,87 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
-use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::HumanBytes;
 use reqwest::{Client, StatusCode, redirect};
 use url::Url;
 
-use super::{Mirror, bars};
+use super::progress;
 use crate::error::{Context, Error, Result, causes};
 
 const RETRIES: usize = 2;
 
-pub struct Source {
-    mirror: Option<Mirror>,
+/// A folder or server where `HOST/PATH` stands for `https://HOST/PATH`.
+#[derive(Clone, Debug)]
+pub enum DownloadMirror {
+    Folder(PathBuf),
+    Server(Url),
+}
+
+impl DownloadMirror {
+    pub fn is_url(text: &str) -> bool {
+        text.starts_with("https://") || text.starts_with("http://")
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        if Self::is_url(text) {
+            return Url::parse(text).map(Self::Server).or_input("the mirror's URL is not valid");
+        }
+        let folder = std::fs::canonicalize(text).or_input(format!("cannot use the mirror {text}"))?;
+        if folder.is_dir() {
+            Ok(Self::Folder(folder))
+        } else {
+            Err(Error::input(format!("the mirror {text} is not a folder")))
+        }
+    }
+}
+
+/// Downloads files, from the mirror if there is one.
+pub struct Downloader {
+    mirror: Option<DownloadMirror>,
     offline: bool,
-    patience: Duration,
+    stall_timeout: Duration,
     client: OnceLock<Result<Client>>,
 }
 
+/// Why a download failed.
 #[derive(Debug)]
 pub enum Failure {
     /// The server or the mirror has no such file.
     Missing(Error),
     /// Another try may succeed.
-    Passing(Error),
-    Lasting(Error),
+    Transient(Error),
+    Permanent(Error),
 }
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        let (Failure::Missing(error) | Failure::Passing(error) | Failure::Lasting(error)) = failure;
+        let (Failure::Missing(error) | Failure::Transient(error) | Failure::Permanent(error)) = failure;
         error
     }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self::Lasting(error)
+        Self::Permanent(error)
     }
 }
 
-pub enum Place {
+/// Where the bytes of an upstream URL really come from.
+pub enum DownloadSource {
     File(PathBuf),
     Server(Url),
 }
 
-impl Source {
-    pub fn new(mirror: Option<Mirror>, offline: bool, patience: Duration) -> Self {
-        Self { mirror, offline, patience, client: OnceLock::new() }
+impl Downloader {
+    pub fn new(mirror: Option<DownloadMirror>, offline: bool, stall_timeout: Duration) -> Self {
+        Self { mirror, offline, stall_timeout, client: OnceLock::new() }
     }
 
     pub fn is_offline(&self) -> bool {
         self.offline
     }
 
-    /// Built at the first download, because it fails on a machine with no CA certificates, which may never need one.
+    /// The HTTP client. It is built at the first download, because that fails on a machine with no CA certificates.
     pub fn client(&self) -> Result<Client> {
         let build = || {
             let redirects = redirect::Policy::custom(|attempt| {
@@ -70,37 +98,38 @@ impl Source {
                 redirect::Policy::default().redirect(attempt)
             });
             let builder = Client::builder().user_agent(concat!("gatelab/", env!("CARGO_PKG_VERSION")));
-            let builder = builder.redirect(redirects).connect_timeout(self.patience).read_timeout(self.patience);
+            let builder =
+                builder.redirect(redirects).connect_timeout(self.stall_timeout).read_timeout(self.stall_timeout);
             builder.build().or_environment("cannot set up downloads")
         };
         self.client.get_or_init(build).clone()
     }
 
-    pub fn place(&self, url: &str) -> Result<Place> {
+    pub fn locate(&self, url: &str) -> Result<DownloadSource> {
         let parsed = Url::parse(url).or_input(format!("`{url}` is not a URL"))?;
         // Only `https://` addresses are mirrored, so a user's own plain server is reached directly.
         let mirror = self.mirror.as_ref().filter(|_| parsed.scheme() == "https");
         let path = &parsed[url::Position::BeforeHost..url::Position::AfterPath];
         match mirror {
-            Some(Mirror::Folder(folder)) => Ok(Place::File(folder.join(path))),
+            Some(DownloadMirror::Folder(folder)) => Ok(DownloadSource::File(folder.join(path))),
             _ if self.offline => {
                 let message = format!("{} is not in the cache, and gatelab is offline", shown(&parsed));
                 Err(Error::environment(message).help("run `gatelab cache fetch` while online, or use --mirror DIR"))
             }
-            Some(Mirror::Server(base)) => {
+            Some(DownloadMirror::Server(base)) => {
                 let mut mirrored = base.clone();
                 mirrored.set_path(&format!("{}/{path}", base.path().trim_end_matches('/')));
                 mirrored.set_query(parsed.query().or(base.query()));
-                Ok(Place::Server(mirrored))
+                Ok(DownloadSource::Server(mirrored))
             }
-            None => Ok(Place::Server(parsed)),
+            None => Ok(DownloadSource::Server(parsed)),
         }
     }
 
     /// Fails as a download would if no try at `url` is even possible.
-    pub fn could_have(&self, url: &str) -> Result<()> {
-        match self.place(url)? {
-            Place::File(path) if !path.exists() => Err(not_mirrored(&path)),
+    pub fn check_available(&self, url: &str) -> Result<()> {
+        match self.locate(url)? {
+            DownloadSource::File(path) if !path.exists() => Err(not_mirrored(&path)),
             _ => Ok(()),
         }
     }
@@ -114,20 +143,26 @@ impl Source {
         open: impl Fn() -> Result<W>,
         check: impl Fn(W, String) -> F,
     ) -> Result<T, Failure> {
-        let place = self.place(url)?;
+        let source = self.locate(url)?;
         let attempt = || async {
             let mut sink = open()?;
-            let from = match &place {
-                Place::File(path) => copy(path, limit, &mut sink).map(|()| path.display().to_string())?,
-                Place::Server(url) => self.transfer(url, limit, &mut sink).await.map(|()| shown(url))?,
+            let from = match &source {
+                DownloadSource::File(path) => copy(path, limit, &mut sink).map(|()| path.display().to_string())?,
+                DownloadSource::Server(url) => self.transfer(url, limit, &mut sink).await.map(|()| shown(url))?,
             };
             check(sink, from).await
         };
         attempt
             .retry(backoff())
-            .when(|failure| matches!((failure, &place), (Failure::Passing(_), Place::Server(_))))
+            .when(|failure| matches!((failure, &source), (Failure::Transient(_), DownloadSource::Server(_))))
             .notify(|failure, _| tracing::debug!("trying again after {failure:?}"))
             .await
+    }
+
+    /// Downloads a small text file.
+    pub async fn text(&self, url: &str) -> Result<String, Failure> {
+        let read = |bytes: Vec<u8>, _| async move { Ok(String::from_utf8_lossy(&bytes).into_owned()) };
+        self.get(url, 8 << 20, || Ok(Vec::new()), read).await
     }
 
     async fn transfer(&self, url: &Url, limit: u64, sink: &mut impl Write) -> Result<(), Failure> {
@@ -138,12 +173,12 @@ impl Source {
         match status {
             StatusCode::OK => {}
             StatusCode::NOT_FOUND => return Err(Failure::Missing(answer())),
-            StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => return Err(Failure::Passing(answer())),
-            _ if status.is_server_error() => return Err(Failure::Passing(answer())),
+            StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => return Err(Failure::Transient(answer())),
+            _ if status.is_server_error() => return Err(Failure::Transient(answer())),
             _ => return Err(answer().into()),
         }
         let length = response.content_length();
-        let bar = progress(url, length);
+        let bar = progress::download(&shown(url), length);
         let mut received = 0;
         loop {
             let chunk = match response.chunk().await {
@@ -153,7 +188,7 @@ impl Source {
                 Err(error) => {
                     let of = length.map(|length| format!(" of {length}")).unwrap_or_default();
                     let cause = causes(&error.without_url());
-                    return Err(Failure::Passing(failed(format!("truncated at {received}{of} bytes ({cause})"))));
+                    return Err(Failure::Transient(failed(format!("truncated at {received}{of} bytes ({cause})"))));
                 }
             };
             received += chunk.len() as u64;
@@ -169,17 +204,18 @@ impl Source {
         let failed = |cause: String| Error::environment(format!("cannot download {}: {cause}", shown(url)));
         if error.is_timeout() {
             let stalled =
-                format!("stalled: timed out after {} with no data", humantime::format_duration(self.patience));
-            Failure::Passing(failed(stalled).help("--download-timeout sets how long to wait"))
+                format!("stalled: timed out after {} with no data", humantime::format_duration(self.stall_timeout));
+            Failure::Transient(failed(stalled).help("--download-timeout sets how long to wait"))
         } else if error.is_redirect() {
-            Failure::Lasting(failed(causes(&error.without_url())))
+            Failure::Permanent(failed(causes(&error.without_url())))
         } else {
             let help = "with no way to that server, use --mirror DIR|URL, or --offline with a filled cache";
-            Failure::Passing(failed(causes(&error.without_url())).help(help))
+            Failure::Transient(failed(causes(&error.without_url())).help(help))
         }
     }
 }
 
+/// The pauses between the three tries of a download or a pull.
 pub fn backoff() -> ExponentialBuilder {
     ExponentialBuilder::new().with_min_delay(Duration::from_millis(300)).with_factor(3.0).with_max_times(RETRIES)
 }
@@ -204,24 +240,11 @@ pub fn shown(url: &Url) -> String {
     format!("{}://{}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPath])
 }
 
-/// A bar on a terminal, and one plain line elsewhere.
-fn progress(url: &Url, length: Option<u64>) -> ProgressBar {
-    if bars().is_hidden() {
-        // A closed standard error must not fail the download.
-        let _ = writeln!(io::stderr(), "downloading {}", shown(url));
-    }
-    let name = url.path().rsplit('/').next().unwrap_or_default().to_string();
-    let style = ProgressStyle::with_template("downloading {msg} [{bar:24}] {bytes} of {total_bytes}, {bytes_per_sec}");
-    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ");
-    let bar = ProgressBar::with_draw_target(length, indicatif::ProgressDrawTarget::hidden());
-    bars().add(bar.with_style(style).with_message(name).with_finish(ProgressFinish::AndClear))
-}
-
-/// A mismatch may be damage on the way, so it is worth another try.
+/// Compares two checksums. A mismatch may be damage on the way, so it is worth another try.
 pub fn verify(from: &str, algorithm: &str, expected: &str, actual: &str) -> Result<(), Failure> {
     if expected.eq_ignore_ascii_case(actual) {
         return Ok(());
     }
     let message = format!("{from} has the wrong checksum: its {algorithm} is {actual}, and should be {expected}");
-    Err(Failure::Passing(Error::environment(message).help("the file is corrupt or was changed; nothing was stored")))
+    Err(Failure::Transient(Error::environment(message).help("the file is corrupt or was changed; nothing was stored")))
 }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::Fetcher;
-use super::download::{Failure, Place, backoff, shown};
+use super::download::{DownloadSource, Failure, backoff, shown};
 use crate::error::{Context, Error, Result};
 use crate::stack::Version;
 
@@ -45,18 +45,18 @@ impl Fetcher {
         let (mut next, mut releases) = (Some(first), Vec::new());
         for _ in 0..MOST_PAGES {
             let Some(url) = next.take() else { break };
-            let place = self.source.place(&url).map_err(|error| match self.offline() {
+            let source = self.downloader.locate(&url).map_err(|error| match self.offline() {
                 true => Error::environment("gatelab is offline, so it cannot ask GitHub for releases"),
                 false => error,
             });
-            let (from, body) = match place? {
-                Place::File(path) => {
+            let (from, body) = match source? {
+                DownloadSource::File(path) => {
                     let from = path.display().to_string();
                     (from.clone(), std::fs::read(path).or_environment(format!("cannot read {from}"))?)
                 }
-                Place::Server(url) => {
+                DownloadSource::Server(url) => {
                     let page = (|| self.page(github, &url)).retry(backoff());
-                    let (body, link) = page.when(|failure| matches!(failure, Failure::Passing(_))).await?;
+                    let (body, link) = page.when(|failure| matches!(failure, Failure::Transient(_))).await?;
                     next = link.map(String::from);
                     (shown(&url), body)
                 }
@@ -76,18 +76,18 @@ impl Fetcher {
 
     /// A page's body, and the address of the next.
     async fn page(&self, github: &GitHub, url: &Url) -> Result<(Vec<u8>, Option<Url>), Failure> {
-        let mut request = self.source.client()?.get(url.clone());
+        let mut request = self.downloader.client()?.get(url.clone());
         request = request.header(ACCEPT, "application/vnd.github+json").header("X-GitHub-Api-Version", "2022-11-28");
         let token = github.token.as_ref().filter(|_| url.origin() == github.api.origin());
         if let Some(token) = token {
             request = request.bearer_auth(token);
         }
-        let response = request.send().await.map_err(|error| self.source.broken(url, error))?;
+        let response = request.send().await.map_err(|error| self.downloader.broken(url, error))?;
         if !response.status().is_success() {
             return Err(refusal(url, &response, token.is_some()).await);
         }
         let next = next_link(response.headers()).and_then(|link| url.join(link).ok());
-        let body = response.bytes().await.map_err(|error| self.source.broken(url, error))?;
+        let body = response.bytes().await.map_err(|error| self.downloader.broken(url, error))?;
         Ok((body.into(), next))
     }
 }
@@ -107,14 +107,14 @@ async fn refusal(url: &Url, response: &Response, had_token: bool) -> Failure {
             let error = Error::environment(format!("GitHub's rate limit is used up until {time}")).help(help);
             let wait = Duration::from_secs((until - now).try_into().unwrap_or_default());
             if wait > LONGEST_WAIT {
-                return Failure::Lasting(error);
+                return Failure::Permanent(error);
             }
             tokio::time::sleep(wait).await;
-            Failure::Passing(error)
+            Failure::Transient(error)
         }
         (StatusCode::TOO_MANY_REQUESTS, None) => answered.help("this is a rate limit: wait a minute or more").into(),
         (StatusCode::UNAUTHORIZED, _) if had_token => answered.help("GITHUB_TOKEN is wrong or has expired").into(),
-        _ if status.is_server_error() => Failure::Passing(answered),
+        _ if status.is_server_error() => Failure::Transient(answered),
         _ => answered.into(),
     }
 }

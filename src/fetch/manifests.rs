@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::cache::{Origin, State};
 use super::download::{Failure, verify};
-use super::release::{self, Claim};
+use super::release::{self, ReleaseAsset};
 use super::{Fetcher, blocking};
 use crate::error::{Error, Result};
 use crate::k8s::{ENVOY_GROUP, Object, SAFE_UPGRADES, is_crd};
@@ -20,21 +20,22 @@ const LARGEST: u64 = 64 << 20;
 
 /// The files of one stack. They are parsed only on demand, since a sandbox from saved data needs no CRD.
 #[derive(Clone)]
-pub struct Manifests {
+pub struct ReleaseFiles {
     /// Differs whenever the CRDs do.
     pub digest: String,
-    gateway_api: Manifest,
-    envoy_gateway: Manifest,
+    gateway_api: ReleaseFile,
+    envoy_gateway: ReleaseFile,
 }
 
+/// The text of one release manifest.
 #[derive(Clone)]
-pub struct Manifest {
+pub struct ReleaseFile {
     name: String,
     text: Arc<str>,
     pub sha256: String,
 }
 
-impl Manifest {
+impl ReleaseFile {
     fn new(name: &str, bytes: &[u8], sha256: String) -> Self {
         Self { name: name.into(), text: String::from_utf8_lossy(bytes).into(), sha256 }
     }
@@ -54,7 +55,7 @@ fn has_line(document: &str, line: &str) -> bool {
     document.match_indices(line).any(|(at, _)| document[..at].ends_with('\n'))
 }
 
-impl Manifests {
+impl ReleaseFiles {
     /// The whole bundle: the CRDs and, from v1.5, the safe-upgrades policy.
     pub fn gateway_api(&self) -> Result<Vec<Value>> {
         self.gateway_api.objects()
@@ -75,80 +76,80 @@ impl Manifests {
 }
 
 /// A Gateway API bundle in a file of the user's.
-pub fn read_bundle(path: &Path) -> Result<Manifest> {
+pub fn read_bundle(path: &Path) -> Result<ReleaseFile> {
     let (name, text) = (path.display().to_string(), yaml::read(path)?);
-    let manifest = Manifest::new(&name, text.as_bytes(), hex::encode(Sha256::digest(&text)));
+    let manifest = ReleaseFile::new(&name, text.as_bytes(), hex::encode(Sha256::digest(&text)));
     release::check_bundle(&manifest.objects()?)
         .map_err(|cause| Error::input(format!("{name} is not a Gateway API bundle: {cause}")))?;
     Ok(manifest)
 }
 
 impl Fetcher {
-    pub async fn manifests(&self, stack: &Stack) -> Result<Manifests> {
+    pub async fn manifests(&self, stack: &Stack) -> Result<ReleaseFiles> {
         let controller = &stack.envoy_gateway;
-        let claim = Claim::EnvoyGateway(controller.version.clone());
+        let asset = ReleaseAsset::EnvoyGateway(controller.version.clone());
         let (gateway_api, envoy_gateway) = tokio::try_join!(self.bundle(stack), async {
-            Ok(self.release(&claim, controller.sha256.as_deref()).await?)
+            Ok(self.release(&asset, controller.sha256.as_deref()).await?)
         })?;
         let digest = hex::encode(Sha256::digest(format!("{} {}", gateway_api.sha256, envoy_gateway.sha256)));
-        Ok(Manifests { digest, gateway_api, envoy_gateway })
+        Ok(ReleaseFiles { digest, gateway_api, envoy_gateway })
     }
 
-    async fn bundle(&self, stack: &Stack) -> Result<Manifest> {
+    async fn bundle(&self, stack: &Stack) -> Result<ReleaseFile> {
         match &stack.gateway_api.source {
             Bundle::Release(version) => {
-                let claim = Claim::GatewayApi(version.clone(), stack.channel);
-                Ok(self.release(&claim, stack.gateway_api.sha256.as_deref()).await?)
+                let asset = ReleaseAsset::GatewayApi(version.clone(), stack.channel);
+                Ok(self.release(&asset, stack.gateway_api.sha256.as_deref()).await?)
             }
             Bundle::File(path) => read_bundle(path),
             Bundle::Url(url) => {
-                let claim = Claim::Unreleased(url.clone());
+                let asset = ReleaseAsset::Unreleased(url.clone());
                 // What a URL holds may change, so its cached copy serves only where it cannot be asked.
-                if self.source.could_have(url).is_err() {
-                    return Ok(self.release(&claim, None).await?);
+                if self.downloader.check_available(url).is_err() {
+                    return Ok(self.release(&asset, None).await?);
                 }
-                Ok(self.refresh(&claim, None).await?)
+                Ok(self.refresh(&asset, None).await?)
             }
         }
     }
 
-    async fn release(&self, claim: &Claim, pin: Option<&str>) -> Result<Manifest, Failure> {
-        let entry = self.cache.entry(claim.entry());
+    async fn release(&self, asset: &ReleaseAsset, pin: Option<&str>) -> Result<ReleaseFile, Failure> {
+        let entry = self.cache.entry(asset.entry());
         let cached = || match entry.read()? {
             (_, sha256) if pin.is_some_and(|pin| pin != sha256) => Err(State::Damaged),
-            (bytes, sha256) => Ok(Manifest::new(&entry.path.display().to_string(), &bytes, sha256)),
+            (bytes, sha256) => Ok(ReleaseFile::new(&entry.path.display().to_string(), &bytes, sha256)),
         };
         if let Ok(manifest) = cached() {
             return Ok(manifest);
         }
-        let _lock = if self.cache.is_read_only() { None } else { Some(self.cache.lock(&claim.entry()).await?) };
-        match (cached(), self.source.could_have(&claim.url())) {
+        let _lock = if self.cache.is_read_only() { None } else { Some(self.cache.lock(&asset.entry()).await?) };
+        match (cached(), self.downloader.check_available(&asset.url())) {
             (Ok(manifest), _) => Ok(manifest),
             (Err(State::Damaged), Err(error)) => Err(entry.damaged(&error).into()),
-            _ => self.refresh(claim, pin).await,
+            _ => self.refresh(asset, pin).await,
         }
     }
 
-    /// Downloads a manifest, whatever the cache holds, and stores it if it is what `claim` says.
-    pub(super) async fn refresh(&self, claim: &Claim, pin: Option<&str>) -> Result<Manifest, Failure> {
+    /// Downloads a manifest, whatever the cache holds, and stores it if it is what `asset` says.
+    pub(super) async fn refresh(&self, asset: &ReleaseAsset, pin: Option<&str>) -> Result<ReleaseFile, Failure> {
         let check = |bytes: Vec<u8>, from: String| async move {
-            let manifest = Manifest::new(&from, &bytes, hex::encode(Sha256::digest(&bytes)));
+            let manifest = ReleaseFile::new(&from, &bytes, hex::encode(Sha256::digest(&bytes)));
             match pin {
                 Some(pin) => verify(&from, "SHA-256", pin, &manifest.sha256)?,
                 // With no checksum to go by, a cut or foreign file would otherwise stay in the cache for good.
                 None => {
-                    let (claim, manifest) = (claim.clone(), manifest.clone());
-                    blocking(move || claim.check(&from, &manifest)).await.map_err(Failure::Passing)?;
+                    let (asset, manifest) = (asset.clone(), manifest.clone());
+                    blocking(move || asset.check(&from, &manifest)).await.map_err(Failure::Transient)?;
                 }
             }
             Ok((manifest, bytes))
         };
-        let (manifest, bytes) = self.source.get(&claim.url(), LARGEST, || Ok(Vec::new()), check).await?;
+        let (manifest, bytes) = self.downloader.get(&asset.url(), LARGEST, || Ok(Vec::new()), check).await?;
         // A manifest is used from memory, so a cache that belongs to someone else is no obstacle.
         if !self.cache.is_read_only() {
             let mut file = self.cache.scratch()?;
             self.cache.writing(file.write_all(&bytes))?;
-            self.cache.entry(claim.entry()).store(file, 0o644, Origin::Downloaded)?;
+            self.cache.entry(asset.entry()).store(file, 0o644, Origin::Downloaded)?;
         }
         Ok(manifest)
     }

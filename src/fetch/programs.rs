@@ -23,7 +23,7 @@ const EXECUTABLE: u32 = 0o755;
 const ENVTEST_INDEX: &str =
     "https://raw.githubusercontent.com/kubernetes-sigs/controller-tools/HEAD/envtest-releases.yaml";
 
-/// etcd goes by the version of the Kubernetes that it was published with.
+/// A program that gatelab can download. etcd goes by the version of the Kubernetes that it was published with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Program {
     Kind,
@@ -34,6 +34,7 @@ pub enum Program {
     Envoy,
 }
 
+/// A program in the cache.
 #[derive(Clone, Debug)]
 pub struct Installed {
     pub path: PathBuf,
@@ -128,8 +129,8 @@ impl Display for Program {
 }
 
 impl Fetcher {
-    /// Where that version cannot be had without the network, the nearest cached patch of its minor stands in. The
-    /// controller is what is under test, so nothing ever stands in for it.
+    /// Returns a program from the cache, after downloading it if need be. Offline, the nearest cached patch of its
+    /// minor stands in. The controller is what is under test, so nothing ever stands in for it.
     pub async fn program(&self, program: Program, version: &Version) -> Result<Installed> {
         self.install(program, version, version).await
     }
@@ -151,7 +152,8 @@ impl Fetcher {
             }
         }
         let add = format!("`gatelab cache add {program} {wanted} FILE` takes one that you have");
-        let asset = program.asset(published).and_then(|asset| self.source.could_have(&asset.url).map(|()| asset));
+        let asset =
+            program.asset(published).and_then(|asset| self.downloader.check_available(&asset.url).map(|()| asset));
         match (asset, damaged) {
             (Ok(asset), _) => self.download(program, published, asset).await.map(|()| installed(published)),
             (Err(error), Some(entry)) => Err(entry.damaged(&error).help(add)),
@@ -205,7 +207,7 @@ impl Fetcher {
             };
             async { blocking(|| Ok(work())).await? }
         };
-        let programs = self.source.get(&asset.url, LARGEST, || self.cache.scratch(), unpack).await?;
+        let programs = self.downloader.get(&asset.url, LARGEST, || self.cache.scratch(), unpack).await?;
         for (program, file) in programs {
             // An archive must not replace a sibling that the user added or that is running.
             if self.state(program, version).await? != State::Intact {
@@ -223,8 +225,7 @@ impl Fetcher {
             Checksums::EnvtestIndex => ENVTEST_INDEX,
             Checksums::Unpublished => return Ok(None),
         };
-        let read = |bytes: Vec<u8>, _| async move { Ok(String::from_utf8_lossy(&bytes).into_owned()) };
-        let text = match (self.source.get(url, 8 << 20, || Ok(Vec::new()), read).await, &asset.checksums) {
+        let text = match (self.downloader.text(url).await, &asset.checksums) {
             (Err(Failure::Missing(_)), Checksums::SumsIfAny(_)) => return Ok(None),
             (text, _) => text?,
         };
@@ -289,8 +290,8 @@ fn extract(
     members: &[(Program, String)],
 ) -> Result<Vec<(Program, NamedTempFile)>, Failure> {
     let failed = |error: io::Error| match error.kind() {
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Failure::Lasting(cache.write_error(&error)),
-        _ => Failure::Passing(Error::environment(format!("{from} is a corrupt archive: {error}"))),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Failure::Permanent(cache.write_error(&error)),
+        _ => Failure::Transient(Error::environment(format!("{from} is a corrupt archive: {error}"))),
     };
     let mut tar = tar::Archive::new(flate2::read::GzDecoder::new(cache.writing(archive.reopen())?));
     let mut programs = Vec::new();

@@ -1,11 +1,12 @@
 //! Where each release manifest is published, and how to tell that a file is the one that it claims to be.
 
+use regex::Regex;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::Fetcher;
 use super::download::Failure;
-use super::manifests::Manifest;
+use super::manifests::ReleaseFile;
 use crate::error::{Error, Result};
 use crate::k8s::{ENVOY_GROUP, GATEWAY_GROUP, Object, is_crd};
 use crate::stack::catalog::{EnvoyGatewayRelease, GatewayApiRelease};
@@ -14,15 +15,16 @@ use crate::stack::{Channel, Version};
 const BUNDLE_VERSION: &str = "/metadata/annotations/gateway.networking.k8s.io~1bundle-version";
 const CHANNEL: &str = "/metadata/annotations/gateway.networking.k8s.io~1channel";
 
+/// A manifest that upstream publishes.
 #[derive(Clone)]
-pub enum Claim {
+pub enum ReleaseAsset {
     EnvoyGateway(Version),
     GatewayApi(Version, Channel),
     /// A Gateway API bundle at a URL of the user's.
     Unreleased(String),
 }
 
-impl Claim {
+impl ReleaseAsset {
     pub fn url(&self) -> String {
         match self {
             Self::EnvoyGateway(version) => {
@@ -46,7 +48,7 @@ impl Claim {
         }
     }
 
-    pub fn check(&self, from: &str, manifest: &Manifest) -> Result<()> {
+    pub fn check(&self, from: &str, manifest: &ReleaseFile) -> Result<()> {
         let objects = manifest.objects().map_err(|error| format!("it is corrupt: {}", error.message));
         let (what, verdict) = match self {
             Self::EnvoyGateway(version) => {
@@ -66,7 +68,7 @@ fn crds<'a>(objects: &'a [Value], group: &'a str) -> impl Iterator<Item = &'a Va
     objects.iter().filter(move |object| is_crd(object) && object.text("/spec/group") == group)
 }
 
-/// Which kinds an unreleased bundle lacks is for the preflight to say.
+/// Checks that a file is a bundle at all. Which kinds it lacks is for the preflight to say.
 pub fn check_bundle(objects: &[Value]) -> Result<(), String> {
     crds(objects, GATEWAY_GROUP).next().map(drop).ok_or(format!("it holds no CRD of {GATEWAY_GROUP}"))
 }
@@ -89,7 +91,7 @@ fn check_release(objects: &[Value], version: &Version, channel: Channel) -> Resu
     Ok(())
 }
 
-/// The labels of `install.yaml` say `latest`, so only the image's tag tells the version.
+/// Checks `install.yaml`. Its labels say `latest`, so only the image's tag tells the version.
 fn check_controller(objects: &[Value], version: &Version) -> Result<(), String> {
     for kind in ["Deployment", "Job"] {
         let workload = objects.iter().find(|object| object.kind() == kind);
@@ -105,19 +107,35 @@ fn check_controller(objects: &[Value], version: &Version) -> Result<(), String> 
 /// Reading a release for the catalog. `None` means that it has not been published, or not yet with all its files.
 impl Fetcher {
     pub async fn read_envoy_gateway(&self, version: &Version) -> Result<Option<EnvoyGatewayRelease>> {
-        let Some(manifest) = self.published(Claim::EnvoyGateway(version.clone())).await? else { return Ok(None) };
+        let Some(manifest) = self.published(ReleaseAsset::EnvoyGateway(version.clone())).await? else {
+            return Ok(None);
+        };
         let objects = manifest.objects()?;
         let bundled = crds(&objects, GATEWAY_GROUP).find_map(|crd| crd.text(BUNDLE_VERSION).parse().ok());
         let gateway_api = bundled.ok_or_else(|| {
             Error::environment(format!("Envoy Gateway {version} does not say which Gateway API it was built for"))
         })?;
-        Ok(Some(EnvoyGatewayRelease { gateway_api, envoy: None, sha256: Some(manifest.sha256) }))
+        let envoy = self.read_default_envoy(version).await?;
+        Ok(Some(EnvoyGatewayRelease { gateway_api, envoy, sha256: Some(manifest.sha256), not_run: false }))
+    }
+
+    /// The Envoy that a controller asks for, which only its source tells. `None` if a mirror lacks that file, or if
+    /// it names no release, as a release candidate's may not.
+    async fn read_default_envoy(&self, version: &Version) -> Result<Option<Version>> {
+        let url =
+            format!("https://raw.githubusercontent.com/envoyproxy/gateway/{version}/api/v1alpha1/shared_types.go");
+        let constant = r#"(?m)^\s*DefaultEnvoyProxyImage\s*=\s*"[^"]*/envoy:distroless-(v[0-9.]+)["@]"#;
+        let constant = Regex::new(constant).expect("the pattern is valid");
+        match self.downloader.text(&url).await {
+            Err(Failure::Missing(_)) => Ok(None),
+            source => Ok(constant.captures(&source?).and_then(|found| found[1].parse().ok())),
+        }
     }
 
     pub async fn read_gateway_api(&self, version: &Version) -> Result<Option<GatewayApiRelease>> {
         let mut release = GatewayApiRelease::default();
         for channel in [Channel::Standard, Channel::Experimental] {
-            let Some(manifest) = self.published(Claim::GatewayApi(version.clone(), channel)).await? else {
+            let Some(manifest) = self.published(ReleaseAsset::GatewayApi(version.clone(), channel)).await? else {
                 return Ok(None);
             };
             release.sha256.insert(channel, manifest.sha256);
@@ -125,8 +143,8 @@ impl Fetcher {
         Ok(Some(release))
     }
 
-    async fn published(&self, claim: Claim) -> Result<Option<Manifest>> {
-        match self.refresh(&claim, None).await {
+    async fn published(&self, asset: ReleaseAsset) -> Result<Option<ReleaseFile>> {
+        match self.refresh(&asset, None).await {
             Err(Failure::Missing(_)) => Ok(None),
             manifest => Ok(Some(manifest?)),
         }

@@ -10,9 +10,9 @@ use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::fetch::Mirror;
+use crate::fetch::DownloadMirror;
 use crate::stack::matrix::{Axes, Choice};
-use crate::stack::{Bundle, Catalog, Channel, Minor, Project, Request, Version};
+use crate::stack::{Bundle, Catalog, Channel, Minor, Project, StackRequest, Version};
 use crate::yaml;
 
 pub const FILE: &str = "gatelab.yaml";
@@ -134,14 +134,14 @@ impl Config {
         });
         let bundles = self.gateway_api.iter_mut().chain(in_matrix);
         bundles.filter(|text| matches!(Bundle::unreleased(text), Some(Bundle::File(_)))).for_each(rebase);
-        self.mirror.iter_mut().filter(|mirror| !Mirror::is_url(mirror)).for_each(rebase);
+        self.mirror.iter_mut().filter(|mirror| !DownloadMirror::is_url(mirror)).for_each(rebase);
         // A preset's name is a bare word.
         self.kind_config.iter_mut().filter(|name| name.contains(['/', '.'])).for_each(rebase);
         self.controller_config = self.controller_config.take().map(|path| folder.join(path));
     }
 
-    pub fn request(&self) -> Request {
-        Request {
+    pub fn request(&self) -> StackRequest {
+        StackRequest {
             kubernetes: self.kubernetes.clone(),
             gateway_api: self.gateway_api.clone(),
             channel: self.channel,

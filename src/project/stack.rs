@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::error::{Context, Result};
 use crate::k8s::Object;
-use crate::stack::{Bundle, Catalog, Request, Stack};
+use crate::stack::{Bundle, Catalog, Stack, StackRequest};
 use crate::{fetch, yaml};
 
 /// The file that holds the releases which the user added.
@@ -32,7 +32,7 @@ pub fn catalog() -> Result<Catalog> {
 }
 
 /// Resolves a request, and reads the files that it names.
-pub fn resolve(catalog: &Catalog, request: &Request) -> Result<Stack> {
+pub fn resolve(catalog: &Catalog, request: &StackRequest) -> Result<Stack> {
     let mut stack = catalog.resolve(request)?;
     if let Bundle::File(path) = &mut stack.gateway_api.source {
         fetch::read_bundle(path)?;

@@ -14,7 +14,7 @@ use crate::backend::Backend;
 use crate::cluster::{Cluster, crds};
 use crate::error::{Error, Result};
 use crate::k8s::{CONTROLLER_NAMESPACE, Object, ObjectRef, SETTINGS_KEY};
-use crate::stack::{Bundle, Catalog, Minor, Project, Request, Stack, Version};
+use crate::stack::{Bundle, Catalog, Minor, Project, Stack, StackRequest, Version};
 use crate::stream::Stream;
 use crate::yaml;
 
@@ -43,7 +43,7 @@ impl Existing {
 
     /// The stack that the cluster has. `asked` may fill a gap, but a version that contradicts the cluster is an error,
     /// since the verdict would be filed under the wrong one.
-    pub async fn stack(&self, catalog: &Catalog, asked: &Request) -> Result<Stack> {
+    pub async fn stack(&self, catalog: &Catalog, asked: &StackRequest) -> Result<Stack> {
         if asked.controller_config.is_some() {
             return Err(not_ours("the controller's settings"));
         }
@@ -73,7 +73,8 @@ impl Existing {
 
         let envoy_gateway =
             controller.as_ref().map(|version| nearest(catalog, version)).or(asked.envoy_gateway.clone());
-        let request = Request { envoy_gateway, channel, no_controller: asked.no_controller, ..Request::default() };
+        let request =
+            StackRequest { envoy_gateway, channel, no_controller: asked.no_controller, ..StackRequest::default() };
         let mut stack = catalog.resolve(&request)?;
         stack.kubernetes.version = kubernetes;
         stack.envoy_gateway.version = controller.unwrap_or(stack.envoy_gateway.version);

@@ -5,7 +5,7 @@ pub mod existing;
 pub mod kind;
 pub mod local;
 pub mod pods;
-mod snapshot;
+mod saved_data;
 
 use std::io;
 use std::net::IpAddr;
@@ -37,6 +37,7 @@ impl PodRef {
     }
 }
 
+/// What a provider's clusters allow.
 #[derive(Clone, Copy, Debug)]
 pub struct Abilities {
     /// Any pod can run, and RBAC binds the controller.
@@ -45,6 +46,7 @@ pub struct Abilities {
     pub disposable: bool,
 }
 
+/// A cluster that has just come up.
 pub struct Started {
     pub cluster: Cluster,
     /// The cluster came up from saved data that already holds the stack's CRDs.
@@ -60,6 +62,7 @@ pub struct Controller<'a> {
     pub config: Value,
 }
 
+/// A log that a provider can read.
 #[derive(Clone, Debug)]
 pub enum Log {
     ApiServer,
@@ -74,8 +77,8 @@ pub enum Log {
     },
 }
 
-/// Making a provider does no I/O. Any future here may be dropped half-way, by Ctrl-C or a dying cluster, and `stop`
-/// then still removes everything.
+/// A way to run a cluster. Making one does no I/O. Any future here may be dropped half-way, by Ctrl-C or a dying
+/// cluster, and `stop` then still removes everything.
 ///
 /// Every provider shows proxies as a kubelet would: a Deployment with its status, and Pods that are Ready. It honours
 /// `spec.paused`, rolls when the template changes, and replaces a Pod that is deleted.
@@ -108,8 +111,13 @@ pub trait Provider: Send + Sync {
     /// gone. One that exits is a `controller-crashed` finding at once.
     async fn run_controller(&self, controller: &Controller<'_>) -> Result<()>;
 
-    /// Cheap enough to call every second. A dead etcd, API server or engine is the environment's error, and a dead
-    /// controller a `controller-crashed` finding, each with the end of its log.
+    /// Fetches the programs that proxies are waiting for, as a kubelet pulls images. It is called throughout a run.
+    async fn fetch_proxy_programs(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fails if part of the cluster has died, and is cheap enough to call every second. A dead etcd, API server or
+    /// engine is the environment's error, and a dead controller a `controller-crashed` finding, each with its log.
     async fn check_health(&self) -> Result<()>;
 
     /// Returns the addresses of each backend's replicas, once its Service's EndpointSlices list them all as ready.

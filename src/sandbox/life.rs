@@ -83,6 +83,12 @@ async fn interruptible<T>(context: &Context, work: impl Future<Output = Result<T
 }
 
 async fn claim(context: &Context, plan: &Plan, recorder: &Recorder) -> Result<(Site, Option<File>)> {
+    for dir in SandboxDir::all().unwrap_or_default() {
+        let is_wanted = matches!(&plan.place, SandboxTarget::Kept(name) if *name == dir.name);
+        if !is_wanted && dir.remove_if_abandoned(&context.fetcher).await {
+            recorder.note(format!("removed the sandbox {}, which a killed run left", dir.name));
+        }
+    }
     let (provider, name, dir, lock) = match &plan.place {
         SandboxTarget::New { name, provider: kind_of, kind, .. } => {
             let unique = || format!("run-{:.8}", Uuid::new_v4().simple().to_string());
@@ -167,6 +173,7 @@ impl Sandbox {
             loop {
                 tokio::time::sleep(HEALTH_PERIOD).await;
                 self.check_health().await?;
+                self.provider.fetch_proxy_programs().await?;
             }
         };
         let result = tokio::select! {

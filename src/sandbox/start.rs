@@ -13,7 +13,7 @@ use crate::cluster::wait::Deadline;
 use crate::cluster::{Cluster, crds, preflight};
 use crate::envoy_gateway::class::{self, OWNER_LABEL};
 use crate::error::{Error, Result};
-use crate::fetch::Manifests;
+use crate::fetch::ReleaseFiles;
 use crate::finding::Finding;
 use crate::k8s::{GATEWAY_GROUP, ObjectRef};
 use crate::outcome::Recorder;
@@ -30,7 +30,7 @@ pub struct Site {
 
 /// What is left to install on a cluster that has just started.
 pub struct Pending {
-    manifests: Manifests,
+    manifests: ReleaseFiles,
     has_crds: bool,
 }
 

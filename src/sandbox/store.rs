@@ -130,6 +130,14 @@ impl SandboxDir {
         matches!(self.try_lock(), Ok(Some(_))) && self.record().is_ok_and(|record| !record.kept)
     }
 
+    /// Removes an abandoned sandbox, and says whether it did. One that resists is left for `gatelab down` to explain.
+    pub async fn remove_if_abandoned(&self, fetcher: &Fetcher) -> bool {
+        let is_temporary = || self.record().is_ok_and(|record| !record.kept);
+        // The record is read again under the lock, since its run may have kept it in between.
+        let Some(_lock) = is_temporary().then(|| self.try_lock().ok()).flatten().flatten() else { return false };
+        is_temporary() && async { self.remove(self.reopen(fetcher)?.as_ref()).await }.await.is_ok()
+    }
+
     pub fn save(&self, record: &Record) -> Result<()> {
         let text = serde_json::to_vec_pretty(record).or_environment("cannot record the sandbox")?;
         private::write(&self.folder.join("sandbox.json"), text)

@@ -12,6 +12,7 @@ use crate::yaml;
 
 const SCHEMA: u32 = 1;
 
+/// An upstream project whose releases the catalog lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Project {
     EnvoyGateway,
@@ -19,6 +20,7 @@ pub enum Project {
     Kubernetes,
 }
 
+/// The releases that gatelab knows, and what goes with each.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Catalog {
@@ -99,11 +101,14 @@ pub struct EnvoyGatewayMinor {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct EnvoyGatewayRelease {
     pub gateway_api: Version,
-    /// It is compiled into the controller, so a release that was added from its manifest has none.
+    /// The Envoy that it asks for. `None` where `versions add` could not read that from its source.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub envoy: Option<Version>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sha256: Option<String>,
+    /// gatelab's suites have not been run on it, so it is not the default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub not_run: bool,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

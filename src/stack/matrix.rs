@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
-use super::{Bundle, Catalog, Channel, Minor, Project, Request, Stack, Version};
+use super::{Bundle, Catalog, Channel, Minor, Project, Stack, StackRequest, Version};
 use crate::error::{Error, Result};
 
 /// Stands for every value that upstream's table pairs with the rest of the cell.
@@ -46,7 +46,7 @@ struct Candidate {
 /// there is an `include` and no list at all, it is the whole matrix. `base` fills the keys that are left out.
 pub fn cells(
     catalog: &Catalog,
-    base: &Request,
+    base: &StackRequest,
     axes: &Axes,
     include: &[Choice],
     exclude: &[Choice],
@@ -80,9 +80,9 @@ fn too_large() -> Error {
 }
 
 impl Choice {
-    pub fn over(&self, base: &Request) -> Request {
+    pub fn over(&self, base: &StackRequest) -> StackRequest {
         let Self { envoy_gateway, gateway_api, channel, kubernetes } = self.clone();
-        Request { envoy_gateway, gateway_api, channel, kubernetes, ..Request::default() }.over(base)
+        StackRequest { envoy_gateway, gateway_api, channel, kubernetes, ..StackRequest::default() }.over(base)
     }
 
     /// Kubernetes stays a minor unless a patch was named, since which patch runs depends on the provider.
@@ -159,7 +159,7 @@ impl Axes {
     }
 
     /// Every combination, in the order listed.
-    fn combine(&self, catalog: &Catalog, base: &Request) -> Result<Vec<(Choice, Stack)>> {
+    fn combine(&self, catalog: &Catalog, base: &StackRequest) -> Result<Vec<(Choice, Stack)>> {
         let controllers = candidates(catalog, Project::EnvoyGateway, &self.envoy_gateway, &base.envoy_gateway)?;
         let bundles = candidates(catalog, Project::GatewayApi, &self.gateway_api, &base.gateway_api)?;
         let clusters = candidates(catalog, Project::Kubernetes, &self.kubernetes, &base.kubernetes)?;

@@ -18,7 +18,7 @@ use serde_json::Value;
 use crate::finding::{Code, Finding};
 use crate::k8s::Object;
 pub use catalog::{Catalog, Project};
-pub use request::Request;
+pub use request::StackRequest;
 pub use version::{Minor, Version};
 
 pub const COMPATIBILITY_TABLE: &str = "https://gateway.envoyproxy.io/news/releases/matrix/";

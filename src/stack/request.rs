@@ -8,8 +8,9 @@ use crate::error::{Error, Result};
 
 const KEYS: [&str; 5] = ["envoy-gateway", "gateway-api", "channel", "kubernetes", "controller-config"];
 
+/// The versions and settings that the user named. The catalog fills the rest.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Request {
+pub struct StackRequest {
     pub kubernetes: Option<String>,
     pub gateway_api: Option<String>,
     pub channel: Option<Channel>,
@@ -18,7 +19,7 @@ pub struct Request {
     pub no_controller: bool,
 }
 
-impl Request {
+impl StackRequest {
     /// Reads a STACK: `KEY=VALUE,...` with the flag names as keys.
     pub fn parse_stack(text: &str) -> Result<Self> {
         let bad = |cause: String| {

@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::catalog::Kinds;
 use super::{Bundle, Catalog, Channel, EnvoyGateway, GatewayApi, Kubernetes, Minor, Project};
-use super::{Request, Stack, Version, Watch};
+use super::{Stack, StackRequest, Version, Watch};
 use crate::error::{Error, Result};
 use crate::k8s::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP};
 
 const LATEST: &str = "latest";
 
 impl Catalog {
-    /// The controller's settings are a file, which the caller reads into `controller_config`.
-    pub fn resolve(&self, request: &Request) -> Result<Stack> {
-        let controller = self.pick(Project::EnvoyGateway, request.envoy_gateway.as_deref().unwrap_or(LATEST))?;
+    /// Fills a request's gaps. The controller's settings are a file, which the caller reads into `controller_config`.
+    pub fn resolve(&self, request: &StackRequest) -> Result<Stack> {
+        let controller = request.envoy_gateway.clone().or_else(|| self.default_controller().map(Version::to_string));
+        let controller = self.pick(Project::EnvoyGateway, controller.as_deref().unwrap_or(LATEST))?;
         let envoy_gateway = self.envoy_gateway(&controller)?;
         let channel = request.channel.unwrap_or_default();
         let source = match &request.gateway_api {
@@ -32,6 +33,12 @@ impl Catalog {
             controller: !request.no_controller,
             controller_config: None,
         })
+    }
+
+    /// The newest release of Envoy Gateway that has been run, or that the user added.
+    fn default_controller(&self) -> Option<&Version> {
+        let mut releases = self.envoy_gateway.releases.iter();
+        releases.rfind(|(version, release)| !release.not_run && !version.is_prerelease()).map(|(version, _)| version)
     }
 
     /// The release that `text` names. A pre-release is only ever taken by its full name.
@@ -89,7 +96,7 @@ impl Catalog {
         GatewayApi { source, sha256, oldest_kubernetes }
     }
 
-    /// Facts that the catalog lacks for a release it lists come from the nearest older one that has them.
+    /// The facts about a listed release. Those that the catalog lacks come from the nearest older one that has them.
     pub fn envoy_gateway(&self, version: &Version) -> Result<EnvoyGateway> {
         let catalog = &self.envoy_gateway;
         let too_old = || Error::input(format!("Envoy Gateway {version} is older than any that gatelab can run"));
@@ -121,7 +128,7 @@ impl Catalog {
     }
 }
 
-/// Gateway API keeps the kinds that it prefixes with X in a group of their own.
+/// A watch for each kind. Gateway API keeps the kinds that it prefixes with X in a group of their own.
 fn watches(kinds: &Kinds, group: &'static str) -> impl Iterator<Item = Watch> {
     kinds.iter().map(move |(kind, version)| Watch {
         group: if group == GATEWAY_GROUP && kind.starts_with('X') { GATEWAY_X_GROUP } else { group }.into(),

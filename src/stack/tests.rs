@@ -4,7 +4,7 @@ use super::*;
 use crate::error::{ErrorKind, Result};
 
 fn resolve(text: &str) -> Result<Stack> {
-    Catalog::built_in()?.resolve(&Request::parse_stack(text)?)
+    Catalog::built_in()?.resolve(&StackRequest::parse_stack(text)?)
 }
 
 fn with_overlay(text: &str) -> Catalog {
@@ -14,10 +14,11 @@ fn with_overlay(text: &str) -> Catalog {
 }
 
 #[test]
-fn the_default_stack_is_the_newest_controller_on_what_it_was_built_for() {
+fn the_default_stack_is_the_newest_controller_that_has_been_run_on_what_it_was_built_for() {
     let catalog = Catalog::built_in().unwrap();
-    let stack = catalog.resolve(&Request::default()).unwrap();
-    assert_eq!(Some(&stack.envoy_gateway.version), catalog.newest_patches(Project::EnvoyGateway).last());
+    let stack = catalog.resolve(&StackRequest::default()).unwrap();
+    let mut from_default = catalog.envoy_gateway.releases.range(&stack.envoy_gateway.version..);
+    assert!(!from_default.next().unwrap().1.not_run && from_default.all(|(_, release)| release.not_run));
     assert_eq!(stack.gateway_api.version(), Some(&stack.envoy_gateway.gateway_api));
     assert_eq!(stack.channel, Channel::Experimental);
     assert_eq!(stack.skew(), []);
@@ -77,11 +78,21 @@ fn a_new_minor_inherits_and_a_prerelease_is_never_the_default() {
     let catalog = with_overlay(
         "schema: 1\nenvoyGateway:\n  releases:\n    v1.90.0: {gatewayApi: v1.6.1}\n    v1.91.0-rc.1: {gatewayApi: v1.6.1}\n",
     );
-    let controller = catalog.resolve(&Request::default()).unwrap().envoy_gateway;
+    let controller = catalog.resolve(&StackRequest::default()).unwrap().envoy_gateway;
     assert_eq!(controller.version.to_string(), "v1.90.0");
     assert_eq!(controller.inherited.as_ref(), catalog.envoy_gateway.minors.keys().last());
     assert!(catalog.pick(Project::EnvoyGateway, "1.91").is_err());
     assert!(catalog.pick(Project::EnvoyGateway, "1.91.0-rc.1").is_ok());
+}
+
+#[test]
+fn a_release_that_has_not_been_run_is_taken_only_by_name() {
+    let catalog =
+        with_overlay("schema: 1\nenvoyGateway:\n  releases:\n    v1.90.0: {gatewayApi: v1.6.1, notRun: true}\n");
+    assert_eq!(catalog.resolve(&StackRequest::default()).unwrap(), resolve("channel=experimental").unwrap());
+    for name in ["latest", "1.90"] {
+        assert_eq!(catalog.pick(Project::EnvoyGateway, name).unwrap().to_string(), "v1.90.0");
+    }
 }
 
 #[test]
@@ -106,7 +117,7 @@ fn a_bad_stack_names_its_fault() {
         ("kubernetes=", "`kubernetes` has no value"),
         ("gateway-api=1.4,gateway-api=1.5", "`gateway-api` is given twice"),
     ] {
-        let error = Request::parse_stack(text).unwrap_err();
+        let error = StackRequest::parse_stack(text).unwrap_err();
         assert!(error.message.ends_with(cause) || error.message.contains(&format!("{cause}:")), "{error}");
     }
 }
@@ -122,7 +133,7 @@ fn files_and_urls_are_told_from_versions() {
 mod cells {
     use crate::error::Result;
     use crate::stack::matrix::{Axes, Choice, cells};
-    use crate::stack::{Catalog, Channel, Request};
+    use crate::stack::{Catalog, Channel, StackRequest};
 
     fn list(text: &str) -> Vec<String> {
         text.split_whitespace().map(String::from).collect()
@@ -136,7 +147,7 @@ mod cells {
     /// Each cell as its four values.
     fn plan(axes: &Axes, include: &str, exclude: &str) -> Result<Vec<String>> {
         let [include, exclude] = [include, exclude].map(|text| crate::yaml::from_str::<Vec<Choice>>("", text).unwrap());
-        let cells = cells(&Catalog::built_in()?, &Request::default(), axes, &include, &exclude)?;
+        let cells = cells(&Catalog::built_in()?, &StackRequest::default(), axes, &include, &exclude)?;
         let words = |cell: Choice| {
             let channel = cell.channel.as_ref().map(Channel::to_string);
             [cell.envoy_gateway, cell.gateway_api, channel, cell.kubernetes].map(Option::unwrap).join(" ")

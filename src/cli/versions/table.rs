@@ -1,26 +1,29 @@
-//! Puts the catalog into words.
+//! The catalog as tables, with a note on each release.
+
+use comfy_table::{Table, presets};
 
 use crate::error::Result;
-use crate::stack::{Bundle, COMPATIBILITY_TABLE, Catalog, Channel, Project, Request, Version};
+use crate::stack::{Bundle, COMPATIBILITY_TABLE, Catalog, Channel, Project, StackRequest, Version};
 
 /// Every release with what goes with it, newest first. `added` is the user's overlay.
 pub fn draw(catalog: &Catalog, added: &Catalog) -> Result<String> {
-    let default = catalog.resolve(&Request::default())?;
+    let default = catalog.resolve(&StackRequest::default())?;
     let notes = |project: Project, version: &Version, is_default: bool| {
         let notes = [
             is_default.then(|| "default".to_string()),
+            (project == Project::EnvoyGateway && catalog.envoy_gateway.releases[version].not_run)
+                .then(|| "not run".into()),
             added.versions(project).contains(version).then(|| "added by you".to_string()),
             inheritance(catalog, project, version),
         ];
         notes.into_iter().flatten().collect::<Vec<_>>().join("; ")
     };
 
-    let mut controllers =
-        vec![["Envoy Gateway", "Gateway API", "Kubernetes", "Envoy", "End of life", ""].map(String::from)];
+    let mut controllers = table(["Envoy Gateway", "Gateway API", "Kubernetes", "Envoy", "End of life", ""]);
     for version in catalog.envoy_gateway.releases.keys().rev() {
         let release = catalog.envoy_gateway(version)?;
         let end = catalog.envoy_gateway.minors.get(&version.series()).and_then(|minor| minor.end_of_life);
-        controllers.push([
+        controllers.add_row([
             version.to_string(),
             release.gateway_api.to_string(),
             format!("{} to {}", release.oldest_kubernetes, release.newest_kubernetes),
@@ -30,19 +33,19 @@ pub fn draw(catalog: &Catalog, added: &Catalog) -> Result<String> {
         ]);
     }
 
-    let mut bundles = vec![["Gateway API", "Standard needs", "Experimental needs", ""].map(String::from)];
+    let mut bundles = table(["Gateway API", "Standard needs", "Experimental needs", ""]);
     for version in catalog.gateway_api.releases.keys().rev() {
         let [standard, experimental] = [Channel::Standard, Channel::Experimental].map(|channel| {
             let oldest = catalog.gateway_api(Bundle::Release(version.clone()), channel).oldest_kubernetes;
             oldest.map_or("unknown".into(), |minor| format!("Kubernetes {minor}"))
         });
         let is_default = default.gateway_api.version() == Some(version);
-        bundles.push([version.to_string(), standard, experimental, notes(Project::GatewayApi, version, is_default)]);
+        bundles.add_row([version.to_string(), standard, experimental, notes(Project::GatewayApi, version, is_default)]);
     }
 
-    let mut clusters = vec![["Kubernetes", "On kind", "On local", ""].map(String::from)];
+    let mut clusters = table(["Kubernetes", "On kind", "On local", ""]);
     for (version, release) in catalog.kubernetes.iter().rev() {
-        clusters.push([
+        clusters.add_row([
             version.to_string(),
             format!("kind {} or later", release.oldest_kind),
             release.envtest.to_string(),
@@ -50,11 +53,11 @@ pub fn draw(catalog: &Catalog, added: &Catalog) -> Result<String> {
         ]);
     }
     Ok(format!(
-        "{}\n{}\n{}\nOther pairs run too, with a note. Upstream's table: {COMPATIBILITY_TABLE}\n\
+        "{}\n\n{}\n\n{}\n\nOther pairs run too, with a note. Upstream's table: {COMPATIBILITY_TABLE}\n\
          For a release that is not listed: gatelab versions add envoy-gateway|gateway-api|kubernetes VERSION\n",
-        columns(&controllers),
-        columns(&bundles),
-        columns(&clusters)
+        controllers.trim_fmt(),
+        bundles.trim_fmt(),
+        clusters.trim_fmt()
     ))
 }
 
@@ -73,13 +76,14 @@ pub fn announce(catalog: &Catalog, new: &Catalog) -> String {
 /// Says which of a release's facts are another's.
 fn inheritance(catalog: &Catalog, project: Project, version: &Version) -> Option<String> {
     match project {
-        Project::EnvoyGateway => match catalog.envoy_gateway(version).ok()?.inherited {
-            Some(minor) => Some(format!("Kubernetes range, watched kinds and Envoy inherited from {minor}")),
-            None if catalog.envoy_gateway.releases[version].envoy.is_none() => {
-                Some(format!("Envoy inherited from another patch of {}", version.series()))
-            }
-            None => None,
-        },
+        Project::EnvoyGateway => {
+            let release = catalog.envoy_gateway(version).ok()?;
+            let notes = [
+                release.inherited.map(|minor| format!("Kubernetes range and watched kinds inherited from {minor}")),
+                (!release.envoy_is_certain).then(|| "Envoy inherited from another release".into()),
+            ];
+            notes.into_iter().flatten().reduce(|first, second| format!("{first}; {second}"))
+        }
         Project::GatewayApi => {
             let (minor, _) = catalog.gateway_api.minors.range(..=version.series()).next_back()?;
             (*minor != version.series()).then(|| format!("oldest Kubernetes inherited from {minor}"))
@@ -91,11 +95,9 @@ fn inheritance(catalog: &Catalog, project: Project, version: &Version) -> Option
     }
 }
 
-fn columns<const N: usize>(rows: &[[String; N]]) -> String {
-    let widths: [usize; N] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}   ")).collect();
-        format!("{}\n", cells.trim_end())
-    };
-    rows.iter().map(line).collect()
+fn table<const N: usize>(header: [&str; N]) -> Table {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    table.add_row(header).column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
+    table
 }

@@ -3,18 +3,17 @@
 use bollard::models::{SystemInfo, SystemInfoCgroupVersionEnum};
 use indicatif::HumanBytes;
 
-use super::engine::Engine;
-use super::images;
+use super::{images, usable};
 use crate::error::{Error, Result};
 use crate::stack::Stack;
 
-/// A sandbox takes about 1.1 GiB before any scenario runs.
+/// The memory that an engine must have. A sandbox takes about 1.1 GiB before any scenario runs.
 const LEAST_MEMORY: u64 = 1800 << 20;
 
-/// Each entry says what was found, or what is wrong and how to fix it.
+/// Runs `doctor`'s checks. Each entry says what was found, or what is wrong and how to fix it.
 pub async fn examine(stack: &Stack, node_image: Option<&str>, offline: bool) -> Vec<Result<String>> {
     let found = async {
-        let engine = Engine::current().await?;
+        let engine = usable::engine().await?;
         Ok::<_, Error>((engine.facts().await?, engine))
     };
     let (facts, engine) = match found.await {
@@ -58,7 +57,7 @@ pub fn cgroups(facts: &SystemInfo, stack: &Stack) -> Result<String> {
     }
 }
 
-/// Low limits do no harm to one cluster on an idle machine, so this is advice and not a failure.
+/// Advice on low inotify limits. They do no harm to one cluster on an idle machine, so this is not a failure.
 pub fn inotify_advice() -> Option<String> {
     let instances = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_instances").ok()?;
     let instances: u32 = instances.trim().parse().ok()?;

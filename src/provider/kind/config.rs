@@ -14,6 +14,7 @@ const PRESETS: [(&str, &str); 2] = [
 const TUNING: &str = include_str!("../../../kind-config/tuning.yaml");
 pub const TUNE_NODE: &str = include_str!("../../../kind-config/tune-node.sh");
 
+/// A kind configuration, with what gatelab has to know of it.
 #[derive(Debug)]
 pub struct Config {
     /// The preset's name or the file's path.
@@ -22,6 +23,8 @@ pub struct Config {
     pub is_preset: bool,
     /// Some node names its own image, which kind's `--image` would override.
     pub names_images: bool,
+    /// The API server is published on an address of the user's choice, which may suit a remote engine.
+    pub names_api_address: bool,
 }
 
 impl Config {
@@ -40,7 +43,8 @@ impl Config {
         match yaml::values(&name, &text)?.as_slice() {
             [cluster] if cluster.kind() == "Cluster" && cluster.group() == "kind.x-k8s.io" => {
                 let names_images = cluster.items("/nodes").iter().any(|node| node.get("image").is_some());
-                Ok(Self { name, text, is_preset: preset.is_some(), names_images })
+                let names_api_address = !cluster.text("/networking/apiServerAddress").is_empty();
+                Ok(Self { name, text, is_preset: preset.is_some(), names_images, names_api_address })
             }
             _ => Err(Error::input(format!("{name} is not a kind configuration"))
                 .help("it holds one document, with `kind: Cluster` and `apiVersion: kind.x-k8s.io/v1alpha4`")),

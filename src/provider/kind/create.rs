@@ -13,6 +13,7 @@ use super::config::Config;
 use crate::error::{Context, Error, Result};
 use crate::provider::log_end;
 
+/// A running `kind create cluster`.
 pub struct Creation {
     child: Child,
     lines: Lines<BufReader<ChildStderr>>,
@@ -92,8 +93,8 @@ impl Creation {
     }
 }
 
-/// They are left to finish, because the engine would go on making a node whose `docker run` was killed, and show it
-/// only afterwards.
+/// The docker commands of a kind that was ended. They are left to finish, because the engine would go on making a
+/// node whose `docker run` was killed, and show it only afterwards.
 pub struct Helpers {
     group: Pid,
     since: Instant,

@@ -18,12 +18,14 @@ use crate::error::{Context, Error, Result, causes};
 
 const PING_LIMIT: Duration = Duration::from_secs(10);
 
+/// A connection to an engine that has answered.
 #[derive(Clone)]
 pub struct Engine {
     docker: Docker,
     pub endpoint: String,
 }
 
+/// A container of a kind cluster.
 pub struct Node {
     pub name: String,
     /// `control-plane`, `worker` or `external-load-balancer`.
@@ -32,11 +34,8 @@ pub struct Node {
 }
 
 impl Engine {
-    /// The engine that the `docker` program uses, and so kind too. bollard alone knows nothing of contexts.
     pub async fn current() -> Result<Self> {
-        let endpoint = docker(&["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"]).await;
-        let help = "install Docker, or use --provider local, which needs none";
-        Self::at(endpoint.map_err(|error| error.help(help))?.trim()).await
+        Self::at(&current_endpoint().await?).await
     }
 
     pub async fn at(endpoint: &str) -> Result<Self> {
@@ -56,6 +55,21 @@ impl Engine {
 
     pub async fn facts(&self) -> Result<SystemInfo> {
         self.docker.info().await.or_environment(self.failed("describing itself"))
+    }
+
+    /// The names of the engine's parts, such as `Engine` and `containerd`.
+    pub async fn components(&self) -> Result<Vec<String>> {
+        let version = self.docker.version().await.or_environment(self.failed("describing itself"))?;
+        Ok(version.components.into_iter().flatten().map(|component| component.name).collect())
+    }
+
+    pub async fn has_network(&self, name: &str) -> bool {
+        self.docker.inspect_network(name, None).await.is_ok()
+    }
+
+    /// The network of one of this engine's containers, such as `bridge` or `host`.
+    pub async fn network_mode(&self, container: &str) -> Option<String> {
+        self.docker.inspect_container(container, None).await.ok()?.host_config?.network_mode
     }
 
     /// The cluster's containers, stopped ones included, in order of name.
@@ -92,7 +106,7 @@ impl Engine {
         }
     }
 
-    /// Only the `docker` program knows the user's registry logins.
+    /// Pulls with the `docker` program, since only it knows the user's registry logins.
     pub async fn pull(&self, image: &str) -> Result<()> {
         docker(&["--host", &self.endpoint, "pull", "--quiet", image]).await.map(drop)
     }
@@ -140,6 +154,24 @@ impl Engine {
             Some(0) => Ok(printed),
             _ => Err(Error::environment(format!("a command failed in the node {node}: {}", printed.trim()))),
         }
+    }
+}
+
+/// The endpoint that the `docker` program uses, and so kind too. bollard alone knows nothing of contexts.
+pub async fn current_endpoint() -> Result<String> {
+    let endpoint = docker(&["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"]).await;
+    let endpoint = endpoint.and_then(|printed| match printed.trim() {
+        "" => Err(Error::environment("the docker program names no engine")),
+        endpoint => Ok(endpoint.into()),
+    });
+    endpoint.map_err(|error| error.help("install Docker, or use --provider local, which needs none"))
+}
+
+/// Whether `docker` is Podman under another name, or Podman is all there is.
+pub async fn is_podman_in_place_of_docker() -> bool {
+    match docker(&["--version"]).await {
+        Ok(version) => version.contains("podman"),
+        Err(_) => which::which("podman").is_ok(),
     }
 }
 

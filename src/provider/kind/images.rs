@@ -1,28 +1,28 @@
 //! Moves images from the engine into the nodes, so that a second cluster pulls nothing.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
+use backon::Retryable;
 use futures::future::try_join_all;
 use futures::stream;
-use indicatif::ProgressBar;
 use tokio::sync::Mutex;
 
 use super::engine::Engine;
 use crate::error::{Error, Result};
-use crate::fetch::bars;
+use crate::fetch::{backoff, progress};
 use crate::provider::pods::ECHO_IMAGE;
 use crate::stack::Stack;
 
-/// Rootless engines use another snapshotter. `kind load` would import every platform, and fails where the engine
-/// holds only its own.
+/// The script that imports an archive in a node. Rootless engines and ZFS use another snapshotter than overlayfs, and
+/// containerd 2 unpacks for those only with `--local`. `kind load` would import every platform, and fails where the
+/// engine holds only its own.
 const IMPORT: &str = r#"
 until ctr version > /dev/null 2>&1; do sleep 0.2; done
 snapshotter=$(sed -n 's/^ *snapshotter = "\(.*\)"/\1/p' /etc/containerd/config.toml | head -n 1)
-exec ctr --namespace k8s.io images import --snapshotter "${snapshotter:-overlayfs}" -
+exec ctr --namespace k8s.io images import --local --snapshotter "${snapshotter:-overlayfs}" -
 "#;
 
-/// What a stack's pods run, in the order in which they are needed.
+/// The images that a stack's pods run, in the order in which they are needed.
 pub fn of_stack(stack: &Stack) -> Vec<String> {
     let release = &stack.envoy_gateway;
     let images =
@@ -38,10 +38,8 @@ pub async fn provide(engine: &Engine, image: &str, offline: bool) -> Result<()> 
     if offline {
         return Err(absent(image));
     }
-    tracing::debug!(image, "pulling");
-    let bar = bars().add(ProgressBar::new_spinner().with_message(format!("pulling {image}")));
-    bar.enable_steady_tick(Duration::from_millis(120));
-    engine.pull(image).await
+    let _spinner = progress::spinner(format!("pulling {image}"));
+    (|| engine.pull(image)).retry(backoff()).await
 }
 
 pub fn absent(image: &str) -> Error {
@@ -49,6 +47,7 @@ pub fn absent(image: &str) -> Error {
         .help(format!("run `docker pull {image}` where there is a network, or leave out --offline"))
 }
 
+/// The loader of one cluster's images.
 pub struct Images {
     engine: Engine,
     cluster: String,
@@ -84,9 +83,26 @@ impl Images {
         for image in &missing {
             provide(&self.engine, image, self.offline).await?;
         }
-        let imported = self.engine.shell(node, IMPORT, self.engine.export(&missing)).await;
-        imported.map_err(|error| Error::environment(format!("cannot load {}: {error}", missing.join(", "))))?;
-        tracing::debug!(?missing, node, "loaded");
-        Ok(())
+        let Err(error) = self.engine.shell(node, IMPORT, self.engine.export(&missing)).await else {
+            tracing::debug!(?missing, node, "loaded");
+            return Ok(());
+        };
+        // A failed import can leave records without their layers, which the kubelet would take for whole images.
+        let forget = format!("ctr --namespace k8s.io images remove --sync {}", missing.join(" "));
+        self.engine.shell(node, &forget, stream::empty()).await?;
+        let failed = format!("cannot copy {} into {node}: {}", missing.join(", "), error.message);
+        if self.offline {
+            return Err(Error::environment(failed).help("without --offline, the node pulls them itself"));
+        }
+        tracing::debug!("{failed}");
+        let pulled = try_join_all(missing.iter().map(|image| self.pull_in(node, image))).await;
+        pulled.map(drop).map_err(|error| Error::environment(format!("{failed}\nnor can it pull them: {error}")))
+    }
+
+    /// The slow path. Docker's containerd image store can export an image without some of its layers.
+    async fn pull_in(&self, node: &str, image: &str) -> Result<String> {
+        let _spinner = progress::spinner(format!("pulling {image} in {node}, as it could not be copied there"));
+        let script = format!("crictl pull {image}");
+        (|| self.engine.shell(node, &script, stream::empty())).retry(backoff()).await
     }
 }

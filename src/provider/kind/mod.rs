@@ -6,6 +6,7 @@ mod create;
 mod engine;
 mod images;
 mod saved;
+mod usable;
 
 use std::io;
 use std::net::IpAddr;
@@ -36,6 +37,7 @@ use config::Config;
 use create::{Creation, Helpers};
 use engine::Engine;
 use images::Images;
+pub use usable::Unusable;
 
 #[derive(Clone, Debug, Default)]
 pub struct KindOptions {
@@ -44,14 +46,15 @@ pub struct KindOptions {
     pub node_image: Option<String>,
 }
 
-/// Written before the first node is made. Only nodes that it vouches for are ever removed, and they are found again
-/// after the user has switched to another Docker context.
+/// The record of which engine holds the cluster, written before the first node is made. Nodes are removed only where
+/// it exists, and are found again after the user has switched to another Docker context.
 #[derive(Serialize, Deserialize)]
-struct Claim {
+struct EngineRecord {
     schema: u32,
     engine: String,
 }
 
+/// One kind cluster, which may not exist yet.
 pub struct Kind {
     name: String,
     folder: PathBuf,
@@ -63,13 +66,14 @@ pub struct Kind {
     images: OnceLock<Images>,
     pods: OnceLock<Arc<Pods>>,
     /// Where this cluster's CRDs are or may be saved.
-    snapshot: OnceLock<PathBuf>,
+    saved_data: OnceLock<PathBuf>,
     /// The first controller's certificates, which are made while the CRDs go in.
     preparation: Mutex<JoinSet<Result<()>>>,
 }
 
-pub async fn engine_answers() -> bool {
-    Engine::current().await.is_ok()
+/// Fails, with the reason, unless there is a Docker engine on which kind works. `auto` goes by this.
+pub async fn check_engine() -> Result<(), Unusable> {
+    usable::engine().await.map(drop)
 }
 
 /// The user's own kind if it is new enough for the node image, else upstream's release.
@@ -100,12 +104,12 @@ impl Kind {
             engine: OnceCell::new(),
             images: OnceLock::new(),
             pods: OnceLock::new(),
-            snapshot: OnceLock::new(),
+            saved_data: OnceLock::new(),
             preparation: Mutex::default(),
         })
     }
 
-    /// Gives the engine every image that a cluster with this stack needs, and names them.
+    /// Gives the current engine every image that a cluster with this stack needs, and names them.
     pub async fn pull_images(&self, stack: &Stack) -> Result<Vec<String>> {
         self.pull_into(&Engine::current().await?, stack).await
     }
@@ -117,7 +121,18 @@ impl Kind {
         Ok(wanted)
     }
 
-    fn claim_file(&self) -> PathBuf {
+    /// The current engine. Where the user has made up for what it lacks, it need not be one that `auto` would take.
+    async fn pick_engine(&self) -> Result<Engine> {
+        let engine =
+            if self.config.names_api_address { Engine::current().await? } else { usable::reachable_engine().await? };
+        let network = std::env::var("KIND_EXPERIMENTAL_DOCKER_NETWORK").unwrap_or("kind".into());
+        if !engine.has_network(&network).await {
+            usable::check_not_podman(&engine).await?;
+        }
+        Ok(engine)
+    }
+
+    fn engine_file(&self) -> PathBuf {
         self.folder.join("engine.json")
     }
 
@@ -139,16 +154,16 @@ impl Kind {
                 Error::input(format!("a kind cluster named {} exists already, with the node {}", self.name, node.name));
             return Err(error.help(format!("pick another name, or run `kind delete cluster --name {}`", self.name)));
         }
-        let claim = serde_json::json!(Claim { schema: 1, engine: engine.endpoint.clone() });
-        private::write(&self.claim_file(), claim.to_string())
+        let claim = serde_json::json!(EngineRecord { schema: 1, engine: engine.endpoint.clone() });
+        private::write(&self.engine_file(), claim.to_string())
     }
 
     /// The engine in which this cluster was made.
     async fn engine(&self) -> Result<&Engine> {
         let claimed = async || {
-            let doing = format!("cannot read {}", self.claim_file().display());
-            let claim = std::fs::read(self.claim_file()).or_environment(&doing)?;
-            Engine::at(&serde_json::from_slice::<Claim>(&claim).or_environment(&doing)?.engine).await
+            let doing = format!("cannot read {}", self.engine_file().display());
+            let claim = std::fs::read(self.engine_file()).or_environment(&doing)?;
+            Engine::at(&serde_json::from_slice::<EngineRecord>(&claim).or_environment(&doing)?.engine).await
         };
         self.engine.get_or_try_init(claimed).await
     }
@@ -230,7 +245,8 @@ impl Provider for Kind {
 
     async fn start(&self, stack: &Stack, crds: &str) -> Result<Started> {
         let node_image = self.node_image(stack)?;
-        let (engine, kind) = tokio::try_join!(Engine::current(), program(stack, &self.fetcher))?;
+        let engine = self.pick_engine().await?;
+        let kind = program(stack, &self.fetcher).await?;
         checks::cgroups(&engine.facts().await?, stack)?;
         self.pull_into(&engine, stack).await?;
         self.claim(&engine).await?;
@@ -240,11 +256,15 @@ impl Provider for Kind {
             creation.insert(Creation::start(&kind, &self.name, &self.kubeconfig(), &self.config, node_image)?);
         self.create(creation, &engine, &images::of_stack(stack)).await?;
         let cluster = self.attach().await?;
+        let version = cluster.read("/version").await.map_err(|error| {
+            Error::environment(format!("kind made the cluster, but its API server does not answer here: {error}"))
+                .help(format!("most likely the engine is on another machine or network: {}", usable::ELSEWHERE_HELP))
+        })?;
         if stack.controller {
             let (pods, objects) = (self.pods()?.clone(), self.fetcher.manifests(stack).await?.controller_objects()?);
             self.preparation.lock().await.spawn(async move { pods.prepare_controller(&objects).await });
         }
-        Ok(Started { has_crds: self.restore_crds(&cluster, crds).await?, cluster })
+        Ok(Started { has_crds: self.restore_crds(&cluster, version.text("/gitVersion"), crds).await?, cluster })
     }
 
     async fn attach(&self) -> Result<Cluster> {
@@ -258,7 +278,7 @@ impl Provider for Kind {
 
     /// An engine that does not answer is an error, since the nodes may well be there.
     async fn is_running(&self) -> Result<bool> {
-        if !self.claim_file().exists() {
+        if !self.engine_file().exists() {
             return Ok(false);
         }
         let nodes = self.engine().await?.nodes(&self.name).await?;
@@ -270,7 +290,7 @@ impl Provider for Kind {
             Some(creation) => creation.abort().await,
             None => None,
         };
-        if !self.claim_file().exists() {
+        if !self.engine_file().exists() {
             return Ok(());
         }
         let help =

@@ -17,15 +17,14 @@ use crate::backend::KeyPair;
 use crate::cluster::wait::Deadline;
 use crate::cluster::{Cluster, crds};
 use crate::error::{self, Context, Result};
-use crate::k8s::Object;
 use crate::provider::Provider;
 use crate::provider::etcd::Etcd;
-use crate::provider::snapshot::{self, Snapshot};
+use crate::provider::saved_data::{self, SavedData};
 use crate::traffic::tls;
 
 const PORT: u16 = 2379;
 const SAVED: [&str; 3] =
-    [snapshot::CRDS, "/registry/validatingadmissionpolicies/", "/registry/validatingadmissionpolicybindings/"];
+    [saved_data::CRDS, "/registry/validatingadmissionpolicies/", "/registry/validatingadmissionpolicybindings/"];
 
 /// The client's certificate and key, then the authority.
 const CREDENTIALS: &str =
@@ -34,14 +33,14 @@ const CREDENTIALS: &str =
 impl Kind {
     /// Says whether the CRDs came from saved data. A user's own configuration may change what the API server admits or
     /// how it stores it, so only presets have any.
-    pub(super) async fn restore_crds(&self, cluster: &Cluster, crds: &str) -> Result<bool> {
+    pub(super) async fn restore_crds(&self, cluster: &Cluster, version: &str, crds: &str) -> Result<bool> {
         if !self.config.is_preset {
             return Ok(false);
         }
-        let server = format!("kind-{}", cluster.read("/version").await?.text("/gitVersion"));
-        let path: &PathBuf = self.snapshot.get_or_init(|| snapshot::path(self.fetcher.cache(), &server, crds));
-        let Some(snapshot) = Snapshot::read(path) else { return Ok(false) };
-        match async { snapshot.restore(&self.etcd().await?).await }.await {
+        let server = format!("kind-{version}");
+        let path: &PathBuf = self.saved_data.get_or_init(|| saved_data::path(self.fetcher.cache(), &server, crds));
+        let Some(saved) = SavedData::read(path) else { return Ok(false) };
+        match async { saved.restore(&self.etcd().await?).await }.await {
             Ok(restored) => crds::discovered(cluster, &restored).await.map(|()| !restored.is_empty()),
             Err(error) => {
                 tracing::debug!("the saved CRDs were not used: {error}");
@@ -51,8 +50,8 @@ impl Kind {
     }
 
     pub(super) async fn save_crds(&self) -> Result<()> {
-        match self.snapshot.get() {
-            Some(path) => snapshot::save(&self.etcd().await?, &SAVED, path).await,
+        match self.saved_data.get() {
+            Some(path) => saved_data::save(&self.etcd().await?, &SAVED, path).await,
             None => Ok(()),
         }
     }

@@ -23,20 +23,21 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::{Abilities, Controller, Log, PodRef, Provider, Started, controller_crashed, etcd, log_end, snapshot};
+use super::{Abilities, Controller, Log, PodRef, Provider, Started, controller_crashed, etcd, log_end, saved_data};
 use crate::backend::Backend;
 use crate::cluster::wait::Deadline;
 use crate::cluster::{Cluster, crds};
 use crate::error::{Context, Error, Result};
 use crate::fetch::{Fetcher, Program};
 use crate::k8s::Object;
-use crate::stack::Stack;
+use crate::stack::{Stack, Version};
 use crate::stream::Stream;
 use folder::{API_SERVER, CONTROLLER, ETCD, Folder, Ports, RESTORED, Spec};
 use launch::Supervisor;
 pub use launch::{check_namespaces, run_internal_command};
-use protocol::{Channel, ControllerProcess, Envelope, NodeRequest, Request};
+use protocol::{Channel, ControllerProcess, Envelope, NodeRequest, SupervisorRequest};
 
+/// One local sandbox, which may not be running yet.
 pub struct Local {
     folder: Folder,
     fetcher: Fetcher,
@@ -50,20 +51,20 @@ impl Local {
         Self { folder: Folder(folder.into()), fetcher, supervisor: Mutex::default(), cluster: OnceLock::new() }
     }
 
-    async fn call(&self, request: Request) -> io::Result<(Value, Channel)> {
+    async fn call(&self, request: SupervisorRequest) -> io::Result<(Value, Channel)> {
         let unreadable = |error: Error| io::Error::other(error.message);
         let ports: Ports = self.folder.read_json("ports.json").map_err(unreadable)?;
         let spec: Spec = self.folder.read_json("spec.json").map_err(unreadable)?;
         protocol::call(ports.control, &Envelope { token: spec.token, request }).await
     }
 
-    async fn ask<T: DeserializeOwned>(&self, request: impl Into<Request>) -> Result<T> {
+    async fn ask<T: DeserializeOwned>(&self, request: impl Into<SupervisorRequest>) -> Result<T> {
         let (value, _) = self.call(request.into()).await.map_err(Error::environment)?;
         serde_json::from_value(value).or_environment("the sandbox's supervisor gave an unknown answer")
     }
 
     async fn open(&self, request: NodeRequest) -> io::Result<Stream> {
-        Ok(Box::new(self.call(Request::Node(request)).await?.1))
+        Ok(Box::new(self.call(SupervisorRequest::Node(request)).await?.1))
     }
 
     /// The API server's own `/readyz` comes later, as it also waits for chores that a sandbox never needs.
@@ -97,7 +98,7 @@ impl Provider for Local {
             etcd: etcd.path,
             api_server: api_server.path,
             isolated: stack.controller,
-            snapshot: snapshot::path(self.fetcher.cache(), &api_server.version.to_string(), crds),
+            snapshot: saved_data::path(self.fetcher.cache(), &api_server.version.to_string(), crds),
             ca: credentials::for_api_server(&self.folder, &token)?,
             token,
         };
@@ -123,7 +124,7 @@ impl Provider for Local {
     async fn crds_installed(&self) -> Result<()> {
         // The API server keeps its keys and tokens in files, so at this point etcd holds no credential.
         let spec: Spec = self.folder.read_json("spec.json")?;
-        snapshot::save(&self.folder.etcd().await?, &[etcd::EVERYTHING], &spec.snapshot).await
+        saved_data::save(&self.folder.etcd().await?, &[etcd::EVERYTHING], &spec.snapshot).await
     }
 
     async fn keep(&self) -> Result<()> {
@@ -140,7 +141,7 @@ impl Provider for Local {
     async fn stop(&self) -> Result<()> {
         match self.supervisor.lock().await.take() {
             Some(supervisor) => supervisor.stop().await?,
-            None if self.folder.is_alive() => drop(self.call(Request::Stop).await),
+            None if self.folder.is_alive() => drop(self.call(SupervisorRequest::Stop).await),
             None => {}
         }
         let deadline = Deadline::new(Duration::from_secs(30));
@@ -166,15 +167,29 @@ impl Provider for Local {
         let mut files: BTreeMap<String, String> =
             certificates.into_iter().map(|(name, content)| (format!("/certs/{name}"), content)).collect();
         files.insert("/config/envoy-gateway.yaml".into(), config.to_string());
-        let envoy = self.fetcher.program(Program::Envoy, &release.envoy).await?;
+        let mut envoys = BTreeMap::new();
+        // An Envoy that is only a guess is not fetched. The proxies will name the right one.
+        if release.envoy_is_certain {
+            envoys.insert(release.envoy.to_string(), self.fetcher.program(Program::Envoy, &release.envoy).await?.path);
+        }
         let process = ControllerProcess {
             program: self.fetcher.program(Program::EnvoyGateway, &release.version).await?.path,
             files,
-            envoys: BTreeMap::from([(release.envoy.to_string(), envoy.path)]),
+            envoys,
         };
         let started = self.ask(NodeRequest::RunController(process)).await;
         self.check_health().await?;
         started
+    }
+
+    async fn fetch_proxy_programs(&self) -> Result<()> {
+        // A supervisor that is gone is for `check_health` to report.
+        let missing: Vec<Version> = self.ask(NodeRequest::MissingEnvoys).await.unwrap_or_default();
+        for version in missing {
+            let program = self.fetcher.program(Program::Envoy, &version).await?.path;
+            self.ask::<()>(NodeRequest::AddEnvoy { version, program }).await?;
+        }
+        Ok(())
     }
 
     async fn check_health(&self) -> Result<()> {

@@ -14,6 +14,7 @@ use tokio::net::TcpStream;
 
 use crate::backend::Backend;
 use crate::provider::PodRef;
+use crate::stack::Version;
 
 /// Above the largest request: a few thousand backends, each with a certificate.
 const LINE_LIMIT: u64 = 64 << 20;
@@ -23,11 +24,11 @@ pub type Channel = BufReader<TcpStream>;
 #[derive(Serialize, Deserialize)]
 pub struct Envelope {
     pub token: String,
-    pub request: Request,
+    pub request: SupervisorRequest,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Request {
+pub enum SupervisorRequest {
     Stop,
     Node(NodeRequest),
 }
@@ -36,11 +37,28 @@ pub enum Request {
 #[derive(Serialize, Deserialize)]
 pub enum NodeRequest {
     RunController(ControllerProcess),
+    /// Lists the versions of Envoy that some pod is waiting for.
+    MissingEnvoys,
+    AddEnvoy {
+        version: Version,
+        program: PathBuf,
+    },
     RunBackends(Vec<Backend>),
-    RemoveBackends { namespaces: Vec<String> },
-    BackendLog { namespace: String, name: String },
-    Connect { pod: PodRef, port: u16 },
-    ConnectService { service: Value, port: u16 },
+    RemoveBackends {
+        namespaces: Vec<String>,
+    },
+    BackendLog {
+        namespace: String,
+        name: String,
+    },
+    Connect {
+        pod: PodRef,
+        port: u16,
+    },
+    ConnectService {
+        service: Value,
+        port: u16,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,7 +78,7 @@ pub enum Reply {
     Failed(String),
 }
 
-impl From<NodeRequest> for Request {
+impl From<NodeRequest> for SupervisorRequest {
     fn from(request: NodeRequest) -> Self {
         Self::Node(request)
     }

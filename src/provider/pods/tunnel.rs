@@ -11,16 +11,17 @@ use futures::{Sink, SinkExt, StreamExt, TryStreamExt, future, stream};
 use tokio::io::DuplexStream;
 use tokio_tungstenite::tungstenite::{self, Message};
 use tokio_util::io::{ReaderStream, StreamReader};
+use tokio_util::sync::CancellationToken;
 
 use crate::cluster::Cluster;
 use crate::error::causes;
 use crate::provider::PodRef;
 use crate::stream::Stream;
 
-/// Each message opens with the number of its channel.
+/// The data channel. Each message opens with the number of its channel.
 const DATA: u8 = 0;
 
-/// The protocol has no half-close, so a client that has finished writing gets this long to read its answer.
+/// How long a client that has finished writing may still read. The protocol has no half-close.
 const LINGER: Duration = Duration::from_secs(2);
 
 pub async fn open(cluster: &Cluster, pod: &PodRef, port: u16) -> io::Result<Stream> {
@@ -28,17 +29,22 @@ pub async fn open(cluster: &Cluster, pod: &PodRef, port: u16) -> io::Result<Stre
     let request = http::Request::get(path).body(Vec::new()).map_err(broken)?;
     let (sink, messages) = cluster.client().connect(request).await.map_err(broken)?.into_stream().split();
     let (writer, written) = tokio::io::duplex(64 * 1024);
-    tokio::spawn(send(written, sink));
-    Ok(Box::new(tokio::io::join(StreamReader::new(receive(messages)), writer)))
+    let reader_gone = CancellationToken::new();
+    tokio::spawn(send(written, sink, reader_gone.clone()));
+    let guard = reader_gone.drop_guard();
+    let received = receive(messages).inspect(move |_| {
+        let _dropped_with_the_reader = &guard;
+    });
+    Ok(Box::new(tokio::io::join(StreamReader::new(received), writer)))
 }
 
-/// Failures are left for the reading side to report, since only it learns their cause.
-async fn send(written: DuplexStream, mut sink: impl Sink<Message> + Unpin) {
+/// Forwards what is written, then closes the tunnel. Failures are left for the reader, which alone learns their cause.
+async fn send(written: DuplexStream, mut sink: impl Sink<Message> + Unpin, reader_gone: CancellationToken) {
     let mut chunks = ReaderStream::new(written);
     while let Some(Ok(chunk)) = chunks.next().await {
         let _ = sink.send(Message::binary([&[DATA], &chunk[..]].concat())).await;
     }
-    tokio::time::sleep(LINGER).await;
+    reader_gone.run_until_cancelled(tokio::time::sleep(LINGER)).await;
     let _ = sink.close().await;
 }
 
@@ -57,14 +63,14 @@ fn receive(
         future::ready(match frame {
             Ok(_) if index < 2 => None,
             Ok(frame) if frame[0] == DATA => Some(Ok(frame.slice(1..))),
-            Ok(frame) => Some(Err(complaint(&String::from_utf8_lossy(&frame[1..])))),
+            Ok(frame) => Some(Err(node_error(&String::from_utf8_lossy(&frame[1..])))),
             Err(error) => Some(Err(error)),
         })
     })
 }
 
-/// The node tells in words what happened to its own connection to the port.
-fn complaint(text: &str) -> io::Error {
+/// Classifies the node's own words about its connection to the port.
+fn node_error(text: &str) -> io::Error {
     let kind = if text.contains("connection refused") {
         io::ErrorKind::ConnectionRefused
     } else if text.contains("connection reset") || text.contains("broken pipe") {

@@ -8,7 +8,7 @@ use super::{OPENING, action, probe, read, script, with_step};
 use crate::k8s::{Object, ObjectRef};
 use crate::pki::Authority;
 use crate::scenario::{Action, Materials, features, load};
-use crate::stack::{Catalog, Request};
+use crate::stack::{Catalog, StackRequest};
 
 #[test]
 fn every_built_in_scenario_loads_and_has_a_name_of_its_own() {
@@ -132,7 +132,7 @@ fn a_skip_names_the_kind_the_field_or_the_release() {
         json!({"spec": {"versions": [{"served": served, "schema": {"openAPIV3Schema": schema}}]}})
     };
     let reason = |name: &str, crd: Option<Value>, controller: &str, needed: bool| {
-        let request = Request { envoy_gateway: Some(controller.into()), ..Request::default() };
+        let request = StackRequest { envoy_gateway: Some(controller.into()), ..StackRequest::default() };
         let stack = Catalog::built_in().unwrap().resolve(&request).unwrap();
         let crd = crd.unwrap_or_default();
         let served = crd["spec"]["versions"][0]["served"] == true;

@@ -1,6 +1,7 @@
 //! Turns the `envoy` container of a pod into a process: its program, arguments, variables and mounted files.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -14,6 +15,8 @@ use super::jail::Jail;
 use super::network::Network;
 use crate::error::{Context, Error, Result};
 use crate::k8s::{Object, ObjectRef};
+use crate::provider::PodRef;
+use crate::stack::Version;
 
 /// No kubelet renews a pod's token, so it is asked for with a life longer than any sandbox's.
 const TOKEN_SECONDS: u32 = 30 * 24 * 3600;
@@ -35,10 +38,7 @@ pub async fn command(machine: &Machine, pod: &Value, jail: &Jail, network: &Netw
             }
         }
     }
-    let image = container.text("/image");
-    let program = machine.envoys.read().await.get(&version_in(image)).cloned().ok_or_else(|| {
-        Error::environment(format!("the local provider runs only the controller's own Envoy: {image} needs kind"))
-    })?;
+    let program = program(machine, pod, container.text("/image")).await?;
     let variables = variables(pod, container, network);
     let arguments = container.items("/args").iter().filter_map(Value::as_str);
     let mut command = jail.command(&program, network)?;
@@ -46,6 +46,27 @@ pub async fn command(machine: &Machine, pod: &Value, jail: &Jail, network: &Netw
     // Hot restart meets other Envoys through shared memory, which all pods here have in common.
     command.arg("--disable-hot-restart");
     Ok(command)
+}
+
+/// The Envoy that an image names. Nothing can be downloaded from here, so one that is missing is noted for gatelab.
+async fn program(machine: &Machine, pod: &Value, image: &str) -> Result<PathBuf> {
+    let envoys = machine.envoys.read().await;
+    if let Some(program) = envoys.get(&version_in(image)) {
+        return Ok(program.clone());
+    }
+    let version = release_of(image).ok_or_else(|| {
+        Error::environment(format!("the local provider runs only Envoy's own releases: {image} needs kind"))
+    })?;
+    let waiting = format!("Envoy {version} has yet to be fetched, which any run on this sandbox does");
+    machine.missing_envoys.write().await.insert(PodRef::of(pod), version);
+    Err(Error::environment(waiting))
+}
+
+/// The release that an image of Envoy holds, in any registry. `None` for other programs, contrib and dev builds.
+fn release_of(image: &str) -> Option<Version> {
+    static RELEASE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?:^|/)envoy:(?:distroless-)?(v[0-9.]+)(?:@|$)").expect("the pattern is valid"));
+    RELEASE.captures(image)?[1].parse().ok()
 }
 
 /// The controller's bootstrap has Envoy hold every counter's name against four regular expressions, which is a third of
@@ -138,6 +159,16 @@ mod tests {
     fn the_version_is_the_end_of_the_tag() {
         assert_eq!(version_in("docker.io/envoyproxy/envoy:distroless-v1.39.0"), "v1.39.0");
         assert_eq!(version_in("my-registry.test:5000/envoy:v1.38.3@sha256:ab"), "v1.38.3");
+    }
+
+    #[test]
+    fn only_a_release_of_envoy_itself_can_be_fetched() {
+        for image in ["docker.io/envoyproxy/envoy:distroless-v1.40.2@sha256:ab", "mirror.test:5000/envoy:v1.40.2"] {
+            assert_eq!(release_of(image), "1.40.2".parse().ok(), "{image}");
+        }
+        for image in ["envoyproxy/envoy:contrib-v1.40.2", "envoyproxy/envoy:distroless-dev", "us/our-envoy:v1.40.2"] {
+            assert_eq!(release_of(image), None, "{image}");
+        }
     }
 
     #[test]

@@ -10,7 +10,7 @@ mod namespaces;
 mod network;
 mod pod;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -26,6 +26,7 @@ use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::k8s::{Object, selects};
 use crate::provider::PodRef;
+use crate::stack::Version;
 use backends::Backends;
 pub use jail::enter_jail;
 pub use namespaces::{become_init, end_with_parent, enter_namespaces};
@@ -44,6 +45,8 @@ struct Machine {
     token: String,
     ca: String,
     envoys: RwLock<BTreeMap<String, PathBuf>>,
+    /// The pods whose Envoy is not in `envoys`, each with the version that it names.
+    missing_envoys: RwLock<HashMap<PodRef, Version>>,
     /// The pods that are ready.
     sockets: RwLock<HashMap<PodRef, Arc<Socket>>>,
 }
@@ -65,6 +68,7 @@ impl Node {
             token: spec.token.clone(),
             ca: spec.ca.clone(),
             envoys: RwLock::default(),
+            missing_envoys: RwLock::default(),
             sockets: RwLock::default(),
         };
         Ok(Self {
@@ -78,6 +82,14 @@ impl Node {
     pub async fn answer(&self, request: NodeRequest, mut channel: Channel) -> io::Result<()> {
         let result = match request {
             NodeRequest::RunController(process) => self.run_controller(process).await.map(|()| Value::Null),
+            NodeRequest::MissingEnvoys => {
+                Ok(json!(self.machine.missing_envoys.read().await.values().collect::<BTreeSet<_>>()))
+            }
+            NodeRequest::AddEnvoy { version, program } => {
+                self.machine.envoys.write().await.insert(version.to_string(), program);
+                self.machine.missing_envoys.write().await.retain(|_, missing| *missing != version);
+                Ok(Value::Null)
+            }
             NodeRequest::RunBackends(backends) => self.backends.run(&backends).await.map(|at| json!(at)),
             NodeRequest::RemoveBackends { namespaces } => Ok(json!(self.backends.remove(&namespaces).await)),
             NodeRequest::BackendLog { namespace, name } => Ok(self.backends.log(namespace, name).await.into()),

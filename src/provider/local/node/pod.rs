@@ -53,6 +53,7 @@ impl Pod {
             }
         };
         retire.run_until_cancelled(keep_running).await;
+        self.machine.missing_envoys.write().await.remove(&self.id);
         let socket = self.machine.sockets.write().await.remove(&self.id);
         // If this fails the API server is gone, and the sandbox with it.
         let _ = self.machine.cluster.delete(&self.reference()).await;

@@ -15,7 +15,7 @@ use crate::cluster::wait::Deadline;
 use crate::error::{Context, Result};
 use crate::provider::local::folder::{API_SERVER, ETCD, ETCD_SOCKET, Folder, RESTORED, Spec};
 use crate::provider::local::node;
-use crate::provider::snapshot::Snapshot;
+use crate::provider::saved_data::SavedData;
 
 pub struct ControlPlane {
     pub api_address: SocketAddr,
@@ -47,8 +47,8 @@ impl ControlPlane {
                     Err(_) => deadline.wait_for("etcd").await?,
                 }
             };
-            match Snapshot::read(&spec.snapshot) {
-                Some(snapshot) => folder.write_json(RESTORED, &snapshot.restore(&etcd).await?),
+            match SavedData::read(&spec.snapshot) {
+                Some(saved) => folder.write_json(RESTORED, &saved.restore(&etcd).await?),
                 None => Ok(()),
             }
         };

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::folder::{Folder, Ports, Spec};
 use super::node::{self, Node};
-use super::protocol::{self, Envelope, Reply, Request};
+use super::protocol::{self, Envelope, Reply, SupervisorRequest};
 use crate::error::{Context, Error, Result};
 use control_plane::ControlPlane;
 
@@ -120,12 +120,12 @@ async fn answer(stream: TcpStream, shared: Arc<Shared>) -> io::Result<()> {
         return protocol::send(&mut channel, &Reply::Failed("this port belongs to another sandbox".into())).await;
     }
     let result = match (request, &shared.node) {
-        (Request::Stop, _) => {
+        (SupervisorRequest::Stop, _) => {
             shared.stop.cancel();
             Ok(Value::Null)
         }
-        (Request::Node(request), Some(node)) => return node.answer(request, channel).await,
-        (Request::Node(_), None) => Err(Error::environment("this sandbox was started with --no-controller")),
+        (SupervisorRequest::Node(request), Some(node)) => return node.answer(request, channel).await,
+        (SupervisorRequest::Node(_), None) => Err(Error::environment("this sandbox was started with --no-controller")),
     };
     protocol::send(&mut channel, &Reply::from(result)).await
 }

@@ -17,7 +17,7 @@ use crate::private;
 
 pub const CRDS: &str = "/registry/apiextensions.k8s.io/";
 
-/// `server` names what stored the data, and `crds` is the digest of what was installed.
+/// The file for one stack's data. `server` names what stored it, and `crds` is the digest of what was installed.
 pub fn path(cache: &Cache, server: &str, crds: &str) -> PathBuf {
     cache.root().join(format!("snapshots/{server}-{}", hex::encode(&Sha256::digest(crds)[..12])))
 }
@@ -30,10 +30,11 @@ pub async fn save(etcd: &Etcd, prefixes: &[&str], path: &Path) -> Result<()> {
     private::write(path, [&Sha256::digest(&range)[..], &range].concat())
 }
 
-pub struct Snapshot(Range);
+/// etcd's keys and values, read back from the cache.
+pub struct SavedData(Range);
 
-impl Snapshot {
-    /// Data that is absent or damaged is passed over, and the CRDs are installed anew.
+impl SavedData {
+    /// Reads saved data. `None` if it is absent or damaged, and the CRDs are then installed anew.
     pub fn read(path: &Path) -> Option<Self> {
         let saved = std::fs::read(path).ok()?;
         let (_, range) = saved.split_at_checked(32).filter(|(digest, range)| Sha256::digest(range)[..] == **digest)?;
