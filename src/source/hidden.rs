@@ -66,7 +66,26 @@ pub fn is_template(file: &Path, text: &str, parsed: Option<&[Document]>) -> bool
         document.value.group().starts_with("gateway.")
             && values.any(|value| value.is_object() || value.as_str().is_some_and(|text| text.contains("{{")))
     };
-    in_chart || parsed.is_none_or(|documents| documents.iter().any(templated))
+    in_chart || parsed.map_or_else(|| is_broken_by_actions(text), |documents| documents.iter().any(templated))
+}
+
+/// Whether a template's actions are why a text is not YAML. One in a comment or a string excuses no other mistake.
+fn is_broken_by_actions(text: &str) -> bool {
+    static ACTION: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\{\{.*?\}\}").expect("it is valid"));
+    static STRUCTURAL: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"^(- +)*([^#"'\s][^#"']*?: +\[?)?\{[{%]"#).expect("it is valid"));
+    static BLOCK: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[:-] +[|>][-+\d]*\s*$").expect("it is valid"));
+    let mut block = None;
+    for line in text.lines().filter(|line| !line.trim().is_empty()) {
+        let indent = line.len() - line.trim_start().len();
+        if block.is_none_or(|outer| indent <= outer) {
+            block = BLOCK.is_match(line).then_some(indent);
+            if STRUCTURAL.is_match(line.trim_start()) {
+                return true;
+            }
+        }
+    }
+    crate::yaml::documents("", &ACTION.replace_all(text, "x")).is_ok()
 }
 
 pub fn is_encrypted(document: &Value) -> bool {

@@ -1,5 +1,6 @@
 //! Reads manifests as people keep them: files, folders, kustomizations, dumps and whole repositories.
 
+mod envsubst;
 mod files;
 mod hidden;
 mod kustomize;
@@ -42,11 +43,17 @@ pub async fn read(
         match input {
             Input::Stdin => reader.text(STDIN, &yaml::read_from(STDIN, std::io::stdin().lock())?, true)?,
             Input::Named(file) => reader.text(&file.display().to_string(), &yaml::read(&file)?, true)?,
-            Input::Found(file) => reader.text(&file.display().to_string(), &yaml::read(&file)?, false)?,
-            Input::Unused(file) => {
-                let found = hidden::in_text(&file.display().to_string(), &yaml::read(&file)?);
-                reader.pass_over("left out of a kustomization", found.map(|at| Hidden::Unused.finding(&at)));
-            }
+            Input::Found(file) => match yaml::read(&file) {
+                Ok(text) => reader.text(&file.display().to_string(), &text, false)?,
+                Err(error) => reader.unreadable(&file, &error),
+            },
+            Input::Unused(file) => match yaml::read(&file) {
+                Ok(text) => {
+                    let found = hidden::in_text(&file.display().to_string(), &text);
+                    reader.pass_over("left out of a kustomization", found.map(|at| Hidden::Unused.finding(&at)));
+                }
+                Err(error) => reader.unreadable(&file, &error),
+            },
             Input::Kustomization(kustomization) => match (&kustomization.chart, &kustomization.remote) {
                 (Some(at), _) => reader.pass_over("kustomization", Some(Hidden::Chart.finding(at))),
                 (_, Some((at, base))) if options.offline => {
@@ -85,25 +92,29 @@ impl<'a> Reader<'a> {
             self.pass_over("template", hidden::in_text(file, text).map(|at| Hidden::Template.finding(&at)));
             return Ok(());
         }
-        if documents.is_err() && !named && hidden::in_text(file, text).is_none() {
-            self.pass_over("not YAML", None);
-            return Ok(());
+        match documents {
+            Err(error) if !named && hidden::in_text(file, text).is_none() => {
+                self.unreadable(Path::new(file), &error);
+                Ok(())
+            }
+            documents => documents?.into_iter().try_for_each(|document| self.document(document)),
         }
-        documents?.into_iter().try_for_each(|document| self.document(document))
+    }
+
+    fn unreadable(&mut self, file: &Path, error: &crate::error::Error) {
+        let message = format!("{}, so the file was not read", error.message);
+        let finding = Finding::new(crate::finding::Code::NotRendered, message, "save it as valid YAML, in UTF-8");
+        self.pass_over("not YAML", Some(finding.at(&Location { file: file.display().to_string(), line: 1 })));
     }
 
     fn parse(&self, file: &str, text: &str) -> Result<Vec<Document>> {
-        let documents = yaml::documents(file, &variables::substitute(text, &self.options.variables))?;
-        let opted_out = |document: &Document| {
-            let says =
-                |part: &str| document.value["metadata"][part]["kustomize.toolkit.fluxcd.io/substitute"] == "disabled";
-            says("annotations") || says("labels")
+        let variables = &self.options.variables;
+        let Ok(documents) = yaml::documents(file, text) else {
+            return yaml::documents(file, &variables::fill_text(text, variables));
         };
-        if !documents.iter().any(opted_out) {
-            return Ok(documents);
-        }
-        let pairs = documents.into_iter().zip(yaml::documents(file, text)?);
-        Ok(pairs.map(|(filled, literal)| if opted_out(&filled) { literal } else { filled }).collect())
+        let mut documents: Vec<Document> = documents.into_iter().flat_map(items).collect();
+        documents.iter_mut().for_each(|document| variables::fill_plain(&mut document.value, variables));
+        Ok(documents)
     }
 
     /// Built objects point at the file from which they came, since the build's output is nowhere to be looked at.

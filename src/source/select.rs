@@ -124,6 +124,9 @@ fn require_variables<'a>(manifests: impl Iterator<Item = &'a Manifest>) -> Resul
         // Of a Service, only the ports count.
         let part = if manifest.id.kind == "Service" { "spec.ports" } else { "" };
         let value = if part.is_empty() { &manifest.value } else { &manifest.value["spec"]["ports"] };
+        if let Some((field, why)) = variables::fault(value, part) {
+            return Err(Error::input(format!("{}: {why}", manifest.locate(&field))));
+        }
         for (field, text) in field::strings(value, part) {
             for name in variables::unset(text) {
                 unset.entry(name).or_insert_with(|| manifest.locate(&field));

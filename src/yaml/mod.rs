@@ -86,6 +86,10 @@ pub fn read_from(name: &str, source: impl Read) -> Result<String> {
         let line = text.chars().take_while(|&c| c != char::REPLACEMENT_CHARACTER).filter(|&c| c == '\n').count() + 1;
         return Err(Error::input(format!("{name}:{line}: not valid {}", encoding.name())).help("save it as UTF-8"));
     }
+    if text.contains('\0') {
+        let error = Error::input(format!("{name} holds NUL bytes, as UTF-16 does, and has no byte order mark"));
+        return Err(error.help("save it as UTF-8"));
+    }
     Ok(text.into_owned())
 }
 
@@ -120,7 +124,7 @@ pub fn from_str<T: DeserializeOwned>(file: &str, text: &str) -> Result<T> {
 /// The documents of a manifest that are not empty.
 pub fn documents(file: &str, text: &str) -> Result<Vec<Document>> {
     let mut documents = Vec::new();
-    each_node(file, text, Duplicates::LastWins, |node| documents.push(Document::new(file, node)))?;
+    each_node(file, text, Duplicates::KeepObjects, |node| documents.push(Document::new(file, node)))?;
     Ok(documents)
 }
 

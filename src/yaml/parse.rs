@@ -18,6 +18,8 @@ const MAX_NODES: usize = 1_500_000;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Duplicates {
     LastWins,
+    /// As `LastWins`, unless a whole object or its `spec` would be lost.
+    KeepObjects,
     Refuse,
 }
 
@@ -129,6 +131,10 @@ impl Builder<'_> {
                 };
                 let content = match event {
                     Event::SequenceEnd { .. } => Content::List(children.into()),
+                    _ if self.duplicates == Duplicates::KeepObjects => {
+                        refuse_joined_objects(&children, self.open.is_empty())?;
+                        Content::Map(entries(&children, Duplicates::LastWins)?)
+                    }
                     _ => Content::Map(entries(&children, self.duplicates)?),
                 };
                 self.add(Node { line, column, content }, size, anchor);
@@ -192,6 +198,21 @@ fn refuse(message: String) -> Problem {
 
 fn too_deep() -> String {
     format!("nested deeper than the limit of {MAX_DEPTH} levels")
+}
+
+/// Two objects with no `---` or `-` between them read as one, and kubectl drops the first without a word.
+fn refuse_joined_objects(children: &[Node], is_document: bool) -> Result<(), Problem> {
+    let keys = |name: &'static str| children.iter().step_by(2).filter(move |key| key.text() == Some(name));
+    let repeated = |name| Some((name, keys(name).next()?, keys(name).nth(1)?));
+    let object = repeated("metadata").and(repeated("kind"));
+    match object.or_else(|| repeated("spec").filter(|_| is_document && keys("kind").next().is_some())) {
+        Some((name, first, second)) => Err(second.problem(format_args!(
+            "the key `{name}` repeats that of line {}, so what stands there would be lost; is a `{}` missing?",
+            first.line,
+            if is_document { "---" } else { "-" },
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// Pairs keys with values, and expands `<<`.
