@@ -11,6 +11,7 @@ export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$dev_home/target}
 
 default_controller=v1.9.0
 default_kubernetes=v1.34.3
+default_helm=v4.2.0
 tested_controllers=(v1.9.0 v1.7.1 v1.8.3)
 packaged_kubernetes=(v1.29.4 v1.30.3 v1.31.4 v1.32.3 v1.33.4 v1.34.3)
 actionlint_version=1.7.12

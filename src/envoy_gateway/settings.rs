@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
 use crate::finding::{Code, Finding};
-use crate::k8s::{ENVOY_GROUP, Manifests, Object, SETTINGS_KEY, Settings, field};
+use crate::k8s::{ENVOY_GROUP, Manifests, Object, Resource, SETTINGS_KEY, Settings, field};
 use crate::stack::Stack;
-use crate::yaml::{self, Document};
+use crate::yaml;
 
 /// The settings that decide how objects are translated. The others are about running the controller, which is the
 /// sandbox's business, and some of them name servers outside it.
@@ -14,7 +14,7 @@ const TAKEN: [&str; 4] = ["extensionApis", "gatewayAPI", "runtimeFlags", "provid
 
 impl Settings {
     /// Looks in the controller's ConfigMap, in a bare document, and in the values of upstream's chart.
-    pub fn find(document: &Document) -> Result<Option<Self>> {
+    pub fn find(document: &Resource) -> Result<Option<Self>> {
         let object = &document.value;
         let embedded = object["data"][SETTINGS_KEY].as_str().filter(|_| object.kind() == "ConfigMap");
         let found = if let Some(text) = embedded {
@@ -34,7 +34,7 @@ impl Settings {
 
     pub fn only(all: Vec<Self>) -> Result<Option<Self>> {
         if let Some(pair) = all.windows(2).find(|pair| pair[0].taken() != pair[1].taken()) {
-            let (here, there) = (&pair[1].origin.location, &pair[0].origin.location);
+            let (here, there) = (pair[1].origin.locate(""), pair[0].origin.locate(""));
             let error = Error::input(format!("{here}: the controller has other settings at {there}"));
             return Err(error.help("name only the files of one cluster"));
         }

@@ -32,6 +32,7 @@ pub enum Program {
     Kubectl,
     EnvoyGateway,
     Envoy,
+    Helm,
 }
 
 /// A program in the cache.
@@ -98,6 +99,11 @@ impl Program {
                 checksums: Checksums::Unpublished,
                 members: vec![(self, format!("bin/{os}/{arch}/envoy-gateway"))],
             },
+            Self::Helm => {
+                let url = format!("https://get.helm.sh/helm-{version}-{os}-{arch}.tar.gz");
+                let members = vec![(self, format!("{os}-{arch}/helm"))];
+                Asset { checksums: Checksums::Sums(format!("{url}.sha256sum")), url, members }
+            }
             Self::Envoy => {
                 let folder = format!("{}/{version}", release("envoyproxy/envoy"));
                 Asset {

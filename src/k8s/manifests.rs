@@ -1,13 +1,14 @@
 //! The user's objects, each with the place in a file that it came from.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{ENVOY_GROUP, Object, ObjectRef, field, reference};
+use super::{ENVOY_GROUP, Object, ObjectRef, Origin, Resource, field, reference};
 use crate::finding::{Finding, Location};
-use crate::yaml::{self, Document};
+use crate::yaml;
 
 /// One of the user's objects.
 #[derive(Clone)]
@@ -18,8 +19,7 @@ pub struct Manifest {
     pub value: Value,
     /// Known only for objects dumped from a cluster.
     pub created: Option<Timestamp>,
-    /// Only its positions are kept.
-    pub origin: Document,
+    pub origin: Arc<dyn Origin>,
 }
 
 impl Manifest {
@@ -29,7 +29,7 @@ impl Manifest {
     }
 
     pub fn locate(&self, field: &str) -> Location {
-        self.origin.locate(field)
+        self.origin.locate(&self.value, field)
     }
 }
 
@@ -68,7 +68,7 @@ pub struct Settings {
     pub value: Value,
     /// Where in `origin` it stands.
     pub field: String,
-    pub origin: Document,
+    pub origin: Resource,
 }
 
 impl Manifests {

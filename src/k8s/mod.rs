@@ -5,6 +5,8 @@ pub mod field;
 mod manifests;
 mod object;
 pub mod reference;
+mod resource;
 
 pub use manifests::{Manifest, Manifests, Settings, Unread};
 pub use object::*;
+pub use resource::{Origin, Resource};

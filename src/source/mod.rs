@@ -159,7 +159,7 @@ impl<'a> Reader<'a> {
         if hidden::is_encrypted(&document.value) {
             let routed = ours || hidden::in_values(&document.value, "").is_some();
             self.pass_over("encrypted by SOPS", routed.then(|| Hidden::Encrypted.finding(&document.location)));
-        } else if let Some(settings) = Settings::find(&document)? {
+        } else if let Some(settings) = Settings::find(&document.clone().into())? {
             self.settings.push(settings);
         } else if ours || support || (reference::is_route(&kind) && group.is_empty()) {
             if version.is_none() {
@@ -222,7 +222,7 @@ impl<'a> Reader<'a> {
         if value.kind() == "Secret" {
             value = without_data(&value);
         }
-        Manifest { id: ObjectRef::of(&value), value, created, origin }
+        Manifest { id: ObjectRef::of(&value), value, created, origin: std::sync::Arc::new(origin) }
     }
 }
 
