@@ -6,7 +6,9 @@ scripts=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 checkout=$(dirname "$scripts")
 dev_home=${GATELAB_DEV_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/gatelab-dev}
 mirror=${GATELAB_MIRROR:-$(dirname "$checkout")/shared/mirror}
-engine_host=unix://$dev_home/engine/docker.sock
+# GATELAB_DEV_IMAGE_STORE=containerd selects a second private engine, with the image store of Docker Desktop.
+engine_home=$dev_home/engine${GATELAB_DEV_IMAGE_STORE:+-$GATELAB_DEV_IMAGE_STORE}
+engine_host=unix://$engine_home/docker.sock
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$dev_home/target}
 
 default_controller=v1.9.0
@@ -49,15 +51,20 @@ need_packages() {
 # The Debian archive that this machine's apt uses.
 debian_archive() { awk '$1 == "URIs:" { print $2; exit }' /etc/apt/sources.list.d/debian.sources; }
 
-# The Envoy that is packaged for an Envoy Gateway release: always of the minor that it asks for.
+# The Envoy that is packaged for an Envoy Gateway release: of the minor that it asks for, or else
+# the oldest that there is.
 envoy_for() {
   case $1 in
+    v1.[2-6].*) echo v1.36.2 ;;
     v1.7.*) echo v1.37.0 ;;
     v1.8.*) echo v1.38.3 ;;
     v1.9.*) echo v1.39.0 ;;
     *) return 1 ;;
   esac
 }
+
+# The Envoy that an Envoy Gateway release asks for.
+envoy_asked_by() { awk -v release="$1:" '/^envoyGateway:/ { on = 1 } on && $1 == release { at = 1 } at && $1 == "envoy:" { print $2; exit }' "$checkout/catalog.yaml"; }
 
 # Images carry this checksum of the files that they are made from, so that a change makes them anew.
 recipe() { cat "$scripts"/{wrap,node-image} "$scripts"/node/* | cksum | cut -d ' ' -f 1; }

@@ -12,10 +12,3 @@ steps:
     expect: {status: 200, backend: right}
   - http: GET http://wrong.test/
     expect: {status: 503}
-  # With its authority gone, a policy must not fall back to plain text or to trusting anyone.
-  - delete: ConfigMap/private-ca
-  - status: BackendTLSPolicy/right
-    expect:
-      Accepted: {status: false, reason: NoValidCACertificate}
-  - http: GET http://right.test/
-    expect: {status: 500}

@@ -79,10 +79,20 @@ pub fn conditions(object: &Value) -> Vec<Condition> {
                 status: condition.text("/status").into(),
                 reason: condition.text("/reason").into(),
                 message: condition.text("/message").into(),
-                current: condition["observedGeneration"] == object["metadata"]["generation"],
+                current: is_current(condition, object),
             })
         })
         .collect()
+}
+
+/// Whether a condition was written for the object's present generation. Envoy Gateway v1.2 names none when it accepts a
+/// policy. That counts only while the policy has had a single generation, since it could otherwise be stale.
+pub fn is_current(condition: &Value, object: &Value) -> bool {
+    let generation = &object["metadata"]["generation"];
+    match condition.get("observedGeneration") {
+        Some(observed) => observed == generation,
+        None => generation.is_null() || (*generation == 1 && object["status"].get("ancestors").is_some()),
+    }
 }
 
 #[cfg(test)]
@@ -90,6 +100,15 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_condition_that_names_no_generation_counts_only_on_a_policy_that_never_changed() {
+        let holds = |holder: &str, generation: u32| {
+            let status = json!({holder: [{"conditions": [{"type": "Accepted", "status": "True"}]}]});
+            conditions(&json!({"metadata": {"generation": generation}, "status": status}))[0].holds("Accepted")
+        };
+        assert_eq!([holds("ancestors", 1), holds("ancestors", 2), holds("parents", 1)], [true, false, false]);
+    }
 
     #[test]
     fn a_condition_of_an_older_generation_does_not_hold() {

@@ -95,6 +95,7 @@ static FEATURES: &[Feature] = &[
     feature("MeshHTTPRouteNamedRouteRule", "HTTPRoute", "", NONE),
 
     feature("GatewayClass", "GatewayClass", "", ALL),
+    feature("BackendTLSPolicyMissingCA", "BackendTLSPolicy", "", Since(6)),
     feature("HTTPRouteSessionPersistence", "HTTPRoute", "spec.rules.sessionPersistence", ALL),
     feature("HTTPRouteSessionIdleTimeout", "HTTPRoute", "spec.rules.sessionPersistence.idleTimeout", NONE),
     feature("HTTPRouteExternalAuth", "HTTPRoute", "spec.rules.filters.externalAuth", NONE),

@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use crate::k8s::Object;
+use crate::k8s::condition::is_current;
 use crate::outcome::Mismatch;
 use crate::scenario::format::Condition;
 use crate::scenario::matcher::{Matcher, mismatch, shown};
@@ -29,9 +30,8 @@ struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     fn new(label: String, holder: &'a Value, object: &Value) -> Self {
-        let generation = object.pointer("/metadata/generation");
         let all = holder.items("/conditions").iter();
-        Self { label, current: all.filter(|condition| condition.get("observedGeneration") == generation).collect() }
+        Self { label, current: all.filter(|condition| is_current(condition, object)).collect() }
     }
 
     fn get(&self, kind: &str) -> Option<&'a Value> {
