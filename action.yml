@@ -44,15 +44,22 @@ runs:
         STACK: ${{ toJSON(inputs) }}
       run: '"$GITHUB_ACTION_PATH/scripts/action/keys"'
 
+    - id: release
+      shell: bash
+      env:
+        RELEASES: https://github.com/${{ github.action_repository || github.repository }}/releases
+      run: '"$GITHUB_ACTION_PATH/scripts/action/download"'
+
     - id: program
+      if: steps.release.outputs.installed != 'true'
       uses: actions/cache/restore@v5
       with:
         path: ${{ runner.temp }}/gatelab/bin
         key: ${{ steps.keys.outputs.program }}
-    - if: steps.program.outputs.cache-hit != 'true'
+    - if: steps.release.outputs.installed != 'true' && steps.program.outputs.cache-hit != 'true'
       shell: bash
       run: '"$GITHUB_ACTION_PATH/scripts/action/build"'
-    - if: steps.program.outputs.cache-hit != 'true'
+    - if: steps.release.outputs.installed != 'true' && steps.program.outputs.cache-hit != 'true'
       uses: actions/cache/save@v5
       with:
         path: ${{ runner.temp }}/gatelab/bin

@@ -1,11 +1,12 @@
 # Runs each cell of the matrix in gatelab.yaml as a job of its own, and merges their reports into one grid.
-# Copy it to .gitlab-ci.yml, and set the CI/CD variable GATELAB_GIT to the URL of gatelab's repository.
+# Copy it to .gitlab-ci.yml, and set the CI/CD variable GATELAB_RELEASE_URL to where a release's files are, such as
+# https://github.com/OWNER/gatelab/releases/download/v0.1.0.
 # The local provider needs user namespaces, which Docker's default seccomp profile forbids: use a runner that allows
 # them, such as a privileged one.
 stages: [build, test, report]
 
 default:
-  image: rust:1.95
+  image: buildpack-deps:stable-curl
 
 variables:
   GATELAB_CACHE: $CI_PROJECT_DIR/.gatelab/cache
@@ -13,11 +14,8 @@ variables:
 
 plan:
   stage: build
-  cache:
-    key: gatelab-program
-    paths: [.gatelab/bin, .gatelab/.crates.toml, .gatelab/.crates2.json]
   script:
-    - cargo install --locked --git "$GATELAB_GIT" --root .gatelab
+    - curl -fsSL "$GATELAB_RELEASE_URL/install.sh" | sh -s .gatelab/bin
     - .gatelab/bin/gatelab matrix --plan > plan.json
   artifacts:
     paths: [.gatelab/bin, plan.json]

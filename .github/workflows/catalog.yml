@@ -38,7 +38,7 @@ jobs:
         continue-on-error: true
         env:
           GATELAB_CATALOG: catalog.yaml
-        run: gatelab run tls-passthrough cors grpc cross-namespace --markdown "$RUNNER_TEMP/report.md"
+        run: gatelab run tls-passthrough cors grpc cross-namespace --envoy-gateway latest --markdown "$RUNNER_TEMP/report.md"
       - name: Open or refresh the pull request
         if: ${{ !cancelled() && steps.catalog.outputs.changed }}
         env:
@@ -47,7 +47,7 @@ jobs:
           touch "$RUNNER_TEMP/report.md"
           {
             sed 's/^/- /' "$RUNNER_TEMP/added"
-            printf '\n%s\n\n' "Before merging, replace what is inherited: docs/versions.md says where each fact is found."
+            printf '\n%s\n\n' "Before merging, replace what is inherited (docs/versions.md says where each fact is found), and remove notRun from a release that passed."
             head -c 50000 "$RUNNER_TEMP/report.md"
           } > "$RUNNER_TEMP/body.md"
           title="Add new upstream releases to the catalog"

@@ -15,9 +15,8 @@ jobs:
     strategy:
       matrix:
         include:
-          # A binary runs on the C library that it was built with and on newer ones.
-          - {platform: linux-amd64, runner: ubuntu-22.04}
-          - {platform: linux-arm64, runner: ubuntu-22.04-arm}
+          - {platform: linux-amd64, runner: ubuntu-24.04}
+          - {platform: linux-arm64, runner: ubuntu-24.04-arm}
           - {platform: darwin-amd64, runner: macos-15-intel}
           - {platform: darwin-arm64, runner: macos-15}
     runs-on: ${{ matrix.runner }}
@@ -25,16 +24,18 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-      - run: cargo build --release --locked
-      - name: Check that the tag is the crate's version
-        run: test "$(target/release/gatelab --version)" = "gatelab ${GITHUB_REF_NAME#v}"
-      - run: scripts/archive target/release/gatelab "gatelab-$GITHUB_REF_NAME-$PLATFORM.tar.gz"
+      - name: Build, and check that the tag is the crate's version
         env:
           PLATFORM: ${{ matrix.platform }}
+        run: |
+          program=$(scripts/release/build)
+          test "$("$program" --version)" = "gatelab ${GITHUB_REF_NAME#v}"
+          "$program" run tests/fixtures/local/admit.yaml --provider local --no-controller
+          scripts/release/archive "$program" "$PLATFORM" dist
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.platform }}
-          path: gatelab-*.tar.gz
+          path: dist
 
   publish:
     needs: build
@@ -42,11 +43,12 @@ jobs:
     permissions:
       contents: write
     steps:
+      - uses: actions/checkout@v5
       - uses: actions/download-artifact@v5
         with:
+          path: dist
           merge-multiple: true
-      - run: sha256sum gatelab-*.tar.gz > SHA256SUMS
-      - run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes gatelab-*.tar.gz SHA256SUMS
+      - run: scripts/release/index dist "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME"
+      - run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/*
         env:
-          GH_REPO: ${{ github.repository }}
           GH_TOKEN: ${{ github.token }}

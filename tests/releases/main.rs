@@ -1,7 +1,9 @@
-//! Downloads, the cache and the catalog, against a server on the loopback that stands where GitHub would.
+//! Downloads, the cache, the catalog and installers, against a server on the loopback that stands where GitHub would.
 
 mod cache;
 mod downloads;
+mod engines;
+mod install;
 mod server;
 mod upstream;
 mod versions;

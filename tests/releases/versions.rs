@@ -55,11 +55,29 @@ fn an_added_release_is_usable_at_once_pinned_and_marked_as_inheriting() {
     let row = listed.lines().find(|row| row.starts_with("v1.90.0")).unwrap();
     assert!(row.contains("v1.80.0") && row.contains("added by you") && row.contains("inherited"), "{row}");
     assert!(fs::read_to_string(user.path(OVERLAY)).unwrap().contains(&sha256(install("v1.90.0", "v1.80.0"))));
-    user.run("versions add envoy-gateway v1.90.0").expect(0, &["already"]);
+    assert!(row.contains("default") && listed.contains("not run"), "{listed}");
+    user.run("versions add envoy-gateway v1.9.0").expect(0, &["already"]);
 
     user.run("cache prune").expect(0, &[]);
     user.server.serve(&install_path("v1.90.0"), [Reply::ok(install("v1.90.0", "v1.80.0") + "# changed\n")]);
     user.run(fetch).expect(3, &["wrong checksum"]);
+}
+
+#[test]
+fn an_added_release_takes_its_envoy_from_its_source_if_that_names_a_release() {
+    let user = with_new_releases();
+    let add = |tag: &str, image: &str| {
+        let source = format!(
+            "const (\n\t// DefaultEnvoyProxyImage = \"x/envoy:distroless-v1.1.1\"\n\tDefaultEnvoyProxyImage = \"{image}\"\n)\n"
+        );
+        let path = format!("/raw.githubusercontent.com/envoyproxy/gateway/{tag}/api/v1alpha1/shared_types.go");
+        user.server.serve(&path, [Reply::status(503), Reply::ok(source)]);
+        let said = user.run(&format!("versions add envoy-gateway {tag}")).expect(0, &["added"]);
+        (catalog(&user)["envoyGateway"]["releases"][tag]["envoy"].clone(), said.contains("Envoy inherited"))
+    };
+    assert_eq!(add("v1.90.0", "docker.io/envoyproxy/envoy:distroless-dev"), (Value::Null, true));
+    assert_eq!(add("v1.90.0", "docker.io/envoyproxy/envoy:distroless-v1.95.2@sha256:ab"), (json!("v1.95.2"), false));
+    assert_eq!(add("v1.91.0-rc.1", "docker.io/envoyproxy/envoy:distroless-v1.96.0"), (json!("v1.96.0"), false));
 }
 
 #[test]
@@ -113,7 +131,7 @@ fn writing_the_projects_catalog_only_adds_lines() {
     let after = fs::read_to_string(user.path("catalog.yaml")).unwrap();
     let mut lines = after.lines();
     assert_eq!(before.lines().find(|old| !lines.any(|new| new == *old)), None, "{after}");
-    assert!(after.contains("v1.90.0") && !user.path(OVERLAY).exists());
+    assert!(after.split_once("v1.90.0").unwrap().1.contains("notRun: true") && !user.path(OVERLAY).exists());
     update(&user, "--write catalog.yaml").expect(0, &["up to date"]);
 }
 
