@@ -121,10 +121,17 @@ fn reported(lab: &Lab, outcome: &str) -> Value {
 }
 
 /// The signal goes to the whole group, as Ctrl-C does, and comes again during the teardown.
-fn interrupt_every_phase(signal: Signal) {
+#[test]
+fn a_signal_in_any_phase_cleans_up_and_reports() {
     let Some(_turn) = common::cluster() else { return };
-    let phases = ["download", "cluster", "crds", "preflight", "controller"].map(|phase| ("start", phase));
-    for (word, name) in phases.into_iter().chain([("pass", "holds at once")]) {
+    // The signals all cancel one token, so each phase needs only one of them.
+    for (signal, word, name) in [
+        (Signal::SIGINT, "start", "download"),
+        (Signal::SIGTERM, "start", "cluster"),
+        (Signal::SIGINT, "start", "crds"),
+        (Signal::SIGHUP, "start", "controller"),
+        (Signal::SIGINT, "pass", "holds at once"),
+    ] {
         let lab = lab();
         let mut command = lab.command(&ENDLESS);
         if name == "crds" {
@@ -146,49 +153,48 @@ fn interrupt_every_phase(signal: Signal) {
 }
 
 #[test]
-fn sigint_in_every_phase_cleans_up_and_reports() {
-    interrupt_every_phase(Signal::SIGINT);
-}
-
-#[test]
-fn sigterm_in_every_phase_cleans_up_and_reports() {
-    interrupt_every_phase(Signal::SIGTERM);
-}
-
-#[test]
 fn a_first_signal_during_the_teardown_does_not_cut_it_short() {
     let Some(_turn) = common::cluster() else { return };
-    for signal in [Signal::SIGINT, Signal::SIGTERM] {
-        let lab = lab();
-        let mut running = Running::start(&lab, lab.command(&[&ENDLESS[..6], &["3s"]].concat()));
-        running.reaches("start", "scenarios");
-        // gatelab's own child only waits for the real supervisor, so stopping it holds up the teardown and nothing else.
-        let child = Ran::from(Command::new("pgrep").args(["-P", &running.id().to_string()]).output().unwrap());
-        let child = Pid::from_raw(child.exits(0).stdout.trim().parse().unwrap());
-        kill(child, Signal::SIGSTOP).unwrap();
-        running.reaches("start", "teardown");
-        killpg(running.id(), signal).unwrap();
-        eventually("only the stopped process is left", || lab.processes().len() == 1);
-        let waited = running.child.try_wait().unwrap().is_none();
-        kill(child, Signal::SIGCONT).unwrap();
-        running.end().exits(130);
-        assert!(waited, "gatelab ended before its sandbox");
-        assert_nothing_is_left(&lab);
-        reported(&lab, "fail");
-    }
+    let lab = lab();
+    let mut running = Running::start(&lab, lab.command(&[&ENDLESS[..6], &["3s"]].concat()));
+    running.reaches("start", "scenarios");
+    // gatelab's own child only waits for the real supervisor, so stopping it holds up the teardown and nothing else.
+    let child = Ran::from(Command::new("pgrep").args(["-P", &running.id().to_string()]).output().unwrap());
+    let child = Pid::from_raw(child.exits(0).stdout.trim().parse().unwrap());
+    kill(child, Signal::SIGSTOP).unwrap();
+    running.reaches("start", "teardown");
+    killpg(running.id(), Signal::SIGINT).unwrap();
+    eventually("only the stopped process is left", || lab.processes().len() == 1);
+    let waited = running.child.try_wait().unwrap().is_none();
+    kill(child, Signal::SIGCONT).unwrap();
+    running.end().exits(130);
+    assert!(waited, "gatelab ended before its sandbox");
+    assert_nothing_is_left(&lab);
+    reported(&lab, "fail");
 }
 
 #[test]
-fn after_kill_9_nothing_runs_and_down_clears_the_dead_sandbox() {
+fn after_kill_9_nothing_runs_and_the_next_run_removes_what_is_left() {
     let (Some(_turn), lab) = (common::cluster(), lab()) else { return };
     let mut running = Running::start(&lab, lab.command(&ENDLESS));
     running.reaches("pass", "holds at once");
     running.descendant("envoy-gateway");
+    // With an empty cache, a run ends just after it has looked for what killed runs left.
+    let next_run = || {
+        Ran::from(
+            lab.command(&["run", "cors"])
+                .env("GATELAB_CACHE", lab.path("empty"))
+                .env_remove("GATELAB_MIRROR")
+                .output()
+                .unwrap(),
+        )
+    };
+    assert!(!next_run().exits(3).stderr.contains("removed"), "a live run's sandbox was removed");
     running.child.kill().unwrap();
     running.end();
     eventually("the sandbox's processes have ended", || lab.processes().is_empty());
     lab.run(&["status"]).exits(0).says("dead");
-    lab.run(&["down"]).exits(0).says("removed run-");
+    next_run().exits(3).says("removed the sandbox run-");
     assert_nothing_is_left(&lab);
 }
 

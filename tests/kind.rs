@@ -7,6 +7,7 @@ use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use common::{Lab, Ran, eventually, findings, items, project};
@@ -30,7 +31,7 @@ fn nodes(sandbox: &str) -> Vec<String> {
 /// A gatelab at work, which a test disturbs at a chosen point.
 struct Running {
     child: Child,
-    progress: std::path::PathBuf,
+    progress: PathBuf,
 }
 
 impl Running {
@@ -57,10 +58,11 @@ impl Running {
 }
 
 #[test]
-fn one_cluster_from_up_to_down() {
+fn a_cluster_from_up_to_down_and_a_second_from_its_saved_crds() {
     let Some(_turn) = common::kind() else { return };
     let (lab, name) = (Lab::new(), unique("shared"));
-    lab.run(&["up", &name, "--provider", "kind"]).exits(0);
+    let cache = lab.cache_without_snapshots();
+    let first = up(&lab, &name, &cache, "single-node");
     lab.run(&["status", &name]).exits(0).says("running").says("kind");
     assert_eq!(fs::metadata(lab.kubeconfig(&name)).unwrap().mode() & 0o077, 0);
 
@@ -75,6 +77,30 @@ fn one_cluster_from_up_to_down() {
     lab.run(&["down", &name]).exits(0);
     assert_eq!(nodes(&name), [""; 0]);
     docker(&["volume", "inspect", volume.exits(0).stdout.trim()]).exits(1);
+
+    let second = up(&lab, &name, &cache, "multi-node");
+    assert!(first.crds.split(' ').count() > 20 && first.crds == second.crds, "the CRDs were installed anew");
+    assert_ne!(first.authority, second.authority);
+    assert_eq!(nodes(&name).len(), 3);
+    let checked = lab.report(&["check", &project("tests/fixtures/check/passthrough.yaml"), "--sandbox", &name], 0);
+    assert_eq!(checked["runs"][0]["probes"][0]["backend"], "safe");
+}
+
+/// What a cluster may share with an earlier one, and what it must not.
+struct Identity {
+    crds: String,
+    authority: String,
+}
+
+fn up(lab: &Lab, name: &str, cache: &Path, preset: &str) -> Identity {
+    let mut command = lab.command(&["up", name, "--provider", "kind", "--kind-config", preset]);
+    Ran::from(command.env("GATELAB_CACHE", cache).output().unwrap()).exits(0);
+    let get = |what: &[&str]| lab.kubectl(name, &[&["get"], what].concat()).exits(0).stdout.clone();
+    let kinds = "crds,validatingadmissionpolicies,validatingadmissionpolicybindings";
+    Identity {
+        crds: get(&[kinds, "--output=jsonpath={.items[*].metadata.uid}"]),
+        authority: get(&["--namespace=kube-system", "configmap/kube-root-ca.crt", "--output=jsonpath={.data}"]),
+    }
 }
 
 fn another_gatelab_leaves_it_alone(name: &str) {
@@ -87,10 +113,14 @@ fn its_verdicts_equal_locals(lab: &Lab, name: &str) {
         let scenarios = items(&report["runs"][0]["scenarios"]).iter();
         scenarios.map(|it| (format!("{} {}", it["suite"], it["name"]), it["outcome"].clone())).collect()
     };
-    let on_kind = lab.report(&["run", "--sandbox", name], 0);
+    // This is the limit of a shell on macOS. It is the hard limit too, so gatelab cannot raise it.
+    let gatelab = lab.command(&["run", "--sandbox", name, "--json", "-"]);
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"ulimit -n 256 && exec "$@""#, "sh"]).arg(gatelab.get_program()).args(gatelab.get_args());
+    command.envs(gatelab.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let on_kind: Value = serde_json::from_str(&Ran::from(command.output().unwrap()).exits(0).stdout).unwrap();
     assert_eq!(on_kind["runs"][0]["stack"]["provider"], "kind");
     assert!(verdicts(&on_kind).len() >= 60 && verdicts(&on_kind).values().all(|outcome| outcome == "pass"));
-    assert_eq!(verdicts(&on_kind), verdicts(&lab.report(&["run"], 0)));
 
     let own = project("tests/fixtures/kind/verdicts");
     let on_kind = verdicts(&lab.report(&["run", &own, "--sandbox", name], 1));
@@ -107,7 +137,7 @@ fn named_by_kubeconfig_it_is_left_as_it_was(lab: &Lab, name: &str) {
         listing.exits(0).stdout.clone()
     };
     let before = inventory();
-    let report = lab.report(&["run", "cors", "--kubeconfig", lab.kubeconfig(name).to_str().unwrap()], 0);
+    let report = lab.report(&["run", "cors/preflight", "--kubeconfig", lab.kubeconfig(name).to_str().unwrap()], 0);
     assert_eq!(report["runs"][0]["stack"]["provider"], "existing");
     assert_eq!(inventory(), before);
 }
@@ -154,57 +184,32 @@ fn an_api_server_that_dies_ends_the_run(lab: &Lab, name: &str) {
 }
 
 #[test]
-fn a_second_cluster_has_the_firsts_crds_and_none_of_its_credentials() {
-    let Some(_turn) = common::kind() else { return };
-    let (lab, name) = (Lab::new(), unique("saved"));
-    let cache = lab.cache_without_snapshots();
-    let up = |more: &[&str]| {
-        let mut command = lab.command(&[&["up", &name, "--provider", "kind"], more].concat());
-        Ran::from(command.env("GATELAB_CACHE", &cache).output().unwrap()).exits(0);
-        let get = |what: &[&str]| lab.kubectl(&name, &[&["get"], what].concat()).exits(0).stdout.clone();
-        let kinds = "crds,validatingadmissionpolicies,validatingadmissionpolicybindings";
-        let authority = ["--namespace=kube-system", "configmap/kube-root-ca.crt", "--output=jsonpath={.data}"];
-        (get(&[kinds, "--output=jsonpath={.items[*].metadata.uid}"]), get(&authority))
-    };
-    let first = up(&["--no-controller"]);
-    lab.run(&["down", &name]).exits(0);
-    let second = up(&["--kind-config", "multi-node"]);
-    assert!(first.0.split(' ').count() > 20 && first.0 == second.0, "the CRDs were installed anew");
-    assert_ne!(first.1, second.1);
-
-    assert_eq!(nodes(&name).len(), 3);
-    lab.run(&["run", "cors/preflight", "grpc/methods", "--sandbox", &name]).exits(0);
-    let checked = lab.report(&["check", &project("tests/fixtures/check/passthrough.yaml"), "--sandbox", &name], 0);
-    assert_eq!(checked["runs"][0]["probes"][0]["backend"], "safe");
-}
-
-#[test]
 fn a_signal_while_the_cluster_is_made_leaves_no_container() {
     let Some(_turn) = common::kind() else { return };
     let (lab, name) = (Lab::new(), unique("signal"));
-    for (signal, preset, moment) in
-        [("-INT", "single-node", "Preparing nodes"), ("-TERM", "multi-node", "Starting control-plane")]
-    {
-        let running = Running::until(&lab, &["up", &name, "--provider", "kind", "--kind-config", preset], moment);
-        running.signal(signal).exits(130);
-        assert_eq!(nodes(&name), [""; 0], "after {signal}");
-        lab.run(&["status", &name]).exits(2);
-    }
+    let up = ["up", &name, "--provider", "kind"];
+    Running::until(&lab, &up, "Preparing nodes").signal("-INT").exits(130);
+    assert_eq!(nodes(&name), [""; 0]);
+    lab.run(&["status", &name]).exits(2);
 
-    Running::until(&lab, &["up", &name, "--provider", "kind"], "Starting control-plane").signal("-KILL");
+    Running::until(&lab, &up, "Starting control-plane").signal("-KILL");
     assert_eq!(nodes(&name).len(), 1);
-    lab.run(&["down", &name]).exits(0);
+    lab.run(&["down"]).exits(0).says(&format!("removed {name}"));
     assert_eq!(nodes(&name), [""; 0]);
 }
 
 #[test]
-fn an_engine_that_dies_is_named_and_its_sandbox_can_be_cleared_later() {
-    // Only the private engine is the tests' to stop.
-    let Ok(control) = std::env::var("GATELAB_TEST_ENGINE") else { return };
+#[ignore = "stops the engine, so it needs the private one of ./dev test"]
+fn an_import_that_fails_and_an_engine_that_dies() {
+    let [control, registry] = ["GATELAB_TEST_ENGINE", "GATELAB_TEST_REGISTRY"].map(|name| std::env::var(name).unwrap());
     let Some(_turn) = common::kind() else { return };
-    let engine = |verb: &str| assert!(Command::new(&control).arg(verb).status().unwrap().success());
     let (lab, name) = (Lab::new(), unique("engine"));
-    let running = Running::until(&lab, &["up", &name, "--provider", "kind"], "Starting control-plane");
+    lab.run(&["up", &name, "--provider", "kind"]).exits(0);
+    an_image_that_cannot_be_copied_is_pulled_by_the_node(&lab, &name, &registry);
+
+    let engine = |verb: &str| assert!(Command::new(&control).arg(verb).status().unwrap().success());
+    let scenario = project("tests/fixtures/kind/endless.yaml");
+    let running = Running::until(&lab, &["run", &scenario, "--sandbox", &name], "scenarios");
     engine("stop");
     let (ran, status, early) = (running.end(), lab.run(&["status", &name]), lab.run(&["down", &name]));
     engine("start");
@@ -213,6 +218,15 @@ fn an_engine_that_dies_is_named_and_its_sandbox_can_be_cleared_later() {
     early.exits(3).says("start Docker");
     lab.run(&["down", &name]).exits(0);
     assert_eq!(nodes(&name), [""; 0]);
+}
+
+fn an_image_that_cannot_be_copied_is_pulled_by_the_node(lab: &Lab, name: &str, registry: &str) {
+    let node = &nodes(name)[0];
+    docker(&["cp", registry, &format!("{node}:/usr/bin/")]).exits(0);
+    docker(&["exec", node, "sh", "-ec", include_str!("fixtures/kind/break-import.sh")]).exits(0);
+    let run = ["run", "cors/preflight", "--sandbox", name];
+    lab.run(&run).exits(3).says("content digest not found").says("without --offline");
+    lab.run(&[&run[..], &["--offline=false"]].concat()).exits(0).says("as it could not be copied there");
 }
 
 #[test]

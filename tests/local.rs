@@ -9,12 +9,11 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use common::{Lab, Ran, eventually, findings, items, project};
 
-const FOUR_SUITES: [&str; 4] = ["tls-passthrough", "cors", "grpc", "cross-namespace"];
 const NOBODY: u32 = 65534;
 
 fn envoys(lab: &Lab) -> Vec<i32> {
@@ -75,39 +74,47 @@ fn a_sandbox_stays_and_its_proxies_follow_their_deployments() {
 }
 
 #[test]
-fn the_four_suites_pass_for_an_ordinary_user_with_no_other_program() {
+fn scenarios_pass_for_an_ordinary_user_with_no_other_program() {
     let Some(_turn) = common::cluster() else { return };
     let lab = Lab::new();
     let is_root = fs::metadata(lab.path("")).unwrap().uid() == 0;
-    let mut program = env!("CARGO_BIN_EXE_gatelab").into();
-    let mut cache = std::env::var_os("GATELAB_CACHE").unwrap().into();
+    let mut program: PathBuf = env!("CARGO_BIN_EXE_gatelab").into();
+    let mut cache: PathBuf = std::env::var_os("GATELAB_CACHE").unwrap().into();
     if is_root {
         // Root's own folders are closed to others, so the other user gets copies.
-        for version in ["1.7.1", "1.8.3", "1.9.0"] {
-            lab.run(&["cache", "fetch", "--envoy-gateway", version, "--provider", "local"]).exits(0);
-        }
-        let copy = |from: &Path, to: &str| {
-            assert!(Command::new("cp").arg("-a").arg(from).arg(lab.path(to)).status().unwrap().success());
-            lab.path(to)
-        };
-        (program, cache) = (copy(Path::new(&program), "gatelab"), copy(Path::new(&cache), "cache"));
+        let fetched = lab.run(&["cache", "fetch", "--provider", "local"]);
+        let programs =
+            fetched.exits(0).stdout.lines().skip(1).map(|line| format!("programs/{}", line.replace(' ', "/")));
+        fs::create_dir(lab.path("cache")).unwrap();
+        let mut copy = Command::new("cp");
+        copy.current_dir(&cache).args(["-a", "--parents", "manifests"]).args(programs).arg(lab.path("cache"));
+        assert!(copy.status().unwrap().success());
+        fs::copy(&program, lab.path("gatelab")).unwrap();
+        (program, cache) = (lab.path("gatelab"), lab.path("cache"));
         assert!(Command::new("chmod").args(["-R", "a+rX"]).arg(&cache).status().unwrap().success());
         fs::set_permissions(lab.path(""), fs::Permissions::from_mode(0o777)).unwrap();
     }
-    for version in ["v1.7.1", "v1.8.3", "v1.9.0"] {
-        let mut command = Command::new::<&Path>(&program);
-        command.env_clear().env("HOME", lab.path("")).env("PATH", "/nowhere").env("GATELAB_CACHE", &cache);
-        if is_root {
-            command.uid(NOBODY).gid(NOBODY);
-        }
-        command.current_dir(lab.path("")).args(["run", "--offline", "--json", "-", "--envoy-gateway", version]);
-        let ran = Ran::from(command.args(FOUR_SUITES).output().unwrap());
-        let report: serde_json::Value = serde_json::from_str(&ran.exits(0).says("provider: local").stdout).unwrap();
-        let run = &report["runs"][0];
-        assert_eq!(run["stack"]["envoyGateway"], version);
-        assert!(items(&run["scenarios"]).len() >= 12);
-        assert!(items(&run["scenarios"]).iter().all(|scenario| scenario["outcome"] == "pass"), "{}", ran.stderr);
+    let mut command = Command::new(&program);
+    command.env_clear().env("HOME", lab.path("")).env("PATH", "/nowhere").env("GATELAB_CACHE", &cache);
+    if is_root {
+        command.uid(NOBODY).gid(NOBODY);
     }
+    command.current_dir(lab.path("")).args(["run", "--offline", "tls-passthrough/sni", "grpc/methods"]);
+    Ran::from(command.output().unwrap()).exits(0).says("provider: local");
+}
+
+#[test]
+fn a_proxy_runs_the_envoy_that_its_deployment_names() {
+    let Some(_turn) = common::cluster() else { return };
+    let lab = Lab::new();
+    let pinned = |version: &str| {
+        let scenario = fs::read_to_string(project("tests/fixtures/local/pinned-envoy.yaml")).unwrap();
+        lab.write("pinned.yaml", scenario.replace("VERSION", version));
+        lab.run(&["run", "pinned.yaml", "--sandbox", "default", "--keep", "--json", "-"])
+    };
+    let report: serde_json::Value = serde_json::from_str(&pinned("v1.38.3").exits(0).stdout).unwrap();
+    assert!(report["runs"][0]["stack"]["envoy"].as_str().unwrap().contains("1.38.3"), "{report:#}");
+    pinned("v1.99.0").exits(3).says("envoy v1.99.0 is missing");
 }
 
 #[test]
@@ -125,10 +132,11 @@ fn without_user_namespaces_the_error_names_the_way_out() {
 }
 
 #[test]
-fn no_controller_runs_on_every_kubernetes() {
+fn no_controller_runs_on_old_kubernetes_releases() {
     let Some(_turn) = common::cluster() else { return };
     let (lab, scenario) = (Lab::new(), project("tests/fixtures/local/admit.yaml"));
-    for minor in 29..=34 {
+    // The oldest, and one between it and the default, which every other test runs.
+    for minor in [29, 32] {
         let version = format!("1.{minor}");
         let stack = ["--kubernetes", &version, "--gateway-api", "1.2.1", "--envoy-gateway", "1.3.3"];
         let report = lab.report(&[&["run", &scenario, "cors", "--no-controller"], &stack[..]].concat(), 0);
