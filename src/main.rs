@@ -4,6 +4,7 @@ mod backend;
 mod cli;
 mod cluster;
 mod commands;
+mod credentials;
 mod envoy_gateway;
 mod error;
 mod fetch;
@@ -32,5 +33,5 @@ mod yaml;
 
 fn main() -> std::process::ExitCode {
     process::prepare();
-    provider::local::run_internal_command().unwrap_or_else(cli::main)
+    provider::local::run_internal_command().or_else(stubs::command::run_if_asked).unwrap_or_else(cli::main)
 }

@@ -1,12 +1,19 @@
 //! The sandbox's GatewayClass, and the EnvoyProxy that makes its proxies cheap to start and stop.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
 use serde_json::{Value, json};
 
-use crate::k8s::{ENVOY_GROUP, GATEWAY_GROUP};
+use crate::backend::OWN_ADDRESS;
+use crate::k8s::{CONTROLLER_NAMESPACE, ENVOY_GROUP, GATEWAY_GROUP};
 use crate::stack::EnvoyGateway;
 
 /// On everything that gatelab makes outside a scenario's own namespaces, and on those namespaces.
 pub const OWNER_LABEL: &str = "gatelab/owner";
+
+/// The key under which the ConfigMap of `with_hosts` holds the authorities that pass for the system's.
+pub const TRUST_KEY: &str = "ca-certificates.crt";
 
 /// A rehearsal measures requests lost while proxies roll, so it keeps upstream's drain settings and, where there is a
 /// node to reach it on, has a NodePort.
@@ -57,6 +64,34 @@ pub fn with_defaults(spec: &Value, release: &EnvoyGateway) -> Value {
         deployment["strategy"] = json!({"type": "RollingUpdate"});
         deployment["pod"] = json!({});
         deployment["container"]["image"] = release.envoy_image().into();
+    }
+    spec
+}
+
+/// The same proxies, with names and trust of the sandbox's own. Only `aliases` and the cluster's Services resolve, and
+/// the system's authorities are those under `TRUST_KEY` in a ConfigMap, which has to be in the proxies' namespace.
+///
+/// The name server is a stand-in, so this needs `Abilities::stubs`. `spec` must have the patch of `proxy_spec`.
+pub fn with_hosts(spec: &Value, aliases: &[(IpAddr, String)], trust_config_map: Option<&str>) -> Value {
+    let mut spec = spec.clone();
+    let pod = &mut spec["provider"]["kubernetes"]["envoyDeployment"]["patch"]["value"]["spec"]["template"]["spec"];
+    // Kubernetes keys the list by address, and takes only names in lower case with no final dot.
+    let mut names = BTreeMap::<IpAddr, BTreeSet<String>>::new();
+    for (address, name) in aliases {
+        names.entry(*address).or_default().insert(name.trim_end_matches('.').to_ascii_lowercase());
+    }
+    if !names.is_empty() {
+        pod["hostAliases"] = names.iter().map(|(address, names)| json!({"ip": address, "hostnames": names})).collect();
+    }
+    pod["dnsPolicy"] = "None".into();
+    pod["dnsConfig"] =
+        json!({"nameservers": [OWN_ADDRESS], "searches": [format!("{CONTROLLER_NAMESPACE}.svc.cluster.local")]});
+    if let Some(name) = trust_config_map {
+        pod["volumes"] = json!([{"name": "gatelab-trust", "configMap": {"name": name}}]);
+        let containers = pod["containers"].as_array_mut().into_iter().flatten();
+        for container in containers.filter(|container| container["name"] == "envoy") {
+            container["volumeMounts"] = json!([{"name": "gatelab-trust", "mountPath": "/etc/ssl/certs"}]);
+        }
     }
     spec
 }

@@ -26,6 +26,17 @@ pub fn controller(stack: &Stack, mut objects: Vec<Value>) -> Result<Controller<'
     Ok(Controller { stack, objects, config })
 }
 
+/// Where the settings switch on global rate limits, makes them ask for no service of upstream's and no Redis. Envoy
+/// then calls the stand-in, and lets requests pass until that has been started.
+pub fn use_stand_in_rate_limits(config: &mut Value) {
+    if config.get("rateLimit").is_some() {
+        let backend = json!({"type": "Redis", "redis": {"url": "localhost:6379"}});
+        // At upstream's timeout of 20 ms, a busy machine would let requests past a limit.
+        config["rateLimit"] = json!({"backend": backend, "failClosed": false, "timeout": "3s"});
+        json_patch::merge(config, &json!({"provider": {"kubernetes": {"rateLimitDeployment": {"replicas": 0}}}}));
+    }
+}
+
 /// The name by which GatewayClasses choose this stack's controller.
 pub fn controller_name(stack: &Stack) -> &str {
     let named = stack.controller_config.as_ref().and_then(|config| config["gateway"]["controllerName"].as_str());

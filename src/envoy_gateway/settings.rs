@@ -87,15 +87,7 @@ impl Manifests {
         if let Some(flag) = &stack.controller_config {
             json_patch::merge(&mut config, flag);
         }
-        if field::has(&config, "rateLimit") {
-            // The controller still translates global limits, and Envoy lets requests pass when no service answers.
-            config["rateLimit"] =
-                json!({"backend": {"type": "Redis", "redis": {"url": "localhost:6379"}}, "failClosed": false});
-            json_patch::merge(
-                &mut config,
-                &json!({"provider": {"kubernetes": {"rateLimitDeployment": {"replicas": 0}}}}),
-            );
-        }
+        super::config::use_stand_in_rate_limits(&mut config);
         stack.controller_config = (config != json!({})).then_some(config);
     }
 }

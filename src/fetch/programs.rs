@@ -33,6 +33,9 @@ pub enum Program {
     EnvoyGateway,
     Envoy,
     Helm,
+    /// gatelab's own static build for Linux, which a kind cluster on macOS runs as the stand-in servers.
+    #[value(skip)]
+    Gatelab,
 }
 
 /// A program in the cache.
@@ -104,6 +107,15 @@ impl Program {
                 let members = vec![(self, format!("{os}-{arch}/helm"))];
                 Asset { checksums: Checksums::Sums(format!("{url}.sha256sum")), url, members }
             }
+            Self::Gatelab => {
+                let folder = option_env!("GATELAB_RELEASE_URL");
+                let folder = folder.ok_or_else(|| Error::environment("this build of gatelab is not a release"))?;
+                Asset {
+                    url: format!("{folder}/gatelab-{version}-linux-{arch}.tar.gz"),
+                    checksums: Checksums::Sums(format!("{folder}/SHA256SUMS")),
+                    members: vec![(self, "gatelab".into())],
+                }
+            }
             Self::Envoy => {
                 let folder = format!("{}/{version}", release("envoyproxy/envoy"));
                 Asset {
@@ -130,7 +142,7 @@ impl Program {
 
 impl Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.to_possible_value().map_or(Ok(()), |value| f.write_str(value.get_name()))
+        f.write_str(self.to_possible_value().as_ref().map_or("gatelab", |value| value.get_name()))
     }
 }
 
@@ -188,7 +200,9 @@ impl Fetcher {
         let mut cached: Vec<Version> = folders
             .iter()
             .filter_map(|folder| folder.path.file_name()?.to_str()?.parse::<Version>().ok())
-            .filter(|version| program != Program::EnvoyGateway && version.minor() == wanted.minor())
+            .filter(|version| {
+                ![Program::EnvoyGateway, Program::Gatelab].contains(&program) && version.minor() == wanted.minor()
+            })
             .collect();
         cached.sort_by_key(|version| (version.patch().abs_diff(wanted.patch()), version < wanted));
         for version in cached {

@@ -6,4 +6,4 @@ mod request;
 
 pub use failure::Failure;
 pub use reply::{Certificate, Echo, Headers, Reply};
-pub use request::{Exchange, Request, Tls};
+pub use request::{Exchange, Request, Tls, TlsVersion, WEBSOCKET_HEADERS};

@@ -7,6 +7,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize, Serializer};
 
+use super::TlsVersion;
 use crate::backend::KeyPair;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -28,6 +29,11 @@ pub struct Reply {
     pub echo: Option<Echo>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub certificate: Option<Certificate>,
+    /// The protocol that the server chose in the TLS handshake.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alpn: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls_version: Option<TlsVersion>,
     /// From sending the request to the end of the answer, without the handshakes.
     #[serde(serialize_with = "seconds")]
     pub took: Duration,
@@ -38,7 +44,7 @@ fn seconds<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S
 }
 
 /// Who answered, and the request as it arrived there. What the protocol does not have is empty.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Echo {
     pub namespace: String,
     pub service: String,
@@ -106,7 +112,7 @@ impl Certificate {
 }
 
 /// Values by lower-case name, each name's in the order in which they came.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Headers(pub BTreeMap<String, Vec<String>>);
 
 impl Headers {

@@ -1,12 +1,23 @@
 //! What a probe sends, and the shell command that sends the same.
 
 use std::fmt::{self, Display};
+use std::net::IpAddr;
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use crate::backend::KeyPair;
 use crate::shell;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// What asks for a WebSocket. The key is fixed, so that the answer is the same every time.
+pub const WEBSOCKET_HEADERS: [(&str, &str); 4] = [
+    ("connection", "Upgrade"),
+    ("upgrade", "websocket"),
+    ("sec-websocket-version", "13"),
+    ("sec-websocket-key", "Z2F0ZWxhYi13ZWJzb2NrZQ=="),
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Exchange {
     /// `path` includes the query, and is sent exactly as it stands.
     Http { method: String, path: String, body: String },
@@ -16,16 +27,38 @@ pub enum Exchange {
     Tls,
     /// echo-basic's line protocol.
     Tcp,
+    /// An upgrade over HTTP/1.1, and then one message there and back.
+    WebSocket { path: String },
+    /// One datagram, and the first that comes back.
+    Udp,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum TlsVersion {
+    #[serde(rename = "1.2")]
+    V1_2,
+    #[serde(rename = "1.3")]
+    V1_3,
+}
+
+impl Display for TlsVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::V1_2 { "1.2" } else { "1.3" })
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Tls {
     /// The authority, as PEM, against which the server's certificate is judged.
     pub ca: String,
     pub client: Option<KeyPair>,
+    /// The only version to offer.
+    pub version: Option<TlsVersion>,
+    /// The protocols to offer, in place of those that suit the exchange.
+    pub alpn: Option<Vec<String>>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Request {
     pub exchange: Exchange,
     /// Sets Host and SNI, and is never looked up.
@@ -34,6 +67,8 @@ pub struct Request {
     /// A `Host` among them replaces the one that `host` and `port` give.
     pub headers: Vec<(String, String)>,
     pub tls: Option<Tls>,
+    /// The client address to give in a PROXY protocol header, before anything else.
+    pub proxy_protocol: Option<IpAddr>,
     /// For the handshakes, and again for the answer.
     pub deadline: Duration,
     /// A longer body fails the probe.
@@ -43,7 +78,16 @@ pub struct Request {
 impl Request {
     pub fn new(exchange: Exchange, host: &str, port: u16) -> Self {
         let deadline = Duration::from_secs(5);
-        Self { exchange, host: host.into(), port, headers: Vec::new(), tls: None, deadline, body_limit: 1 << 20 }
+        Self {
+            exchange,
+            host: host.into(),
+            port,
+            headers: Vec::new(),
+            tls: None,
+            proxy_protocol: None,
+            deadline,
+            body_limit: 1 << 20,
+        }
     }
 
     pub fn get(host: &str, port: u16, path: &str) -> Self {
@@ -102,19 +146,35 @@ impl Request {
                 add(&["--data-binary", "@-", "--output", "-"]);
                 add(&[&format!("{}://{}/{}", self.scheme(), self.origin(), method.trim_start_matches('/'))]);
             }
+            Exchange::WebSocket { path } => {
+                self.curl(&mut add, &address, ca_file, client);
+                add(&["--http1.1", "--max-time", "1", "--output", "-"]);
+                for (name, value) in WEBSOCKET_HEADERS {
+                    add(&["-H", &format!("{name}: {value}")]);
+                }
+                add(&[&format!("{}://{}{path}", self.scheme(), self.origin())]);
+            }
+            Exchange::Udp => add(&["nc", "-u", "-w", "1", "127.0.0.1", &local_port.to_string()]),
             Exchange::Tls => {
                 add(&["openssl", "s_client", "-brief", "-connect", &address, "-servername", &self.host]);
                 add(&["-CAfile", ca_file]);
                 if client {
                     add(&["-cert", "client.crt", "-key", "client.key"]);
                 }
+                if let Some(version) = self.tls.as_ref().and_then(|tls| tls.version) {
+                    add(&[&format!("-tls{version}").replace('.', "_")]);
+                }
+                if let Some(alpn) = self.tls.as_ref().and_then(|tls| tls.alpn.as_ref()).filter(|alpn| !alpn.is_empty())
+                {
+                    add(&["-alpn", &alpn.join(",")]);
+                }
             }
             Exchange::Tcp => add(&["nc", "-w", "1", "127.0.0.1", &local_port.to_string()]),
         }
         let input = match self.exchange {
-            Exchange::Http { .. } => "",
+            Exchange::Http { .. } | Exchange::WebSocket { .. } => "",
             Exchange::Grpc { .. } => r"printf '\0\0\0\0\0' | ",
-            Exchange::Tls | Exchange::Tcp => "(echo TEST; sleep 1) | ",
+            Exchange::Tls | Exchange::Tcp | Exchange::Udp => "(echo TEST; sleep 1) | ",
         };
         format!("{input}{}", shell::line(words))
     }
@@ -126,6 +186,17 @@ impl Request {
         }
         if client {
             add(&["--cert", "client.crt", "--key", "client.key"]);
+        }
+        if let Some(version) = self.tls.as_ref().and_then(|tls| tls.version) {
+            add(&[&format!("--tlsv{version}"), "--tls-max", &version.to_string()]);
+        }
+        match self.tls.as_ref().and_then(|tls| tls.alpn.as_deref()) {
+            Some([]) => add(&["--no-alpn"]),
+            Some([only]) if only == "http/1.1" => add(&["--http1.1"]),
+            _ => {}
+        }
+        if let Some(address) = self.proxy_protocol {
+            add(&["--haproxy-clientip", &address.to_string()]);
         }
         for (name, value) in &self.headers {
             // To curl, a name with nothing after its colon means that the header is left out.
@@ -142,6 +213,10 @@ impl Display for Request {
             Exchange::Grpc { method } => write!(f, "gRPC {host}:{port}/{}", method.trim_start_matches('/')),
             Exchange::Tls => write!(f, "TLS {host}:{port}"),
             Exchange::Tcp => write!(f, "TCP {host}:{port}"),
+            Exchange::Udp => write!(f, "UDP {host}:{port}"),
+            Exchange::WebSocket { path } => {
+                write!(f, "{}://{}{path}", if self.uses_tls() { "wss" } else { "ws" }, self.origin())
+            }
         }
     }
 }

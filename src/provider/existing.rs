@@ -1,7 +1,6 @@
 //! A cluster that the user names. Its CRDs and its controller are the user's: gatelab reads them and changes neither.
 
 use std::io;
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -10,7 +9,7 @@ use serde_json::Value;
 
 use super::pods::Pods;
 use super::{Abilities, Controller, Log, PodRef, Provider, Started};
-use crate::backend::Backend;
+use crate::backend::{Addresses, Backend};
 use crate::cluster::{Cluster, crds};
 use crate::error::{Error, Result};
 use crate::k8s::{CONTROLLER_NAMESPACE, Object, ObjectRef, SETTINGS_KEY};
@@ -140,7 +139,7 @@ fn not_ours(what: &str) -> Error {
 #[async_trait]
 impl Provider for Existing {
     fn abilities(&self) -> Abilities {
-        Abilities { pods: true, disposable: false }
+        Abilities { pods: true, disposable: false, stubs: false }
     }
 
     async fn start(&self, _: &Stack, _: &str) -> Result<Started> {
@@ -171,7 +170,7 @@ impl Provider for Existing {
         self.pods()?.check_controller().await
     }
 
-    async fn run_backends(&self, backends: &[Backend]) -> Result<Vec<Vec<IpAddr>>> {
+    async fn run_backends(&self, backends: &[Backend]) -> Result<Vec<Addresses>> {
         self.pods()?.run_backends(backends).await
     }
 

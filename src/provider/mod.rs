@@ -6,24 +6,29 @@ pub mod kind;
 pub mod local;
 pub mod pods;
 mod saved_data;
+mod stubs;
 
 use std::io;
-use std::net::IpAddr;
+use std::net::SocketAddr;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::backend::Backend;
+use crate::backend::{Addresses, Backend};
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::finding::{Code, Finding};
-use crate::k8s::{CONTROLLER_NAMESPACE, Object};
+use crate::k8s::{CONTROLLER_NAMESPACE, Object, ObjectRef};
 use crate::stack::Stack;
 use crate::stream::Stream;
+use crate::stubs::Behavior;
+use crate::stubs::control::Control;
 
 /// The labels of the Deployments, Pods and Services that the controller makes for Envoy.
 pub const PROXY_SELECTOR: &str = "app.kubernetes.io/managed-by=envoy-gateway,app.kubernetes.io/component=proxy";
+
+const NO_STUBS: &str = "this cluster has no stand-in servers";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PodRef {
@@ -44,6 +49,8 @@ pub struct Abilities {
     pub pods: bool,
     /// The cluster is gatelab's own, so it may change the CRDs and the controller.
     pub disposable: bool,
+    /// Backends are gatelab's own stand-in servers, which play every part. Otherwise they only echo, as echo-basic does.
+    pub stubs: bool,
 }
 
 /// A cluster that has just come up.
@@ -70,7 +77,7 @@ pub enum Log {
     Controller,
     /// The `envoy` container of a proxy's pod.
     Proxy(PodRef),
-    /// Every replica of a backend: a line for each request, with its URI.
+    /// Every replica of a backend: a line for each request, with its URI and its `CASE_HEADER`.
     Backend {
         namespace: String,
         name: String,
@@ -120,8 +127,36 @@ pub trait Provider: Send + Sync {
     /// engine is the environment's error, and a dead controller a `controller-crashed` finding, each with its log.
     async fn check_health(&self) -> Result<()>;
 
-    /// Returns the addresses of each backend's replicas, once its Service's EndpointSlices list them all as ready.
-    async fn run_backends(&self, backends: &[Backend]) -> Result<Vec<Vec<IpAddr>>>;
+    /// Returns each backend's addresses, once its Service's EndpointSlices list all its replicas as ready. A backend
+    /// starts with the default `Behavior`.
+    async fn run_backends(&self, backends: &[Backend]) -> Result<Vec<Addresses>>;
+
+    /// Returns the stand-in servers' answer, and the stream that carried it.
+    async fn instruct_stubs(&self, _control: Control) -> io::Result<(Value, Stream)> {
+        Err(io::Error::other(NO_STUBS))
+    }
+
+    /// Sets the parts that running backends play, each named by its namespace and name. It needs `Abilities::stubs`.
+    async fn set_behavior(&self, backends: &[(String, String)], behavior: &Behavior) -> Result<()> {
+        stubs::ask(self, Control::SetBehavior { backends: backends.into(), behavior: behavior.clone() }).await
+    }
+
+    /// Starts the rate limit service if need be, and sets its counters to zero. With `enforce` it waits for the
+    /// controller's configuration, and without it lets everything through. It needs `Abilities::stubs`.
+    async fn set_rate_limits(&self, _enforce: bool) -> Result<()> {
+        Err(Error::environment(NO_STUBS))
+    }
+
+    /// Opens a stream whose lines are datagrams to and from a pod's port. It needs `Abilities::stubs`.
+    async fn connect_udp(&self, pod: &PodRef, port: u16) -> io::Result<Stream> {
+        let address = async {
+            let id = ObjectRef::new("v1", "Pod", &pod.namespace, &pod.name);
+            let found = self.attach().await?.get(&id).await?.unwrap_or_default();
+            found.text("/status/podIP").parse().map_err(|_| Error::environment(format!("{id} has no address")))
+        };
+        let address = address.await.map_err(|error| io::Error::other(error.message))?;
+        Ok(self.instruct_stubs(Control::RelayUdp(SocketAddr::new(address, port))).await?.1)
+    }
 
     /// Deletes namespaces with all that is in them, backends included. It need not wait for pods to end.
     async fn remove_namespaces(&self, namespaces: &[String]) -> Result<()>;

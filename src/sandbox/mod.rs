@@ -1,6 +1,7 @@
 //! A running cluster with a stack installed.
 
 mod life;
+pub mod login;
 pub mod proxies;
 mod sender;
 mod start;

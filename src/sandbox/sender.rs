@@ -121,7 +121,7 @@ impl Sender {
             }
         }
         let answer = async { connection.insert(self.proxy.open(request).await?).send(request).await }.await;
-        self.proxy.confirm(request.port, answer).await
+        self.proxy.confirm(request, answer).await
     }
 }
 

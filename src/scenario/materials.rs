@@ -61,6 +61,7 @@ impl Script {
             let certificate = backend.uses_tls().then(issue).transpose()?;
             materials.pairs.extend(certificate.clone().map(|pair| (Holder::Backend(id.name.clone()), pair)));
             materials.backends.push(Backend {
+                plain_paths: false,
                 namespace: id.namespace.clone(),
                 name: id.service.clone(),
                 ports: backend.ports.clone(),

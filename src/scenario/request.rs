@@ -90,7 +90,7 @@ impl RequestStep {
         }
         if let Some(tls) = &mut request.tls {
             let client = self.client.as_ref().and_then(|holder| materials.pairs.get(holder)).cloned();
-            *tls = Tls { ca: materials.authority.clone(), client };
+            *tls = Tls { ca: materials.authority.clone(), client, ..tls.clone() };
         }
         let took = self.expect.took.iter().flat_map(|took| [took.min, took.max]);
         let tries = self.respond.fail_first.unwrap_or(1).clamp(1, 10);

@@ -1,6 +1,6 @@
 //! gRPC's framing and status codes, and the messages of echo-basic's `GrpcEcho` service.
 
-use bytes::{BufMut, Bytes};
+use bytes::{BufMut, Bytes, BytesMut};
 use percent_encoding::percent_decode_str;
 use prost::Message;
 
@@ -89,6 +89,12 @@ pub fn frame(message: &impl Message) -> Bytes {
     frame.into()
 }
 
+/// Takes the first message off `buffer`, once the whole of it is there.
+pub fn unframe(buffer: &mut BytesMut) -> Option<Bytes> {
+    let length = u32::from_be_bytes(buffer.get(1..5)?.try_into().ok()?) as usize;
+    (buffer.len() - 5 >= length).then(|| buffer.split_to(5 + length).freeze().slice(5..))
+}
+
 pub(super) fn reply(answer: Answer) -> Reply {
     // An error comes with no body, and then the headers stand in for the trailers.
     let field = |name| answer.trailers.get(name).or_else(|| answer.headers.get(name));
@@ -97,7 +103,7 @@ pub(super) fn reply(answer: Answer) -> Reply {
             number.parse().ok().and_then(|number: usize| GRPC_CODES.get(number).copied()).unwrap_or("UNKNOWN"),
             field("grpc-message").map(|text| percent_decode_str(&text).decode_utf8_lossy().into_owned()),
         ),
-        // A stand-in for a user's gRPC service echoes any method as plain HTTP/2, which has no gRPC code.
+        // An HTTP backend echoes a call as it does any request, which gives no gRPC code.
         None if str::from_utf8(&answer.body).is_ok_and(|body| Echo::from_json(body).is_some()) => return answer.into(),
         None => (code_of_status(answer.status), Some(format!("HTTP status {} with no grpc-status", answer.status))),
     };
@@ -105,7 +111,7 @@ pub(super) fn reply(answer: Answer) -> Reply {
         status: Some(answer.status),
         grpc_code: Some(code.into()),
         grpc_message: message.filter(|message| !message.is_empty()),
-        echo: echo(&answer.body),
+        echo: echo(&answer.body).or(answer.echo),
         headers: answer.headers,
         ..Reply::default()
     }

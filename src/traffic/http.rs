@@ -1,17 +1,22 @@
 //! HTTP/1.1 and HTTP/2 on one connection, with nothing added to a request and nothing normalised.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_TYPE, HOST, TE};
 use http::uri::PathAndQuery;
-use http::{HeaderMap, Uri};
+use http::{HeaderMap, StatusCode, Uri};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::client::conn::{http1, http2};
+use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
 use super::failure::Witness;
 use super::grpc;
-use crate::message::{Echo, Exchange, Failure, Headers, Reply, Request};
+use crate::message::{Echo, Exchange, Failure, Headers, Reply, Request, WEBSOCKET_HEADERS};
 use crate::stream::Stream;
+
+/// The response header in which a stand-in server repeats its echo, as base64, for answers whose body cannot show it.
+pub const ECHO_HEADER: &str = "x-gatelab-echo";
 
 pub(super) enum Sender {
     Http1(http1::SendRequest<Full<Bytes>>),
@@ -23,6 +28,10 @@ pub(super) struct Answer {
     pub headers: Headers,
     pub body: Bytes,
     pub trailers: Headers,
+    /// What `ECHO_HEADER` said. It is not among `headers`.
+    pub echo: Option<Echo>,
+    /// The connection, if the server agreed to a WebSocket.
+    pub upgrade: Option<OnUpgrade>,
 }
 
 impl Sender {
@@ -35,7 +44,7 @@ impl Sender {
             Ok(Self::Http2(sender))
         } else {
             let (sender, connection) = http1::handshake(io).await?;
-            tokio::spawn(connection);
+            tokio::spawn(connection.with_upgrades());
             Ok(Self::Http1(sender))
         }
     }
@@ -62,7 +71,7 @@ impl Sender {
                 }
             }
         };
-        let (head, body) = response.await.map_err(|error| witness.explain(&error))?.into_parts();
+        let (mut head, body) = response.await.map_err(|error| witness.explain(&error))?.into_parts();
         let body = Limited::new(body, request.body_limit).collect().await.map_err(|error| {
             if error.is::<LengthLimitError>() {
                 Failure::Broken(format!("the body is longer than the limit of {} bytes", request.body_limit))
@@ -71,7 +80,19 @@ impl Sender {
             }
         })?;
         let trailers = body.trailers().unwrap_or(&HeaderMap::new()).into();
-        Ok(Answer { status: head.status.as_u16(), headers: (&head.headers).into(), body: body.to_bytes(), trailers })
+        let echo = head.headers.remove(ECHO_HEADER).and_then(|value| BASE64_STANDARD.decode(value).ok());
+        let is_websocket = matches!(request.exchange, Exchange::WebSocket { .. });
+        Ok(Answer {
+            status: head.status.as_u16(),
+            headers: (&head.headers).into(),
+            body: body.to_bytes(),
+            trailers,
+            echo: echo.and_then(|json| Echo::from_json(str::from_utf8(&json).ok()?)),
+            upgrade: head
+                .extensions
+                .remove()
+                .filter(|_| is_websocket && head.status == StatusCode::SWITCHING_PROTOCOLS),
+        })
     }
 }
 
@@ -86,7 +107,11 @@ fn message(request: &Request, http2: bool) -> Result<http::Request<Full<Bytes>>,
             builder = builder.method("POST").header(CONTENT_TYPE, "application/grpc").header(TE, "trailers");
             (format!("/{}", method.trim_start_matches('/')), grpc::frame(&()))
         }
-        Exchange::Tls | Exchange::Tcp => return Err("the connection was opened for HTTP".into()),
+        Exchange::WebSocket { path } => {
+            builder = WEBSOCKET_HEADERS.into_iter().fold(builder, |builder, (name, value)| builder.header(name, value));
+            (path.clone(), Bytes::new())
+        }
+        Exchange::Tls | Exchange::Tcp | Exchange::Udp => return Err("the connection was opened for HTTP".into()),
     };
     let target = PathAndQuery::try_from(path.as_str())?;
     if target.as_str() != path {
@@ -118,7 +143,7 @@ impl From<Answer> for Reply {
         Self {
             status: Some(answer.status),
             headers: answer.headers,
-            echo: Echo::from_json(&body),
+            echo: Echo::from_json(&body).or(answer.echo),
             body,
             ..Self::default()
         }

@@ -1,4 +1,4 @@
-//! Sends one HTTP, gRPC, TLS or TCP request over any stream, and says exactly what came back.
+//! Sends one HTTP, gRPC, WebSocket, TLS, TCP or UDP request over any stream, and says exactly what came back.
 
 mod failure;
 pub mod grpc;
@@ -7,25 +7,36 @@ pub mod line;
 #[cfg(test)]
 mod tests;
 pub mod tls;
+pub mod udp;
+mod websocket;
 
+use std::net::IpAddr;
 use std::time::Instant;
 
+use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
-use crate::message::{Certificate, Exchange, Failure, Reply, Request};
+use crate::message::{Exchange, Failure, Reply, Request};
 use crate::stream::Stream;
 use failure::Witness;
 pub use grpc::GRPC_CODES;
+pub use http::ECHO_HEADER;
 
 /// Sends one request on a connection of its own.
 pub async fn send(stream: Stream, request: &Request) -> Result<Reply, Failure> {
     Connection::open(stream, request).await?.send(request).await
 }
 
+/// A version 1 PROXY protocol header. Its destination has to be of the client's family.
+fn proxy_header(client: IpAddr, port: u16) -> String {
+    let (family, server) = if client.is_ipv4() { ("TCP4", "127.0.0.1") } else { ("TCP6", "::1") };
+    format!("PROXY {family} {client} {server} 50000 {port}\r\n")
+}
+
 pub struct Connection {
     /// `None` once nothing more can be sent.
     channel: Option<Channel>,
-    certificate: Option<Certificate>,
+    negotiated: tls::Negotiated,
     witness: Witness,
 }
 
@@ -43,22 +54,25 @@ impl Connection {
     async fn handshake(stream: Stream, request: &Request) -> Result<Self, Failure> {
         let witness = Witness::default();
         let mut stream = witness.watch(stream);
-        let mut certificate = None;
+        if let Some(client) = request.proxy_protocol {
+            stream.write_all(proxy_header(client, request.port).as_bytes()).await?;
+        }
+        let mut negotiated = tls::Negotiated::default();
         let mut http2 = matches!(request.exchange, Exchange::Grpc { .. });
         if request.uses_tls() {
             let session = tls::connect(stream, request, &witness).await?;
             witness.handshake_done();
             stream = witness.watch_decrypted(session.stream);
-            certificate = session.certificate;
-            http2 |= session.http2;
+            negotiated = session.negotiated;
+            http2 |= negotiated.alpn.as_deref() == Some("h2");
         }
         let channel = match request.exchange {
-            Exchange::Tls | Exchange::Tcp => Channel::Lines(stream),
-            Exchange::Http { .. } | Exchange::Grpc { .. } => {
+            Exchange::Tls | Exchange::Tcp | Exchange::Udp => Channel::Lines(stream),
+            Exchange::Http { .. } | Exchange::Grpc { .. } | Exchange::WebSocket { .. } => {
                 Channel::Http(http::Sender::new(stream, http2).await.map_err(|error| witness.explain(&error))?)
             }
         };
-        Ok(Self { channel: Some(channel), certificate, witness })
+        Ok(Self { channel: Some(channel), negotiated, witness })
     }
 
     /// A `tcp` or `tls` connection serves one request, since a second would only reach the same backend again.
@@ -70,15 +84,21 @@ impl Connection {
     pub async fn send(&mut self, request: &Request) -> Result<Reply, Failure> {
         let began = Instant::now();
         let reply = timeout(request.deadline, self.exchange(request)).await.map_err(|_| Failure::TimedOut)??;
-        Ok(Reply { certificate: self.certificate.clone(), took: began.elapsed(), ..reply })
+        let tls::Negotiated { certificate, alpn, version } = self.negotiated.clone();
+        Ok(Reply { certificate, alpn, tls_version: version, took: began.elapsed(), ..reply })
     }
 
     async fn exchange(&mut self, request: &Request) -> Result<Reply, Failure> {
         match self.channel.take() {
             None => Err(Failure::Broken("the connection is no longer open".into())),
+            Some(Channel::Lines(stream)) if request.exchange == Exchange::Udp => udp::ask(stream).await,
             Some(Channel::Lines(stream)) => line::ask(stream, request, &self.witness).await,
             Some(Channel::Http(mut sender)) => {
-                let answer = sender.send(request, &self.witness).await?;
+                let mut answer = sender.send(request, &self.witness).await?;
+                if let Some(upgrade) = answer.upgrade.take() {
+                    answer.body = websocket::exchange(upgrade).await?;
+                    return Ok(answer.into());
+                }
                 if !answer.closes() {
                     self.channel = Some(Channel::Http(sender));
                 }

@@ -81,7 +81,10 @@ impl Site {
     }
 
     fn secure(&self, request: Request, client: Option<KeyPair>) -> Request {
-        Request { tls: Some(Tls { ca: self.authority.pair().certificate.clone(), client }), ..request }
+        Request {
+            tls: Some(Tls { ca: self.authority.pair().certificate.clone(), client, ..Tls::default() }),
+            ..request
+        }
     }
 }
 

@@ -9,19 +9,26 @@ use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{ClientConfig, DigitallySignedStruct, ProtocolVersion, RootCertStore, SignatureScheme};
 use tokio_rustls::TlsConnector;
 use x509_parser::extensions::GeneralName;
 
 use super::failure::Witness;
 use crate::backend::KeyPair;
-use crate::message::{Certificate, Exchange, Failure, Request};
+use crate::message::{Certificate, Exchange, Failure, Request, TlsVersion};
 use crate::stream::Stream;
 
 pub(super) struct Session {
     pub stream: Stream,
+    pub negotiated: Negotiated,
+}
+
+/// What a handshake showed and settled.
+#[derive(Clone, Default)]
+pub(super) struct Negotiated {
     pub certificate: Option<Certificate>,
-    pub http2: bool,
+    pub alpn: Option<String>,
+    pub version: Option<TlsVersion>,
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is far quicker to build than aws-lc")]
@@ -52,14 +59,21 @@ pub(super) async fn connect(stream: Stream, request: &Request, witness: &Witness
         names: names(leaf).unwrap_or_default(),
         trusted: request.tls.as_ref().is_some_and(|tls| is_trusted(&tls.ca, leaf, chain, &name)),
     });
-    let http2 = connection.alpn_protocol() == Some(b"h2");
-    Ok(Session { stream: Box::new(stream), certificate, http2 })
+    let alpn = connection.alpn_protocol().map(|name| String::from_utf8_lossy(name).into());
+    let is_older = connection.protocol_version() == Some(ProtocolVersion::TLSv1_2);
+    let version = Some(if is_older { TlsVersion::V1_2 } else { TlsVersion::V1_3 });
+    Ok(Session { stream: Box::new(stream), negotiated: Negotiated { certificate, alpn, version } })
 }
 
 fn config(request: &Request) -> Result<ClientConfig, Box<dyn Error>> {
     let provider = provider();
+    let versions: &[_] = match request.tls.as_ref().and_then(|tls| tls.version) {
+        Some(TlsVersion::V1_2) => &[&rustls::version::TLS12],
+        Some(TlsVersion::V1_3) => &[&rustls::version::TLS13],
+        None => rustls::DEFAULT_VERSIONS,
+    };
     let builder = ClientConfig::builder_with_provider(provider.clone())
-        .with_safe_default_protocol_versions()?
+        .with_protocol_versions(versions)?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(AnyCertificate(provider)));
     let mut config = match request.tls.as_ref().and_then(|tls| tls.client.as_ref()) {
@@ -74,8 +88,12 @@ fn config(request: &Request) -> Result<ClientConfig, Box<dyn Error>> {
     config.alpn_protocols = match request.exchange {
         Exchange::Http { .. } => vec![b"h2".into(), b"http/1.1".into()],
         Exchange::Grpc { .. } => vec![b"h2".into()],
-        Exchange::Tls | Exchange::Tcp => Vec::new(),
+        Exchange::WebSocket { .. } => vec![b"http/1.1".into()],
+        Exchange::Tls | Exchange::Tcp | Exchange::Udp => Vec::new(),
     };
+    if let Some(offered) = request.tls.as_ref().and_then(|tls| tls.alpn.as_ref()) {
+        config.alpn_protocols = offered.iter().map(|name| name.as_bytes().into()).collect();
+    }
     Ok(config)
 }
 

@@ -17,6 +17,8 @@ pub fn step(probe: &Probe, answer: &Answer, backends: &Keys) -> Option<Value> {
         Exchange::Grpc { method } => json!({"grpc": format!("{address}/{method}")}),
         Exchange::Tls => json!({"tls": address}),
         Exchange::Tcp => json!({"tcp": address}),
+        Exchange::Udp => json!({"udp": address}),
+        Exchange::WebSocket { .. } => json!({"websocket": request.to_string()}),
     };
     step["via"] = format!("{}/{}", probe.gateway.namespace, probe.gateway.name).into();
     if !request.headers.is_empty() {

@@ -23,6 +23,8 @@ pub struct Config {
     pub is_preset: bool,
     /// Some node names its own image, which kind's `--image` would override.
     pub names_images: bool,
+    /// Services get IPv4 addresses first, which the stand-in servers need.
+    pub has_ipv4: bool,
     /// The API server is published on an address of the user's choice, which may suit a remote engine.
     pub names_api_address: bool,
 }
@@ -44,7 +46,8 @@ impl Config {
             [cluster] if cluster.kind() == "Cluster" && cluster.group() == "kind.x-k8s.io" => {
                 let names_images = cluster.items("/nodes").iter().any(|node| node.get("image").is_some());
                 let names_api_address = !cluster.text("/networking/apiServerAddress").is_empty();
-                Ok(Self { name, text, is_preset: preset.is_some(), names_images, names_api_address })
+                let has_ipv4 = cluster.text("/networking/ipFamily") != "ipv6";
+                Ok(Self { name, text, is_preset: preset.is_some(), names_images, has_ipv4, names_api_address })
             }
             _ => Err(Error::input(format!("{name} is not a kind configuration"))
                 .help("it holds one document, with `kind: Cluster` and `apiVersion: kind.x-k8s.io/v1alpha4`")),

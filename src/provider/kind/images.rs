@@ -10,13 +10,12 @@ use tokio::sync::Mutex;
 use super::engine::Engine;
 use crate::error::{Error, Result};
 use crate::fetch::{backoff, progress};
-use crate::provider::pods::ECHO_IMAGE;
 use crate::stack::Stack;
 
 /// The script that imports an archive in a node. Rootless engines and ZFS use another snapshotter than overlayfs, and
 /// containerd 2 unpacks for those only with `--local`. `kind load` would import every platform, and fails where the
 /// engine holds only its own.
-const IMPORT: &str = r#"
+pub const IMPORT: &str = r#"
 until ctr version > /dev/null 2>&1; do sleep 0.2; done
 snapshotter=$(sed -n 's/^ *snapshotter = "\(.*\)"/\1/p' /etc/containerd/config.toml | head -n 1)
 exec ctr --namespace k8s.io images import --local --snapshotter "${snapshotter:-overlayfs}" -
@@ -25,8 +24,7 @@ exec ctr --namespace k8s.io images import --local --snapshotter "${snapshotter:-
 /// The images that a stack's pods run, in the order in which they are needed.
 pub fn of_stack(stack: &Stack) -> Vec<String> {
     let release = &stack.envoy_gateway;
-    let images =
-        [format!("docker.io/envoyproxy/gateway:{}", release.version), release.envoy_image(), ECHO_IMAGE.into()];
+    let images = [format!("docker.io/envoyproxy/gateway:{}", release.version), release.envoy_image()];
     if stack.controller { images.into() } else { Vec::new() }
 }
 

@@ -6,16 +6,17 @@ mod create;
 mod engine;
 mod images;
 mod saved;
+mod stubs;
+mod stubs_image;
 mod usable;
 
 use std::io;
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::future::try_join_all;
+use futures::future::{OptionFuture, try_join_all};
 use futures::stream;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -24,19 +25,21 @@ use tokio::task::JoinSet;
 
 use super::pods::{ECHO_IMAGE, Pods};
 use super::{Abilities, Controller, Log, PodRef, Provider, Started, log_end};
-use crate::backend::Backend;
+use crate::backend::{Addresses, Backend};
 use crate::cluster::Cluster;
 use crate::cluster::wait::Deadline;
 use crate::error::{Context, Error, Result};
 use crate::fetch::{Fetcher, Program};
-use crate::k8s::Object;
+use crate::k8s::{CONTROLLER_NAMESPACE, Object, ObjectRef};
 use crate::private;
 use crate::stack::{Stack, Version};
 use crate::stream::Stream;
+use crate::stubs::control::Control;
 use config::Config;
 use create::{Creation, Helpers};
 use engine::Engine;
 use images::Images;
+use stubs_image::Build;
 pub use usable::Unusable;
 
 #[derive(Clone, Debug, Default)]
@@ -175,7 +178,13 @@ impl Kind {
     }
 
     /// Runs kind to its end. Much of kubeadm's time is spent waiting, so the images move meanwhile.
-    async fn create(&self, creation: &mut Creation, engine: &Engine, images: &[String]) -> Result<()> {
+    async fn create(
+        &self,
+        creation: &mut Creation,
+        engine: &Engine,
+        stack: &Stack,
+        stubs: Option<Build>,
+    ) -> Result<()> {
         creation.nodes_booted().await?;
         if self.config.is_preset
             && let Err(error) = engine.shell(&self.control_plane(), config::TUNE_NODE, stream::empty()).await
@@ -183,7 +192,11 @@ impl Kind {
             tracing::debug!("the node was not tuned: {error}");
         }
         creation.nodes_configured().await?;
-        tokio::try_join!(creation.finished(), self.load(images)).map(drop)
+        let load = async {
+            self.load(&images::of_stack(stack)).await?;
+            OptionFuture::from(stubs.map(|build| self.load_stubs(build))).await.transpose()
+        };
+        tokio::try_join!(creation.finished(), load).map(drop)
     }
 
     fn pods(&self) -> Result<&Arc<Pods>> {
@@ -240,26 +253,35 @@ impl Kind {
 #[async_trait]
 impl Provider for Kind {
     fn abilities(&self) -> Abilities {
-        Abilities { pods: true, disposable: true }
+        Abilities { pods: true, disposable: true, stubs: self.has_stubs() }
     }
 
     async fn start(&self, stack: &Stack, crds: &str) -> Result<Started> {
         let node_image = self.node_image(stack)?;
         let engine = self.pick_engine().await?;
         let kind = program(stack, &self.fetcher).await?;
-        checks::cgroups(&engine.facts().await?, stack)?;
+        let facts = engine.facts().await?;
+        checks::cgroups(&facts, stack)?;
+        let stubs = match stack.controller && self.config.has_ipv4 {
+            true => Build::find(facts.architecture.as_deref().unwrap_or_default(), &self.fetcher).await?,
+            false => None,
+        };
+        let has_stubs = stubs.is_some();
         self.pull_into(&engine, stack).await?;
         self.claim(&engine).await?;
 
         let mut creation = self.creation.lock().await;
         let creation =
             creation.insert(Creation::start(&kind, &self.name, &self.kubeconfig(), &self.config, node_image)?);
-        self.create(creation, &engine, &images::of_stack(stack)).await?;
+        self.create(creation, &engine, stack, stubs).await?;
         let cluster = self.attach().await?;
         let version = cluster.read("/version").await.map_err(|error| {
             Error::environment(format!("kind made the cluster, but its API server does not answer here: {error}"))
                 .help(format!("most likely the engine is on another machine or network: {}", usable::ELSEWHERE_HELP))
         })?;
+        if has_stubs {
+            self.start_stubs().await?;
+        }
         if stack.controller {
             let (pods, objects) = (self.pods()?.clone(), self.fetcher.manifests(stack).await?.controller_objects()?);
             self.preparation.lock().await.spawn(async move { pods.prepare_controller(&objects).await });
@@ -316,6 +338,10 @@ impl Provider for Kind {
             None => pods.prepare_controller(&controller.objects).await?,
         }
         pods.start_controller(controller).await?;
+        if self.has_stubs() {
+            pods.cluster().apply(&stubs::rate_limit_endpoint()).await?;
+            self.wait_for_stubs().await?;
+        }
         pods.wait_for_dns().await
     }
 
@@ -323,15 +349,35 @@ impl Provider for Kind {
         let Some(pods) = self.pods.get() else { return Ok(()) };
         self.check_nodes().await?;
         self.diagnose(pods).await?;
+        if self.has_stubs() {
+            self.check_stubs().await?;
+        }
         pods.check_controller().await
     }
 
-    async fn run_backends(&self, backends: &[Backend]) -> Result<Vec<Vec<IpAddr>>> {
+    async fn run_backends(&self, backends: &[Backend]) -> Result<Vec<Addresses>> {
+        if self.has_stubs() {
+            return super::stubs::run_backends(self, self.pods()?.cluster(), backends).await;
+        }
         self.load(&[ECHO_IMAGE.into()]).await?;
         self.pods()?.run_backends(backends).await
     }
 
+    async fn instruct_stubs(&self, control: Control) -> io::Result<(Value, Stream)> {
+        self.call_stubs(&control).await
+    }
+
+    async fn set_rate_limits(&self, enforce: bool) -> Result<()> {
+        let cluster = self.pods()?.cluster();
+        let controller = cluster.get(&ObjectRef::new("v1", "Service", CONTROLLER_NAMESPACE, "envoy-gateway")).await?;
+        let controller = super::stubs::cluster_ip(&controller.unwrap_or_default())?;
+        super::stubs::set_rate_limits(self, cluster, controller, enforce).await
+    }
+
     async fn remove_namespaces(&self, namespaces: &[String]) -> Result<()> {
+        if self.has_stubs() && !namespaces.is_empty() {
+            super::stubs::ask::<()>(self, Control::RemoveBackends { namespaces: namespaces.into() }).await?;
+        }
         self.pods()?.remove_namespaces(namespaces).await
     }
 
@@ -351,6 +397,9 @@ impl Provider for Kind {
         match log {
             Log::ApiServer => self.control_plane_log("kube-apiserver").await,
             Log::Etcd => self.control_plane_log("etcd").await,
+            Log::Backend { namespace, name } if self.has_stubs() => {
+                super::stubs::ask(self, Control::BackendLog { namespace: namespace.clone(), name: name.clone() }).await
+            }
             _ => self.pods()?.log(log).await,
         }
     }

@@ -13,7 +13,7 @@ mod supervisor;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::IpAddr;
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -23,8 +23,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::{Abilities, Controller, Log, PodRef, Provider, Started, controller_crashed, etcd, log_end, saved_data};
-use crate::backend::Backend;
+use super::{
+    Abilities, Controller, Log, PodRef, Provider, Started, controller_crashed, etcd, log_end, saved_data, stubs,
+};
+use crate::backend::{Addresses, Backend, Protocol};
 use crate::cluster::wait::Deadline;
 use crate::cluster::{Cluster, crds};
 use crate::error::{Context, Error, Result};
@@ -32,6 +34,7 @@ use crate::fetch::{Fetcher, Program};
 use crate::k8s::Object;
 use crate::stack::{Stack, Version};
 use crate::stream::Stream;
+use crate::stubs::control::Control;
 use folder::{API_SERVER, CONTROLLER, ETCD, Folder, Ports, RESTORED, Spec};
 use launch::Supervisor;
 pub use launch::{check_namespaces, run_internal_command};
@@ -84,7 +87,8 @@ impl Local {
 #[async_trait]
 impl Provider for Local {
     fn abilities(&self) -> Abilities {
-        Abilities { pods: false, disposable: true }
+        let stubs = self.folder.read_json("spec.json").is_ok_and(|spec: Spec| spec.stubs);
+        Abilities { pods: false, disposable: true, stubs }
     }
 
     async fn start(&self, stack: &Stack, crds: &str) -> Result<Started> {
@@ -101,6 +105,7 @@ impl Provider for Local {
             snapshot: saved_data::path(self.fetcher.cache(), &api_server.version.to_string(), crds),
             ca: credentials::for_api_server(&self.folder, &token)?,
             token,
+            stubs: stack.controller,
         };
         self.folder.write_json("spec.json", &spec)?;
         let ports = self.supervisor.lock().await.insert(Supervisor::spawn(&self.folder)?).ports(&self.folder).await?;
@@ -212,12 +217,29 @@ impl Provider for Local {
         }
     }
 
-    async fn run_backends(&self, backends: &[Backend]) -> Result<Vec<Vec<IpAddr>>> {
-        let addresses: Vec<Vec<IpAddr>> = self.ask(NodeRequest::RunBackends(backends.to_vec())).await?;
-        let objects = backends.iter().zip(&addresses);
-        let objects = objects.flat_map(|(backend, at)| [backend.service(), objects::endpoint_slice(backend, at)]);
-        self.attach().await?.apply_all(&objects.collect::<Vec<Value>>()).await?;
+    async fn run_backends(&self, backends: &[Backend]) -> Result<Vec<Addresses>> {
+        let cluster = self.attach().await?;
+        if !self.abilities().stubs {
+            // The supervisor of an earlier gatelab knows no UDP.
+            let mut backends = backends.to_vec();
+            backends.iter_mut().for_each(|backend| backend.ports.retain(|port| port.protocol != Protocol::Udp));
+            return stubs::run_backends(self, &cluster, &backends).await;
+        }
+        let addresses = stubs::run_backends(self, &cluster, backends).await?;
+        let names = backends.iter().map(|backend| (backend.namespace.clone(), backend.name.clone()));
+        let services = names.zip(addresses.iter().map(|addresses| addresses.service)).collect();
+        stubs::ask::<()>(self, Control::ServeClusterIps(services)).await?;
         Ok(addresses)
+    }
+
+    async fn instruct_stubs(&self, control: Control) -> io::Result<(Value, Stream)> {
+        let (value, channel) = self.call(NodeRequest::Stubs(control).into()).await?;
+        Ok((value, Box::new(channel)))
+    }
+
+    async fn set_rate_limits(&self, enforce: bool) -> Result<()> {
+        // The supervisor shares the controller's network.
+        stubs::set_rate_limits(self, &self.attach().await?, Ipv4Addr::LOCALHOST.into(), enforce).await
     }
 
     async fn remove_namespaces(&self, namespaces: &[String]) -> Result<()> {
@@ -226,7 +248,7 @@ impl Provider for Local {
         }
         objects::remove_namespaces(&self.folder.etcd().await?, namespaces).await?;
         if self.folder.read_json::<Spec>("spec.json")?.isolated {
-            self.ask::<()>(NodeRequest::RemoveBackends { namespaces: namespaces.to_vec() }).await?;
+            stubs::ask::<()>(self, Control::RemoveBackends { namespaces: namespaces.to_vec() }).await?;
         }
         Ok(())
     }
@@ -246,7 +268,7 @@ impl Provider for Local {
             Log::Controller => self.folder.log(CONTROLLER),
             Log::Proxy(pod) => self.folder.log(&folder::proxy_process(pod)),
             Log::Backend { namespace, name } => {
-                self.ask(NodeRequest::BackendLog { namespace: namespace.clone(), name: name.clone() }).await?
+                stubs::ask(self, Control::BackendLog { namespace: namespace.clone(), name: name.clone() }).await?
             }
         })
     }

@@ -1,27 +1,9 @@
-//! The two chores of the absent controller-manager that gatelab needs: EndpointSlices, and emptying namespaces.
-
-use std::net::IpAddr;
+//! Emptying namespaces, a chore of the absent controller-manager.
 
 use futures::future::try_join_all;
-use serde_json::{Value, json};
 
-use crate::backend::Backend;
 use crate::error::Result;
 use crate::provider::etcd::{EVERYTHING, Etcd};
-
-pub fn endpoint_slice(backend: &Backend, addresses: &[IpAddr]) -> Value {
-    let ports = backend.ports.iter().map(|port| json!({"name": port.name, "port": port.protocol.target_port()}));
-    let endpoints = addresses.iter().map(|address| json!({"addresses": [address], "conditions": {"ready": true}}));
-    json!({
-        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
-        "metadata": {
-            "name": backend.name, "namespace": backend.namespace,
-            "labels": {"kubernetes.io/service-name": backend.name},
-        },
-        "ports": ports.collect::<Vec<Value>>(),
-        "endpoints": endpoints.collect::<Vec<Value>>(),
-    })
-}
 
 /// Deletes from etcd itself, which watchers hear of as of any deletion, at a fraction of the API server's cost. The
 /// namespaces go first, so that nothing new can come into them.

@@ -6,18 +6,15 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::BufReader;
 use tokio::net::TcpStream;
 
-use crate::backend::Backend;
 use crate::provider::PodRef;
 use crate::stack::Version;
-
-/// Above the largest request: a few thousand backends, each with a certificate.
-const LINE_LIMIT: u64 = 64 << 20;
+use crate::stubs::control::Control;
+pub use crate::stubs::control::{Reply, receive, send};
 
 pub type Channel = BufReader<TcpStream>;
 
@@ -43,14 +40,6 @@ pub enum NodeRequest {
         version: Version,
         program: PathBuf,
     },
-    RunBackends(Vec<Backend>),
-    RemoveBackends {
-        namespaces: Vec<String>,
-    },
-    BackendLog {
-        namespace: String,
-        name: String,
-    },
     Connect {
         pod: PodRef,
         port: u16,
@@ -59,6 +48,8 @@ pub enum NodeRequest {
         service: Value,
         port: u16,
     },
+    #[serde(untagged)]
+    Stubs(Control),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,36 +61,10 @@ pub struct ControllerProcess {
     pub envoys: BTreeMap<String, PathBuf>,
 }
 
-#[derive(Serialize, Deserialize)]
-pub enum Reply {
-    Done(Value),
-    /// Nothing listens on the pod's port.
-    Refused,
-    Failed(String),
-}
-
 impl From<NodeRequest> for SupervisorRequest {
     fn from(request: NodeRequest) -> Self {
         Self::Node(request)
     }
-}
-
-impl From<crate::error::Result<Value>> for Reply {
-    fn from(result: crate::error::Result<Value>) -> Self {
-        result.map_or_else(|error| Self::Failed(error.message), Self::Done)
-    }
-}
-
-pub async fn send(channel: &mut Channel, message: &impl Serialize) -> io::Result<()> {
-    let mut line = serde_json::to_vec(message)?;
-    line.push(b'\n');
-    channel.write_all(&line).await
-}
-
-pub async fn receive<T: DeserializeOwned>(channel: &mut Channel) -> io::Result<T> {
-    let mut line = Vec::new();
-    channel.take(LINE_LIMIT).read_until(b'\n', &mut line).await?;
-    Ok(serde_json::from_slice(&line)?)
 }
 
 /// Only the pod's own refusal is `ConnectionRefused`: a supervisor that is gone is a broken tunnel.
@@ -112,9 +77,7 @@ pub async fn call(port: u16, envelope: &Envelope) -> io::Result<(Value, Channel)
         io::Result::Ok((receive(&mut channel).await?, channel))
     };
     match exchange.await {
-        Ok((Reply::Done(value), channel)) => Ok((value, channel)),
-        Ok((Reply::Refused, _)) => Err(io::ErrorKind::ConnectionRefused.into()),
-        Ok((Reply::Failed(message), _)) => Err(io::Error::other(message)),
+        Ok((reply, channel)) => Ok((Reply::into_result(reply)?, channel)),
         Err(error) => Err(io::Error::other(format!("the sandbox's supervisor does not answer: {error}"))),
     }
 }

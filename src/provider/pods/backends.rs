@@ -1,4 +1,4 @@
-//! Backends as pods of upstream's echo-basic image.
+//! Backends as pods of upstream's echo-basic image, for clusters with no stand-in servers. UDP gets no answer.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -7,12 +7,13 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{Pods, check_can_start, obstacles};
-use crate::backend::{BACKEND_LABEL, Backend, Protocol, secret_name};
+use crate::backend::{Addresses, BACKEND_LABEL, Backend, BackendPort, Protocol, secret_name};
 use crate::cluster::wait::Deadline;
 use crate::cluster::watch::{Kind, Mirror};
 use crate::error::Result;
-use crate::k8s::{Object, is_ready};
+use crate::k8s::{Object, ObjectRef, is_ready};
 use crate::pki::tls_secret;
+use crate::provider::stubs::cluster_ip;
 
 /// The one published tag that is known to have the retry endpoint.
 pub const ECHO_IMAGE: &str = "registry.k8s.io/gateway-api/echo-basic:v1.6.0-dev.3";
@@ -50,7 +51,7 @@ const MODES: [Mode; 3] = [
 ];
 
 impl Pods {
-    pub async fn run_backends(&self, backends: &[Backend]) -> Result<Vec<Vec<IpAddr>>> {
+    pub async fn run_backends(&self, backends: &[Backend]) -> Result<Vec<Addresses>> {
         let namespaces: BTreeSet<&str> = backends.iter().map(|backend| backend.namespace.as_str()).collect();
         // A pod is refused until its account exists, and a new namespace gets the default one only after a while.
         let accounts = namespaces.iter().map(|namespace| {
@@ -62,7 +63,9 @@ impl Pods {
 
         let mut addresses = Vec::new();
         for backend in backends {
-            addresses.push(self.wait_for_endpoints(backend).await?);
+            let service = self.cluster.get(&ObjectRef::of(&backend.service())).await?.unwrap_or_default();
+            addresses
+                .push(Addresses { service: cluster_ip(&service)?, replicas: self.wait_for_endpoints(backend).await? });
         }
         Ok(addresses)
     }
@@ -103,7 +106,9 @@ fn secret(backend: &Backend) -> Option<Value> {
 /// The pod meets the restricted Pod Security Standard, which a user's own cluster may enforce.
 fn pod(backend: &Backend, replica: u32) -> Value {
     let name = backend.pod_name(replica);
-    let speaks = |protocol| backend.ports.iter().any(|port| port.protocol == protocol);
+    // A pod needs a container even where nothing is to answer.
+    let served = |port: &BackendPort| if port.protocol == Protocol::Udp { Protocol::Tcp } else { port.protocol };
+    let speaks = |protocol| backend.ports.iter().any(|port| served(port) == protocol);
     let modes = MODES.iter().filter(|mode| mode.ports.iter().any(|(protocol, _)| speaks(*protocol)));
     let mut pod = json!({
         "apiVersion": "v1", "kind": "Pod",

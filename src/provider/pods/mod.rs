@@ -67,7 +67,7 @@ impl Pods {
     }
 
     /// `previous` asks for the log of the container's run before its last restart.
-    async fn container_log(&self, namespace: &str, pod: &str, container: &str, previous: bool) -> Result<String> {
+    pub async fn container_log(&self, namespace: &str, pod: &str, container: &str, previous: bool) -> Result<String> {
         let doing = format!("cannot read the log of the pod {namespace}/{pod}");
         let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}/log?container={container}&previous={previous}");
         let request = Request::get(path).body(Vec::new()).or_environment(&doing)?;
@@ -80,9 +80,14 @@ impl Pods {
 }
 
 /// Fails for a pod that waiting would not fix.
-fn check_can_start(pod: &Value) -> Result<()> {
-    const HOPELESS: [&str; 4] =
-        ["ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError", "RunContainerError"];
+pub fn check_can_start(pod: &Value) -> Result<()> {
+    const HOPELESS: [&str; 5] = [
+        "ImagePullBackOff",
+        "ErrImageNeverPull",
+        "InvalidImageName",
+        "CreateContainerConfigError",
+        "RunContainerError",
+    ];
     for container in pod.items("/status/containerStatuses") {
         let (reason, message) = (container.text("/state/waiting/reason"), container.text("/state/waiting/message"));
         if HOPELESS.contains(&reason) {

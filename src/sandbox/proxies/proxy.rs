@@ -10,7 +10,7 @@ use crate::cluster::escape;
 use crate::cluster::wait::Deadline;
 use crate::cluster::watch::Mirror;
 use crate::k8s::{Object, selects};
-use crate::message::{Failure, Reply, Request};
+use crate::message::{Exchange, Failure, Reply, Request};
 use crate::provider::{PodRef, Provider};
 use crate::stream::Stream;
 use crate::traffic::Connection;
@@ -35,16 +35,22 @@ impl Proxy {
     }
 
     /// The container's port behind a listener's, if the Service has it.
-    fn exposed(&self, port: u16) -> Option<u16> {
+    fn exposed(&self, port: u16, transport: &str) -> Option<u16> {
         let service = self.service()?;
-        let entry =
-            service.items("/spec/ports").iter().find(|entry| entry["port"] == port && entry["protocol"] == "TCP")?;
+        let entry = service
+            .items("/spec/ports")
+            .iter()
+            .find(|entry| entry["port"] == port && entry["protocol"] == transport)?;
         u16::try_from(entry["targetPort"].as_u64()?).ok()
     }
 
     /// Envoy runs unprivileged, so the controller moves low ports up.
     pub(super) fn container_port(&self, port: u16) -> u16 {
-        self.exposed(port).unwrap_or(if port < 1024 { port + 10_000 } else { port })
+        self.target_port(port, "TCP")
+    }
+
+    fn target_port(&self, port: u16, transport: &str) -> u16 {
+        self.exposed(port, transport).unwrap_or(if port < 1024 { port + 10_000 } else { port })
     }
 
     /// A stream to a listener's port.
@@ -58,7 +64,11 @@ impl Proxy {
     }
 
     pub async fn open(&self, request: &Request) -> Result<Connection, Failure> {
-        Connection::open(self.connect(request.port).await?, request).await
+        let stream = match request.exchange {
+            Exchange::Udp => self.provider.connect_udp(&self.pod, self.target_port(request.port, "UDP")).await?,
+            _ => self.connect(request.port).await?,
+        };
+        Connection::open(stream, request).await
     }
 
     /// How many requests Envoy has counted against a rate limit.
@@ -69,13 +79,14 @@ impl Proxy {
     }
 
     /// A refusal counts only from an Envoy that still answers, and a reply only on a port that its Service has.
-    pub async fn confirm(&self, port: u16, answer: Result<Reply, Failure>) -> Result<Reply, Failure> {
+    pub async fn confirm(&self, request: &Request, answer: Result<Reply, Failure>) -> Result<Reply, Failure> {
+        let (port, transport) = (request.port, if request.exchange == Exchange::Udp { "UDP" } else { "TCP" });
         match &answer {
             Err(Failure::Refused(_)) => drop(Admin::new(self.clone()).get("/ready").await?),
             Err(_) => {}
             Ok(_) => {
                 let deadline = Deadline::new(SERVICE_LAG);
-                while self.exposed(port).is_none() {
+                while self.exposed(port, transport).is_none() {
                     if !deadline.again().await {
                         return Err(Failure::Broken(format!("the proxy's Service has no port {port}")));
                     }

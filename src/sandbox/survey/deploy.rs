@@ -92,7 +92,8 @@ fn taken(object: &ObjectRef) -> Error {
 }
 
 async fn stand_in(sandbox: &Sandbox, setup: &mut Setup<'_>) -> Result<Vec<Finding>> {
-    if sandbox.provider.abilities().pods && setup.services.len() > MOST_PODS {
+    let abilities = sandbox.provider.abilities();
+    if abilities.pods && !abilities.stubs && setup.services.len() > MOST_PODS {
         let message = format!(
             "the manifests need {} stand-in backends, and a node has room for {MOST_PODS}",
             setup.services.len()
@@ -135,7 +136,7 @@ async fn stand_in(sandbox: &Sandbox, setup: &mut Setup<'_>) -> Result<Vec<Findin
     }
     let addresses = if backends.is_empty() { Vec::new() } else { sandbox.provider.run_backends(&backends).await? };
     for ((service, backend), addresses) in services.into_iter().zip(&backends).zip(addresses) {
-        let Some(address) = addresses.first() else { continue };
+        let Some(address) = addresses.replicas.first() else { continue };
         if let Some(endpoint) = service
             .backend
             .and_then(|index| setup.objects[index].value.to_mut().pointer_mut("/spec/endpoints/0/ip/address"))
@@ -195,6 +196,7 @@ async fn claim(
             .uses_tls()
             .then(|| sandbox.authority.issue("gatelab stand-in", &names, Usage::Server))
             .transpose()?,
+        plain_paths: false,
     };
     let plain = is_label(&service.name)
         && service.name.starts_with(char::is_alphabetic)

@@ -48,7 +48,11 @@ pub struct Deployed<'a> {
 
 impl Deployed<'_> {
     pub fn request(&self, probe: &Probe) -> Request {
-        let tls = |_| Tls { ca: self.authority.clone(), client: probe.client_certificate.then(|| self.client.clone()) };
+        let tls = |_| Tls {
+            ca: self.authority.clone(),
+            client: probe.client_certificate.then(|| self.client.clone()),
+            ..Tls::default()
+        };
         Request { tls: probe.request.tls.as_ref().map(tls), ..probe.request.clone() }
     }
 }

@@ -59,7 +59,7 @@ async fn ask(deployed: &Deployed<'_>, probe: &Probe, proxy: Option<&Proxy>) -> A
     let request = deployed.request(probe);
     let mut answer = Answer::default();
     answer.seen.insert(
-        probe.see(&proxy.confirm(request.port, async { proxy.open(&request).await?.send(&request).await }.await).await),
+        probe.see(&proxy.confirm(&request, async { proxy.open(&request).await?.send(&request).await }.await).await),
     );
     let mut connection: Option<Connection> = None;
     for samples in 1.. {

@@ -1,16 +1,12 @@
 //! echo-basic's gRPC mode.
 
-use std::convert::Infallible;
-
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, HeaderValue};
-use http::{HeaderMap, Method, Request, Response, StatusCode};
-use http_body_util::combinators::BoxBody;
-use http_body_util::{BodyExt, Empty, Full};
-use hyper::body::Incoming;
-use percent_encoding::{CONTROLS, utf8_percent_encode};
+use http::request::Parts;
+use http::{Method, StatusCode};
 
-use super::Visit;
+use crate::stubs::grpc::{error, is_grpc, unary};
+use crate::stubs::replica::Visit;
+use crate::stubs::web::{Answer, name_backend};
 use crate::traffic::grpc::{Assertions, ECHO_SERVICE, EchoResponse, Header, PodContext, TlsAssertions, frame};
 
 const INVALID_ARGUMENT: u16 = 3;
@@ -21,33 +17,47 @@ const INTERNAL: u16 = 13;
 const RESERVED: [&str; 7] =
     ["host", "te", "grpc-encoding", "grpc-message", "grpc-message-type", "grpc-status", "grpc-timeout"];
 
-type Answer = Response<BoxBody<Bytes, Infallible>>;
+const HEALTH_CHECK: &str = "/grpc.health.v1.Health/Check";
 
-pub(super) async fn answer(visit: Visit, request: Request<Incoming>) -> hyper::Result<Answer> {
-    let (request, mut body) = request.into_parts();
-    while body.frame().await.transpose()?.is_some() {}
-    let content_type = request.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    if !content_type.starts_with("application/grpc") {
-        let message = format!("invalid gRPC request content-type {content_type:?}");
-        return Ok(error(StatusCode::UNSUPPORTED_MEDIA_TYPE, INVALID_ARGUMENT, &message));
+/// Its own service has only echo-basic's methods. Any method of any other service gets the echo.
+pub fn answer(visit: &Visit, request: &Parts) -> Answer {
+    if !is_grpc(request) {
+        let content_type = request.headers.get("content-type").and_then(|value| value.to_str().ok());
+        let message = format!("invalid gRPC request content-type {:?}", content_type.unwrap_or_default());
+        return error(StatusCode::UNSUPPORTED_MEDIA_TYPE, INVALID_ARGUMENT, &message);
     }
     if request.method != Method::POST {
-        return Ok(error(StatusCode::METHOD_NOT_ALLOWED, INTERNAL, "gRPC takes only POST"));
+        return error(StatusCode::METHOD_NOT_ALLOWED, INTERNAL, "gRPC takes only POST");
     }
     let path = request.uri.path();
     let message = match path.trim_start_matches('/').rsplit_once('/') {
-        Some((ECHO_SERVICE, "Echo" | "EchoTwo")) => return Ok(echo(&visit, &request)),
         Some((ECHO_SERVICE, "EchoThree")) => "method EchoThree not implemented".into(),
-        Some((ECHO_SERVICE, method)) => format!("unknown method {method} for service {ECHO_SERVICE}"),
-        Some((service, _)) => format!("unknown service {service}"),
+        Some((ECHO_SERVICE, method)) if !["Echo", "EchoTwo"].contains(&method) => {
+            format!("unknown method {method} for service {ECHO_SERVICE}")
+        }
+        Some(_) => {
+            log(visit, request);
+            return echo(visit, request);
+        }
         None => format!("malformed method name: {path:?}"),
     };
-    Ok(error(StatusCode::OK, UNIMPLEMENTED, &message))
+    error(StatusCode::OK, UNIMPLEMENTED, &message)
 }
 
-fn echo(visit: &Visit, request: &http::request::Parts) -> Answer {
+pub fn log(visit: &Visit, request: &Parts) {
+    let line = format!("Received over {}: ", if visit.tls.is_some() { "TLS" } else { "plaintext" });
+    visit.replica.print(line, &request.headers);
+}
+
+pub fn echo(visit: &Visit, request: &Parts) -> Answer {
+    // As a message, the number 1 is a HealthCheckResponse that says SERVING, which Envoy's health checks need.
+    let mut answer = unary(if request.uri.path() == HEALTH_CHECK { frame(&1_u32) } else { message(visit, request) });
+    name_backend(&mut answer, super::http::describe(visit, request));
+    answer
+}
+
+fn message(visit: &Visit, request: &Parts) -> Bytes {
     let replica = &visit.replica;
-    replica.print(format!("Received over {}: ", if visit.tls.is_some() { "TLS" } else { "plaintext" }));
     let authority = request.uri.authority().map(ToString::to_string).unwrap_or_default();
     let headers = request.headers.iter().filter(|(name, _)| !RESERVED.contains(&name.as_str()));
     let headers = headers
@@ -69,30 +79,5 @@ fn echo(visit: &Visit, request: &http::request::Parts) -> Answer {
             cipher_suite: tls.cipher_suite,
         }),
     };
-    let body = Full::new(frame(&EchoResponse { assertions: Some(assertions) }));
-    response(body.with_trailers(std::future::ready(Some(Ok(status(0, ""))))))
-}
-
-fn error(http_status: StatusCode, code: u16, message: &str) -> Answer {
-    let mut response = response(Empty::new());
-    *response.status_mut() = http_status;
-    response.headers_mut().extend(status(code, message));
-    response
-}
-
-fn response(body: impl hyper::body::Body<Data = Bytes, Error = Infallible> + Send + Sync + 'static) -> Answer {
-    // Mapping the frames hides the body's length, which hyper would otherwise send and gRPC servers do not.
-    let mut response = Response::new(body.map_frame(|frame| frame).boxed());
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-    response
-}
-
-fn status(code: u16, message: &str) -> HeaderMap {
-    const ESCAPED: &percent_encoding::AsciiSet = &CONTROLS.add(b'%');
-    let mut fields = HeaderMap::new();
-    fields.insert("grpc-status", code.into());
-    if let Ok(message) = utf8_percent_encode(message, ESCAPED).to_string().try_into() {
-        fields.insert("grpc-message", message);
-    }
-    fields
+    frame(&EchoResponse { assertions: Some(assertions) })
 }

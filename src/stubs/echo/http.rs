@@ -3,40 +3,34 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use bytes::Bytes;
 use http::header::{CONTENT_TYPE, COOKIE, HOST, LOCATION, TRANSFER_ENCODING, X_CONTENT_TYPE_OPTIONS};
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, Request, Response, StatusCode, Version};
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use http::{HeaderName, Version};
 use serde::Serialize;
 use serde_json::ser::PrettyFormatter;
 use serde_json::{Serializer, Value, json};
 
-use super::Visit;
 use crate::backend::Protocol;
-
-type Answer = Response<Full<Bytes>>;
+use crate::stubs::replica::Visit;
+use crate::stubs::web::{Answer, add_headers, host, json_answer, lossy, name_backend, parameter, target, text};
 
 /// An error ends the connection with no answer.
-pub(super) async fn answer(visit: Visit, request: Request<Incoming>) -> io::Result<Answer> {
-    let (request, mut body) = request.into_parts();
-    while body.frame().await.transpose().map_err(io::Error::other)?.is_some() {}
+pub async fn answer(visit: &Visit, request: &Parts) -> io::Result<Answer> {
     if visit.protocol == Protocol::H2c {
         let is_http2 = request.version == Version::HTTP_2;
-        return Ok(if is_http2 { echo(&visit, &request).await } else { text(400, "Expected h2c request") });
+        return Ok(if is_http2 { delayed_echo(visit, request).await } else { text(400, "Expected h2c request") });
     }
     let path = request.uri.path().replace("//", "/");
     Ok(match canonical(&path).as_str() {
-        other if other != path => redirect(other, &request),
+        other if other != path => redirect(other, request),
         "/health" => text(200, "OK"),
         "/ws" => text(400, "not websocket protocol"),
         path if path.starts_with("/status/") => {
-            let code = target(&request).strip_prefix("/status/").filter(|code| code.len() == 3);
+            let code = target(request).strip_prefix("/status/").filter(|code| code.len() == 3);
             text(code.and_then(|code| code.parse().ok()).unwrap_or(400), "")
         }
-        path if path.starts_with("/retry/") => retry(&visit, &request).await?,
-        _ => echo(&visit, &request).await,
+        path if path.starts_with("/retry/") => retry(visit, request).await?,
+        _ => delayed_echo(visit, request).await,
     })
 }
 
@@ -76,7 +70,7 @@ async fn retry(visit: &Visit, request: &Parts) -> io::Result<Answer> {
         fails
     };
     if !fails {
-        return Ok(echo(visit, request).await);
+        return Ok(delayed_echo(visit, request).await);
     }
     if let Err(error) = delay(request, "delayRetry").await {
         return Ok(failure(&error));
@@ -88,15 +82,24 @@ async fn retry(visit: &Visit, request: &Parts) -> io::Result<Answer> {
     }
 }
 
-async fn echo(visit: &Visit, request: &Parts) -> Answer {
-    let replica = &visit.replica;
-    replica.print(format!("Echoing back request made to {} to client ({})", target(request), visit.client));
+async fn delayed_echo(visit: &Visit, request: &Parts) -> Answer {
+    log(visit, request);
     if let Err(error) = delay(request, "delay").await {
         return failure(&error);
     }
-    let host = request.uri.authority().map(ToString::to_string).or_else(|| request.headers.get(HOST).map(lossy));
+    echo(visit, request, 0)
+}
+
+pub fn log(visit: &Visit, request: &Parts) {
+    let line = format!("Echoing back request made to {} to client ({})", target(request), visit.client);
+    visit.replica.print(line, &request.headers);
+}
+
+/// Who answers, and the request as it arrived.
+pub fn describe(visit: &Visit, request: &Parts) -> Value {
+    let replica = &visit.replica;
     let mut facts = json!({
-        "path": target(request), "host": host.unwrap_or_default(), "method": request.method.as_str(),
+        "path": target(request), "host": host(request), "method": request.method.as_str(),
         "proto": format!("{:?}", request.version), "headers": received_headers(request),
         "httpPort": Protocol::Http.target_port().to_string(),
         "namespace": replica.namespace, "ingress": "", "service": replica.service, "pod": replica.pod,
@@ -108,7 +111,17 @@ async fn echo(visit: &Visit, request: &Parts) -> Answer {
         }
         facts["tls"]["cipherSuite"] = tls.cipher_suite.as_str().into();
     }
-    let mut answer = json_answer(200, indented(&facts));
+    facts
+}
+
+/// The echo, padded with spaces to `length` bytes.
+pub fn echo(visit: &Visit, request: &Parts, length: usize) -> Answer {
+    let facts = describe(visit, request);
+    let mut body = indented(&facts);
+    body += &" ".repeat(length.saturating_sub(body.len()));
+    let mut answer = json_answer(200, body);
+    name_backend(&mut answer, facts);
+    add_headers(&mut answer, &visit.replica.state().behavior.add_headers);
     for (name, value) in asked_headers(request) {
         if let (Ok(name), Ok(value)) = (name.parse::<HeaderName>(), value.parse())
             && ![CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS].contains(&name)
@@ -158,35 +171,6 @@ async fn delay(request: &Parts, name: &str) -> Result<(), String> {
         tokio::time::sleep(duration).await;
     }
     Ok(())
-}
-
-fn parameter(request: &Parts, name: &str) -> Option<String> {
-    let (_, value) = url::form_urlencoded::parse(request.uri.query()?.as_bytes()).find(|(key, _)| key == name)?;
-    Some(value.into_owned()).filter(|value| !value.is_empty())
-}
-
-fn target(request: &Parts) -> &str {
-    request.uri.path_and_query().map_or("/", |target| target.as_str())
-}
-
-fn lossy(value: &HeaderValue) -> String {
-    String::from_utf8_lossy(value.as_bytes()).into()
-}
-
-fn text(status: u16, body: &str) -> Answer {
-    let mut answer = Response::new(body.to_owned().into());
-    *answer.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST);
-    if !body.is_empty() {
-        answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-    }
-    answer
-}
-
-fn json_answer(status: u16, body: String) -> Answer {
-    let mut answer = text(status, &body);
-    answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    answer.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    answer
 }
 
 fn failure(message: &str) -> Answer {

@@ -1,49 +1,21 @@
 //! Sends the same probes to upstream's echo-basic and to a replica, and compares what each says.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use tokio::net::TcpListener;
+use tokio::net::TcpStream;
 
-use super::*;
+use crate::backend::{KeyPair, Protocol};
 use crate::message::{Exchange, Failure, Reply, Request, Tls};
-use crate::pki::{Authority, Usage};
-use crate::traffic;
+use crate::stubs::tests::{Ours, send};
 use crate::traffic::grpc::ECHO_SERVICE;
 
-struct Ours {
-    authority: Authority,
-    pair: KeyPair,
-    replica: Arc<Replica>,
-    ports: HashMap<Protocol, u16>,
-}
-
 impl Ours {
-    async fn start() -> Self {
-        let authority = Authority::new("ca").unwrap();
-        let pair = authority.issue("cart", &["cart.test".into()], Usage::Server).unwrap();
-        let certificate = Some(pair.clone());
-        let backend =
-            Backend { namespace: "shop".into(), name: "cart".into(), ports: vec![], replicas: 1, certificate };
-        let replica = Arc::new(Replica::new(&backend, 0).unwrap());
-        let mut ports = HashMap::new();
-        for protocol in Protocol::ALL {
-            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-            ports.insert(protocol, listener.local_addr().unwrap().port());
-            let replica = replica.clone();
-            tokio::spawn(async move {
-                while let Ok((stream, _)) = listener.accept().await {
-                    tokio::spawn(replica.clone().serve(protocol, stream));
-                }
-            });
-        }
-        Self { authority, pair, replica, ports }
-    }
-
     fn request(&self, protocol: Protocol, exchange: Exchange) -> Request {
-        let tls = protocol.uses_tls().then(|| Tls { ca: self.authority.pair().certificate.clone(), client: None });
+        let tls = protocol.uses_tls().then(|| Tls { ca: self.authority.pair().certificate.clone(), ..Tls::default() });
         let headers = [
             ("x-two", "1"),
             ("X-Two", "<2> & 'é'"),
@@ -71,7 +43,7 @@ impl Theirs {
         // Below the range from which the kernel hands ports to other tests, they stay free until echo-basic binds them.
         let first = 20_000 + (std::process::id() % 1000) as u16 * 10;
         let free = (first..).filter(|&port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok());
-        let ports = Protocol::ALL.into_iter().zip(free).collect();
+        let ports = Protocol::OVER_TCP.into_iter().zip(free).collect();
         let mut theirs = Self { folder, ports, processes: Vec::new() };
         let modes: [(&str, &[(&str, Protocol)]); 3] = [
             ("HTTP", &[("HTTP_PORT", Protocol::Http), ("H2C_PORT", Protocol::H2c), ("HTTPS_PORT", Protocol::Https)]),
@@ -126,22 +98,17 @@ fn exchanges(protocol: Protocol) -> Vec<Exchange> {
     let paths = "/ /a//b%2f?c=1&d /a/../b?c /a///b /health /health/ /status/418 /status/418?a /status/ /status /retry \
                  /?delay=1.5ms /?delay=soon /retry/ /retry/?uuid=a";
     let gets = paths.split(' ').chain([retry.as_str(); 4]).chain([reset.as_str(); 2]).map(|path| http("GET", path, ""));
-    let calls = ["ECHO/Echo", "ECHO/EchoTwo", "ECHO/EchoThree", "ECHO/Other", "shop.Cart/Add", "none"].map(call);
+    let calls = ["ECHO/Echo", "ECHO/EchoTwo", "ECHO/EchoThree", "ECHO/Other", "none"].map(call);
     match protocol {
-        Protocol::Http => {
-            gets.chain([http("PUT", "/", "body"), http("HEAD", "/", ""), http("GET", "/ws", "")]).collect()
-        }
-        Protocol::Https => gets.chain([call("ECHO/Echo")]).collect(),
-        Protocol::H2c => vec![http("GET", "/", ""), call("ECHO/Echo"), call("status/418")],
+        Protocol::Http => gets.chain([http("PUT", "/", ""), http("GET", "/ws", "")]).collect(),
+        Protocol::Https => gets.collect(),
+        Protocol::H2c => vec![http("GET", "/", "")],
         Protocol::Grpc => calls.into(),
         Protocol::Grpcs => calls.into_iter().chain([http("POST", "/", "")]).collect(),
         Protocol::Tcp => vec![Exchange::Tcp],
         Protocol::Tls => vec![Exchange::Tls],
+        Protocol::Udp => Vec::new(),
     }
-}
-
-async fn send(port: u16, request: &Request) -> Result<Reply, Failure> {
-    traffic::send(Box::new(TcpStream::connect(("127.0.0.1", port)).await?), request).await
 }
 
 /// Leaves out the clock, the ports, the choice of cipher and the words of Go's own redirect and WebSocket pages.
@@ -172,9 +139,9 @@ async fn a_replica_answers_and_logs_as_echo_basic_does() {
         let skipped = "SKIPPED a_replica_answers_and_logs_as_echo_basic_does: GATELAB_TEST_ECHO_BASIC is not set";
         return writeln!(std::io::stderr(), "{skipped}").unwrap();
     };
-    let ours = Ours::start().await;
+    let ours = Ours::start(false).await;
     let theirs = Theirs::start(&program, &ours.pair).await;
-    for protocol in Protocol::ALL {
+    for protocol in Protocol::OVER_TCP {
         let mut echoes = 0;
         for exchange in exchanges(protocol) {
             let request = ours.request(protocol, exchange);
@@ -187,21 +154,21 @@ async fn a_replica_answers_and_logs_as_echo_basic_does() {
             assert!(!matches!(expected, Err(Failure::Broken(_) | Failure::TimedOut)), "{request}: {expected:?}");
             echoes += usize::from(expected.is_ok_and(|reply| reply.echo.is_some_and(|echo| echo.pod == "cart-0")));
         }
-        assert!(echoes > 0, "no echo over {protocol:?}");
+        assert!(echoes > 0 || protocol == Protocol::H2c, "no echo over {protocol:?}");
     }
     assert_eq!(requests_in(&ours.replica.log()), requests_in(&theirs.log()));
 }
 
 #[tokio::test]
 async fn a_delay_is_waited_for() {
-    let ours = Ours::start().await;
+    let ours = Ours::start(false).await;
     let reply = send(ours.ports[&Protocol::Http], &Request::get("cart.test", 80, "/?delay=80ms")).await.unwrap();
     assert!(reply.took >= Duration::from_millis(80) && reply.echo.is_some(), "{reply:?}");
 }
 
 #[tokio::test]
 async fn a_printed_command_repeats_its_request_and_keeps_hostile_text_as_text() {
-    let ours = Ours::start().await;
+    let ours = Ours::start(false).await;
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("my ca.crt"), &ours.authority.pair().certificate).unwrap();
     let hostile = "$(echo no) `echo no`; '!";

@@ -28,6 +28,7 @@ pub fn envoy_container(pod: &Value) -> Result<&Value> {
 
 pub async fn command(machine: &Machine, pod: &Value, jail: &Jail, network: &Network) -> Result<Command> {
     let container = envoy_container(pod)?;
+    jail.write_hosts(pod.items("/spec/hostAliases"))?;
     for mount in container.items("/volumeMounts") {
         let volume = pod.items("/spec/volumes").iter().find(|volume| volume["name"] == mount["name"]);
         for (name, content) in files(machine, pod, volume.unwrap_or(&Value::Null)).await? {

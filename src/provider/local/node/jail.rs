@@ -3,6 +3,7 @@
 //! This is for convenience and is no security boundary.
 
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::fs;
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -12,16 +13,18 @@ use std::process::Stdio;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns};
 use nix::unistd::chroot;
+use serde_json::Value;
 use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::namespaces::private_mounts;
 use super::network::{NODE_ADDRESS, Network};
 use crate::error::{Context, Error, Result};
-use crate::k8s::CONTROLLER_NAMESPACE;
+use crate::k8s::{CONTROLLER_NAMESPACE, Object};
 use crate::private;
 use crate::provider::local::folder::Folder;
 use crate::provider::local::launch::JAIL;
+use crate::stubs::{OWN_ADDRESS, RATE_LIMIT_SERVICE};
 
 /// What a dynamically linked program needs of the host, and its public CA certificates.
 const HOST_FOLDERS: [&str; 9] = ["usr", "lib", "lib64", "nix", "dev", "proc", "sys", "etc/ssl", "etc/pki"];
@@ -33,9 +36,21 @@ impl Jail {
     pub fn new(folder: &Folder) -> Result<Self> {
         let jail = Self(TempDir::with_prefix_in("root-", &folder.0).or_environment("cannot make a root folder")?);
         private::folder(&jail.0.path().join("tmp"))?;
-        let service = format!("envoy-gateway.{CONTROLLER_NAMESPACE}.svc.cluster.local");
-        jail.write("/etc/hosts", format!("127.0.0.1 localhost\n{NODE_ADDRESS} envoy-gateway {service} {service}.\n"))?;
+        jail.write_hosts(&[])?;
         Ok(jail)
+    }
+
+    /// Sets the only names that resolve here: the controller's own, and a pod's `hostAliases`.
+    pub fn write_hosts(&self, aliases: &[Value]) -> Result<()> {
+        let service = |name: &str| format!("{name}.{CONTROLLER_NAMESPACE}.svc.cluster.local");
+        let line = |address: &dyn Display, name: &str| format!("{address} {name} {name}.\n");
+        let mut hosts = format!("127.0.0.1 localhost\n{NODE_ADDRESS} envoy-gateway\n");
+        hosts += &line(&NODE_ADDRESS, &service("envoy-gateway"));
+        hosts += &line(&OWN_ADDRESS, &service(RATE_LIMIT_SERVICE));
+        for alias in aliases {
+            hosts.extend(alias.items("/hostnames").iter().map(|name| line(&alias.text("/ip"), name.text(""))));
+        }
+        self.write("/etc/hosts", hosts)
     }
 
     /// Paths come from Deployments, which users' patches can change, so none may lead out of the jail.
@@ -63,7 +78,9 @@ pub fn enter_jail(root: &Path, program: &Path, arguments: &[OsString]) -> Result
     let enter = || {
         setns(io::stdin(), CloneFlags::CLONE_NEWNET)?;
         private_mounts()?;
-        for name in HOST_FOLDERS.iter().filter(|name| Path::new("/").join(name).exists()) {
+        // A pod may mount authorities of its own, in place of the host's.
+        let is_mounted = |name: &str| name == "etc/ssl" && root.join("etc/ssl/certs").exists();
+        for name in HOST_FOLDERS.iter().filter(|name| Path::new("/").join(name).exists() && !is_mounted(name)) {
             fs::create_dir_all(root.join(name))?;
             bind(&Path::new("/").join(name), &root.join(name))?;
         }

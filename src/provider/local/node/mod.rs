@@ -1,7 +1,6 @@
-//! The stand-in for a Kubernetes node. It runs the controller, Envoy's Deployments and gatelab's backends, and nothing
+//! The stand-in for a Kubernetes node. It runs the controller, Envoy's Deployments and the stand-in servers, and nothing
 //! else.
 
-mod backends;
 mod container;
 mod controller;
 mod deployments;
@@ -27,9 +26,10 @@ use crate::error::Result;
 use crate::k8s::{Object, selects};
 use crate::provider::PodRef;
 use crate::stack::Version;
-use backends::Backends;
+use crate::stubs::Server;
 pub use jail::enter_jail;
 pub use namespaces::{become_init, end_with_parent, enter_namespaces};
+use network::Network;
 pub use network::raise_network;
 use pod::Socket;
 
@@ -42,6 +42,7 @@ struct Machine {
     folder: Folder,
     cluster: Cluster,
     api_port: u16,
+    stubs_network: Arc<Network>,
     token: String,
     ca: String,
     envoys: RwLock<BTreeMap<String, PathBuf>>,
@@ -53,7 +54,7 @@ struct Machine {
 
 pub struct Node {
     machine: Arc<Machine>,
-    backends: Backends,
+    stubs: Server,
     controller: Mutex<Option<controller::Running>>,
     following_deployments: OnceCell<()>,
 }
@@ -65,6 +66,7 @@ impl Node {
             folder: folder.clone(),
             cluster: Cluster::connect(&folder.join("node.kubeconfig"), None).await?,
             api_port,
+            stubs_network: Arc::new(Network::for_stubs().await?),
             token: spec.token.clone(),
             ca: spec.ca.clone(),
             envoys: RwLock::default(),
@@ -72,8 +74,8 @@ impl Node {
             sockets: RwLock::default(),
         };
         Ok(Self {
+            stubs: Server::new(machine.stubs_network.clone()),
             machine: Arc::new(machine),
-            backends: Backends::listen().await?,
             controller: Mutex::default(),
             following_deployments: OnceCell::new(),
         })
@@ -90,9 +92,7 @@ impl Node {
                 self.machine.missing_envoys.write().await.retain(|_, missing| *missing != version);
                 Ok(Value::Null)
             }
-            NodeRequest::RunBackends(backends) => self.backends.run(&backends).await.map(|at| json!(at)),
-            NodeRequest::RemoveBackends { namespaces } => Ok(json!(self.backends.remove(&namespaces).await)),
-            NodeRequest::BackendLog { namespace, name } => Ok(self.backends.log(namespace, name).await.into()),
+            NodeRequest::Stubs(control) => return self.stubs.answer(control, channel).await,
             NodeRequest::Connect { pod, port } => {
                 let socket = self.machine.sockets.read().await.get(&pod).cloned();
                 return relay(channel, socket.ok_or(format!("pod {} is not running", pod.name)), port).await;

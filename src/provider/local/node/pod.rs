@@ -82,7 +82,7 @@ impl Pod {
     /// Runs Envoy once. The process is left in `envoy`, so that it outlives this future while the pod drains.
     async fn run(&self, pod: &Value, envoy: &mut Option<(Child, Jail)>) -> Result<std::convert::Infallible> {
         let (folder, name) = (&self.machine.folder, proxy_process(&self.id));
-        let (jail, network) = (Jail::new(folder)?, Arc::new(Network::for_pod().await?));
+        let (jail, network) = (Jail::new(folder)?, Arc::new(Network::for_pod(&self.machine.stubs_network).await?));
         let command = container::command(&self.machine, pod, &jail, &network).await?;
         let (child, _) = envoy.insert((process::spawn(command, folder, &name)?, jail));
         let serve = async {
