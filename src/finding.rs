@@ -32,7 +32,12 @@ pub enum Code {
     ConfigRejected,
     ConfigStalled,
     ControllerCrashed,
+    UnknownReference,
     UnexpectedAnswer,
+    RedirectLoop,
+    NoBackend,
+    NoLongerChecked,
+    AllowUnused,
     ResponseChanged,
     StatusChanged,
     RequestsDropped,
@@ -66,6 +71,8 @@ impl Code {
             | Self::LeftBehind
             | Self::MixedChannels
             | Self::NotRendered
+            | Self::NoBackend
+            | Self::AllowUnused
             | Self::PolicyUnattached => Severity::Warning,
             _ => Severity::Error,
         }
@@ -125,6 +132,11 @@ impl Finding {
     pub fn at(mut self, location: &Location) -> Self {
         self.file = Some(location.file.clone());
         self.line = Some(location.line);
+        self
+    }
+
+    pub fn severity(mut self, severity: Severity) -> Self {
+        self.severity = severity;
         self
     }
 

@@ -1,6 +1,7 @@
 //! Tests Gateway API routes and upgrades on Envoy Gateway with real traffic.
 
 mod backend;
+mod case;
 mod cli;
 mod cluster;
 mod commands;
@@ -24,7 +25,9 @@ mod routing;
 mod sandbox;
 mod scenario;
 mod shell;
+mod snapshot;
 mod source;
+mod spelling;
 mod stack;
 mod stream;
 mod stubs;

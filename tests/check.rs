@@ -151,10 +151,10 @@ fn policies_work_with_no_network_and_the_controllers_own_settings() {
             "GET http://login.test/ -> 302 to https://id.outside.test/authorize -",
             "GET http://token.test/ -> 401 -",
             "GET http://keyed.test/ -> 401 -",
-            "GET http://keyed.test/ (x-key: gatelab-default-keys) -> 200 keyed",
+            "GET http://keyed.test/ (x-key: ***) -> 200 keyed",
         ],
     );
-    assert!(rows(run).iter().any(|row| row.contains("authorization: Basic") && row.ends_with("200 basic")));
+    assert!(rows(run).iter().any(|row| row.contains("authorization: ***") && row.ends_with("200 basic")));
     finding(run, "not-probed", "HTTPRoute/default/login", "the backend login");
 
     let scenario = fs::read_to_string(lab.path("recorded.yaml")).unwrap();

@@ -1,12 +1,14 @@
 //! The flags that several commands share. A flag wins over its `GATELAB_*` variable, and that over `gatelab.yaml`.
 
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 
 use crate::error::Result;
 use crate::fetch::{Cache, DownloadMirror, Fetcher};
+use crate::outcome::{FailOn, Rules};
 use crate::project::config::{Config, Timeout};
 use crate::stack::{Channel, StackRequest};
 
@@ -58,6 +60,22 @@ pub struct SourceArgs {
     /// How long a download may go without data [default: 15s]
     #[arg(long, env = "GATELAB_DOWNLOAD_TIMEOUT", value_name = "TIME")]
     pub download_timeout: Option<Timeout>,
+    #[arg(skip)]
+    pub loaded: OnceLock<Config>,
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct VerdictArgs {
+    /// Fail on these findings too: `warning`, or codes such as not-rendered,policy-unattached
+    #[arg(long, env = "GATELAB_FAIL_ON", value_name = "LIST", value_delimiter = ',', help_heading = "Reports")]
+    pub fail_on: Vec<FailOn>,
+}
+
+impl VerdictArgs {
+    pub fn rules(&self, config: &Config) -> Rules {
+        let fail_on = if self.fail_on.is_empty() { &config.fail_on.0 } else { &self.fail_on };
+        Rules { fail_on: fail_on.clone(), allow: config.allow.clone() }
+    }
 }
 
 impl StackArgs {
@@ -85,8 +103,13 @@ impl ControllerArgs {
 }
 
 impl SourceArgs {
+    /// The file is read once, since it may be a pipe.
     pub fn config(&self) -> Result<Config> {
-        Config::load(self.config.as_deref())
+        if let Some(config) = self.loaded.get() {
+            return Ok(config.clone());
+        }
+        let config = Config::load(self.config.as_deref())?;
+        Ok(self.loaded.get_or_init(|| config).clone())
     }
 
     pub fn fetcher(&self, config: &Config) -> Result<Fetcher> {

@@ -8,13 +8,8 @@ use tempfile::NamedTempFile;
 use super::exit::Exit;
 use super::output::ReportArgs;
 use super::{check, output};
-use crate::commands::record::Recording;
+use crate::commands::record;
 use crate::error::{Context, Error, Result};
-use crate::finding::{Code, Finding};
-use crate::k8s::condition::Condition;
-use crate::k8s::reference::{is_policy, is_route};
-use crate::sandbox::Sandbox;
-use crate::sandbox::survey::{Deployed, Survey};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,11 +38,10 @@ pub async fn run(mut args: Args) -> Result<Exit> {
     let name =
         format!("as recorded from {}", if sources == ["-"] { "standard input".into() } else { sources.join(", ") });
     let mut scenario = None;
-    let (session, bundle, runs) = check::survey("record", &args.check, |sandbox, deployed, survey| {
-        scenario = write(&name, sandbox, deployed, survey)
+    let exit = check::check("record", &args.check, |sandbox, deployed, checked| {
+        scenario = record::scenario(&name, &sandbox.stack(), deployed, checked);
     })
     .await?;
-    let exit = bundle.finish(session, runs)?;
     let Some(scenario) = scenario.filter(|_| matches!(exit, Exit::Held | Exit::Failed)) else {
         output::tell("no scenario was written, as there are no answers that could be expected again");
         return Ok(if exit == Exit::Held { Exit::Usage } else { exit });
@@ -79,34 +73,4 @@ fn draft(file: &Path, force: bool) -> Result<NamedTempFile> {
     let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let draft = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder);
     draft.or_input(format_args!("cannot write {}", file.display()))
-}
-
-fn write(name: &str, sandbox: &Sandbox, deployed: &Deployed<'_>, survey: &Survey) -> Option<String> {
-    // `run` sends no request to a proxy that lacks its configuration, and fails on a kind that is ignored.
-    let unsteady =
-        |finding: &Finding| matches!(finding.code, Code::ConfigRejected | Code::ConfigStalled | Code::KindIgnored);
-    if survey.probed.matches == 0 || survey.findings.iter().any(unsteady) {
-        return None;
-    }
-    let accepted = survey.objects.iter().filter(|(id, stored)| {
-        let mut verdicts = stored.conditions.iter().filter(|condition| condition.kind == "Accepted").peekable();
-        (is_route(&id.kind) || is_policy(&id.kind))
-            && verdicts.peek().is_some()
-            && verdicts.all(|verdict: &Condition| verdict.holds("Accepted"))
-    });
-    let stack = sandbox.stack();
-    let recording = Recording {
-        name,
-        setup: &deployed.setup,
-        created: &deployed.created,
-        controller_config: stack.controller_config.clone(),
-        accepted: accepted.map(|(id, _)| id).collect(),
-        answers: deployed
-            .probes
-            .iter()
-            .zip(&survey.answers)
-            .filter_map(|(probe, answer)| Some((probe, answer.as_ref()?)))
-            .collect(),
-    };
-    Some(format!("# Written by `gatelab record` on {}.\n{}", stack.id(), recording.to_yaml()))
 }

@@ -2,16 +2,17 @@
 
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::exit::Exit;
-use super::flags::SourceArgs;
+use super::flags::{SourceArgs, VerdictArgs};
 use super::output::{Output, ReportArgs};
 use crate::commands::run;
-use crate::error::{Context as _, Error, Result};
+use crate::error::{Context as _, Result};
 use crate::outcome::{Event, Report, Run};
 use crate::project;
 use crate::project::config::{Config, ProviderChoice, Timeout};
@@ -19,7 +20,7 @@ use crate::provider::existing::Existing;
 use crate::provider::kind::{self, KindOptions, Unusable};
 use crate::sandbox::store::{ProviderName, SandboxDir};
 use crate::sandbox::{Context, Plan, SandboxTarget};
-use crate::stack::{Catalog, Stack, StackRequest};
+use crate::stack::{Catalog, StackRequest};
 
 pub const DEFAULT_SANDBOX: &str = "default";
 
@@ -121,10 +122,16 @@ impl Session {
     pub fn open(source: &SourceArgs, reports: &ReportArgs) -> Result<Self> {
         let (began, config) = (Instant::now(), source.config()?);
         let (catalog, fetcher) = (project::catalog()?, source.fetcher(&config)?);
-        config.check_versions(source.config.as_deref(), &catalog)?;
+        config.check_versions(&catalog)?;
         let output = Output::open(reports)?;
-        let context = Context { fetcher, listener: output.listener(), interrupt: interrupt()? };
+        let context = Context { fetcher, listener: output.listener(), interrupt: interrupt()?, rules: Arc::default() };
         Ok(Self { config, catalog, context, output, began })
+    }
+
+    /// Has `--fail-on` and `allow` decide which findings fail.
+    pub fn judged_by(mut self, verdict: &VerdictArgs) -> Self {
+        self.context.rules = verdict.rules(&self.config).into();
+        self
     }
 
     pub async fn plan(&self, args: &SandboxArgs, request: &StackRequest) -> Result<Plan> {
@@ -137,7 +144,7 @@ impl Session {
             }
             (None, Some(name)) if !args.keep || SandboxDir::named(name)?.exists() => {
                 let found = SandboxDir::named(name)?.record()?.stack;
-                (SandboxTarget::Kept(name.clone()), reconcile(name, found, &asked()?, request)?)
+                (SandboxTarget::Kept(name.clone()), project::running_stack(name, found, &asked()?, request)?)
             }
             (None, name) => {
                 let default = args.keep && !SandboxDir::named(DEFAULT_SANDBOX)?.exists();
@@ -163,7 +170,15 @@ impl Session {
         SandboxTarget::New { name, provider, kind: args.kind_options(&self.config), keep }
     }
 
-    pub fn report(&self, command: &str, runs: Vec<Run>) -> Report {
+    pub fn report(&self, command: &str, mut runs: Vec<Run>) -> Report {
+        // A run that was cut short may lack the findings that are allowed.
+        if runs.iter().all(|run| run.validated.is_some()) {
+            let unused = self.context.rules.unused(&Vec::from_iter(runs.iter().flat_map(|run| &run.findings)));
+            if let Some(last) = runs.last_mut() {
+                last.findings.extend(unused);
+                last.conclude();
+            }
+        }
         Report::new(command, self.began.elapsed().as_secs_f64(), runs)
     }
 
@@ -175,32 +190,4 @@ impl Session {
         }
         written.map(|()| Exit::from(&report))
     }
-}
-
-/// A sandbox that is running has the stack that it has. Naming another must not pass for having tested that one.
-fn reconcile(name: &str, mut found: Stack, asked: &Stack, request: &StackRequest) -> Result<Stack> {
-    let series = |text: &String| text.matches('.').count() < 2;
-    let same = |named: &Option<String>, has: &crate::stack::Version, wants: &crate::stack::Version| {
-        named.as_ref().is_none_or(|text| if series(text) { has.minor() == wants.minor() } else { has == wants })
-    };
-    let same_bundle = match (found.gateway_api.version(), asked.gateway_api.version()) {
-        (Some(has), Some(wants)) => same(&request.gateway_api, has, wants),
-        _ => request.gateway_api.is_none() || found.gateway_api.source == asked.gateway_api.source,
-    };
-    let agreements = [
-        ("--kubernetes", same(&request.kubernetes, &found.kubernetes.version, &asked.kubernetes.version)),
-        ("--envoy-gateway", same(&request.envoy_gateway, &found.envoy_gateway.version, &asked.envoy_gateway.version)),
-        ("--gateway-api", same_bundle),
-        ("--channel", request.channel.is_none_or(|channel| channel == found.channel)),
-        (
-            "--controller-config",
-            request.controller_config.is_none() || found.controller_config == asked.controller_config,
-        ),
-    ];
-    if let Some((flag, _)) = agreements.iter().find(|(_, agrees)| !agrees) {
-        return Err(Error::input(format!("the sandbox {name} runs {}, which is not what {flag} asks for", found.id()))
-            .help("leave that setting out (it may come from a variable or gatelab.yaml), or use a new sandbox"));
-    }
-    found.controller &= !request.no_controller;
-    Ok(found)
 }

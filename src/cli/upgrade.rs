@@ -1,8 +1,10 @@
 //! `gatelab upgrade`: turns the flags into a list of stops.
 
+use std::sync::Arc;
+
 use super::bundle::BundleArgs;
 use super::exit::Exit;
-use super::flags::{SourceArgs, StackArgs};
+use super::flags::{SourceArgs, StackArgs, VerdictArgs};
 use super::input::InputArgs;
 use super::output::ReportArgs;
 use super::session::{RunArgs, SandboxArgs, Session};
@@ -31,6 +33,8 @@ pub struct Args {
     source: SourceArgs,
     #[command(flatten)]
     reports: ReportArgs,
+    #[command(flatten)]
+    verdict: VerdictArgs,
     #[command(flatten)]
     bundle: BundleArgs,
 }
@@ -73,7 +77,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     };
     // Standard input is read before signals are caught, so that Ctrl-C still ends a wait for it.
     let manifests = args.input.read(&args.source.fetcher(&args.source.config()?)?).await?;
-    let session = Session::open(&args.source, &args.reports)?;
+    let session = Session::open(&args.source, &args.reports)?.judged_by(&args.verdict);
     let first = StackRequest::parse_stack(&journey.from)?.over(&args.stack.request(&session.config));
     let mut stops = journey.stops(&session.catalog, &first)?;
     let mut plan = session.plan(&args.sandbox, &first).await?;
@@ -85,10 +89,10 @@ pub async fn run(args: Args) -> Result<Exit> {
         manifests.configure(stack);
     }
 
-    let manifests = (!args.input.manifests.is_empty()).then_some(&manifests);
+    let manifests = (!args.input.manifests.is_empty()).then(|| Arc::new(manifests));
     let mut bundle = args.bundle.open("upgrade")?;
     bundle.plan(&mut plan)?;
-    manifests.inspect(|manifests| bundle.manifests(manifests));
+    manifests.iter().for_each(|manifests| bundle.manifests(manifests));
     bundle.stack("--from", &plan.stack)?;
     stops[..journey.to.len()].iter().try_for_each(|stop| bundle.stack("--to", &stop.stack))?;
     bundle.switch("--order=controller-first", journey.order == Order::ControllerFirst);

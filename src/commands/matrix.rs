@@ -9,7 +9,7 @@ use super::run;
 use crate::cluster::{crds, preflight};
 use crate::error::{Error, Result};
 use crate::k8s::Object;
-use crate::outcome::{Recorder, Run};
+use crate::outcome::Run;
 use crate::sandbox::{Context, Plan, with_sandbox};
 use crate::scenario::Scenario;
 use crate::stack::Stack;
@@ -56,7 +56,7 @@ async fn rule_out(context: &Context, stack: &Stack) -> Result<()> {
 }
 
 fn ruled_out(context: &Context, plan: &Plan, error: &Error, began: Instant) -> Vec<Run> {
-    let recorder = Recorder::new(context.listener.clone(), &plan.stack.id(), plan.requested.clone());
+    let recorder = context.recorder(plan);
     recorder.findings(plan.stack.skew());
     recorder.abort(error);
     recorder.finish().into_iter().map(|run| Run { seconds: began.elapsed().as_secs_f64(), ..run }).collect()

@@ -1,6 +1,7 @@
 //! The work of the commands. Each tells a `Recorder` what happens, and never prints.
 
 pub mod bisect;
+pub mod check;
 pub mod crds;
 pub mod forward;
 pub mod matrix;

@@ -4,15 +4,14 @@ use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
 use crate::k8s::{Object, SETTINGS_KEY};
-use crate::provider::Controller;
 use crate::stack::Stack;
 use crate::yaml;
 
 pub const CONTROLLER_NAME: &str = "gateway.envoyproxy.io/gatewayclass-controller";
 const CONFIG_MAP: &str = "envoy-gateway-config";
 
-/// `objects` is what the release's `install.yaml` holds besides CRDs.
-pub fn controller(stack: &Stack, mut objects: Vec<Value>) -> Result<Controller<'_>> {
+/// Writes the settings into `objects`, which is what the release's `install.yaml` holds besides CRDs, and returns them.
+pub fn configure(stack: &Stack, objects: &mut [Value]) -> Result<Value> {
     let missing = || Error::environment(format!("the release's install.yaml has no ConfigMap {CONFIG_MAP}"));
     let map = objects.iter_mut().find(|object| object.kind() == "ConfigMap" && object.name() == CONFIG_MAP);
     let text = &mut map.ok_or_else(missing)?["data"][SETTINGS_KEY];
@@ -23,7 +22,7 @@ pub fn controller(stack: &Stack, mut objects: Vec<Value>) -> Result<Controller<'
         json_patch::merge(&mut config, settings);
     }
     *text = yaml::to_string(&config).into();
-    Ok(Controller { stack, objects, config })
+    Ok(config)
 }
 
 /// Where the settings switch on global rate limits, makes them ask for no service of upstream's and no Redis. Envoy

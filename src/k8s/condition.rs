@@ -2,12 +2,13 @@
 
 use std::fmt::{self, Display};
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::k8s::Object;
 
 /// What a condition is about.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Scope {
     Object,
     /// A route's parent or a policy's ancestor.
@@ -20,7 +21,7 @@ pub enum Scope {
     Listener(String),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Condition {
     pub scope: Scope,
     /// The condition's `type`.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{ENVOY_GROUP, Object, ObjectRef, Origin, Resource, field, reference};
+use super::{ENVOY_GROUP, Object, ObjectKey, ObjectRef, Origin, Resource, field};
 use crate::finding::{Finding, Location};
 use crate::yaml;
 
@@ -43,11 +43,13 @@ pub struct Manifests {
     /// How many documents were passed over, by kind or reason.
     pub skipped: BTreeMap<String, usize>,
     /// Places in `objects`, by key.
-    pub index: HashMap<ObjectRef, usize>,
+    pub index: HashMap<ObjectKey, usize>,
     /// The Namespaces, Services, Secrets and ConfigMaps that `objects` refer to, by key.
-    pub support: BTreeMap<ObjectRef, Manifest>,
+    pub support: BTreeMap<ObjectKey, Manifest>,
     /// The keys of the objects that were skipped as other controllers'.
-    pub foreign: HashSet<ObjectRef>,
+    pub foreign: HashSet<ObjectKey>,
+    /// The keys of the Services that nothing refers to.
+    pub unused_services: Vec<ObjectKey>,
     pub settings: Option<Settings>,
 }
 
@@ -72,14 +74,12 @@ pub struct Settings {
 }
 
 impl Manifests {
-    /// Finds an object whatever version `id` names.
-    pub fn get(&self, id: &ObjectRef) -> Option<&Manifest> {
-        let key = reference::key(id.group(), &id.kind, &id.namespace, &id.name);
-        self.index.get(&key).map(|&index| &self.objects[index]).or_else(|| self.support.get(&key))
+    pub fn get(&self, key: &ObjectKey) -> Option<&Manifest> {
+        self.index.get(key).map(|&index| &self.objects[index]).or_else(|| self.support.get(key))
     }
 
     /// As `Manifest::blame`. An object that is not the user's has no file.
-    pub fn blame(&self, finding: Finding, id: &ObjectRef, field: &str) -> Finding {
+    pub fn blame(&self, finding: Finding, id: &ObjectKey, field: &str) -> Finding {
         match self.get(id) {
             Some(manifest) => manifest.blame(finding, field),
             None => finding.object(id).field(field),

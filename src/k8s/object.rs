@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub const GATEWAY_GROUP: &str = "gateway.networking.k8s.io";
@@ -18,7 +19,52 @@ pub const SETTINGS_KEY: &str = "envoy-gateway.yaml";
 /// The admission policy, and its binding, that come with Gateway API from v1.5.
 pub const SAFE_UPGRADES: &str = "safe-upgrades.gateway.networking.k8s.io";
 
-/// Names one object. An `api_version` that is only a group means its preferred served version.
+/// The identity of an object, whatever API version it is written in.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", from = "String")]
+pub struct ObjectKey {
+    /// Empty for the core group.
+    pub group: String,
+    pub kind: String,
+    /// Empty for a cluster-wide object.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ObjectKey {
+    /// The object's address at the group's preferred version.
+    pub fn address(&self) -> ObjectRef {
+        let api_version = if self.group.is_empty() { "v1" } else { &self.group };
+        ObjectRef::new(api_version, &self.kind, &self.namespace, &self.name)
+    }
+
+    pub fn is_core(&self, kind: &str) -> bool {
+        self.group.is_empty() && self.kind == kind
+    }
+}
+
+/// As reports name an object: `Kind/namespace/name`.
+impl Display for ObjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.address().fmt(f)
+    }
+}
+
+impl From<ObjectKey> for String {
+    fn from(ObjectKey { group, kind, namespace, name }: ObjectKey) -> Self {
+        format!("{group}/{kind}/{namespace}/{name}")
+    }
+}
+
+impl From<String> for ObjectKey {
+    fn from(text: String) -> Self {
+        let mut parts = text.splitn(4, '/');
+        let [group, kind, namespace, name] = [(); 4].map(|()| parts.next().unwrap_or_default().into());
+        Self { group, kind, namespace, name }
+    }
+}
+
+/// The address of an object on the API server. An `api_version` that is only a group means its preferred served version.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ObjectRef {
     pub api_version: String,

@@ -1,21 +1,21 @@
-//! What an object refers to, and what it needs to find there.
+//! References from one object to another, and those that Gateway API's own kinds can hold.
 
 use serde_json::Value;
 
 use super::field;
-use crate::k8s::{ENVOY_GROUP, GATEWAY_GROUP, Object, ObjectRef};
+use crate::k8s::{ENVOY_GROUP, GATEWAY_GROUP, Object, ObjectKey};
 
 /// Names an object whatever version it is written in.
-pub fn key(group: &str, kind: &str, namespace: &str, name: &str) -> ObjectRef {
+pub fn key(group: &str, kind: &str, namespace: &str, name: &str) -> ObjectKey {
     let namespace = if is_cluster_wide(kind) { "" } else { namespace };
-    ObjectRef::new(if group.is_empty() { "v1" } else { group }, kind, namespace, name)
+    ObjectKey { group: group.into(), kind: kind.into(), namespace: namespace.into(), name: name.into() }
 }
 
-pub fn key_of(object: &Value) -> ObjectRef {
+pub fn key_of(object: &Value) -> ObjectKey {
     key(object.group(), object.kind(), object.namespace(), object.name())
 }
 
-pub fn class_key(name: &str) -> ObjectRef {
+pub fn class_key(name: &str) -> ObjectKey {
     key(GATEWAY_GROUP, "GatewayClass", "", name)
 }
 
@@ -31,14 +31,15 @@ pub fn is_listener_set(kind: &str) -> bool {
     matches!(kind, "ListenerSet" | "XListenerSet")
 }
 
-pub fn is_backend(key: &ObjectRef) -> bool {
-    key.kind == "Backend" && key.group() == ENVOY_GROUP
+pub fn is_backend(key: &ObjectKey) -> bool {
+    key.kind == "Backend" && key.group == ENVOY_GROUP
 }
 
 pub fn is_policy(kind: &str) -> bool {
     kind.ends_with("Policy")
 }
 
+/// What the holder of a reference needs to find at its other end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Parent,
@@ -61,12 +62,14 @@ pub enum Role {
 pub struct Reference<'a> {
     pub field: String,
     pub role: Role,
-    pub to: ObjectRef,
+    pub to: ObjectKey,
     pub value: &'a Value,
 }
 
-/// The fields of a kind that hold references. A pattern that ends in `backendRef` also stands for `backendRefs[]`.
-fn patterns(kind: &str) -> &'static [(&'static str, Role)] {
+/// The fields that hold references. A pattern that ends in `backendRef` also stands for `backendRefs[]`.
+pub type Patterns = &'static [(&'static str, Role)];
+
+fn patterns(kind: &str) -> Patterns {
     use Role::*;
     match kind {
         "GatewayClass" => &[("spec.parametersRef", Proxy)],
@@ -94,44 +97,16 @@ fn patterns(kind: &str) -> &'static [(&'static str, Role)] {
         "BackendTLSPolicy" => {
             &[("spec.validation.caCertificateRefs[]", Authority), ("spec.tls.caCertRefs[]", Authority)]
         }
-        "Backend" => {
-            &[("spec.tls.caCertificateRefs[]", Authority), ("spec.tls.clientCertificateRef", ClientCertificate)]
-        }
-        "ClientTrafficPolicy" => &[("spec.tls.clientValidation.caCertificateRefs[]", Authority)],
-        "BackendTrafficPolicy" => &[("spec.responseOverride[].response.body.valueRef", Entry("response.body"))],
-        "HTTPRouteFilter" => &[
-            ("spec.directResponse.body.valueRef", Entry("response.body")),
-            ("spec.credentialInjection.credential.valueRef", Entry("credential")),
-        ],
-        "EnvoyExtensionPolicy" => &[("spec.extProc[].backendRef", GrpcService), ("spec.lua[].valueRef", Entry("lua"))],
-        "SecurityPolicy" => &[
-            ("spec.apiKeyAuth.credentialRefs[]", ApiKeys),
-            ("spec.basicAuth.users", Entry(".htpasswd")),
-            ("spec.extAuth.contextExtensions[].valueRef", Entry("")),
-            ("spec.extAuth.grpc.backendRef", GrpcService),
-            ("spec.extAuth.http.backendRef", HttpService),
-            ("spec.jwt.providers[].localJWKS.valueRef", Entry("jwks")),
-            ("spec.jwt.providers[].remoteJWKS.backendRef", HttpService),
-            ("spec.oidc.clientIDRef", Entry("client-id")),
-            ("spec.oidc.clientSecret", Entry("client-secret")),
-            ("spec.oidc.provider.backendRef", HttpService),
-        ],
-        "EnvoyProxy" => &[
-            ("spec.backendTLS.clientCertificateRef", ClientCertificate),
-            ("spec.telemetry.accessLog.settings[].sinks[].als.backendRef", GrpcService),
-            ("spec.telemetry.accessLog.settings[].sinks[].openTelemetry.backendRef", GrpcService),
-            ("spec.telemetry.metrics.sinks[].openTelemetry.backendRef", GrpcService),
-            ("spec.telemetry.tracing.provider.backendRef", GrpcService),
-        ],
         _ => &[],
     }
 }
 
-pub fn references(object: &Value) -> Vec<Reference<'_>> {
+/// The references that Gateway API defines, a policy's targets among them, and those at `more`.
+pub fn find<'a>(object: &'a Value, more: &[(&str, Role)]) -> Vec<Reference<'a>> {
     let targets = [("spec.targetRef", Role::Target), ("spec.targetRefs[]", Role::Target)];
     let targets = targets.iter().filter(|_| is_policy(object.kind()));
     let mut found = Vec::new();
-    for &(pattern, role) in patterns(object.kind()).iter().chain(targets) {
+    for &(pattern, role) in patterns(object.kind()).iter().chain(more).chain(targets) {
         let mut fields = field::each(object, pattern);
         if pattern.ends_with("backendRef") {
             fields.extend(field::each(object, &format!("{pattern}s[]")));
@@ -142,12 +117,13 @@ pub fn references(object: &Value) -> Vec<Reference<'_>> {
     found
 }
 
+/// Gateway API's references of one role.
 pub fn with_role(object: &Value, role: Role) -> impl Iterator<Item = Reference<'_>> {
-    references(object).into_iter().filter(move |reference| reference.role == role)
+    find(object, &[]).into_iter().filter(move |reference| reference.role == role)
 }
 
 /// Fills in what the API server would default.
-pub fn resolve(holder: &Value, reference: &Value, role: Role) -> ObjectRef {
+pub fn resolve(holder: &Value, reference: &Value, role: Role) -> ObjectKey {
     let (group, kind) = match role {
         Role::Parent => (GATEWAY_GROUP, "Gateway"),
         Role::Proxy => (ENVOY_GROUP, "EnvoyProxy"),

@@ -1,6 +1,7 @@
 //! The result tree from which every report is drawn. The JSON report is this tree, so its field names are a contract.
 
 mod recorder;
+mod rules;
 
 use std::collections::BTreeMap;
 
@@ -9,6 +10,7 @@ use serde_json::Value;
 
 use crate::finding::Finding;
 pub use recorder::{Event, Listener, Recorder};
+pub use rules::{Allow, FailOn, Rules};
 
 pub const SCHEMA: u32 = 1;
 

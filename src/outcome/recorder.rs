@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use super::{Outcome, Phase, Run, ScenarioResult};
+use super::{Outcome, Phase, Rules, Run, ScenarioResult};
 use crate::error::{Error, ErrorKind, Result};
 use crate::finding::Finding;
 
@@ -31,6 +31,7 @@ pub type Listener = Arc<dyn Fn(&str, Event<'_>) + Send + Sync>;
 #[derive(Clone)]
 pub struct Recorder {
     listener: Listener,
+    rules: Arc<Rules>,
     state: Arc<Mutex<State>>,
 }
 
@@ -45,7 +46,11 @@ impl Recorder {
         listener(id, Event::RunStarted);
         let run = Run { id: id.into(), requested, ..Run::default() };
         let state = State { ended: Vec::new(), run, began: Instant::now() };
-        Self { listener, state: Arc::new(Mutex::new(state)) }
+        Self { listener, rules: Arc::default(), state: Arc::new(Mutex::new(state)) }
+    }
+
+    pub fn with_rules(self, rules: Arc<Rules>) -> Self {
+        Self { rules, ..self }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -119,6 +124,7 @@ impl Recorder {
     fn end_run(&self, next: Run) {
         let mut run = self.update(|run| std::mem::replace(run, next));
         run.seconds = self.elapsed();
+        run.findings.iter_mut().for_each(|finding| self.rules.apply(finding));
         run.conclude();
         (self.listener)(&run.id, Event::RunEnded(&run));
         let mut state = self.state();
@@ -138,7 +144,12 @@ impl Outcome {
 
 impl Run {
     /// Work that is not a scenario, such as `check`, says that it checked something by raising `outcome` to a pass.
-    fn conclude(&mut self) {
+    pub fn conclude(&mut self) {
+        for phase in &mut self.phases {
+            if self.findings.iter().any(|finding| finding.is_error() && finding.phase.as_ref() == Some(&phase.name)) {
+                phase.outcome = phase.outcome.max(Outcome::Fail);
+            }
+        }
         let errors = self.findings.iter().filter(|finding| finding.is_error());
         let mut codes: Vec<String> = errors.map(|finding| finding.code.to_string()).collect();
         codes.sort();

@@ -8,13 +8,13 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::Setup;
+use super::Desired;
 use crate::k8s::reference::{self, Role, is_listener_set, is_policy, is_route, key_of};
 use crate::k8s::{Object, field};
 use crate::routing::matches::{Path, RequestPart, matches};
 use crate::routing::topology::Topology;
 
-/// Places in `Setup::objects` to create within about the same time. The next wave must start in a later second.
+/// Places in `Desired::objects` to create within about the same time. The next wave must start in a later second.
 #[derive(Default)]
 pub struct Wave {
     /// These may conflict, so they must be created one after another.
@@ -22,13 +22,13 @@ pub struct Wave {
     pub any_order: Vec<usize>,
 }
 
-pub fn waves(setup: &Setup<'_>, include: impl Fn(&Value) -> bool) -> Vec<Wave> {
-    let topology = setup.topology(|_| true);
-    let selecting = setup.objects.iter().any(|object| field::has(&object.value, "spec.targetSelectors"));
+pub fn waves(desired: &Desired, include: impl Fn(&Value) -> bool) -> Vec<Wave> {
+    let topology = desired.topology();
+    let selecting = desired.values().any(|object| field::has(object, "spec.targetSelectors"));
     let mut holders: HashMap<String, (usize, Option<Timestamp>)> = HashMap::new();
     let mut placed: Vec<(usize, usize, bool)> = Vec::new();
-    for (index, object) in setup.objects.iter().enumerate().filter(|(_, object)| include(&object.value)) {
-        let created = object.source.created;
+    for (index, (key, object)) in desired.objects.iter().enumerate().filter(|(_, (_, object))| include(&object.value)) {
+        let created = desired.manifests.get(key).and_then(|manifest| manifest.created);
         let claims = claims(&object.value, &topology, selecting);
         let (mut wave, mut contended) = (0, false);
         for &(place, theirs) in claims.iter().filter_map(|claim| holders.get(claim)) {

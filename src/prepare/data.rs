@@ -4,21 +4,20 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::{Map, Value, json};
 
-use super::{NOT_COVERED, Setup};
+use super::Desired;
+use crate::envoy_gateway::policies::{HTPASSWD, stand_in_key};
+use crate::envoy_gateway::{NOT_COVERED, references};
 use crate::error::Result;
 use crate::finding::{Code, Finding};
 use crate::k8s::reference::{self, Reference, Role};
-use crate::k8s::{Object, ObjectRef};
+use crate::k8s::{Object, ObjectKey};
 use crate::pki::{Authority, Usage};
 use crate::routing::topology::ANY_HOST;
 
-pub const USER: &str = "gatelab";
-pub const PASSWORD: &str = "gatelab";
-const HTPASSWD: &str = "gatelab:{SHA}ARzebuWywplYk8Hogozj3aEXCGc=\n";
-
-/// A Secret or a ConfigMap.
+/// The stand-in for a Secret or a ConfigMap.
+#[derive(Debug)]
 pub struct Data {
-    pub key: ObjectRef,
+    pub key: ObjectKey,
     /// The names in its certificate, if it holds one.
     pub certificate: Option<BTreeSet<String>>,
     /// Whether it holds the sandbox's authority.
@@ -26,10 +25,6 @@ pub struct Data {
     pub entries: Map<String, Value>,
     /// The user's own Secret, whose type and choice of entries are kept so that a wrong one still shows.
     shape: Option<Value>,
-}
-
-pub fn api_key(secret: &ObjectRef) -> String {
-    format!("gatelab-{}-{}", secret.namespace, secret.name)
 }
 
 /// Requests for a route that names no host go to a name under `gatelab.test`.
@@ -57,7 +52,7 @@ impl Data {
     }
 
     fn object(&self, mut entries: Map<String, Value>) -> Value {
-        let ObjectRef { kind, namespace, name, .. } = &self.key;
+        let ObjectKey { kind, namespace, name, .. } = &self.key;
         let mut object = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}});
         if kind == "ConfigMap" {
             object["data"] = entries.into();
@@ -67,8 +62,9 @@ impl Data {
             object["type"] = self.shape.as_ref().map_or("kubernetes.io/tls", |shape| shape.text("/type")).into();
         }
         if let Some(shape) = &self.shape {
-            entries
-                .retain(|name, _| shape["data"].get(name).is_some() || name == "ca.crt" || *name == api_key(&self.key));
+            entries.retain(|name, _| {
+                shape["data"].get(name).is_some() || name == "ca.crt" || *name == stand_in_key(&self.key)
+            });
         }
         object["stringData"] = entries.into();
         object
@@ -82,7 +78,7 @@ impl Data {
                 self.certificate.get_or_insert_with(|| [format!("{label}.stand-in.test")].into());
             }
             Role::Authority => self.authority = true,
-            Role::ApiKeys => drop(self.entries.insert(api_key(&self.key), api_key(&self.key).into())),
+            Role::ApiKeys => drop(self.entries.insert(stand_in_key(&self.key), stand_in_key(&self.key).into())),
             Role::Entry(name) => {
                 let name = if name.is_empty() { reference.value.text("/key") } else { name };
                 let content = match name {
@@ -98,21 +94,23 @@ impl Data {
     }
 }
 
-impl Setup<'_> {
+impl Desired {
     pub(super) fn stand_in_data(&mut self) {
         let mut hosts = self.certificate_hosts();
-        let mut all: BTreeMap<ObjectRef, (Data, Finding)> = BTreeMap::new();
-        for holder in &self.objects {
-            let is_data =
-                |key: &ObjectRef| key.api_version == "v1" && ["Secret", "ConfigMap"].contains(&key.kind.as_str());
-            for reference in reference::references(&holder.value).iter().filter(|reference| is_data(&reference.to)) {
+        let mut all: BTreeMap<ObjectKey, (Data, Finding)> = BTreeMap::new();
+        for (cause, holder) in self.values().enumerate() {
+            let is_data = |key: &ObjectKey| key.is_core("Secret") || key.is_core("ConfigMap");
+            for reference in references(holder).iter().filter(|reference| is_data(&reference.to)) {
                 let key = &reference.to;
                 let (data, _) = all.entry(key.clone()).or_insert_with(|| {
                     let certificate = hosts.remove(key);
                     let data =
                         Data { key: key.clone(), certificate, authority: false, entries: Map::new(), shape: None };
                     let message = format!("the {} is not in the manifests, so one was made up", key.kind);
-                    (data, holder.note(&reference.field, key, &message, "nothing to change, if your cluster has it"))
+                    (
+                        data,
+                        self.note(cause, &reference.field, key, &message, "nothing to change, if your cluster has it"),
+                    )
                 });
                 data.provide(reference);
             }
@@ -136,15 +134,15 @@ impl Setup<'_> {
                 (_, Some(entries)) => (data.entries, noted) = (entries.clone(), false),
                 _ => {}
             }
-            self.notes.extend(noted.then_some(note));
+            self.findings.extend(noted.then_some(note));
             self.data.push(data);
         }
     }
 
     /// The names that listeners serve, by the first of each one's certificates.
-    fn certificate_hosts(&self) -> HashMap<ObjectRef, BTreeSet<String>> {
-        let topology = self.topology(|_| true);
-        let mut hosts: HashMap<ObjectRef, BTreeSet<String>> = HashMap::new();
+    fn certificate_hosts(&self) -> HashMap<ObjectKey, BTreeSet<String>> {
+        let topology = self.topology();
+        let mut hosts: HashMap<ObjectKey, BTreeSet<String>> = HashMap::new();
         for attachment in topology.routes.iter().flat_map(|route| topology.attachments(route)) {
             let listener = &topology.listeners[attachment.listener];
             if let Some(first) = listener.spec.items("/tls/certificateRefs").first() {

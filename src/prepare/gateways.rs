@@ -1,14 +1,15 @@
 //! Stands in for the parents of routes, for classes and their EnvoyProxies, and for the labels of namespaces.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::{STAND_IN, Setup, Surroundings, object};
+use super::{Desired, STAND_IN};
+use crate::envoy_gateway::adapt::SandboxSettings;
 use crate::finding::Severity;
-use crate::k8s::reference::{self, Role, class_key, is_listener_set, is_route, key_of};
-use crate::k8s::{CONTROLLER_NAMESPACE, ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectRef, field};
+use crate::k8s::reference::{self, Role, class_key, is_listener_set, is_route};
+use crate::k8s::{CONTROLLER_NAMESPACE, ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectKey, field};
 use crate::routing::topology::{Labels, NAME_LABEL};
 
 /// A parent that is referred to and not defined.
@@ -44,11 +45,7 @@ impl Wanted {
     }
 }
 
-impl Setup<'_> {
-    fn defined(&self) -> HashSet<ObjectRef> {
-        self.objects.iter().map(|object| key_of(&object.value)).collect()
-    }
-
+impl Desired {
     pub(super) fn stand_in_parents(&mut self) {
         // A ListenerSet's stand-in needs a Gateway in turn.
         for kinds in [is_listener_set, |kind: &str| kind == "Gateway"] {
@@ -63,20 +60,20 @@ impl Setup<'_> {
                     spec["allowedListeners"] = json!({"namespaces": {"from": "All"}});
                 }
                 self.note_parent(&key, &missing, &spec);
-                self.add(object(&key, spec), missing.cause, &missing.field);
+                self.add(&key, spec, missing.cause, &missing.field);
             }
         }
     }
 
-    fn missing_parents(&self, kinds: fn(&str) -> bool) -> IndexMap<ObjectRef, Missing> {
-        let defined = self.defined();
-        let mut missing: IndexMap<ObjectRef, Missing> = IndexMap::new();
+    fn missing_parents(&self, kinds: fn(&str) -> bool) -> IndexMap<ObjectKey, Missing> {
+        let mut missing: IndexMap<ObjectKey, Missing> = IndexMap::new();
         for role in [Role::Parent, Role::Target] {
-            for (cause, holder) in self.objects.iter().map(|object| &object.value).enumerate() {
+            for (cause, holder) in self.values().enumerate() {
                 for reference in reference::with_role(holder, role) {
                     let key = &reference.to;
-                    let ours = [GATEWAY_GROUP, GATEWAY_X_GROUP].contains(&key.group()) && kinds(&key.kind);
-                    if role == Role::Parent && ours && !defined.contains(key) && !self.manifests.foreign.contains(key) {
+                    let ours = [GATEWAY_GROUP, GATEWAY_X_GROUP].contains(&key.group.as_str()) && kinds(&key.kind);
+                    let is_absent = !self.objects.contains_key(key) && !self.manifests.foreign.contains(key);
+                    if role == Role::Parent && ours && is_absent && !self.misspelt.contains(key) {
                         let first = || Missing {
                             cause,
                             field: reference.field.clone(),
@@ -99,8 +96,8 @@ impl Setup<'_> {
         missing
     }
 
-    /// A parent that is nearly there is more likely a slip than kept elsewhere, and a stand-in would hide that.
-    fn note_parent(&mut self, key: &ObjectRef, missing: &Missing, spec: &Value) {
+    /// Manifests that have Gateways usually have them all, so there a missing one is a warning.
+    fn note_parent(&mut self, key: &ObjectKey, missing: &Missing, spec: &Value) {
         let describe = |listener: &Value| format!("{} on {}", listener.text("/protocol"), listener["port"]);
         let listeners: Vec<String> = spec.items("/listeners").iter().map(describe).collect();
         let message = format!(
@@ -109,47 +106,46 @@ impl Setup<'_> {
             listeners.join(", ")
         );
         let remedy = format!("add the {} to the manifests to check its own listeners and allowedRoutes", key.kind);
-        let mut note = self.objects[missing.cause].note(&missing.field, key, &message, &remedy);
-        let near = |other: &&ObjectRef| {
-            other.name == key.name
-                || (other.namespace == key.namespace && strsim::osa_distance(&other.name, &key.name) <= 2)
-        };
-        if let Some(other) = self.manifests.of_kind(&key.kind).map(|manifest| &manifest.id).find(near) {
+        let mut note = self.note(missing.cause, &missing.field, key, &message, &remedy);
+        let others: Vec<String> = self.manifests.of_kind(&key.kind).map(|other| other.id.to_string()).take(5).collect();
+        if !others.is_empty() {
             note.severity = Severity::Warning;
-            note.remedy = format!("if {other} was meant, correct the name and namespace of the reference");
+            note.remedy = format!("correct the reference if it means {}; else {remedy}", others.join(" or "));
         }
-        self.notes.push(note);
+        self.findings.push(note);
     }
 
-    pub(super) fn stand_in_classes(&mut self, surroundings: &Surroundings) {
-        let mut defined = self.defined();
+    pub(super) fn stand_in_classes(&mut self, sandbox: &SandboxSettings) {
         let parameters =
             json!({"group": ENVOY_GROUP, "kind": "EnvoyProxy", "namespace": CONTROLLER_NAMESPACE, "name": STAND_IN});
         // The list grows, since a stand-in class needs an EnvoyProxy in turn.
         let mut cause = 0;
-        while let Some(holder) = self.objects.get_mut(cause) {
+        while let Some((_, holder)) = self.objects.get_index_mut(cause) {
             if holder.value.kind() == "GatewayClass" && !field::has(&holder.value, "spec.parametersRef") {
-                field::set(holder.value.to_mut(), "spec.parametersRef", parameters.clone());
+                field::set(&mut holder.value, "spec.parametersRef", parameters.clone());
             }
             let class = field::texts(&holder.value, "spec.gatewayClassName").map(|name| {
                 (
                     class_key(name),
                     "spec.gatewayClassName".to_owned(),
-                    json!({"controllerName": surroundings.controller_name}),
+                    json!({"controllerName": sandbox.controller_name}),
                 )
             });
             let proxies = reference::with_role(&holder.value, Role::Proxy);
             let proxies = proxies.filter(|proxy| proxy.to.kind == "EnvoyProxy" && !proxy.to.namespace.is_empty());
             let wanted: Vec<_> =
-                class.chain(proxies.map(|proxy| (proxy.to, proxy.field, surroundings.proxy.clone()))).collect();
-            for (key, field, spec) in wanted.into_iter().filter(|(key, ..)| defined.insert(key.clone())) {
+                class.chain(proxies.map(|proxy| (proxy.to, proxy.field, sandbox.proxy.clone()))).collect();
+            for (key, field, spec) in wanted {
+                if self.objects.contains_key(&key) {
+                    continue;
+                }
                 if key.name != STAND_IN {
                     let message =
                         format!("the {} is not in the manifests; its stand-in has Envoy Gateway's defaults", key.kind);
                     let remedy = format!("add the {} to the manifests to check its own settings", key.kind);
-                    self.notes.push(self.objects[cause].note(&field, &key, &message, &remedy));
+                    self.findings.push(self.note(cause, &field, &key, &message, &remedy));
                 }
-                self.add(object(&key, spec), cause, &field);
+                self.add(&key, spec, cause, &field);
             }
             cause += 1;
         }
@@ -157,9 +153,9 @@ impl Setup<'_> {
 
     /// A namespace that was made up gets the labels that its routes' parents ask for. One of the user's keeps its own.
     pub(super) fn label_namespaces(&mut self) {
-        let topology = self.topology(|_| true);
+        let topology = self.topology();
         let mut wanted: IndexMap<String, (usize, String, Labels)> = IndexMap::new();
-        for (cause, child) in self.objects.iter().map(|object| &object.value).enumerate() {
+        for (cause, child) in self.values().enumerate() {
             if self.manifests.get(&reference::key("", "Namespace", "", child.namespace())).is_some() {
                 continue;
             }
@@ -185,7 +181,7 @@ impl Setup<'_> {
                 format!("the stand-in Namespace was labelled {}, as the parent's selector asks", list.join(", "));
             let remedy = "add the Namespace to the manifests to check that it has these labels";
             let id = reference::key("", "Namespace", "", &namespace);
-            self.notes.push(self.objects[cause].note(&field, &id, &message, remedy));
+            self.findings.push(self.note(cause, &field, &id, &message, remedy));
             self.namespaces.insert(namespace, labels);
         }
     }
@@ -203,7 +199,7 @@ fn satisfying(rule: &Value) -> Labels {
     labels
 }
 
-fn listeners(parent: &ObjectRef, wanted: &[Wanted]) -> Vec<Value> {
+fn listeners(parent: &ObjectKey, wanted: &[Wanted]) -> Vec<Value> {
     let mut taken: BTreeSet<u16> = wanted.iter().filter_map(|wanted| wanted.port).collect();
     let mut listeners: Vec<Value> = Vec::new();
     // A reference that names neither a listener nor a port is content with any that fits, so those come last.

@@ -1,122 +1,145 @@
-//! What a sandbox needs so that users' objects can work in it: stand-ins for what is missing, and changes to what
-//! cannot work there. A ReferenceGrant is never stood in, since that would hide a real fault.
+//! Prepares users' manifests for a sandbox: stand-ins for what is missing, and changes to what cannot work there.
+//! A ReferenceGrant is never stood in for, nor is what looks like a misspelling, since that would hide a real fault.
 
-mod adapt;
 mod age;
 mod data;
 mod gateways;
+mod misspellings;
 mod services;
 
-use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
+use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use crate::envoy_gateway::NOT_COVERED;
+use crate::envoy_gateway::adapt::{self, SandboxSettings};
+use crate::envoy_gateway::edit::Edit;
+use crate::envoy_gateway::references;
 use crate::finding::{Code, Finding};
 use crate::k8s::reference::{self, key_of};
-use crate::k8s::{Manifest, Manifests, Object, ObjectRef};
+use crate::k8s::{Manifests, Object, ObjectKey};
 use crate::routing::topology::{Labels, Topology};
 pub use age::waves;
-pub use data::{Data, PASSWORD, USER, api_key};
+pub use data::Data;
 pub use services::Service;
 
 /// The name of the class of stand-in Gateways, and of the EnvoyProxy of every class that has none.
 pub const STAND_IN: &str = "gatelab-stand-in";
 
-/// What the sandbox asks of the objects in it.
-pub struct Surroundings {
-    pub controller_name: String,
-    /// The spec of an EnvoyProxy that runs there.
-    pub proxy: Value,
-}
-
-pub struct Setup<'a> {
-    pub manifests: &'a Manifests,
-    /// The user's objects, at their places in `manifests.objects`, and then stand-ins.
-    pub objects: Vec<Prepared<'a>>,
+/// All that should be in a sandbox for one revision of the user's manifests.
+pub struct Desired {
+    pub manifests: Arc<Manifests>,
+    /// The user's objects, oldest first, and then stand-ins.
+    pub objects: IndexMap<ObjectKey, Prepared>,
     pub namespaces: BTreeMap<String, Labels>,
     /// By the key of the Service or Backend for which each stands.
-    pub services: BTreeMap<ObjectRef, Service>,
+    pub services: BTreeMap<ObjectKey, Service>,
     pub data: Vec<Data>,
-    /// What was invented and what was changed.
-    pub notes: Vec<Finding>,
+    /// What was invented, what was changed, and the references that lead nowhere.
+    pub findings: Vec<Finding>,
+    /// What misspelt references name, which must stay missing.
+    misspelt: HashSet<ObjectKey>,
 }
 
-pub struct Prepared<'a> {
-    /// Borrowed where it is exactly what the user wrote.
-    pub value: Cow<'a, Value>,
-    /// The user's object that this is or, for a stand-in, that first called for it.
-    pub source: &'a Manifest,
-    /// For a stand-in, the field of `source` that calls for it.
-    pub stands_in: Option<String>,
+/// An object as it goes into the sandbox.
+pub struct Prepared {
+    pub value: Value,
+    /// For a stand-in, the user's object and field that first called for it.
+    pub stands_in: Option<(ObjectKey, String)>,
 }
 
-impl Prepared<'_> {
-    /// Points a finding at one of the object's fields or, for a stand-in, at the reference to it.
-    pub fn blame(&self, finding: Finding, field: &str) -> Finding {
-        match &self.stands_in {
-            Some(reference) => self.source.blame(finding, reference).object(ObjectRef::of(&self.value)),
-            None => self.source.blame(finding, field),
-        }
-    }
-
-    /// A note on something that was invented because this object's `field` names it.
-    fn note(&self, field: &str, invented: &ObjectRef, message: &str, remedy: &str) -> Finding {
-        let is_itself = key_of(&self.source.value) == *invented;
-        let message = if is_itself { message.into() } else { format!("{message}, as {} needs it", self.source.id) };
-        self.blame(Finding::new(Code::StandIn, message, remedy), field).object(invented)
-    }
-}
-
-impl<'a> Setup<'a> {
+impl Desired {
     /// Without a controller nothing acts on the objects, so they go in as written and need only their namespaces.
-    pub fn new(manifests: &'a Manifests, controller: Option<&Surroundings>) -> Self {
-        let written = |source: &'a Manifest| Prepared { value: Cow::Borrowed(&source.value), source, stands_in: None };
-        let mut setup = Self {
-            manifests,
-            objects: manifests.objects.iter().map(written).collect(),
+    pub fn new(manifests: Arc<Manifests>, controller: Option<&SandboxSettings>) -> Self {
+        let written = manifests.objects.iter().map(|manifest| manifest.value.clone());
+        let mut desired = Self {
+            objects: written.map(|value| (key_of(&value), Prepared { value, stands_in: None })).collect(),
             namespaces: BTreeMap::new(),
             services: BTreeMap::new(),
             data: Vec::new(),
-            notes: Vec::new(),
+            findings: manifests.findings.clone(),
+            misspelt: HashSet::new(),
+            manifests,
         };
-        setup.stand_in_namespaces();
-        if let Some(surroundings) = controller {
-            setup.notes.extend(manifests.settings.iter().flat_map(|settings| settings.notes()));
-            for object in &mut setup.objects {
-                setup.notes.extend(adapt::adapt(object, surroundings));
-            }
-            setup.stand_in_parents();
-            setup.stand_in_classes(surroundings);
-            setup.stand_in_services();
-            setup.label_namespaces();
-            setup.stand_in_data();
+        if let Some(sandbox) = controller {
+            desired.find_misspelt_references(sandbox);
         }
-        setup
+        desired.stand_in_namespaces();
+        if let Some(sandbox) = controller {
+            desired.findings.extend(desired.manifests.settings.iter().flat_map(|settings| settings.notes()));
+            (0..desired.objects.len()).for_each(|index| desired.adapt(index, |edit| adapt::adapt(edit, sandbox)));
+            desired.stand_in_parents();
+            desired.stand_in_classes(sandbox);
+            desired.stand_in_services();
+            desired.label_namespaces();
+            desired.stand_in_data();
+            desired.find_misspelt_targets();
+        }
+        desired
     }
 
-    pub fn topology(&self, include: impl Fn(usize) -> bool) -> Topology<'_> {
-        let included = self.objects.iter().enumerate().filter(|(index, _)| include(*index));
-        Topology::new(included.map(|(_, object)| object.value.as_ref()), &self.namespaces)
+    pub fn values(&self) -> impl Iterator<Item = &Value> {
+        self.objects.values().map(|object| &object.value)
+    }
+
+    pub fn topology(&self) -> Topology<'_> {
+        Topology::new(self.values(), &self.namespaces)
+    }
+
+    /// Points a finding at one of an object's fields or, for a stand-in, at the reference to it.
+    pub fn blame(&self, finding: Finding, key: &ObjectKey, field: &str) -> Finding {
+        match self.objects.get(key).and_then(|object| object.stands_in.as_ref()) {
+            Some((source, reference)) => self.manifests.blame(finding, source, reference).object(key),
+            None => self.manifests.blame(finding, key, field),
+        }
+    }
+
+    /// The user's object and field behind a field of `objects[index]`.
+    fn origin(&self, index: usize, field: &str) -> (ObjectKey, String) {
+        let object = &self.objects[index];
+        object.stands_in.clone().unwrap_or_else(|| (key_of(&object.value), field.into()))
+    }
+
+    /// A note on something that was invented because `objects[cause]` names it at `field`.
+    fn note(&self, cause: usize, field: &str, invented: &ObjectKey, message: &str, remedy: &str) -> Finding {
+        let (source, field) = self.origin(cause, field);
+        let message = if source == *invented { message.into() } else { format!("{message}, as {source} needs it") };
+        self.manifests.blame(Finding::new(Code::StandIn, message, remedy), &source, &field).object(invented)
+    }
+
+    fn adapt(&mut self, index: usize, change: impl FnOnce(&mut Edit)) {
+        let key = key_of(&self.objects[index].value);
+        let mut edit = Edit::new(self.objects[index].value.take());
+        change(&mut edit);
+        self.objects[index].value = edit.value;
+        for change in edit.changes {
+            let note = self.blame(Finding::new(Code::Adapted, change.reason, change.remedy), &key, &change.field);
+            self.findings.push(note);
+        }
     }
 
     /// Adds an object that `objects[cause]` refers to at `field`.
-    fn add(&mut self, value: Value, cause: usize, field: &str) {
-        let Prepared { source, stands_in, .. } = &self.objects[cause];
-        let stands_in = Some(stands_in.clone().unwrap_or_else(|| field.into()));
-        if !value.namespace().is_empty() {
+    fn add(&mut self, key: &ObjectKey, spec: Value, cause: usize, field: &str) {
+        let api_version = key.address().api_version;
+        let mut value =
+            json!({"apiVersion": api_version, "kind": key.kind, "metadata": {"name": key.name}, "spec": spec});
+        if !key.namespace.is_empty() {
+            value["metadata"]["namespace"] = key.namespace.as_str().into();
             self.namespaces.entry(value.namespace().into()).or_default();
         }
-        self.objects.push(Prepared { value: Cow::Owned(value), source, stands_in });
+        let stands_in = Some(self.origin(cause, field));
+        self.objects.insert(key.clone(), Prepared { value, stands_in });
     }
 
     fn stand_in_namespaces(&mut self) {
-        for object in &self.objects {
-            let referred =
-                reference::references(&object.value).into_iter().map(|reference| (reference.field, reference.to));
-            for (field, key) in [("metadata.namespace".into(), key_of(&object.value))].into_iter().chain(referred) {
-                if key.namespace.is_empty() || self.namespaces.contains_key(&key.namespace) {
+        for (index, (own, object)) in self.objects.iter().enumerate() {
+            let referred = references(&object.value).into_iter().map(|reference| (reference.field, reference.to));
+            for (field, key) in [("metadata.namespace".into(), own.clone())].into_iter().chain(referred) {
+                if key.namespace.is_empty()
+                    || self.namespaces.contains_key(&key.namespace)
+                    || self.misspelt.contains(&key)
+                {
                     continue;
                 }
                 let id = reference::key("", "Namespace", "", &key.namespace);
@@ -128,23 +151,10 @@ impl<'a> Setup<'a> {
                 self.namespaces.insert(key.namespace, labels);
                 if given.is_none() && id.name != "default" {
                     let remedy = "add the Namespace to the manifests if its labels matter";
-                    self.notes.push(object.note(
-                        &field,
-                        &id,
-                        "the Namespace is not in the manifests, so it was made",
-                        remedy,
-                    ));
+                    let message = "the Namespace is not in the manifests, so it was made";
+                    self.findings.push(self.note(index, &field, &id, message, remedy));
                 }
             }
         }
     }
-}
-
-fn object(key: &ObjectRef, spec: Value) -> Value {
-    let mut object =
-        json!({"apiVersion": key.api_version, "kind": key.kind, "metadata": {"name": key.name}, "spec": spec});
-    if !key.namespace.is_empty() {
-        object["metadata"]["namespace"] = key.namespace.as_str().into();
-    }
-    object
 }

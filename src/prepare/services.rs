@@ -5,17 +5,18 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
+use super::Desired;
 use super::data::certificate_name;
-use super::{Setup, adapt, object};
 use crate::backend::{BackendPort, Protocol};
+use crate::envoy_gateway::{adapt, references};
 use crate::k8s::reference::{self, Reference, Role, is_backend, key_of};
-use crate::k8s::{Object, ObjectRef, field};
+use crate::k8s::{Object, ObjectKey, field};
 
 /// The port of the Service behind a Backend, which itself needs none.
 const BACKEND_PORT: u16 = 80;
 
 /// An echo server behind a Service.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Service {
     pub namespace: String,
     pub name: String,
@@ -25,8 +26,8 @@ pub struct Service {
     /// The names that its certificate must hold.
     pub names: BTreeSet<String>,
     pub has_tls_policy: bool,
-    /// The place in `Setup::objects` of the Backend that points at it.
-    pub backend: Option<usize>,
+    /// It stands behind a Backend, whose endpoint gets its address.
+    pub is_backend: bool,
 }
 
 /// What callers say to one port.
@@ -62,16 +63,16 @@ struct Wanted {
     secured: Vec<String>,
 }
 
-impl Setup<'_> {
+impl Desired {
     pub(super) fn stand_in_services(&mut self) {
-        let wanted = self.wanted_services();
-        let mut taken: HashSet<ObjectRef> = wanted.keys().cloned().collect();
+        let (wanted, manifests) = (self.wanted_services(), self.manifests.clone());
+        let mut taken: HashSet<ObjectKey> = wanted.keys().cloned().collect();
         for (key, wanted) in wanted {
-            let given = self.manifests.get(&key).map(|manifest| &manifest.value);
+            let given = manifests.get(&key).map(|manifest| &manifest.value);
             if let Some(given) = given.filter(|service| service["spec"]["type"] == "ExternalName") {
                 // Envoy Gateway does not follow the name, and an echo in its place would hide that.
                 let spec = json!({"type": "ExternalName", "externalName": "stand-in.invalid", "ports": given["spec"]["ports"]});
-                self.add(object(&key, spec), wanted.cause, &wanted.field);
+                self.add(&key, spec, wanted.cause, &wanted.field);
                 continue;
             }
             let (namespace, name) = (key.namespace.clone(), key.name.clone());
@@ -95,20 +96,20 @@ impl Setup<'_> {
                     format!("add the {} to the manifests to check its name and ports too", key.kind),
                 ),
             };
-            self.notes.push(self.objects[wanted.cause].note(&wanted.field, &key, &message, &remedy));
+            self.findings.push(self.note(wanted.cause, &wanted.field, &key, &message, &remedy));
             self.services.insert(key, service);
         }
     }
 
-    fn wanted_services(&self) -> BTreeMap<ObjectRef, Wanted> {
-        let topology = self.topology(|_| true);
-        let mut all: BTreeMap<ObjectRef, Wanted> = BTreeMap::new();
-        for (cause, holder) in self.objects.iter().map(|object| &object.value).enumerate() {
+    fn wanted_services(&self) -> BTreeMap<ObjectKey, Wanted> {
+        let topology = self.topology();
+        let mut all: BTreeMap<ObjectKey, Wanted> = BTreeMap::new();
+        for (cause, holder) in self.values().enumerate() {
             let attachments = topology.attachments(holder);
             // Even a Backend that nothing uses must not keep its addresses.
             let own = Some(key_of(holder)).filter(is_backend);
             let own = own.map(|to| Reference { field: "spec".into(), role: Role::Backend, to, value: &Value::Null });
-            for Reference { field, role, to, value } in reference::references(holder).into_iter().chain(own) {
+            for Reference { field, role, to, value } in references(holder).into_iter().chain(own) {
                 let port = match role {
                     Role::Backend | Role::HttpService | Role::GrpcService if is_backend(&to) => Some(BACKEND_PORT),
                     Role::Backend | Role::HttpService | Role::GrpcService if to.kind == "Service" => {
@@ -116,7 +117,11 @@ impl Setup<'_> {
                     }
                     _ => None,
                 };
-                let Some(port) = port.filter(|_| is_backend(&to) || to.api_version == "v1") else { continue };
+                let Some(port) =
+                    port.filter(|_| (is_backend(&to) || to.group.is_empty()) && !self.misspelt.contains(&to))
+                else {
+                    continue;
+                };
                 let wanted = all.entry(to).or_insert_with(|| Wanted { cause, field, ..Wanted::default() });
                 let usage = wanted.ports.entry(port).or_default();
                 match holder.kind() {
@@ -134,9 +139,7 @@ impl Setup<'_> {
                 wanted.names.extend(hosts.chain(rewritten).map(certificate_name));
             }
         }
-        for policy in
-            self.objects.iter().map(|object| &object.value).filter(|object| object.kind() == "BackendTLSPolicy")
-        {
+        for policy in self.values().filter(|object| object.kind() == "BackendTLSPolicy") {
             for target in reference::with_role(policy, Role::Target) {
                 let Some(wanted) = all.get_mut(&target.to) else { continue };
                 wanted.secured.push(target.value.text("/sectionName").into());
@@ -149,9 +152,9 @@ impl Setup<'_> {
     }
 
     /// Returns false for a Backend that is left as it is.
-    fn stand_behind_backend(&mut self, key: &ObjectRef, wanted: &Wanted, service: &mut Service) -> bool {
-        let index = self.manifests.index.get(key).copied().unwrap_or_else(|| {
-            self.add(object(key, json!({})), wanted.cause, &wanted.field);
+    fn stand_behind_backend(&mut self, key: &ObjectKey, wanted: &Wanted, service: &mut Service) -> bool {
+        let index = self.objects.get_index_of(key).unwrap_or_else(|| {
+            self.add(key, json!({}), wanted.cause, &wanted.field);
             self.objects.len() - 1
         });
         let spec = &self.objects[index].value["spec"];
@@ -167,14 +170,14 @@ impl Setup<'_> {
         let own_names = ["tls.sni", "endpoints[].hostname", "endpoints[].fqdn.hostname"];
         service.names.extend(own_names.iter().flat_map(|pattern| field::texts(spec, pattern)).map(Into::into));
         service.ports.push(BackendPort { name: "backend".into(), port: BACKEND_PORT, protocol: usage.protocol() });
-        service.backend = Some(index);
-        self.notes.extend(adapt::redirect_backend(&mut self.objects[index], usage.protocol().target_port()));
+        service.is_backend = true;
+        self.adapt(index, |edit| adapt::redirect_backend(edit, usage.protocol().target_port()));
         true
     }
 }
 
 /// A name for the Service behind a Backend: one DNS label, which no other Service has.
-fn free_name(backend: &ObjectRef, taken: &mut HashSet<ObjectRef>) -> String {
+fn free_name(backend: &ObjectKey, taken: &mut HashSet<ObjectKey>) -> String {
     let label: String =
         backend.name.chars().filter(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || *c == '-').take(48).collect();
     let own = (label == backend.name && label.starts_with(char::is_alphabetic)).then(|| label.clone());
@@ -185,8 +188,12 @@ fn free_name(backend: &ObjectRef, taken: &mut HashSet<ObjectRef>) -> String {
 impl Service {
     /// The protocol of the port that a reference names.
     pub fn protocol(&self, reference: &Value) -> Option<Protocol> {
-        let fits = |port: &&BackendPort| self.backend.is_some() || reference["port"] == port.port;
+        let fits = |port: &&BackendPort| self.is_backend || reference["port"] == port.port;
         self.ports.iter().find(fits).map(|port| port.protocol)
+    }
+
+    pub fn key(&self) -> ObjectKey {
+        reference::key("", "Service", &self.namespace, &self.name)
     }
 
     pub fn uses_tls(&self) -> bool {

@@ -1,55 +1,38 @@
-//! Derives, for every match on every listener and host name, a request that no other match should take.
+//! Probes: for every match on every listener and host name, a request that no other match should take, with what the
+//! manifests ask for in answer.
 
-mod answer;
-mod due;
+mod redirects;
 mod request;
+mod rule;
 #[cfg(test)]
-mod tests;
-mod watch;
+pub mod tests;
 
-use std::collections::HashMap;
-use std::fmt::{self, Display};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
-use serde_json::Value;
-
+use crate::case::{Case, CaseId, Expected};
 use crate::finding::{Code, Finding};
 use crate::k8s::reference::{self, Role, key_of};
-use crate::k8s::{Object, ObjectRef, field};
-use crate::message::Request;
-use crate::prepare::Setup;
-use crate::routing::matches::{self, Match, RequestPart, Sample, VirtualHost, matches};
-use crate::routing::topology::{ANY_HOST, Attachment, Listener, Topology, patterns_of};
-pub use answer::{Answer, Seen, Status, Verdict};
-pub use due::{Due, Excuse, Target};
-pub use watch::{Source, VARIES, Watch};
+use crate::k8s::{Object, ObjectKey, field};
+use crate::prepare::Desired;
+use crate::routing::matches::{RequestPart, matches};
+use crate::routing::topology::Topology;
+use crate::routing::{Route, Router, Shadowed};
+pub use redirects::Entrances;
+pub use rule::Rule;
 
 const STATUS_ONLY: &str = "nothing to change; the route's status was checked";
 
-#[derive(Clone)]
+/// A backend with a share of 1 in n is missed by this many times n requests less than once in a billion tries.
+const SAMPLES_PER_SHARE: u64 = 21;
+
 pub struct Probe {
-    pub route: ObjectRef,
-    /// The match, such as `spec.rules[0].matches[1]`.
-    pub field: String,
-    pub gateway: ObjectRef,
-    /// Its `tls` is still empty, since the sandbox's authority is not known here.
-    pub request: Request,
-    pub client_certificate: bool,
+    pub rule: Arc<Rule>,
+    pub case: Case,
+    pub id: CaseId,
+    pub expected: Expected,
     /// The same request follows with the stand-in credentials, to reach the backend.
     pub followed: bool,
-    pub due: Due,
-    pub excuses: Vec<Excuse>,
-    pub watch: Watch,
-    /// The objects whose faults would explain a wrong answer, named as findings name them.
-    pub depends_on: Vec<String>,
-}
-
-impl Display for Probe {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.request)?;
-        let headers: Vec<String> =
-            self.request.headers.iter().map(|(name, value)| format!("{name}: {value}")).collect();
-        if headers.is_empty() { Ok(()) } else { write!(f, " ({})", headers.join(", ")) }
-    }
 }
 
 #[derive(Default)]
@@ -59,184 +42,115 @@ pub struct Probes {
     pub unprobed: Vec<Finding>,
     /// How many matches the routes have.
     pub matches: usize,
+    /// By the Service of each backend that shares a rule with others.
+    pub spreads: HashMap<ObjectKey, Spread>,
+    pub entrances: Entrances,
 }
 
-/// One port of one proxy: its virtual hosts by the listener's host name, and then by the route's.
-type Socket = HashMap<String, HashMap<String, VirtualHost>>;
-
-struct Deriver<'a> {
-    setup: &'a Setup<'a>,
-    topology: Topology<'a>,
-    matches: Vec<Match<'a>>,
-    sockets: HashMap<(ObjectRef, u16), Socket>,
+/// How to sample a request that several backends can answer.
+#[derive(Clone, Copy, Default)]
+pub struct Spread {
+    pub backends: usize,
+    /// How many requests are sure to reach them all.
+    pub samples: usize,
 }
 
 /// Why a match has no request, and what to do about it.
 type Obstacle = (String, &'static str);
 
 impl Probes {
-    /// `stored` says, by place in `setup.objects`, which objects the API server took.
-    pub fn derive(setup: &Setup<'_>, stored: impl Fn(usize) -> bool) -> Self {
-        let topology = setup.topology(&stored);
-        let (mut all, mut attached) = (Vec::new(), Vec::new());
-        let mut sockets: HashMap<_, Socket> = HashMap::new();
-        for listener in topology.listeners.iter().filter(|listener| listener.protocol() != "UDP") {
-            sockets.entry(listener.socket.clone()).or_default().entry(listener.hostname().into()).or_default();
-        }
-        for route in &topology.routes {
-            let first = all.len();
-            all.extend(matches(route, &topology));
-            let attachments = if route.kind() == "UDPRoute" { Vec::new() } else { topology.attachments(route) };
-            for attachment in &attachments {
-                let listener = &topology.listeners[attachment.listener];
-                let hosts =
-                    sockets.entry(listener.socket.clone()).or_default().entry(listener.hostname().into()).or_default();
-                for host in &attachment.hosts {
-                    let host = hosts.entry(host.clone()).or_default();
-                    (first..all.len()).for_each(|index| host.add(index, &all[index].path));
-                }
-            }
-            attached.push((first..all.len(), attachments));
-        }
-
-        let refused =
-            setup.objects.iter().enumerate().filter(|(index, _)| !stored(*index)).map(|(_, object)| &object.value);
-        let refused =
-            refused.filter(|object| reference::is_route(object.kind())).map(|route| matches(route, &topology).len());
-        let mut derived = Self { matches: all.len() + refused.sum::<usize>(), ..Self::default() };
-        let deriver = Deriver { setup, topology, matches: all, sockets };
-        for (indices, attachments) in attached {
-            indices.for_each(|index| deriver.derive(index, &attachments, &mut derived));
+    /// `is_stored` says which objects the API server took.
+    pub fn derive(desired: &Desired, is_stored: impl Fn(&ObjectKey) -> bool) -> Self {
+        let (stored, refused): (Vec<_>, Vec<_>) = desired.values().partition(|object| is_stored(&key_of(object)));
+        let router = Router::new(Topology::new(stored.into_iter(), &desired.namespaces));
+        let refused = refused.into_iter().filter(|object| reference::is_route(object.kind()));
+        let mut derived = Self {
+            matches: router.matches.len() + refused.map(|route| matches(route, &router.topology).len()).sum::<usize>(),
+            entrances: Entrances::new(&router),
+            ..Self::default()
+        };
+        for route in &router.routes {
+            route.matches.clone().for_each(|index| derived.add_match(desired, &router, route, index));
         }
         derived
     }
-}
 
-impl Deriver<'_> {
-    fn derive(&self, index: usize, attachments: &[Attachment], derived: &mut Probes) {
-        let Match { route, field, .. } = &self.matches[index];
-        let mut obstacles: Vec<Obstacle> = Vec::new();
-        if route.kind() == "UDPRoute" {
-            obstacles.push(("gatelab sends no UDP".into(), STATUS_ONLY));
-        } else if !field::has(route, "spec.parentRefs[]") {
-            obstacles.push(("the route names no parent".into(), "add parentRefs"));
-        } else {
-            let parents = reference::with_role(route, Role::Parent);
-            let unattached =
-                parents.filter(|parent| attachments.iter().all(|attachment| attachment.parent != parent.field));
-            obstacles.extend(unattached.map(|parent| match self.topology.get(&parent.to) {
-                Some(_) => (format!("no listener of {} takes the route", parent.to), "see the route's other findings"),
-                None => (
-                    format!("{} was refused, or is another controller's", parent.to),
-                    "see any findings on that parent",
-                ),
-            }));
-        }
-        for attachment in attachments {
-            let listener = &self.topology.listeners[attachment.listener];
-            for host in &attachment.hosts {
-                match self.choose(index, listener, host) {
-                    Ok((host, sample)) => {
-                        derived.probes.extend(self.probes(&self.matches[index], listener, &host, &sample))
+    fn add_match(&mut self, desired: &Desired, router: &Router<'_>, route: &Route<'_>, index: usize) {
+        let matched = &router.matches[index];
+        let mut obstacles = unattached(route, &router.topology);
+        for attachment in &route.attachments {
+            let listener = &router.topology.listeners[attachment.listener];
+            for pattern in &attachment.hosts {
+                let obstacle = match (route.value.kind() != "UDPRoute").then(|| router.sample(index, listener, pattern))
+                {
+                    None => ("gatelab sends no UDP".into(), STATUS_ONLY),
+                    Some(Ok((_, sample))) if sample.get(&RequestPart::Method) == Some("CONNECT") => {
+                        ("gatelab sends no CONNECT".into(), STATUS_ONLY)
                     }
-                    Err(obstacle) if !obstacles.contains(&obstacle) => obstacles.push(obstacle),
-                    Err(_) => {}
+                    Some(Ok((host, sample))) => {
+                        let probes = rule::probes(desired, &router.topology, matched, listener, &host, &sample);
+                        probes.into_iter().for_each(|probe| self.add(probe));
+                        continue;
+                    }
+                    Some(Err(Shadowed::ByListener)) => (
+                        format!(
+                            "requests for {pattern} go to a more specific listener than {}",
+                            listener.spec.text("/name")
+                        ),
+                        "nothing to change if the route attaches to that listener too",
+                    ),
+                    Some(Err(Shadowed::ByMatch(host, rival))) => (
+                        format!(
+                            "on {host}, {} {} takes precedence and gets its requests",
+                            key_of(rival.route),
+                            rival.field
+                        ),
+                        "remove this match, or make it differ from that one",
+                    ),
+                    Some(Err(Shadowed::NoSample)) => {
+                        ("no request was found that fits the match".into(), "send one of your own from a scenario")
+                    }
+                };
+                if !obstacles.contains(&obstacle) {
+                    obstacles.push(obstacle);
                 }
             }
         }
         let findings = obstacles.into_iter().map(|(why, remedy)| Finding::new(Code::NotProbed, why, remedy));
-        derived.unprobed.extend(findings.map(|finding| self.setup.manifests.blame(finding, &key_of(route), field)));
+        self.unprobed.extend(findings.map(|finding| desired.blame(finding, &key_of(route.value), &matched.field)));
     }
 
-    /// Picks a host name that leads to the match's virtual host, and a request that the match wins there.
-    fn choose(&self, index: usize, listener: &Listener<'_>, pattern: &str) -> Result<(String, Sample), Obstacle> {
-        let listeners = &self.sockets[&listener.socket];
-        let hosts = &listeners[listener.hostname()];
-        let leads_here = |host: &String| {
-            patterns_of(host)
-                .find(|other| listeners.contains_key(other))
-                .is_some_and(|other| other == listener.hostname())
-                && patterns_of(host).find(|other| hosts.contains_key(other)).is_some_and(|other| other == pattern)
-        };
-        let names = match pattern.strip_prefix('*') {
-            _ if pattern == ANY_HOST => vec!["any.gatelab.test".into(), "gatelab.invalid".into()],
-            Some(domain) => vec![format!("gatelab{domain}"), format!("gatelab-probe{domain}")],
-            None => vec![pattern.into()],
-        };
-        let host = names.into_iter().find(leads_here).ok_or_else(|| {
-            let why =
-                format!("requests for {pattern} go to a more specific listener than {}", listener.spec.text("/name"));
-            (why, "nothing to change if the route attaches to that listener too")
-        })?;
-
-        let own = &self.matches[index];
-        let in_order = self.topology.preserves_order(listener.gateway);
-        let mut rival = None;
-        let mut best: Option<(u8, Sample)> = None;
-        for sample in own.samples() {
-            match hosts[pattern].winner(&self.matches, &sample, in_order) {
-                Some((winner, tied)) if winner == index => {
-                    let flaws = u8::from(tied) + 2 * u8::from(due::hides_backend(own, &sample.path));
-                    if best.as_ref().is_none_or(|(least, _)| flaws < *least) {
-                        best = Some((flaws, sample));
-                    }
-                    if flaws == 0 {
-                        break;
-                    }
-                }
-                other => rival = rival.or(other.map(|(winner, _)| &self.matches[winner])),
-            }
+    fn add(&mut self, probe: Probe) {
+        let targets = probe.expected.targets();
+        let services: BTreeSet<&ObjectKey> = targets.iter().map(|target| &target.service).collect();
+        let weights = || targets.iter().map(|target| target.weight.min(1_000_000));
+        let samples = SAMPLES_PER_SHARE * weights().sum::<u64>().div_ceil(weights().min().unwrap_or(1)).min(40);
+        for service in services.iter().filter(|_| services.len() > 1) {
+            let spread = self.spreads.entry((*service).clone()).or_default();
+            *spread =
+                Spread { backends: spread.backends.max(services.len()), samples: spread.samples.max(samples as usize) };
         }
-        match (best, rival) {
-            (Some((_, sample)), _) if sample.get(&RequestPart::Method) == Some("CONNECT") => {
-                Err(("gatelab sends no CONNECT".into(), STATUS_ONLY))
-            }
-            (Some((_, sample)), _) => Ok((host, sample)),
-            (None, Some(rival)) => {
-                let why = format!(
-                    "on {host}, {} {} takes precedence and gets its requests",
-                    ObjectRef::of(rival.route),
-                    rival.field
-                );
-                Err((why, "remove this match, or make it differ from that one"))
-            }
-            (None, None) => {
-                Err(("no request was found that fits the match".into(), "send one of your own from a scenario"))
-            }
-        }
+        self.probes.push(probe);
     }
 
-    fn probes(&self, matched: &Match<'_>, listener: &Listener<'_>, host: &str, sample: &Sample) -> Vec<Probe> {
-        let Match { route, rule, .. } = *matched;
-        let mut policies = self.topology.policies(route, rule.text("/name"));
-        policies.extend(self.topology.listener_policies(listener));
-        let filters: Vec<&Value> = matches::filters(route, rule, &self.topology).collect();
-        let due = Due::new(matched, sample, &filters, &policies, self.setup);
-
-        let mut request = request::new(route.kind(), listener, host, sample, &due);
-        let mut signed_in = None;
-        if matches!(route.kind(), "HTTPRoute" | "GRPCRoute") {
-            request::add_origin(&mut request, rule, &policies);
-            let security = policies.iter().find(|policy| policy.kind() == "SecurityPolicy");
-            signed_in = security.and_then(|policy| request::signed_in(&request, policy));
-        }
-        let validates = |holder: &Value| reference::with_role(holder, Role::Authority).next().is_some();
-        let involved = policies.iter().chain(&filters).copied().chain([route, listener.owner, listener.gateway]);
-        let involved = involved.map(key_of).chain(due.targets().iter().map(|target| target.key.clone()));
-        let probe = Probe {
-            route: ObjectRef::of(route),
-            field: matched.field.clone(),
-            gateway: ObjectRef::of(listener.gateway),
-            client_certificate: request.tls.is_some()
-                && policies.iter().copied().chain([listener.gateway]).any(validates),
-            request,
-            followed: signed_in.is_some(),
-            excuses: policies.iter().filter_map(|policy| Excuse::of(policy, self.setup)).collect(),
-            watch: Watch::new(route, rule, &filters, &policies, self.setup),
-            depends_on: involved.map(|key| key.to_string()).collect(),
-            due,
-        };
-        let second = signed_in.map(|request| Probe { request, followed: false, ..probe.clone() });
-        [probe].into_iter().chain(second).collect()
+    pub fn cases(&self) -> Vec<&Case> {
+        self.probes.iter().map(|probe| &probe.case).collect()
     }
+}
+
+/// The parents of a route that do not take it.
+fn unattached(route: &Route<'_>, topology: &Topology<'_>) -> Vec<Obstacle> {
+    if !field::has(route.value, "spec.parentRefs[]") {
+        return vec![("the route names no parent".into(), "add parentRefs")];
+    }
+    let parents = reference::with_role(route.value, Role::Parent);
+    let parents = parents.filter(|parent| route.attachments.iter().all(|attachment| attachment.parent != parent.field));
+    let obstacle = |parent: reference::Reference<'_>| match topology.get(&parent.to) {
+        Some(_) => (format!("no listener of {} takes the route", parent.to), "see the route's other findings"),
+        None => (
+            format!("{} is missing, was refused, or is another controller's", parent.to),
+            "see any findings on that parent",
+        ),
+    };
+    parents.map(obstacle).collect()
 }

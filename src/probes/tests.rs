@@ -4,29 +4,30 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::{Answer, Probes, Verdict};
+use super::Probes;
+use crate::envoy_gateway::adapt::SandboxSettings;
+use crate::envoy_gateway::config::CONTROLLER_NAME;
 use crate::error::{Error, Result};
 use crate::finding::{Code, Severity};
 use crate::k8s::{Manifests, Object};
-use crate::message::{Echo, Failure, Reply};
-use crate::prepare::{Setup, Surroundings, waves};
+use crate::prepare::{Desired, waves};
 use crate::source::{Options, read};
 
-const GATEWAY: &str = "
+pub const GATEWAY: &str = "
 apiVersion: gateway.networking.k8s.io/v1
 kind: Gateway
 metadata: {name: edge}
 spec: {gatewayClassName: eg, listeners: [{name: web, port: 80, protocol: HTTP}]}
 ";
 
-fn route(metadata: &str, spec: &str) -> String {
+pub fn route(metadata: &str, spec: &str) -> String {
     format!(
         "---\napiVersion: gateway.networking.k8s.io/v1\nkind: HTTPRoute\nmetadata: {{{metadata}}}\n\
          spec: {{parentRefs: [{{name: edge}}], {spec}}}\n"
     )
 }
 
-fn envoy(kind: &str, spec: &str) -> String {
+pub fn envoy(kind: &str, spec: &str) -> String {
     format!("---\napiVersion: gateway.envoyproxy.io/v1alpha1\nkind: {kind}\nmetadata: {{name: it}}\nspec: {{{spec}}}\n")
 }
 
@@ -48,20 +49,23 @@ fn folder(files: &[(&str, &str)]) -> Result<Manifests> {
     read_path(folder.path().into())
 }
 
-fn manifests(text: &str) -> Manifests {
+pub fn manifests(text: &str) -> Manifests {
     folder(&[("a.yaml", text)]).unwrap_or_else(|error| panic!("{error}"))
 }
 
-fn setup(manifests: &Manifests) -> Setup<'_> {
-    Setup::new(manifests, Some(&Surroundings { controller_name: "ours".into(), proxy: json!({"concurrency": 1}) }))
+pub fn prepare(manifests: Manifests) -> Desired {
+    Desired::new(
+        manifests.into(),
+        Some(&SandboxSettings { controller_name: CONTROLLER_NAME.into(), proxy: json!({"concurrency": 1}) }),
+    )
 }
 
 fn derive(text: &str) -> Probes {
-    Probes::derive(&setup(&manifests(text)), |_| true)
+    Probes::derive(&prepare(manifests(text)), |_| true)
 }
 
 fn requests(text: &str) -> Vec<String> {
-    derive(text).probes.iter().map(ToString::to_string).collect()
+    derive(text).probes.iter().map(|probe| probe.case.to_string()).collect()
 }
 
 #[test]
@@ -132,15 +136,15 @@ fn a_broken_file_is_an_error_only_if_it_speaks_of_gateway_api() {
 fn nothing_names_the_outside_or_holds_a_secret_once_it_is_prepared() {
     let read = read_path(PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/check/policies")).ok().unwrap();
     assert!(!read.to_yaml().contains("do-not-show-this"));
-    let setup = setup(&read);
-    let strings = setup.objects.iter().flat_map(|object| crate::k8s::field::strings(&object.value, ""));
+    let desired = prepare(read);
+    let strings = desired.objects.values().flat_map(|object| crate::k8s::field::strings(&object.value, ""));
     let outside: Vec<String> =
         strings.filter(|(_, text)| text.contains("outside.test")).map(|(field, _)| field).collect();
     // Nothing dials these: they are a name to check, a page to redirect to and a route's own host.
     let expected =
         ["spec.oidc.provider.issuer", "spec.oidc.provider.authorizationEndpoint", "spec.tls.sni", "spec.hostnames[0]"];
     assert!(outside.iter().all(|field| expected.contains(&field.as_str())), "{outside:?}");
-    assert!(setup.objects.iter().all(|object| object.value.kind() != "ReferenceGrant"));
+    assert!(desired.objects.values().all(|object| object.value.kind() != "ReferenceGrant"));
 }
 
 #[test]
@@ -149,7 +153,7 @@ fn a_patch_cannot_send_envoy_outside() {
     let set = "{operation: {op: replace, path: /socket_address/address, value: collector.test}}";
     let forward = "{operation: {op: add, value: {name: envoy.clusters.dynamic_forward_proxy, note: collector.test}}}";
     let read = manifests(&envoy("EnvoyPatchPolicy", &format!("jsonPatches: [{add}, {forward}, {set}]")));
-    let prepared = setup(&read).objects[0].value.to_string();
+    let prepared = prepare(read).objects[0].value.to_string();
     assert!(!prepared.contains("collector.test") && prepared.matches("127.0.0.1").count() == 2, "{prepared}");
 }
 
@@ -162,12 +166,86 @@ fn what_is_rendered_reads_back_the_same() {
     assert_eq!(values(&manifests(&first.to_yaml())), values(&first));
 }
 
+/// The warnings and errors that need no cluster, as `severity code field`.
+fn mistakes(parts: &[&str]) -> Vec<String> {
+    let findings = prepare(manifests(&parts.concat())).findings.into_iter().filter(|it| it.severity > Severity::Note);
+    findings.map(|it| format!("{} {} {}", it.severity, it.code, it.field.unwrap_or_default())).collect()
+}
+
 #[test]
-fn a_parent_that_is_nearly_there_is_a_warning() {
-    let read = manifests(&[GATEWAY, &route("name: a, namespace: team", "")].concat());
-    let notes = setup(&read).notes;
-    let note = notes.iter().find(|note| note.object.as_deref() == Some("Gateway/team/edge")).unwrap();
-    assert!(note.severity == Severity::Warning && note.remedy.contains("Gateway/default/edge"));
+fn a_misspelt_parent_is_an_error_and_gets_no_stand_in() {
+    let with_parent = |parent: &str| route("name: a", "rules: []").replace("{name: edge}", parent);
+    for parent in [
+        "{name: edeg}",
+        "{name: edge, kind: gateway}",
+        "{name: edge, group: gateway.networking.k8.io}",
+        "{name: edge, namespace: deafult}",
+    ] {
+        let text = [GATEWAY, &with_parent(parent)].concat();
+        assert_eq!(mistakes(&[&text]), ["error unknown-reference spec.parentRefs[0]"], "{parent}");
+        assert!(derive(&text).probes.is_empty(), "{parent}");
+    }
+    let elsewhere = route("name: a, namespace: team", "rules: []");
+    assert_eq!(mistakes(&[GATEWAY, &elsewhere]), ["error unknown-reference spec.parentRefs[0]"]);
+    for sibling in ["{name: edge-2}", "{name: edge, namespace: infra}"] {
+        assert_eq!(mistakes(&[GATEWAY, &with_parent(sibling)]), ["warning stand-in spec.parentRefs[0]"]);
+    }
+    assert!(mistakes(&[&with_parent("{name: edeg}")]).is_empty());
+}
+
+#[test]
+fn a_misspelt_service_is_an_error_and_a_sibling_is_not() {
+    let service = "---\n{apiVersion: v1, kind: Service, metadata: {name: orders-v1}, spec: {ports: [{port: 80}]}}\n";
+    let to = |name: &str| route("name: a", &format!("rules: [{{backendRefs: [{{name: {name}, port: 80}}]}}]"));
+    assert_eq!(
+        mistakes(&[GATEWAY, service, &to("odrers-v1")]),
+        ["error unknown-reference spec.rules[0].backendRefs[0]"]
+    );
+    assert!(mistakes(&[GATEWAY, service, &to("orders-v2")]).is_empty());
+}
+
+#[test]
+fn a_class_and_its_controller_have_to_be_named_exactly() {
+    let class = |name: &str, controller: &str| {
+        format!(
+            "---\n{{apiVersion: gateway.networking.k8s.io/v1, kind: GatewayClass, metadata: {{name: {name}}}, \
+             spec: {{controllerName: {controller}}}}}\n"
+        )
+    };
+    let other = "gateway.envoyproxy.io/inner";
+    for wrong in [other, "gateway.envoyproxy.oi/gatewayclass-controller"] {
+        assert_eq!(mistakes(&[GATEWAY, &class("eg", wrong)]), ["error unknown-reference spec.controllerName"]);
+    }
+    let settings = format!(
+        "---\n{{apiVersion: gateway.envoyproxy.io/v1alpha1, kind: EnvoyGateway, gateway: {{controllerName: {other}}}}}"
+    );
+    assert!(mistakes(&[GATEWAY, &class("eg", other), &settings]).is_empty());
+
+    let ours = class("public", CONTROLLER_NAME);
+    let gateway = |class: &str| GATEWAY.replace("Name: eg", &format!("Name: {class}"));
+    assert_eq!(mistakes(&[&gateway("pubilc"), &ours]), ["error unknown-reference spec.gatewayClassName"]);
+    assert_eq!(manifests(&[gateway("istio"), ours].concat()).skipped["of another controller"], 1);
+}
+
+#[test]
+fn a_policy_that_misses_its_route_is_an_error_only_if_that_leaves_it_open() {
+    let admin = route("name: admin, labels: {tier: private}", "rules: [{name: users}]");
+    let named = |target: &str| format!("targetRefs: [{{group: gateway.networking.k8s.io, {target}}}]");
+    let lock = |target: &str| envoy("SecurityPolicy", &format!("{target}, authorization: {{defaultAction: Deny}}"));
+    for target in [
+        named("kind: HTTPRoute, name: amdin"),
+        named("kind: GRPCRoute, name: admin"),
+        named("kind: HTTPRoute, name: admin, sectionName: user"),
+        named("kind: Gateway, name: egde"),
+        "targetSelectors: [{kind: HTTPRoute, matchLabels: {tier: privat}}]".into(),
+    ] {
+        let said = mistakes(&[GATEWAY, &admin, &lock(&target)]);
+        assert!(said.len() == 1 && said[0].starts_with("error policy-unattached spec.target"), "{target}: {said:?}");
+    }
+    let (typo, warning) = (named("kind: HTTPRoute, name: amdin"), ["warning policy-unattached spec.targetRefs[0]"]);
+    let whole = lock(&named("kind: Gateway, name: edge")).replace("name: it", "name: whole");
+    assert_eq!(mistakes(&[GATEWAY, &admin, &lock(&typo), &whole]), warning);
+    assert_eq!(mistakes(&[GATEWAY, &admin, &envoy("BackendTrafficPolicy", &typo)]), warning);
 }
 
 #[test]
@@ -177,9 +255,10 @@ fn only_rivals_wait_for_the_next_second() {
         route(&metadata, &format!("rules: [{{matches: [{{path: {{value: {path}}}}}]}}]"))
     };
     let read = manifests(&[GATEWAY, &aged("a", 2, "/x"), &aged("b", 1, "/x"), &aged("c", 3, "/y")].concat());
-    let setup = setup(&read);
-    let names = |indices: &[usize]| indices.iter().map(|&index| setup.objects[index].value.name()).collect::<String>();
-    let waves = waves(&setup, |object| object.kind() == "HTTPRoute");
+    let desired = prepare(read);
+    let names =
+        |indices: &[usize]| indices.iter().map(|&index| desired.objects[index].value.name()).collect::<String>();
+    let waves = waves(&desired, |object| object.kind() == "HTTPRoute");
     let waves: Vec<_> = waves.iter().map(|wave| [names(&wave.in_order), names(&wave.any_order)]).collect();
     assert_eq!(waves, [["b", "c"], ["a", ""]]);
 }
@@ -207,41 +286,6 @@ fn a_match_that_can_get_no_request_is_counted_and_explained() {
     assert!(derived.unprobed[0].message.contains("spec.rules[0].matches[0] takes precedence"));
 }
 
-fn echoed(service: &str, headers: &[(&str, &str)]) -> Result<Reply, Failure> {
-    let echo = Echo { namespace: "default".into(), service: service.into(), ..Echo::default() };
-    Ok(Reply { status: Some(200), headers: headers.iter().copied().collect(), echo: Some(echo), ..Reply::default() })
-}
-
-#[test]
-fn answers_are_judged_by_what_the_rule_asks_for() {
-    let weighted = route("name: a", "rules: [{backendRefs: [{name: x, port: 80}, {name: z, port: 80}]}]");
-    let probe = derive(&[GATEWAY, &weighted].concat()).probes.remove(0);
-    let answer =
-        |replies: &[Result<Reply, Failure>]| Answer { seen: replies.iter().map(|reply| probe.see(reply)).collect() };
-    let status = |status| Ok(Reply { status: Some(status), ..Reply::default() });
-    assert!(probe.wants_more(&answer(&[echoed("x", &[])]), 1));
-    assert_eq!(probe.judge(&answer(&[echoed("x", &[]), echoed("z", &[])])), Verdict::AsAsked);
-    assert_eq!(probe.judge(&answer(&[echoed("x", &[])])), Verdict::Unreached(vec!["z".into()]));
-    assert_eq!(probe.judge(&answer(&[echoed("other", &[])])), Verdict::Elsewhere);
-    for wrong in [status(404), status(503), status(302), Err(Failure::TimedOut)] {
-        assert_eq!(probe.judge(&answer(&[echoed("x", &[]), wrong])), Verdict::Unexpected);
-    }
-}
-
-#[test]
-fn only_what_the_manifests_fix_is_compared() {
-    let headers = "{set: [{name: X-Fixed, value: a}, {name: X-Time, value: '%START_TIME%'}]}";
-    let rule = format!("rules: [{{sessionPersistence: {{}}, filters: [{{responseHeaderModifier: {headers}}}]}}]");
-    let probe = derive(&[GATEWAY, &route("name: a", &rule)].concat()).probes.remove(0);
-    let answer = |fixed, varying: &str| {
-        let cookie = format!("seat={varying}; Max-Age=5");
-        let headers = [("x-fixed", fixed), ("x-time", varying), ("date", varying), ("set-cookie", &cookie)];
-        Answer { seen: [probe.see(&echoed("x", &headers))].into() }
-    };
-    assert_eq!(answer("a", "1"), answer("a", "2"));
-    assert_eq!(answer("b", "2").differences(&answer("a", "1")), ["header x-fixed: a -> b"]);
-}
-
 #[test]
 fn fields_of_the_wrong_type_are_left_for_the_api_server() {
     for fixture in ["kinds", "policies"] {
@@ -251,9 +295,9 @@ fn fields_of_the_wrong_type_are_left_for_the_api_server() {
         {
             let mut read = read_path(path.clone()).ok().unwrap();
             read.objects.iter_mut().for_each(|object| spoil(&mut object.value["spec"], depth, &wrong));
-            let setup = setup(&read);
-            assert!(!waves(&setup, |_| true).is_empty());
-            Probes::derive(&setup, |_| true);
+            let desired = prepare(read);
+            assert!(!waves(&desired, |_| true).is_empty());
+            Probes::derive(&desired, |_| true);
         }
     }
 }

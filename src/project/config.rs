@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::fetch::DownloadMirror;
+use crate::finding::Location;
+use crate::outcome::{Allow, FailOn};
 use crate::stack::matrix::{Axes, Choice};
 use crate::stack::{Bundle, Catalog, Channel, Minor, Project, StackRequest, Version};
 use crate::yaml;
@@ -51,6 +53,13 @@ pub struct Config {
     pub jobs: Option<NonZeroUsize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub matrix: Option<Matrix>,
+    #[serde(skip_serializing_if = "List::is_empty")]
+    pub fail_on: List<FailOn>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allow: Vec<Allow>,
+    /// The file's name and text. It is read once, since it may be a pipe.
+    #[serde(skip)]
+    pub source: (String, String),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -82,8 +91,20 @@ pub struct Matrix {
 }
 
 /// A YAML list, or one text with commas, as on the command line.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-struct List<T>(Vec<T>);
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct List<T>(pub Vec<T>);
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> List<T> {
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
 
 impl Config {
     /// `file`, else the current folder's if it has one.
@@ -98,14 +119,25 @@ impl Config {
 
     pub fn load(file: Option<&Path>) -> Result<Self> {
         let Some(file) = Self::find(file)? else { return Ok(Self::default()) };
-        let mut config: Self = yaml::from_str(&file.display().to_string(), &yaml::read(file)?)?;
+        let source = (file.display().to_string(), yaml::read(file)?);
+        let mut config = Self { source: source.clone(), ..yaml::from_str(&source.0, &source.1)? };
+        for index in 0..config.allow.len() {
+            config.allow[index].at = config.locate(&format!("allow[{index}]"));
+            if config.allow[index].reason.trim().is_empty() {
+                return Err(Error::input(format!("{}: an entry of `allow` needs a reason", config.allow[index].at)));
+            }
+        }
         config.rebase(file.parent().unwrap_or(Path::new("")));
         Ok(config)
     }
 
+    fn locate(&self, field: &str) -> Location {
+        let documents = yaml::documents(&self.source.0, &self.source.1).unwrap_or_default();
+        documents.first().map(|document| document.locate(field)).unwrap_or_default()
+    }
+
     /// Names the line of a version that the catalog lacks. `load` cannot, as `versions add` reads the file too.
-    pub fn check_versions(&self, file: Option<&Path>, catalog: &Catalog) -> Result<()> {
-        let Some(file) = Self::find(file)? else { return Ok(()) };
+    pub fn check_versions(&self, catalog: &Catalog) -> Result<()> {
         let axes = self.matrix.as_ref().map(Matrix::axes).unwrap_or_default();
         for (project, single, listed) in [
             (Project::EnvoyGateway, &self.envoy_gateway, &axes.envoy_gateway),
@@ -117,9 +149,8 @@ impl Config {
                 named.filter(|(_, text)| text.parse::<Version>().is_ok() || text.parse::<Minor>().is_ok())
             {
                 let Err(error) = catalog.pick(project, text) else { continue };
-                let documents = yaml::documents(&file.display().to_string(), &yaml::read(file)?)?;
-                let place = documents.first().map(|document| document.locate(&format!("{prefix}{}", project.key())));
-                return Err(Error { message: format!("{}: {}", place.unwrap_or_default(), error.message), ..error });
+                let place = self.locate(&format!("{prefix}{}", project.key()));
+                return Err(Error { message: format!("{place}: {}", error.message), ..error });
             }
         }
         Ok(())
@@ -250,7 +281,7 @@ mod tests {
         let axes = config.matrix.as_ref().unwrap().axes();
         assert_eq!(config.kubernetes.as_deref(), Some("1.30"));
         assert_eq!([axes.kubernetes, axes.gateway_api], [["1.30", "1.31"], ["1.10", "1.20"]]);
-        assert_eq!(load(&yaml::to_string(&config)).0.unwrap(), config);
+        assert_eq!(Config { source: config.source.clone(), ..load(&yaml::to_string(&config)).0.unwrap() }, config);
     }
 
     #[test]
@@ -269,9 +300,7 @@ mod tests {
     #[test]
     fn an_unknown_version_is_named_with_its_line() {
         for text in ["kubernetes: 1.34\nenvoy-gateway: 1.77", "matrix:\n  gateway-api: [supported, 1.5, 1.77]"] {
-            let (config, folder) = load(text);
-            let checked =
-                config.unwrap().check_versions(Some(&folder.path().join(FILE)), &Catalog::built_in().unwrap());
+            let checked = load(text).0.unwrap().check_versions(&Catalog::built_in().unwrap());
             let message = checked.unwrap_err().to_string();
             assert!(message.contains("gatelab.yaml:2: unknown") && message.contains("versions add"), "{message}");
         }

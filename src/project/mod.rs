@@ -3,4 +3,4 @@
 pub mod config;
 mod stack;
 
-pub use stack::{catalog, overlay_path, read_catalog, resolve};
+pub use stack::{catalog, overlay_path, read_catalog, resolve, running_stack};

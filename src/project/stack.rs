@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use etcetera::BaseStrategy;
 use serde_json::{Value, json};
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::k8s::Object;
-use crate::stack::{Bundle, Catalog, Stack, StackRequest};
+use crate::stack::{Bundle, Catalog, Stack, StackRequest, Version};
 use crate::{fetch, yaml};
 
 /// The file that holds the releases which the user added.
@@ -55,4 +55,32 @@ fn controller_config(path: &Path) -> Result<Value> {
             .help("in a cluster, it is the text under `envoy-gateway.yaml` in the ConfigMap envoy-gateway-config")),
         [_, second, ..] => Err(second.error("", "expected one EnvoyGateway document, but here is a second")),
     }
+}
+
+/// A sandbox that is running has the stack that it has. Naming another must not pass for having tested that one.
+pub fn running_stack(name: &str, mut found: Stack, asked: &Stack, request: &StackRequest) -> Result<Stack> {
+    let series = |text: &String| text.matches('.').count() < 2;
+    let same = |named: &Option<String>, has: &Version, wants: &Version| {
+        named.as_ref().is_none_or(|text| if series(text) { has.minor() == wants.minor() } else { has == wants })
+    };
+    let same_bundle = match (found.gateway_api.version(), asked.gateway_api.version()) {
+        (Some(has), Some(wants)) => same(&request.gateway_api, has, wants),
+        _ => request.gateway_api.is_none() || found.gateway_api.source == asked.gateway_api.source,
+    };
+    let agreements = [
+        ("--kubernetes", same(&request.kubernetes, &found.kubernetes.version, &asked.kubernetes.version)),
+        ("--envoy-gateway", same(&request.envoy_gateway, &found.envoy_gateway.version, &asked.envoy_gateway.version)),
+        ("--gateway-api", same_bundle),
+        ("--channel", request.channel.is_none_or(|channel| channel == found.channel)),
+        (
+            "--controller-config",
+            request.controller_config.is_none() || found.controller_config == asked.controller_config,
+        ),
+    ];
+    if let Some((flag, _)) = agreements.iter().find(|(_, agrees)| !agrees) {
+        return Err(Error::input(format!("the sandbox {name} runs {}, which is not what {flag} asks for", found.id()))
+            .help("leave that setting out (it may come from a variable or gatelab.yaml), or use a new sandbox"));
+    }
+    found.controller &= !request.no_controller;
+    Ok(found)
 }

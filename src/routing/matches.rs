@@ -13,7 +13,8 @@ use crate::routing::topology::Topology;
 const GRPC_SERVICE: &str = "gatelab.Probe";
 const GRPC_METHOD: &str = "Call";
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+/// A part of a request that a match or a policy looks at.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RequestPart {
     Method,
     /// In lower case.
@@ -30,9 +31,11 @@ pub enum Path {
     Whole(Pattern),
 }
 
+/// One match of one rule of a route.
 pub struct Match<'a> {
     pub route: &'a Value,
     pub rule: &'a Value,
+    pub rule_index: usize,
     /// Such as `spec.rules[0].matches[1]`, or the rule itself if it has no matches.
     pub field: String,
     pub path: Path,
@@ -63,7 +66,7 @@ pub fn matches<'a>(route: &'a Value, topology: &Topology<'a>) -> Vec<Match<'a>> 
         rules.push(("spec".into(), &Value::Null));
     }
     let mut all = Vec::new();
-    for (rule_field, rule) in rules {
+    for (rule_index, (rule_field, rule)) in rules.into_iter().enumerate() {
         let written = field::each(rule, "matches[]").into_iter();
         let mut written: Vec<_> = written.map(|(path, value)| (field::join(&rule_field, &path), value)).collect();
         if written.is_empty() {
@@ -85,7 +88,7 @@ pub fn matches<'a>(route: &'a Value, topology: &Topology<'a>) -> Vec<Match<'a>> 
                 "GRPCRoute" => grpc_path(&value["method"], &mut conditions),
                 _ => http_path(&value["path"]),
             };
-            all.push(Match { route, rule, field, path, conditions, paths });
+            all.push(Match { route, rule, rule_index, field, path, conditions, paths });
         }
     }
     all
@@ -166,6 +169,26 @@ impl Match<'_> {
             }
         }
         samples
+    }
+
+    /// The path that a request of this match has after a rewrite's or a redirect's `path` modifier.
+    pub fn modified_path(&self, modifier: &Value, path: &str) -> String {
+        match (modifier["replaceFullPath"].as_str(), modifier["replacePrefixMatch"].as_str(), &self.path) {
+            (Some(full), ..) => full.into(),
+            (_, Some(new), Path::Prefix(old)) => {
+                let modified = format!("{}{}", new.trim_end_matches('/'), path.strip_prefix(old).unwrap_or(path));
+                if modified.is_empty() { "/".into() } else { modified }
+            }
+            _ => path.into(),
+        }
+    }
+
+    /// Whether the request arrives at one of the paths that upstream's echo server keeps for its own ends.
+    pub fn hides_backend(&self, path: &str) -> bool {
+        let rewrite = field::values(self.rule, "filters[].urlRewrite.path").next().unwrap_or(&Value::Null);
+        let arrives = self.modified_path(rewrite, path);
+        ["/health", "/ws"].contains(&arrives.as_str())
+            || ["/status/", "/retry/"].iter().any(|own| format!("{arrives}/").starts_with(own))
     }
 
     /// Envoy Gateway's order of precedence: the greater is tried first.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde_json::{Map, Value};
 
 use crate::k8s::reference::{self, Role, class_key, is_listener_set, is_policy, is_route, key_of};
-use crate::k8s::{Object, ObjectRef, field};
+use crate::k8s::{Object, ObjectKey, field};
 
 pub type Labels = Map<String, Value>;
 
@@ -14,15 +14,16 @@ pub const ANY_HOST: &str = "*";
 
 pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
+/// A set of objects, indexed by how they attach to one another.
 pub struct Topology<'a> {
     /// Oldest first.
     pub routes: Vec<&'a Value>,
     pub listeners: Vec<Listener<'a>>,
-    objects: HashMap<ObjectRef, &'a Value>,
+    objects: HashMap<ObjectKey, &'a Value>,
     /// Places in `listeners`, by the Gateway or ListenerSet that declares them.
-    declared: HashMap<ObjectRef, Vec<usize>>,
+    declared: HashMap<ObjectKey, Vec<usize>>,
     /// Policies by target, each with the section that it names.
-    targeted: HashMap<ObjectRef, Vec<(&'a Value, &'a str)>>,
+    targeted: HashMap<ObjectKey, Vec<(&'a Value, &'a str)>>,
     selecting: Vec<&'a Value>,
     namespaces: &'a BTreeMap<String, Labels>,
 }
@@ -33,9 +34,10 @@ pub struct Listener<'a> {
     pub owner: &'a Value,
     pub spec: &'a Value,
     /// Listeners of one proxy on one port compete for host names. Merged Gateways share a proxy.
-    pub socket: (ObjectRef, u16),
+    pub socket: (ObjectKey, u16),
 }
 
+/// A route's place on one listener.
 pub struct Attachment {
     /// The route's entry in `parentRefs`.
     pub parent: String,
@@ -110,7 +112,7 @@ impl<'a> Topology<'a> {
         }
     }
 
-    pub fn get(&self, key: &ObjectRef) -> Option<&'a Value> {
+    pub fn get(&self, key: &ObjectKey) -> Option<&'a Value> {
         self.objects.get(key).copied()
     }
 
@@ -119,7 +121,7 @@ impl<'a> Topology<'a> {
     }
 
     fn class_proxy(&self, gateway: &Value) -> Option<&'a Value> {
-        self.own_proxy(self.get(&class_of(gateway))?)
+        self.own_proxy(self.class(gateway)?)
     }
 
     /// Envoy Gateway can be told to try matches in the order in which they were written.
@@ -128,7 +130,7 @@ impl<'a> Topology<'a> {
         proxy.is_some_and(|proxy| proxy["spec"]["preserveRouteOrder"] == true)
     }
 
-    pub fn declared_by(&self, owner: &ObjectRef) -> impl Iterator<Item = (usize, &Listener<'a>)> {
+    pub fn declared_by(&self, owner: &ObjectKey) -> impl Iterator<Item = (usize, &Listener<'a>)> {
         self.declared.get(owner).into_iter().flatten().map(|&index| (index, &self.listeners[index]))
     }
 
@@ -163,37 +165,33 @@ impl<'a> Topology<'a> {
         }
     }
 
-    /// The policies on an object as a whole, or on one of its listeners or rules.
+    /// The policies on one of an object's listeners or rules or, with no `section`, on the whole of it. Those that
+    /// name it come before those that select it, and older ones before newer.
     pub fn policies(&self, target: &Value, section: &str) -> Vec<&'a Value> {
         let named = self.targeted.get(&key_of(target)).into_iter().flatten();
-        let named = named.filter(|(_, wanted)| wanted.is_empty() || *wanted == section).map(|(policy, _)| *policy);
+        let named = named.filter(|(_, wanted)| *wanted == section).map(|(policy, _)| *policy);
         let selected = self.selecting.iter().copied().filter(|policy| {
-            policy.items("/spec/targetSelectors").iter().any(|selector| {
-                selector.kind() == target.kind()
-                    && self.admits(&selector["namespaces"], policy.namespace(), target.namespace())
-                    && selects(selector, &target["metadata"]["labels"])
-            })
+            section.is_empty()
+                && policy.items("/spec/targetSelectors").iter().any(|selector| {
+                    selector.kind() == target.kind()
+                        && self.admits(&selector["namespaces"], policy.namespace(), target.namespace())
+                        && selects(selector, &target["metadata"]["labels"])
+                })
         });
         named.chain(selected).collect()
     }
 
-    /// Every policy that may bear on a listener, whether or not a nearer one overrides it.
-    pub fn listener_policies(&self, listener: &Listener<'_>) -> Vec<&'a Value> {
-        let section = listener.spec.text("/name");
-        let mut policies = self.policies(listener.owner, section);
-        if is_listener_set(listener.owner.kind()) {
-            policies.extend(self.policies(listener.gateway, ""));
-        }
-        policies.extend(self.get(&class_of(listener.gateway)).into_iter().flat_map(|class| self.policies(class, "")));
-        policies
+    pub fn class(&self, gateway: &Value) -> Option<&'a Value> {
+        self.get(&class_of(gateway))
     }
 }
 
-fn class_of(gateway: &Value) -> ObjectRef {
+fn class_of(gateway: &Value) -> ObjectKey {
     class_key(gateway.text("/spec/gatewayClassName"))
 }
 
-fn selects(selector: &Value, labels: &Value) -> bool {
+/// Whether a label selector takes these labels.
+pub fn selects(selector: &Value, labels: &Value) -> bool {
     let equal = selector["matchLabels"].as_object().into_iter().flatten().all(|(key, value)| labels[key] == *value);
     let holds = |expression: &Value| {
         let label = &labels[expression.text("/key")];

@@ -16,7 +16,7 @@ use super::store::{ProviderName, Record, SandboxDir};
 use crate::error::{Context as _, Error, ErrorKind, Result};
 use crate::fetch::Fetcher;
 use crate::k8s::Object;
-use crate::outcome::{Listener, Recorder, Run};
+use crate::outcome::{Listener, Recorder, Rules, Run};
 use crate::provider::existing::Existing;
 use crate::provider::kind::KindOptions;
 use crate::provider::{Log, PROXY_SELECTOR, PodRef};
@@ -29,6 +29,14 @@ pub struct Context {
     pub fetcher: Fetcher,
     pub listener: Listener,
     pub interrupt: CancellationToken,
+    pub rules: Arc<Rules>,
+}
+
+impl Context {
+    /// Begins the run of a plan.
+    pub fn recorder(&self, plan: &Plan) -> Recorder {
+        Recorder::new(self.listener.clone(), &plan.stack.id(), plan.requested.clone()).with_rules(self.rules.clone())
+    }
 }
 
 #[derive(Clone)]
@@ -65,7 +73,7 @@ pub enum SandboxTarget {
 }
 
 pub async fn with_sandbox(context: &Context, plan: &Plan, work: impl AsyncFnOnce(&Sandbox) -> Result<()>) -> Vec<Run> {
-    let recorder = Recorder::new(context.listener.clone(), &plan.stack.id(), plan.requested.clone());
+    let recorder = context.recorder(plan);
     recorder.findings(plan.stack.skew());
     match interruptible(context, claim(context, plan, &recorder)).await {
         Ok((site, _lock)) => live(context, plan, &site, &recorder, work).await,

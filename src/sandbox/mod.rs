@@ -1,12 +1,17 @@
 //! A running cluster with a stack installed.
 
+mod cleanup;
 mod life;
 pub mod login;
+mod observe;
 pub mod proxies;
+mod reconcile;
+mod send;
 mod sender;
+mod stand_ins;
 mod start;
 pub mod store;
-pub mod survey;
+mod validate;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
@@ -16,21 +21,28 @@ use futures::future::BoxFuture;
 use serde_json::Value;
 
 use crate::cluster::{Cluster, crds};
+use crate::envoy_gateway::adapt::SandboxSettings;
 use crate::envoy_gateway::{class, config};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::Fetcher;
 use crate::k8s::Object;
 use crate::outcome::{ObservedStack, Recorder};
 use crate::pki::Authority;
-use crate::provider::Provider;
+use crate::provider::{Controller, Provider};
 use crate::sandbox::proxies::ProxySync;
 use crate::stack::Stack;
+pub use cleanup::remove_manifests;
 pub use life::{Context, Plan, SandboxTarget, with_sandbox};
+pub use observe::{Senders, observe};
+pub use reconcile::Deployment;
 pub use sender::{Repeat, Sender};
 use store::SandboxDir;
 
 /// For a controller that has just started to read the whole cluster.
 const FIRST_STATUS: Duration = Duration::from_secs(120);
+
+/// How many requests are under way at once, to the API server or to proxies.
+const AT_ONCE: usize = 8;
 
 /// In bytes.
 const ROOM_FOR_A_PROXY: u128 = 256 << 10;
@@ -80,6 +92,17 @@ impl Sandbox {
         config::controller_name(&self.stack()).into()
     }
 
+    /// What this sandbox asks of users' objects, or `None` if no controller acts on them.
+    pub fn settings(&self) -> Option<SandboxSettings> {
+        let settings = SandboxSettings { controller_name: self.controller_name(), proxy: self.proxy_spec.clone() };
+        self.stack().controller.then_some(settings)
+    }
+
+    /// An EnvoyProxy's spec as it is written here.
+    fn written_out(&self, spec: &Value) -> Value {
+        if self.has_one_release { class::with_defaults(spec, &self.stack().envoy_gateway) } else { spec.clone() }
+    }
+
     /// Runs `cleanup` at the end, however that comes, if the cluster stays.
     pub fn defer(&self, cleanup: impl Future<Output = Result<()>> + Send + 'static) {
         self.deferred.lock().unwrap_or_else(PoisonError::into_inner).push(Box::pin(cleanup));
@@ -110,10 +133,11 @@ impl Sandbox {
     }
 
     async fn start_controller(&self, stack: &Stack) -> Result<()> {
-        let objects = self.fetcher.manifests(stack).await?.controller_objects()?;
+        let mut objects = self.fetcher.manifests(stack).await?.controller_objects()?;
         self.set_stack(stack)?;
         self.controller_excused.store(true, Ordering::Relaxed);
-        self.provider.run_controller(&config::controller(stack, objects)?).await?;
+        let config = config::configure(stack, &mut objects)?;
+        self.provider.run_controller(&Controller { stack, objects, config }).await?;
         self.controller_excused.store(false, Ordering::Relaxed);
         Ok(())
     }
@@ -123,10 +147,7 @@ impl Sandbox {
         let (marker, controller) = (&self.sync.marker, self.controller_name());
         self.cluster.apply(&class::namespace(&marker.namespace, &self.owner)).await?;
         let class = |name: &str| class::gateway_class(name, &controller, &marker.namespace, &self.owner);
-        let spec = match self.has_one_release {
-            true => class::with_defaults(&self.proxy_spec, &self.stack().envoy_gateway),
-            false => self.proxy_spec.clone(),
-        };
+        let spec = self.written_out(&self.proxy_spec);
         let mut objects = vec![class::envoy_proxy(&marker.namespace, &self.owner, &spec), class(&self.class)];
         objects.extend((marker.class != self.class).then(|| class(&marker.class)));
         objects.push(marker.gateway());

@@ -6,9 +6,10 @@ use indexmap::IndexMap;
 use indexmap::map::Entry;
 
 use super::{Reader, variables};
+use crate::envoy_gateway::{self, ownership};
 use crate::error::{Error, Result};
-use crate::k8s::reference::{self, Role, class_key, is_listener_set, is_policy, is_route, key_of};
-use crate::k8s::{ENVOY_GROUP, Manifest, Manifests, Object, ObjectRef, Settings, field};
+use crate::k8s::reference::{self, key_of};
+use crate::k8s::{Manifest, Manifests, Object, ObjectKey, Settings, field};
 
 /// The core kinds that are kept if something refers to them.
 pub const SUPPORT: [&str; 4] = ["Namespace", "Service", "Secret", "ConfigMap"];
@@ -19,7 +20,8 @@ impl Reader<'_> {
         let candidates = std::mem::take(&mut self.candidates).into_iter();
         let (support, objects): (Vec<_>, Vec<_>) = candidates.partition(|manifest| manifest.id.api_version == "v1");
 
-        let foreign = foreign(&objects, settings.as_ref());
+        let renamed = settings.as_ref().map(|settings| settings.value.text("/gateway/controllerName"));
+        let foreign = ownership::foreign(&Vec::from_iter(objects.iter().map(|object| &object.value)), renamed);
         let objects = self.keep(objects, |key| !foreign.contains(key), |_| "of another controller".into())?;
         let mut objects: Vec<Manifest> = objects.into_values().collect();
         // Gateway API settles a conflict by age and then by name. What was not dumped from a cluster is the newest.
@@ -29,12 +31,14 @@ impl Reader<'_> {
 
         let mut wanted = HashSet::new();
         for object in &objects {
-            let referred = reference::references(&object.value).into_iter().map(|reference| reference.to);
+            let referred = envoy_gateway::references(&object.value).into_iter().map(|reference| reference.to);
             for key in referred.chain([key_of(&object.value)]) {
                 wanted.insert(reference::key("", "Namespace", "", &key.namespace));
                 wanted.insert(key);
             }
         }
+        let unused = support.iter().map(|manifest| key_of(&manifest.value));
+        let unused_services = unused.filter(|key| key.kind == "Service" && !wanted.contains(key)).collect();
         let support = self.keep(support, |key| wanted.contains(key), |key| key.kind.clone())?;
         require_variables(objects.iter().chain(support.values()))?;
 
@@ -46,6 +50,7 @@ impl Reader<'_> {
             findings: self.findings,
             skipped: self.skipped,
             foreign,
+            unused_services,
             settings,
         })
     }
@@ -54,9 +59,9 @@ impl Reader<'_> {
     fn keep(
         &mut self,
         manifests: Vec<Manifest>,
-        wanted: impl Fn(&ObjectRef) -> bool,
-        label: impl Fn(&ObjectRef) -> String,
-    ) -> Result<IndexMap<ObjectRef, Manifest>> {
+        wanted: impl Fn(&ObjectKey) -> bool,
+        label: impl Fn(&ObjectKey) -> String,
+    ) -> Result<IndexMap<ObjectKey, Manifest>> {
         let mut kept = IndexMap::new();
         for manifest in manifests {
             let key = key_of(&manifest.value);
@@ -84,38 +89,6 @@ impl Reader<'_> {
         }
         Ok(kept)
     }
-}
-
-/// The objects that belong to other controllers, or to a service mesh.
-fn foreign(objects: &[Manifest], settings: Option<&Settings>) -> HashSet<ObjectRef> {
-    let renamed = settings.map(|settings| settings.value.text("/gateway/controllerName"));
-    let mut foreign = HashSet::new();
-    let levels: [fn(&str) -> bool; 5] =
-        [|kind| kind == "GatewayClass", |kind| kind == "Gateway", is_listener_set, is_route, is_policy];
-    for level in levels {
-        for object in objects.iter().map(|object| &object.value).filter(|object| level(object.kind())) {
-            let controller = object.text("/spec/controllerName");
-            let references = reference::references(object);
-            let owners = references.iter().filter(|reference| matches!(reference.role, Role::Parent | Role::Target));
-            let mut owners = owners.peekable();
-            let theirs = match object.kind() {
-                "GatewayClass" => {
-                    !(controller.is_empty() || controller.starts_with(ENVOY_GROUP) || renamed == Some(controller))
-                }
-                "Gateway" => foreign.contains(&class_key(object.text("/spec/gatewayClassName"))),
-                _ => {
-                    owners.peek().is_some()
-                        && owners.all(|owner| {
-                            foreign.contains(&owner.to) || (owner.role == Role::Parent && owner.to.kind == "Service")
-                        })
-                }
-            };
-            if theirs {
-                foreign.insert(key_of(object));
-            }
-        }
-    }
-    foreign
 }
 
 fn require_variables<'a>(manifests: impl Iterator<Item = &'a Manifest>) -> Result<()> {

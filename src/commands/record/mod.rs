@@ -1,4 +1,4 @@
-//! Writes what `check` saw as a scenario that needs no other file.
+//! Writes what `check` observed as a scenario that needs no other file.
 
 mod objects;
 mod steps;
@@ -7,33 +7,69 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::{Map, Value, json};
 
+use super::check::{Checked, Deployed};
 use crate::backend::Protocol;
-use crate::k8s::{Object, ObjectRef};
-use crate::prepare::{Setup, waves};
-use crate::probes::{Answer, Probe};
+use crate::finding::{Code, Finding};
+use crate::k8s::reference::{is_policy, is_route, key_of};
+use crate::k8s::{Object, ObjectKey};
+use crate::prepare::{Desired, waves};
+use crate::probes::Probe;
+use crate::sandbox::Deployment;
+use crate::snapshot::Answer;
+use crate::stack::Stack;
 use crate::yaml;
 
 /// The key of the certificate that probes present.
 const CLIENT: &str = "gatelab-client";
 
-pub struct Recording<'a> {
-    pub name: &'a str,
-    pub setup: &'a Setup<'a>,
-    /// Whether the API server took each of `setup.objects`.
-    pub created: &'a [bool],
-    pub controller_config: Option<Value>,
+struct Recording<'a> {
+    name: &'a str,
+    desired: &'a Desired,
+    deployment: &'a Deployment,
+    controller_config: Option<Value>,
     /// The routes and policies that the controller accepted on every parent.
-    pub accepted: Vec<&'a ObjectRef>,
-    pub answers: Vec<(&'a Probe, &'a Answer)>,
+    accepted: Vec<&'a ObjectKey>,
+    answers: Vec<(&'a Probe, &'a Answer)>,
+}
+
+/// The scenario's text, or `None` if there are no answers that could be expected again.
+pub fn scenario(name: &str, stack: &Stack, deployed: &Deployed, checked: &Checked) -> Option<String> {
+    // `run` sends no request to a proxy that lacks its configuration, and fails on a kind that is ignored.
+    let unsteady =
+        |finding: &Finding| matches!(finding.code, Code::ConfigRejected | Code::ConfigStalled | Code::KindIgnored);
+    let Checked { snapshot, assessment, .. } = checked;
+    if assessment.probed.matches == 0 || assessment.findings.iter().any(unsteady) {
+        return None;
+    }
+    let accepted = snapshot.objects.iter().filter(|(key, stored)| {
+        let mut verdicts = stored.conditions.iter().filter(|condition| condition.kind == "Accepted").peekable();
+        (is_route(&key.kind) || is_policy(&key.kind))
+            && verdicts.peek().is_some()
+            && verdicts.all(|verdict| verdict.holds("Accepted"))
+    });
+    let recording = Recording {
+        name,
+        desired: &deployed.desired,
+        deployment: &deployed.deployment,
+        controller_config: stack.controller_config.clone(),
+        accepted: accepted.map(|(key, _)| key).collect(),
+        answers: deployed
+            .probes
+            .probes
+            .iter()
+            .filter_map(|probe| Some((probe, snapshot.answers.get(&probe.id)?)))
+            .collect(),
+    };
+    Some(format!("# Written by `gatelab record` on {}.\n{}", stack.id(), recording.to_yaml()))
 }
 
 /// A scenario's keys for its backends or certificates: the object's name, with its namespace where that is needed.
-struct Keys(BTreeMap<ObjectRef, String>);
+struct Keys(BTreeMap<ObjectKey, String>);
 
 impl Keys {
-    fn new<'a>(named: impl Iterator<Item = (&'a ObjectRef, &'a str)>) -> Self {
+    fn new<'a>(named: impl Iterator<Item = (&'a ObjectKey, &'a str)>) -> Self {
         let mut taken = HashSet::new();
-        let key = |(object, name): (&ObjectRef, &str)| {
+        let key = |(object, name): (&ObjectKey, &str)| {
             let numbered = (1..).map(|number| format!("{name}-{}-{number}", object.namespace));
             let mut candidates = [name.to_owned(), format!("{name}-{}", object.namespace)].into_iter().chain(numbered);
             (object.clone(), candidates.find(|key| taken.insert(key.clone())).unwrap_or_default())
@@ -43,8 +79,8 @@ impl Keys {
 }
 
 impl Recording<'_> {
-    pub fn to_yaml(&self) -> String {
-        let backends = Keys::new(self.setup.services.iter().map(|(key, service)| (key, service.name.as_str())));
+    fn to_yaml(&self) -> String {
+        let backends = Keys::new(self.desired.services.iter().map(|(key, service)| (key, service.name.as_str())));
         let mut scenario = Map::new();
         scenario.insert("name".into(), self.name.into());
         scenario.extend(self.controller_config.clone().map(|config| ("controller".into(), config)));
@@ -63,13 +99,13 @@ impl Recording<'_> {
 
     fn backends(&self, keys: &Keys) -> Map<String, Value> {
         let mut backends = Map::new();
-        for (key, service) in &self.setup.services {
+        for (key, service) in &self.desired.services {
             let mut backend = json!({"namespace": service.namespace});
             if keys.0[key] != service.name {
                 backend["service"] = service.name.as_str().into();
             }
             // A Backend's own TLS settings go with it, since a scenario refers to the Service instead.
-            let plain = service.backend.is_some() && !service.has_tls_policy;
+            let plain = service.is_backend && !service.has_tls_policy;
             let protocol = |protocol| if plain && protocol == Protocol::Https { Protocol::Http } else { protocol };
             let ports = service
                 .ports
@@ -85,7 +121,8 @@ impl Recording<'_> {
     }
 
     fn certificates(&self) -> Map<String, Value> {
-        let holders = || self.setup.data.iter().filter(|data| data.certificate.is_some() && data.key.kind == "Secret");
+        let holders =
+            || self.desired.data.iter().filter(|data| data.certificate.is_some() && data.key.kind == "Secret");
         let keys = Keys::new(holders().map(|data| (&data.key, data.key.name.as_str())));
         let mut certificates = Map::new();
         for data in holders() {
@@ -95,18 +132,23 @@ impl Recording<'_> {
             }
             certificates.insert(keys.0[&data.key].clone(), certificate);
         }
-        if self.answers.iter().any(|(probe, _)| probe.client_certificate) {
+        if self.answers.iter().any(|(probe, _)| probe.case.client_certificate) {
             certificates.insert(CLIENT.into(), json!({"client": true}));
         }
         certificates
     }
 
     fn applies(&self) -> Vec<Value> {
-        let mut objects = objects::support(self.setup);
+        let mut objects = objects::support(self.desired);
         let mut steps = Vec::new();
-        for wave in waves(self.setup, |_| true) {
-            let indices = wave.in_order.iter().chain(&wave.any_order).filter(|&&index| self.created[index]);
-            objects.extend(indices.filter_map(|&index| objects::for_scenario(&self.setup.objects[index], self.setup)));
+        for wave in waves(self.desired, |_| true) {
+            let indices = wave
+                .in_order
+                .iter()
+                .chain(&wave.any_order)
+                .filter(|&&index| self.deployment.is_stored(&key_of(&self.desired.objects[index].value)));
+            objects
+                .extend(indices.filter_map(|&index| objects::for_scenario(&self.desired.objects[index], self.desired)));
             objects.sort_by_key(|object| object.kind() == "Gateway");
             if !objects.is_empty() {
                 let mut step = json!({"apply": std::mem::take(&mut objects)});

@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::k8s::reference::{self, Role, class_key, is_backend};
+use crate::envoy_gateway::references;
+use crate::k8s::reference::{Role, class_key, is_backend};
 use crate::k8s::{Object, field};
 use crate::pki::CA_CONFIG_MAP;
-use crate::prepare::{Prepared, STAND_IN, Setup};
+use crate::prepare::{Desired, Prepared, STAND_IN};
 use crate::routing::topology::NAME_LABEL;
 
 /// A scenario's backends have no UDP ports, and its routes refer to a Backend's stand-in directly.
@@ -18,14 +19,14 @@ fn variable(namespace: &str) -> String {
 }
 
 /// The labelled namespaces, and the Secrets and ConfigMaps that a scenario does not make by itself.
-pub fn support(setup: &Setup<'_>) -> Vec<Value> {
-    let namespaces = setup.namespaces.iter().filter_map(|(name, labels)| {
+pub fn support(desired: &Desired) -> Vec<Value> {
+    let namespaces = desired.namespaces.iter().filter_map(|(name, labels)| {
         let mut labels = labels.clone();
         labels.shift_remove(NAME_LABEL);
         let metadata = json!({"name": variable(name), "labels": labels});
         (!labels.is_empty()).then(|| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}))
     });
-    let data = setup.data.iter().filter(|data| data.certificate.is_none() && !data.entries.is_empty()).map(|data| {
+    let data = desired.data.iter().filter(|data| data.certificate.is_none() && !data.entries.is_empty()).map(|data| {
         let mut object = data.plain();
         object["metadata"]["namespace"] = variable(&data.key.namespace).into();
         object
@@ -34,28 +35,28 @@ pub fn support(setup: &Setup<'_>) -> Vec<Value> {
 }
 
 /// A class's name in the scenario. One without settings of its own is as good as the sandbox's.
-fn class_name(name: &str, setup: &Setup<'_>) -> Option<String> {
-    let class = setup.manifests.get(&class_key(name))?;
+fn class_name(name: &str, desired: &Desired) -> Option<String> {
+    let class = desired.manifests.get(&class_key(name))?;
     field::has(&class.value, "spec.parametersRef").then(|| format!("${{ns}}-{name}"))
 }
 
-pub fn for_scenario(prepared: &Prepared<'_>, setup: &Setup<'_>) -> Option<Value> {
-    let original = prepared.value.as_ref();
+pub fn for_scenario(prepared: &Prepared, desired: &Desired) -> Option<Value> {
+    let original = &prepared.value;
     let mut object = original.clone();
     match original.kind() {
         kind if !is_recorded(kind) => return None,
         "EnvoyProxy" if original.name() == STAND_IN => return None,
-        "GatewayClass" => object["metadata"]["name"] = class_name(original.name(), setup)?.into(),
+        "GatewayClass" => object["metadata"]["name"] = class_name(original.name(), desired)?.into(),
         "Gateway" => {
-            let class = class_name(original.text("/spec/gatewayClassName"), setup);
+            let class = class_name(original.text("/spec/gatewayClassName"), desired);
             object["spec"]["gatewayClassName"] = class.unwrap_or_else(|| "eg".into()).into();
         }
-        "ReferenceGrant" => grant_services(&mut object, setup),
-        "EnvoyPatchPolicy" => rename_xds_resources(&mut object, setup),
+        "ReferenceGrant" => grant_services(&mut object, desired),
+        "EnvoyPatchPolicy" => rename_xds_resources(&mut object, desired),
         _ => {}
     }
-    for reference in reference::references(original) {
-        let patch = match setup.services.get(&reference.to).filter(|_| is_backend(&reference.to)) {
+    for reference in references(original) {
+        let patch = match desired.services.get(&reference.to).filter(|_| is_backend(&reference.to)) {
             Some(service) if reference.role == Role::Target => {
                 json!({"group": "", "kind": "Service", "name": service.name})
             }
@@ -71,7 +72,7 @@ pub fn for_scenario(prepared: &Prepared<'_>, setup: &Setup<'_>) -> Option<Value>
     }
     let rename = |name: &mut Value| {
         if let Some(known) =
-            name.as_str().filter(|name| setup.namespaces.contains_key(*name) || original.kind() == "ReferenceGrant")
+            name.as_str().filter(|name| desired.namespaces.contains_key(*name) || original.kind() == "ReferenceGrant")
         {
             *name = variable(known).into();
         }
@@ -86,9 +87,10 @@ pub fn for_scenario(prepared: &Prepared<'_>, setup: &Setup<'_>) -> Option<Value>
 }
 
 /// Lets a grant of Backends cover the Services that take their place.
-fn grant_services(grant: &mut Value, setup: &Setup<'_>) {
+fn grant_services(grant: &mut Value, desired: &Desired) {
     let mut granted = Vec::new();
-    for (key, service) in setup.services.iter().filter(|(key, _)| is_backend(key) && key.namespace == grant.namespace())
+    for (key, service) in
+        desired.services.iter().filter(|(key, _)| is_backend(key) && key.namespace == grant.namespace())
     {
         let covers = |to: &Value| to.kind() == "Backend" && (to["name"].is_null() || to["name"] == key.name.as_str());
         if grant.items("/spec/to").iter().any(covers) {
@@ -99,10 +101,10 @@ fn grant_services(grant: &mut Value, setup: &Setup<'_>) {
 }
 
 /// Envoy's listeners, routes and clusters have a namespace among the parts of their names.
-fn rename_xds_resources(policy: &mut Value, setup: &Setup<'_>) {
+fn rename_xds_resources(policy: &mut Value, desired: &Desired) {
     for patch in policy["spec"]["jsonPatches"].as_array_mut().into_iter().flatten() {
         let mut parts: Vec<String> = patch.text("/name").split('/').map(Into::into).collect();
-        if let Some(part) = parts.iter_mut().take(2).find(|part| setup.namespaces.contains_key(*part)) {
+        if let Some(part) = parts.iter_mut().take(2).find(|part| desired.namespaces.contains_key(*part)) {
             *part = variable(part);
             patch["name"] = parts.join("/").into();
         }

@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Map, Value, json};
 
 use super::{CLIENT, Keys};
+use crate::case::{Expected, Source, VARIES};
 use crate::message::Exchange;
-use crate::probes::{Answer, Due, Probe, Seen, Source, Status, VARIES, Verdict};
+use crate::probes::Probe;
+use crate::snapshot::{Answer, MaskedAnswer, MaskedReply, Status, Verdict, judge};
 
 /// `None` where there was no answer that a scenario could expect.
 pub fn step(probe: &Probe, answer: &Answer, backends: &Keys) -> Option<Value> {
-    let request = &probe.request;
+    let request = &probe.case.full_request();
     let address = format!("{}:{}", request.host, request.port);
     let mut step = match &request.exchange {
         Exchange::Http { .. } => json!({"http": request.to_string()}),
@@ -20,11 +22,11 @@ pub fn step(probe: &Probe, answer: &Answer, backends: &Keys) -> Option<Value> {
         Exchange::Udp => json!({"udp": address}),
         Exchange::WebSocket { .. } => json!({"websocket": request.to_string()}),
     };
-    step["via"] = format!("{}/{}", probe.gateway.namespace, probe.gateway.name).into();
+    step["via"] = format!("{}/{}", probe.case.gateway.namespace, probe.case.gateway.name).into();
     if !request.headers.is_empty() {
         step["headers"] = request.headers.iter().cloned().collect();
     }
-    if probe.client_certificate {
+    if probe.case.client_certificate {
         step["clientCertificate"] = CLIENT.into();
     }
     step["expect"] = expectation(probe, answer, backends).filter(|expect| !expect.is_empty())?.into();
@@ -32,15 +34,16 @@ pub fn step(probe: &Probe, answer: &Answer, backends: &Keys) -> Option<Value> {
 }
 
 fn expectation(probe: &Probe, answer: &Answer, backends: &Keys) -> Option<Map<String, Value>> {
-    let is_http = matches!(probe.request.exchange, Exchange::Http { .. });
+    let (verdict, answer) = (judge(probe, answer), &MaskedAnswer::new(probe, answer));
+    let is_http = matches!(probe.case.request.exchange, Exchange::Http { .. });
     let mut expect = Map::new();
     let (mut statuses, mut codes) = (BTreeSet::new(), BTreeSet::new());
-    for seen in &answer.seen {
-        match &seen.status {
+    for reply in &answer.replies {
+        match &reply.status {
             Status::Http(status) => drop(statuses.insert(*status)),
             Status::Grpc(code) => drop(codes.insert(code)),
             Status::Connected => {}
-            Status::Refused if answer.seen.len() == 1 => {
+            Status::Refused if answer.replies.len() == 1 => {
                 return Some(Map::from_iter([("refused".into(), true.into())]));
             }
             _ => return None,
@@ -53,35 +56,36 @@ fn expectation(probe: &Probe, answer: &Answer, backends: &Keys) -> Option<Map<St
     }
 
     let mut weights: BTreeMap<&str, u64> = BTreeMap::new();
-    for target in probe.due.targets() {
+    for target in probe.expected.targets() {
         *weights.entry(backends.0.get(&target.key).map_or("", String::as_str)).or_default() += target.weight;
     }
-    match (probe.judge(answer), &probe.due) {
-        (Verdict::AsAsked, Due::Backends { pinned: false, .. }) if weights.len() > 1 => {
+    match (verdict, &probe.expected) {
+        (Verdict::AsAsked, Expected::Backends { pinned: false, .. }) if weights.len() > 1 => {
             expect.insert("split".into(), json!(weights));
         }
-        (Verdict::AsAsked | Verdict::Unreached(_), Due::Backends { .. }) => {
+        (Verdict::AsAsked | Verdict::Unreached(_), Expected::Backends { .. }) => {
             expect.extend(one_of(weights.into_keys()).map(|names| ("backend".into(), names)));
         }
         _ => {}
     }
 
     let mut received = Map::new();
-    received.extend(common(answer, |seen| seen.path.as_ref()).map(|path| ("path".into(), path.as_str().into())));
+    received.extend(common(answer, |reply| reply.path.as_ref()).map(|path| ("path".into(), path.as_str().into())));
     // The address of a stand-in is another in every sandbox.
-    let host = common(answer, |seen| seen.host.as_ref()).filter(|host| !host.starts_with(|c: char| c.is_ascii_digit()));
+    let host =
+        common(answer, |reply| reply.host.as_ref()).filter(|host| !host.starts_with(|c: char| c.is_ascii_digit()));
     received.extend(host.map(|host| ("host".into(), host.as_str().into())));
     if !received.is_empty() {
-        let headers = headers(answer, &probe.watch.received, |seen| &seen.received);
+        let headers = headers(answer, &probe.rule.mask.received, |reply| &reply.received);
         received.extend((!headers.is_empty()).then(|| ("headers".into(), headers.into())));
         expect.insert("received".into(), received.into());
     }
-    let mut headers = headers(answer, &probe.watch.response, |seen| &seen.headers);
+    let mut headers = headers(answer, &probe.rule.mask.response, |reply| &reply.headers);
     headers
-        .extend(common(answer, |seen| seen.location.as_ref()).map(|location| ("location".into(), matcher(location))));
+        .extend(common(answer, |reply| reply.location.as_ref()).map(|location| ("location".into(), matcher(location))));
     expect.extend((!headers.is_empty()).then(|| ("headers".into(), headers.into())));
-    let has_body = matches!(&probe.request.exchange, Exchange::Http { method, .. } if method != "HEAD");
-    let body = common(answer, |seen| seen.body.as_ref()).filter(|body| has_body && *body != VARIES);
+    let has_body = matches!(&probe.case.request.exchange, Exchange::Http { method, .. } if method != "HEAD");
+    let body = common(answer, |reply| reply.body.as_ref()).filter(|body| has_body && *body != VARIES);
     expect.extend(body.map(|body| ("body".into(), body.as_str().into())));
     Some(expect)
 }
@@ -95,9 +99,9 @@ fn one_of<T: serde::Serialize>(values: impl IntoIterator<Item = T>) -> Option<Va
 }
 
 /// What every reply agrees on.
-fn common<'a, T: PartialEq>(answer: &'a Answer, part: impl Fn(&'a Seen) -> Option<T>) -> Option<T> {
-    let first = part(answer.seen.first()?)?;
-    answer.seen.iter().all(|seen| part(seen).as_ref() == Some(&first)).then_some(first)
+fn common<'a, T: PartialEq>(answer: &'a MaskedAnswer, part: impl Fn(&'a MaskedReply) -> Option<T>) -> Option<T> {
+    let first = part(answer.replies.first()?)?;
+    answer.replies.iter().all(|reply| part(reply).as_ref() == Some(&first)).then_some(first)
 }
 
 fn matcher(value: &str) -> Value {
@@ -109,13 +113,13 @@ fn matcher(value: &str) -> Value {
 }
 
 fn headers(
-    answer: &Answer,
-    watched: &BTreeMap<String, Source>,
-    of: fn(&Seen) -> &BTreeMap<String, String>,
+    answer: &MaskedAnswer,
+    masked: &BTreeMap<String, Source>,
+    of: fn(&MaskedReply) -> &BTreeMap<String, String>,
 ) -> Map<String, Value> {
-    let expect = |(name, source): (&String, &Source)| match common(answer, |seen| Some(of(seen).get(name)))? {
+    let expect = |(name, source): (&String, &Source)| match common(answer, |reply| Some(of(reply).get(name)))? {
         Some(value) => Some((name.clone(), matcher(value))),
         None => matches!(source, Source::Removed).then(|| (name.clone(), json!({"absent": true}))),
     };
-    watched.iter().filter_map(expect).collect()
+    masked.iter().filter_map(expect).collect()
 }

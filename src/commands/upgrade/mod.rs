@@ -1,16 +1,17 @@
-//! Rehearsing an upgrade: one cluster goes through a list of stacks, and is looked at after every phase.
+//! Rehearsing an upgrade: one cluster goes through a list of stacks, and is observed after every phase.
 
-mod compare;
-mod ledger;
+mod attribution;
 mod phases;
 mod traffic;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::run;
 use crate::error::Result;
+use crate::finding::{Code, Finding};
 use crate::k8s::Manifests;
-use crate::outcome::{Outcome, Run};
+use crate::outcome::{Outcome, Run, ScenarioResult};
 use crate::sandbox::{Context, Plan, Sandbox, with_sandbox};
 use crate::scenario::Scenario;
 use crate::stack::Stack;
@@ -36,7 +37,7 @@ pub struct Rehearsal<'a> {
     pub order: Order,
     pub skip_crds: bool,
     /// `None` if the user named none.
-    pub manifests: Option<&'a Manifests>,
+    pub manifests: Option<Arc<Manifests>>,
     pub scenarios: &'a [Scenario],
     pub options: run::Options,
 }
@@ -57,27 +58,47 @@ impl Rehearsal<'_> {
     }
 
     async fn rehearse(&self, sandbox: &Sandbox) -> Result<()> {
-        let none = Manifests::default();
-        let mut progress = Progress::first_stop(sandbox, self.manifests.unwrap_or(&none)).await?;
-        self.end_stop(sandbox).await?;
+        let mut progress = Progress::first_stop(sandbox, self.manifests.clone().unwrap_or_default()).await?;
+        let first = self.end_stop(sandbox).await?;
         for (index, stop) in self.stops.iter().enumerate() {
             sandbox.recorder.next_run(&id(index, stop), stop.requested.clone());
             progress.go_to(&stop.stack, self.order, self.skip_crds).await?;
-            self.end_stop(sandbox).await?;
+            sandbox.recorder.findings(no_longer_checked(&first, &self.end_stop(sandbox).await?));
         }
         Ok(())
     }
 
-    async fn end_stop(&self, sandbox: &Sandbox) -> Result<()> {
+    /// Runs the scenarios, and returns their results.
+    async fn end_stop(&self, sandbox: &Sandbox) -> Result<Vec<ScenarioResult>> {
         if !self.scenarios.is_empty() {
-            return run::run(sandbox, self.scenarios, &self.options).await;
-        }
-        // With nothing else named, the question was whether the CRDs and the controller go in.
-        if self.manifests.is_none() {
+            run::run(sandbox, self.scenarios, &self.options).await?;
+        } else if self.manifests.is_none() {
+            // With nothing else named, the question was whether the CRDs and the controller go in.
             sandbox.recorder.update(|run| run.outcome = run.outcome.max(Outcome::Pass));
         }
-        Ok(())
+        Ok(sandbox.recorder.update(|run| run.scenarios.clone()))
     }
+}
+
+/// An error for each scenario that passed at the first stop and is skipped now: what it shows has been taken away.
+fn no_longer_checked(first: &[ScenarioResult], now: &[ScenarioResult]) -> Vec<Finding> {
+    let passed = |skipped: &&ScenarioResult| {
+        first.iter().any(|it| {
+            it.outcome == Outcome::Pass
+                && (&it.file, &it.name, it.round) == (&skipped.file, &skipped.name, skipped.round)
+        })
+    };
+    let finding = |skipped: &ScenarioResult| {
+        let (suite, name, reason) = (&skipped.suite, &skipped.name, skipped.reason.as_deref().unwrap_or_default());
+        let message =
+            format!("the scenario \"{name}\" of {suite} passed at the first stop and cannot run here: {reason}");
+        Finding::new(
+            Code::NoLongerChecked,
+            message,
+            "stay on a stack that has the feature, or stop relying on it and leave the scenario out",
+        )
+    };
+    now.iter().filter(|it| it.outcome == Outcome::Skip).filter(passed).map(finding).collect()
 }
 
 /// A stack may come twice, so a later stop's id has its number.

@@ -1,22 +1,22 @@
-//! The phases that take a sandbox from one stop to the next, and the look that follows each.
+//! The phases that take a sandbox from one stop to the next, and the snapshot that follows each.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 
-use super::ledger::Ledger;
+use super::Order;
+use super::attribution::Attribution;
 use super::traffic::{Measured, Traffic};
-use super::{Order, compare};
 use crate::cluster::wait::Deadline;
 use crate::cluster::{crds, preflight};
-use crate::error::{Error, ErrorKind, Result};
+use crate::commands::check::{Checked, Deployed};
+use crate::error::{ErrorKind, Result};
 use crate::finding::{Code, Finding};
 use crate::k8s::{Manifests, is_ending};
-use crate::outcome::Outcome;
 use crate::provider::PROXY_SELECTOR;
 use crate::sandbox::Sandbox;
-use crate::sandbox::survey::{self, Deployed, Survey};
+use crate::snapshot::{Snapshot, compare};
 use crate::stack::{Stack, Watch};
 
 /// For proxies to be replaced. Upstream lets an old one drain for a minute.
@@ -41,11 +41,13 @@ impl Phase<'_> {
 
 pub struct Progress<'a> {
     sandbox: &'a Sandbox,
-    manifests: &'a Manifests,
-    deployed: Deployed<'a>,
-    first: Arc<Survey>,
-    latest: Arc<Survey>,
-    ledger: Ledger,
+    manifests: Arc<Manifests>,
+    deployed: Deployed,
+    first: Arc<Checked>,
+    latest: Arc<Checked>,
+    attribution: Attribution,
+    /// What Envoy refused, which it says only once.
+    rejections: Vec<Finding>,
     /// What the last CRD phase left behind or mixed.
     leftovers: Vec<Finding>,
     /// The kinds that were not served when the running controller started.
@@ -54,14 +56,20 @@ pub struct Progress<'a> {
     controller_is_due: bool,
 }
 
+/// A stop that is cut short still reports what its phases found.
+impl Drop for Progress<'_> {
+    fn drop(&mut self) {
+        self.sandbox.recorder.findings(self.attribution.unfinished());
+    }
+}
+
 impl<'a> Progress<'a> {
-    pub async fn first_stop(sandbox: &'a Sandbox, manifests: &'a Manifests) -> Result<Self> {
-        let deployed = survey::deploy(sandbox, manifests).await?;
-        let first = Arc::new(sandbox.recorder.phase("probes", survey::observe(sandbox, &deployed)).await?);
-        first.record(&deployed, &sandbox.recorder);
-        sandbox.recorder.findings(first.findings.clone());
+    pub async fn first_stop(sandbox: &'a Sandbox, manifests: Arc<Manifests>) -> Result<Self> {
+        let deployed = Deployed::new(sandbox, manifests.clone()).await?;
+        let first = Arc::new(deployed.check_and_record(sandbox).await?);
         Ok(Self {
-            ledger: sandbox.recorder.update(|run| Ledger::new(&mut run.findings)),
+            attribution: sandbox.recorder.update(|run| Attribution::new(&mut run.findings)),
+            rejections: Vec::new(),
             unwatched: preflight::check(&sandbox.cluster, &sandbox.stack()).await?.skipped,
             latest: first.clone(),
             leftovers: Vec::new(),
@@ -80,7 +88,7 @@ impl<'a> Progress<'a> {
         let release = fetcher.manifests(stack).await?;
         let bundle =
             if skip_crds { Vec::new() } else { [release.gateway_api()?, release.envoy_gateway_crds()?].concat() };
-        let (before, mut traffic) = (self.latest.answers.clone(), Measured::default());
+        let (before, mut traffic) = (self.latest.clone(), Measured::default());
         if stack.controller {
             sync.proxies.pause_rollout().await?;
         }
@@ -99,68 +107,41 @@ impl<'a> Progress<'a> {
             self.phase(Phase::Proxies, stack, &mut traffic).await?;
         }
 
-        self.latest.record(&self.deployed, recorder);
+        recorder.findings(self.attribution.end_stop());
+        let earlier = compare::earlier_answers(&self.deployed.probes, &before.snapshot, &self.latest.snapshot);
         recorder.update(|run| {
-            self.ledger.end_stop(&mut run.findings);
-            // A later phase may have turned an error into a warning.
-            for phase in &mut run.phases {
-                if !run.findings.iter().any(|finding| finding.is_error() && finding.phase.as_ref() == Some(&phase.name))
-                {
-                    phase.outcome = Outcome::Pass;
-                }
-            }
-            for ((row, old), new) in run.probes.iter_mut().zip(&before).zip(&self.latest.answers) {
-                row.before = old.as_ref().zip(new.as_ref()).and_then(|(old, new)| compare::before(old, new));
-            }
-            run.facts.extend((stack.controller && !self.deployed.probes.is_empty()).then(|| traffic.fact()));
+            self.latest.assessment.record(run);
+            run.probes.iter_mut().zip(earlier).for_each(|(row, earlier)| row.before = earlier);
+            run.facts.extend((stack.controller && !self.deployed.probes.probes.is_empty()).then(|| traffic.fact()));
         });
         Ok(())
     }
 
     async fn phase(&mut self, phase: Phase<'_>, stack: &Stack, total: &mut Measured) -> Result<()> {
-        let (sandbox, traffic) = (self.sandbox, Traffic::new(&self.deployed, &self.latest));
-        let known = sandbox.recorder.update(|run| run.findings.len());
+        let (sandbox, traffic) = (self.sandbox, Traffic::new(self.sandbox, &self.deployed, &self.latest)?);
         let work = sandbox.recorder.phase(phase.name(), async {
             match phase {
                 Phase::Crds(bundle) => self.install_crds(bundle, stack).await?,
                 Phase::Controller => self.replace_controller(stack).await?,
                 Phase::Proxies => self.replace_proxies().await?,
             }
-            self.look(phase).await?;
-            // A phase that broke something shows as failed. Its findings are recorded already, so the error has none.
-            let broke = sandbox.recorder.update(|run| run.findings[known..].iter().any(Finding::is_error));
-            if broke { Err(Error::findings(Vec::new())) } else { Ok(()) }
+            self.observe(phase).await
         });
         let (result, measured) = traffic.during(sandbox, work).await;
         total.add(&measured);
-        self.report(phase, measured.findings);
-        match result {
-            Err(error) if error.kind == ErrorKind::Stack && error.findings.is_empty() => Ok(()),
-            Err(mut error) => {
-                error.findings.iter_mut().for_each(|finding| finding.phase = Some(phase.name().into()));
-                Err(error)
-            }
-            Ok(()) => Ok(()),
-        }
-    }
-
-    /// Records what happened in a phase, as opposed to what holds after it.
-    fn report(&self, phase: Phase<'_>, findings: Vec<Finding>) {
-        let phase = Some(phase.name().to_owned());
-        self.sandbox.recorder.update(|run| {
-            for finding in findings.into_iter().map(|finding| Finding { phase: phase.clone(), ..finding }) {
-                if !run.findings.contains(&finding) {
-                    run.findings.push(finding);
-                }
-            }
-        });
+        self.attribution.happened(phase.name(), measured.findings);
+        result.map_err(|mut error| {
+            error.findings.iter_mut().for_each(|finding| finding.phase = Some(phase.name().into()));
+            error
+        })
     }
 
     async fn install_crds(&mut self, bundle: &[Value], stack: &Stack) -> Result<()> {
         let cluster = &self.sandbox.cluster;
         crds::policy::flush(cluster).await?;
         let refusals = crds::install(cluster, bundle, stack).await?;
-        self.report(Phase::Crds(bundle), refusals.into_iter().map(|finding| self.at_first_use(finding)).collect());
+        let refusals = refusals.into_iter().map(|finding| self.at_first_use(finding)).collect();
+        self.attribution.happened("crds", refusals);
         let leftovers = crds::left_behind(cluster, bundle).await?.into_iter().map(|finding| self.at_first_use(finding));
         self.leftovers = leftovers.chain(crds::installed(cluster).await?.mixed_channels()).collect();
         // A running controller stays what it is until its own phase.
@@ -192,13 +173,13 @@ impl<'a> Progress<'a> {
         let preflight = preflight::check(&sandbox.cluster, stack).await?;
         self.controller_is_due = true;
         if !preflight.missing.is_empty() {
-            self.report(Phase::Controller, preflight.missing);
+            self.attribution.happened("controller", preflight.missing);
             return Ok(());
         }
         match sandbox.run_controller(stack).await {
             Ok(()) => (self.controller_is_due, self.unwatched) = (false, preflight.skipped),
             Err(error) if error.kind == ErrorKind::Stack => {
-                self.report(Phase::Controller, error.findings);
+                self.attribution.happened("controller", error.findings);
                 sandbox.run_controller(&running).await?;
                 self.unwatched = preflight::check(&sandbox.cluster, &running).await?.skipped;
             }
@@ -218,25 +199,29 @@ impl<'a> Progress<'a> {
         Ok(())
     }
 
-    async fn look(&mut self, phase: Phase<'_>) -> Result<()> {
+    async fn observe(&mut self, phase: Phase<'_>) -> Result<()> {
         self.sandbox.observe_stack().await?;
-        let mut now = survey::observe(self.sandbox, &self.deployed).await?;
-        // Envoy tells of a refusal once, and only a fresh proxy shows that it is over.
-        if !matches!(phase, Phase::Proxies) && !now.findings.iter().any(|finding| finding.code == Code::ConfigRejected)
-        {
-            now.findings.extend(self.latest.findings.iter().filter(|it| it.code == Code::ConfigRejected).cloned());
+        self.deployed.deployment.validate(self.sandbox, &self.deployed.desired).await?;
+        let now = self.deployed.check(self.sandbox).await?;
+        let (rejections, mut holding): (Vec<_>, Vec<_>) =
+            now.assessment.findings.iter().cloned().partition(|finding| finding.code == Code::ConfigRejected);
+        // Only a fresh proxy shows that a refusal is over.
+        if matches!(phase, Phase::Proxies) || !rejections.is_empty() {
+            self.rejections = rejections;
         }
-        let mut holding = [now.findings.clone(), self.leftovers.clone(), self.unwatched_objects(&now).await?].concat();
-        holding.extend(compare::objects(self.manifests, &self.first, &now));
-        holding.retain(|finding| !self.ledger.is_preexisting(finding));
-        compare::add_answers(self.manifests, &self.deployed, &self.first, &now, &mut holding);
-        self.sandbox.recorder.update(|run| self.ledger.enter(&mut run.findings, phase.name(), holding));
+        holding.extend(
+            [self.rejections.clone(), self.leftovers.clone(), self.unwatched_objects(&now.snapshot).await?].concat(),
+        );
+        holding.extend(compare::objects(&self.manifests, &self.first.snapshot, &now.snapshot));
+        holding.retain(|finding| !self.attribution.is_preexisting(finding));
+        compare::add_answers(&self.manifests, &self.deployed.probes, &self.first.snapshot, &now.snapshot, &mut holding);
+        self.attribution.enter(phase.name(), holding);
         self.latest = Arc::new(now);
         Ok(())
     }
 
     /// The objects of kinds that came to be served only after the controller had looked for them.
-    async fn unwatched_objects(&self, now: &Survey) -> Result<Vec<Finding>> {
+    async fn unwatched_objects(&self, now: &Snapshot) -> Result<Vec<Finding>> {
         let mut findings = Vec::new();
         for Watch { group, version, kind, .. } in self.unwatched.iter().filter(|_| self.sandbox.stack().controller) {
             if !self.sandbox.cluster.served_versions(group, kind).await?.contains(version) {
@@ -245,7 +230,7 @@ impl<'a> Progress<'a> {
             let message =
                 format!("the controller started before {kind} {version} was served, and looks only at its start");
             let finding = Finding::new(Code::KindIgnored, message, "restart the controller after changing the CRDs");
-            let objects = now.objects.keys().filter(|id| id.group() == group && id.kind == *kind);
+            let objects = now.objects.keys().filter(|id| id.group == *group && id.kind == *kind);
             findings.extend(objects.map(|id| self.manifests.blame(finding.clone(), id, "kind")));
         }
         Ok(findings)

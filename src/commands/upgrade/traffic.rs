@@ -4,34 +4,37 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use futures::future::join_all;
+use futures::{StreamExt, stream};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+use crate::commands::check::{Checked, Deployed};
+use crate::error::Result;
 use crate::finding::{Code, Finding};
-use crate::k8s::ObjectRef;
+use crate::k8s::ObjectKey;
 use crate::message::{Failure, Reply, Request};
 use crate::sandbox::Sandbox;
-use crate::sandbox::survey::{Deployed, Survey};
+use crate::snapshot::Answer;
 use crate::traffic;
 
 const PAUSE: Duration = Duration::from_millis(50);
+
+/// How many requests of one client may wait for their answers. They go out on time however slow those are, or an
+/// outage would count as one slow request.
+const MOST_WAITING: usize = 128;
 
 /// More clients than this would slow the upgrade that they measure.
 const MOST_CLIENTS: usize = 8;
 
 /// One request, repeated on a new connection each time.
 struct Client {
-    gateway: ObjectRef,
+    gateway: ObjectKey,
     service: Value,
     request: Request,
 }
 
-#[derive(Default)]
-struct Tally {
-    sent: usize,
-    /// Seconds from the start of the stop, and what came back.
-    failed: Vec<(f64, String)>,
-}
+/// For each request, when it was sent, in seconds from the start of the stop, and what came back if it failed.
+type Tally = Vec<(f64, Option<String>)>;
 
 pub struct Traffic {
     clients: Vec<Client>,
@@ -46,16 +49,19 @@ pub struct Measured {
 
 impl Traffic {
     /// Picks a request that is being served for each listener port.
-    pub fn new(deployed: &Deployed<'_>, survey: &Survey) -> Self {
-        let mut ports = HashSet::new();
-        let served = deployed.probes.iter().zip(&survey.answers);
-        let served = served.filter(|(_, answer)| answer.as_ref().is_some_and(|answer| answer.is_served()));
-        let clients = served.filter_map(|(probe, _)| {
-            let (service, request) = (survey.proxies.get(&probe.gateway)?.service()?, deployed.request(probe));
-            let gateway = probe.gateway.clone();
+    pub fn new(sandbox: &Sandbox, deployed: &Deployed, checked: &Checked) -> Result<Self> {
+        let (trust, mut ports) = (sandbox.trust()?, HashSet::new());
+        let served = deployed
+            .probes
+            .probes
+            .iter()
+            .filter(|it| checked.snapshot.answers.get(&it.id).is_some_and(Answer::is_served));
+        let clients = served.filter_map(|probe| {
+            let (gateway, request) = (probe.case.gateway.clone(), trust.request(&probe.case));
+            let service = checked.senders.get(&gateway)?.proxy.service()?;
             ports.insert((gateway.clone(), request.port)).then_some(Client { gateway, service, request })
         });
-        Self { clients: clients.take(MOST_CLIENTS).collect() }
+        Ok(Self { clients: clients.take(MOST_CLIENTS).collect() })
     }
 
     pub async fn during<T>(&self, sandbox: &Sandbox, work: impl Future<Output = T>) -> (T, Measured) {
@@ -67,8 +73,8 @@ impl Traffic {
         let (result, tallies) = tokio::join!(work, join_all(self.clients.iter().map(|it| it.run(sandbox, &done))));
         let mut measured = Measured::default();
         for (client, tally) in self.clients.iter().zip(tallies) {
-            measured.sent += tally.sent;
-            measured.failed += tally.failed.len();
+            measured.sent += tally.len();
+            measured.failed += tally.iter().filter(|(_, failure)| failure.is_some()).count();
             measured.findings.extend(client.dropped(&tally));
         }
         (result, measured)
@@ -77,35 +83,34 @@ impl Traffic {
 
 impl Client {
     async fn run(&self, sandbox: &Sandbox, done: &CancellationToken) -> Tally {
-        let mut tally = Tally::default();
-        while !done.is_cancelled() {
-            let began = sandbox.recorder.elapsed();
-            let dial = sandbox.provider.connect_service(&self.service, self.request.port);
-            let answer = match tokio::time::timeout(self.request.deadline, dial).await {
-                Ok(None) => break,
-                Ok(Some(Ok(stream))) => Some(traffic::send(stream, &self.request).await),
-                // A tunnel that cannot be opened says nothing of the gateway.
-                Ok(Some(Err(error))) => {
-                    Some(Failure::from(error)).filter(|it| matches!(it, Failure::Refused(_))).map(Err)
-                }
-                Err(_) => None,
-            };
-            if let Some(answer) = answer {
-                tally.sent += 1;
-                tally.failed.extend(failure(&answer).map(|what| (began, what)));
-            }
-            tokio::time::sleep(PAUSE).await;
-        }
-        tally
+        let ticks = stream::repeat(()).then(|()| tokio::time::sleep(PAUSE)).take_until(done.cancelled());
+        let answers = ticks.map(|()| self.send(sandbox)).buffered(MOST_WAITING);
+        answers.filter_map(std::future::ready).collect().await
+    }
+
+    /// `None` where the tunnel failed, which says nothing of the gateway.
+    async fn send(&self, sandbox: &Sandbox) -> Option<(f64, Option<String>)> {
+        let began = sandbox.recorder.elapsed();
+        let dial = sandbox.provider.connect_service(&self.service, self.request.port);
+        let answer = match tokio::time::timeout(self.request.deadline, dial).await.ok()?? {
+            Ok(stream) => traffic::send(stream, &self.request).await,
+            Err(error) => Err(Some(Failure::from(error)).filter(|it| matches!(it, Failure::Refused(_)))?),
+        };
+        Some((began, failure(&answer)))
     }
 
     fn dropped(&self, tally: &Tally) -> Option<Finding> {
-        let ((first, what), (last, _)) = (tally.failed.first()?, tally.failed.last()?);
+        let failed: Vec<(f64, &String)> = tally.iter().filter_map(|(at, what)| Some((*at, what.as_ref()?))).collect();
+        let ((first, what), (last, _)) = (failed.first()?, failed.last()?);
+        let outages = tally.split(|(_, failure)| failure.is_none());
+        let longest = outages.filter_map(|outage| Some(outage.last()?.0 - outage.first()?.0)).fold(0.0, f64::max);
         let message = format!(
-            "{} of {} requests to {} failed, the first {first:.1} s into this stop ({what}) and the last at {last:.1} s",
-            tally.failed.len(),
-            tally.sent,
+            "{} of {} requests to {} failed, the first {first:.1} s into this stop ({what}) and the last at {last:.1} s. \
+             The longest outage lasted {:.1} s",
+            failed.len(),
+            tally.len(),
             self.request,
+            longest + PAUSE.as_secs_f64(),
         );
         let remedy = "fix this stop's errors first. If it has none, the loss came from replacing the proxy: see \
                       spec.shutdown and the number of replicas in your EnvoyProxy";

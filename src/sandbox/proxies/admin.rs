@@ -131,6 +131,20 @@ impl Admin {
         Ok(Counters::parse(&self.get(&format!("/stats?filter={}", escape(filter))).await?))
     }
 
+    /// The listeners that are warming, each with what it waits for.
+    pub async fn unready(&self) -> Vec<(String, String)> {
+        let dump: Value = self.json("/init_dump").await.unwrap_or_default();
+        let targets = dump.items("/unready_targets_dumps").iter().flat_map(|waiting| {
+            let owner = waiting
+                .text("/name")
+                .trim_start_matches("init manager ")
+                .trim_start_matches("Listener-local-init-manager ");
+            let owner = owner.split(' ').next().unwrap_or_default();
+            waiting.items("/target_names").iter().map(move |target| (owner.to_owned(), target.text("").to_owned()))
+        });
+        targets.collect()
+    }
+
     /// The container ports on which a listener is active.
     pub async fn listening(&self) -> Result<BTreeSet<u64>, Failure> {
         let listeners: Value = self.json("/listeners?format=json").await?;

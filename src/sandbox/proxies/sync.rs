@@ -28,6 +28,9 @@ const QUIET: Duration = Duration::from_millis(250);
 /// The same, before concluding that something will never come: a proxy, or the stamp after an earlier refusal.
 const LONG_QUIET: Duration = Duration::from_secs(2);
 
+/// The same, before concluding that a certificate which a listener waits for will never be sent.
+const SECRET_QUIET: Duration = Duration::from_secs(5);
+
 #[derive(Default)]
 pub struct Synced {
     /// `None` if no proxy became ready.
@@ -43,22 +46,22 @@ impl Synced {
     }
 }
 
-/// One look at all of a Gateway's proxies.
+/// How far all of a Gateway's proxies have come.
 #[derive(PartialEq)]
-struct Look {
+struct Progress {
     stamped: Vec<Stamped>,
     counters: Vec<Counters>,
 }
 
-impl Look {
+impl Progress {
     async fn take(proxies: &[Admin], gateway: &ObjectRef, stamp: &str) -> Result<Self, Failure> {
-        let mut look = Self { stamped: Vec::new(), counters: Vec::new() };
+        let mut progress = Self { stamped: Vec::new(), counters: Vec::new() };
         for proxy in proxies {
             // Routes arrive last, so counters read after them include all that came before.
-            look.stamped.push(proxy.stamped(gateway, stamp).await?);
-            look.counters.push(proxy.counters().await?);
+            progress.stamped.push(proxy.stamped(gateway, stamp).await?);
+            progress.counters.push(proxy.counters().await?);
         }
-        Ok(look)
+        Ok(progress)
     }
 
     fn all(&self, state: Stamped) -> bool {
@@ -67,7 +70,7 @@ impl Look {
 }
 
 /// What the controller says that a Gateway's proxy should have.
-struct Promise {
+struct Programmed {
     ports: Vec<u16>,
     virtual_hosts: bool,
     any_listener: bool,
@@ -87,40 +90,40 @@ impl ProxySync {
             other => other?,
         };
         let (deadline, mut unchanged_since) = (Deadline::new(limit), Instant::now());
-        let (mut last, mut promise): (Option<Look>, Option<Promise>) = (None, None);
+        let (mut last, mut programmed): (Option<Progress>, Option<Programmed>) = (None, None);
         let mut proxies: Vec<Admin> = Vec::new();
         loop {
             let running = self.proxies.of(&gateway);
             if !running.iter().map(|proxy| &proxy.pod).eq(proxies.iter().map(|admin| &admin.proxy.pod)) {
                 proxies = running.into_iter().map(Admin::new).collect();
             }
-            let look = if proxies.is_empty() { None } else { Look::take(&proxies, id, &stamp).await.ok() };
-            if look != last {
-                (last, unchanged_since) = (look, Instant::now());
+            let progress = if proxies.is_empty() { None } else { Progress::take(&proxies, id, &stamp).await.ok() };
+            if progress != last {
+                (last, unchanged_since) = (progress, Instant::now());
             }
             let quiet = unchanged_since.elapsed();
-            if let Some(look) = last.as_ref().filter(|look| look.all(Stamped::Current)) {
-                return Ok(self.conclude(id, proxies, look, true).await);
+            if let Some(progress) = last.as_ref().filter(|progress| progress.all(Stamped::Current)) {
+                return Ok(self.conclude(id, proxies, progress, true).await);
             }
             // Asking the controller costs it two translations, so it is asked only once waiting has stopped helping.
             let idle = match &last {
-                Some(look) => look.all(Stamped::Nothing) || quiet >= QUIET,
+                Some(progress) => progress.all(Stamped::Nothing) || quiet >= QUIET,
                 None => quiet >= LONG_QUIET && !self.proxies.is_deployed(&gateway),
             };
-            match (&last, &promise) {
+            match (&last, &programmed) {
                 (_, None) if idle => {
-                    promise = Some(self.promise(&gateway, limit).await?);
+                    programmed = Some(self.programmed(&gateway, limit).await?);
                     unchanged_since = Instant::now();
                 }
-                (None, Some(promise)) if idle && !promise.any_listener => return Ok(Synced::default()),
-                (Some(look), Some(promise)) if quiet >= QUIET => {
-                    let complete = look.all(Stamped::Nothing) && promise.is_kept(&proxies).await;
-                    if complete || self.has_new_rejection(&proxies, look).await {
-                        return Ok(self.conclude(id, proxies, look, false).await);
+                (None, Some(programmed)) if idle && !programmed.any_listener => return Ok(Synced::default()),
+                (Some(progress), Some(programmed)) if quiet >= QUIET => {
+                    let complete = progress.all(Stamped::Nothing) && programmed.is_active(&proxies).await;
+                    if complete || self.has_new_rejection(&proxies, progress).await {
+                        return Ok(self.conclude(id, proxies, progress, false).await);
                     }
-                    if let Some(index) = look.counters.iter().position(|counters| counters.rejected > 0)
+                    if let Some(index) = progress.counters.iter().position(|counters| counters.rejected > 0)
                         && quiet >= LONG_QUIET
-                        && look.counters[index].warming == 0
+                        && progress.counters[index].warming == 0
                     {
                         let findings = vec![self.rejected(id, &proxies[index].proxy).await];
                         return Ok(Synced::new(proxies, findings, false));
@@ -128,10 +131,19 @@ impl ProxySync {
                 }
                 _ => {}
             }
+            let is_warming =
+                last.as_ref().is_some_and(|progress| progress.counters.iter().any(|counters| counters.warming > 0));
+            if is_warming
+                && programmed.is_some()
+                && quiet >= SECRET_QUIET
+                && let Some(finding) = missing_secret(&proxies).await
+            {
+                return Ok(Synced::new(proxies, vec![finding.object(id)], false));
+            }
             if !deadline.again().await {
                 let why = match &last {
                     None => self.proxies.why_unready(&gateway).await,
-                    Some(look) if look.counters.iter().any(|counters| counters.warming > 0) => {
+                    Some(progress) if progress.counters.iter().any(|counters| counters.warming > 0) => {
                         "Envoy is still warming a cluster or a listener".into()
                     }
                     Some(_) => "the last change has not reached Envoy".into(),
@@ -142,11 +154,11 @@ impl ProxySync {
         }
     }
 
-    async fn promise(&self, gateway: &Value, limit: Duration) -> Result<Promise> {
+    async fn programmed(&self, gateway: &Value, limit: Duration) -> Result<Programmed> {
         self.wait_for_controller(limit).await?;
         let gateway = self.cluster.get(&ObjectRef::of(gateway)).await?.unwrap_or_default();
         let said = conditions(&gateway);
-        let programmed = |listener: &&Value| {
+        let is_programmed = |listener: &&Value| {
             let scope = Scope::Listener(listener.text("/name").into());
             said.iter().any(|condition| condition.scope == scope && condition.holds("Programmed"))
         };
@@ -154,11 +166,11 @@ impl ProxySync {
             let mut statuses = gateway.items("/status/listeners").iter();
             statuses.any(|status| status["name"] == listener["name"] && status["attachedRoutes"].as_u64() > Some(0))
         };
-        let listeners: Vec<&Value> = gateway.items("/spec/listeners").iter().filter(programmed).collect();
+        let listeners: Vec<&Value> = gateway.items("/spec/listeners").iter().filter(is_programmed).collect();
         let used: Vec<&Value> = listeners.iter().copied().filter(has_routes).collect();
         let is_http = |listener: &&Value| listener.text("/protocol").starts_with("HTTP");
         let ports = used.iter().filter(|listener| listener["protocol"] != "UDP");
-        Ok(Promise {
+        Ok(Programmed {
             ports: ports.filter_map(|listener| u16::try_from(listener["port"].as_u64()?).ok()).collect(),
             virtual_hosts: used.iter().any(is_http) && self.has_accepted_route(&gateway).await?,
             any_listener: !listeners.is_empty(),
@@ -181,15 +193,15 @@ impl ProxySync {
         Ok(false)
     }
 
-    async fn has_new_rejection(&self, proxies: &[Admin], look: &Look) -> bool {
+    async fn has_new_rejection(&self, proxies: &[Admin], progress: &Progress) -> bool {
         let known = self.rejections.lock().await;
-        let mut pairs = proxies.iter().zip(&look.counters);
+        let mut pairs = proxies.iter().zip(&progress.counters);
         pairs.any(|(admin, counters)| counters.rejected > known.get(&admin.proxy.pod).copied().unwrap_or_default())
     }
 
-    async fn conclude(&self, id: &ObjectRef, proxies: Vec<Admin>, look: &Look, stamped: bool) -> Synced {
+    async fn conclude(&self, id: &ObjectRef, proxies: Vec<Admin>, progress: &Progress, stamped: bool) -> Synced {
         let mut findings = Vec::new();
-        for (admin, counters) in proxies.iter().zip(&look.counters) {
+        for (admin, counters) in proxies.iter().zip(&progress.counters) {
             let known = self.rejections.lock().await.insert(admin.proxy.pod.clone(), counters.rejected);
             if counters.rejected > known.unwrap_or_default() && findings.is_empty() {
                 findings.push(self.rejected(id, &admin.proxy).await);
@@ -213,9 +225,28 @@ impl ProxySync {
     }
 }
 
-impl Promise {
+/// A listener that waits for a certificate which the controller does not send.
+async fn missing_secret(proxies: &[Admin]) -> Option<Finding> {
+    for admin in proxies {
+        for (listener, target) in admin.unready().await {
+            if let Some(secret) = target.strip_prefix("SdsApi ") {
+                let message = format!(
+                    "Envoy's listener {listener} stays warming: it waits for the certificate {secret} over SDS"
+                );
+                return Some(Finding::new(
+                    Code::ConfigStalled,
+                    message,
+                    "replace the proxies, and see whether new ones get it",
+                ));
+            }
+        }
+    }
+    None
+}
+
+impl Programmed {
     /// Whether proxies that have no virtual host have all that they should.
-    async fn is_kept(&self, proxies: &[Admin]) -> bool {
+    async fn is_active(&self, proxies: &[Admin]) -> bool {
         for admin in proxies {
             let Ok(listening) = admin.listening().await else { return false };
             if !self.ports.iter().all(|port| listening.contains(&admin.proxy.container_port(*port).into())) {

@@ -98,9 +98,11 @@ impl Node {
                 return relay(channel, socket.ok_or(format!("pod {} is not running", pod.name)), port).await;
             }
             NodeRequest::ConnectService { service, port } => {
-                let (socket, port) = self.behind(&service, port).await.unzip();
-                let socket = socket.ok_or(format!("Service {} has no ready pod", service.name()));
-                return relay(channel, socket, port.unwrap_or_default()).await;
+                return match self.behind(&service, port).await {
+                    Some((socket, port)) => relay(channel, Ok(socket), port).await,
+                    // kube-proxy rejects a connection to a Service with no ready pod.
+                    None => protocol::send(&mut channel, &Reply::Refused).await,
+                };
             }
         };
         protocol::send(&mut channel, &Reply::from(result)).await

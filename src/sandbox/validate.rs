@@ -3,36 +3,27 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use regex::Regex;
+use serde_json::Value;
 
-use super::{AT_ONCE, Deployed};
 use crate::cluster::{ApiError, ApiResult, Cluster, Write, Written};
 use crate::error::Result;
 use crate::finding::{Code, Finding};
-use crate::k8s::{Manifest, Manifests};
-use crate::sandbox::Sandbox;
+use crate::k8s::reference::key_of;
+use crate::k8s::{Manifest, Manifests, ObjectKey};
 
 /// A dry-run create, since applying an unchanged object passes even where the schema has become stricter.
-pub async fn validate(sandbox: &Sandbox, deployed: &Deployed<'_>) -> Result<Vec<Finding>> {
-    let manifests = deployed.setup.manifests;
-    let tries: Vec<_> = manifests.objects.iter().map(|manifest| try_original(&sandbox.cluster, manifest)).collect();
-    let mut findings: Vec<Finding> = stream::iter(tries).buffered(AT_ONCE).try_concat().await?;
-    findings.extend(deprecations(&sandbox.cluster, manifests).await?);
-    Ok(findings)
-}
-
-pub(super) async fn try_original(cluster: &Cluster, manifest: &Manifest) -> Result<Vec<Finding>> {
-    match cluster.write(&manifest.value, Write { create: true, dry_run: true }).await {
+pub(super) async fn dry_run(cluster: &Cluster, object: &Value) -> Result<Vec<Finding>> {
+    match cluster.write(object, Write { create: true, dry_run: true }).await {
         // The server looks for an object of the same name only after everything else has passed.
         Err(ApiError::Refused { code: 409, .. }) => Ok(Vec::new()),
-        other => Ok(refusals(other)?.into_iter().map(|(finding, field)| manifest.blame(finding, &field)).collect()),
+        other => refusals(other),
     }
 }
 
 /// The findings in the server's answer to a write, each with the field that it is about.
-pub(super) fn refusals(written: ApiResult<Written>) -> Result<Vec<(Finding, String)>> {
+pub(super) fn refusals(written: ApiResult<Written>) -> Result<Vec<Finding>> {
     static UNKNOWN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"unknown field "([^"]+)""#).expect("it is valid"));
     let Err(error) = written else { return Ok(Vec::new()) };
     match &error {
@@ -43,7 +34,7 @@ pub(super) fn refusals(written: ApiResult<Written>) -> Result<Vec<(Finding, Stri
                 Some(version) => (format!("change apiVersion to {group}/{version}"), "apiVersion"),
                 None => ("check the kind's spelling, or use a release and channel that have it".into(), "kind"),
             };
-            Ok(vec![(Finding::new(Code::VersionNotServed, &error, remedy), field.into())])
+            Ok(vec![Finding::new(Code::VersionNotServed, &error, remedy).field(field)])
         }
         ApiError::Refused { message, .. } if UNKNOWN.is_match(message) => {
             let remedy = "correct the field's name, remove it, or use a release and channel that have it";
@@ -51,7 +42,7 @@ pub(super) fn refusals(written: ApiResult<Written>) -> Result<Vec<(Finding, Stri
             let finding = |field| {
                 Finding::new(Code::ObjectRejected, format!("the API server does not know the field {field}"), remedy)
             };
-            Ok(unknown.map(|field| (finding(field.clone()), field)).collect())
+            Ok(unknown.map(|field| finding(field.clone()).field(field)).collect())
         }
         ApiError::Refused { message, fields, .. } => {
             // One fault keeps the CEL rules from being tried, which the server reports as if it were another.
@@ -59,13 +50,13 @@ pub(super) fn refusals(written: ApiResult<Written>) -> Result<Vec<(Finding, Stri
             let cause = message.split_once(" is invalid: ").map_or(message, |(_, cause)| cause.trim_start_matches('['));
             let message = format!("the API server would not create it: {cause}");
             let finding = Finding::new(Code::ObjectRejected, message, "change the field as the server's message asks");
-            Ok(vec![(finding, fields.first().cloned().unwrap_or_else(|| "spec".into()))])
+            Ok(vec![finding.field(fields.first().map_or("spec", String::as_str))])
         }
     }
 }
 
 /// The server warns of a deprecated version on any request for it, so one read for each kind is enough.
-pub(super) async fn deprecations(cluster: &Cluster, manifests: &Manifests) -> Result<Vec<Finding>> {
+pub(super) async fn deprecations(cluster: &Cluster, manifests: &Manifests) -> Result<Vec<(ObjectKey, Finding)>> {
     let mut kinds: BTreeMap<(&str, &str), Vec<&Manifest>> = BTreeMap::new();
     for manifest in &manifests.objects {
         kinds.entry((&manifest.id.api_version, &manifest.id.kind)).or_default().push(manifest);
@@ -83,9 +74,9 @@ pub(super) async fn deprecations(cluster: &Cluster, manifests: &Manifests) -> Re
             false => format!("change apiVersion to {preferred}"),
         };
         for warning in warnings {
-            findings.extend(
-                users.iter().map(|user| user.blame(Finding::new(Code::Deprecated, &warning, &remedy), "apiVersion")),
-            );
+            findings.extend(users.iter().map(|user| {
+                (key_of(&user.value), Finding::new(Code::Deprecated, &warning, &remedy).field("apiVersion"))
+            }));
         }
     }
     Ok(findings)

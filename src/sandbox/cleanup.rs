@@ -22,7 +22,7 @@ pub(super) const LABEL: &str = "gatelab/manifests";
 
 const LIMIT: Duration = Duration::from_secs(120);
 
-pub fn sweep(sandbox: &Sandbox) -> impl Future<Output = Result<()>> + Send + use<> {
+pub fn remove_manifests(sandbox: &Sandbox) -> impl Future<Output = Result<()>> + Send + use<> {
     let namespace = &sandbox.sync.marker.namespace;
     let own_class = class::gateway_class(&sandbox.class, &sandbox.controller_name(), namespace, &sandbox.owner);
     remove(sandbox.cluster.clone(), sandbox.provider.clone(), own_class)
@@ -84,7 +84,7 @@ async fn remove(cluster: Cluster, provider: Arc<dyn Provider>, own_class: Value)
         };
         parts.extend(services.iter().map(certificate));
     }
-    // The Services go last, since it is by their label that a later sweep would find the rest.
+    // The Services go last, since it is by their label that a later clean-up would find the rest.
     delete(&cluster, &parts).await?;
     delete(&cluster, &standing).await?;
     provider.remove_namespaces(&namespaces).await

@@ -1,31 +1,23 @@
-//! Turns what the controller and Envoy say into findings that point at a field and say what to do.
+//! Turns the conditions that the controller writes into findings that point at a field and say what to do.
 
 use serde_json::Value;
 
 use super::Stored;
+use crate::envoy_gateway::references;
 use crate::finding::{Code, Finding};
 use crate::k8s::condition::{Condition, Scope};
 use crate::k8s::reference::{self, Reference, Role};
-use crate::k8s::{Object, ObjectRef, field};
-use crate::prepare::{Prepared, Setup};
+use crate::k8s::{Object, field};
 use crate::stack::Stack;
 
 /// The features that the controller has to be told to take, by a word in its complaint.
 const SWITCHES: [(&str, &str); 3] =
     [("Lua", "enableLua"), ("EnvoyPatchPolicy", "enableEnvoyPatchPolicy"), ("Backend", "enableBackend")];
 
-/// Whether a status is still to be expected. `proxied` says that the object is a Gateway whose proxy is ready.
-pub(super) fn is_pending(stored: &Stored, proxied: bool) -> bool {
-    let waits_for_proxy =
-        |condition: &Condition| ["NoResources", "AddressNotAssigned", "Pending"].contains(&condition.reason.as_str());
-    proxied && stored.conditions.iter().any(|condition| !condition.current || waits_for_proxy(condition))
-}
-
-pub(super) fn status(object: &Prepared<'_>, stored: &Stored, stack: &Stack) -> Vec<Finding> {
-    let value = object.value.as_ref();
+pub(super) fn findings(value: &Value, stored: &Stored, stack: &Stack) -> Vec<Finding> {
     let current = || stored.conditions.iter().filter(|condition| condition.current);
     if reference::is_policy(value.kind()) && current().all(|condition| condition.reason == "TargetNotFound") {
-        return vec![unattached(object, stack)];
+        return vec![unattached(value, stack)];
     }
     let mut bad: Vec<&Condition> = current().filter(|condition| condition.is_bad()).collect();
     // What is not accepted is not programmed either, which adds nothing.
@@ -39,8 +31,12 @@ pub(super) fn status(object: &Prepared<'_>, stored: &Stored, stack: &Stack) -> V
     for condition in bad {
         let named = named_reference(value, condition);
         let field = named.as_ref().map_or_else(|| field_of(value, condition), |reference| reference.field.clone());
-        let finding =
-            object.blame(Finding::new(Code::NotAccepted, condition, remedy(value, condition, named.as_ref())), &field);
+        let finding = Finding::new(
+            Code::NotAccepted,
+            shortened(&condition.to_string()),
+            remedy(value, condition, named.as_ref()),
+        )
+        .field(field);
         if !findings.iter().any(|other| other.field == finding.field && other.remedy == finding.remedy) {
             findings.push(finding);
         }
@@ -48,8 +44,7 @@ pub(super) fn status(object: &Prepared<'_>, stored: &Stored, stack: &Stack) -> V
     findings
 }
 
-fn unattached(object: &Prepared<'_>, stack: &Stack) -> Finding {
-    let value = object.value.as_ref();
+fn unattached(value: &Value, stack: &Stack) -> Finding {
     let field =
         ["spec.targetRefs", "spec.targetRef", "spec.targetSelectors"].into_iter().find(|key| field::has(value, key));
     let enabled = stack
@@ -59,7 +54,7 @@ fn unattached(object: &Prepared<'_>, stack: &Stack) -> Finding {
     if value.kind() == "EnvoyPatchPolicy" && !enabled {
         let message =
             "the controller does not watch EnvoyPatchPolicy unless it is told to, so the object has no effect";
-        return object.blame(Finding::new(Code::KindIgnored, message, switch_on("enableEnvoyPatchPolicy")), "kind");
+        return Finding::new(Code::KindIgnored, message, switch_on("enableEnvoyPatchPolicy")).field("kind");
     }
     let targets: Vec<String> = reference::with_role(value, Role::Target).map(|target| target.to.to_string()).collect();
     let message = match targets.is_empty() {
@@ -68,7 +63,17 @@ fn unattached(object: &Prepared<'_>, stack: &Stack) -> Finding {
     };
     let remedy =
         "correct the target's name and the policy's namespace, or add the target and its route to the manifests";
-    object.blame(Finding::new(Code::PolicyUnattached, message, remedy), field.unwrap_or("spec"))
+    Finding::new(Code::PolicyUnattached, message, remedy).field(field.unwrap_or("spec"))
+}
+
+/// The controller may quote a whole xDS resource in the middle of its complaint.
+fn shortened(message: &str) -> String {
+    const END: usize = 240;
+    if message.len() <= 2 * END + 100 {
+        return message.into();
+    }
+    let (head, tail) = (message.floor_char_boundary(END), message.ceil_char_boundary(message.len() - END));
+    format!("{} ... {}", &message[..head], &message[tail..])
 }
 
 fn switch_on(setting: &str) -> String {
@@ -84,7 +89,7 @@ fn named_reference<'a>(object: &'a Value, condition: &Condition) -> Option<Refer
         Scope::Listener(_) => field_of(object, condition),
         _ => String::new(),
     };
-    let mut references = reference::references(object);
+    let mut references = references(object);
     references.retain(|reference| {
         !matches!(reference.role, Role::Parent | Role::Target) && reference.field.starts_with(&within)
     });
@@ -183,33 +188,4 @@ fn remedy(object: &Value, condition: &Condition, named: Option<&Reference<'_>>) 
         _ => "change the field as the controller's message asks",
     }
     .into()
-}
-
-/// Envoy knows nothing of Kubernetes objects, but it quotes what it refuses. The longest string of the user's that
-/// stands in its complaint is taken for the cause.
-pub(super) fn trace(finding: Finding, gateway: &ObjectRef, setup: &Setup<'_>) -> Finding {
-    let own = setup.objects.iter().filter(|object| object.stands_in.is_none());
-    let specs = own.map(|object| (object.source, "spec"));
-    let maps = setup.data.iter().filter_map(|data| setup.manifests.get(&data.key)).map(|manifest| (manifest, "data"));
-    let strings = specs.chain(maps).flat_map(|(manifest, part)| {
-        field::strings(&manifest.value[part], part).into_iter().map(move |(field, text)| (manifest, field, text.trim()))
-    });
-    let reason = finding.message.split_once(": ").map_or("", |(_, reason)| reason);
-    let quoted = strings.filter(|(_, field, text)| {
-        // A long text is cut short in the log, and a plain word could stand there by chance.
-        let start = &text[..text.floor_char_boundary(200)];
-        let telling = text.len() >= 4 && !text.chars().all(|c| c.is_alphanumeric() || "-.".contains(c));
-        telling && !field.ends_with(".type") && reason.contains(start.lines().next().unwrap_or(start))
-    });
-    match quoted.max_by_key(|(_, _, text)| text.len()).filter(|_| finding.code == Code::ConfigRejected) {
-        Some((manifest, field, text)) if text.contains('%') => {
-            let remedy = "write each literal % as %%: Envoy reads the text as a format string".into();
-            manifest.blame(Finding { remedy, ..finding }, &field)
-        }
-        Some((manifest, field, _)) => manifest.blame(finding, &field),
-        None => match setup.objects.iter().find(|object| ObjectRef::of(&object.value) == *gateway) {
-            Some(object) => object.blame(finding, "spec"),
-            None => finding,
-        },
-    }
 }

@@ -1,4 +1,4 @@
-//! Who is to blame for a finding: the manifests as they were, an earlier stop, or one phase of this stop.
+//! What a finding is due to: the manifests as they were, an earlier stop, or one phase of this stop.
 
 use std::collections::{HashMap, HashSet};
 
@@ -17,36 +17,53 @@ impl Key {
     }
 }
 
-pub struct Ledger {
+pub struct Attribution {
     preexisting: HashSet<Key>,
     /// What held when the last stop ended.
     carried: HashSet<Key>,
     /// What this stop brought and still holds, with its place among the stop's findings.
     open: HashMap<Key, usize>,
     holding: Vec<Finding>,
+    /// This stop's findings so far.
+    findings: Vec<Finding>,
 }
 
-impl Ledger {
+impl Attribution {
     /// Marks the first stop's findings, none of which is the upgrade's doing.
     pub fn new(first: &mut [Finding]) -> Self {
         for finding in first.iter_mut() {
             finding.preexisting = finding.severity > Severity::Note;
         }
         let preexisting = first.iter().map(Key::of).collect();
-        Self { preexisting, carried: HashSet::new(), open: HashMap::new(), holding: Vec::new() }
+        Self { preexisting, carried: HashSet::new(), open: HashMap::new(), holding: Vec::new(), findings: Vec::new() }
     }
 
     pub fn is_preexisting(&self, finding: &Finding) -> bool {
         self.preexisting.contains(&Key::of(finding))
     }
 
-    /// Brings the stop's `findings` up to date with all that holds after a phase.
-    pub fn enter(&mut self, findings: &mut Vec<Finding>, phase: &str, mut holding: Vec<Finding>) {
+    /// Takes what happened in a phase, as opposed to what holds after it.
+    pub fn happened(&mut self, phase: &str, findings: Vec<Finding>) {
+        for finding in findings.into_iter().map(|finding| Finding { phase: Some(phase.into()), ..finding }) {
+            if !self.findings.contains(&finding) {
+                self.findings.push(finding);
+            }
+        }
+    }
+
+    /// Takes all that holds after a phase.
+    pub fn enter(&mut self, phase: &str, mut holding: Vec<Finding>) {
         holding.retain(|finding| !self.is_preexisting(finding));
+        let findings = &mut self.findings;
         let keys: HashSet<Key> = holding.iter().map(Key::of).collect();
         self.carried.retain(|key| keys.contains(key));
         for (_, index) in self.open.extract_if(|key, _| !keys.contains(key)) {
             let passed = &mut findings[index];
+            if phase == "proxies" && matches!(passed.code, Code::ConfigStalled | Code::ConfigRejected) {
+                passed.message += ". The running proxies take no new configuration until they are replaced";
+                passed.remedy = "replace the proxies right after the controller, with `kubectl rollout restart` on their Deployments".into();
+                continue;
+            }
             passed.message += &format!(" (only until the {phase} phase)");
             // Clients that got a wrong answer for a while were harmed all the same.
             if passed.code != Code::ResponseChanged {
@@ -67,8 +84,15 @@ impl Ledger {
         self.holding = holding;
     }
 
-    /// Repeats the errors that an earlier stop brought and this one did not fix, so that it does not pass.
-    pub fn end_stop(&mut self, findings: &mut Vec<Finding>) {
+    /// Gives the findings of a stop that did not end.
+    pub fn unfinished(&mut self) -> Vec<Finding> {
+        std::mem::take(&mut self.findings)
+    }
+
+    /// Gives the stop's findings. The errors that an earlier stop brought and this one did not fix are repeated, so
+    /// that it does not pass.
+    pub fn end_stop(&mut self) -> Vec<Finding> {
+        let mut findings = std::mem::take(&mut self.findings);
         let unfixed =
             self.holding.iter().filter(|finding| finding.is_error() && self.carried.contains(&Key::of(finding)));
         findings.extend(unfixed.map(|finding| Finding {
@@ -77,6 +101,7 @@ impl Ledger {
         }));
         self.carried = self.holding.iter().map(Key::of).collect();
         self.open.clear();
+        findings
     }
 }
 
@@ -88,12 +113,11 @@ mod tests {
         Finding::new(code, "cause", "remedy").object(object)
     }
 
-    fn stop(ledger: &mut Ledger, phases: &[(&str, &[&Finding])]) -> Vec<String> {
-        let mut findings = Vec::new();
+    fn stop(attribution: &mut Attribution, phases: &[(&str, &[&Finding])]) -> Vec<String> {
         for (phase, holding) in phases {
-            ledger.enter(&mut findings, phase, holding.iter().copied().cloned().collect());
+            attribution.enter(phase, holding.iter().copied().cloned().collect());
         }
-        ledger.end_stop(&mut findings);
+        let findings = attribution.end_stop();
         let line =
             |f: &Finding| format!("{} {} {}: {}", f.severity, f.code, f.phase.as_deref().unwrap_or("-"), f.message);
         findings.iter().map(line).collect()
@@ -103,19 +127,19 @@ mod tests {
     fn the_first_stops_faults_are_not_blamed_on_the_upgrade() {
         let (old, new) = (finding(Code::NotAccepted, "a"), finding(Code::NotAccepted, "b"));
         let mut first = [old.clone()];
-        let mut ledger = Ledger::new(&mut first);
+        let mut attribution = Attribution::new(&mut first);
         assert!(first[0].preexisting);
         let reworded = Finding { message: "reworded".into(), ..old.clone() };
         let phases: [(&str, &[&Finding]); 3] =
             [("crds", &[&old]), ("controller", &[&reworded, &new]), ("proxies", &[&reworded, &new])];
-        assert_eq!(stop(&mut ledger, &phases), ["error not-accepted controller: cause"]);
+        assert_eq!(stop(&mut attribution, &phases), ["error not-accepted controller: cause"]);
     }
 
     #[test]
     fn what_a_later_phase_fixes_is_a_warning_unless_clients_saw_it() {
         let (ignored, changed) = (finding(Code::KindIgnored, "a"), finding(Code::ResponseChanged, "a"));
         assert_eq!(
-            stop(&mut Ledger::new(&mut []), &[("crds", &[&ignored, &changed]), ("controller", &[])]),
+            stop(&mut Attribution::new(&mut []), &[("crds", &[&ignored, &changed]), ("controller", &[])]),
             [
                 "warning kind-ignored crds: cause (only until the controller phase)",
                 "error response-changed crds: cause (only until the controller phase)",
@@ -124,12 +148,19 @@ mod tests {
     }
 
     #[test]
+    fn a_stall_that_only_new_proxies_end_stays_an_error() {
+        let stalled = finding(Code::ConfigStalled, "a");
+        let said = stop(&mut Attribution::new(&mut []), &[("controller", &[&stalled]), ("proxies", &[])]);
+        assert!(said[0].starts_with("error config-stalled") && said[0].contains("until they are replaced"), "{said:?}");
+    }
+
+    #[test]
     fn a_stop_fails_until_an_earlier_stops_error_is_fixed() {
         let (error, warning) = (finding(Code::FieldPruned, "a"), finding(Code::DefaultAdded, "a"));
-        let mut ledger = Ledger::new(&mut []);
+        let mut attribution = Attribution::new(&mut []);
         let both: [(&str, &[&Finding]); 1] = [("crds", &[&error, &warning])];
-        assert_eq!(stop(&mut ledger, &both).len(), 2);
-        assert_eq!(stop(&mut ledger, &both), ["error field-pruned -: cause (since an earlier stop)"]);
-        assert!(stop(&mut ledger, &[both[0], ("controller", &[])]).is_empty());
+        assert_eq!(stop(&mut attribution, &both).len(), 2);
+        assert_eq!(stop(&mut attribution, &both), ["error field-pruned -: cause (since an earlier stop)"]);
+        assert!(stop(&mut attribution, &[both[0], ("controller", &[])]).is_empty());
     }
 }

@@ -1,23 +1,25 @@
-//! How an object, its conditions and its answers differ from those at the first stop.
+//! How an object, its conditions and its answers differ from those in an earlier snapshot.
 
 use std::collections::HashSet;
 
 use serde_json::Value;
 
+use super::{Answer, MaskedAnswer, Snapshot};
 use crate::finding::{Code, Finding, Severity};
 use crate::k8s::Manifests;
 use crate::k8s::condition::{Condition, Scope};
-use crate::probes::Answer;
-use crate::sandbox::survey::{Deployed, Survey};
+use crate::k8s::reference::key_of;
+use crate::probes::{Probe, Probes};
 
 /// What changed in the stored objects and their conditions.
-pub fn objects(manifests: &Manifests, first: &Survey, now: &Survey) -> Vec<Finding> {
+pub fn objects(manifests: &Manifests, first: &Snapshot, now: &Snapshot) -> Vec<Finding> {
     let mut findings = Vec::new();
     for manifest in &manifests.objects {
-        let Some((before, after)) = first.objects.get(&manifest.id).zip(now.objects.get(&manifest.id)) else {
+        let key = key_of(&manifest.value);
+        let Some((before, after)) = first.objects.get(&key).zip(now.objects.get(&key)) else {
             continue;
         };
-        let changes = spec(&manifest.value["spec"], &before.value["spec"], &after.value["spec"]);
+        let changes = spec(&manifest.value["spec"], &before.spec, &after.spec);
         findings.extend(changes.into_iter().chain(conditions(&before.conditions, &after.conditions)).map(|finding| {
             let field = finding.field.clone().unwrap_or_default();
             manifest.blame(finding, &field)
@@ -123,31 +125,31 @@ fn scope(condition: &Condition) -> String {
 /// Adds the changed answers to `findings`, among whose errors their cause is sought.
 pub fn add_answers(
     manifests: &Manifests,
-    deployed: &Deployed<'_>,
-    first: &Survey,
-    now: &Survey,
+    probes: &Probes,
+    first: &Snapshot,
+    now: &Snapshot,
     findings: &mut Vec<Finding>,
 ) {
-    let remedy = match findings
-        .iter()
-        .filter_map(|finding| Some((likelihood(finding)?, finding)))
-        .min_by_key(|(rank, _)| *rank)
-    {
-        Some((_, cause)) => {
-            format!("fix the likely cause, {} on {}", cause.code, cause.object.as_deref().unwrap_or("the stack"))
-        }
-        None => "no status or refusal explains it, so this release treats the route differently: look in its release \
-                 notes for the features that the route and its policies use"
-            .into(),
-    };
     let mut changed = Vec::new();
-    for ((probe, before), after) in deployed.probes.iter().zip(&first.answers).zip(&now.answers) {
-        let Some((before, after)) = before.as_ref().zip(after.as_ref()) else { continue };
-        let differences = after.differences(before);
-        if !differences.is_empty() {
-            let finding = Finding::new(Code::ResponseChanged, format!("{probe}: {}", differences.join("; ")), &remedy);
-            changed.push(manifests.blame(finding, &probe.route, &probe.field));
+    for probe in &probes.probes {
+        let Some((before, after)) = first.answers.get(&probe.id).zip(now.answers.get(&probe.id)) else { continue };
+        let differences = MaskedAnswer::new(probe, after).differences(&MaskedAnswer::new(probe, before));
+        if differences.is_empty() {
+            continue;
         }
+        let involved: Vec<Option<String>> = probe.rule.depends_on.iter().map(|key| Some(key.to_string())).collect();
+        let causes = findings.iter().filter_map(|it| Some(((!involved.contains(&it.object), likelihood(it)?), it)));
+        let remedy = match causes.min_by_key(|(rank, _)| *rank) {
+            Some((_, cause)) => {
+                format!("fix the likely cause, {} on {}", cause.code, cause.object.as_deref().unwrap_or("the stack"))
+            }
+            None => "no status or refusal explains it, so this release treats the route differently: look in its \
+                     release notes for the features that the route and its policies use"
+                .into(),
+        };
+        let finding =
+            Finding::new(Code::ResponseChanged, format!("{}: {}", probe.case, differences.join("; ")), remedy);
+        changed.push(manifests.blame(finding, &probe.rule.route, &probe.rule.field));
     }
     let place = |finding: &Finding| (finding.object.clone(), finding.field.clone());
     let places: HashSet<_> = changed.iter().map(place).collect();
@@ -161,14 +163,19 @@ fn likelihood(finding: &Finding) -> Option<usize> {
     causes.iter().position(|code| *code == finding.code && finding.is_error())
 }
 
-/// The earlier answer for the report's table, if the later one differs.
-pub fn before(old: &Answer, new: &Answer) -> Option<String> {
-    let differences = new.differences(old);
-    match old.to_string() {
-        _ if differences.is_empty() => None,
-        shown if shown == new.to_string() => Some(differences.join("; ")),
-        shown => Some(shown),
-    }
+/// For each answered probe, in the order of the report's table, the earlier answer if the later one differs.
+pub fn earlier_answers(probes: &Probes, earlier: &Snapshot, now: &Snapshot) -> Vec<Option<String>> {
+    let answered = probes.probes.iter().filter_map(|probe| Some((probe, now.answers.get(&probe.id)?)));
+    let show = |(probe, new): (&Probe, &Answer)| {
+        let [old, new] = [earlier.answers.get(&probe.id)?, new].map(|answer| MaskedAnswer::new(probe, answer));
+        let differences = new.differences(&old);
+        match old.to_string() {
+            _ if differences.is_empty() => None,
+            shown if shown == new.to_string() => Some(differences.join("; ")),
+            shown => Some(shown),
+        }
+    };
+    answered.map(show).collect()
 }
 
 #[cfg(test)]

@@ -1,0 +1,103 @@
+//! `check`: puts users' manifests on a sandbox, and judges what the stack makes of them.
+
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::k8s::Manifests;
+use crate::outcome::{Outcome, Run};
+use crate::prepare::Desired;
+use crate::probes::Probes;
+use crate::sandbox::{self, Context, Deployment, Plan, Sandbox, SandboxTarget, Senders, with_sandbox};
+use crate::snapshot::{Assessment, Snapshot, assess};
+
+/// One revision of the manifests on a sandbox, with the probes that follow from what the API server took.
+pub struct Deployed {
+    pub desired: Desired,
+    pub deployment: Deployment,
+    pub probes: Probes,
+}
+
+/// A snapshot with its assessment, and the proxies that answered.
+pub struct Checked {
+    pub snapshot: Snapshot,
+    pub assessment: Assessment,
+    pub senders: Senders,
+}
+
+impl Deployed {
+    pub async fn new(sandbox: &Sandbox, manifests: Arc<Manifests>) -> Result<Self> {
+        let desired = Desired::new(manifests, sandbox.settings().as_ref());
+        sandbox.recorder.update(|run| run.skipped.clone_from(&desired.manifests.skipped));
+        sandbox.recorder.findings(desired.findings.iter().cloned());
+        let mut deployment = Deployment::new(sandbox).await?;
+        deployment.reconcile(sandbox, &desired).await?;
+        let probes = Probes::derive(&desired, |key| deployment.is_stored(key));
+        Ok(Self { desired, deployment, probes })
+    }
+
+    pub async fn check(&self, sandbox: &Sandbox) -> Result<Checked> {
+        let Self { desired, deployment, probes } = self;
+        let (snapshot, senders) = sandbox::observe(sandbox, desired, deployment, probes, &probes.cases()).await?;
+        Ok(Checked { assessment: assess(desired, probes, &snapshot, &sandbox.stack()), snapshot, senders })
+    }
+
+    /// As `check`, as a phase whose results go into the current run.
+    pub async fn check_and_record(&self, sandbox: &Sandbox) -> Result<Checked> {
+        let checked = sandbox.recorder.phase("probes", self.check(sandbox)).await?;
+        sandbox.recorder.update(|run| checked.assessment.record(run));
+        sandbox.recorder.findings(checked.assessment.findings.iter().cloned());
+        Ok(checked)
+    }
+}
+
+/// Does `work` on a sandbox whose controller has the manifests' own settings. With `keep`, what it deploys stays.
+pub async fn with_manifests(
+    context: &Context,
+    plan: &Plan,
+    manifests: &Manifests,
+    keep: bool,
+    work: impl AsyncFnOnce(&Sandbox) -> Result<()>,
+) -> Vec<Run> {
+    let (mut plan, mut configured) = (plan.clone(), plan.stack.clone());
+    manifests.configure(&mut configured);
+    if let SandboxTarget::New { .. } = plan.place {
+        plan.stack = configured.clone();
+    }
+    let work = async |sandbox: &Sandbox| {
+        if !keep {
+            sandbox.defer(sandbox::remove_manifests(sandbox));
+        }
+        match configured.controller && configured != sandbox.stack() {
+            true => sandbox.with_controller(&configured, work(sandbox)).await,
+            false => work(sandbox).await,
+        }
+    };
+    with_sandbox(context, &plan, work).await
+}
+
+/// Checks the manifests, and shows `seen` the result while the sandbox is still there.
+pub async fn run(
+    context: &Context,
+    plan: &Plan,
+    manifests: Arc<Manifests>,
+    keep: bool,
+    seen: impl FnOnce(&Sandbox, &Deployed, &Checked),
+) -> Vec<Run> {
+    if manifests.objects.is_empty() {
+        let recorder = context.recorder(plan);
+        recorder.update(|run| run.skipped.clone_from(&manifests.skipped));
+        recorder.findings(manifests.findings.iter().cloned());
+        recorder.update(|run| run.reason = Some("the manifests hold no object of Gateway API or Envoy Gateway".into()));
+        return recorder.finish();
+    }
+    let work = async |sandbox: &Sandbox| {
+        let deployed = Deployed::new(sandbox, manifests.clone()).await?;
+        seen(sandbox, &deployed, &deployed.check_and_record(sandbox).await?);
+        Ok(())
+    };
+    let mut runs = with_manifests(context, plan, &manifests, keep, work).await;
+    for run in runs.iter_mut().filter(|run| run.outcome == Outcome::Skip && run.validated.is_some()) {
+        run.reason = Some("no route was checked".into());
+    }
+    runs
+}

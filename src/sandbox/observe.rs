@@ -1,0 +1,131 @@
+//! Takes a snapshot of deployed manifests: what is stored, what the controller says, and what the proxies answer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::sender::Sender;
+use super::{AT_ONCE, Deployment, Sandbox, send};
+use crate::case::Case;
+use crate::cluster::wait::Deadline;
+use crate::cluster::{ApiError, Cluster, preflight};
+use crate::error::{ErrorKind, Result};
+use crate::k8s::condition::{Condition, conditions};
+use crate::k8s::{Object, ObjectKey, reference};
+use crate::prepare::Desired;
+use crate::probes::Probes;
+use crate::snapshot::{ProxyState, Snapshot, Stored};
+
+/// For a proxy to start and take its configuration. Every object adds `PER_OBJECT` to it.
+const LIMIT: Duration = Duration::from_secs(60);
+const PER_OBJECT: Duration = Duration::from_millis(200);
+
+/// For the status that is still on its way once the controller has caught up, such as a Gateway's `Programmed`.
+const STATUS_LAG: Duration = Duration::from_secs(10);
+
+/// By Gateway, for those that have a proxy.
+pub type Senders = BTreeMap<ObjectKey, Sender>;
+
+/// Sends `cases`, which need not be this revision's own. `probes` says how its backends share requests.
+pub async fn observe(
+    sandbox: &Sandbox,
+    desired: &Desired,
+    deployment: &Deployment,
+    probes: &Probes,
+    cases: &[&Case],
+) -> Result<(Snapshot, Senders)> {
+    let (admission, controller) = (deployment.admission(sandbox, desired).await?, sandbox.stack().controller);
+    let mut snapshot = Snapshot { admission, controller, ..Snapshot::default() };
+    if !controller {
+        snapshot.objects = read(&sandbox.cluster, desired, deployment).await?;
+        return Ok((snapshot, Senders::new()));
+    }
+    let senders = synchronize(sandbox, desired, deployment, &mut snapshot).await?;
+    let kinds: BTreeSet<_> = desired.objects.keys().map(|key| (&key.group, &key.kind)).collect();
+    for (group, kind) in kinds.into_iter().filter(|(group, _)| !group.is_empty()) {
+        let finding = preflight::ignored(&sandbox.cluster, &sandbox.stack(), group, kind).await?;
+        snapshot.ignored_kinds.extend(finding.map(|finding| (kind.clone(), finding)));
+    }
+
+    let is_configured = snapshot.stalled.is_empty() && snapshot.proxies.values().all(|proxy| proxy.findings.is_empty());
+    let deadline = Deadline::new(STATUS_LAG);
+    loop {
+        snapshot.objects = read(&sandbox.cluster, desired, deployment).await?;
+        let lags = |it: &Condition| {
+            !it.current || ["NoResources", "AddressNotAssigned", "Pending"].contains(&it.reason.as_str())
+        };
+        let is_pending =
+            senders.keys().filter_map(|gateway| snapshot.objects.get(gateway)).any(|it| it.conditions.iter().any(lags));
+        if !is_configured || !is_pending || !deadline.again().await {
+            break;
+        }
+    }
+    snapshot.answers = send::answers(sandbox, &senders, probes, cases).await?;
+    Ok((snapshot, senders))
+}
+
+/// Waits until the proxies have the last change, and the controller has written every status.
+async fn synchronize(
+    sandbox: &Sandbox,
+    desired: &Desired,
+    deployment: &Deployment,
+    snapshot: &mut Snapshot,
+) -> Result<Senders> {
+    let limit = LIMIT + PER_OBJECT * desired.objects.len() as u32;
+    let gateways: Vec<&ObjectKey> =
+        desired.objects.keys().filter(|key| key.kind == "Gateway" && deployment.is_stored(key)).collect();
+    snapshot.proxies = gateways.iter().map(|&gateway| (gateway.clone(), ProxyState::default())).collect();
+    let mut senders = Senders::new();
+    let waiting = async {
+        let waits = gateways.iter().map(async |gateway| sandbox.sync.wait_for_gateway(&gateway.address(), limit).await);
+        let synced: Vec<_> = stream::iter(waits.collect::<Vec<_>>()).buffered(AT_ONCE).try_collect().await?;
+        for (&gateway, synced) in gateways.iter().zip(synced) {
+            snapshot
+                .proxies
+                .insert(gateway.clone(), ProxyState { running: synced.sender.is_some(), findings: synced.findings });
+            senders.extend(synced.sender.map(|sender| (gateway.clone(), sender)));
+        }
+        sandbox.sync.wait_for_controller(limit).await
+    };
+    match waiting.await {
+        Err(error) if error.kind == ErrorKind::Stack => snapshot.stalled = error.findings,
+        other => other?,
+    }
+    Ok(senders)
+}
+
+/// Lists each kind a page at a time, so that neither the requests nor the memory grow faster than they must.
+async fn read(cluster: &Cluster, desired: &Desired, deployment: &Deployment) -> Result<BTreeMap<ObjectKey, Stored>> {
+    let stored = desired.objects.iter().filter(|(key, _)| deployment.is_stored(key));
+    let kinds: BTreeSet<_> =
+        stored.map(|(key, object)| (object.value.text("/apiVersion"), &key.group, &key.kind)).collect();
+    let mut objects = BTreeMap::new();
+    for (api_version, group, kind) in kinds {
+        let resource = match cluster.resource(api_version, kind).await {
+            Err(ApiError::NotServed { served, .. }) if served.is_empty() => continue,
+            Err(ApiError::NotServed { .. }) => cluster.resource(group, kind).await?,
+            other => other?,
+        };
+        let mut token = String::new();
+        loop {
+            let query = url::form_urlencoded::Serializer::new(String::new())
+                .extend_pairs([("limit", "100"), ("continue", &token)])
+                .finish();
+            let mut page = cluster.read(&format!("{}?{query}", resource.collection(""))).await?;
+            for item in page["items"].as_array_mut().into_iter().flatten() {
+                let key = reference::key(group, kind, item.namespace(), item.name());
+                if desired.objects.get(&key).is_some_and(|object| object.value["apiVersion"] == api_version)
+                    && deployment.is_stored(&key)
+                {
+                    objects.insert(key, Stored { conditions: conditions(item), spec: item["spec"].take() });
+                }
+            }
+            token = page.text("/metadata/continue").into();
+            if token.is_empty() {
+                break;
+            }
+        }
+    }
+    Ok(objects)
+}

@@ -1,0 +1,210 @@
+//! Brings a sandbox to one revision of the user's manifests, writing only what differs from the last, and never
+//! overwriting what the sandbox held before.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+use http::Method;
+use serde_json::{Value, json};
+
+use super::cleanup::{LABEL, remove_manifests};
+use super::stand_ins::Running;
+use super::store::SandboxDir;
+use super::validate::{deprecations, dry_run, refusals};
+use super::{AT_ONCE, Sandbox};
+use crate::cluster::{ApiError, ApiResult, Write, Written};
+use crate::envoy_gateway::access_log;
+use crate::error::{Error, Result};
+use crate::finding::Finding;
+use crate::k8s::reference::key_of;
+use crate::k8s::{Object, ObjectKey, ObjectRef};
+use crate::prepare::{Desired, waves};
+use crate::routing::topology::Labels;
+
+/// What has been put on a sandbox, and what the API server said of it.
+#[derive(Default)]
+pub struct Deployment {
+    objects: HashMap<ObjectKey, Admission>,
+    pub(super) namespaces: BTreeMap<String, Labels>,
+    /// The namespaces that were there before, and so outlive the clean-up.
+    pub(super) standing: HashSet<String>,
+    /// The digest of each Secret and ConfigMap.
+    pub(super) data: HashMap<ObjectKey, u64>,
+    pub(super) backends: HashMap<ObjectKey, Running>,
+    /// Why the API server refused Secrets, ConfigMaps and Services.
+    pub(super) of_stand_ins: BTreeMap<ObjectKey, Vec<Finding>>,
+}
+
+/// What became of the last write of one object.
+#[derive(Default)]
+struct Admission {
+    digest: u64,
+    /// The API server has the object, if only as an earlier revision wrote it.
+    stored: bool,
+    of_original: Vec<Finding>,
+    of_adapted: Vec<Finding>,
+}
+
+impl Deployment {
+    /// Clears what an earlier command left on a sandbox that stays.
+    pub async fn new(sandbox: &Sandbox) -> Result<Self> {
+        if sandbox.stays {
+            remove_manifests(sandbox).await?;
+        }
+        Ok(Self::default())
+    }
+
+    pub async fn reconcile(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<()> {
+        sandbox.recorder.phase("stand-ins", self.stand_in(sandbox, desired)).await?;
+        sandbox.recorder.phase("manifests", self.write_objects(sandbox, desired)).await
+    }
+
+    pub fn is_stored(&self, key: &ObjectKey) -> bool {
+        self.objects.get(key).is_some_and(|object| object.stored)
+    }
+
+    /// Asks the API server again whether it would create each of the user's objects, as after a change of CRDs.
+    pub async fn validate(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<()> {
+        let originals = || desired.manifests.objects.iter().map(|manifest| &manifest.value);
+        let tries: Vec<_> = originals().map(|object| dry_run(&sandbox.cluster, object)).collect();
+        let verdicts: Vec<Vec<Finding>> = stream::iter(tries).buffered(AT_ONCE).try_collect().await?;
+        for (object, findings) in originals().zip(verdicts) {
+            self.objects.entry(key_of(object)).or_default().of_original = findings;
+        }
+        Ok(())
+    }
+
+    /// All that the API server refused or warned of.
+    pub(super) async fn admission(&self, sandbox: &Sandbox, desired: &Desired) -> Result<Vec<(ObjectKey, Finding)>> {
+        let objects = desired.objects.keys().filter_map(|key| Some((key, self.objects.get(key)?)));
+        let objects = objects
+            .flat_map(|(key, it)| it.of_original.iter().chain(&it.of_adapted).map(move |finding| (key, finding)));
+        let wanted = desired.data.iter().map(|data| &data.key).chain(desired.services.keys());
+        let stand_ins =
+            wanted.flat_map(|key| self.of_stand_ins.get(key).into_iter().flatten().map(move |finding| (key, finding)));
+        let refused = objects.chain(stand_ins).map(|(key, finding)| (key.clone(), finding.clone()));
+        Ok(refused.chain(deprecations(&sandbox.cluster, &desired.manifests).await?).collect())
+    }
+
+    /// Gateways come last: until then the controller has nothing to translate for each route that arrives.
+    async fn write_objects(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<()> {
+        // `--no-controller` does not stop the controller of a sandbox that stays, which would act on what is not adapted.
+        let record = sandbox.dir.as_ref().map(SandboxDir::record).transpose()?;
+        if !sandbox.stack().controller && record.is_some_and(|record| record.stack.controller) {
+            return self.validate(sandbox, desired).await;
+        }
+        // The controller removes a Gateway's proxy only while its class is there, so classes stay until the clean-up.
+        let is_gone =
+            |key: &ObjectKey, _: &mut Admission| !desired.objects.contains_key(key) && key.kind != "GatewayClass";
+        for (key, _) in self.objects.extract_if(is_gone).filter(|(_, object)| object.stored).collect::<Vec<_>>() {
+            sandbox.cluster.delete(&key.address()).await?;
+        }
+        let stages: [&[&str]; 3] = [&[], &["EnvoyProxy", "GatewayClass"], &["Gateway"]];
+        for (stage, kinds) in stages.iter().enumerate() {
+            let belongs = |object: &Value| match stage {
+                0 => !stages.concat().contains(&object.kind()),
+                _ => kinds.contains(&object.kind()),
+            };
+            for (number, wave) in waves(desired, belongs).iter().enumerate() {
+                let is_new = |index: &usize| !self.is_stored(&key_of(&desired.objects[*index].value));
+                if number > 0 && sandbox.stack().controller && wave.in_order.iter().any(is_new) {
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+                let write = async |index: usize| self.write(sandbox, desired, &desired.objects[index].value).await;
+                let lanes = [(&wave.in_order, 1), (&wave.any_order, AT_ONCE)];
+                let lanes = lanes.map(|(indices, width)| {
+                    stream::iter(indices.iter().copied()).map(&write).buffered(width).try_collect::<Vec<_>>()
+                });
+                let written = try_join_all(lanes).await?;
+                self.objects.extend(written.into_iter().flatten().flatten());
+            }
+        }
+        Ok(())
+    }
+
+    /// An object with what only the running sandbox can say.
+    fn completed(&self, sandbox: &Sandbox, key: &ObjectKey, mut object: Value) -> Value {
+        if let Some((endpoint, backend)) =
+            object.pointer_mut("/spec/endpoints/0/ip/address").zip(self.backends.get(key))
+        {
+            *endpoint = backend.address.to_string().into();
+        }
+        if key.kind == "EnvoyProxy" && sandbox.stack().controller {
+            object["spec"] = sandbox.written_out(&object["spec"]);
+            access_log::add_sink(&mut object["spec"]);
+        }
+        object
+    }
+
+    /// Returns `None` for an object that is as it was last written.
+    async fn write(
+        &self,
+        sandbox: &Sandbox,
+        desired: &Desired,
+        prepared: &Value,
+    ) -> Result<Option<(ObjectKey, Admission)>> {
+        let key = key_of(prepared);
+        let object = self.completed(sandbox, &key, prepared.clone());
+        let original = desired.manifests.index.get(&key).map(|&index| &desired.manifests.objects[index].value);
+        let mut admission =
+            Admission { digest: digest(&(&object, original)), stored: self.is_stored(&key), ..Admission::default() };
+        if self.objects.get(&key).is_some_and(|known| known.digest == admission.digest) {
+            return Ok(None);
+        }
+        let is_own_class = key.kind == "GatewayClass" && key.name == sandbox.class && sandbox.stack().controller;
+        let is_as_written = original == Some(&object) && !is_own_class && !admission.stored;
+        if let Some(original) = original.filter(|_| !is_as_written) {
+            admission.of_original = dry_run(&sandbox.cluster, original).await?;
+            if !admission.of_original.is_empty() {
+                return Ok(Some((key, admission)));
+            }
+        }
+        let written = match (is_own_class, admission.stored) {
+            (true, _) => sandbox.cluster.write(&labelled(&object), Write::default()).await,
+            (_, true) => replace(sandbox, &object).await,
+            _ => create(sandbox, &object, false).await,
+        };
+        if matches!(written, Err(ApiError::Refused { code: 409, .. })) {
+            return Err(taken(&key));
+        }
+        admission.stored |= written.is_ok();
+        *if is_as_written { &mut admission.of_original } else { &mut admission.of_adapted } = refusals(written)?;
+        Ok(Some((key, admission)))
+    }
+}
+
+pub(super) fn digest(value: &impl std::fmt::Debug) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    format!("{value:?}").hash(&mut hasher);
+    hasher.finish()
+}
+
+fn labelled(object: &Value) -> Value {
+    let mut object = object.clone();
+    // Labels of the wrong type are left for the API server to refuse.
+    if object["metadata"]["labels"].is_null() || object["metadata"]["labels"].is_object() {
+        object["metadata"]["labels"][LABEL] = "true".into();
+    }
+    object
+}
+
+pub(super) async fn create(sandbox: &Sandbox, object: &Value, dry_run: bool) -> ApiResult<Written> {
+    sandbox.cluster.write(&labelled(object), Write { create: true, dry_run }).await
+}
+
+pub(super) fn taken(object: &ObjectKey) -> Error {
+    Error::input(format!("the sandbox already has a {object} that gatelab must not replace"))
+        .help("use a new sandbox, or leave out the manifests that define it or refer to it")
+}
+
+/// Changes an object in place, since its age decides conflicts.
+async fn replace(sandbox: &Sandbox, object: &Value) -> ApiResult<Written> {
+    let object = labelled(object);
+    let set = |path: &str| json!({"op": "add", "path": path, "value": object.pointer(path).unwrap_or(&json!({}))});
+    let patch = json!(["/spec", "/metadata/labels", "/metadata/annotations"].map(set));
+    let path = sandbox.cluster.path(&ObjectRef::of(&object)).await? + "?fieldValidation=Strict";
+    sandbox.cluster.request(Method::PATCH, &path, Some(("application/json-patch+json", &patch))).await
+}

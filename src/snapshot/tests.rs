@@ -1,0 +1,71 @@
+//! Judging answers, without a cluster.
+
+use super::{Answer, MaskedAnswer, Verdict, judge};
+use crate::envoy_gateway::access_log::LogEntry;
+use crate::message::{Echo, Failure, Reply};
+use crate::probes::tests::{GATEWAY, envoy, manifests, prepare, route};
+use crate::probes::{Probe, Probes};
+
+fn first_probe(parts: &[&str]) -> Probe {
+    Probes::derive(&prepare(manifests(&parts.concat())), |_| true).probes.remove(0)
+}
+
+fn echoed(service: &str, headers: &[(&str, &str)]) -> Result<Reply, Failure> {
+    let echo = Echo { namespace: "default".into(), service: service.into(), ..Echo::default() };
+    Ok(Reply { status: Some(200), headers: headers.iter().copied().collect(), echo: Some(echo), ..Reply::default() })
+}
+
+fn status(status: u16) -> Result<Reply, Failure> {
+    Ok(Reply { status: Some(status), ..Reply::default() })
+}
+
+fn answer(replies: &[Result<Reply, Failure>]) -> Answer {
+    let mut answer = Answer::default();
+    replies.iter().for_each(|reply| answer.add(reply));
+    answer
+}
+
+fn logged(reply: Result<Reply, Failure>, route: &str, details: &str) -> Answer {
+    Answer { log: Some(LogEntry { route: route.into(), details: details.into() }), ..answer(&[reply]) }
+}
+
+#[test]
+fn answers_are_judged_by_what_the_rule_asks_for() {
+    let probe = first_probe(&[
+        GATEWAY,
+        &route("name: a", "rules: [{backendRefs: [{name: x, port: 80}, {name: z, port: 80}]}]"),
+    ]);
+    assert_eq!(judge(&probe, &answer(&[echoed("x", &[]), echoed("z", &[])])), Verdict::AsAsked);
+    assert_eq!(judge(&probe, &answer(&[echoed("x", &[])])), Verdict::Unreached(vec!["z".into()]));
+    assert_eq!(judge(&probe, &answer(&[echoed("other", &[])])), Verdict::Elsewhere);
+    for wrong in [status(404), status(503), status(302), Err(Failure::TimedOut)] {
+        assert_eq!(judge(&probe, &answer(&[echoed("x", &[]), wrong])), Verdict::Unexpected);
+    }
+}
+
+#[test]
+fn who_answered_is_learnt_from_envoy() {
+    let script =
+        "targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: edge}], lua: [{inline: '-- 400'}]";
+    let rules = "rules: [{backendRefs: [{name: x, port: 80}]}]";
+    let probe = first_probe(&[GATEWAY, &route("name: a", rules), &envoy("EnvoyExtensionPolicy", script)]);
+    let [own, other] = [0, 1].map(|rule| format!("httproute/default/a/rule/{rule}/match/0/*"));
+    assert_eq!(judge(&probe, &logged(echoed("x", &[]), &own, "via_upstream")), Verdict::AsAsked);
+    assert_eq!(judge(&probe, &logged(echoed("x", &[]), &other, "via_upstream")), Verdict::Elsewhere);
+    assert!(matches!(judge(&probe, &logged(status(418), &own, "lua_response")), Verdict::Intercepted(_)));
+    assert_eq!(judge(&probe, &logged(status(400), "", "http1.unexpected_underscore")), Verdict::Unexpected);
+}
+
+#[test]
+fn only_what_the_manifests_decide_is_compared() {
+    let headers = "{set: [{name: X-Fixed, value: a}, {name: X-Time, value: '%START_TIME%'}]}";
+    let rule = format!("rules: [{{sessionPersistence: {{}}, filters: [{{responseHeaderModifier: {headers}}}]}}]");
+    let probe = first_probe(&[GATEWAY, &route("name: a", &rule)]);
+    let masked = |fixed, varying: &str| {
+        let cookie = format!("seat={varying}; Max-Age=5");
+        let headers = [("x-fixed", fixed), ("x-time", varying), ("date", varying), ("set-cookie", &cookie)];
+        MaskedAnswer::new(&probe, &answer(&[echoed("x", &headers)]))
+    };
+    assert_eq!(masked("a", "1"), masked("a", "2"));
+    assert_eq!(masked("b", "2").differences(&masked("a", "1")), ["header x-fixed: a -> b"]);
+}

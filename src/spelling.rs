@@ -1,0 +1,44 @@
+//! Telling a misspelt name from the name of a sibling.
+
+/// Whether `typed` is `meant` with one slip of the hand. `api-v1` and `api-v2`, `gw-a` and `gw-b`, or `internal` and
+/// `external` are siblings.
+pub fn is_misspelling(typed: &str, meant: &str) -> bool {
+    let words = |name: &str| -> Vec<String> { name.to_lowercase().split(['-', '_', '.']).map(Into::into).collect() };
+    let digits = |name: &str| -> String { name.chars().filter(char::is_ascii_digit).collect() };
+    let (ours, theirs) = (words(typed), words(meant));
+    if typed == meant || digits(typed) != digits(meant) {
+        return false;
+    }
+    if ours.concat() == theirs.concat() {
+        return true;
+    }
+    let mut differing = ours.iter().zip(&theirs).filter(|(a, b)| a != b);
+    let (Some((a, b)), None, true) = (differing.next(), differing.next(), ours.len() == theirs.len()) else {
+        return false;
+    };
+    let sorted = |word: &str| {
+        let mut letters: Vec<char> = word.chars().collect();
+        letters.sort_unstable();
+        letters
+    };
+    match strsim::osa_distance(a, b) {
+        1 => a.len().max(b.len()) >= 4 || (a.len() == 3 && sorted(a) == sorted(b)),
+        2 => a.len() >= 5 && sorted(a) == sorted(b),
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slip_is_a_misspelling_and_a_sibling_is_not() {
+        let slips =
+            [("egde", "edge"), ("admni", "admin"), ("shop-apii", "shop-api"), ("myapp", "my-app"), ("wbe", "web")];
+        let siblings =
+            [("api-v1", "api-v2"), ("gw-a", "gw-b"), ("internal", "external"), ("app", "api"), ("edge", "edge")];
+        assert_eq!(slips.map(|(typed, meant)| is_misspelling(typed, meant)), [true; 5]);
+        assert_eq!(siblings.map(|(typed, meant)| is_misspelling(typed, meant)), [false; 5]);
+    }
+}
