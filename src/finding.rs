@@ -88,6 +88,9 @@ pub struct Finding {
     pub field: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
+    /// The text of that line, unless it could hold a credential.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
     /// The phase of an upgrade after which it first showed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phase: Option<String>,
@@ -111,6 +114,7 @@ impl Finding {
             field: None,
             file: None,
             line: None,
+            source: None,
             phase: None,
             preexisting: false,
             allowed: None,

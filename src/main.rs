@@ -24,6 +24,7 @@ mod report;
 mod routing;
 mod sandbox;
 mod scenario;
+mod secrets;
 mod shell;
 mod snapshot;
 mod source;

@@ -57,7 +57,10 @@ impl<'a> Running<'a> {
             lab.write(report, "");
         }
         let [stdout, stderr] = ["stdout", "stderr"].map(|name| File::create(lab.path(name)).unwrap());
-        Self { lab, child: command.args(REPORTS).stdout(stdout).stderr(stderr).process_group(0).spawn().unwrap() }
+        Self {
+            lab,
+            child: command.arg("-v").args(REPORTS).stdout(stdout).stderr(stderr).process_group(0).spawn().unwrap(),
+        }
     }
 
     fn read(&self, name: &str) -> String {

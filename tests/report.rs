@@ -96,9 +96,9 @@ fn every_format_shows_a_stored_reports_failure_and_findings() {
     }
     for text in [drawn.stdout(), drawn.file("md"), drawn.file("html")] {
         assert_says(&text, &["already so at the first stop", "probed 2 of 3 matches", "200 from cart", "2 Deployment"]);
-        assert_says(&text, &["3 scenarios: 1 passed, 1 failed, 1 skipped", "4.2s", "an echo server stands in"]);
+        assert_says(&text, &["3 scenarios: 1 passed, 1 failed, 1 skipped", "4.2s"]);
     }
-    assert_says(&drawn.file("html"), &["content-length", "left:43.87%;width:53.77%"]);
+    assert_says(&drawn.file("html"), &["an echo server stands in", "content-length", "left:43.87%;width:53.77%"]);
     let junit = drawn.junit();
     assert_eq!((junit.tests, junit.failures, junit.errors), (4, 2, 0));
     let saved: Value = serde_json::from_str(&drawn.file("json")).unwrap();
@@ -172,9 +172,70 @@ fn rounds_share_a_row_and_many_notes_are_folded() {
     let scenario = |outcome| json!({"suite": "s", "name": "flaky", "outcome": outcome, "seconds": 1, "steps": []});
     report["runs"][0]["scenarios"] = ["pass", "fail", "pass"].map(scenario).into();
     report["runs"][0]["findings"] = vec![stored()["runs"][0]["findings"][0].clone(); 25].into();
+    let probe = |index| json!({"object": "o", "field": "f", "gateway": "g", "request": format!("GET /{index}/"), "answer": if index == 29 { "503" } else { "200" }});
+    report["runs"][0]["probes"] = (0..30).map(probe).collect();
+    let verbose = draw(&[report.clone()], &["-v"]).stdout();
     let drawn = draw(&[report], &EVERY_FORMAT);
-    assert_says(&drawn.stdout(), &["fail 1.0s s flaky 3 rounds: 2 passed, 1 failed", "and 15 more stand-in notes"]);
-    assert_eq!([drawn.stdout(), drawn.file("html")].map(|text| text.matches("stands in").count()), [10, 25]);
+    assert_says(
+        &drawn.stdout(),
+        &[
+            "fail 1.0s s flaky 3 rounds: 2 passed, 1 failed",
+            "stand-ins for 25 Service",
+            "GET /29/ 503",
+            "30 requests; 10 are shown",
+        ],
+    );
+    let counts = |text: String| ["stands in", "GET /"].map(|phrase| text.matches(phrase).count());
+    assert_eq!([drawn.stdout(), verbose, drawn.file("html")].map(counts), [[0, 10], [25, 30], [25, 30]]);
+}
+
+#[test]
+fn the_verdict_says_what_it_covers_and_a_finding_draws_its_line() {
+    let mut checked = run("v1.9.0", "v1.6.1", "pass", None, &[("deprecated", "warning"), ("not-accepted", "note")]);
+    checked["coverage"] = json!({"routes": {"covered": 12, "of": 71}, "matches": {"covered": 9, "of": 12}});
+    let place = json!({"file": "./a/../web.yaml", "line": 7, "field": "spec.port", "source": "{name: web, port: 80}"});
+    json_patch::merge(&mut checked["findings"][0], &place);
+    checked["findings"][1]["allowed"] = "goes in May".into();
+    checked["probes"] = json!([{
+        "object": "HTTPRoute/shop/web", "field": "spec.rules[0]", "gateway": "g", "answer": "200", "backend": "web",
+        "request": format!("GET http://shop.test/{}", "long/".repeat(30)), "purpose": "valid token", "receivedPath": "/v2",
+    }]);
+    let drawn = draw(&[with_runs("check", vec![checked])], &EVERY_FORMAT);
+    let text = drawn.stdout();
+    let end = "coverage: 12 of 71 routes, 9 of 12 matches\nPASS  59 of 71 routes were not read; 1 warning (1.0s)\n";
+    assert!(text.ends_with(end) && text.lines().all(|line| line.len() <= 100), "{text}");
+    assert_says(&text, &["at web.yaml:7 line 7 | {name: web, port: 80} | ^^^^ cause", "allowed 1 not-accepted", "/v2"]);
+    for format in ["md", "html", "xml"] {
+        assert_says(&drawn.file(format), &["coverage: 12 of 71 routes", "59 of 71 routes were not read"]);
+    }
+    assert_says(&drawn.file("html"), &["allowed: goes in May", "(valid token)"]);
+}
+
+#[test]
+fn up_gives_no_verdict() {
+    let text = draw(&[with_runs("up", vec![run("v1.9.0", "v1.6.1", "pass", None, &[])])], &[]).stdout();
+    assert!(text.contains("READY") && !text.contains("PASS"), "{text}");
+}
+
+#[test]
+fn a_large_report_is_drawn_and_exits_as_its_command_did() {
+    for code in [2, 3, 130] {
+        let mut report = with_runs("check", vec![run("v1.9.0", "v1.6.1", "error", Some("stopped"), &[])]);
+        (report["outcome"], report["exitCode"]) = ("error".into(), code.into());
+        report["padding"] = "x".repeat(if code == 2 { 17 << 20 } else { 0 }).into();
+        let drawn = draw(&[report], &[]);
+        drawn.ended(code, "");
+        assert_says(&drawn.stdout(), &["stopped"]);
+    }
+}
+
+#[test]
+fn text_mentions_nobody_and_commands_no_ci_system() {
+    let stopped = run("v1.9.0", "v1.6.1", "error", Some("ask @ann about #12"), &[]);
+    let markdown = draw(&[with_runs("run", vec![stopped])], &EVERY_FORMAT).file("md");
+    assert!(markdown.contains(r"ask @&#8203;ann about \#&#8203;12"), "{markdown}");
+    let stopped = run("v1.9.0", "v1.6.1", "error", Some("one\n::error::two"), &[]);
+    assert_says(&draw(&[with_runs("run", vec![stopped])], &[]).stdout(), &[r"one\n::error::two"]);
 }
 
 #[test]

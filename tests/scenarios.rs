@@ -127,9 +127,11 @@ fn the_language_works_and_a_failure_says_why() {
     let Some(_turn) = common::cluster() else { return };
     let lab = Lab::new();
     blocks("docs/scenarios.md").iter().for_each(|(_, body)| write_example(&lab, body));
-    let report = lab.report(&["run", "scenarios", &project("tests/fixtures/language"), "--timeout", "4s"], 1);
+    let ran = lab.run(&["run", "scenarios", &project("tests/fixtures/language"), "--timeout", "2s", "--json", "-"]);
+    assert!(!ran.exits(1).all().contains("HIDDEN"), "{}", ran.all());
+    let report: Value = serde_json::from_str(&ran.stdout).unwrap();
     let scenarios = items(&report["runs"][0]["scenarios"]);
-    assert_eq!(scenarios.len(), 13);
+    assert_eq!(scenarios.len(), 19);
     for scenario in scenarios {
         if scenario["file"].as_str().unwrap().ends_with("failing.yaml") {
             let step = items(&scenario["steps"]).last().unwrap();

@@ -36,7 +36,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<Exit> {
     let scenarios = scenario::load(&args.targets, args.run.filter.as_deref())?;
-    let session = Session::open(&args.source, &args.reports)?;
+    let mut session = Session::open(&args.source, &args.reports)?;
     let requests = between(&session.catalog, &args.good, &args.bad, &args.stack.request(&session.config))?;
     let place = session.new_place(&args.provider, None, false).await;
     let mut releases = Vec::new();
@@ -47,6 +47,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     }
     let options = Options { final_work: true, ..args.run.options(&session.config) };
     let (runs, ends) = Bisection { context: &session.context, releases: &releases, options }.run(&scenarios).await;
+    session.exit = ends.as_ref().err().map(|error| error.kind.into());
     match session.finish("bisect", runs)? {
         Exit::Interrupted => Ok(Exit::Interrupted),
         exit => ends.map(|()| exit),

@@ -29,6 +29,10 @@ impl From<Outcome> for Exit {
 
 impl From<&Report> for Exit {
     fn from(report: &Report) -> Self {
+        let all = [Self::Held, Self::Failed, Self::Usage, Self::Environment, Self::Interrupted];
+        if let Some(stated) = all.into_iter().find(|exit| report.exit_code == Some(*exit as u8)) {
+            return stated;
+        }
         let mut errors = report.runs.iter().filter(|run| run.outcome == Outcome::Error);
         match report.outcome {
             Outcome::Error if errors.all(|run| run.bad_input) => Self::Usage,
@@ -37,15 +41,21 @@ impl From<&Report> for Exit {
     }
 }
 
+impl From<ErrorKind> for Exit {
+    fn from(kind: ErrorKind) -> Self {
+        match kind {
+            ErrorKind::Stack => Self::Failed,
+            ErrorKind::Input => Self::Usage,
+            ErrorKind::Environment => Self::Environment,
+        }
+    }
+}
+
 /// Prints the error, if there is one, and picks the code.
 pub fn code(result: Result<Exit>) -> ExitCode {
     let exit = result.unwrap_or_else(|error| {
         super::output::tell(format!("error: {error}"));
-        match error.kind {
-            ErrorKind::Stack => Exit::Failed,
-            ErrorKind::Input => Exit::Usage,
-            ErrorKind::Environment => Exit::Environment,
-        }
+        error.kind.into()
     });
     ExitCode::from(exit as u8)
 }

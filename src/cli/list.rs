@@ -19,7 +19,8 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<Exit> {
     let scenarios = scenario::load(&args.targets, args.filter.as_deref())?;
     let width = scenarios.iter().map(|scenario| scenario.id().chars().count()).max().unwrap_or_default();
-    let row = |scenario: &Scenario| printable(&format!("{:width$}  {}", scenario.id(), scenario.name));
+    let row =
+        |scenario: &Scenario| printable(&format!("{:width$}  {}", scenario.id(), scenario.name)).replace('\n', r"\n");
     print(scenarios.iter().map(row).collect::<Vec<_>>().join("\n"))?;
     Ok(Exit::Held)
 }

@@ -11,7 +11,7 @@ use console::Term;
 use crate::error::{Context, Error, Result};
 use crate::fetch;
 use crate::outcome::{Listener, Report};
-use crate::report::{self, Format, Progress, Screen};
+use crate::report::{self, Format, Progress, Screen, WIDEST};
 
 /// Writes to standard output, ending with a line break. A reader that has had enough, as `head` does, is no error.
 pub fn print(text: impl Display) -> Result<()> {
@@ -27,7 +27,9 @@ pub fn print(text: impl Display) -> Result<()> {
 
 /// Writes a line to standard error, if that is still open.
 pub fn tell(text: impl Display) {
-    fetch::bars().suspend(|| drop(writeln!(io::stderr(), "{}", report::printable(&text.to_string()))));
+    fetch::bars().suspend(|| {
+        drop(writeln!(io::stderr(), "{}", report::without_commands(&report::printable(&text.to_string()))))
+    });
 }
 
 fn write_out(text: &str) -> io::Result<()> {
@@ -55,6 +57,8 @@ pub struct ReportArgs {
 pub struct Output {
     targets: Vec<Target>,
     progress: Arc<Progress>,
+    /// Progress lines show the phases, so the summary need not.
+    pub shows_progress: bool,
 }
 
 struct Target {
@@ -85,9 +89,9 @@ impl Output {
             targets.push(Target { flag, format, path, _held: held });
         }
         // Redrawing would overwrite the lines of -v.
-        let is_live = !fetch::bars().is_hidden() && !tracing::enabled!(tracing::Level::DEBUG);
+        let is_live = !fetch::bars().is_hidden() && !stderr_screen().verbose;
         let progress = Progress::new(is_live.then(|| fetch::bars().clone()), stderr_screen());
-        Ok(Self { targets, progress: Arc::new(progress) })
+        Ok(Self { targets, progress: Arc::new(progress), shows_progress: true })
     }
 
     pub fn listener(&self) -> Listener {
@@ -104,13 +108,14 @@ impl Output {
     }
 
     fn summarise(&self, report: &Report) -> Result<()> {
+        let summary = |screen| report::summary(report, screen, !self.shows_progress);
         // `record` prints its scenario on standard output.
         if report.command == "record" || self.targets.iter().any(|target| is_stdout(&target.path)) {
             // With standard error closed, there is nobody left to tell.
-            let _ = io::stderr().write_all(report::summary(report, stderr_screen()).as_bytes());
+            let _ = io::stderr().write_all(summary(stderr_screen()).as_bytes());
             return Ok(());
         }
-        match write_out(&report::summary(report, screen(&Term::stdout(), console::colors_enabled()))) {
+        match write_out(&summary(screen(&Term::stdout(), console::colors_enabled()))) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => {
                 tell(format!(
                     "note: the summary is cut short, because standard output was closed; the outcome is {}",
@@ -155,5 +160,6 @@ fn stderr_screen() -> Screen {
 }
 
 fn screen(term: &Term, color: bool) -> Screen {
-    Screen { color, width: term.size_checked().map(|(_, columns)| columns.into()) }
+    let width = term.size_checked().map_or(WIDEST, |(_, columns)| usize::from(columns).clamp(40, WIDEST));
+    Screen { color, width: Some(width), verbose: tracing::enabled!(tracing::Level::DEBUG) }
 }

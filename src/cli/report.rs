@@ -1,12 +1,17 @@
 //! `gatelab report`: merges saved reports and draws them again.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::exit::Exit;
 use super::output::{Output, ReportArgs};
-use crate::error::Result;
+use crate::error::{Context, Error, Result};
 use crate::outcome::Report;
 use crate::report;
+
+/// In bytes.
+const LARGEST: u64 = 512 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,16 +23,21 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let output = Output::open(&args.reports)?;
+    let mut output = Output::open(&args.reports)?;
+    output.shows_progress = false;
     let merged = report::merge(args.files.iter().map(|file| read(file)).collect::<Result<_>>()?);
     output.finish(&merged)?;
-    Ok(merged.outcome.into())
+    Ok(Exit::from(&merged))
 }
 
 fn read(file: &Path) -> Result<Report> {
-    let (name, text) = match file == "-" {
-        true => ("standard input".into(), crate::yaml::read_from("standard input", std::io::stdin())?),
-        false => (file.to_string_lossy(), crate::yaml::read(file)?),
-    };
-    report::parse(&name, &text)
+    let name = if file == "-" { "standard input".into() } else { file.to_string_lossy() };
+    let doing = format!("cannot read {name}");
+    let source: Box<dyn Read> =
+        if file == "-" { Box::new(io::stdin()) } else { Box::new(File::open(file).or_input(&doing)?) };
+    let mut bytes = Vec::new();
+    if source.take(LARGEST + 1).read_to_end(&mut bytes).or_input(&doing)? as u64 > LARGEST {
+        return Err(Error::input(format!("{name} is larger than the limit of {} MiB", LARGEST >> 20)));
+    }
+    report::parse(&name, &encoding_rs::UTF_8.decode(&bytes).0)
 }

@@ -101,6 +101,8 @@ pub struct Session {
     pub config: Config,
     pub catalog: Catalog,
     pub context: Context,
+    /// How the command will exit, where its runs do not decide that.
+    pub exit: Option<Exit>,
     output: Output,
     began: Instant,
 }
@@ -125,7 +127,7 @@ impl Session {
         config.check_versions(&catalog)?;
         let output = Output::open(reports)?;
         let context = Context { fetcher, listener: output.listener(), interrupt: interrupt()?, rules: Arc::default() };
-        Ok(Self { config, catalog, context, output, began })
+        Ok(Self { config, catalog, context, exit: None, output, began })
     }
 
     /// Has `--fail-on` and `allow` decide which findings fail.
@@ -179,7 +181,14 @@ impl Session {
                 last.conclude();
             }
         }
-        Report::new(command, self.began.elapsed().as_secs_f64(), runs)
+        crate::report::quote_sources(&mut runs);
+        let report = Report::new(command, self.began.elapsed().as_secs_f64(), runs);
+        let exit = if self.context.interrupt.is_cancelled() {
+            Exit::Interrupted
+        } else {
+            self.exit.unwrap_or(Exit::from(&report))
+        };
+        Report { exit_code: Some(exit as u8), ..report }
     }
 
     pub fn finish(self, command: &str, runs: Vec<Run>) -> Result<Exit> {

@@ -72,23 +72,25 @@ pub fn conditions(object: &Value) -> Vec<Condition> {
         .chain(
             object.items("/status/listeners").iter().map(|entry| (Scope::Listener(entry.text("/name").into()), entry)),
         );
-    holders
-        .flat_map(|(scope, holder)| {
-            holder.items("/conditions").iter().map(move |condition| Condition {
-                scope: scope.clone(),
-                kind: condition.text("/type").into(),
-                status: condition.text("/status").into(),
-                reason: condition.text("/reason").into(),
-                message: condition.text("/message").into(),
-                current: is_current(condition, object),
-            })
-        })
-        .collect()
+    holders.flat_map(|(scope, holder)| listed_in(holder, scope, object)).collect()
+}
+
+/// The conditions of one part of an object's status: the status itself, a parent's entry or a listener's.
+pub fn listed_in(part: &Value, scope: Scope, object: &Value) -> Vec<Condition> {
+    let read = |condition: &Value| Condition {
+        scope: scope.clone(),
+        kind: condition.text("/type").into(),
+        status: condition.text("/status").into(),
+        reason: condition.text("/reason").into(),
+        message: condition.text("/message").into(),
+        current: is_current(condition, object),
+    };
+    part.items("/conditions").iter().map(read).collect()
 }
 
 /// Whether a condition was written for the object's present generation. Envoy Gateway v1.2 names none when it accepts a
 /// policy. That counts only while the policy has had a single generation, since it could otherwise be stale.
-pub fn is_current(condition: &Value, object: &Value) -> bool {
+fn is_current(condition: &Value, object: &Value) -> bool {
     let generation = &object["metadata"]["generation"];
     match condition.get("observedGeneration") {
         Some(observed) => observed == generation,

@@ -62,12 +62,34 @@ pub fn visit(value: &mut Value, change: &mut impl FnMut(&mut Value)) {
     }
 }
 
-fn pointer(field: &str) -> String {
-    if field.is_empty() { String::new() } else { format!("/{}", field.replace(['.', '['], "/").replace(']', "")) }
+/// The JSON pointer of a field in `object`. A key may hold dots, as an annotation's does, so the longest that fits is
+/// taken.
+fn pointer(object: &Value, field: &str) -> Option<String> {
+    let (mut pointer, mut value, mut rest) = (String::new(), object, field);
+    while !rest.is_empty() {
+        rest = rest.strip_prefix('.').unwrap_or(rest);
+        let key;
+        if let Value::Array(items) = value {
+            (key, rest) = rest
+                .strip_prefix('[')
+                .map_or(Some(rest.split_once('.').unwrap_or((rest, ""))), |it| it.split_once(']'))?;
+            value = items.get(key.parse::<usize>().ok()?)?;
+        } else {
+            let ends = rest.match_indices(['.', '[']).map(|(end, _)| end).chain([rest.len()]);
+            (key, rest) = ends.rev().map(|end| rest.split_at(end)).find(|(key, _)| value.get(key).is_some())?;
+            value = &value[key];
+        }
+        pointer += &format!("/{}", key.replace('~', "~0").replace('/', "~1"));
+    }
+    Some(pointer)
+}
+
+pub fn get<'a>(object: &'a Value, field: &str) -> Option<&'a Value> {
+    object.pointer(&pointer(object, field)?)
 }
 
 pub fn get_mut<'a>(object: &'a mut Value, field: &str) -> Option<&'a mut Value> {
-    object.pointer_mut(&pointer(field))
+    object.pointer_mut(&pointer(object, field)?)
 }
 
 fn parent<'a, 'f>(object: &'a mut Value, field: &'f str) -> Option<(&'a mut Map<String, Value>, &'f str)> {

@@ -35,6 +35,9 @@ pub struct Report {
     #[serde(default)]
     pub command: String,
     pub outcome: Outcome,
+    /// How the command exited, which the outcome alone does not say after bad input or an interrupt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<u8>,
     pub seconds: f64,
     pub runs: Vec<Run>,
 }
@@ -42,7 +45,7 @@ pub struct Report {
 impl Report {
     pub fn new(command: &str, seconds: f64, runs: Vec<Run>) -> Self {
         let outcome = runs.iter().map(|run| run.outcome).max().unwrap_or_default();
-        Self { schema: SCHEMA, command: command.into(), outcome, seconds, runs }
+        Self { schema: SCHEMA, command: command.into(), outcome, exit_code: None, seconds, runs }
     }
 }
 
@@ -173,6 +176,12 @@ pub struct Mismatch {
     pub key: String,
     pub expected: String,
     pub actual: String,
+}
+
+impl std::fmt::Display for Mismatch {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: expected {}, got {}", self.key, self.expected, self.actual)
+    }
 }
 
 impl Mismatch {

@@ -6,17 +6,20 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::document::{Block, Card, Cell, Detail, Field};
+use super::source::{snippet, tidy};
 use super::text::{self, Text};
 use crate::finding::{Code, Finding, Severity};
 use crate::outcome::{Outcome, Phase, Run, ScenarioResult, StepResult};
 
 /// How many notes or warnings of one code a brief report shows.
 const SHOWN_OF_A_CODE: usize = 10;
+/// About how long a brief list of counts may be.
+const COUNTS_LENGTH: usize = 50;
 
 /// A phase that ran to its end is no verdict: scenarios may have failed within it.
 pub fn phase_label(phase: &Phase) -> Cell {
     match phase.outcome {
-        Outcome::Pass => Cell { label: Text::line("done"), ..Cell::default() },
+        Outcome::Pass => Cell::neutral("done"),
         outcome => Cell::label(outcome),
     }
 }
@@ -37,17 +40,19 @@ fn failed_step(scenario: &ScenarioResult) -> Option<&StepResult> {
 /// Why a scenario did not pass, in a line.
 pub fn scenario_reason(scenario: &ScenarioResult) -> String {
     let mismatch = failed_step(scenario).and_then(|step| step.mismatches.first());
-    let mismatch = mismatch.map(|it| format!("{}: expected {}, got {}", it.key, it.expected, it.actual));
-    scenario.reason.clone().or(mismatch).unwrap_or_default()
+    scenario.reason.clone().or(mismatch.map(ToString::to_string)).unwrap_or_default()
 }
 
 pub fn scenario(scenario: &ScenarioResult) -> Card {
     let step = failed_step(scenario);
     let mut fields = match step {
         Some(step) => {
-            vec![Field::code("at", format!("{}:{}", scenario.file, step.line)), Field::code("step", step.text.trim())]
+            vec![
+                Field::code("at", format!("{}:{}", tidy(&scenario.file), step.line)),
+                Field::code("step", snippet(step.line, &step.text, None)),
+            ]
         }
-        None => vec![Field::code("at", &scenario.file)],
+        None => vec![Field::code("at", tidy(&scenario.file))],
     };
     if step.is_none_or(|step| step.mismatches.is_empty()) {
         fields.extend(scenario.reason.iter().map(|reason| Field::prose("reason", reason)));
@@ -98,9 +103,12 @@ pub fn finding_title(finding: &Finding) -> String {
 }
 
 pub fn finding(finding: &Finding) -> Card {
+    let source = finding.line.zip(finding.source.as_ref());
+    let source = source.map(|(number, line)| snippet(number, line, finding.field.as_deref()));
     let fields = vec![
         Field::code("field", finding.field.as_deref().unwrap_or_default()),
         Field::code("at", place(finding).unwrap_or_default()),
+        Field::code("line", source.unwrap_or_default()),
         Field::prose("when", when(finding).unwrap_or_default()),
         Field::prose("cause", &finding.message),
         Field::prose("remedy", &finding.remedy),
@@ -109,7 +117,7 @@ pub fn finding(finding: &Finding) -> Card {
 }
 
 fn place(finding: &Finding) -> Option<String> {
-    Some(finding.line.iter().fold(finding.file.clone()?, |file, line| format!("{file}:{line}")))
+    Some(finding.line.iter().fold(tidy(finding.file.as_ref()?), |file, line| format!("{file}:{line}")))
 }
 
 fn when(finding: &Finding) -> Option<String> {
@@ -119,10 +127,52 @@ fn when(finding: &Finding) -> Option<String> {
     }
 }
 
-/// The gravest come first, and among them what an upgrade caused.
+/// For a note that a brief report only counts: the line in which it does, and under what name.
+fn counted_as(finding: &Finding) -> Option<(&'static str, String)> {
+    let kind = || finding.object.as_deref().and_then(|object| object.split('/').next()).unwrap_or("other").into();
+    match finding.code {
+        _ if finding.severity > Severity::Note => None,
+        code if finding.allowed.is_some() => Some(("allowed", code.to_string())),
+        Code::StandIn => Some(("stand-ins for", kind())),
+        Code::Adapted => Some(("adapted", kind())),
+        _ => None,
+    }
+}
+
+/// A line of counts each for stand-ins, adaptations and allowed findings.
+pub fn counted(findings: &[Finding]) -> Vec<String> {
+    let mut lines = IndexMap::<&str, IndexMap<String, usize>>::new();
+    for (line, name) in findings.iter().filter_map(counted_as) {
+        *lines.entry(line).or_default().entry(name).or_default() += 1;
+    }
+    let draw = |(line, numbers): (&&str, &IndexMap<String, usize>)| {
+        let counts = counts(numbers.iter().map(|(name, number)| (name.as_str(), *number)), Detail::Brief)?;
+        Some(format!("{line} {counts} (-v lists them)"))
+    };
+    lines.iter().filter_map(draw).collect()
+}
+
+/// Such as `5 Service, 2 Secret and 3 more`, the most frequent first.
+pub fn counts<'a>(numbers: impl Iterator<Item = (&'a str, usize)>, detail: Detail) -> Option<String> {
+    let mut numbers: Vec<(&str, usize)> = numbers.collect();
+    numbers.sort_by_key(|(_, number)| Reverse(*number));
+    let (mut text, mut rest) = (String::new(), 0);
+    for (name, number) in numbers {
+        if text.is_empty() {
+            text = format!("{number} {name}");
+        } else if detail == Detail::Full || (rest == 0 && text.len() + name.len() < COUNTS_LENGTH) {
+            text += &format!(", {number} {name}");
+        } else {
+            rest += number;
+        }
+    }
+    if rest > 0 { Some(format!("{text} and {rest} more")) } else { Some(text).filter(|text| !text.is_empty()) }
+}
+
+/// The findings' cards. The gravest come first, and among them what an upgrade caused.
 pub fn findings<'a>(findings: impl Iterator<Item = &'a Finding>, detail: Detail) -> Vec<Block> {
     let mut groups = IndexMap::<(Reverse<Severity>, bool, Code), Vec<&Finding>>::new();
-    for finding in findings {
+    for finding in findings.filter(|finding| detail == Detail::Full || counted_as(finding).is_none()) {
         groups.entry((Reverse(finding.severity), finding.preexisting, finding.code)).or_default().push(finding);
     }
     groups.sort_by_key(|&(severity, preexisting, _), _| (severity, preexisting));
@@ -136,7 +186,7 @@ pub fn findings<'a>(findings: impl Iterator<Item = &'a Finding>, detail: Detail)
         }
         if !rest.is_empty() {
             let more = text::count(rest.len(), &format!("more {code} {severity}"));
-            blocks.push(Block::line(format!("... and {more}; the JSON and HTML reports list them all")));
+            blocks.push(Block::line(format!("... and {more}; -v and the HTML report list them all")));
         }
     }
     blocks
@@ -146,7 +196,8 @@ pub fn findings<'a>(findings: impl Iterator<Item = &'a Finding>, detail: Detail)
 fn notes(code: Code, notes: &[&Finding]) -> Card {
     let mut by_remedy = IndexMap::<&str, Vec<Field>>::new();
     for note in notes {
-        let facts: Vec<String> = [note.field.clone(), place(note), when(note)].into_iter().flatten().collect();
+        let allowed = note.allowed.as_ref().map(|reason| format!("allowed: {reason}"));
+        let facts: Vec<String> = [note.field.clone(), place(note), when(note), allowed].into_iter().flatten().collect();
         let facts = if facts.is_empty() { String::new() } else { format!(" ({})", facts.join(", ")) };
         let object = note.object.as_ref().map(|object| format!("{object}: ")).unwrap_or_default();
         by_remedy.entry(&note.remedy).or_default().push(Field::prose("", format!("{object}{}{facts}", note.message)));

@@ -6,7 +6,7 @@ use super::text::Text;
 use crate::finding::Severity;
 use crate::outcome::Outcome;
 
-/// How much is said.
+/// How much a report says.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
     /// For a terminal or a comment, where what went wrong must not be buried.
@@ -14,8 +14,11 @@ pub enum Detail {
     Full,
 }
 
+/// A whole report.
 pub struct Document {
     pub verdict: Cell,
+    /// How much of the manifests the verdict covers.
+    pub coverage: Option<Text>,
     /// The counts and the time.
     pub summary: Text,
     /// The grid of a matrix or the stops of an upgrade.
@@ -23,7 +26,7 @@ pub struct Document {
     pub sections: Vec<Section>,
 }
 
-/// One run.
+/// The part of a report that is about one run.
 pub struct Section {
     /// `None` where the run is the whole report.
     pub verdict: Option<Cell>,
@@ -40,11 +43,6 @@ pub enum Block {
 impl Block {
     pub fn line(text: impl Display) -> Self {
         Self::Line(Text::line(text))
-    }
-
-    /// It says why the run failed.
-    pub fn is_grave(&self) -> bool {
-        matches!(self, Self::Card(card) if matches!(card.heading.tone, Tone::Bad | Tone::Broken))
     }
 }
 
@@ -82,11 +80,13 @@ pub struct Row {
     pub cells: Vec<Cell>,
     /// When the row's work went on, for a format that can draw a timeline.
     pub spans: Vec<Span>,
+    /// A terminal leaves it out, except under `-v`.
+    pub is_folded: bool,
 }
 
 impl<T: Into<Vec<Cell>>> From<T> for Row {
     fn from(cells: T) -> Self {
-        Self { cells: cells.into(), spans: Vec::new() }
+        Self { cells: cells.into(), spans: Vec::new(), is_folded: false }
     }
 }
 
@@ -112,6 +112,11 @@ impl Cell {
 
     pub fn label(label: impl Display + Into<Tone>) -> Self {
         Self { label: Text::line(&label), text: Text::default(), tone: label.into() }
+    }
+
+    /// A label that is no verdict.
+    pub fn neutral(label: &str) -> Self {
+        Self { label: Text::line(label), ..Self::default() }
     }
 
     pub fn with(self, text: impl Display) -> Self {
@@ -175,7 +180,7 @@ pub struct Card {
 pub struct Field {
     pub name: &'static str,
     pub value: Text,
-    /// It is source or a command, so it is never wrapped.
+    /// It is source or a command, so it is drawn in a fixed-width font.
     pub code: bool,
 }
 

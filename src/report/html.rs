@@ -13,12 +13,7 @@ struct Page {
 }
 
 pub fn render(report: &Report) -> askama::Result<String> {
-    let mut document = view::document(report, Detail::Full);
-    // A page is read from the top, so what failed comes before the long tables.
-    for section in &mut document.sections {
-        section.blocks.sort_by_key(|block| !block.is_grave());
-    }
-    Page { document }.render()
+    Page { document: view::document(report, Detail::Full, true) }.render()
 }
 
 impl Tone {

@@ -20,6 +20,7 @@ pub fn render(report: &Report) -> Result<String, SerializeError> {
             let suite = suites.entry(name).or_insert_with(|| {
                 let mut suite = TestSuite::new(&*Text::line(format!("{prefix}{name}")));
                 suite.add_property(("stack", &*Text::line(view::stack(run))));
+                suite.add_properties(view::coverage(run).map(|line| ("coverage".to_owned(), line)));
                 suite
             });
             case.set_classname(suite.name.clone());
@@ -47,10 +48,11 @@ fn cases(run: &Run) -> Vec<(&str, TestCase)> {
     }
     let abort = cards::abort(run);
     if abort.is_some() || cases.is_empty() {
-        let name = if view::coverage(run).is_some() { "manifests" } else { "run" };
+        let name = if view::checked(run).is_some() { "manifests" } else { "run" };
         let mut case = case(name, run.outcome, &grid::reason(run), abort);
         case.set_time(duration(run.seconds));
-        case.system_out = view::coverage(run).map(Into::into);
+        let lines = [view::checked(run), view::coverage(run), view::unread(run)].into_iter().flatten();
+        case.system_out = lines.reduce(|first, second| format!("{first}\n{second}")).map(Into::into);
         cases.push(("gatelab", case));
     }
     cases

@@ -1,5 +1,9 @@
 //! GitHub-flavoured Markdown, for a pull request or a CI summary.
 
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
 use super::document::{Block, Card, Cell, Detail, Table, Tone};
 use super::view;
 use crate::outcome::Report;
@@ -8,8 +12,9 @@ use crate::outcome::Report;
 const OPEN_ROWS: usize = 20;
 
 pub fn render(report: &Report) -> String {
-    let document = view::document(report, Detail::Brief);
-    let mut paragraphs = vec![format!("## gatelab: {}", cell(&document.verdict)), escape(&document.summary)];
+    let document = view::document(report, Detail::Brief, true);
+    let mut paragraphs = vec![format!("## gatelab: {}", cell(&document.verdict))];
+    paragraphs.extend(document.coverage.iter().chain([&document.summary]).map(|line| escape(line)));
     paragraphs.extend(document.overview.iter().map(block));
     for section in &document.sections {
         paragraphs.push(format!(
@@ -21,9 +26,14 @@ pub fn render(report: &Report) -> String {
     paragraphs.join("\n\n") + "\n"
 }
 
-/// Escapes the characters that mean something within a line.
+/// Escapes the characters that mean something within a line. No escape stops GitHub from reading `@name` as a mention
+/// or `#1` as a reference, so a space of no width parts those.
 fn escape(text: &str) -> String {
-    text.chars().flat_map(|c| r"\`*_[]<>|&~#$".contains(c).then_some('\\').into_iter().chain([c])).collect()
+    static MENTION: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"@\b|#\d|(?i)\bGH-\d").expect("a valid pattern"));
+    let escaped: String =
+        text.chars().flat_map(|c| r"\`*_[]<>|&~#$".contains(c).then_some('\\').into_iter().chain([c])).collect();
+    let part = |found: &Captures<'_>| format!("{}&#8203;{}", &found[0][..1], &found[0][1..]);
+    MENTION.replace_all(&escaped, part).into()
 }
 
 fn cell(cell: &Cell) -> String {

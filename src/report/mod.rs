@@ -8,6 +8,8 @@ mod junit;
 mod markdown;
 mod progress;
 mod saved;
+mod source;
+mod tables;
 mod terminal;
 mod text;
 mod view;
@@ -16,8 +18,9 @@ use crate::error::{Context, Result};
 use crate::outcome::Report;
 pub use progress::Progress;
 pub use saved::{merge, parse};
-pub use terminal::{Screen, summary};
-pub use text::printable;
+pub use source::quote_sources;
+pub use terminal::{Screen, WIDEST, summary};
+pub use text::{printable, without_commands};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

@@ -1,12 +1,11 @@
-//! Tells a person what is going on, on standard error: a line for all that ends, and a spinner or a line for all
-//! that starts.
+//! Progress on standard error: a line for each phase and scenario that ends, and a spinner while it runs.
 
 use std::collections::HashMap;
 use std::io::Write;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use console::Style;
+use console::{Style, measure_text_width};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::document::Cell;
@@ -45,7 +44,7 @@ impl Progress {
                 self.say("run", id);
             }
             Event::Note(note) => note.lines().for_each(|line| self.say("note", &format!("{prefix}{line}"))),
-            Event::PhaseStarted(name) if self.live.is_none() => self.say("start", &format!("{prefix}{name}")),
+            Event::PhaseStarted(name) if self.screen.verbose => self.say("start", &format!("{prefix}{name}")),
             Event::PhaseStarted(name) => self.spin(&mut state, id, &prefix, name),
             Event::ScenarioStarted { suite, name } => {
                 self.spin(&mut state, id, &prefix, &cards::qualified(suite, name))
@@ -89,12 +88,20 @@ impl Progress {
 
     fn ended(&self, label: Cell, seconds: f64, what: &str, reason: &str) {
         let word = self.screen.toned(&format!("{:<5}", label.label), label.tone);
-        let reason = if reason.is_empty() { String::new() } else { format!(" ({})", Text::gist(reason, 200)) };
-        let reason = self.screen.styled(&reason, Style::new().dim());
-        self.write(&format!("{word} {:>6}  {}{reason}", text::seconds(seconds), Text::line(what)));
+        let line = format!("{word} {:>6}  {}", text::seconds(seconds), Text::line(what));
+        let reason = Text::gist(reason, 200);
+        let dim = |text: &str| self.screen.styled(text, Style::new().dim());
+        if reason.is_empty() {
+            self.write(&line);
+        } else if measure_text_width(&line) + reason.len() + 3 <= self.screen.room() {
+            self.write(&format!("{line} {}", dim(&format!("({reason})"))));
+        } else {
+            self.write(&format!("{line}\n{}", dim(&reason)));
+        }
     }
 
     fn write(&self, line: &str) {
+        let line = text::without_commands(&self.screen.wrap(line, 14));
         // Progress that cannot be shown is no reason to stop the run.
         let write = || drop(std::io::stderr().write_all(format!("{line}\n").as_bytes()));
         match &self.live {

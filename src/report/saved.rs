@@ -21,7 +21,7 @@ pub fn parse(file: &str, text: &str) -> Result<Report> {
     serde_json::from_str(text).or_input(doing)
 }
 
-/// The outcome is the worst that any report or run states, and the times add up.
+/// Makes one report of several. The outcome is the worst that any report or run states, and the times add up.
 pub fn merge(reports: Vec<Report>) -> Report {
     let command = match reports.as_slice() {
         [only] => only.command.clone(),
@@ -29,6 +29,9 @@ pub fn merge(reports: Vec<Report>) -> Report {
     };
     let seconds = reports.iter().map(|report| report.seconds).sum();
     let stated = reports.iter().map(|report| report.outcome).max().unwrap_or_default();
+    let gravest = reports.iter().filter(|report| report.outcome == stated);
+    let exit_code =
+        gravest.map(|report| report.exit_code).collect::<Option<Vec<u8>>>().and_then(|all| all.into_iter().max());
     let merged = Report::new(&command, seconds, reports.into_iter().flat_map(|report| report.runs).collect());
-    Report { outcome: merged.outcome.max(stated), ..merged }
+    Report { outcome: merged.outcome.max(stated), exit_code: exit_code.filter(|_| merged.outcome <= stated), ..merged }
 }

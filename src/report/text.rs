@@ -2,6 +2,9 @@
 
 use std::fmt::{self, Display};
 use std::ops::Deref;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 /// Past this a value is cut, in every format but JSON.
 const LONGEST: usize = 8000;
@@ -43,6 +46,12 @@ impl Display for Text {
 /// Spells out control characters, except for line breaks and tabs.
 pub fn printable(text: &str) -> String {
     escape(text, &['\n', '\t'])
+}
+
+/// Spells out a line break that comes before `::`, since CI systems obey a line that starts so.
+pub fn without_commands(text: &str) -> String {
+    static COMMAND: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\n\s*::").expect("a valid pattern"));
+    COMMAND.replace_all(text, r"\n::").into()
 }
 
 fn escape(text: &str, kept: &[char]) -> String {

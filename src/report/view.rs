@@ -1,12 +1,11 @@
 //! Turns the result tree into a document.
 
-use indexmap::IndexMap;
-
-use super::document::{Block, Cell, Detail, Document, Row, Section, Span, Table};
+use super::document::{Block, Cell, Detail, Document, Section, Table};
+use super::tables::{self, rounds, tally};
 use super::text::{self, Text, count};
 use super::{cards, grid};
 use crate::finding::{Code, Severity};
-use crate::outcome::{Outcome, Phase, ProbeResult, Report, Run, ScenarioResult};
+use crate::outcome::{Outcome, Report, Run, Share};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Layout {
@@ -15,7 +14,7 @@ enum Layout {
     Stops,
 }
 
-pub fn document(report: &Report, detail: Detail) -> Document {
+pub fn document(report: &Report, detail: Detail, with_phases: bool) -> Document {
     let layout = match (report.command.as_str(), report.runs.len()) {
         ("upgrade", _) => Layout::Stops,
         ("matrix", _) | (_, 2..) => Layout::Grid,
@@ -27,6 +26,12 @@ pub fn document(report: &Report, detail: Detail) -> Document {
         Layout::Stops => (tally(report.runs.iter().map(|run| run.outcome), "stop"), grid::stops(&report.runs)),
     };
     let counts = report.runs.iter().find_map(|run| run.conclusion.clone()).unwrap_or(counts);
+    let covered = report.runs.iter().rfind(|run| run.coverage.is_some());
+    let (verdict, counts) = match (report.command.as_str(), report.outcome, covered.and_then(unread)) {
+        ("up", Outcome::Pass, _) => (Cell::neutral("ready"), "the sandbox is running; nothing was checked".into()),
+        (_, outcome, Some(unread)) => (Cell::label(outcome), format!("{unread}; {counts}")),
+        (_, outcome, None) => (Cell::label(outcome), counts),
+    };
     let sections = report.runs.iter().enumerate().map(|(index, run)| {
         let (verdict, title) = match layout {
             Layout::Single => (None, stack(run)),
@@ -35,15 +40,16 @@ pub fn document(report: &Report, detail: Detail) -> Document {
         };
         let blocks = match (detail, layout) {
             (Detail::Brief, Layout::Grid) => trouble(run, detail, Some(Code::VersionSkew)),
-            _ => blocks(run, detail, layout == Layout::Stops && index > 0),
+            _ => blocks(run, detail, layout == Layout::Stops && index > 0, with_phases),
         };
         Section { verdict, title: Text::line(title), blocks }
     });
     Document {
-        verdict: Cell::label(report.outcome),
+        verdict,
+        coverage: covered.and_then(coverage).map(Text::line),
         summary: Text::line(format!("{counts} ({})", text::seconds(report.seconds)).trim_start()),
         overview,
-        sections: sections.filter(|section| !section.blocks.is_empty()).collect(),
+        sections: sections.filter(|section| layout == Layout::Single || !section.blocks.is_empty()).collect(),
     }
 }
 
@@ -62,25 +68,12 @@ pub fn stack(run: &Run) -> String {
     if parts.is_empty() { run.id.clone() } else { parts.join(", ") }
 }
 
-/// Such as `12 scenarios: 11 passed, 1 failed`.
-fn tally(outcomes: impl Iterator<Item = Outcome> + Clone, noun: &str) -> String {
-    let words = [
-        (Outcome::Pass, "passed"),
-        (Outcome::Fail, "failed"),
-        (Outcome::Error, "had an error"),
-        (Outcome::Skip, "skipped"),
-    ];
-    let numbers = words.map(|(outcome, word)| (outcomes.clone().filter(|&it| it == outcome).count(), word));
-    let parts: Vec<String> = numbers.iter().filter(|(n, _)| *n > 0).map(|(n, word)| format!("{n} {word}")).collect();
-    format!("{}: {}", count(outcomes.count(), noun), parts.join(", "))
-}
-
 fn counts(run: &Run) -> String {
     let mut parts = Vec::new();
     if !run.scenarios.is_empty() {
         parts.push(tally(run.scenarios.iter().map(|scenario| scenario.outcome), "scenario"));
     }
-    parts.extend(coverage(run));
+    parts.extend(checked(run).filter(|_| run.coverage.is_none()));
     let findings = [Severity::Error, Severity::Warning].into_iter().filter_map(|severity| {
         let number = run.findings.iter().filter(|finding| finding.severity == severity).count();
         (number > 0).then(|| count(number, &severity.to_string()))
@@ -89,106 +82,73 @@ fn counts(run: &Run) -> String {
     match run.outcome {
         Outcome::Skip => parts.push("nothing was checked".into()),
         Outcome::Error => parts.push("no verdict".into()),
+        Outcome::Pass if parts.is_empty() && run.coverage.is_some() => parts.push("no errors".into()),
         Outcome::Pass | Outcome::Fail => {}
     }
     parts.join("; ")
 }
 
+/// Such as `coverage: 12 of 71 routes, 12 of 12 matches, 3 of 4 backends`.
 pub fn coverage(run: &Run) -> Option<String> {
+    let it = run.coverage.as_ref()?;
+    let shares = [(it.matches, "matches"), (it.backends, "backends"), (it.policies, "policies")];
+    let shares = [(it.routes, "routes")].into_iter().chain(shares.into_iter().filter(|(share, _)| share.of > 0));
+    let parts: Vec<String> = shares.map(|(Share { covered, of }, noun)| format!("{covered} of {of} {noun}")).collect();
+    Some(format!("coverage: {}", parts.join(", ")))
+}
+
+/// What the verdict has to admit: that there are routes, or may be, of which it says nothing.
+pub fn unread(run: &Run) -> Option<String> {
+    let coverage = run.coverage.as_ref()?;
+    match (coverage.routes.of.saturating_sub(coverage.routes.covered), coverage.unread_sources) {
+        (0, 0) => None,
+        (0, sources) => Some(format!("any routes in {} were not read", count(sources, "unrendered source"))),
+        (1, _) => Some(format!("1 of {} was not read", count(coverage.routes.of, "route"))),
+        (routes, _) => Some(format!("{routes} of {} routes were not read", coverage.routes.of)),
+    }
+}
+
+/// Such as `validated 9 objects, probed 2 of 3 matches`.
+pub fn checked(run: &Run) -> Option<String> {
     let validated = run.validated.map(|objects| format!("validated {}", count(objects, "object")));
     let probed = run.probed.map(|probed| format!("probed {} of {} matches", probed.matches, probed.of));
     [validated, probed].into_iter().flatten().reduce(|first, second| format!("{first}, {second}"))
 }
 
-fn blocks(run: &Run, detail: Detail, is_later_stop: bool) -> Vec<Block> {
-    let mut blocks = Vec::new();
-    if !run.phases.is_empty() || !run.scenarios.is_empty() {
-        blocks.push(Block::Table(timings(run)));
-    }
-    if !run.crds.is_empty() {
-        let rows = run.crds.iter().map(|crd| [&crd.name, &crd.state, &crd.detail].map(Cell::plain).into());
-        blocks.push(Block::Table(Table::new(["Name", "State", "Detail"], rows.collect()).caption("CRDs")));
-    }
+/// What needs action, then the tables, then a line for each other thing.
+fn blocks(run: &Run, detail: Detail, is_later_stop: bool, with_phases: bool) -> Vec<Block> {
+    let mut blocks = trouble(run, detail, None);
+    let crds = run.crds.iter().map(|crd| [&crd.name, &crd.state, &crd.detail].map(Cell::plain).into());
     let (changed, same): (Vec<_>, Vec<_>) = run.probes.iter().partition(|probe| probe.before.is_some());
-    if !changed.is_empty() {
-        blocks.push(Block::Table(probes(&changed).caption(count(changed.len(), "changed answer"))));
-    }
-    if !same.is_empty() {
-        let caption = if is_later_stop { "unchanged answer" } else { "request" };
-        blocks.push(match (detail, is_later_stop) {
-            (Detail::Brief, true) => Block::line(count(same.len(), caption)),
-            _ => Block::Table(probes(&same).caption(count(same.len(), caption))),
-        });
-    }
-    let skipped: Vec<String> = run.skipped.iter().map(|(what, number)| format!("{number} {what}")).collect();
-    let skipped = (!skipped.is_empty()).then(|| format!("skipped {}", skipped.join(", ")));
-    let facts = [coverage(run), skipped].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
-    blocks.extend(facts.iter().chain(&run.facts).map(Block::line));
-    blocks.extend(trouble(run, detail, None));
+    let (noun, is_counted) =
+        if is_later_stop { ("unchanged answer", detail == Detail::Brief) } else { ("request", false) };
+    let tables = [
+        tables::requests(&changed, "changed answer"),
+        tables::requests(if is_counted { &[] } else { &same }, noun),
+        Table::new(["Name", "State", "Detail"], crds.collect()).caption("CRDs"),
+        tables::timings(run, with_phases),
+    ];
+    blocks.extend(tables.into_iter().filter(|table| !table.rows.is_empty()).map(Block::Table));
+
+    let unread = run.coverage.iter().map(|coverage| &coverage.unread_policies).find(|names| !names.is_empty());
+    let skipped = run.skipped.iter().map(|(kind, number)| (kind.as_str(), *number));
+    let lines = [
+        unread.map(|names| format!("policies not read, so that what they guard looks open: {}", names.join(", "))),
+        (is_counted && !same.is_empty()).then(|| count(same.len(), noun)),
+        checked(run),
+        cards::counts(skipped, detail).map(|counts| format!("skipped {counts}")),
+    ];
+    let counted = if detail == Detail::Brief { cards::counted(&run.findings) } else { Vec::new() };
+    blocks.extend(lines.into_iter().flatten().chain(counted).chain(run.facts.iter().cloned()).map(Block::line));
     blocks
 }
 
-/// Failed scenarios, findings other than those `marked` elsewhere, and what cut the run short.
+/// What cut the run short, failed scenarios, and findings other than those `marked` elsewhere.
 fn trouble(run: &Run, detail: Detail, marked: Option<Code>) -> Vec<Block> {
     let shown = if detail == Detail::Brief { 1 } else { usize::MAX };
     let failed = rounds(run).flat_map(|rounds| rounds.into_iter().filter(|it| it.outcome >= Outcome::Fail).take(shown));
-    let mut blocks: Vec<Block> = failed.map(|scenario| Block::Card(cards::scenario(scenario))).collect();
-    let findings = run.findings.iter().filter(|finding| Some(finding.code) != marked);
-    blocks.extend(cards::findings(findings, detail));
-    blocks.extend(cards::abort(run).map(Block::Card));
+    let mut blocks: Vec<Block> =
+        cards::abort(run).into_iter().chain(failed.map(cards::scenario)).map(Block::Card).collect();
+    blocks.extend(cards::findings(run.findings.iter().filter(|finding| Some(finding.code) != marked), detail));
     blocks
-}
-
-/// Each scenario's rounds of `--repeat`, in an order that does not depend on which finished first.
-fn rounds(run: &Run) -> impl Iterator<Item = Vec<&ScenarioResult>> {
-    let mut scenarios = IndexMap::<_, Vec<&ScenarioResult>>::new();
-    for scenario in &run.scenarios {
-        scenarios.entry((&scenario.suite, &scenario.file, &scenario.name)).or_default().push(scenario);
-    }
-    scenarios.sort_keys();
-    scenarios.into_values()
-}
-
-fn timings(run: &Run) -> Table {
-    let ends =
-        run.phases.iter().map(|it| it.start + it.seconds).chain(run.scenarios.iter().map(|it| it.start + it.seconds));
-    let percent = 100.0 / ends.fold(run.seconds.max(0.001), f64::max);
-    let span = |start: f64, seconds: f64, tone| Span { start: start * percent, length: seconds * percent, tone };
-    let row = |label, seconds, group: &str, name: &str, note: &str, spans| {
-        let words = [&format!("{:>5}", text::seconds(seconds)), group, name, &Text::gist(note, 100)].map(Cell::plain);
-        Row { cells: [label].into_iter().chain(words).collect(), spans }
-    };
-    let phase = |phase: &&Phase| {
-        let label = cards::phase_label(phase);
-        let spans = vec![span(phase.start, phase.seconds, label.tone)];
-        row(label, phase.seconds, "(phase)", &phase.name, "", spans)
-    };
-    let scenario = |rounds: Vec<&ScenarioResult>| {
-        let worst = rounds.iter().max_by_key(|round| round.outcome)?;
-        let note = match worst.outcome {
-            Outcome::Skip => cards::scenario_reason(worst),
-            _ if rounds.len() > 1 => tally(rounds.iter().map(|round| round.outcome), "round"),
-            _ => String::new(),
-        };
-        let mean = rounds.iter().map(|round| round.seconds).sum::<f64>() / rounds.len() as f64;
-        let spans = rounds.iter().map(|round| span(round.start, round.seconds, round.outcome.into())).collect();
-        Some(row(Cell::label(worst.outcome), mean, &worst.suite, &worst.name, &note, spans))
-    };
-    let mut phases: Vec<&Phase> = run.phases.iter().collect();
-    phases.sort_by(|a, b| a.start.total_cmp(&b.start));
-    let first = run.scenarios.iter().map(|scenario| scenario.start).fold(f64::INFINITY, f64::min);
-    let (before, after) = phases.split_at(phases.partition_point(|phase| phase.start <= first));
-    let rows = before.iter().map(phase).chain(rounds(run).filter_map(scenario)).chain(after.iter().map(phase));
-    Table::new(["Outcome", " Time", "Suite", "Name", "Note"], rows.collect()).caption("Timings")
-}
-
-fn probes(probes: &[&ProbeResult]) -> Table {
-    let has_many_gateways = probes.iter().any(|probe| probe.gateway != probes[0].gateway);
-    let rows = probes.iter().map(|probe| {
-        let gateway = if has_many_gateways { probe.gateway.trim_start_matches("Gateway/") } else { "" };
-        let [before, backend] = [&probe.before, &probe.backend].map(|text| text.as_deref().unwrap_or_default());
-        let route = format!("{} {}", probe.object, probe.field.trim_start_matches("spec."));
-        [&probe.request, before, &probe.answer, backend, &route, gateway].map(Cell::plain).into()
-    });
-    Table::new(["Request", "Before", "Answer", "Backend", "Route", "Gateway"], rows.collect())
 }

@@ -7,11 +7,8 @@ use regex::Regex;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 
-use super::format::TextOr;
+use super::shapes::TextOr;
 use crate::outcome::Mismatch;
-
-/// How much of a value a message shows.
-const SHOWN: usize = 300;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "TextOr<Tests>")]
@@ -31,7 +28,7 @@ pub struct Tests {
     /// Any of these.
     one_of: Option<Vec<Matcher>>,
     /// This text, anywhere in the value.
-    #[schemars(with = "Option<super::format::Scalar>")]
+    #[schemars(with = "Option<super::shapes::Scalar>")]
     contains: Option<String>,
     /// A regular expression, anywhere in the value unless anchored with ^ and $.
     matches: Option<String>,
@@ -102,7 +99,7 @@ impl Matcher {
     }
 
     pub fn judge(&self, key: &str, actual: Option<&str>) -> Option<Mismatch> {
-        (!self.holds(actual)).then(|| mismatch(key, self, actual.map_or("absent".into(), shown)))
+        (!self.holds(actual)).then(|| Mismatch::new(key, self, actual.map_or("absent".into(), shown)))
     }
 
     /// For a value that is always there: refuses `absent`, and has `spell` check and normalise each literal.
@@ -143,17 +140,8 @@ impl JsonSchema for Matcher {
     }
 }
 
-pub fn mismatch(key: impl Display, expected: impl Display, actual: impl Display) -> Mismatch {
-    Mismatch { key: key.to_string(), expected: expected.to_string(), actual: actual.to_string() }
-}
-
-/// A value for a message: cut short, and quoted where its ends or its meaning would be unclear.
+/// A value for a message, quoted where its ends or its meaning would be unclear.
 pub fn shown(text: &str) -> String {
-    let cut = &text[..text.floor_char_boundary(SHOWN)];
-    let more = if cut.len() < text.len() { "..." } else { "" };
-    if cut.is_empty() || cut == "absent" || cut.trim() != cut || cut.contains(char::is_control) {
-        format!("{cut:?}{more}")
-    } else {
-        format!("{cut}{more}")
-    }
+    let is_unclear = text.is_empty() || text == "absent" || text.trim() != text || text.contains(char::is_control);
+    if is_unclear { format!("{text:?}") } else { text.into() }
 }

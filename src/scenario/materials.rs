@@ -2,29 +2,19 @@
 
 use std::collections::HashMap;
 
-use indexmap::IndexMap;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::model::{Holder, Script};
+use super::declared::{Holder, Materials};
+use super::model::Script;
 use super::request::RequestStep;
-use crate::backend::{Backend, KeyPair};
+use crate::backend::Backend;
 use crate::error::Result;
 use crate::pki::{self, Authority, Usage};
 
-/// What has to exist before the first step.
-#[derive(Default)]
-pub struct Materials {
-    pub backends: Vec<Backend>,
-    /// The certificates' Secrets, and in every namespace a ConfigMap for each authority.
-    pub objects: Vec<Value>,
-    pub(super) authority: String,
-    pub(super) pairs: IndexMap<Holder, KeyPair>,
-}
-
 impl Script {
-    /// The namespace and name of the Secret that holds a probe's client certificate.
-    pub fn client_secret(&self, probe: &RequestStep) -> Option<(&str, &str)> {
-        let name = probe.client.as_ref()?.name();
+    /// The namespace and name of the Secret that holds a step's client certificate.
+    pub fn client_secret(&self, step: &RequestStep) -> Option<(&str, &str)> {
+        let name = step.client.as_ref()?.name();
         let certificate = self.certificates.iter().find(|certificate| certificate.name == name)?;
         Some((&certificate.namespace, &certificate.secret))
     }

@@ -1,6 +1,8 @@
 //! Scenario files: their format, what they resolve to, and the judging of what a cluster did.
 
+mod answer;
 mod build;
+mod declared;
 pub mod features;
 mod format;
 mod judge;
@@ -11,16 +13,17 @@ mod materials;
 mod model;
 mod namespaces;
 mod request;
+mod shapes;
 mod source;
 #[cfg(test)]
 mod tests;
 
+pub use declared::Materials;
 pub use format::schema;
 pub use judge::{Conditions, Expect, MirrorCheck, Shape};
 pub use kinds::WORKLOADS;
 pub use load::load;
 pub use matcher::Matcher;
-pub use materials::Materials;
 pub use model::{Action, Manifest, Scenario, Script, Step};
 pub use namespaces::is_label;
 pub use request::{RequestStep, new_id};

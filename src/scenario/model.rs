@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::declared::{Backend, Certificate};
 use super::features::Feature;
 use super::judge::{Conditions, Shape};
 use super::matcher::Matcher;
 use super::request::RequestStep;
 use super::source::Source;
-use crate::backend::BackendPort;
-use crate::error::Result;
 use crate::finding::Location;
 use crate::k8s::ObjectRef;
+use crate::secrets::Secrets;
 
+/// A checked scenario, before it has namespaces.
 #[derive(Clone)]
 pub struct Scenario {
     pub suite: String,
@@ -35,17 +36,14 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    /// The scenario with `namespace` as `${ns}`. Its other namespaces begin with that name.
-    pub fn script(&self, namespace: &str) -> Result<Script> {
-        super::build::script(self, namespace)
-    }
-
     /// The user's files that it was read from, itself first. A built-in scenario has none.
     pub fn inputs(&self) -> Vec<PathBuf> {
         self.source.inputs()
     }
 }
 
+/// A scenario's steps and declarations, with the namespaces of one round filled in.
+#[derive(Default)]
 pub struct Script {
     /// All that have to be created, `${ns}` first.
     pub namespaces: Vec<String>,
@@ -54,8 +52,24 @@ pub struct Script {
     pub(super) certificates: Vec<Certificate>,
     /// The names of the scenario's own certificate authorities.
     pub(super) authorities: Vec<String>,
+    /// The steps as they are written.
+    pub(super) written: Value,
 }
 
+impl Script {
+    /// The Secrets' data and the credentials in its steps and their manifests.
+    pub fn secrets(&self) -> Secrets {
+        let manifests = self.steps.iter().flat_map(|step| match &step.action {
+            Action::Apply(objects) | Action::Admit { objects, .. } | Action::Reject { objects, .. } => &objects[..],
+            _ => &[],
+        });
+        let mut secrets = Secrets::default();
+        secrets.learn(manifests.map(|manifest| &manifest.value).chain([&self.written]).cloned().collect());
+        secrets
+    }
+}
+
+/// One step, with what reports say of it.
 pub struct Step {
     pub line: u32,
     pub verb: &'static str,
@@ -69,6 +83,7 @@ pub struct Step {
     pub action: Action,
 }
 
+/// What a step does.
 pub enum Action {
     Apply(Vec<Manifest>),
     Delete(Vec<ObjectRef>),
@@ -98,52 +113,4 @@ pub enum Action {
 pub struct Manifest {
     pub value: Value,
     pub location: Location,
-}
-
-/// A backend that a step names.
-#[derive(Clone, Debug, PartialEq)]
-pub struct BackendRef {
-    /// Its key under `backends`.
-    pub name: String,
-    pub namespace: String,
-    pub service: String,
-    pub replicas: u32,
-}
-
-pub(super) struct Backend {
-    pub id: BackendRef,
-    pub ports: Vec<BackendPort>,
-    pub sans: Vec<String>,
-    pub authority: Option<String>,
-}
-
-impl Backend {
-    pub fn uses_tls(&self) -> bool {
-        self.ports.iter().any(|port| port.protocol.uses_tls())
-    }
-}
-
-pub(super) struct Certificate {
-    /// Its key under `certificates`.
-    pub name: String,
-    pub namespace: String,
-    pub secret: String,
-    pub hosts: Vec<String>,
-    /// The common name, if it is for a client.
-    pub client: Option<String>,
-    pub authority: Option<String>,
-}
-
-/// Whose certificate is meant, by the key under `backends` or `certificates`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Holder {
-    Backend(String),
-    Certificate(String),
-}
-
-impl Holder {
-    pub fn name(&self) -> &str {
-        let (Self::Backend(name) | Self::Certificate(name)) = self;
-        name
-    }
 }

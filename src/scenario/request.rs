@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
+use super::declared::{Holder, Materials};
 use super::format::{Respond, Session};
 use super::judge::Expect;
-use super::materials::Materials;
-use super::model::Holder;
 use crate::k8s::ObjectRef;
 use crate::message::{Exchange, Reply, Request, Tls};
 

@@ -11,18 +11,22 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
 use super::failure::Witness;
-use super::grpc;
 use crate::message::{Echo, Exchange, Failure, Headers, Reply, Request, WEBSOCKET_HEADERS};
 use crate::stream::Stream;
 
 /// The response header in which a stand-in server repeats its echo, as base64, for answers whose body cannot show it.
 pub const ECHO_HEADER: &str = "x-gatelab-echo";
 
+/// Uncompressed, and of length zero.
+const EMPTY_GRPC_MESSAGE: &[u8] = &[0; 5];
+
+/// The sending half of a connection.
 pub(super) enum Sender {
     Http1(http1::SendRequest<Full<Bytes>>),
     Http2(http2::SendRequest<Full<Bytes>>),
 }
 
+/// A response, read to its end.
 pub(super) struct Answer {
     pub status: u16,
     pub headers: Headers,
@@ -105,7 +109,7 @@ fn message(request: &Request, http2: bool) -> Result<http::Request<Full<Bytes>>,
         }
         Exchange::Grpc { method } => {
             builder = builder.method("POST").header(CONTENT_TYPE, "application/grpc").header(TE, "trailers");
-            (format!("/{}", method.trim_start_matches('/')), grpc::frame(&()))
+            (format!("/{}", method.trim_start_matches('/')), Bytes::from_static(EMPTY_GRPC_MESSAGE))
         }
         Exchange::WebSocket { path } => {
             builder = WEBSOCKET_HEADERS.into_iter().fold(builder, |builder, (name, value)| builder.header(name, value));

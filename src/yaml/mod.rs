@@ -155,6 +155,6 @@ pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Str
 impl Problem {
     fn in_file(self, file: &str) -> Error {
         let (line, column) = self.place.unwrap_or((1, 1));
-        Error::input(format!("{file}:{line}:{column}: {}", self.message))
+        Error::input(format!("{file}:{line}:{column}: {}", self.message).replace('\n', r"\n"))
     }
 }

@@ -148,9 +148,11 @@ impl Ran {
         self
     }
 
+    /// Padding and the wrapping of lines are left out of the comparison.
     #[track_caller]
     pub fn says(&self, text: &str) -> &Self {
-        assert!(self.all().contains(text), "{text:?} is not in:\n{}", self.all());
+        let squeezed = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(squeezed(&self.all()).contains(&squeezed(text)), "{text:?} is not in:\n{}", self.all());
         self
     }
 }

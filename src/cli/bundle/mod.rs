@@ -19,10 +19,10 @@ use crate::report::Format;
 use crate::sandbox::store::{ProviderName, SandboxDir};
 use crate::sandbox::{Plan, SandboxTarget};
 use crate::scenario::Scenario;
+use crate::secrets::Secrets;
 use crate::stack::matrix::Choice;
 use crate::stack::{self, Stack};
 use crate::{shell, yaml};
-use secrets::Secrets;
 
 const LOGS: &str = "logs";
 
@@ -224,15 +224,15 @@ impl Bundle {
                 .and_then(|()| fs::write(path, text))
                 .or_environment(&doing)
         };
-        let secrets = Secrets::find(&self.inputs)?;
+        let secrets = secrets::find(&self.inputs)?;
         for (path, text) in &self.inputs {
-            write(&folder.join(path), &secrets.clean_input(path, text)?)?;
+            write(&folder.join(path), &secrets::clean_input(&secrets, path, text)?)?;
         }
         for log in WalkDir::new(folder.join(LOGS)).into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
-            write(log.path(), &secrets.clean_text(&fs::read_to_string(log.path()).or_environment(&doing)?))?;
+            write(log.path(), &secrets.mask(&fs::read_to_string(log.path()).or_environment(&doing)?))?;
         }
         let mut tree = serde_json::to_value(report).or_environment(&doing)?;
-        secrets.clean_value(&mut tree);
+        secrets.mask_value(&mut tree, Secrets::mask);
         let report: Report = serde_json::from_value(tree).or_environment(&doing)?;
         write(&folder.join("report.json"), &Format::Json.render(&report)?)?;
         write(&folder.join("report.html"), &Format::Html.render(&report)?)?;

@@ -23,11 +23,11 @@ pub struct CleanupList {
     provider: Arc<dyn Provider>,
     owner: String,
     /// By the scenario's first namespace.
-    open: Arc<Mutex<HashMap<String, Trace>>>,
+    open: Arc<Mutex<HashMap<String, Changes>>>,
 }
 
 #[derive(Clone, Default)]
-struct Trace {
+struct Changes {
     namespaces: Vec<String>,
     gateways: Vec<ObjectRef>,
     /// Objects outside those namespaces, each as it was before, if it was there.
@@ -52,27 +52,27 @@ impl CleanupList {
         let cleanup = Self { cluster, provider, owner: sandbox.owner.clone(), open: Arc::default() };
         let unfinished = cleanup.clone();
         sandbox.defer(async move {
-            let mut all = Trace::default();
-            for (_, trace) in unfinished.open().drain() {
-                all.namespaces.extend(trace.namespaces);
-                all.gateways.extend(trace.gateways);
-                all.outside.extend(trace.outside);
+            let mut all = Changes::default();
+            for (_, changes) in unfinished.open().drain() {
+                all.namespaces.extend(changes.namespaces);
+                all.gateways.extend(changes.gateways);
+                all.outside.extend(changes.outside);
             }
             unfinished.undo(all).await
         });
         Ok(cleanup)
     }
 
-    fn open(&self) -> MutexGuard<'_, HashMap<String, Trace>> {
+    fn open(&self) -> MutexGuard<'_, HashMap<String, Changes>> {
         self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn update<T>(&self, script: &Script, change: impl FnOnce(&mut Trace) -> T) -> T {
+    fn update<T>(&self, script: &Script, change: impl FnOnce(&mut Changes) -> T) -> T {
         change(self.open().entry(script.namespaces[0].clone()).or_default())
     }
 
     pub async fn make_namespaces(&self, script: &Script) -> Result<()> {
-        self.update(script, |trace| trace.namespaces.clone_from(&script.namespaces));
+        self.update(script, |changes| changes.namespaces.clone_from(&script.namespaces));
         let namespaces: Vec<Value> =
             script.namespaces.iter().map(|name| self.labelled(class::namespace(name, &self.owner))).collect();
         Ok(self.cluster.apply_all(&namespaces).await?)
@@ -90,14 +90,14 @@ impl CleanupList {
         let home = if object.kind == "Namespace" { &object.name } else { &object.namespace };
         if script.namespaces.contains(home) {
             if object.kind == "Gateway" {
-                self.update(script, |trace| trace.gateways.push(object.clone()));
+                self.update(script, |changes| changes.gateways.push(object.clone()));
             }
-        } else if self.update(script, |trace| trace.outside.iter().all(|(known, _)| known != object)) {
+        } else if self.update(script, |changes| changes.outside.iter().all(|(known, _)| known != object)) {
             let before = match self.cluster.get(object).await {
                 Err(ApiError::NotServed { .. }) => return Ok(()),
                 other => other?,
             };
-            self.update(script, |trace| trace.outside.push((object.clone(), before)));
+            self.update(script, |changes| changes.outside.push((object.clone(), before)));
         }
         Ok(())
     }
@@ -108,12 +108,12 @@ impl CleanupList {
     }
 
     pub async fn remove(&self, script: &Script) -> Result<()> {
-        self.undo(self.update(script, |trace| trace.clone())).await?;
+        self.undo(self.update(script, |changes| changes.clone())).await?;
         self.leave(script);
         Ok(())
     }
 
-    async fn undo(&self, trace: Trace) -> Result<()> {
+    async fn undo(&self, changes: Changes) -> Result<()> {
         // Gateways go first: each holds an Envoy, and a controller-manager waits five seconds before it empties a
         // namespace.
         if self.provider.abilities().pods {
@@ -121,10 +121,10 @@ impl CleanupList {
                 Err(ApiError::NotServed { .. }) => Ok(false),
                 other => other,
             };
-            try_join_all(trace.gateways.iter().map(delete).collect::<Vec<_>>()).await?;
+            try_join_all(changes.gateways.iter().map(delete).collect::<Vec<_>>()).await?;
         }
-        self.provider.remove_namespaces(&trace.namespaces).await?;
-        for (object, before) in trace.outside.into_iter().rev() {
+        self.provider.remove_namespaces(&changes.namespaces).await?;
+        for (object, before) in changes.outside.into_iter().rev() {
             match before {
                 Some(mut before) => {
                     let kept =

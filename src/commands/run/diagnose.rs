@@ -9,17 +9,12 @@ use super::state::ScenarioRun;
 use crate::error::Error;
 use crate::k8s::condition::conditions;
 use crate::k8s::{Object, ObjectRef};
-use crate::message::Request;
+use crate::message::{Exchange, Request};
 use crate::scenario::{Action, Step, new_id};
 use crate::{shell, yaml};
 
 const LOCAL_PORT: u16 = 8888;
 const MOST_CAUSES: usize = 6;
-
-/// A scenario's reason starts with the finding's code, for programs to match.
-pub fn reason(error: &Error) -> String {
-    error.findings.first().map_or_else(|| error.to_string(), |finding| format!("{}: {}", finding.code, finding.message))
-}
 
 fn complaints(object: &Value) -> Vec<String> {
     let name = format!("{}/{}", object.kind(), object.name());
@@ -80,6 +75,12 @@ fn own_answer(request: &Request, actual: &Value, objects: &[Value]) -> Option<St
 }
 
 impl ScenarioRun<'_> {
+    /// Why the scenario ended. It starts with the finding's code, for programs to match.
+    pub fn reason(&self, error: &Error) -> String {
+        let coded = error.findings.first().map(|finding| format!("{}: {}", finding.code, finding.message));
+        self.secrets.mask(&coded.unwrap_or_else(|| error.to_string()))
+    }
+
     /// What the controller holds against the scenario's objects, and what the step's `actual` suggests.
     pub async fn likely_causes(&self, step: &Step, actual: &Value) -> Vec<String> {
         if !matches!(step.action, Action::Send(_) | Action::Status { .. }) {
@@ -93,9 +94,9 @@ impl ScenarioRun<'_> {
         }
         let mut causes: Vec<String> = objects.iter().flat_map(complaints).collect();
         match &step.action {
-            Action::Send(probe) => {
-                let request = probe.request(&self.materials, "");
-                causes.extend(wrong_listener(&request, &probe.gateway, &objects));
+            Action::Send(sent) => {
+                let request = sent.request(&self.materials, "");
+                causes.extend(wrong_listener(&request, &sent.gateway, &objects));
                 causes.extend(own_answer(&request, actual, &objects).filter(|_| causes.is_empty()));
             }
             Action::Status { object, .. } if actual.is_null() => {
@@ -109,20 +110,25 @@ impl ScenarioRun<'_> {
     }
 
     pub fn repeat_commands(&self, step: &Step) -> Vec<String> {
-        let (Action::Send(probe), Some(dir)) = (&step.action, &self.sandbox.dir) else { return Vec::new() };
+        let (Action::Send(sent), Some(dir)) = (&step.action, &self.sandbox.dir) else { return Vec::new() };
         if self.scenario.runs_alone {
             return Vec::new();
         }
-        let request = probe.request(&self.materials, &new_id());
+        let mut request = sent.request(&self.materials, &new_id());
+        let mut texts: Vec<&mut String> = request.headers.iter_mut().map(|(_, value)| value).collect();
+        if let Exchange::Http { path, body, .. } = &mut request.exchange {
+            texts.extend([path, body]);
+        }
+        texts.into_iter().for_each(|text| *text = self.secrets.mask_traffic(text));
         let ports = format!("{LOCAL_PORT}:{}", request.port);
-        let (mut commands, mut name, mut gateway) = (Vec::new(), dir.name.as_str(), probe.gateway.name.clone());
+        let (mut commands, mut name, mut gateway) = (Vec::new(), dir.name.as_str(), sent.gateway.name.clone());
         if self.can_stay() {
-            gateway = format!("{}/{gateway}", probe.gateway.namespace);
+            gateway = format!("{}/{gateway}", sent.gateway.namespace);
         } else {
             name = "debug";
             commands.push(self.rerun_command(name));
         }
-        if let Some((namespace, secret)) = self.script.client_secret(probe) {
+        if let Some((namespace, secret)) = self.script.client_secret(sent) {
             // The namespace of a run that is still to come is not known, so there the Secret is found by its name.
             let scope = if self.can_stay() { format!("--namespace={namespace}") } else { "--all-namespaces".into() };
             let get = shell::line(["get", "secrets", &scope, &format!("--field-selector=metadata.name={secret}")]);

@@ -3,8 +3,8 @@
 mod attempt;
 mod cleanup;
 mod diagnose;
-mod gate;
 mod objects;
+mod preconditions;
 mod sample;
 mod state;
 mod steps;
@@ -16,12 +16,12 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::outcome::{Event, Outcome, ScenarioResult};
 use crate::sandbox::Sandbox;
 use crate::scenario::Scenario;
 use cleanup::CleanupList;
-use gate::{Gate, Verdict};
+use preconditions::{Preconditions, Verdict};
 use state::ScenarioRun;
 
 /// Each failed scenario that is left for inspection keeps an Envoy running.
@@ -42,7 +42,7 @@ pub struct Options {
 struct Batch<'a> {
     sandbox: &'a Sandbox,
     options: &'a Options,
-    gate: Gate<'a>,
+    preconditions: Preconditions<'a>,
     cleanup: CleanupList,
     waiting: AtomicUsize,
     /// Once fewer than this many are waiting, removing what a scenario made would slow the others more than leaving
@@ -55,7 +55,7 @@ pub async fn run(sandbox: &Sandbox, scenarios: &[Scenario], options: &Options) -
     let batch = Batch {
         sandbox,
         options,
-        gate: Gate::new(sandbox),
+        preconditions: Preconditions::new(sandbox),
         cleanup: CleanupList::begin(sandbox).await?,
         waiting: AtomicUsize::new(scenarios.len() * options.repeat as usize),
         last_wave: if scenarios.iter().any(|scenario| scenario.runs_alone) { 1 } else { options.jobs.max(MOST_IDLE) },
@@ -94,9 +94,9 @@ impl Batch<'_> {
             ..ScenarioResult::default()
         };
         let script = scenario.script(&cleanup::new_namespace())?;
-        let stack = gate::stack_for(scenario, &sandbox.stack());
+        let stack = preconditions::stack_for(scenario, &sandbox.stack());
         let mut run = ScenarioRun::new(sandbox, scenario, &script, &self.cleanup);
-        let ended = match self.gate.judge(scenario, &script, &stack).await? {
+        let ended = match self.preconditions.judge(scenario, &script, &stack).await? {
             Verdict::Skip(reason) => {
                 recorder.scenario(ScenarioResult { reason: Some(reason), ..result });
                 return Ok(());
@@ -107,8 +107,9 @@ impl Batch<'_> {
             }
             Verdict::Run => run.steps(&mut result, self.options.timeout).await,
         };
+        let ended = ended.map_err(|error| Error { message: run.secrets.mask(&error.message), ..error });
         if let Err(error) = &ended {
-            (result.outcome, result.reason) = (Outcome::of_error(error), Some(diagnose::reason(error)));
+            (result.outcome, result.reason) = (Outcome::of_error(error), Some(run.reason(error)));
             run.record(&error.findings);
         }
         result.seconds = recorder.elapsed() - result.start;

@@ -7,6 +7,7 @@ use crate::finding::Finding;
 use crate::k8s::ObjectRef;
 use crate::sandbox::{Sandbox, Sender};
 use crate::scenario::{Materials, Scenario, Script};
+use crate::secrets::Secrets;
 
 /// One round of one scenario.
 pub struct ScenarioRun<'a> {
@@ -15,6 +16,8 @@ pub struct ScenarioRun<'a> {
     pub script: &'a Script,
     pub cleanup: &'a CleanupList,
     pub materials: Materials,
+    /// The credentials in the scenario, and those that have come back so far.
+    pub secrets: Secrets,
     pub applied: Vec<ObjectRef>,
     /// The controller has written the status that follows from the last change.
     pub controller_is_current: bool,
@@ -25,15 +28,26 @@ pub struct ScenarioRun<'a> {
 impl<'a> ScenarioRun<'a> {
     pub fn new(sandbox: &'a Sandbox, scenario: &'a Scenario, script: &'a Script, cleanup: &'a CleanupList) -> Self {
         let (materials, applied, senders) = (Materials::default(), Vec::new(), HashMap::new());
-        Self { sandbox, scenario, script, cleanup, materials, applied, controller_is_current: false, senders }
+        Self {
+            sandbox,
+            scenario,
+            script,
+            cleanup,
+            materials,
+            secrets: script.secrets(),
+            applied,
+            controller_is_current: false,
+            senders,
+        }
     }
 
     /// Adds findings to the run. Many scenarios can run into the same one, and the run lists it once.
     pub fn record(&self, findings: &[Finding]) {
         self.sandbox.recorder.update(|run| {
             for finding in findings {
-                if !run.findings.contains(finding) {
-                    run.findings.push(finding.clone());
+                let finding = Finding { message: self.secrets.mask(&finding.message), ..finding.clone() };
+                if !run.findings.contains(&finding) {
+                    run.findings.push(finding);
                 }
             }
         });

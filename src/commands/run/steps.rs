@@ -5,14 +5,17 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::attempt::Attempt;
-use super::diagnose;
 use super::state::ScenarioRun;
 use crate::backend::Backend;
 use crate::error::{ErrorKind, Result};
 use crate::k8s::Object;
-use crate::outcome::{Outcome, ScenarioResult, StepResult};
+use crate::outcome::{Mismatch, Outcome, ScenarioResult, StepResult};
 use crate::sandbox::Sandbox;
 use crate::scenario::{Action, Scenario, Step};
+use crate::secrets::Secrets;
+
+/// How much of a body or another value a report keeps, in bytes.
+const LONGEST_VALUE: usize = 500;
 
 impl ScenarioRun<'_> {
     /// Stops at the first step that fails. An error is one that no step is to blame for.
@@ -38,7 +41,7 @@ impl ScenarioRun<'_> {
                 Ok(attempt) => (attempt, Vec::new()),
                 Err(error) if error.kind == ErrorKind::Stack => {
                     self.record(&error.findings);
-                    result.reason = Some(diagnose::reason(&error));
+                    result.reason = Some(self.reason(&error));
                     let codes: Vec<String> = error.findings.iter().map(|finding| finding.code.to_string()).collect();
                     (Attempt::wrong("gateway", "the last change in effect", codes.join(", ")), vec![error.message])
                 }
@@ -56,16 +59,19 @@ impl ScenarioRun<'_> {
                 mismatches: attempt.mismatches,
                 ..StepResult::default()
             };
-            if let Some(wrong) = report.mismatches.first() {
-                let summary =
-                    format!("line {}: {}: expected {}, got {}", step.line, wrong.key, wrong.expected, wrong.actual);
-                result.reason.get_or_insert(summary);
+            self.secrets.learn(report.actual.clone());
+            if report.outcome == Outcome::Fail {
                 causes.extend(self.likely_causes(step, &report.actual).await);
                 (report.causes, report.repeat) = (causes, self.repeat_commands(step));
-                result.steps.push(report);
+            }
+            mask(&self.secrets, &mut report);
+            let summary = |wrong: &Mismatch| format!("line {}: {wrong}", step.line);
+            let failure = report.mismatches.first().map(summary);
+            result.steps.push(report);
+            if let Some(failure) = failure {
+                result.reason.get_or_insert(failure);
                 return Ok(false);
             }
-            result.steps.push(report);
         }
         Ok(true)
     }
@@ -87,6 +93,24 @@ impl ScenarioRun<'_> {
             Action::Reject { objects, message } => self.reject(objects, message.as_ref()).await,
             Action::Send(request) => self.send(request, step.line, limit).await,
         }
+    }
+}
+
+/// Masks credentials, and only then cuts long values, since half of a credential would not be recognised.
+fn mask(secrets: &Secrets, step: &mut StepResult) {
+    let mask =
+        if ["http", "grpc", "tls", "tcp"].contains(&&*step.verb) { Secrets::mask_traffic } else { Secrets::mask };
+    secrets.mask_value(&mut step.expected, mask);
+    secrets.mask_value(&mut step.actual, mask);
+    let mut texts = vec![&mut step.text];
+    texts.extend(step.causes.iter_mut());
+    texts.extend(step.mismatches.iter_mut().flat_map(|wrong| [&mut wrong.expected, &mut wrong.actual]));
+    texts.iter_mut().for_each(|text| **text = mask(secrets, text));
+    if let Some(Value::String(body)) = step.actual.get_mut("body") {
+        texts.push(body);
+    }
+    for text in texts.into_iter().filter(|text| text.len() > LONGEST_VALUE) {
+        text.replace_range(text.floor_char_boundary(LONGEST_VALUE).., "...");
     }
 }
 

@@ -28,7 +28,6 @@ const SLOW_SAMPLE: Duration = Duration::from_secs(10);
 const MIRROR_ARRIVAL: Duration = Duration::from_secs(1);
 const MIRROR_ABSENCE: Duration = Duration::from_millis(300);
 const MOST_ATTEMPTS: u32 = 100;
-const BODY_SHOWN: usize = 500;
 
 type Answer = Result<Reply, Failure>;
 
@@ -47,7 +46,7 @@ fn actual(answer: &Answer) -> Value {
     match answer {
         Err(failure) => json!({"refused": matches!(failure, Failure::Refused(_)), "failure": failure.to_string()}),
         Ok(reply) => {
-            let body = if reply.echo.is_some() { String::new() } else { reply.body.chars().take(BODY_SHOWN).collect() };
+            let body = if reply.echo.is_some() { String::new() } else { reply.body.clone() };
             json!(Reply { body, ..reply.clone() })
         }
     }

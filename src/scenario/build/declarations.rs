@@ -6,8 +6,9 @@ use super::Reader;
 use crate::backend::{BackendPort, Protocol};
 use crate::error::Result;
 use crate::pki::CA_CONFIG_MAP;
+use crate::scenario::declared::{Backend, BackendRef, Certificate};
 use crate::scenario::format::{self, Switch};
-use crate::scenario::model::{Backend, BackendRef, Certificate, Script};
+use crate::scenario::model::Script;
 use crate::scenario::namespaces::is_label;
 use crate::yaml::Document;
 
@@ -51,7 +52,7 @@ impl Reader {
         }
         authorities.sort();
         authorities.dedup();
-        Ok(Script { namespaces: Vec::new(), steps: Vec::new(), backends, certificates, authorities })
+        Ok(Script { backends, certificates, authorities, ..Script::default() })
     }
 
     fn declared_namespace(&mut self, typed: Option<&str>) -> Result<String, String> {

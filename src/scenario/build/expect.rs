@@ -1,21 +1,20 @@
-//! Reads what a probe expects.
+//! Reads what a step that sends traffic expects.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::keys;
 use super::objects::Inventory;
-use super::steps::{Scene, Written};
+use super::scope::{Scope, Written};
 use crate::error::Result;
 use crate::message::{Exchange, Request};
+use crate::scenario::declared::{BackendRef, Holder};
 use crate::scenario::format::{Answer, Took};
 use crate::scenario::judge::{Expect, MirrorCheck, Split};
 use crate::scenario::matcher::Matcher;
-use crate::scenario::model::{BackendRef, Holder, Script};
+use crate::scenario::model::Script;
 use crate::traffic::GRPC_CODES;
-use crate::yaml::{self, Document};
+use crate::yaml;
 
 const ANY: [&str; 4] = ["backend", "refused", "split", "sticky"];
 const CALLS: [&str; 6] = ["headers", "received", "certificateFrom", "mirroredTo", "notMirroredTo", "took"];
@@ -42,20 +41,7 @@ pub fn backends(script: &Script, inventory: &Inventory<'_>) -> Arc<[BackendRef]>
     declared.cloned().chain(own).collect()
 }
 
-/// A key with nothing after it looks like a check and is none.
-pub fn refuse_empty(step: &Document, path: &str, value: &Value) -> Result<()> {
-    let empty = match value {
-        Value::Array(items) => items.is_empty() && path != "expect.mirroredTo",
-        Value::Object(map) => {
-            map.iter().try_for_each(|(key, value)| refuse_empty(step, &format!("{path}.{key}"), value))?;
-            map.is_empty()
-        }
-        other => other.is_null(),
-    };
-    if empty { Err(step.error(path, format!("`{path}` is empty, so it checks nothing"))) } else { Ok(()) }
-}
-
-impl Scene<'_> {
+impl Scope<'_> {
     pub fn expect(&self, step: &Written, request: &Request) -> Result<Expect> {
         let mut answer: Answer = step.expectation()?;
         refuse_misfits(step, request, &answer)?;

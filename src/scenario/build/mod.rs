@@ -1,10 +1,11 @@
 //! Turns a scenario file into the model. Whatever would make a check unable to fail is refused here.
 
+mod applied;
 mod declarations;
-mod effects;
 mod expect;
 mod objects;
 mod request;
+mod scope;
 mod steps;
 
 use std::path::Path;
@@ -17,7 +18,8 @@ use super::model::{Action, Scenario, Script};
 use super::namespaces::{Namespaces, PLACEHOLDER};
 use super::source::Source;
 use crate::error::{Error, Result};
-use crate::k8s::{Object, ObjectRef};
+use crate::k8s::{Object, ObjectRef, field};
+use crate::secrets::Secrets;
 use crate::yaml::{self, Document};
 
 /// Checks every scenario in a file.
@@ -27,18 +29,25 @@ pub fn scenarios(source: &Source) -> Result<Vec<Scenario>> {
     if documents.is_empty() {
         return Err(Error::input(format!("{}: the file is empty", source.file.name())));
     }
-    let check = |(index, document)| {
+    let check = |(index, document): (usize, &Document)| {
         let mut reader = Reader { source: source.clone(), namespaces: namespaces.clone() };
         let scenario = reader.scenario(document, index, documents.len() > 1);
-        scenario.map_err(|error| Error { message: reader.namespaces.restore(&error.message), ..error })
+        scenario.map_err(|error| {
+            let mut secrets = Secrets::default();
+            secrets.learn(document.value.clone());
+            Error { message: secrets.mask(&reader.namespaces.restore(&error.message)), ..error }
+        })
     };
     documents.iter().enumerate().map(check).collect()
 }
 
-pub fn script(scenario: &Scenario, namespace: &str) -> Result<Script> {
-    let mut reader = Reader { source: scenario.source.clone(), namespaces: Namespaces::new(namespace) };
-    let document = &documents(&reader.source, &mut reader.namespaces)?[scenario.document];
-    reader.script(document, document.parse()?)
+impl Scenario {
+    /// The scenario with `namespace` as `${ns}`. Its other namespaces begin with that name.
+    pub fn script(&self, namespace: &str) -> Result<Script> {
+        let mut reader = Reader { source: self.source.clone(), namespaces: Namespaces::new(namespace) };
+        let document = &documents(&reader.source, &mut reader.namespaces)?[self.document];
+        reader.script(document, document.parse()?)
+    }
 }
 
 fn documents(source: &Source, namespaces: &mut Namespaces) -> Result<Vec<Document>> {
@@ -85,9 +94,10 @@ impl Reader {
     }
 
     fn script(&mut self, document: &Document, file: format::Scenario) -> Result<Script> {
-        refuse_bad_variables(document, "", &document.value)?;
+        refuse_bad_variables(document)?;
         let mut script = self.declarations(document, &file)?;
         script.steps = self.steps(document, file.steps, &script)?;
+        script.written = document.value["steps"].clone();
         script.namespaces = self.namespaces.all();
         if script.steps.iter().all(|step| matches!(step.action, Action::Apply(_) | Action::Delete(_))) {
             let error = document.error("steps", "no step checks anything, so the scenario could not fail");
@@ -150,18 +160,9 @@ fn keys(value: &Value) -> impl Iterator<Item = &str> {
 }
 
 /// Other `${...}` stay as they are, since Lua scripts and bodies have their own.
-fn refuse_bad_variables(document: &Document, path: &str, value: &Value) -> Result<()> {
-    match value {
-        Value::String(text) if text.contains("${ns.") => {
-            Err(document.error(path, "in ${ns.NAME}, NAME takes lower-case letters, digits and `-`"))
-        }
-        Value::Array(items) => items
-            .iter()
-            .enumerate()
-            .try_for_each(|(index, item)| refuse_bad_variables(document, &format!("{path}[{index}]"), item)),
-        Value::Object(map) => {
-            map.iter().try_for_each(|(key, item)| refuse_bad_variables(document, &format!("{path}.{key}"), item))
-        }
-        _ => Ok(()),
+fn refuse_bad_variables(document: &Document) -> Result<()> {
+    match field::strings(&document.value, "").into_iter().find(|(_, text)| text.contains("${ns.")) {
+        Some((path, _)) => Err(document.error(&path, "in ${ns.NAME}, NAME takes lower-case letters, digits and `-`")),
+        None => Ok(()),
     }
 }

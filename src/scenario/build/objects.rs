@@ -114,7 +114,7 @@ fn unwrap(document: Document, namespace: &str, manifests: &mut Vec<Manifest>) ->
     if !(document.value["metadata"]["namespace"].is_null() || document.value["metadata"]["namespace"].is_string()) {
         return Err(document.error("metadata.namespace", "a namespace's name must be text; put it in quotes"));
     }
-    refuse_bad_variables(&document, "", &document.value)?;
+    refuse_bad_variables(&document)?;
     let Document { mut value, location, .. } = document;
     let (cluster_wide, placed) = (kinds::is_cluster_wide(value.kind()), !value.namespace().is_empty());
     if let Some(metadata) = value["metadata"].as_object_mut() {

@@ -2,71 +2,18 @@
 
 use http::uri::{Authority, PathAndQuery};
 use http::{HeaderName, HeaderValue, Method};
-use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::effects::{AppliedEffects, key};
-use super::steps::{Scene, Written};
+use super::scope::{Scope, Written};
 use crate::error::Result;
-use crate::k8s::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectRef};
+use crate::k8s::{Object, ObjectRef};
 use crate::message::{Exchange, Request, Tls};
+use crate::scenario::declared::Holder;
 use crate::scenario::format::Respond;
-use crate::scenario::model::Holder;
 use crate::scenario::request::RequestStep;
 use crate::yaml;
 
-/// What the steps so far have applied, as far as it bears on a request. Objects are keyed by kind, namespace and name.
-#[derive(Default)]
-pub struct Applied {
-    /// Gateways and ListenerSets.
-    listening: IndexMap<[String; 3], Value>,
-    /// Some route matches on a path or changes it.
-    paths_matter: bool,
-    /// Some route rewrites a path to one where backends can fail.
-    rewrites_to_retry: bool,
-    effects: AppliedEffects,
-}
-
-impl Applied {
-    pub fn add(&mut self, object: &Value) {
-        self.effects.add(object);
-        let ours = [GATEWAY_GROUP, GATEWAY_X_GROUP].contains(&object.group());
-        if ours && (object.kind() == "Gateway" || object.kind().ends_with("ListenerSet")) {
-            self.listening.insert(key(&ObjectRef::of(object)), object.clone());
-        }
-        for rule in object.items("/spec/rules") {
-            let narrow = |one: &Value| {
-                !matches!((one.text("/path/type"), one.text("/path/value")), ("" | "PathPrefix", "" | "/"))
-            };
-            let rewrites: Vec<&Value> =
-                rule.items("/filters").iter().filter_map(|filter| filter.pointer("/urlRewrite/path")).collect();
-            self.paths_matter |= rule.items("/matches").iter().any(narrow) || !rewrites.is_empty();
-            self.rewrites_to_retry |= rewrites.iter().any(|path| path.to_string().contains("\"/retry"));
-        }
-    }
-
-    pub fn remove(&mut self, object: &ObjectRef) {
-        self.effects.remove(object);
-        self.listening.shift_remove(&key(object));
-    }
-
-    fn gateways(&self) -> impl Iterator<Item = &Value> {
-        self.listening.values().filter(|object| object.kind() == "Gateway")
-    }
-
-    /// The protocol of the Gateway's listener on a port, be it the Gateway's own or a ListenerSet's.
-    fn protocol(&self, gateway: &Value, port: u16) -> Option<&str> {
-        let belongs = |object: &&Value| {
-            let parent = &object["spec"]["parentRef"];
-            let namespace = parent["namespace"].as_str().unwrap_or(object.namespace());
-            std::ptr::eq(*object, gateway) || (parent["name"] == gateway.name() && namespace == gateway.namespace())
-        };
-        let mut listeners = self.listening.values().filter(belongs).flat_map(|object| object.items("/spec/listeners"));
-        listeners.find(|listener| listener["port"] == port).map(|listener| listener.text("/protocol"))
-    }
-}
-
-impl Scene<'_> {
+impl Scope<'_> {
     pub fn request(&self, step: &Written) -> Result<RequestStep> {
         let keys = &step.keys;
         let target =

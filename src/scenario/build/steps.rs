@@ -1,57 +1,19 @@
 //! Reads the steps in order.
 
-use std::sync::Arc;
-
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
+use super::applied::Applied;
 use super::objects::{Given, Inventory};
-use super::request::Applied;
+use super::scope::{Scope, Written};
 use super::{Reader, expect, keys};
 use crate::error::Result;
 use crate::k8s::{Object, ObjectRef};
 use crate::scenario::format::{self, Refusal, TextOr, VERBS};
 use crate::scenario::judge::{Conditions, Parent, Shape};
 use crate::scenario::matcher::Matcher;
-use crate::scenario::model::{Action, BackendRef, Script, Step};
+use crate::scenario::model::{Action, Script, Step};
 use crate::yaml::Document;
-
-/// A step as it is written.
-pub struct Written {
-    pub document: Document,
-    pub verb: &'static str,
-    pub keys: format::Step,
-}
-
-impl Written {
-    /// Gives a bare message the place of one of the step's keys.
-    pub fn at<T>(&self, path: &str, result: Result<T, String>) -> Result<T> {
-        result.map_err(|message| self.document.error(path, message))
-    }
-
-    pub fn refuse(&self, path: &str, wrong: bool, message: &str) -> Result<()> {
-        if wrong { Err(self.document.error(path, message)) } else { Ok(()) }
-    }
-
-    /// `expect`, which must be there and have no empty part.
-    pub fn expectation<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
-        let missing =
-            || self.document.error(self.verb, format!("`{}` needs `expect`, or it checks nothing", self.verb));
-        let part = self.document.part("expect").ok_or_else(missing)?;
-        let parsed = part.parse()?;
-        expect::refuse_empty(&self.document, "expect", &part.value)?;
-        Ok(parsed)
-    }
-}
-
-/// What a step can refer to.
-pub struct Scene<'a> {
-    pub script: &'a Script,
-    pub inventory: Inventory<'a>,
-    /// The declared backends, and Services that the scenario applies itself.
-    pub backends: Arc<[BackendRef]>,
-    pub applied: Applied,
-}
 
 impl Reader {
     pub(super) fn steps(&mut self, file: &Document, steps: Vec<format::Step>, script: &Script) -> Result<Vec<Step>> {
@@ -67,9 +29,9 @@ impl Reader {
         let made = all.iter().filter(|(step, _)| step.verb != "delete").flat_map(|(_, given)| &given.manifests);
         let inventory = Inventory::new(&self.namespaces, script, made);
         let backends = expect::backends(script, &inventory);
-        let mut scene = Scene { script, inventory, backends, applied: Applied::default() };
+        let mut scope = Scope { script, inventory, backends, applied: Applied::default() };
         let lines: Vec<&str> = self.source.file.text.lines().collect();
-        all.into_iter().map(|(step, given)| scene.step(&step, given, &lines)).collect()
+        all.into_iter().map(|(step, given)| scope.step(&step, given, &lines)).collect()
     }
 }
 
@@ -92,7 +54,7 @@ fn verb(step: &Document) -> Result<&'static str> {
     }
 }
 
-impl Scene<'_> {
+impl Scope<'_> {
     fn step(&mut self, step: &Written, given: Given, lines: &[&str]) -> Result<Step> {
         let timeout = step.keys.timeout.map(|time| time.0);
         step.refuse("timeout", timeout.is_some_and(|time| time.is_zero()), "`timeout` must be above zero")?;

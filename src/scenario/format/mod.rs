@@ -2,17 +2,16 @@
 
 mod expect;
 mod schema;
-mod shapes;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+pub use super::shapes::{Names, Scalar, Switch, TextOr, Time};
 use crate::backend::Protocol;
 pub use expect::{Answer, Condition, Received, Refusal, Took};
 pub use schema::schema;
-pub use shapes::{Names, Scalar, Switch, TextOr, Time};
 
 /// Each verb, with the keys that may stand beside it.
 pub const VERBS: [(&str, &[&str]); 10] = [
@@ -131,7 +130,7 @@ pub struct Step {
     pub tcp: Option<String>,
     /// What must hold.
     pub expect: Option<Value>,
-    /// How long to wait for it, in place of --timeout.
+    /// How long to wait for an object to fit or a backend to become available, in place of --timeout.
     pub timeout: Option<Time>,
     /// How long to wait before applying. Age settles conflicts, and Kubernetes counts it in whole seconds.
     pub after: Option<Time>,

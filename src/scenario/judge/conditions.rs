@@ -4,38 +4,40 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use crate::k8s::Object;
-use crate::k8s::condition::is_current;
+use crate::k8s::condition::{self, Condition};
 use crate::outcome::Mismatch;
-use crate::scenario::format::Condition;
-use crate::scenario::matcher::{Matcher, mismatch, shown};
+use crate::scenario::format;
+use crate::scenario::matcher::{Matcher, shown};
 
+/// What a `status` step expects.
 pub struct Conditions {
     pub(in crate::scenario) parent: Option<Parent>,
     pub(in crate::scenario) listener: Option<String>,
     /// By type.
-    pub(in crate::scenario) wanted: IndexMap<String, Condition>,
+    pub(in crate::scenario) wanted: IndexMap<String, format::Condition>,
 }
 
+/// A route's parent or a policy's ancestor, as a step names it.
 pub struct Parent {
     pub namespace: Option<String>,
     pub name: String,
 }
 
 /// A list of conditions: the object's own, a parent's or a listener's.
-struct Scope<'a> {
+struct Scope {
     /// Empty for the object's own.
     label: String,
-    current: Vec<&'a Value>,
+    current: Vec<Condition>,
 }
 
-impl<'a> Scope<'a> {
-    fn new(label: String, holder: &'a Value, object: &Value) -> Self {
-        let all = holder.items("/conditions").iter();
-        Self { label, current: all.filter(|condition| is_current(condition, object)).collect() }
+impl Scope {
+    fn new(label: String, part: &Value, object: &Value) -> Self {
+        let all = condition::listed_in(part, condition::Scope::Object, object);
+        Self { label, current: all.into_iter().filter(|condition| condition.current).collect() }
     }
 
-    fn get(&self, kind: &str) -> Option<&'a Value> {
-        self.current.iter().copied().find(|condition| condition.text("/type") == kind)
+    fn get(&self, kind: &str) -> Option<&Condition> {
+        self.current.iter().find(|condition| condition.kind == kind)
     }
 
     fn key(&self, key: &str) -> String {
@@ -46,25 +48,25 @@ impl<'a> Scope<'a> {
 impl Conditions {
     /// `None` means that there is no such object.
     pub fn judge(&self, object: Option<&Value>) -> Vec<Mismatch> {
-        let Some(object) = object else { return vec![mismatch("object", "present", "absent")] };
+        let Some(object) = object else { return vec![Mismatch::new("object", "present", "absent")] };
         let scopes = self.scopes(object);
         if scopes.is_empty() {
             let parent = self.parent.iter().map(|parent| format!("parent {}", parent.name));
             let names: Vec<String> =
                 parent.chain(self.listener.iter().map(|name| format!("listener {name}"))).collect();
-            return vec![mismatch(
+            return vec![Mismatch::new(
                 "status",
                 format!("conditions for {}", names.join(", ")),
                 "the object has no such part",
             )];
         }
-        let silent: Vec<&Scope<'_>> = scopes.iter().filter(|scope| scope.current.is_empty()).collect();
+        let silent: Vec<&Scope> = scopes.iter().filter(|scope| scope.current.is_empty()).collect();
         if !silent.is_empty() {
             let generation = &object["metadata"]["generation"];
             let expected = format!("conditions for generation {generation}");
             return silent
                 .iter()
-                .map(|scope| mismatch(scope.key("status"), &expected, "none from the controller"))
+                .map(|scope| Mismatch::new(scope.key("status"), &expected, "none from the controller"))
                 .collect();
         }
         let each = self.wanted.iter().flat_map(|(kind, wanted)| {
@@ -77,18 +79,17 @@ impl Conditions {
     pub fn observed(&self, object: &Value) -> Value {
         let scopes = self.scopes(object);
         let entries = scopes.iter().flat_map(|scope| {
-            scope.current.iter().map(|condition| {
-                let [status, reason, message] = ["/status", "/reason", "/message"].map(|field| condition.text(field));
-                (scope.key(condition.text("/type")), json!({"status": status, "reason": reason, "message": message}))
+            scope.current.iter().map(|Condition { kind, status, reason, message, .. }| {
+                (scope.key(kind), json!({"status": status, "reason": reason, "message": message}))
             })
         });
         entries.collect()
     }
 
-    fn scopes<'a>(&self, object: &'a Value) -> Vec<Scope<'a>> {
+    fn scopes(&self, object: &Value) -> Vec<Scope> {
         let status = &object["status"];
         let mut scopes = Vec::new();
-        // The spec says which parents are due, so that one which no controller has answered for cannot be overlooked.
+        // The spec says which parents must report, so that one which no controller has answered for cannot be overlooked.
         for reference in object.items("/spec/parentRefs").iter().filter(|reference| self.selects(reference, object)) {
             let answers =
                 status.items("/parents").iter().filter(|entry| same_parent(&entry["parentRef"], reference, object));
@@ -125,9 +126,9 @@ impl Conditions {
     }
 }
 
-/// A type is due from every parent. On a Gateway it is due from the levels that report it, the object and all its
+/// A type is expected from every parent. On a Gateway it is expected from the levels that report it, the object and all its
 /// listeners, unless the object's own condition is bad, which then speaks for the listeners too.
-fn concerned<'s, 'a>(scopes: &'s [Scope<'a>], kind: &str) -> Vec<&'s Scope<'a>> {
+fn concerned<'s>(scopes: &'s [Scope], kind: &str) -> Vec<&'s Scope> {
     let [own, listeners @ ..] = scopes else { return Vec::new() };
     if !own.label.is_empty() {
         return scopes.iter().collect();
@@ -135,33 +136,31 @@ fn concerned<'s, 'a>(scopes: &'s [Scope<'a>], kind: &str) -> Vec<&'s Scope<'a>> 
     let on_listeners = listeners.iter().any(|scope| scope.get(kind).is_some());
     match own.get(kind) {
         None if on_listeners => listeners.iter().collect(),
-        Some(condition) if on_listeners && condition.text("/status") == "True" => scopes.iter().collect(),
+        Some(condition) if on_listeners && condition.status == "True" => scopes.iter().collect(),
         _ => vec![own],
     }
 }
 
-fn judge(scope: &Scope<'_>, kind: &str, wanted: &Condition) -> Vec<Mismatch> {
-    let state = |condition: &Value| {
-        format!("{} ({}: {})", condition.text("/status"), condition.text("/reason"), shown(condition.text("/message")))
-    };
+fn judge(scope: &Scope, kind: &str, wanted: &format::Condition) -> Vec<Mismatch> {
+    let state = |it: &Condition| format!("{} ({}: {})", it.status, it.reason, shown(&it.message));
     match (scope.get(kind), wanted.absent == Some(true)) {
         (None, true) => Vec::new(),
-        (Some(condition), true) => vec![mismatch(scope.key(kind), "absent", state(condition))],
+        (Some(condition), true) => vec![Mismatch::new(scope.key(kind), "absent", state(condition))],
         (None, false) => {
-            let others: Vec<&str> = scope.current.iter().map(|condition| condition.text("/type")).collect();
+            let others: Vec<&str> = scope.current.iter().map(|condition| condition.kind.as_str()).collect();
             let expected = wanted.status.as_ref().map_or("present".into(), ToString::to_string);
-            vec![mismatch(scope.key(kind), expected, format!("absent; there are {}", others.join(", ")))]
+            vec![Mismatch::new(scope.key(kind), expected, format!("absent; there are {}", others.join(", ")))]
         }
         (Some(condition), false) => {
-            if let Some(status) = wanted.status.as_ref().filter(|status| !status.holds(Some(condition.text("/status"))))
-            {
-                return vec![mismatch(scope.key(kind), status, state(condition))];
+            if let Some(status) = wanted.status.as_ref().filter(|status| !status.holds(Some(&condition.status))) {
+                return vec![Mismatch::new(scope.key(kind), status, state(condition))];
             }
-            let fields = [("reason", &wanted.reason), ("message", &wanted.message)].into_iter();
-            let judge = |(field, matcher): (&str, &Option<Matcher>)| {
-                matcher.as_ref()?.judge(&scope.key(&format!("{kind}.{field}")), condition[field].as_str())
+            let fields =
+                [("reason", &wanted.reason, &condition.reason), ("message", &wanted.message, &condition.message)];
+            let judge = |(field, matcher, actual): (&str, &Option<Matcher>, &String)| {
+                matcher.as_ref()?.judge(&scope.key(&format!("{kind}.{field}")), Some(actual))
             };
-            fields.filter_map(judge).collect()
+            fields.into_iter().filter_map(judge).collect()
         }
     }
 }

@@ -1,11 +1,11 @@
 //! Compares what a cluster did with what a step expects. An empty list of mismatches is a pass.
 
 mod conditions;
-mod reply;
-mod sample;
+mod expect;
+mod split;
 mod stored;
 
 pub use conditions::{Conditions, Parent};
-pub use reply::{Expect, MirrorCheck};
-pub use sample::Split;
+pub use expect::{Expect, MirrorCheck};
+pub use split::Split;
 pub use stored::Shape;

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use crate::k8s::Object;
+use crate::k8s::{Object, field};
 use crate::outcome::Mismatch;
-use crate::scenario::matcher::{Matcher, mismatch, shown};
+use crate::scenario::matcher::{Matcher, shown};
 
 /// What an object, or a part of one, must look like.
 pub enum Shape {
@@ -78,14 +78,14 @@ impl Shape {
         let mut found = Vec::new();
         self.compare("", object, &mut found);
         if object.is_none() && !found.is_empty() {
-            return vec![mismatch("object", "present", "absent")];
+            return vec![Mismatch::new("object", "present", "absent")];
         }
         for wrong in &mut found {
             if wrong.key.is_empty() {
-                *wrong = mismatch("object", &wrong.expected, "present");
+                *wrong = Mismatch::new("object", &wrong.expected, "present");
             }
             if object.is_some_and(|object| object.kind() == "Secret") {
-                *wrong = mismatch(&wrong.key, "as written", "different (a Secret's values are not shown)");
+                *wrong = Mismatch::new(&wrong.key, "as written", "different (a Secret's values are not shown)");
             }
         }
         found
@@ -101,8 +101,7 @@ impl Shape {
         let holds = match (self, actual) {
             (Self::All(all), _) => return all.iter().for_each(|shape| shape.compare(path, actual, found)),
             (Self::At(path, shape), _) => {
-                let pointer = format!("/{}", path.replace(['.', '['], "/").replace(']', ""));
-                return shape.compare(path, actual.and_then(|object| object.pointer(&pointer)), found);
+                return shape.compare(path, actual.and_then(|object| field::get(object, path)), found);
             }
             (Self::Fields(fields), Some(Value::Object(object))) => {
                 return fields
@@ -115,7 +114,7 @@ impl Shape {
                     .for_each(|(index, (shape, item))| shape.compare(&format!("{path}[{index}]"), Some(item), found));
             }
             (Self::Items(_), Some(Value::Array(items))) => {
-                return found.push(mismatch(path, self.describe(), format!("a list of {}", items.len())));
+                return found.push(Mismatch::new(path, self.describe(), format!("a list of {}", items.len())));
             }
             // A condition's status is the text `True`, which YAML reads as a boolean unless it is quoted.
             (Self::Equals(Value::Bool(flag)), Some(Value::String(word))) => {
@@ -131,7 +130,11 @@ impl Shape {
             _ => false,
         };
         if !holds {
-            found.push(mismatch(path, self.describe(), actual.map_or("absent".into(), |actual| shown(&text(actual)))));
+            found.push(Mismatch::new(
+                path,
+                self.describe(),
+                actual.map_or("absent".into(), |actual| shown(&text(actual))),
+            ));
         }
     }
 

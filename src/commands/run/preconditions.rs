@@ -19,7 +19,7 @@ pub enum Verdict {
     Fail(Error),
 }
 
-pub struct Gate<'a> {
+pub struct Preconditions<'a> {
     sandbox: &'a Sandbox,
     crds: Mutex<HashMap<String, Arc<Value>>>,
 }
@@ -33,7 +33,7 @@ pub fn stack_for(scenario: &Scenario, sandbox: &Stack) -> Stack {
     stack
 }
 
-impl<'a> Gate<'a> {
+impl<'a> Preconditions<'a> {
     pub fn new(sandbox: &'a Sandbox) -> Self {
         Self { sandbox, crds: Mutex::default() }
     }
