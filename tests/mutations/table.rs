@@ -64,7 +64,7 @@ pub const MUTATIONS: &[super::Mutation] = &[
     ("backend-tls/hostname-san", "BackendTLSPolicy/wrong/spec/validation/subjectAltNames", 3, "status"),
     ("backend-tls/uri-san", "BackendTLSPolicy/wrong/spec/validation/subjectAltNames", 3, "status"),
     ("backend-tls/authority", r#"BackendTLSPolicy/wrong/spec/validation/caCertificateRefs/0/name="private-ca""#, 3, "status"),
-    ("backend-tls/missing-authority", r#"BackendTLSPolicy/right/spec/validation/caCertificateRefs=[{"group": "", "kind": "ConfigMap", "name": "private-ca"}, {"group": "", "kind": "ConfigMap", "name": "gatelab-ca"}]"#, 4, "Accepted"),
+    ("backend-tls/missing-authority", r#"BackendTLSPolicy/right/spec/validation/caCertificateRefs/0/name="gatelab-ca""#, 2, "status"),
 
     ("listeners/listener-set", "Gateway/edge/spec/allowedListeners", 2, "Accepted"),
     ("listeners/listener-set-namespaces", r#"Gateway/edge/spec/allowedListeners/namespaces={"from": "All"}"#, 3, "Accepted"),
