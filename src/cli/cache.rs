@@ -7,13 +7,16 @@ use indicatif::{HumanBytes, HumanDuration};
 
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs};
-use super::output::print;
+use super::input::InputArgs;
+use super::output::{print, tell};
 use super::session::{ProviderArgs, interrupt};
 use crate::error::Result;
 use crate::fetch::{Cache, Entry, Fetcher, Origin, Program};
+use crate::finding::Code;
 use crate::project;
-use crate::project::config::ProviderChoice;
+use crate::project::config::{Config, ProviderChoice};
 use crate::provider::kind::{self, Kind, Unusable};
+use crate::source::Cluster;
 use crate::stack::{Stack, Version};
 
 #[derive(clap::Args)]
@@ -26,7 +29,7 @@ pub struct Args {
 enum Action {
     /// Show every entry with its size (the default)
     List,
-    /// Download what a stack needs, so that it runs with --offline
+    /// Download what a stack and a repository's charts need, so that they run with --offline
     Fetch(Box<FetchArgs>),
     /// Take a program that you built, in place of a download
     Add {
@@ -48,6 +51,8 @@ enum Action {
 
 #[derive(clap::Args)]
 struct FetchArgs {
+    #[command(flatten)]
+    input: InputArgs,
     #[command(flatten)]
     provider: ProviderArgs,
     #[command(flatten)]
@@ -83,8 +88,12 @@ fn contents(cache: &Cache) -> Vec<(Entry, &'static str)> {
         let word = if entry.origin() == Some(Origin::Downloaded) { "downloaded" } else { ADDED };
         (entry, word)
     };
-    let manifests = cache.entries("manifests").into_iter().map(|entry| (entry, "downloaded"));
-    let snapshots = cache.items("snapshots").into_iter().map(|entry| (entry, SAVED));
+    let downloads = ["manifests", "charts", "sources"].into_iter().flat_map(|folder| cache.entries(folder));
+    let manifests = downloads.map(|entry| (entry, "downloaded"));
+    // Rendered output is thousands of small files, and is taken whole.
+    let rendered = cache.items("").into_iter().filter(|entry| entry.name() == "rendered");
+    let snapshots =
+        cache.items("snapshots").into_iter().chain(cache.items("git")).chain(rendered).map(|entry| (entry, SAVED));
     let abandoned = cache.abandoned().into_iter().map(|entry| (entry, "unfinished"));
     manifests.chain(cache.entries("programs").into_iter().map(origin)).chain(snapshots).chain(abandoned).collect()
 }
@@ -124,8 +133,23 @@ fn prune(cache: &Cache, older_than: Duration, all: bool) -> Result<()> {
 
 async fn fetch(args: &FetchArgs) -> Result<()> {
     let config = args.source.config()?;
-    let stack = project::resolve(&project::catalog()?, &args.stack.request(&config))?;
-    let fetcher = args.source.fetcher(&config)?;
+    let (catalog, named, fetcher) = (project::catalog()?, args.stack.request(&config), args.source.fetcher(&config)?);
+    let clusters =
+        if args.input.is_empty() { vec![Cluster::default()] } else { args.input.read(&fetcher, &named).await? };
+    let mut stacks = Vec::new();
+    for cluster in &clusters {
+        let unread = cluster.manifests.findings.iter().filter(|finding| finding.code == Code::NotRendered);
+        unread.for_each(|finding| tell(format!("warning: {}", finding.message.replace(char::is_control, " "))));
+        let stack = project::resolve(&catalog, &project::Pinned::new(&catalog, &named, &cluster.pins)?.request)?;
+        stacks.extend((!stacks.contains(&stack)).then_some(stack));
+    }
+    for stack in stacks {
+        fetch_stack(args, &config, fetcher.clone(), stack).await?;
+    }
+    Ok(())
+}
+
+async fn fetch_stack(args: &FetchArgs, config: &Config, fetcher: Fetcher, stack: Stack) -> Result<()> {
     fetcher.manifests(&stack).await?;
     let (controller, bundle) = (&stack.envoy_gateway, &stack.gateway_api);
     print(format!("manifests of Gateway API {bundle} {} and Envoy Gateway {}\n", stack.channel, controller.version))?;
@@ -144,7 +168,7 @@ async fn fetch(args: &FetchArgs) -> Result<()> {
         if let Err(Unusable::Absent(_)) = engine {
             return print("no images, as no Docker engine answers");
         }
-        let options = args.provider.kind_options(&config);
+        let options = args.provider.kind_options(config);
         print(Kind::new("", Path::new(""), options, fetcher)?.pull_images(&stack).await?.join("\n"))?;
     }
     Ok(())

@@ -3,7 +3,7 @@
 use super::bundle::BundleArgs;
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs, VerdictArgs};
-use super::input::InputArgs;
+use super::input::{self, InputArgs};
 use super::output::ReportArgs;
 use super::session::{SandboxArgs, Session};
 use crate::commands::check::{self, Checked, Deployed};
@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::sandbox::Sandbox;
 
 #[derive(clap::Args)]
-#[command(mut_arg("manifests", |argument| argument.required(true)))]
+#[command(mut_arg("manifests", |argument| argument.required_unless_present("commands")))]
 #[command(mut_arg("keep", |argument| argument.help("Leave the sandbox running, with the manifests on it")))]
 #[command(mut_arg("kubeconfig", |argument| argument.hide(true)), mut_arg("context", |argument| argument.hide(true)))]
 #[group(id = "check")]
@@ -36,7 +36,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     check("check", &args, |_, _, _| {}).await
 }
 
-/// Checks the manifests, and shows `seen` the result while the sandbox is still there.
+/// Checks each cluster's manifests, and shows `seen` the first result while the sandbox is still there.
 pub async fn check(
     command: &'static str,
     args: &Args,
@@ -48,14 +48,35 @@ pub async fn check(
         );
         return Err(error.help("leave out --kubeconfig; to check what that cluster holds, pipe `kubectl get ... -o yaml` to `gatelab check -`"));
     }
-    // Standard input is read before signals are caught, so that Ctrl-C still ends a wait for it.
-    let manifests = args.input.read(&args.source.fetcher(&args.source.config()?)?).await?;
+    let config = args.source.config()?;
+    let named = args.stack.request(&config);
+    let clusters = args.input.read(&args.source.fetcher(&config)?, &named).await?;
+    for (what, applies) in
+        [("record", command == "record"), ("--keep", args.sandbox.keep), ("--bundle", args.bundle.is_wanted())]
+    {
+        if applies {
+            input::require_one(&clusters, what)?;
+        }
+    }
     let session = Session::open(&args.source, &args.reports)?.judged_by(&args.verdict);
-    let request = args.stack.request(&session.config);
-    let mut plan = session.plan(&args.sandbox, &request).await?;
-    let mut bundle = args.bundle.open(command)?;
-    bundle.plan(&mut plan)?;
-    bundle.manifests(&manifests);
-    let runs = check::run(&session.context, &plan, manifests.into(), args.sandbox.keep, seen).await;
+    let mut plans = Vec::new();
+    for cluster in &clusters {
+        let pinned = input::stack_for(cluster, &named, &session, &args.sandbox)?;
+        plans.push((session.plan(&args.sandbox, &pinned.request).await?.for_cluster(&cluster.name), pinned));
+    }
+    let (mut bundle, mut runs, mut seen) = (args.bundle.open(command)?, Vec::new(), Some(seen));
+    for (cluster, (mut plan, pinned)) in clusters.into_iter().zip(plans) {
+        bundle.plan(&mut plan)?;
+        bundle.manifests(&cluster.manifests);
+        let seen = |sandbox: &Sandbox, deployed: &Deployed, checked: &Checked| {
+            seen.take().map_or((), |seen| seen(sandbox, deployed, checked))
+        };
+        let mut own = check::run(&session.context, &plan, cluster.manifests.into(), args.sandbox.keep, seen).await;
+        pinned.explain(&mut own);
+        runs.extend(own);
+        if session.context.interrupt.is_cancelled() {
+            break;
+        }
+    }
     bundle.finish(session, runs)
 }

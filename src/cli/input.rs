@@ -1,24 +1,55 @@
 //! The flags that say which manifests to read, and how.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use crate::error::Result;
-use crate::fetch::{Fetcher, Program};
-use crate::k8s::Manifests;
-use crate::stack::StackRequest;
-use crate::{project, source};
+use super::exit::Exit;
+use super::session::interrupt;
+use crate::error::{Error, Result};
+use crate::fetch::Fetcher;
+use crate::project::{self, Pinned};
+use crate::source::{self, Cluster};
+use crate::stack::{Stack, StackRequest};
+use crate::yaml;
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Input")]
 pub struct InputArgs {
-    /// Files, folders, kustomizations, or - for standard input
-    #[arg(value_name = "MANIFEST")]
+    /// Files, folders, kustomizations, charts, a Flux or Argo CD repository, or - for standard input
+    #[arg(value_name = "MANIFEST", help_heading = None)]
     pub manifests: Vec<PathBuf>,
     /// The namespace of objects that name none
     #[arg(long, short, value_name = "NAME", default_value = "default", value_parser = namespace)]
     namespace: String,
     /// Fill a Flux-style variable such as ${KEY}; may be repeated
-    #[arg(long = "var", value_name = "KEY=VALUE", value_parser = variable)]
+    #[arg(long = "var", value_name = "KEY=VALUE", value_parser = pair)]
     variables: Vec<(String, String)>,
+    /// Take only this one of the repository's clusters or overlays
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
+    /// Leave out a file or folder; a pattern without a slash fits at any depth. May be repeated
+    #[arg(long, value_name = "PATTERN")]
+    exclude: Vec<String>,
+    /// Also read what this shell command prints; may be repeated
+    #[arg(long = "render", value_name = "COMMAND")]
+    pub commands: Vec<String>,
+    /// The repository's top, outside which nothing is read [default: that of the git working tree]
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
+    /// Take this chart from disk wherever a chart of that name is asked for; may be repeated
+    #[arg(long = "chart", value_name = "NAME=PATH", value_parser = pair)]
+    charts: Vec<(String, String)>,
+    /// Values for a chart's folder, as for Helm; may be repeated
+    #[arg(long, short = 'f', value_name = "FILE", value_delimiter = ',')]
+    values: Vec<PathBuf>,
+    /// Set values for a chart's folder, as for Helm; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// As --set, for values that stay strings
+    #[arg(long, value_name = "KEY=VALUE")]
+    set_string: Vec<String>,
+    /// The release's name for a chart's folder [default: the chart's]
+    #[arg(long, value_name = "NAME")]
+    release_name: Option<String>,
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {
@@ -26,22 +57,80 @@ fn namespace(text: &str) -> Result<String, &'static str> {
     valid.then(|| text.into()).ok_or("a namespace's name has up to 63 lower-case letters, digits and hyphens")
 }
 
-fn variable(text: &str) -> Result<(String, String), &'static str> {
+fn pair(text: &str) -> Result<(String, String), &'static str> {
     let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
-    pair.map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE")
+    pair.map(|(key, value)| (key.into(), value.into())).ok_or("expected a name, `=` and a value")
 }
 
 impl InputArgs {
-    pub async fn read(&self, fetcher: &Fetcher) -> Result<Manifests> {
-        let variables = self.variables.iter().cloned().collect();
-        let options = source::Options { namespace: self.namespace.clone(), variables, offline: fetcher.offline() };
-        let kubectl = async || match which::which("kubectl") {
-            Ok(own) => Ok(own),
-            Err(_) => {
-                let kubernetes = project::catalog()?.resolve(&StackRequest::default())?.kubernetes;
-                Ok(fetcher.kubernetes_program(Program::Kubectl, &kubernetes).await?.path)
-            }
-        };
-        source::read(&self.manifests, &options, kubectl).await
+    pub fn is_empty(&self) -> bool {
+        self.manifests.is_empty() && self.commands.is_empty()
     }
+
+    /// What to read, as for a cluster that runs `stack`. This takes standard input, if it is named.
+    pub fn options(&self, stack: &Stack) -> Result<source::Options> {
+        let has_stdin = self.manifests.iter().any(|path| path == Path::new("-"));
+        Ok(source::Options {
+            stdin: has_stdin.then(|| yaml::read_from("<stdin>", std::io::stdin().lock())).transpose()?,
+            commands: self.commands.clone(),
+            root: self.root.clone(),
+            excluded: self.exclude.clone(),
+            cluster: self.cluster.clone(),
+            namespace: self.namespace.clone(),
+            variables: self.variables.iter().cloned().collect(),
+            charts: self.charts.iter().map(|(name, path)| (name.clone(), path.into())).collect(),
+            release: self.release_name.clone(),
+            values: self.values.clone(),
+            sets: self.set.clone(),
+            string_sets: self.set_string.clone(),
+            ..source::Options::new(self.manifests.clone(), stack)
+        })
+    }
+
+    /// Reads every cluster, or the one of `--cluster`. At Ctrl-C it cleans up and ends the process.
+    pub async fn read(&self, fetcher: &Fetcher, named: &StackRequest) -> Result<Vec<Cluster>> {
+        let catalog = project::catalog()?;
+        // Standard input is read before signals are caught, so that Ctrl-C still ends a wait for it.
+        let options = self.options(&catalog.resolve(named)?)?;
+        let reading = Box::pin(project::read(&options, fetcher, &catalog, named));
+        if self.manifests.iter().any(|path| path.exists() && !path.is_file() && !path.is_dir()) {
+            // The same goes for a pipe.
+            return reading.await;
+        }
+        interrupt()?.run_until_cancelled(reading).await.unwrap_or_else(|| std::process::exit(Exit::Interrupted as i32))
+    }
+}
+
+/// Refuses several clusters where `what` can take only one.
+pub fn require_one(clusters: &[Cluster], what: &str) -> Result<()> {
+    let names: Vec<&str> = clusters.iter().map(|cluster| cluster.name.as_str()).collect();
+    let error = Error::input(format!("{what} takes one cluster, and the input has {}", names.join(", ")));
+    if names.len() > 1 { Err(error.help("pick one with --cluster NAME")) } else { Ok(()) }
+}
+
+/// The stack for a cluster. A sandbox that is running was chosen by the user, and so wins as a flag does.
+pub fn stack_for(
+    cluster: &Cluster,
+    named: &StackRequest,
+    session: &super::session::Session,
+    sandbox: &super::session::SandboxArgs,
+) -> Result<Pinned> {
+    let running = sandbox
+        .sandbox
+        .as_deref()
+        .map(crate::sandbox::store::SandboxDir::named)
+        .transpose()?
+        .filter(|folder| folder.exists());
+    let Some(stack) = running.map(|folder| folder.record()).transpose()?.map(|record| record.stack) else {
+        return Pinned::new(&session.catalog, named, &cluster.pins);
+    };
+    let own = StackRequest {
+        envoy_gateway: Some(format!("the sandbox's {}", stack.envoy_gateway.version)),
+        gateway_api: Some(format!("the sandbox's {}", stack.gateway_api)),
+        channel: Some(stack.channel),
+        ..StackRequest::default()
+    };
+    let mut pinned = Pinned::new(&session.catalog, &own, &cluster.pins)?;
+    pinned.request = named.clone();
+    Ok(pinned)
 }

@@ -18,6 +18,7 @@ mod output;
 mod record;
 #[cfg(test)]
 mod reference;
+mod render;
 mod report;
 mod run;
 mod sandbox;
@@ -59,6 +60,8 @@ enum Command {
     Crds(crds::Args),
     /// Apply your own manifests, send a request for every match, and report what the stack does
     Check(check::Args),
+    /// Print the objects that `check` would use, with where each came from
+    Render(render::Args),
     /// Write a scenario from what the stack does with your manifests
     Record(record::Args),
     /// Start a sandbox that stays
@@ -101,6 +104,7 @@ async fn dispatch(command: Command) -> Result<Exit> {
         Command::Bisect(args) => bisect::run(args).await,
         Command::Crds(args) => crds::run(args).await,
         Command::Check(args) => check::run(args).await,
+        Command::Render(args) => render::run(args).await,
         Command::Record(args) => record::run(args).await,
         Command::Up(args) => sandbox::up::run(args).await,
         Command::Down(args) => sandbox::down::run(args).await,

@@ -34,7 +34,8 @@ pub async fn run(mut args: Args) -> Result<Exit> {
     }
     let draft = file.as_deref().map(|file| draft(file, args.force)).transpose()?;
 
-    let sources: Vec<String> = args.check.input.manifests.iter().map(|path| path.display().to_string()).collect();
+    let paths = args.check.input.manifests.iter().map(|path| path.display().to_string());
+    let sources: Vec<String> = paths.chain(args.check.input.commands.iter().map(|_| "a command".into())).collect();
     let name =
         format!("as recorded from {}", if sources == ["-"] { "standard input".into() } else { sources.join(", ") });
     let mut scenario = None;

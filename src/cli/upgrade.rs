@@ -5,12 +5,14 @@ use std::sync::Arc;
 use super::bundle::BundleArgs;
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs, VerdictArgs};
-use super::input::InputArgs;
+use super::input::{self, InputArgs};
 use super::output::ReportArgs;
 use super::session::{RunArgs, SandboxArgs, Session};
 use crate::commands::upgrade::{Order, Rehearsal, Stop};
 use crate::error::{Error, Result};
+use crate::project::Pinned;
 use crate::sandbox::SandboxTarget;
+use crate::source::Cluster;
 use crate::stack::{Catalog, StackRequest};
 use crate::{project, scenario};
 
@@ -42,9 +44,9 @@ pub struct Args {
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Upgrade")]
 struct JourneyArgs {
-    /// The first stop, such as envoy-gateway=1.7.1,gateway-api=1.4.1,channel=standard
+    /// The first stop, such as envoy-gateway=1.7.1,gateway-api=1.4.1,channel=standard [default: what the input pins]
     #[arg(long, value_name = "STACK")]
-    from: String,
+    from: Option<String>,
     /// The next stop; a key that it leaves out keeps its value. Repeat it for more stops
     #[arg(long, value_name = "STACK", required = true)]
     to: Vec<String>,
@@ -75,41 +77,70 @@ pub async fn run(args: Args) -> Result<Exit> {
         [] => Vec::new(),
         targets => scenario::load(targets, args.run.filter.as_deref())?,
     };
-    // Standard input is read before signals are caught, so that Ctrl-C still ends a wait for it.
-    let manifests = args.input.read(&args.source.fetcher(&args.source.config()?)?).await?;
-    let session = Session::open(&args.source, &args.reports)?.judged_by(&args.verdict);
-    let first = StackRequest::parse_stack(&journey.from)?.over(&args.stack.request(&session.config));
-    let mut stops = journey.stops(&session.catalog, &first)?;
-    let mut plan = session.plan(&args.sandbox, &first).await?;
-    if let SandboxTarget::Kept(name) = &plan.place {
-        return Err(Error::input(format!("upgrade needs a new sandbox, and {name} exists"))
-            .help("--keep leaves the new one running at its last stop"));
-    }
-    for stack in stops.iter_mut().map(|stop| &mut stop.stack).chain([&mut plan.stack]) {
-        manifests.configure(stack);
-    }
-
-    let manifests = (!args.input.manifests.is_empty()).then(|| Arc::new(manifests));
-    let mut bundle = args.bundle.open("upgrade")?;
-    bundle.plan(&mut plan)?;
-    manifests.iter().for_each(|manifests| bundle.manifests(manifests));
-    bundle.stack("--from", &plan.stack)?;
-    stops[..journey.to.len()].iter().try_for_each(|stop| bundle.stack("--to", &stop.stack))?;
-    bundle.switch("--order=controller-first", journey.order == Order::ControllerFirst);
-    bundle.switch("--skip-crds", journey.skip_crds);
-    bundle.switch("--rollback", journey.rollback);
-    bundle.scenarios(Some("--scenario"), &journey.scenario, &scenarios)?;
-    bundle.options(&args.run, &session.config);
-
-    let rehearsal = Rehearsal {
-        stops: &stops,
-        order: journey.order,
-        skip_crds: journey.skip_crds,
-        manifests,
-        scenarios: &scenarios,
-        options: args.run.options(&session.config),
+    let config = args.source.config()?;
+    let from = journey.from.as_deref().map(StackRequest::parse_stack).transpose()?;
+    let named = from.unwrap_or_default().over(&args.stack.request(&config));
+    let clusters = match args.input.is_empty() {
+        true => vec![Cluster::default()],
+        false => args.input.read(&args.source.fetcher(&config)?, &named).await?,
     };
-    let runs = rehearsal.run(&session.context, &plan).await;
+    for (what, _) in
+        [("--keep", args.sandbox.keep), ("--bundle", args.bundle.is_wanted())].into_iter().filter(|(_, is_set)| *is_set)
+    {
+        input::require_one(&clusters, what)?;
+    }
+    let session = Session::open(&args.source, &args.reports)?.judged_by(&args.verdict);
+    let mut journeys = Vec::new();
+    for cluster in &clusters {
+        let first = Pinned::new(&session.catalog, &named, &cluster.pins)?;
+        if journey.from.is_none() && first.request.envoy_gateway.is_none() {
+            return Err(Error::input("the input pins no release of Envoy Gateway to start from")
+                .help("name the first stop with --from"));
+        }
+        let mut stops = journey.stops(&session.catalog, &first.request)?;
+        let plan = session.plan(&args.sandbox, &first.request).await?.for_cluster(&cluster.name);
+        if let SandboxTarget::Kept(name) = &plan.place {
+            return Err(Error::input(format!("upgrade needs a new sandbox, and {name} exists"))
+                .help("--keep leaves the new one running at its last stop"));
+        }
+        stops.iter_mut().for_each(|stop| {
+            stop.requested.extend(plan.requested.get("cluster").map(|name| ("cluster".into(), name.clone())))
+        });
+        journeys.push((first, plan, stops));
+    }
+
+    let (mut bundle, mut runs) = (args.bundle.open("upgrade")?, Vec::new());
+    for (Cluster { manifests, .. }, (first, mut plan, mut stops)) in clusters.into_iter().zip(journeys) {
+        for stack in stops.iter_mut().map(|stop| &mut stop.stack).chain([&mut plan.stack]) {
+            manifests.configure(stack);
+        }
+
+        let manifests = (!args.input.is_empty()).then(|| Arc::new(manifests));
+        bundle.plan(&mut plan)?;
+        manifests.iter().for_each(|manifests| bundle.manifests(manifests));
+        bundle.stack("--from", &plan.stack)?;
+        stops[..journey.to.len()].iter().try_for_each(|stop| bundle.stack("--to", &stop.stack))?;
+        bundle.switch("--order=controller-first", journey.order == Order::ControllerFirst);
+        bundle.switch("--skip-crds", journey.skip_crds);
+        bundle.switch("--rollback", journey.rollback);
+        bundle.scenarios(Some("--scenario"), &journey.scenario, &scenarios)?;
+        bundle.options(&args.run, &session.config);
+
+        let rehearsal = Rehearsal {
+            stops: &stops,
+            order: journey.order,
+            skip_crds: journey.skip_crds,
+            manifests,
+            scenarios: &scenarios,
+            options: args.run.options(&session.config),
+        };
+        let mut own = rehearsal.run(&session.context, &plan).await;
+        first.explain(&mut own);
+        runs.extend(own);
+        if session.context.interrupt.is_cancelled() {
+            break;
+        }
+    }
     bundle.finish(session, runs)
 }
 

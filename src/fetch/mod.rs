@@ -7,6 +7,7 @@ mod manifests;
 mod programs;
 pub mod progress;
 mod release;
+mod sources;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +17,7 @@ pub use cache::{Cache, Entry, Origin};
 pub use download::{DownloadMirror, backoff};
 pub use github::GitHub;
 pub use manifests::{ReleaseFiles, read_bundle};
-pub use programs::Program;
+pub use programs::{HELM, Program};
 pub use progress::bars;
 
 /// The cache, with the means to fill it.

@@ -18,6 +18,9 @@ use crate::k8s::Object;
 use crate::stack::{Kubernetes, Version};
 use crate::yaml;
 
+/// The release of Helm that is downloaded where PATH has none.
+pub const HELM: &str = "v4.2.0";
+
 const LARGEST: u64 = 2 << 30;
 const EXECUTABLE: u32 = 0o755;
 const ENVTEST_INDEX: &str =

@@ -37,7 +37,7 @@ impl Manifest {
 pub struct Manifests {
     /// The objects of Gateway API's and Envoy Gateway's groups, oldest first.
     pub objects: Vec<Manifest>,
-    /// The routes that could not be read.
+    /// What could not be read, and what was made up for variables.
     pub findings: Vec<Finding>,
     pub unread: Unread,
     /// How many documents were passed over, by kind or reason.
@@ -86,21 +86,26 @@ impl Manifests {
         }
     }
 
-    /// One rendered stream that reads back as these manifests.
-    pub fn to_yaml(&self) -> String {
+    /// The controller's settings and every object, each with the place that it came from.
+    pub fn documents(&self) -> impl Iterator<Item = (Value, Location)> {
         let objects = self.support.values().chain(&self.objects).map(|manifest| {
             let mut value = manifest.value.clone();
             if let Some(created) = manifest.created {
                 field::set(&mut value, "metadata.creationTimestamp", created.to_string());
             }
-            value
+            (value, manifest.locate(""))
         });
         let settings = self.settings.iter().map(|settings| {
             let mut value = json!({"apiVersion": format!("{ENVOY_GROUP}/v1alpha1"), "kind": "EnvoyGateway"});
             json_patch::merge(&mut value, &settings.value);
-            value
+            (value, settings.origin.locate(&settings.field))
         });
-        let documents: Vec<String> = settings.chain(objects).map(|value| yaml::to_string(&value)).collect();
+        settings.chain(objects)
+    }
+
+    /// One rendered stream that reads back as these manifests.
+    pub fn to_yaml(&self) -> String {
+        let documents: Vec<String> = self.documents().map(|(value, _)| yaml::to_string(&value)).collect();
         documents.join("---\n").replace("${", "$${")
     }
 

@@ -13,6 +13,11 @@ use crate::yaml::Document;
 pub trait Origin: Send + Sync {
     /// The line behind a field of `object`, or behind the nearest part of that path that exists.
     fn locate(&self, object: &Value, field: &str) -> Location;
+
+    /// The file whose whole text a field is, as with an entry of kustomize's `configMapGenerator`.
+    fn file_of(&self, _object: &Value, _field: &str) -> Option<String> {
+        None
+    }
 }
 
 impl Origin for Document {

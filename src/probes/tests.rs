@@ -7,11 +7,13 @@ use serde_json::{Value, json};
 use super::Probes;
 use crate::envoy_gateway::adapt::SandboxSettings;
 use crate::envoy_gateway::config::CONTROLLER_NAME;
-use crate::error::{Error, Result};
-use crate::finding::{Code, Severity};
+use crate::error::Result;
+use crate::fetch::{Cache, Fetcher};
+use crate::finding::Severity;
 use crate::k8s::{Manifests, Object};
 use crate::prepare::{Desired, waves};
 use crate::source::{Options, read};
+use crate::stack::{Catalog, StackRequest};
 
 pub const GATEWAY: &str = "
 apiVersion: gateway.networking.k8s.io/v1
@@ -32,9 +34,10 @@ pub fn envoy(kind: &str, spec: &str) -> String {
 }
 
 fn read_path(path: PathBuf) -> Result<Manifests> {
-    let options = Options { namespace: "default".into(), variables: Default::default(), offline: true };
-    let paths = [path];
-    futures::executor::block_on(read(&paths, &options, async || Err(Error::environment("kubectl was asked for"))))
+    let options = Options::new(vec![path], &Catalog::built_in()?.resolve(&StackRequest::default())?);
+    let fetcher = Fetcher::new(Cache::locate()?, None, true, std::time::Duration::ZERO);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    Ok(runtime.block_on(read(&options, &fetcher))?.remove(0).manifests)
 }
 
 fn folder(files: &[(&str, &str)]) -> Result<Manifests> {
@@ -103,27 +106,6 @@ fn an_unset_variable_matters_only_in_an_object_that_is_kept() {
     assert_eq!(manifests(&[GATEWAY, "# ${NOTE}\n", job].concat()).objects.len(), 1);
     let error = folder(&[("a.yaml", &GATEWAY.replace("80", "${PORT}"))]).err().unwrap();
     assert!(error.message.ends_with("a.yaml:5: the variable PORT is not set"), "{error}");
-}
-
-#[test]
-fn routes_that_cannot_be_read_are_named() {
-    let sealed = route("name: a", "hostnames: ['ENC[AES256_GCM,data:eA==]']") + "sops: {version: 3}\n";
-    let read = folder(&[
-        ("gateway.yaml", GATEWAY),
-        ("chart/route.yaml", "kind: HTTPRoute\nmetadata:\n  name: {{ .Release.Name }}\n{{- end }}"),
-        ("off/values.yaml", "route: {enabled: false, parentRefs: [{name: edge}]}"),
-        ("on/values.yaml", "route: {enabled: true, parentRefs: [{name: edge}]}"),
-        ("remote/kustomization.yaml", "resources: ['https://bases.invalid/repo//base?ref=v1']"),
-        ("remote/unlisted.yaml", &route("name: b", "")),
-        ("sealed.yaml", &sealed),
-    ]);
-    let findings = read.unwrap_or_else(|error| panic!("{error}")).findings;
-    let files =
-        ["chart/route.yaml", "on/values.yaml", "remote/unlisted.yaml", "sealed.yaml", "remote/kustomization.yaml"];
-    assert_eq!(findings.len(), files.len(), "{findings:?}");
-    for (finding, file) in findings.iter().zip(files) {
-        assert!(finding.code == Code::NotRendered && finding.file.as_ref().unwrap().ends_with(file), "{finding:?}");
-    }
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! A project's settings: `gatelab.yaml`, the catalog with its overlay, and the stack that they name.
 
 pub mod config;
+mod pinned;
 mod stack;
 
+pub use pinned::{Pinned, read};
 pub use stack::{catalog, overlay_path, read_catalog, resolve, running_stack};

@@ -105,7 +105,8 @@ pub fn reason(run: &Run) -> String {
 
 pub fn stops(runs: &[Run]) -> Vec<Block> {
     let keys = keys(runs);
-    let rows = runs.iter().enumerate().map(|(index, run)| {
+    let journeys = runs.chunk_by(|a, b| a.requested.get("cluster") == b.requested.get("cluster"));
+    let rows = journeys.flat_map(|runs| runs.iter().enumerate()).map(|(index, run)| {
         let mut cells = vec![Cell::plain(index + 1)];
         cells.extend(keys.iter().map(|(key, _)| Cell::plain(observed(run, key).unwrap_or_else(|| value(run, key)))));
         cells.push(Cell::label(run.outcome).with(text::seconds(run.seconds)));

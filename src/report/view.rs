@@ -60,6 +60,7 @@ pub fn stack(run: &Run) -> String {
     let and =
         |first: Option<String>, second: Option<String>| Some(second.iter().fold(first?, |a, b| format!("{a} {b}")));
     let parts = [
+        named("Cluster", "cluster"),
         and(named("Envoy Gateway", "envoyGateway"), observed("envoy").map(|envoy| format!("(Envoy {envoy})"))),
         and(named("Gateway API", "gatewayApi"), observed("channel").map(String::from)),
         and(named("Kubernetes", "kubernetes"), named("on", "provider")),

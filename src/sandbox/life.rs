@@ -35,7 +35,9 @@ pub struct Context {
 impl Context {
     /// Begins the run of a plan.
     pub fn recorder(&self, plan: &Plan) -> Recorder {
-        Recorder::new(self.listener.clone(), &plan.stack.id(), plan.requested.clone()).with_rules(self.rules.clone())
+        let id =
+            plan.requested.get("cluster").map_or(plan.stack.id(), |cluster| format!("{cluster}/{}", plan.stack.id()));
+        Recorder::new(self.listener.clone(), &id, plan.requested.clone()).with_rules(self.rules.clone())
     }
 }
 
@@ -53,6 +55,12 @@ pub struct Plan {
 impl Plan {
     pub fn new(stack: Stack, requested: BTreeMap<String, String>, place: SandboxTarget) -> Self {
         Self { stack, requested, place, rehearsal: false, logs: None }
+    }
+
+    /// Names the repository's cluster or overlay that it is for, if that has a name.
+    pub fn for_cluster(mut self, name: &str) -> Self {
+        self.requested.extend((!name.is_empty()).then(|| ("cluster".into(), name.into())));
+        self
     }
 }
 

@@ -101,7 +101,7 @@ impl Parser<'_, '_, '_> {
             return Ok(Some((self.lookup)(name, true)).filter(|value| !value.is_empty()).unwrap_or(default));
         }
         let operators = ["^^", ",,", "^,", ",^", "^", ",", "//", "/#", "/%", "/", "##", "#", "%%", "%", ":"];
-        let operator = self.take(&operators).unwrap_or_default();
+        let operator = self.take(&operators).or(self.rest.starts_with('}').then_some("")).ok_or(BadSyntax)?;
         let value = (self.lookup)(name, false);
         let (first, rest) = value.split_at(value.chars().next().map_or(0, char::len_utf8));
         Ok(match operator {

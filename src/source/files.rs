@@ -1,100 +1,65 @@
-//! Turns the paths that the user named into the files to read and the kustomizations to build.
+//! Reads plain YAML and JSON files, and names those that cannot be read.
 
-use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use super::rendered::{Gap, Rendered};
+use super::tree::File;
+use super::variables::{self, Variables};
+use super::{deployment, hidden};
+use crate::error::{Error, Result};
+use crate::finding::Location;
+use crate::k8s::Resource;
 
-use walkdir::{DirEntry, WalkDir};
-
-use super::kustomize::{Kustomization, is_kustomization};
-use crate::error::{Context, Error, Result};
-use crate::yaml;
-
-pub enum Input {
-    Stdin,
-    /// A file that the user named, which must be YAML.
-    Named(PathBuf),
-    /// A file in a folder, which may be anything.
-    Found(PathBuf),
-    /// A file beside a kustomization that leaves it out.
-    Unused(PathBuf),
-    Kustomization(Kustomization),
+/// The objects of a file. One that the user did not name may fail to parse, unless it speaks of Gateway API.
+pub fn objects(file: &File, is_named: bool, wanted_at: &Location, out: &mut Rendered) -> Vec<Resource> {
+    out.files.insert(file.path.clone());
+    let mention = hidden::first_mention(file).map(|at| if file.is_users { at } else { wanted_at.clone() });
+    if hidden::is_template(file, file.documents().ok()) {
+        out.skip("template");
+        let error = Error::input("a template that no chart or Application renders")
+            .help("render it with `--render 'COMMAND'`, or pipe the rendered YAML to `gatelab check -`");
+        out.gaps.extend(mention.map(|at| Gap::new(&file.name, at, error).holding(hidden::in_file(file))));
+        return Vec::new();
+    }
+    file.objects(wanted_at).unwrap_or_else(|error| {
+        match file.is_users {
+            true if is_named || mention.is_some() => out.errors.push(error),
+            true => unreadable(&file.name, error, out),
+            false => out.gaps.push(Gap::new(&file.name, wanted_at.clone(), error).holding(hidden::in_file(file))),
+        }
+        Vec::new()
+    })
 }
 
-/// Each file comes once, however many paths and links lead to it.
-pub fn inputs(paths: &[PathBuf]) -> Result<Vec<Input>> {
-    let mut seen = HashSet::new();
-    let mut inputs = Vec::new();
-    for path in paths {
-        if path == Path::new("-") {
-            inputs.extend(seen.insert(path.clone()).then_some(Input::Stdin));
-        } else if path.metadata().or_input(format_args!("cannot read {}", path.display()))?.is_dir() {
-            let mut files = walk(path)?;
-            if files.is_empty() {
-                return Err(Error::input(format!("{} holds no .yaml, .yml or .json file", path.display())));
-            }
-            files.retain(|file| seen.insert(real(file)));
-            inputs.extend(sort_out(files)?);
-        } else if seen.insert(real(path)) {
-            let built = is_kustomization(path).then(|| Kustomization::open(path)).transpose()?;
-            inputs.push(built.map_or_else(|| Input::Named(path.clone()), Input::Kustomization));
+/// As `objects`, with the variables of `--var` filled.
+pub fn filled_objects(file: &File, is_named: bool, variables: &Variables, out: &mut Rendered) -> Vec<Resource> {
+    if file.text.contains("${") && file.documents().is_err() {
+        let filled = File::stream(&file.name, variables::fill_text(&file.text, variables));
+        if filled.documents().is_ok() {
+            out.files.insert(file.path.clone());
+            return objects(&filled, is_named, &file.at(0), out);
         }
     }
-    // A shell's `*.yaml` names a kustomization together with its parts.
-    let used = used(inputs.iter().filter_map(|input| match input {
-        Input::Kustomization(kustomization) => Some(kustomization),
-        _ => None,
-    }));
-    inputs.retain(|input| match input {
-        Input::Stdin => true,
-        Input::Named(file) | Input::Found(file) | Input::Unused(file) => !used.contains(&real(file)),
-        Input::Kustomization(kustomization) => !used.contains(&real(&kustomization.file)),
-    });
-    Ok(inputs)
+    let mut resources = objects(file, is_named, &file.at(0), out);
+    fill(&mut resources, variables);
+    resources
 }
 
-fn used<'a>(kustomizations: impl Iterator<Item = &'a Kustomization>) -> HashSet<PathBuf> {
-    let parts = |kustomization: &'a Kustomization| {
-        let own = real(&kustomization.file);
-        kustomization.uses.iter().map(|file| real(file)).filter(move |file| *file != own)
-    };
-    kustomizations.flat_map(parts).collect()
+/// The variables in a Kustomization's patches or an Application's fields are not for gatelab to fill.
+pub fn fill(resources: &mut [Resource], variables: &Variables) {
+    let fillable = resources.iter_mut().filter(|resource| !deployment::applies_folders(&resource.value));
+    fillable.for_each(|resource| variables::fill_plain(&mut resource.value, variables));
 }
 
-/// A pipe, as from `<(helm template)`, has no path but the one given.
-fn real(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.into())
+/// Names a file that is not text, not YAML, or not to be opened.
+pub fn unreadable(name: &str, error: Error, out: &mut Rendered) {
+    out.skip("not YAML");
+    let help = error.help.clone().unwrap_or_else(|| "fix it".into());
+    let line = error.message.strip_prefix(name).and_then(|rest| rest.split(':').nth(1)?.parse().ok());
+    let at = Location { file: name.into(), line: line.unwrap_or(1) };
+    out.gaps.push(Gap::new(name, at, error.help(format!("{help}, or leave it out with --exclude"))));
 }
 
-fn walk(folder: &Path) -> Result<Vec<PathBuf>> {
-    let wanted = |entry: &DirEntry| {
-        let name = entry.file_name().to_string_lossy();
-        entry.depth() == 0 || !(name.starts_with('.') || name == "node_modules")
-    };
-    let mut files = Vec::new();
-    for entry in WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(wanted) {
-        match entry {
-            Ok(entry) if entry.file_type().is_file() && is_manifest(entry.path()) => files.push(entry.into_path()),
-            Ok(_) => {}
-            Err(error) if error.loop_ancestor().is_some() => {}
-            Err(error) if error.path().is_some_and(|path| !path.exists() && !is_manifest(path)) => {}
-            Err(error) => return Err(error).or_input(format_args!("cannot read {}", folder.display())),
-        }
-    }
-    Ok(files)
-}
-
-fn is_manifest(file: &Path) -> bool {
-    is_kustomization(file) || yaml::is_file_name(file)
-}
-
-fn sort_out(files: Vec<PathBuf>) -> Result<Vec<Input>> {
-    let (kustomizations, plain): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| is_kustomization(file));
-    let folders: HashSet<&Path> = kustomizations.iter().filter_map(|file| file.parent()).collect();
-    let opened = kustomizations.iter().map(|file| Kustomization::open(file)).collect::<Result<Vec<_>>>()?;
-    let plain = plain.into_iter().map(|file| match file.parent().is_some_and(|folder| folders.contains(folder)) {
-        true => Input::Unused(file),
-        false => Input::Found(file),
-    });
-    let roots = opened.into_iter().filter(|kustomization| !kustomization.component).map(Input::Kustomization);
-    Ok(plain.chain(roots).collect())
+/// The values in a file for a chart. An empty file has none.
+pub fn values(file: &File, wanted_at: &Location, out: &mut Rendered) -> Result<Vec<Resource>> {
+    out.files.insert(file.path.clone());
+    file.resources(wanted_at)
 }

@@ -1,72 +1,183 @@
-//! Notices routes that cannot be read as they stand, so that a check never passes over them in silence.
+//! Notices routes and policies in what cannot be read as it stands, so that a check never passes over them in silence.
 
-use std::path::Path;
 use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::Value;
 
-use super::line_of;
-use crate::finding::{Code, Finding, Location};
-use crate::k8s::{Object, ObjectRef, field};
+use super::rendered::{Contents, Gap};
+use super::tree::File;
+use crate::error::Error;
+use crate::finding::Location;
+use crate::k8s::reference::{is_policy, is_route};
+use crate::k8s::{Object, ObjectRef, Resource, field};
 use crate::yaml::Document;
 
 static MENTION: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern =
-        r#"gateway\.(networking\.(x-)?k8s|envoyproxy)\.io/v|kind"?: *"?(HTTP|GRPC|TLS|TCP|UDP)Route\b|parentRefs"#;
+    let pattern = r#"gateway\.(networking\.(x-)?k8s|envoyproxy)\.io/v|kind"?: *"?(HTTP|GRPC|TLS|TCP|UDP)Route(?-u:\b)|parentRefs"#;
     Regex::new(pattern).expect("it is valid")
 });
 
-pub enum Hidden<'a> {
-    Template,
-    Values,
-    Chart,
-    Encrypted,
-    Unused,
-    Remote(&'a str),
-}
+/// The `kind` of a route or policy that is a document of its own, and not a reference.
+static KIND: LazyLock<Regex> = LazyLock::new(|| {
+    let kinds = "(?:HTTP|GRPC|TLS|TCP|UDP)Route|(?:Security|BackendTraffic|ClientTraffic|EnvoyExtension|EnvoyPatch|BackendTLS)Policy";
+    Regex::new(&format!(r#"(?m)^kind: *["']?({kinds})(?-u:\b)"#)).expect("it is valid")
+});
 
-impl Hidden<'_> {
-    pub fn finding(&self, at: &Location) -> Finding {
-        let file = &at.file;
-        let (message, render) = match self {
-            Self::Template => (format!("{file} is a template"), "helm template CHART"),
-            Self::Values => (format!("{file} describes routes in values for a chart"), "helm template CHART -f VALUES"),
-            Self::Chart => (format!("{file} inflates a Helm chart"), "kubectl kustomize --enable-helm FOLDER"),
-            Self::Encrypted => (format!("{file} is encrypted by SOPS"), "sops decrypt FILE"),
-            Self::Remote(base) => {
-                (format!("{file} needs {base}, which is not fetched offline"), "kubectl kustomize FOLDER")
-            }
-            Self::Unused => {
-                let message = format!("the kustomization beside {file} leaves it out, so it was not checked");
-                return Finding::new(Code::NotRendered, message, "add it to `resources`, or name the file itself")
-                    .at(at);
-            }
-        };
-        let remedy = format!("pipe the rendered YAML to `gatelab check -`, as in `{render} | gatelab check -`");
-        Finding::new(Code::NotRendered, format!("{message}, so its routes were not checked"), remedy).at(at)
-    }
+pub fn mentions_gateway_api(text: &str) -> bool {
+    MENTION.is_match(text)
 }
 
 /// Where a file first speaks of Gateway API.
-pub fn in_text(file: &str, text: &str) -> Option<Location> {
-    MENTION.find(text).map(|found| line_of(file, text, found.start()))
+pub fn first_mention(file: &File) -> Option<Location> {
+    MENTION.find(&file.text).map(|found| file.at(found.start()))
+}
+
+/// What a file holds, as far as can be told without rendering it.
+pub fn in_file(file: &File) -> Contents {
+    let mut contents = Contents::default();
+    if !mentions_gateway_api(&file.text) {
+        return contents;
+    }
+    match file.objects(&file.at(0)).ok().filter(|_| !is_template(file, file.documents().ok())) {
+        Some(objects) => objects.iter().for_each(|object| contents.add(in_object(&object.value, &file.name))),
+        None => {
+            for found in KIND.captures_iter(&file.text) {
+                match is_route(&found[1]) {
+                    true => contents.routes += 1,
+                    false => contents.policies.push(format!("a {} in {}", &found[1], file.name)),
+                }
+            }
+        }
+    }
+    contents
+}
+
+/// What an object is or describes. `place` names it if it has no name of its own, as a chart's values have none.
+pub fn in_object(object: &Value, place: &str) -> Contents {
+    let mut contents = Contents::default();
+    let is_ours = object.group().starts_with("gateway.") || object.text("/apiVersion").starts_with("ENC[");
+    let holders = [
+        "",
+        "HelmRelease",
+        "HelmChart",
+        "HelmChartConfig",
+        "Application",
+        "ApplicationSet",
+        "ConfigMap",
+        "ResourceSet",
+    ];
+    if is_ours && is_route(object.kind()) {
+        contents.routes = 1;
+    } else if is_ours && is_policy(object.kind()) {
+        let is_readable = !object.name().contains("ENC[") && !object.name().contains("${");
+        contents.policies.push(if is_readable {
+            ObjectRef::of(object).to_string()
+        } else {
+            format!("a {} in {place}", object.kind())
+        });
+    } else if is_encrypted(object) && object.kind().starts_with("ENC[") {
+        // SOPS leaves the keys readable.
+        contents.routes = usize::from(field::has(object, "spec.parentRefs"));
+        let has_target =
+            ["targetRef", "targetRefs", "targetSelectors"].iter().any(|key| object["spec"].get(key).is_some());
+        contents.policies.extend(has_target.then(|| format!("a policy in {place}")));
+    } else if holders.contains(&object.kind()) {
+        let routes = routes_in_values(object, "");
+        contents.routes = routes.len();
+        contents.names.extend(routes.iter().filter_map(|route| route.rsplit('.').next()).map(String::from));
+        policies_in_values(object, &mut |kind| contents.policies.push(format!("a {kind} in {place}")));
+    }
+    if contents.routes > 0 {
+        contents.names.push(object.name().into());
+    }
+    contents
+}
+
+/// The fields of a chart's values that each describe a route which is not switched off.
+pub fn routes_in_values(value: &Value, path: &str) -> Vec<String> {
+    match value {
+        Value::String(text) => vec![path.into(); text.matches("parentRefs:").count()],
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .flat_map(|(index, item)| routes_in_values(item, &format!("{path}[{index}]")))
+            .collect(),
+        Value::Object(_) if value["enabled"] == false => Vec::new(),
+        Value::Object(map) if map.contains_key("parentRefs") || map.contains_key("parentRef") => vec![path.into()],
+        Value::Object(map) => {
+            let inner = map.iter().flat_map(|(key, value)| routes_in_values(value, &field::join(path, key)));
+            let inner: Vec<String> = inner.collect();
+            let is_named = |key: &str| {
+                ["httproute", "httproutes", "grpcroute", "route", "routes"].contains(&key.to_lowercase().as_str())
+            };
+            let mut keys = path.rsplit('.');
+            let is_route = match keys.next().is_some_and(is_named) {
+                true => value["hostnames"].is_array() || value["enabled"] == true,
+                false => keys.next().is_some_and(is_named) && value["hostnames"].is_array(),
+            };
+            if inner.is_empty() && is_route { vec![path.into()] } else { inner }
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn policies_in_values(value: &Value, found: &mut impl FnMut(&str)) {
+    match value {
+        Value::String(text) => {
+            KIND.captures_iter(text).filter(|kind| is_policy(&kind[1])).for_each(|kind| found(&kind[1]))
+        }
+        Value::Array(items) => items.iter().for_each(|item| policies_in_values(item, found)),
+        Value::Object(_) if value["enabled"] == false => {}
+        Value::Object(_) if is_policy(value.kind()) && value.group().starts_with("gateway.") => found(value.kind()),
+        Value::Object(map) => {
+            for (key, inner) in map {
+                if key == "securityPolicy" && inner["enabled"] == true {
+                    found("SecurityPolicy")
+                } else {
+                    policies_in_values(inner, found)
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+/// The gap that an object is, if it describes routes or policies and nothing renders it.
+pub fn unrendered(resource: &Resource) -> Option<Gap> {
+    let (object, at) = (&resource.value, || resource.locate(""));
+    let is_sealed = is_encrypted(object);
+    let contents = in_object(object, "");
+    if contents.is_empty() && !(is_sealed && object.group().starts_with("gateway.")) {
+        return None;
+    }
+    let (at, contents) = match routes_in_values(object, "").first().filter(|_| !is_sealed) {
+        Some(field) => (resource.locate(field), in_object(object, &at().file)),
+        None => (at(), in_object(object, &at().file)),
+    };
+    let error = match is_sealed {
+        true => Error::input("encrypted by SOPS")
+            .help("pipe it decrypted to `gatelab check -`, as in `sops decrypt FILE | gatelab check . -`"),
+        false => Error::input("values for a chart that nothing here names")
+            .help("name the chart's folder and pass --values FILE, or pipe the rendered YAML to `gatelab check -`"),
+    };
+    Some(Gap { is_source: false, ..Gap::new(at.file.clone(), at, error).holding(contents) })
 }
 
 /// Braces alone prove nothing: an ExternalSecret or an alert rule beside a route has them too.
-pub fn is_template(file: &Path, text: &str, parsed: Option<&[Document]>) -> bool {
-    if !text.contains("{{") && !text.contains("{%") {
+pub fn is_template(file: &File, parsed: Option<&[Document]>) -> bool {
+    if !file.text.contains("{{") && !file.text.contains("{%") {
         return false;
     }
-    let in_chart =
-        file.ancestors().any(|folder| folder.ends_with("templates") && folder.with_file_name("Chart.yaml").exists());
+    let mut folders = file.path.ancestors();
+    let in_chart = folders.any(|folder| folder.ends_with("templates") && folder.with_file_name("Chart.yaml").exists());
     let templated = |document: &Document| {
         let fields = ["metadata.name", "metadata.namespace", "spec.gatewayClassName", "spec.hostnames[]"];
         let mut values = fields.iter().flat_map(|pattern| field::values(&document.value, pattern));
         document.value.group().starts_with("gateway.")
             && values.any(|value| value.is_object() || value.as_str().is_some_and(|text| text.contains("{{")))
     };
-    in_chart || parsed.map_or_else(|| is_broken_by_actions(text), |documents| documents.iter().any(templated))
+    in_chart || parsed.map_or_else(|| is_broken_by_actions(&file.text), |documents| documents.iter().any(templated))
 }
 
 /// Whether a template's actions are why a text is not YAML. One in a comment or a string excuses no other mistake.
@@ -91,27 +202,4 @@ fn is_broken_by_actions(text: &str) -> bool {
 pub fn is_encrypted(document: &Value) -> bool {
     let sealed = |(key, value): (&String, &Value)| key != "sops" && value.to_string().contains("ENC[");
     document.get("sops").is_some() && document.as_object().is_some_and(|map| map.iter().any(sealed))
-}
-
-pub fn in_document(document: &Document) -> Option<Finding> {
-    let holders = ["", "HelmRelease", "HelmChart", "HelmChartConfig", "Application", "ApplicationSet", "ConfigMap"];
-    let field = in_values(Some(&document.value).filter(|value| holders.contains(&value.kind()))?, "")?;
-    let finding = Hidden::Values.finding(&document.locate(&field)).field(field);
-    Some(if document.value.kind().is_empty() { finding } else { finding.object(ObjectRef::of(&document.value)) })
-}
-
-/// The first field that describes a route which is not switched off.
-pub fn in_values(value: &Value, path: &str) -> Option<String> {
-    match value {
-        Value::String(text) => text.contains("parentRefs:").then(|| path.into()),
-        Value::Array(items) => items.iter().enumerate().find_map(|(i, item)| in_values(item, &format!("{path}[{i}]"))),
-        Value::Object(_) if value["enabled"] == false => None,
-        Value::Object(map) => map.iter().find_map(|(key, value)| {
-            let path = field::join(path, key);
-            let named = ["httproute", "grpcroute", "route"].contains(&key.to_lowercase().as_str());
-            let routed = key == "parentRefs" || (named && (value["hostnames"].is_array() || value["enabled"] == true));
-            if routed && value["enabled"] != false { Some(path) } else { in_values(value, &path) }
-        }),
-        _ => None,
-    }
 }

@@ -1,266 +1,284 @@
-//! Reads manifests as people keep them: files, folders, kustomizations, dumps and whole repositories.
+//! Reads manifests as people keep them: files, dumps, kustomizations, charts, and the repositories of Flux and Argo CD.
+//!
+//! `discover` finds the entry points, and `deployment` follows them through `flux` and `argo`, which come down to
+//! `kustomize` and `helm`. `select` then keeps what is Envoy Gateway's business. What cannot be rendered becomes a gap,
+//! and stops nothing else. The repository may be a stranger's: every path goes through `tree`, and the two programs
+//! only ever see copies.
 
+mod argo;
+mod deployment;
+mod discover;
 mod envsubst;
 mod files;
+mod flux;
+mod git;
+mod glob;
+mod helm;
 mod hidden;
 mod kustomize;
+mod objects;
+mod origin;
+mod pins;
+pub mod range;
+mod rendered;
+mod run;
 mod select;
+mod stand_in;
+mod tree;
 mod variables;
+mod workspace;
 
-use std::collections::{BTreeMap, HashMap};
-use std::path::{Path, PathBuf};
+use std::cell::{OnceCell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::rc::Rc;
 
-use serde_json::{Map, Value};
+use indexmap::IndexSet;
+use tokio::sync::{self, Semaphore};
 
-use crate::error::Result;
-use crate::finding::{Finding, Location};
-use crate::k8s::{
-    ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Manifest, Manifests, Object, ObjectRef, Settings, field, reference,
-    split_api_version,
-};
-use crate::yaml::{self, Document};
-use files::Input;
-use hidden::Hidden;
-use kustomize::Kustomization;
+use crate::error::{Context, Error, Result};
+use crate::fetch::Fetcher;
+use crate::finding::Finding;
+use crate::k8s::{Manifests, Resource};
+use crate::stack::{Kubernetes, Stack};
+use crate::yaml;
+use discover::Input;
+pub use helm::api_versions;
+pub use pins::{Pin, Pins};
+use tree::{File, Tree};
+use workspace::Workspace;
 
-const STDIN: &str = "<stdin>";
+/// How many charts and repositories are fetched at once.
+const DOWNLOADS: usize = 6;
 
+/// How the name of a `--render` command's output starts.
+const COMMAND: &str = "<render";
+
+/// What to read, and how.
+#[derive(Clone)]
 pub struct Options {
+    /// Where relative paths start, and where commands run. Files are printed by their paths from here, so an export of
+    /// another revision in a temporary folder reads as the user's own.
+    pub directory: PathBuf,
+    pub paths: Vec<PathBuf>,
+    /// The text of standard input, if that is an input.
+    pub stdin: Option<String>,
+    /// The user's own commands, which print manifests.
+    pub commands: Vec<String>,
+    /// The repository's top, if it is not that of the git working tree.
+    pub root: Option<PathBuf>,
+    /// Addresses that mean this repository, beside its git remotes.
+    pub remotes: Vec<String>,
+    pub excluded: Vec<String>,
+    /// Only the cluster of this name is rendered.
+    pub cluster: Option<String>,
     /// For objects that name none.
     pub namespace: String,
     pub variables: variables::Variables,
-    pub offline: bool,
+    /// Charts on disk, each in place of any other of its name.
+    pub charts: Vec<(String, PathBuf)>,
+    /// For a chart that is itself an input: its release's name, and Helm's `--values`, `--set` and `--set-string`.
+    pub release: Option<String>,
+    pub values: Vec<PathBuf>,
+    pub sets: Vec<String>,
+    pub string_sets: Vec<String>,
+    /// What charts are told about the cluster.
+    pub kubernetes: Kubernetes,
+    pub api_versions: Vec<String>,
 }
 
-/// `kubectl` is asked for the program's path only if there is a kustomization to build.
-pub async fn read(
-    paths: &[PathBuf],
-    options: &Options,
-    kubectl: impl AsyncFn() -> Result<PathBuf>,
-) -> Result<Manifests> {
-    let mut reader = Reader::new(options);
-    for input in files::inputs(paths)? {
-        match input {
-            Input::Stdin => reader.text(STDIN, &yaml::read_from(STDIN, std::io::stdin().lock())?, true)?,
-            Input::Named(file) => reader.text(&file.display().to_string(), &yaml::read(&file)?, true)?,
-            Input::Found(file) => match yaml::read(&file) {
-                Ok(text) => reader.text(&file.display().to_string(), &text, false)?,
-                Err(error) => reader.unreadable(&file, &error),
-            },
-            Input::Unused(file) => match yaml::read(&file) {
-                Ok(text) => {
-                    let found = hidden::in_text(&file.display().to_string(), &text);
-                    reader.pass_over("left out of a kustomization", found.map(|at| Hidden::Unused.finding(&at)));
-                }
-                Err(error) => reader.unreadable(&file, &error),
-            },
-            Input::Kustomization(kustomization) => match (&kustomization.chart, &kustomization.remote) {
-                (Some(at), _) => reader.pass_over("kustomization", Some(Hidden::Chart.finding(at))),
-                (_, Some((at, base))) if options.offline => {
-                    reader.pass_over("kustomization", Some(Hidden::Remote(base).finding(at)));
-                }
-                _ => reader.built(&kustomization, &kustomization.build(&kubectl().await?, options.offline).await?)?,
-            },
+impl Options {
+    pub fn new(paths: Vec<PathBuf>, stack: &Stack) -> Self {
+        let (stdin, commands, root, remotes, excluded, cluster, variables) = Default::default();
+        let (charts, release, values, sets, string_sets) = Default::default();
+        let (directory, namespace) = (".".into(), "default".into());
+        let (kubernetes, api_versions) = (stack.kubernetes.clone(), api_versions(stack.gateway_api.version()));
+        Self {
+            directory,
+            paths,
+            stdin,
+            commands,
+            root,
+            remotes,
+            excluded,
+            cluster,
+            namespace,
+            variables,
+            charts,
+            release,
+            values,
+            sets,
+            string_sets,
+            kubernetes,
+            api_versions,
         }
     }
-    reader.finish()
 }
 
-pub(super) struct Reader<'a> {
+/// What one cluster or overlay gets.
+#[derive(Default)]
+pub struct Cluster {
+    /// Empty if the input has only one, and gives it no name.
+    pub name: String,
+    pub manifests: Manifests,
+    pub pins: Pins,
+    /// Whether Helm rendered any of it, so that `Options::api_versions` may have mattered.
+    pub has_charts: bool,
+}
+
+/// The state of one reading. Nothing outlives it but the cache on disk.
+struct Renderer<'a> {
     options: &'a Options,
-    /// The objects that may be kept, in the order in which they were read.
-    candidates: Vec<Manifest>,
-    settings: Vec<Settings>,
-    findings: Vec<Finding>,
-    skipped: BTreeMap<String, usize>,
+    fetcher: &'a Fetcher,
+    tree: Tree,
+    exclusions: glob::Exclusions,
+    named_folders: Vec<PathBuf>,
+    /// The user named less than a whole repository or a cluster's folder.
+    is_part_of_repository: bool,
+    /// The addresses that are known to mean this repository.
+    remotes: RefCell<HashSet<String>>,
+    /// Those of `--values` and `--chart`.
+    values: Vec<Resource>,
+    own_charts: HashMap<String, helm::ChartSource>,
+    helm: sync::OnceCell<Result<PathBuf>>,
+    kubectl: sync::OnceCell<Result<PathBuf>>,
+    cores: Semaphore,
+    downloads: Semaphore,
+    checkouts: Memo<Tree>,
+    charts: Memo<Rc<helm::Chart>>,
+    /// The note on each of Argo CD's plugins that was met.
+    plugins: RefCell<HashMap<String, Finding>>,
+    /// The repository's ConfigMaps and sources, deployed or not.
+    everything: OnceCell<Vec<Resource>>,
 }
 
-impl<'a> Reader<'a> {
-    pub(super) fn new(options: &'a Options) -> Self {
-        Self { options, candidates: Vec::new(), settings: Vec::new(), findings: Vec::new(), skipped: BTreeMap::new() }
+/// Results that are worked out once, however many tasks ask at the same time.
+struct Memo<T>(RefCell<HashMap<String, Rc<sync::OnceCell<Result<T>>>>>);
+
+impl<T: Clone> Memo<T> {
+    fn new() -> Self {
+        Self(RefCell::default())
     }
 
-    fn pass_over(&mut self, what: &str, finding: Option<Finding>) {
-        *self.skipped.entry(what.into()).or_default() += 1;
-        self.findings.extend(finding);
-    }
-
-    /// A file that was not `named` may fail to parse, unless it seems to hold something to check.
-    pub(super) fn text(&mut self, file: &str, text: &str, named: bool) -> Result<()> {
-        let documents = self.parse(file, text);
-        if hidden::is_template(Path::new(file), text, documents.as_deref().ok()) {
-            self.pass_over("template", hidden::in_text(file, text).map(|at| Hidden::Template.finding(&at)));
-            return Ok(());
-        }
-        match documents {
-            Err(error) if !named && hidden::in_text(file, text).is_none() => {
-                self.unreadable(Path::new(file), &error);
-                Ok(())
-            }
-            documents => documents?.into_iter().try_for_each(|document| self.document(document)),
-        }
-    }
-
-    fn unreadable(&mut self, file: &Path, error: &crate::error::Error) {
-        let message = format!("{}, so the file was not read", error.message);
-        let finding = Finding::new(crate::finding::Code::NotRendered, message, "save it as valid YAML, in UTF-8");
-        self.pass_over("not YAML", Some(finding.at(&Location { file: file.display().to_string(), line: 1 })));
-    }
-
-    fn parse(&self, file: &str, text: &str) -> Result<Vec<Document>> {
-        let variables = &self.options.variables;
-        let Ok(documents) = yaml::documents(file, text) else {
-            return yaml::documents(file, &variables::fill_text(text, variables));
-        };
-        let mut documents: Vec<Document> = documents.into_iter().flat_map(items).collect();
-        documents.iter_mut().for_each(|document| variables::fill_plain(&mut document.value, variables));
-        Ok(documents)
-    }
-
-    /// Built objects point at the file from which they came, since the build's output is nowhere to be looked at.
-    fn built(&mut self, kustomization: &Kustomization, text: &str) -> Result<()> {
-        let mut sources: HashMap<String, Vec<Document>> = HashMap::new();
-        for file in kustomization.uses.iter().chain([&kustomization.file]) {
-            let parsed = yaml::read(file).and_then(|text| self.parse(&file.display().to_string(), &text));
-            for document in parsed.unwrap_or_default().into_iter().flat_map(items) {
-                sources.entry(document.value.kind().into()).or_default().push(document);
-            }
-        }
-        for mut document in self.parse(&format!("{} (built)", kustomization.file.display()), text)? {
-            let name = document.value.name();
-            // A prefix or suffix may have been added to the name.
-            let fitting = sources.get(document.value.kind()).into_iter().flatten().rev();
-            let source = fitting.filter(|source| name.contains(source.value.name())).max_by_key(|source| {
-                (source.value.name().len(), source.value.namespace() == document.value.namespace())
-            });
-            if let Some(source) = source {
-                let value = document.value.take();
-                document = source.clone();
-                document.value = value;
-            }
-            self.object(document)?;
-        }
-        Ok(())
-    }
-
-    fn document(&mut self, document: Document) -> Result<()> {
-        items(document).into_iter().try_for_each(|item| self.object(item))
-    }
-
-    fn object(&mut self, mut document: Document) -> Result<()> {
-        let kind = document.value.kind().to_owned();
-        let (group, version) = split_api_version(document.value.text("/apiVersion"));
-        let ours = [GATEWAY_GROUP, GATEWAY_X_GROUP, ENVOY_GROUP].contains(&group);
-        let meant = [GATEWAY_GROUP, ENVOY_GROUP].into_iter().find(|known| strsim::osa_distance(known, group) <= 2);
-        if let Some(meant) = meant.filter(|_| !ours) {
-            return Err(document.error("apiVersion", format!("there is no group {group}; did you mean {meant}?")));
-        }
-        let support = version == Some("v1") && group.is_empty() && select::SUPPORT.contains(&kind.as_str());
-        if hidden::is_encrypted(&document.value) {
-            let routed = ours || hidden::in_values(&document.value, "").is_some();
-            self.pass_over("encrypted by SOPS", routed.then(|| Hidden::Encrypted.finding(&document.location)));
-        } else if let Some(settings) = Settings::find(&document.clone().into())? {
-            self.settings.push(settings);
-        } else if ours || support || (reference::is_route(&kind) && group.is_empty()) {
-            if version.is_none() {
-                return Err(
-                    document.error("apiVersion", format!("{kind} needs an apiVersion with a group and a version"))
-                );
-            }
-            if let Some(missing) =
-                ["kind", "metadata.name"].into_iter().find(|key| field::texts(&document.value, key).next().is_none())
-            {
-                if !ours {
-                    self.pass_over(&kind, None);
-                    return Ok(());
-                }
-                return Err(document.error(missing, format!("{missing} is missing, or is not a string")));
-            }
-            self.findings.extend(hidden::in_document(&document));
-            let value = document.value.take();
-            self.candidates.push(self.manifest(value, document));
-        } else {
-            let label = match kind.as_str() {
-                "" => "not a Kubernetes object".into(),
-                "Gateway" | "HTTPRoute" | "GRPCRoute" | "Backend" | "Service" => format!("{kind}.{group}"),
-                _ => kind.clone(),
-            };
-            self.pass_over(&label, hidden::in_document(&document));
-        }
-        Ok(())
-    }
-
-    fn manifest(&self, mut value: Value, origin: Document) -> Manifest {
-        let created = value.text("/metadata/creationTimestamp").parse().ok();
-        for server_set in [
-            "status",
-            "sops",
-            "metadata.uid",
-            "metadata.resourceVersion",
-            "metadata.generation",
-            "metadata.creationTimestamp",
-            "metadata.deletionTimestamp",
-            "metadata.deletionGracePeriodSeconds",
-            "metadata.selfLink",
-            "metadata.managedFields",
-            "metadata.ownerReferences",
-            "metadata.finalizers",
-        ] {
-            field::remove(&mut value, server_set);
-        }
-        if let Some(Value::Object(annotations)) = field::get_mut(&mut value, "metadata.annotations") {
-            annotations.shift_remove("kubectl.kubernetes.io/last-applied-configuration");
-        }
-        if reference::is_cluster_wide(value.kind()) {
-            field::remove(&mut value, "metadata.namespace");
-        } else if value["metadata"]["namespace"]
-            .as_str()
-            .map_or(value["metadata"]["namespace"].is_null(), str::is_empty)
-        {
-            field::set(&mut value, "metadata.namespace", self.options.namespace.as_str());
-        }
-        if value.kind() == "Secret" {
-            value = without_data(&value);
-        }
-        Manifest { id: ObjectRef::of(&value), value, created, origin: std::sync::Arc::new(origin) }
+    async fn once(&self, key: &str, work: impl AsyncFnOnce() -> Result<T>) -> Result<T> {
+        let cell = self.0.borrow_mut().entry(key.into()).or_default().clone();
+        cell.get_or_init(|| work()).await.clone()
     }
 }
 
-/// Data that is never held cannot reach a report, a log, a bundle or a recorded scenario.
-fn without_data(secret: &Value) -> Value {
-    let entries = ["data", "stringData"].into_iter().filter_map(|key| secret[key].as_object()).flat_map(Map::keys);
-    let entries: Map<String, Value> = entries.map(|name| (name.clone(), "".into())).collect();
-    serde_json::json!({
-        "apiVersion": "v1", "kind": "Secret", "metadata": {"name": secret.name(), "namespace": secret.namespace()},
-        "type": secret["type"].as_str().unwrap_or("Opaque"), "data": entries,
-    })
-}
+/// Gives at least one cluster. Dropping the future ends the programs that it runs, and removes their files.
+pub async fn read(options: &Options, fetcher: &Fetcher) -> Result<Vec<Cluster>> {
+    let workspace = Workspace::open(options)?;
+    let renderer = Renderer::new(options, fetcher, &workspace)?;
+    let mut streams =
+        Vec::from_iter(options.stdin.iter().map(|text| Input::stream(File::stream("<stdin>", text.clone()))));
+    for (index, command) in options.commands.iter().enumerate() {
+        let name =
+            if options.commands.len() == 1 { format!("{COMMAND}>") } else { format!("{COMMAND} {}>", index + 1) };
+        streams.push(Input::stream(File::stream(&name, output_of(command, &name, &workspace).await?)));
+    }
+    let mut variants = Box::pin(renderer.discover(&workspace.named, streams)).await?;
 
-/// The objects of a List or a JSON array, or else the document itself.
-fn items(mut document: Document) -> Vec<Document> {
-    let kind = document.value.kind().strip_suffix("List").map(str::to_owned);
-    let (path, count) = match (&document.value, &kind) {
-        (Value::Array(items), _) => ("", items.len()),
-        // A List whose own kind is missing or misspelt still holds objects that must not be passed over.
-        (list, _) if list["items"].is_array() && (kind.is_some() || !list["items"][0].kind().is_empty()) => {
-            ("items", list.items("/items").len())
-        }
-        _ => return vec![document],
+    let name = |variant: &str, destination: &str, is_alone: bool| match (variant, destination) {
+        ("", "") if !is_alone => "in-cluster".into(),
+        (name, "") | ("", name) => name.to_owned(),
+        _ => format!("{variant}/{destination}"),
     };
-    let api_version = document.value.text("/apiVersion").to_owned();
-    document.value = Value::Null;
-    let parts = (0..count).filter_map(|index| document.part(&format!("{path}[{index}]")));
-    let typed = parts.map(|mut part| {
-        // The API server's own lists, such as HTTPRouteList, may leave these out of their items.
-        if let (Some(kind), true) = (&kind, part.value.kind().is_empty()) {
-            field::set(&mut part.value, "apiVersion", api_version.as_str());
-            field::set(&mut part.value, "kind", kind.as_str());
+    let (mut parts, mut all) = (Vec::new(), IndexSet::new());
+    for variant in &mut variants {
+        let deployment = &mut variant.deployment;
+        let is_alone =
+            deployment.parts.len() == 1 && deployment.pending.iter().all(|task| task.destination().is_empty());
+        let is_wanted = |destination: &str| {
+            options.cluster.as_ref().is_none_or(|wanted| *wanted == name(&variant.name, destination, is_alone))
+        };
+        renderer.follow(deployment, is_wanted).await;
+        all.extend(deployment.pending.iter().map(|task| name(&variant.name, &task.destination(), is_alone)));
+        for (destination, part) in std::mem::take(&mut deployment.parts) {
+            let name = name(&variant.name, &destination, is_alone);
+            all.insert(name.clone());
+            parts.push((name, is_wanted(&destination), part));
         }
-        part
-    });
-    typed.flat_map(items).collect()
+    }
+    // With charts of other clusters unrendered, what they would have used cannot be known.
+    let used = parts.iter().flat_map(|(_, _, part)| &part.files).collect();
+    let is_whole = variants.iter().all(|variant| variant.deployment.pending.is_empty());
+    let left_out =
+        renderer.account_for(variants.first().filter(|_| is_whole).map_or(&[], |variant| &variant.left_out), &used);
+
+    let mut clusters = Vec::new();
+    for (name, _, mut part) in parts.into_iter().filter(|(_, is_wanted, _)| *is_wanted) {
+        part.absorb(left_out.clone());
+        let has_charts = part.has_charts;
+        let (manifests, pins) = select::manifests(part)?;
+        clusters.push(Cluster { name, manifests, pins, has_charts });
+    }
+    // A cluster that only runs Argo CD, or an overlay of something else, has nothing to check.
+    let has_routes = |cluster: &Cluster| {
+        !cluster.manifests.objects.is_empty()
+            || cluster.manifests.unread.routes > left_out.gaps.iter().map(|gap| gap.contents.routes).sum()
+    };
+    if clusters.iter().any(has_routes) {
+        let (kept, others): (Vec<_>, Vec<_>) = clusters.into_iter().partition(has_routes);
+        clusters = kept;
+        others.into_iter().for_each(|other| select::carry_over(other.manifests, &mut clusters[0].manifests));
+    }
+    if let (Some(wanted), true) = (&options.cluster, clusters.is_empty()) {
+        let known = yaml::suggest(wanted, all.iter().map(String::as_str).filter(|name| !name.is_empty()));
+        return Err(Error::input(format!("the input has no cluster or overlay called {wanted}; {known}")));
+    }
+    Ok(clusters)
 }
 
-fn line_of(file: &str, text: &str, offset: usize) -> Location {
-    Location { file: file.into(), line: text[..offset].matches('\n').count() as u32 + 1 }
+impl<'a> Renderer<'a> {
+    fn new(options: &'a Options, fetcher: &'a Fetcher, workspace: &Workspace) -> Result<Self> {
+        let Workspace { tree, directory, named, remotes } = workspace;
+        let named_folders: Vec<PathBuf> =
+            named.iter().filter(|named| named.is_folder).map(|named| named.real.clone()).collect();
+        let starts = named_folders.iter().chain([directory, &tree.base]).cloned().collect();
+        let mut values = Vec::new();
+        for path in options.values.iter().map(|path| directory.join(path)) {
+            let file = tree.read_named(&path.canonicalize().ok().filter(|real| real.exists()).unwrap_or(path))?;
+            values.extend(file.resources(&file.at(0))?);
+        }
+        let chart = |(name, path): &(String, PathBuf)| Ok((name.clone(), helm::named(&directory.join(path), tree)?));
+        let is_whole = |folder: &PathBuf| {
+            tree.base.starts_with(folder)
+                || discover::label(folder).is_some_and(|name| folder.ends_with(name))
+                || folder.ends_with("clusters")
+        };
+        Ok(Self {
+            options,
+            fetcher,
+            tree: tree.clone(),
+            exclusions: glob::Exclusions::new(&options.excluded, directory, starts)?,
+            is_part_of_repository: !named_folders.iter().any(is_whole)
+                && tree::git_root(&tree.base).is_some_and(|root| root == tree.base),
+            named_folders,
+            remotes: RefCell::new(remotes.iter().map(|url| git::identity(url)).collect()),
+            values,
+            own_charts: options.charts.iter().map(chart).collect::<Result<_>>()?,
+            helm: sync::OnceCell::new(),
+            kubectl: sync::OnceCell::new(),
+            cores: Semaphore::new(std::thread::available_parallelism().map_or(1, NonZeroUsize::get)),
+            downloads: Semaphore::new(DOWNLOADS),
+            checkouts: Memo::new(),
+            charts: Memo::new(),
+            plugins: RefCell::default(),
+            everything: OnceCell::new(),
+        })
+    }
+}
+
+/// Runs a command of `--render`. Its complaints go straight to the user.
+async fn output_of(command: &str, name: &str, workspace: &Workspace) -> Result<String> {
+    let mut shell = tokio::process::Command::new("sh");
+    shell.args(["-c", command]).current_dir(&workspace.directory).kill_on_drop(true);
+    let child = shell.stdin(std::process::Stdio::null()).stdout(std::process::Stdio::piped()).spawn();
+    let output = child.or_environment("cannot run sh")?.wait_with_output().await.or_environment("cannot run sh")?;
+    if !output.status.success() {
+        return Err(Error::input(format!("the command of --render failed with {}", output.status)));
+    }
+    yaml::read_from(name, output.stdout.as_slice())
 }

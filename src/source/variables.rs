@@ -57,13 +57,27 @@ fn expand_plain(text: &str, variables: &Variables, is_strict: bool) -> Result<St
 
 /// Has `expand` rewrite each key and string that holds a `$`. It is given the text and its field.
 pub fn fill(object: &mut Value, expand: &mut impl FnMut(&str, &str) -> Result<String, BadSyntax>) {
-    fill_at(object, &mut String::new(), expand);
+    fill_where(object, &['$'], expand);
 }
 
-fn fill_at(value: &mut Value, path: &mut String, expand: &mut impl FnMut(&str, &str) -> Result<String, BadSyntax>) {
+/// As `fill`, for each that holds one of `signs`.
+pub fn fill_where(
+    object: &mut Value,
+    signs: &[char],
+    expand: &mut impl FnMut(&str, &str) -> Result<String, BadSyntax>,
+) {
+    fill_at(object, &mut String::new(), signs, expand);
+}
+
+fn fill_at(
+    value: &mut Value,
+    path: &mut String,
+    signs: &[char],
+    expand: &mut impl FnMut(&str, &str) -> Result<String, BadSyntax>,
+) {
     let length = path.len();
     match value {
-        Value::String(text) if text.contains('$') => {
+        Value::String(text) if text.contains(signs) => {
             *value = match expand(text, path) {
                 Ok(expanded) if expanded != *text && is_written_plain(text) => read_again(&expanded),
                 Ok(expanded) => expanded.into(),
@@ -73,12 +87,12 @@ fn fill_at(value: &mut Value, path: &mut String, expand: &mut impl FnMut(&str, &
         Value::Array(items) => {
             for (index, item) in items.iter_mut().enumerate() {
                 *path += &format!("[{index}]");
-                fill_at(item, path, expand);
+                fill_at(item, path, signs, expand);
                 path.truncate(length);
             }
         }
         Value::Object(map) => {
-            if map.keys().any(|key| key.contains('$')) {
+            if map.keys().any(|key| key.contains(signs)) {
                 let entries = std::mem::take(map).into_iter().map(|(key, value)| match expand(&key, path) {
                     Ok(key) => (key, value),
                     Err(BadSyntax) => (key, FAULTS[0].0.into()),
@@ -87,7 +101,7 @@ fn fill_at(value: &mut Value, path: &mut String, expand: &mut impl FnMut(&str, &
             }
             for (key, item) in map {
                 path.extend([if length == 0 { "" } else { "." }, key]);
-                fill_at(item, path, expand);
+                fill_at(item, path, signs, expand);
                 path.truncate(length);
             }
         }

@@ -44,6 +44,10 @@ pub struct Bundle {
 }
 
 impl BundleArgs {
+    pub fn is_wanted(&self) -> bool {
+        self.bundle.is_some()
+    }
+
     pub fn open(&self, command: &'static str) -> Result<Bundle> {
         if let Some(folder) = &self.bundle {
             let doing = format!("cannot use {} for --bundle", folder.display());

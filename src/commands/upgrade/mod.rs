@@ -103,5 +103,6 @@ fn no_longer_checked(first: &[ScenarioResult], now: &[ScenarioResult]) -> Vec<Fi
 
 /// A stack may come twice, so a later stop's id has its number.
 fn id(index: usize, stop: &Stop) -> String {
-    format!("stop{}-{}", index + 2, stop.stack.id())
+    let cluster = stop.requested.get("cluster").map(|name| format!("{name}/")).unwrap_or_default();
+    format!("{cluster}stop{}-{}", index + 2, stop.stack.id())
 }

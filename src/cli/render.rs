@@ -1,0 +1,60 @@
+//! `gatelab render`: prints the objects that `check` would use.
+
+use super::exit::Exit;
+use super::flags::{SourceArgs, StackArgs};
+use super::input::InputArgs;
+use super::output::{print, tell};
+use crate::error::Result;
+use crate::finding::{Finding, Severity};
+use crate::source::Cluster;
+use crate::yaml;
+
+#[derive(clap::Args)]
+#[command(mut_arg("manifests", |argument| argument.required_unless_present("commands")))]
+pub struct Args {
+    #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
+    stack: StackArgs,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+pub async fn run(args: Args) -> Result<Exit> {
+    let config = args.source.config()?;
+    let clusters = args.input.read(&args.source.fetcher(&config)?, &args.stack.request(&config)).await?;
+    for cluster in &clusters {
+        print(documents(cluster))?;
+        let name = if clusters.len() > 1 { format!("{}: ", cluster.name) } else { String::new() };
+        cluster.manifests.findings.iter().for_each(|finding| tell(one_line(&format!("{name}{}", describe(finding)))));
+    }
+    if clusters.iter().all(|cluster| cluster.manifests.objects.is_empty()) {
+        tell("the manifests hold no object of Gateway API or Envoy Gateway");
+        return Ok(Exit::Usage);
+    }
+    Ok(Exit::Held)
+}
+
+fn documents(Cluster { name, manifests, pins, .. }: &Cluster) -> String {
+    let comment = |text: String| format!("# {}\n", one_line(&text));
+    let cluster = if name.is_empty() { String::new() } else { comment(format!("Cluster: {name}")) };
+    let mut text = String::new();
+    for (project, pin) in [("Envoy Gateway", &pins.envoy_gateway), ("Gateway API", &pins.gateway_api)] {
+        text.extend(pin.iter().map(|pin| comment(format!("{project} {} is pinned at {}", pin.version, pin.at))));
+    }
+    for (value, at) in manifests.documents() {
+        text += &format!("---\n{cluster}{}{}", comment(format!("Source: {at}")), yaml::to_string(&value));
+    }
+    text
+}
+
+fn describe(finding: &Finding) -> String {
+    let at = finding.file.iter().zip(finding.line).map(|(file, line)| format!("{file}:{line}: ")).collect::<String>();
+    let remedy = if finding.severity == Severity::Note { String::new() } else { format!(" ({})", finding.remedy) };
+    format!("{} {}: {at}{}{remedy}", finding.severity, finding.code, finding.message)
+}
+
+/// A name with a line break in it must not end a comment, or start a line of a CI system's commands.
+fn one_line(text: &str) -> String {
+    text.replace(|c: char| c.is_control() || ['\u{2028}', '\u{2029}'].contains(&c), " ")
+}

@@ -1,0 +1,101 @@
+//! The stack that a repository pins, under whatever the user named.
+
+use crate::error::{Error, Result};
+use crate::fetch::Fetcher;
+use crate::outcome::{Outcome, Run};
+use crate::source::{self, Cluster, Options, Pin, Pins, range};
+use crate::stack::{Catalog, Project, StackRequest};
+
+/// Reads the clusters of a repository, with each one's charts told about the Gateway API that it will be checked on.
+pub async fn read(
+    options: &Options,
+    fetcher: &Fetcher,
+    catalog: &Catalog,
+    named: &StackRequest,
+) -> Result<Vec<Cluster>> {
+    let mut clusters = source::read(options, fetcher).await?;
+    // The pins are known only once all is rendered. What does not depend on them then comes from the cache.
+    for cluster in clusters.iter_mut().filter(|cluster| cluster.has_charts) {
+        let Ok(stack) = Pinned::new(catalog, named, &cluster.pins).and_then(|it| catalog.resolve(&it.request)) else {
+            continue;
+        };
+        let api_versions = source::api_versions(stack.gateway_api.version());
+        if api_versions != options.api_versions {
+            let only = Some(cluster.name.clone()).filter(|name| !name.is_empty());
+            let again = source::read(&Options { api_versions, cluster: only, ..options.clone() }, fetcher).await?;
+            again.into_iter().take(1).for_each(|again| *cluster = again);
+        }
+    }
+    Ok(clusters)
+}
+
+/// A request with its gaps filled from a repository.
+#[derive(Default)]
+pub struct Pinned {
+    pub request: StackRequest,
+    /// Where each version was found, and whether it was taken.
+    pub facts: Vec<String>,
+    /// The flags that would replace what was taken.
+    flags: Vec<String>,
+}
+
+impl Pinned {
+    /// Fails if the repository pins a release that the catalog lacks, since testing another would mislead.
+    pub fn new(catalog: &Catalog, named: &StackRequest, pins: &Pins) -> Result<Self> {
+        let mut pinned = Self { request: named.clone(), ..Self::default() };
+        if let Some(pin) = &pins.envoy_gateway {
+            pinned.request.envoy_gateway =
+                Some(pinned.version(catalog, Project::EnvoyGateway, &named.envoy_gateway, pin)?);
+        }
+        if let Some(pin) = &pins.gateway_api {
+            pinned.request.gateway_api = Some(pinned.version(catalog, Project::GatewayApi, &named.gateway_api, pin)?);
+        }
+        if let (Some((channel, at)), None) = (&pins.channel, named.channel) {
+            pinned.request.channel = Some(*channel);
+            pinned.facts.push(format!("Gateway API's {channel} channel is installed at {at}"));
+        }
+        Ok(pinned)
+    }
+
+    fn version(
+        &mut self,
+        catalog: &Catalog,
+        project: Project,
+        named: &Option<String>,
+        Pin { version, at }: &Pin,
+    ) -> Result<String> {
+        let (flag, asked) = (format!("--{}", project.key()), if version.is_empty() { "*" } else { version });
+        if let Some(named) = named {
+            self.facts.push(format!("{project} {asked} is pinned at {at}; {named} was asked for instead"));
+            return Ok(named.clone());
+        }
+        let known: Vec<String> = catalog.versions(project).iter().map(ToString::to_string).collect();
+        let Some(release) = range::highest(asked, known.iter().map(String::as_str)) else {
+            let error =
+                Error::input(format!("{at}: the repository pins {project} {asked}, which is not in gatelab's catalog"));
+            let add = format!(
+                "`gatelab versions add {} {}`",
+                project.key(),
+                range::version(asked).map_or("VERSION".into(), |it| it.to_string())
+            );
+            return Err(error.help(format!("run {add}, or name another release with {flag}")));
+        };
+        self.facts.push(match range::version(asked) {
+            Some(_) => format!("{project} {release} is pinned at {at}"),
+            None => format!("{project} {release} is the catalog's newest release in the range {asked}, at {at}"),
+        });
+        self.flags.push(flag);
+        Ok(release.into())
+    }
+
+    /// Says in a cluster's first run where its stack came from, and how to choose another if it could not be had.
+    pub fn explain(&self, runs: &mut [Run]) {
+        let Some(run) = runs.first_mut() else { return };
+        run.facts.splice(0..0, self.facts.iter().cloned());
+        if run.outcome == Outcome::Error && run.stack.is_none() && !self.flags.is_empty() {
+            let advice =
+                format!("the repository pins this stack; to check on another, pass {}", self.flags.join(" or "));
+            run.reason = Some(run.reason.iter().chain([&advice]).cloned().collect::<Vec<_>>().join("\n"));
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Applications that a plugin renders. Most plugins run kustomize or Helm and then fill in secrets, so gatelab does
+//! the first, makes up the second, and says so.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+use crate::finding::{Code, Finding};
+use crate::k8s::{Object, Resource, field};
+use crate::source::helm::scalar;
+use crate::source::rendered::{RENDER_IT, Rendered};
+use crate::source::stand_in::{self, StandIn};
+use crate::source::{Renderer, envsubst, variables};
+
+/// The placeholders of argocd-vault-plugin and its like, such as `<path:kv/site#domain>`.
+static PLACEHOLDER: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"<(?:path|secret):(?:[^<>#|]*#)?([\w.-]+)[^<>]*>").expect("it is valid"));
+
+impl Renderer<'_> {
+    pub(super) fn instead_of_plugin(
+        &self,
+        application: &Resource,
+        source: &Resource,
+        resources: &mut [Resource],
+        out: &mut Rendered,
+    ) {
+        // A plugin can also choose a folder by itself, and then only its placeholders tell.
+        let (is_named, at) = (!source.value["plugin"].is_null(), source.locate("plugin"));
+        let name =
+            source.value["plugin"]["name"].as_str().map_or("a plugin".into(), |name| format!("the plugin {name}"));
+        let given = |variable: &str| {
+            let mut settings = field::values(&source.value, "plugin.env[]");
+            let own = settings
+                .find(|it| it["name"] == variable.trim_start_matches("ARGOCD_ENV_"))
+                .map(|it| scalar(&it["value"]));
+            self.options.variables.get(variable).cloned().or(own)
+        };
+        for resource in resources.iter_mut() {
+            if !is_named && !field::strings(&resource.value, "").iter().any(|(_, text)| text.contains('<')) {
+                continue;
+            }
+            variables::fill_where(
+                &mut resource.value,
+                if is_named { &['$', '<'] } else { &['<'] },
+                &mut |text, field| {
+                    let mut lookup = |variable: &str, has_default: bool| match given(variable) {
+                        Some(value) => value,
+                        None if has_default => String::new(),
+                        None => {
+                            let (value, why) =
+                                (stand_in::value(variable, field, text), format!("{name} fills it, and is not run"));
+                            out.stand_ins.push(StandIn {
+                                name: variable.into(),
+                                value: value.clone(),
+                                why,
+                                at: at.clone(),
+                                is_variable: true,
+                            });
+                            value
+                        }
+                    };
+                    let text = PLACEHOLDER.replace_all(text, |found: &Captures<'_>| lookup(&found[1], false));
+                    Ok(if is_named { envsubst::expand_leniently(&text, &mut lookup) } else { text.into() })
+                },
+            );
+        }
+        if is_named && resources.iter().any(|resource| resource.value.group().starts_with("gateway.")) {
+            let message = format!(
+                "{name} is not run, so the folders of the Applications that use it, such as {}, were read as they stand",
+                application.value.name()
+            );
+            let first = self
+                .plugins
+                .borrow_mut()
+                .entry(name)
+                .or_insert_with(|| Finding::new(Code::StandIn, message, RENDER_IT).at(&at))
+                .clone();
+            out.findings.push(first);
+        }
+    }
+}

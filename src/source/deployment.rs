@@ -1,0 +1,182 @@
+//! Follows the objects of Flux and Argo CD, as their controllers would, until nothing is left that deploys more.
+
+use std::collections::{HashMap, HashSet};
+
+use futures::future::join_all;
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use super::rendered::{Gap, Rendered};
+use super::{Renderer, argo, flux};
+use crate::error::Error;
+use crate::k8s::reference::is_cluster_wide;
+use crate::k8s::{Object, Resource, field};
+
+/// A chart can make an Application that renders the chart under a new name, without end.
+const MAX_ROUNDS: usize = 50;
+pub const MAX_DEPLOYERS: usize = 20_000;
+
+/// The kinds of object that deploy others.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Deployer {
+    Kustomization,
+    FluxInstance,
+    HelmRelease,
+    Application,
+    ApplicationSet,
+}
+
+impl Deployer {
+    /// `None` also for one that was dumped from a cluster, since what it deployed is there already.
+    pub fn of(object: &Value) -> Option<Self> {
+        let deployer = match (object.group(), object.kind()) {
+            ("kustomize.toolkit.fluxcd.io", "Kustomization") => Self::Kustomization,
+            ("fluxcd.controlplane.io", "FluxInstance") if field::has(object, "spec.sync") => Self::FluxInstance,
+            ("helm.toolkit.fluxcd.io", "HelmRelease") => Self::HelmRelease,
+            ("argoproj.io", "Application") => Self::Application,
+            ("argoproj.io", "ApplicationSet") => Self::ApplicationSet,
+            _ => return None,
+        };
+        (object["metadata"]["uid"].is_null() && object["spec"].is_object()).then_some(deployer)
+    }
+}
+
+/// Whether an object has a controller apply folders of a repository.
+pub fn applies_folders(object: &Value) -> bool {
+    Deployer::of(object).is_some_and(|deployer| deployer != Deployer::HelmRelease)
+}
+
+/// A deployer that is still to be followed.
+#[derive(Clone)]
+pub struct Task {
+    pub resource: Resource,
+    deployer: Deployer,
+    /// The cluster that it is in itself.
+    home: String,
+    /// It was read from the input, and not deployed by another.
+    pub is_entry: bool,
+}
+
+impl Task {
+    pub fn destination(&self) -> String {
+        let other = match self.deployer {
+            Deployer::Application => argo::destination(&self.resource.value),
+            _ => flux::destination(&self.resource.value),
+        };
+        other.unwrap_or_else(|| self.home.clone())
+    }
+
+    /// Charts come last, since they need the most from the others and are fetched only for clusters that are checked.
+    fn is_chart(&self) -> bool {
+        self.deployer == Deployer::HelmRelease
+            || (self.deployer == Deployer::Application && argo::has_published_chart(&self.resource.value))
+    }
+}
+
+/// All that one or more inputs deploy.
+#[derive(Clone, Default)]
+pub struct Deployment {
+    /// By the cluster that they go to. The one that the input itself is applied to has the empty name.
+    pub parts: IndexMap<String, Rendered>,
+    pub pending: Vec<Task>,
+    /// Whether one of its Kustomizations or Applications deploys another.
+    pub is_nested: bool,
+    followed: HashSet<String>,
+}
+
+/// The objects in one cluster that Flux's objects may refer to, by kind, namespace and name.
+pub type Index<'a> = HashMap<(&'a str, &'a str, &'a str), &'a Resource>;
+
+impl Deployment {
+    pub fn of(rendered: Rendered, namespace: &str) -> Self {
+        let mut deployment = Self::default();
+        deployment.add(String::new(), rendered, namespace, true);
+        deployment
+    }
+
+    fn add(&mut self, cluster: String, mut rendered: Rendered, namespace: &str, is_entry: bool) {
+        set_namespace(&mut rendered.resources, namespace);
+        for resource in &rendered.resources {
+            let Some(deployer) = Deployer::of(&resource.value) else { continue };
+            self.is_nested |= !is_entry && deployer != Deployer::HelmRelease && !rendered.folders.is_empty();
+            self.queue(Task { resource: resource.clone(), deployer, home: cluster.clone(), is_entry });
+        }
+        self.parts.entry(cluster).or_default().absorb(rendered);
+    }
+
+    /// An object that deploys itself is met again, perhaps in a namespace that it did not have at first.
+    fn queue(&mut self, task: Task) {
+        let object = &task.resource.value;
+        let namespace =
+            if task.deployer == Deployer::Application { task.destination() } else { object.namespace().into() };
+        if self.followed.insert(format!("{} {:?} {namespace} {}", task.home, task.deployer, object.name())) {
+            self.pending.push(task);
+        }
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        other.pending.into_iter().for_each(|task| self.queue(task));
+        self.followed.extend(other.followed);
+        self.is_nested |= other.is_nested;
+        for (cluster, part) in other.parts {
+            self.parts.entry(cluster).or_default().absorb(part);
+        }
+    }
+
+    pub fn resources(&self) -> impl Iterator<Item = (&str, &Resource)> {
+        self.parts
+            .iter()
+            .flat_map(|(cluster, part)| part.resources.iter().map(move |resource| (cluster.as_str(), resource)))
+    }
+}
+
+/// Puts the objects that name no namespace in this one.
+pub fn set_namespace(resources: &mut [Resource], namespace: &str) {
+    for Resource { value, .. } in
+        resources.iter_mut().filter(|it| !namespace.is_empty() && !is_cluster_wide(it.value.kind()))
+    {
+        if value["metadata"]["namespace"].as_str().map_or(value["metadata"]["namespace"].is_null(), str::is_empty) {
+            field::set(value, "metadata.namespace", namespace);
+        }
+    }
+}
+
+impl Renderer<'_> {
+    /// Follows the pending deployers, side by side. Charts wait unless `wants_chart` takes the cluster that they go to.
+    pub async fn follow(&self, deployment: &mut Deployment, wants_chart: impl Fn(&str) -> bool) {
+        for round in 0.. {
+            let indexes: HashMap<&str, Index<'_>> =
+                deployment.parts.iter().map(|(name, part)| (name.as_str(), flux::index(&part.resources))).collect();
+            // One that refers to something which is not there yet waits as long as any other can go on.
+            let turn = |task: &Task| match task.is_chart() {
+                true => wants_chart(&task.destination()).then_some(2),
+                false => Some(u8::from(
+                    task.deployer == Deployer::Kustomization
+                        && !flux::is_ready(&task.resource.value, &indexes[task.home.as_str()]),
+                )),
+            };
+            let Some(next) = deployment.pending.iter().filter_map(turn).min() else { return };
+            let tasks: Vec<Task> = deployment.pending.extract_if(.., |task| turn(task) == Some(next)).collect();
+            let is_endless = round >= MAX_ROUNDS || deployment.followed.len() > MAX_DEPLOYERS;
+            let work = tasks.iter().map(async |task| {
+                let (mut out, index) = (Rendered::default(), &indexes[task.home.as_str()]);
+                let (object, at) = (&task.resource.value, task.resource.locate(""));
+                let done = match task.deployer {
+                    _ if is_endless => Err(Error::input("its like deploy each other without end")),
+                    Deployer::Kustomization => self.kustomization(task, index, &mut out).await,
+                    Deployer::FluxInstance => Ok(out.resources.push(flux::sync(&task.resource))),
+                    Deployer::HelmRelease => Ok(self.helm_release(&task.resource, index, &mut out).await),
+                    Deployer::Application => Ok(self.application(&task.resource, &mut out).await),
+                    Deployer::ApplicationSet => Ok(self.application_set(&task.resource, index, &mut out).await),
+                };
+                out.gaps.extend(
+                    done.err().map(|error| Gap::new(format!("the {} {}", object.kind(), object.name()), at, error)),
+                );
+                (task.destination(), out)
+            });
+            for (cluster, out) in join_all(work.map(Box::pin)).await {
+                deployment.add(cluster, out, &self.options.namespace, false);
+            }
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Tells a repository's clusters and overlays apart. Inputs go together unless they define one object in two ways.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+
+use super::Root;
+use super::inputs::{Input, Kind};
+use crate::k8s::Object;
+use crate::source::deployment::{Deployer, Deployment};
+use crate::source::tree::Tree;
+
+/// Folders whose subfolders are each for one cluster.
+const PARENTS: [&str; 5] = ["clusters", "environments", "envs", "overlays", "stages"];
+const SHARED: [&str; 6] = ["base", "bases", "common", "components", "shared", "templates"];
+const ENVIRONMENTS: [&str; 11] =
+    ["dev", "development", "local", "preprod", "prod", "production", "qa", "stage", "staging", "test", "uat"];
+
+/// The inputs that are applied together.
+pub struct Variant {
+    /// Empty if it is the only one, and has no name of its own.
+    pub name: String,
+    pub deployment: Deployment,
+    /// The inputs that are in no variant.
+    pub left_out: Vec<Input>,
+}
+
+fn below<'a>(path: &'a Path, parents: &[&str]) -> Option<&'a str> {
+    let parts: Vec<&str> = path.iter().filter_map(|part| part.to_str()).collect();
+    let name = parts.windows(2).rev().find(|pair| parents.contains(&pair[0]))?[1];
+    (!SHARED.contains(&name) && !crate::yaml::is_file_name(name.as_ref())).then_some(name)
+}
+
+/// The NAME of a path in `clusters/NAME`.
+pub fn label(path: &Path) -> Option<&str> {
+    below(path, &PARENTS[..1])
+}
+
+pub fn group(roots: Vec<Root>, tree: &Tree) -> Vec<Variant> {
+    let paths: Vec<PathBuf> =
+        roots.iter().map(|root| root.path.strip_prefix(&tree.base).unwrap_or(&root.path).into()).collect();
+    let words = |index: usize| -> Vec<String> {
+        let path = if roots[index].path.is_file() { paths[index].with_extension("") } else { paths[index].clone() };
+        path.iter().map(|part| part.to_string_lossy().into_owned()).collect()
+    };
+    let mut names: Vec<Option<String>> = paths.iter().map(|path| label(path).map(String::from)).collect();
+    for (index, rivals) in rivals(&roots, &paths) {
+        // What its path has that those of its rivals lack.
+        let others: Vec<Vec<String>> = rivals.into_iter().map(words).collect();
+        let own: Vec<String> =
+            words(index).into_iter().filter(|word| !others.iter().all(|other| other.contains(word))).collect();
+        let whole = if own.is_empty() { words(index).pop().unwrap_or("main".into()) } else { own.join("/") };
+        names[index].get_or_insert(
+            below(&paths[index], &PARENTS)
+                .filter(|name| own.iter().any(|word| word == name))
+                .map_or(whole, String::from),
+        );
+    }
+    let mut variants: BTreeMap<String, Deployment> =
+        names.iter().flatten().map(|name| (name.clone(), Deployment::default())).collect();
+    if variants.is_empty() {
+        variants.insert(String::new(), Deployment::default());
+    }
+    for (index, name) in names.iter_mut().enumerate().filter(|(_, name)| name.is_none()) {
+        *name = words(index).into_iter().rev().find(|word| variants.contains_key(word));
+    }
+    for (root, name) in roots.into_iter().zip(names) {
+        let mut homes: Vec<_> =
+            variants.iter_mut().filter(|(variant, _)| name.as_ref().is_none_or(|name| name == *variant)).collect();
+        let last = homes.pop();
+        homes.into_iter().for_each(|(_, variant)| variant.absorb(root.deployment.clone()));
+        if let Some((_, variant)) = last {
+            variant.absorb(root.deployment);
+        }
+    }
+    variants.into_iter().map(|(name, deployment)| Variant { name, deployment, left_out: Vec::new() }).collect()
+}
+
+/// For each root, those that cannot be in one cluster with it.
+fn rivals(roots: &[Root], paths: &[PathBuf]) -> BTreeMap<usize, BTreeSet<usize>> {
+    let mut definitions: HashMap<_, Vec<_>> = HashMap::new();
+    for (index, root) in roots.iter().enumerate() {
+        for (cluster, object) in root.deployment.resources().map(|(cluster, resource)| (cluster, &resource.value)) {
+            if object.group().starts_with("gateway.") || Deployer::of(object).is_some() {
+                let all = definitions.entry((cluster, object.kind(), object.namespace(), object.name())).or_default();
+                all.push((index, &object["spec"]));
+            }
+        }
+    }
+    // Two plain files that disagree are a mistake, unless their paths say that they are for different clusters.
+    let is_variant = |index: usize| {
+        let (root, path) = (&roots[index], &paths[index]);
+        root.kind != Kind::File
+            || root.deployment.parts.values().any(|part| !part.folders.is_empty())
+            || below(path, &PARENTS).is_some()
+            || path
+                .parent()
+                .is_some_and(|folder| folder.iter().any(|part| ENVIRONMENTS.iter().any(|name| part == *name)))
+    };
+    let mut rivals: BTreeMap<usize, BTreeSet<usize>> = BTreeMap::new();
+    for all in definitions.values().filter(|all| all.iter().any(|(_, spec)| *spec != all[0].1)) {
+        for (one, spec) in all.iter().filter(|(one, _)| is_variant(*one)) {
+            for (other, _) in all.iter().filter(|(other, others)| other != one && others != spec && is_variant(*other))
+            {
+                rivals.entry(*one).or_default().insert(*other);
+            }
+        }
+    }
+    // Overlays of one base are alternatives too, even if a namespace or a prefix keeps their objects apart.
+    let overlays: Vec<usize> = (0..roots.len())
+        .filter(|&index| roots[index].kind == Kind::Kustomization && below(&paths[index], &PARENTS).is_some())
+        .collect();
+    let has_routes =
+        |index: usize| roots[index].deployment.resources().any(|(_, it)| it.value.group().starts_with("gateway."));
+    for &one in overlays.iter().filter(|&&one| has_routes(one)) {
+        let files = &roots[one].deployment.parts[0].files;
+        let is_rival = |other: &&usize| {
+            **other != one
+                && paths[**other].parent() == paths[one].parent()
+                && !files.is_disjoint(&roots[**other].deployment.parts[0].files)
+        };
+        overlays.iter().filter(is_rival).for_each(|other| _ = rivals.entry(one).or_default().insert(*other));
+    }
+    rivals
+}

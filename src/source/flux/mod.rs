@@ -1,0 +1,151 @@
+//! Flux: its Kustomizations and HelmReleases, their sources, and the ConfigMaps and Secrets that they read.
+
+mod artifact;
+mod kustomization;
+mod release;
+mod substitute;
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::deployment::Index;
+use super::git::Revision;
+use super::helm::scalar;
+use super::tree::Tree;
+use super::{Renderer, origin};
+use crate::error::{Error, Result};
+use crate::k8s::{Object, Resource, field};
+
+/// The name that `flux bootstrap` and the Flux Operator give the repository's own source.
+const BOOTSTRAP: &str = "flux-system";
+
+pub fn index(resources: &[Resource]) -> Index<'_> {
+    let mut index = Index::new();
+    for resource in resources {
+        let (object, kind) = (&resource.value, resource.value.kind());
+        let namespace = object.namespace();
+        if kind == "ArtifactGenerator" {
+            index.extend(
+                field::texts(object, "spec.artifacts[].name")
+                    .map(|name| (("ExternalArtifact", namespace, name), resource)),
+            );
+        } else if ["ConfigMap", "Secret"].contains(&kind) || object.group() == "source.toolkit.fluxcd.io" {
+            index.insert((kind, namespace, object.name()), resource);
+        } else if kind.ends_with("Secret") || kind == "OnePasswordItem" {
+            // An operator makes a Secret of it.
+            let name = field::texts(object, "spec.target.name").next().unwrap_or(object.name());
+            index.entry(("Secret", namespace, name)).or_insert(resource);
+        }
+    }
+    index
+}
+
+fn key<'a>(holder: &'a Value, reference: &'a Value) -> (&'a str, &'a str, &'a str) {
+    (reference.kind(), reference["namespace"].as_str().unwrap_or(holder.namespace()), reference.text("/name"))
+}
+
+/// Whether all that a Kustomization refers to has been deployed.
+pub fn is_ready(kustomization: &Value, index: &Index<'_>) -> bool {
+    let source = field::values(kustomization, "spec.sourceRef").filter(|source| source["name"] != BOOTSTRAP);
+    let mut references = source.chain(kustomization.items("/spec/postBuild/substituteFrom"));
+    references.all(|reference| index.contains_key(&key(kustomization, reference)))
+}
+
+/// The other cluster that a Kustomization or HelmRelease applies to, by the name of its kubeconfig.
+pub fn destination(object: &Value) -> Option<String> {
+    let name =
+        ["secretRef", "configMapRef"].iter().find_map(|key| object["spec"]["kubeConfig"][key]["name"].as_str())?;
+    Some(name.trim_end_matches("-kubeconfig").into())
+}
+
+/// The Kustomization that the Flux Operator makes of a FluxInstance.
+pub fn sync(instance: &Resource) -> Resource {
+    let sync = origin::part(instance, "spec.sync", Value::Null);
+    let value = json!({
+        "apiVersion": "kustomize.toolkit.fluxcd.io/v1", "kind": "Kustomization",
+        "metadata": {"name": instance.value["spec"]["sync"]["name"].as_str().unwrap_or(BOOTSTRAP), "namespace": instance.value.namespace()},
+        "spec": {"path": instance.value["spec"]["sync"]["path"], "sourceRef": {"kind": "GitRepository", "name": BOOTSTRAP}},
+    });
+    Resource::new(value, sync.locate(""))
+}
+
+/// The entries of a ConfigMap or Secret. One that SOPS encrypted has no value.
+pub fn entries(object: &Value) -> BTreeMap<String, Option<String>> {
+    let mut entries = BTreeMap::new();
+    for part in ["data", "stringData"] {
+        for (name, value) in object[part].as_object().into_iter().flatten() {
+            let text = match object.kind() == "Secret" && part == "data" {
+                true => BASE64_STANDARD
+                    .decode(scalar(value).replace('\n', ""))
+                    .ok()
+                    .map(|bytes| String::from_utf8_lossy(&bytes).into()),
+                false => Some(scalar(value)),
+            };
+            entries.insert(name.clone(), text.filter(|text| !text.starts_with("ENC[")));
+        }
+    }
+    entries
+}
+
+/// Adds `spec.commonMetadata` to what a Kustomization or HelmRelease applies. Policies can select routes by label.
+fn add_common_metadata(holder: &Value, resources: &mut [Resource]) {
+    if let Some(common) = holder["spec"].get("commonMetadata").filter(|common| common.is_object()) {
+        resources.iter_mut().for_each(|resource| json_patch::merge(&mut resource.value, &json!({"metadata": common})));
+    }
+}
+
+fn revision(repository: &Value) -> Revision {
+    let field = |name: &str| Some(scalar(&repository["spec"]["ref"][name])).filter(|text| !text.is_empty());
+    let named = field("commit").or(field("name")).map(Revision::Named).or(field("semver").map(Revision::Range));
+    named.unwrap_or_else(|| {
+        Revision::Named(
+            field("tag").map(|tag| format!("refs/tags/{tag}")).or(field("branch")).unwrap_or("master".into()),
+        )
+    })
+}
+
+impl Renderer<'_> {
+    /// What a reference names: an object that has been deployed, or else one in the repository that nothing deploys,
+    /// such as those that are applied by hand when a cluster is set up.
+    fn referent(&self, holder: &Resource, reference: &Value, index: &Index<'_>) -> Option<Resource> {
+        let key = key(&holder.value, reference);
+        // A Secret that nothing deploys is most often an example, or a template for a password manager.
+        index
+            .get(&key)
+            .map(|&found| found.clone())
+            .or_else(|| (key.0 != "Secret").then(|| self.undeployed(key, holder)).flatten())
+    }
+
+    /// The files of a source, in which `path` is wanted.
+    async fn source(&self, holder: &Resource, reference: &Value, path: &str, index: &Index<'_>) -> Result<Tree> {
+        let (kind, _, name) = key(&holder.value, reference);
+        if name == BOOTSTRAP && kind != "ExternalArtifact" {
+            return Ok(self.tree.clone());
+        }
+        let Some(source) = self.referent(holder, reference, index) else {
+            // The source that a cluster is set up with is often in no file.
+            let is_here = kind != "ExternalArtifact" && self.tree.join(path).exists();
+            return if is_here { Ok(self.tree.clone()) } else { Err(undefined(kind, name)) };
+        };
+        let (url, revision) = (source.value.text("/spec/url"), revision(&source.value));
+        match kind {
+            "GitRepository" => self.repository(url, &revision, path).await,
+            "ExternalArtifact" if source.value.kind() == "ArtifactGenerator" => {
+                Box::pin(self.artifact(&source, name, index)).await
+            }
+            // A repository may publish itself as an artifact.
+            _ if !url.is_empty() && self.is_this_repository(url, &revision, path) => Ok(self.tree.clone()),
+            _ => Err(Error::input(format!(
+                "its source is the {kind} {name}, and gatelab fetches manifests only from git"
+            ))),
+        }
+    }
+}
+
+fn undefined(kind: &str, name: &str) -> Error {
+    Error::input(format!("the input does not define the {kind} {name}")).help(
+        "name the folder that does, pass --chart NAME=PATH for a chart, or pipe the rendered YAML to `gatelab check -`",
+    )
+}

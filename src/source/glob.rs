@@ -1,0 +1,60 @@
+//! Patterns for paths, as Flux, Argo CD and `--exclude` take them.
+
+use std::path::{Path, PathBuf};
+
+use globset::{GlobBuilder, GlobMatcher};
+
+use crate::error::{Context, Result};
+
+/// A pattern whose `*` stops at a slash.
+pub fn paths(pattern: &str) -> Result<GlobMatcher> {
+    build(pattern, true)
+}
+
+/// A pattern whose `*` takes slashes too, as git's does.
+pub fn text(pattern: &str) -> Result<GlobMatcher> {
+    build(pattern, false)
+}
+
+fn build(pattern: &str, stops_at_slash: bool) -> Result<GlobMatcher> {
+    let glob = GlobBuilder::new(pattern.trim_start_matches("./")).literal_separator(stops_at_slash).build();
+    Ok(glob.or_input("bad pattern")?.compile_matcher())
+}
+
+/// The folders at the start of a pattern that hold no wildcard, or all of it if it has none.
+pub fn fixed_part(pattern: &str) -> &str {
+    pattern
+        .find(['*', '?', '[', '{'])
+        .map_or(pattern, |at| pattern[..at].rsplit_once('/').map_or("", |(fixed, _)| fixed))
+}
+
+/// What `--exclude` leaves out.
+#[derive(Default)]
+pub struct Exclusions {
+    patterns: Vec<GlobMatcher>,
+    /// The folders that a pattern may start in.
+    folders: Vec<PathBuf>,
+}
+
+impl Exclusions {
+    /// As in `.gitignore`, a pattern without a slash fits at any depth.
+    pub fn new(patterns: &[String], directory: &Path, folders: Vec<PathBuf>) -> Result<Self> {
+        let mut matchers = Vec::new();
+        for pattern in patterns.iter().map(|pattern| pattern.trim_end_matches('/')) {
+            matchers.push(paths(&if pattern.contains('/') { pattern.into() } else { format!("**/{pattern}") })?);
+            if let Ok(real) = directory.join(pattern).canonicalize() {
+                matchers.push(paths(&globset::escape(&real.to_string_lossy()))?);
+            }
+        }
+        Ok(Self { patterns: matchers, folders })
+    }
+
+    pub fn has(&self, real: &Path) -> bool {
+        let relative = self.folders.iter().filter_map(|folder| real.strip_prefix(folder).ok());
+        self.patterns.iter().any(|pattern| {
+            let is_absolute = pattern.glob().glob().starts_with('/');
+            let mut paths = relative.clone().chain(is_absolute.then_some(real));
+            paths.any(|path| path.ancestors().any(|path| pattern.is_match(path)))
+        })
+    }
+}

@@ -1,0 +1,119 @@
+//! Gets a chart from a Helm repository or an OCI registry, with `helm pull`, and keeps it in the cache.
+
+use tokio::process::Command;
+use url::{Host, Url};
+
+use crate::error::{Context, Error, Result};
+use crate::fetch::Program;
+use crate::source::run::{self, digest};
+use crate::source::{Renderer, git, range};
+
+#[derive(Clone, Debug)]
+pub struct Published {
+    /// A Helm repository's URL, or an `oci://` URL without the chart's name.
+    pub repository: String,
+    pub name: String,
+    /// A version, a range, an OCI tag or digest, or nothing for the newest.
+    pub version: String,
+    /// The registry speaks plain HTTP.
+    pub is_insecure: bool,
+}
+
+impl Published {
+    /// Argo CD writes a registry without its scheme.
+    pub fn new(repository: &str, name: &str, version: &str) -> Self {
+        let scheme = if repository.contains("://") { "" } else { "oci://" };
+        let repository = format!("{scheme}{}", repository.trim_end_matches('/'));
+        Self { repository, name: name.into(), version: version.trim().into(), is_insecure: false }
+    }
+
+    /// From an `oci://` URL that ends in the chart's name.
+    pub fn in_registry(url: &str, version: &str) -> Self {
+        let (repository, name) = url.trim_end_matches('/').rsplit_once('/').unwrap_or_default();
+        Self::new(repository, name, version)
+    }
+
+    fn is_digest(&self) -> bool {
+        self.version.starts_with("sha256:")
+    }
+
+    /// The arguments that name it. Any other scheme would start one of Helm's downloader plugins.
+    fn arguments(&self) -> Result<Vec<String>> {
+        let url = Url::parse(&self.repository).ok().filter(|url| ["https", "http", "oci"].contains(&url.scheme()));
+        let is_name = self.name.starts_with(char::is_alphanumeric)
+            && self.name.chars().all(|c| c.is_alphanumeric() || "._-/".contains(c));
+        let url = url
+            .filter(|_| is_name)
+            .ok_or_else(|| Error::input("its address is not that of a Helm repository or a registry"))?;
+        let version = format!("--version={}", self.version);
+        if url.scheme() != "oci" {
+            return Ok(vec![format!("--repo={}", self.repository), version, "--".into(), self.name.clone()]);
+        }
+        // As for Docker, a registry on the loopback needs no TLS.
+        let is_local = match url.host() {
+            Some(Host::Domain(name)) => {
+                name == "localhost" || name.parse().is_ok_and(|ip: std::net::Ipv4Addr| ip.is_loopback())
+            }
+            Some(Host::Ipv6(ip)) => ip.is_loopback(),
+            _ => false,
+        };
+        let (plain, chart) =
+            (format!("--plain-http={}", self.is_insecure || is_local), format!("{}/{}", self.repository, self.name));
+        let is_tag = self.version.starts_with(char::is_alphabetic)
+            && !self.version.trim_start_matches('v').starts_with(char::is_numeric);
+        Ok(match (self.is_digest(), is_tag) {
+            (true, _) => vec![plain, "--".into(), format!("{chart}@{}", self.version)],
+            (_, true) => vec![plain, "--".into(), format!("{chart}:{}", self.version)],
+            _ => vec![plain, version, "--".into(), chart],
+        })
+    }
+}
+
+impl Renderer<'_> {
+    /// The chart's archive. What a range or a moving tag means is asked again whenever gatelab is online.
+    pub async fn pull(&self, chart: &Published) -> Result<Vec<u8>> {
+        let arguments = chart.arguments()?;
+        let plain = |text: &str| {
+            format!("{:.40}", text.replace(|c: char| !c.is_ascii_alphanumeric() && !".-".contains(c), "_"))
+        };
+        let address = digest([&chart.repository, &chart.name, &chart.version]);
+        let entry = format!("charts/{}-{}-{}.tgz", plain(&chart.name), plain(&chart.version), &address[..16]);
+        let is_fixed = chart.is_digest() || range::version(&chart.version).is_some();
+        let own = format!("or pass --chart {}=PATH", chart.name);
+        match self.fetcher.cache().get(&entry) {
+            Some(archive) if is_fixed || self.fetcher.offline() => return Ok(archive),
+            None if self.fetcher.offline() => {
+                return Err(git::offline()
+                    .help("run `gatelab cache fetch` on the same input while online, or pass --chart NAME=PATH"));
+            }
+            _ => {}
+        }
+        let helm = self.program(Program::Helm).await?;
+        let _turn = self.downloads.acquire().await;
+        let folder = tempfile::tempdir().or_environment("cannot make a temporary folder")?;
+        let mut command = Command::new(helm);
+        // The user's environment stays, for proxies and for the logins of `helm registry login`.
+        command.arg("pull").args(arguments).current_dir(folder.path());
+        command
+            .env("HELM_PLUGINS", folder.path().join("none"))
+            .env("HELM_REPOSITORY_CACHE", folder.path().join("index"));
+        command.env("HELM_CONTENT_CACHE", folder.path().join("content"));
+        tracing::debug!("pulling {} {}", chart.name, chart.version);
+        run::output(&mut command, "helm pull").await?.map_err(|complaint| {
+            let password = Url::parse(&chart.repository).ok().and_then(|url| url.password().map(String::from));
+            let complaint = password.map_or(complaint.clone(), |password| complaint.replace(&password, "[hidden]"));
+            Error::environment(format!("helm pull failed: {complaint:.300}"))
+                .help(format!("log in with `helm registry login` if it is private, {own}"))
+        })?;
+        let files = std::fs::read_dir(folder.path()).into_iter().flatten().flatten().map(|file| file.path());
+        let file = files
+            .into_iter()
+            .find(|file| file.is_file())
+            .ok_or_else(|| Error::environment("helm pull saved no chart"))?;
+        let archive = std::fs::read(file).or_environment("cannot read the chart back")?;
+        if !self.fetcher.cache().is_read_only() {
+            self.fetcher.cache().put(&entry, &archive)?;
+        }
+        Ok(archive)
+    }
+}

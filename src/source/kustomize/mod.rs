@@ -1,0 +1,134 @@
+//! Builds kustomizations with `kubectl kustomize`, from a copy that holds only what they are allowed to read.
+
+mod partial;
+mod references;
+mod remote;
+mod stage;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::origin::{Base, Built, Entry, Patch};
+use super::rendered::{Contents, Gap, Rendered};
+use super::run::{self, Output};
+use super::tree::Tree;
+use super::{Renderer, hidden};
+use crate::error::{Error, Result};
+use crate::fetch::Program;
+use crate::finding::Location;
+use crate::k8s::{Object, Resource};
+pub use references::uses;
+use stage::Stage;
+
+pub const NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+
+const ORIGIN: &str = "config.kubernetes.io/origin";
+
+pub fn is_kustomization(file: &Path) -> bool {
+    NAMES.iter().any(|name| file.ends_with(name))
+}
+
+/// The kustomization file of a folder.
+pub fn file_in(folder: &Path) -> Option<PathBuf> {
+    NAMES.iter().map(|name| folder.join(name)).find(|file| file.is_file())
+}
+
+pub enum Root {
+    /// A folder with a kustomization.
+    Folder(PathBuf),
+    /// A folder without one, and the files and folders that stand for its `resources`.
+    Listed(PathBuf, Vec<PathBuf>),
+    Objects(Vec<Resource>),
+}
+
+pub struct Build {
+    pub tree: Tree,
+    pub root: Root,
+    /// Fields of a kustomization that Flux or Argo CD adds to the root's own.
+    pub overlay: Option<Resource>,
+    /// What to call it, and the line that asks for it.
+    pub subject: String,
+    pub at: Location,
+}
+
+impl Renderer<'_> {
+    /// A build that fails gives nothing, and leaves a gap in `out`.
+    pub async fn kustomize(&self, build: Build, out: &mut Rendered) -> Option<Vec<Resource>> {
+        let mut stage = Stage::new(self, out);
+        let top = Box::pin(stage.root(&build)).await;
+        let built = match stage.failure.take() {
+            Some((at, error)) => Err((at, error)),
+            None => self.build(&mut stage, &top, &build.at).await.map_err(|error| (build.at.clone(), error)),
+        };
+        let (at, error) = match built {
+            Ok(resources) => return Some(resources),
+            Err(failure) => failure,
+        };
+        let mut contents = Contents::default();
+        for base in stage.bases.values() {
+            match base {
+                Base::File(file) => {
+                    let is_checked = file.is_users && hidden::mentions_gateway_api(&file.text);
+                    let mistake = file.documents().err().filter(|_| is_checked && !hidden::is_template(file, None));
+                    stage.out.errors.extend(mistake);
+                    contents.add(hidden::in_file(file));
+                }
+                Base::Rendered(resources) => {
+                    resources.iter().for_each(|it| contents.add(hidden::in_object(&it.value, &at.file)))
+                }
+                Base::Unknown => {}
+            }
+        }
+        let help =
+            "fix it, leave it out with --exclude, or have a command of your own build it with --render 'COMMAND'";
+        let error = if error.help.is_none() { error.help(help) } else { error };
+        out.gaps.push(Gap::new(&build.subject, at, error).holding(contents));
+        None
+    }
+
+    async fn build(&self, stage: &mut Stage<'_, '_>, top: &str, at: &Location) -> Result<Vec<Resource>> {
+        if let Err(error) = self.program(Program::Kubectl).await {
+            stage.out.errors.push(error.clone());
+            return Err(error);
+        }
+        if stage.is_partial {
+            partial::tolerate(&mut stage.kustomizations, &stage.files, &stage.bases);
+        }
+        let mut files = std::mem::take(&mut stage.files);
+        for (folder, kustomization) in &mut stage.kustomizations {
+            if folder == top {
+                kustomization["buildMetadata"] = json!(["originAnnotations"]);
+            }
+            files.insert(format!("{folder}/{}", NAMES[0]), kustomization.to_string().into());
+        }
+        // kustomize's default restriction stays: it reads no file outside the folder of the kustomization that names it.
+        let arguments = ["kustomize".into(), top.into()];
+        let built = self.run(Program::Kubectl, &arguments, &run::digest_of_files(&files), || Ok(files)).await?;
+        let outputs = built
+            .map_err(|complaint| Error::input(format!("kubectl kustomize failed: {}", stage.reword(&complaint))))?;
+        let patches: Arc<[Patch]> = std::mem::take(&mut stage.patches).into();
+        let entries: Arc<[Entry]> = std::mem::take(&mut stage.entries).into();
+        let resource = |Output { mut value, .. }| {
+            let path = take_origin(&mut value).unwrap_or_default();
+            let base = stage.bases.get(&path).cloned().unwrap_or(Base::Unknown);
+            Resource::new(
+                value,
+                Built { base, patches: patches.clone(), entries: entries.clone(), kustomization: at.clone() },
+            )
+        };
+        Ok(outputs.into_iter().map(resource).collect())
+    }
+}
+
+/// Removes the annotation in which kustomize names an object's file, and gives that file's name.
+fn take_origin(object: &mut Value) -> Option<String> {
+    let metadata = object.get_mut("metadata")?.as_object_mut()?;
+    let annotations = metadata.get_mut("annotations")?.as_object_mut()?;
+    let origin = annotations.shift_remove(ORIGIN)?;
+    if annotations.is_empty() {
+        metadata.shift_remove("annotations");
+    }
+    Some(origin.text("").lines().find_map(|line| line.strip_prefix("path: "))?.rsplit('/').next()?.into())
+}

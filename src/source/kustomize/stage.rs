@@ -1,0 +1,375 @@
+//! Copies a kustomization and all that it names into folders of numbered files, and rewrites it to name the copies.
+//!
+//! Every path is checked on the way, remote entries come from gatelab's cache, charts are rendered beforehand, and
+//! plugins that are not built in are left out. So kustomize itself has nothing to fetch and nothing to run.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::references::{self, FILES, PATCHES, PLUGIN_FILES, PLUGINS, RESOURCES};
+use super::remote::{self, Remote};
+use super::{Build, Root, file_in};
+use crate::error::{Error, Result};
+use crate::finding::Location;
+use crate::k8s::{Object, Resource, field};
+use crate::source::origin::{self, Base, Entry, Patch};
+use crate::source::rendered::{Gap, RENDER_IT, Rendered};
+use crate::source::run::Files;
+use crate::source::tree::{File, Tree};
+use crate::source::{Renderer, git};
+
+const MAX_DEPTH: usize = 50;
+
+pub struct Stage<'s, 'r> {
+    renderer: &'s Renderer<'r>,
+    pub out: &'s mut Rendered,
+    pub files: Files,
+    /// By the name of their folder in the copy.
+    pub kustomizations: Vec<(String, Value)>,
+    /// The files that hold objects, by their name in the copy.
+    pub bases: BTreeMap<String, Base>,
+    pub patches: Vec<Patch>,
+    pub entries: Vec<Entry>,
+    /// Something that would have given objects was left out.
+    pub is_partial: bool,
+    /// The first reason why it cannot be built. Copying goes on, to learn what is lost.
+    pub failure: Option<(Location, Error)>,
+    /// The names in the copy, each with the user's.
+    names: Vec<(String, String)>,
+    /// A folder whose copy is not yet whole has none.
+    copies: HashMap<PathBuf, Option<String>>,
+}
+
+/// A kustomization that is being copied.
+struct Source<'a> {
+    tree: &'a Tree,
+    folder: &'a Path,
+    kustomization: &'a Resource,
+    copy: &'a str,
+}
+
+impl<'s, 'r> Stage<'s, 'r> {
+    pub fn new(renderer: &'s Renderer<'r>, out: &'s mut Rendered) -> Self {
+        let (files, kustomizations, bases, patches, entries, names, copies) = Default::default();
+        Self {
+            renderer,
+            out,
+            files,
+            kustomizations,
+            bases,
+            patches,
+            entries,
+            is_partial: false,
+            failure: None,
+            names,
+            copies,
+        }
+    }
+
+    /// Gives the name of the root's folder in the copy.
+    pub async fn root(&mut self, build: &Build) -> String {
+        let (tree, at) = (&build.tree, &build.at);
+        let copy = self.name("folder", build.subject.clone());
+        let (folder, kustomization) = match &build.root {
+            Root::Folder(folder) => (folder, self.open(tree, folder, at)),
+            Root::Listed(folder, entries) => (folder, Ok(Resource::new(json!({"resources": entries}), at.clone()))),
+            Root::Objects(_) => (&tree.base, Ok(Resource::new(json!({}), at.clone()))),
+        };
+        self.copies.insert(folder.clone(), None);
+        let mut value = json!({});
+        for part in self.or_fail(kustomization, at).iter().chain(&build.overlay) {
+            let rewritten = self.rewrite(&Source { tree, folder, kustomization: part, copy: &copy }).await;
+            for (key, added) in rewritten.as_object().into_iter().flatten().filter(|(_, added)| !added.is_null()) {
+                match (&mut value[key], added) {
+                    (Value::Array(own), Value::Array(added)) => own.extend(added.clone()),
+                    (own, added) => json_patch::merge(own, added),
+                }
+            }
+        }
+        if let Root::Objects(resources) = &build.root {
+            value["resources"] = json!([self.add_objects(&copy, &build.subject, resources.clone())]);
+        }
+        self.kustomizations.push((copy.clone(), value));
+        copy
+    }
+
+    /// kustomize's complaint, about the user's files.
+    pub fn reword(&self, complaint: &str) -> String {
+        let complaint = match complaint.split_once(" with config: `").zip(complaint.rsplit_once("`: ")) {
+            Some(((before, _), (_, after))) => format!("{before}: {after}"),
+            None => complaint.into(),
+        };
+        // It quotes the object that it chokes on, and that may be a Secret.
+        let end = ["{\"", "map[", "[apiVersion:", " patch: ", "[patch:"]
+            .iter()
+            .filter_map(|quote| complaint.find(quote))
+            .min();
+        let mut text = complaint[..end.unwrap_or(complaint.len())].to_owned();
+        let is_noise = |part: &&str| {
+            ["accumulati", "recursed", "couldn't make target", "must build at"]
+                .iter()
+                .any(|start| part.starts_with(start))
+        };
+        let parts: Vec<&str> = text.split(": ").collect();
+        let last = parts.iter().rposition(|part| is_noise(part) && !part.starts_with("must"));
+        text = parts[last.unwrap_or(0)..].join(": ");
+        for (copy, own) in self.names.iter().filter(|(copy, _)| copy.starts_with("folder")) {
+            text = text.replace(&format!("{copy}/file"), "file").replace(&format!("../{copy}"), own);
+        }
+        format!("{:.400}", self.names.iter().fold(text, |text, (copy, own)| text.replace(copy, own)))
+    }
+
+    fn or_fail<T>(&mut self, result: Result<T>, at: &Location) -> Option<T> {
+        result.map_err(|error| _ = self.failure.get_or_insert((at.clone(), error))).ok()
+    }
+
+    fn leave_out(&mut self, subject: String, at: Location, error: Error) {
+        self.is_partial = true;
+        self.out.gaps.push(Gap::new(subject, at, error));
+    }
+
+    fn name(&mut self, kind: &str, own: String) -> String {
+        self.names.push_mut((format!("{kind}{}_", self.names.len()), own)).0.clone()
+    }
+
+    fn add(&mut self, copy: &str, own: &str, text: &str) -> String {
+        let name = self.name("file", own.into());
+        self.files.insert(format!("{copy}/{name}"), text.into());
+        name
+    }
+
+    fn add_objects(&mut self, copy: &str, own: &str, resources: Vec<Resource>) -> String {
+        let text: String = resources.iter().map(|resource| format!("---\n{}\n", resource.value)).collect();
+        let name = self.add(copy, own, &text);
+        self.bases.insert(name.clone(), Base::Rendered(resources.into()));
+        name
+    }
+
+    fn read(&mut self, tree: &Tree, path: &Path) -> Result<Arc<File>> {
+        let file = tree.read(path)?;
+        self.out.files.insert(file.path.clone());
+        Ok(file)
+    }
+
+    fn open(&mut self, tree: &Tree, folder: &Path, at: &Location) -> Result<Resource> {
+        let path =
+            file_in(folder).ok_or_else(|| Error::input(format!("{} has no kustomization", tree.name(folder))))?;
+        let file = self.read(tree, &path)?;
+        let first = file.resources(at)?.into_iter().next().filter(|first| first.value.is_object());
+        let mut kustomization = first.ok_or_else(|| Error::input(format!("{} is empty", file.name)))?;
+        references::normalise(&mut kustomization.value);
+        Ok(kustomization)
+    }
+
+    async fn rewrite(&mut self, source: &Source<'_>) -> Value {
+        let mut value = source.kustomization.value.clone();
+        let mut generated = self.charts(source).await;
+        for key in ["helmCharts", "helmGlobals", "helmChartInflationGenerator", "buildMetadata"] {
+            field::remove(&mut value, key);
+        }
+        for key in RESOURCES.into_iter().chain(PLUGINS).filter(|key| source.kustomization.value[key].is_array()) {
+            let mut copies = Vec::new();
+            for (field, entry) in field::each(&source.kustomization.value, &format!("{key}[]")) {
+                let (at, entry) = (source.kustomization.locate(&field), entry.text("").trim());
+                let copy = match PLUGINS.contains(&key) {
+                    true => self.plugins(source, &field, entry, &mut generated),
+                    false => self.resource(source, entry, &at).await,
+                };
+                copies.extend(self.or_fail(copy, &at).flatten());
+            }
+            value[key] = copies.into();
+        }
+        if !generated.is_empty() {
+            value["resources"] = [value.items("/resources"), &generated].concat().into();
+        }
+        self.patches(source, &mut value);
+        self.copy_files(source, &FILES, &mut value, source.kustomization);
+        value
+    }
+
+    /// Copies a file, a base or a component. `None` if it is left out.
+    async fn resource(&mut self, source: &Source<'_>, entry: &str, at: &Location) -> Result<Option<String>> {
+        let local = source.folder.join(entry);
+        let (tree, path) = match remote::parse(entry).filter(|_| entry.contains("://") || !local.exists()) {
+            None if !local.exists() => return Err(Error::input(format!("it lists {entry}, which does not exist"))),
+            None => (source.tree.clone(), local),
+            Some(_) if self.out.pins.address(entry, at) => {
+                self.is_partial = true;
+                return Ok(None);
+            }
+            Some(Remote::File) => {
+                let objects = match self.renderer.fetcher.remote_file(entry).await {
+                    Ok(text) => File::stream(&git::identity(entry), text).objects(at),
+                    Err(error) => Err(if self.renderer.fetcher.offline() { git::offline() } else { error }),
+                };
+                let objects = objects.map_err(|error| self.leave_out(git::identity(entry), at.clone(), error)).ok();
+                let objects =
+                    objects.map(|objects| objects.into_iter().map(|it| Resource::new(it.value, at.clone())).collect());
+                return Ok(objects.map(|objects| self.add_objects(source.copy, &git::identity(entry), objects)));
+            }
+            // A base is of the revision that it names, also if it is in this very repository.
+            Some(Remote::Folder { repository, revision, path }) => {
+                match self.renderer.checkout(&repository, &revision).await {
+                    Ok(tree) => (tree.clone(), tree.join(&path)),
+                    Err(error) => {
+                        self.leave_out(git::identity(&repository), at.clone(), error);
+                        return Ok(None);
+                    }
+                }
+            }
+        };
+        let real = tree.resolve(&path)?;
+        if self.renderer.exclusions.has(&real) {
+            self.is_partial = true;
+            return Ok(None);
+        }
+        if real.is_dir() {
+            return Ok(Some(format!("../{}", Box::pin(self.folder(&tree, &real, at)).await?)));
+        }
+        let file = self.read(&tree, &real)?;
+        let name = self.add(source.copy, &file.name, &file.text);
+        self.bases.insert(name.clone(), Base::File(file));
+        Ok(Some(name))
+    }
+
+    async fn folder(&mut self, tree: &Tree, folder: &Path, at: &Location) -> Result<String> {
+        match self.copies.get(folder) {
+            Some(Some(copy)) => return Ok(copy.clone()),
+            Some(None) => return Err(Error::input(format!("{} includes itself", tree.name(folder)))),
+            None if self.copies.values().filter(|copy| copy.is_none()).count() > MAX_DEPTH => {
+                return Err(Error::input(format!("its bases are nested deeper than the limit of {MAX_DEPTH}")));
+            }
+            None => {}
+        }
+        let kustomization = self.open(tree, folder, at)?;
+        self.copies.insert(folder.into(), None);
+        let copy = self.name("folder", tree.name(folder));
+        let value = self.rewrite(&Source { tree, folder, kustomization: &kustomization, copy: &copy }).await;
+        self.kustomizations.push((copy.clone(), value));
+        self.copies.insert(folder.into(), Some(copy.clone()));
+        Ok(copy)
+    }
+
+    /// Renders `helmCharts`, and gives the files that hold their objects.
+    async fn charts(&mut self, source: &Source<'_>) -> Vec<Value> {
+        let (mut files, kustomization) = (Vec::new(), source.kustomization);
+        if field::has(&kustomization.value, "helmChartInflationGenerator") {
+            let error = Error::input("gatelab reads `helmCharts`, and not this older form");
+            self.leave_out("a chart".into(), kustomization.locate("helmChartInflationGenerator"), error);
+        }
+        for (field, chart) in field::each(&kustomization.value, "helmCharts[]") {
+            let entry = origin::part(kustomization, &field, chart.clone());
+            let release =
+                crate::source::helm::inflation(source.tree, source.folder, &kustomization.value, &entry, self.out);
+            let Some(release) = self.or_fail(release, &entry.locate("")) else { continue };
+            match self.renderer.release(release, self.out).await {
+                Some(resources) => files.push(self.add_objects(source.copy, chart.text("/name"), resources).into()),
+                None => self.is_partial = true,
+            }
+        }
+        files
+    }
+
+    /// Copies the configurations of the plugins that are built in.
+    fn plugins(
+        &mut self,
+        source: &Source<'_>,
+        field: &str,
+        entry: &str,
+        generated: &mut Vec<Value>,
+    ) -> Result<Option<String>> {
+        let at = source.kustomization.locate(field);
+        let configurations = match source.folder.join(entry) {
+            _ if entry.contains('\n') => origin::embedded(source.kustomization, field, entry)?,
+            path if path.is_dir() || remote::parse(entry).is_some() => {
+                let error = Error::input("gatelab takes a plugin's configuration only from a file").help(RENDER_IT);
+                self.leave_out(format!("the plugins of {}", at.file), at, error);
+                return Ok(None);
+            }
+            path => self.read(source.tree, &path)?.objects(&at)?,
+        };
+        let mut kept = String::new();
+        for configuration in configurations {
+            let mut value = configuration.value.clone();
+            references::normalise(&mut value);
+            if value["apiVersion"] == "builtin" && !value.kind().starts_with("HelmChart") {
+                self.copy_files(source, &PLUGIN_FILES, &mut value, &configuration);
+                kept += &format!("---\n{value}\n");
+            } else if value.kind().eq_ignore_ascii_case("ksops") {
+                // Its files are objects that SOPS encrypted, whose names still say what they are.
+                self.is_partial = true;
+                for entry in field::texts(&value, "files[]") {
+                    let file = self.read(source.tree, &source.folder.join(entry))?;
+                    let (named, unnamed) =
+                        file.objects(&at)?.into_iter().partition(|it| !it.value.kind().starts_with("ENC["));
+                    self.out.resources.extend::<Vec<Resource>>(unnamed);
+                    generated.push(self.add_objects(source.copy, &file.name, named).into());
+                }
+            } else {
+                let error =
+                    Error::input("it is a program, and gatelab runs none that a repository names").help(RENDER_IT);
+                self.leave_out(
+                    format!("the output of the kustomize plugin {}", value.kind()),
+                    configuration.locate(""),
+                    error,
+                );
+            }
+        }
+        Ok((!kept.is_empty()).then(|| self.add(source.copy, &at.file, &kept)))
+    }
+
+    fn patches(&mut self, source: &Source<'_>, value: &mut Value) {
+        let kustomization = source.kustomization;
+        for (field, entry) in PATCHES.iter().flat_map(|key| field::each(&kustomization.value, &format!("{key}[]"))) {
+            let (field, text, is_inline) = match (entry.as_str(), entry.text("/path")) {
+                (Some(text), _) => (field, text, text.contains('\n') || text.starts_with('{')),
+                (None, "") => (field + ".patch", entry.text("/patch"), true),
+                (None, path) => (field + ".path", path, false),
+            };
+            // A patch that gatelab cannot parse is for kustomize to complain about.
+            let bodies = if is_inline {
+                origin::embedded(kustomization, &field, text).unwrap_or_default()
+            } else {
+                let (at, file) = (kustomization.locate(&field), self.read(source.tree, &source.folder.join(text)));
+                let Some(file) = self.or_fail(file, &at) else { continue };
+                let name = self.add(source.copy, &file.name, &file.text);
+                field::get_mut(value, &field).into_iter().for_each(|path| *path = name.as_str().into());
+                file.resources(&at).unwrap_or_default()
+            };
+            self.patches.extend(bodies.into_iter().map(|body| Patch { target: entry["target"].clone(), body }));
+        }
+    }
+
+    fn copy_files(&mut self, source: &Source<'_>, patterns: &[&str], value: &mut Value, holder: &Resource) {
+        if remote::parse(value.text("/openapi/path")).is_some() {
+            // A schema only changes how lists are merged.
+            field::remove(value, "openapi");
+        }
+        let entries = patterns.iter().flat_map(|pattern| field::each(value, pattern));
+        let entries: Vec<(String, String)> = entries.map(|(field, entry)| (field, entry.text("").to_owned())).collect();
+        for (field, entry) in entries.iter().filter(|(_, entry)| !entry.is_empty() && !entry.contains('\n')) {
+            let is_keyed = field.contains("files[");
+            let keyed = entry.split_once('=').filter(|_| is_keyed);
+            let (key, path) = keyed.unwrap_or((entry.rsplit('/').next().unwrap_or_default(), entry));
+            let real = source.tree.resolve(&source.folder.join(path));
+            let Some(real) = self.or_fail(real, &holder.locate(field)) else { continue };
+            // What is not text, such as an icon in a ConfigMap, matters to no route.
+            let file = self.read(source.tree, &real).ok();
+            let name = self.add(source.copy, &source.tree.name(&real), file.as_ref().map_or("", |file| &file.text));
+            if let Some(file) = file.filter(|file| is_keyed && file.is_users && field.starts_with("configMap")) {
+                let generator = field::values(value, "configMapGenerator[]")
+                    .nth(field.split(['[', ']']).nth(1).and_then(|n| n.parse().ok()).unwrap_or(0));
+                self.entries.push(Entry {
+                    generator: generator.map_or("", |it| it.text("/name")).into(),
+                    key: key.into(),
+                    file,
+                });
+            }
+            let name = if is_keyed { format!("{key}={name}") } else { name };
+            field::get_mut(value, field).into_iter().for_each(|path| *path = name.as_str().into());
+        }
+    }
+}

@@ -1,0 +1,310 @@
+//! Traces a rendered field back to the line that a user would edit: in a patch, in a chart's values, or in the base.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::hidden;
+use super::tree::File;
+use crate::error::Result;
+use crate::finding::Location;
+use crate::k8s::{Object, Origin, Resource, field};
+use crate::yaml::{self, Document};
+
+/// A part of another resource, such as a HelmRelease's `spec.values`.
+struct Part {
+    holder: Arc<Resource>,
+    field: String,
+}
+
+impl Origin for Part {
+    fn locate(&self, _: &Value, field: &str) -> Location {
+        let dot = if field.is_empty() || field.starts_with('[') || self.field.is_empty() { "" } else { "." };
+        self.holder.locate(&format!("{}{dot}{field}", self.field))
+    }
+}
+
+/// `value`, as the field `field` of `holder`.
+pub fn part(holder: &Resource, field: &str, value: Value) -> Resource {
+    Resource::new(value, Part { holder: holder.clone().into(), field: field.into() })
+}
+
+/// YAML in a string of another resource, such as a patch written in place.
+struct Embedded {
+    holder: Part,
+    document: Document,
+    is_block: bool,
+}
+
+impl Origin for Embedded {
+    fn locate(&self, _: &Value, field: &str) -> Location {
+        let (Part { holder, field: own }, line) = (&self.holder, self.document.locate(field).line);
+        if let Some(file) = holder.origin.file_of(&holder.value, own) {
+            return Location { file, line };
+        }
+        let mut at = holder.locate(own);
+        // If even the first line of the object is this one, the string is not in the user's file as it stands.
+        if self.is_block && at != holder.locate("") {
+            at.line += line;
+        }
+        at
+    }
+}
+
+/// The documents of `text`, which is the field `field` of `holder`.
+pub fn embedded(holder: &Resource, field: &str, text: &str) -> Result<Vec<Resource>> {
+    let (holder, is_block) = (Arc::new(holder.clone()), text.trim_end().contains('\n'));
+    let documents =
+        yaml::documents("", text).map_err(|error| holder.error(field, format!("at line {}", &error.message[1..])))?;
+    let resource = |mut document: Document| {
+        let holder = Part { holder: holder.clone(), field: field.into() };
+        Resource::new(document.value.take(), Embedded { holder, document, is_block })
+    };
+    Ok(documents.into_iter().map(resource).collect())
+}
+
+/// What went into a kustomize build under one file name.
+#[derive(Clone)]
+pub enum Base {
+    File(Arc<File>),
+    Rendered(Arc<[Resource]>),
+    Unknown,
+}
+
+pub struct Patch {
+    /// Null if the patch itself names its object.
+    pub target: Value,
+    pub body: Resource,
+}
+
+/// A file that `configMapGenerator` makes an entry of.
+pub struct Entry {
+    pub generator: String,
+    pub key: String,
+    pub file: Arc<File>,
+}
+
+/// An object that kustomize built.
+pub struct Built {
+    pub base: Base,
+    /// In the order in which they apply.
+    pub patches: Arc<[Patch]>,
+    pub entries: Arc<[Entry]>,
+    pub kustomization: Location,
+}
+
+impl Origin for Built {
+    fn file_of(&self, object: &Value, field: &str) -> Option<String> {
+        let is_it = |entry: &&Entry| {
+            object.name().contains(&entry.generator) && field.strip_prefix("data.") == Some(&entry.key)
+        };
+        Some(self.entries.iter().rev().find(is_it)?.file.name.clone())
+    }
+
+    fn locate(&self, object: &Value, field: &str) -> Location {
+        let candidates = match &self.base {
+            Base::File(file) => file.objects(&self.kustomization).unwrap_or_default().into(),
+            Base::Rendered(resources) => resources.clone(),
+            Base::Unknown => Arc::default(),
+        };
+        // The name may have gained a prefix or suffix, or come from a variable.
+        let likeness = |base: &&Resource| {
+            let fits = agrees(&base.value["metadata"]["name"], &object["metadata"]["name"]);
+            let shared = if object.name().contains(base.value.name()) { base.value.name().len() } else { 0 };
+            (shared == object.name().len(), shared, fits, base.value.namespace() == object.namespace())
+        };
+        let base = candidates.iter().rev().filter(|base| base.value.kind() == object.kind()).max_by_key(likeness);
+        let (steps, value) = follow(object, field);
+        // A mapping that the base has too was only changed in part.
+        let is_in_base =
+            base.and_then(|base| get(&base.value, &steps)).is_some_and(|old| value.is_object() && agrees(old, value));
+        let names = [object.name(), base.map_or("", |base| base.value.name())];
+        let mut patches =
+            self.patches.iter().rev().filter(|patch| !is_in_base && !steps.is_empty() && patch.applies(object, names));
+        let patched = patches.find_map(|patch| patch.locate(&steps, value));
+        patched.or_else(|| Some(base?.origin.locate(object, field))).unwrap_or_else(|| self.kustomization.clone())
+    }
+}
+
+impl Patch {
+    fn applies(&self, object: &Value, names: [&str; 2]) -> bool {
+        if self.target.is_null() {
+            return self.body.value.kind() == object.kind() && names.contains(&self.body.value.name());
+        }
+        let fits = |key: &str, text: &str| {
+            let pattern = self.target[key].as_str().filter(|pattern| !pattern.is_empty());
+            pattern.is_none_or(|pattern| match pattern.contains(|c: char| c.is_ascii_punctuation() && c != '-') {
+                true => regex::Regex::new(&format!("^(?:{pattern})$")).is_ok_and(|it| it.is_match(text)),
+                false => pattern == text,
+            })
+        };
+        fits("kind", object.kind()) && names.iter().any(|name| fits("name", name))
+    }
+
+    /// Where this patch sets the field to the value that it ends up with.
+    fn locate(&self, steps: &[Step], value: &Value) -> Option<Location> {
+        let sets = |holder: &Value, steps: &[Step]| get(holder, steps).is_some_and(|set| agrees(set, value));
+        let Value::Array(operations) = &self.body.value else {
+            let is_identity = matches!(path(steps).as_str(), "metadata" | "metadata.name" | "kind" | "apiVersion");
+            return (!is_identity && sets(&self.body.value, steps)).then(|| self.body.locate(&path(steps)));
+        };
+        operations.iter().enumerate().rev().find_map(|(index, operation)| {
+            let pointer: Vec<&str> = operation.text("/path").split('/').skip(1).collect();
+            let is_same = |(part, step): (&&str, &Step)| match step {
+                Step::Key(key) => part.replace("~1", "/").replace("~0", "~") == *key,
+                Step::Index(index) => *part == "-" || *part == index.to_string(),
+            };
+            let (within, rest) = steps.split_at_checked(pointer.len())?;
+            let inner = [Step::Index(index), Step::Key("value".into())].into_iter().chain(rest.iter().cloned());
+            (pointer.iter().zip(within).all(is_same) && sets(&operation["value"], rest))
+                .then(|| self.body.locate(&path(&inner.collect::<Vec<_>>())))
+        })
+    }
+}
+
+/// An object that Helm rendered.
+pub struct Templated {
+    /// The weakest first.
+    pub values: Arc<[Resource]>,
+    /// If the chart is the user's.
+    pub template: Option<Arc<File>>,
+    pub release: Location,
+}
+
+impl Origin for Templated {
+    /// Helm does not say where a value went, so this looks for the value, and for the names of the fields above it.
+    fn locate(&self, object: &Value, field: &str) -> Location {
+        let (mut steps, _) = follow(object, field);
+        while let Some(value) = get(object, &steps).filter(|_| steps.len() > 1) {
+            let key = steps.iter().rev().find_map(Step::key).unwrap_or_default();
+            let text = value.as_str().map_or_else(|| value.to_string(), String::from);
+            let is_literal =
+                |line: &str| [format!("{key}: {text}"), text.clone()].contains(&line.replace(['"', '\''], ""));
+            let found = self.line(object, is_literal).or_else(|| self.value(object, &steps, value));
+            if let Some(at) = found.or_else(|| self.line(object, |line| line.starts_with(&format!("{key}:")))) {
+                return at;
+            }
+            steps.pop();
+        }
+        let described = self.values.iter().rev().find_map(|values| {
+            let mut routes = hidden::routes_in_values(&values.value, "");
+            routes.sort_by_key(|route| !object.name().ends_with(route.rsplit('.').next().unwrap_or_default()));
+            Some(values.locate(routes.first().filter(|_| object.kind().ends_with("Route"))?))
+        });
+        let template = self.line(object, |_| true).or_else(|| Some(self.template.as_ref()?.at(0)));
+        template.or(described).unwrap_or_else(|| self.release.clone())
+    }
+}
+
+impl Templated {
+    /// The first such line of the template, from where it gives the object's kind.
+    fn line(&self, object: &Value, is_it: impl Fn(&str) -> bool) -> Option<Location> {
+        let (template, kind) = (self.template.as_ref()?, format!("kind: {}", object.kind()));
+        let mut lines = template.text.lines().zip(1..).skip_while(|(line, _)| line.trim_end() != kind);
+        let (_, line) = lines.find(|(line, _)| is_it(line.trim().trim_start_matches("- ")))?;
+        Some(Location { file: template.name.clone(), line })
+    }
+
+    fn value(&self, object: &Value, steps: &[Step], value: &Value) -> Option<Location> {
+        let mut best = None;
+        for values in self.values.iter() {
+            visit(&values.value, &mut Vec::new(), &mut |there, candidate| {
+                let shared = there.iter().rev().zip(steps.iter().rev()).take_while(|(a, b)| a == b);
+                let keys = shared.clone().filter_map(|(step, _)| step.key()).count();
+                let is_equal = agrees(candidate, value);
+                let is_telling =
+                    candidate == value && (value.is_number() || value.as_str().is_some_and(|text| text.len() > 3));
+                let mut above = there.iter().filter_map(Step::key);
+                let is_its_own = above.clone().any(|key| object.name().ends_with(&format!("-{key}")));
+                let is_for_routes = above
+                    .any(|key| ["route", "gateway", "policy"].iter().any(|word| key.to_lowercase().contains(word)));
+                let score = (is_equal, is_for_routes, keys.min(2), is_its_own, shared.count());
+                let counts = keys > 1 || (is_equal && keys > 0) || is_telling;
+                if counts && best.as_ref().is_none_or(|(highest, _, _)| score >= *highest) {
+                    best = Some((score, values, path(there)));
+                }
+            });
+        }
+        best.map(|(_, values, field)| values.locate(&field))
+    }
+}
+
+#[derive(Clone, PartialEq)]
+enum Step {
+    Key(String),
+    Index(usize),
+}
+
+impl Step {
+    fn key(&self) -> Option<&str> {
+        if let Self::Key(key) = self { Some(key) } else { None }
+    }
+}
+
+/// The steps of as much of a field's path as exists, and the value there.
+fn follow<'a>(mut value: &'a Value, mut field: &str) -> (Vec<Step>, &'a Value) {
+    let mut steps = Vec::new();
+    loop {
+        field = field.trim_start_matches('.');
+        let next = match value {
+            Value::Array(items) => {
+                field.strip_prefix('[').and_then(|rest| rest.split_once(']')).and_then(|(index, rest)| {
+                    let index = index.parse().ok()?;
+                    Some((Step::Index(index), items.get(index)?, rest))
+                })
+            }
+            Value::Object(map) => map
+                .iter()
+                .filter_map(|(key, inner)| Some((Step::Key(key.clone()), inner, field.strip_prefix(key.as_str())?)))
+                .filter(|(_, _, rest)| rest.len() < field.len() && (rest.is_empty() || rest.starts_with(['.', '['])))
+                .min_by_key(|(_, _, rest)| rest.len()),
+            _ => None,
+        };
+        let Some((step, inner, rest)) = next else { return (steps, value) };
+        steps.push(step);
+        (value, field) = (inner, rest);
+    }
+}
+
+fn get<'a>(value: &'a Value, steps: &[Step]) -> Option<&'a Value> {
+    steps.iter().try_fold(value, |value, step| match step {
+        Step::Key(key) => value.get(key),
+        Step::Index(index) => value.get(index),
+    })
+}
+
+fn path(steps: &[Step]) -> String {
+    steps.iter().fold(String::new(), |path, step| match step {
+        Step::Key(key) => field::join(&path, key),
+        Step::Index(index) => format!("{path}[{index}]"),
+    })
+}
+
+fn visit<'a>(value: &'a Value, steps: &mut Vec<Step>, see: &mut impl FnMut(&[Step], &'a Value)) {
+    see(steps, value);
+    let items = value.as_array().into_iter().flatten().enumerate().map(|(index, item)| (Step::Index(index), item));
+    let entries = value.as_object().into_iter().flatten().map(|(key, item)| (Step::Key(key.clone()), item));
+    for (step, inner) in items.chain(entries) {
+        steps.push(step);
+        visit(inner, steps, see);
+        steps.pop();
+    }
+}
+
+/// Whether what was written can have become what was rendered, which may have more keys, and variables filled.
+fn agrees(written: &Value, rendered: &Value) -> bool {
+    match (written, rendered) {
+        (Value::Object(a), Value::Object(b)) => {
+            !a.is_empty() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| a == b || agrees(a, b)))
+        }
+        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| agrees(a, b)),
+        (Value::String(text), _) if text.contains("${") || text.contains("{{") => {
+            let start = text.split(['$', '{']).next().unwrap_or_default();
+            let end = text.rsplit('}').next().unwrap_or_default();
+            rendered.as_str().is_none_or(|rendered| {
+                rendered.starts_with(start) && rendered.ends_with(end) || rendered.starts_with("gatelabBad")
+            })
+        }
+        _ => written == rendered,
+    }
+}

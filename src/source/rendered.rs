@@ -1,0 +1,175 @@
+//! What rendering gives: objects, and an account of all that could not be turned into objects.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+
+use super::pins::Pins;
+use super::stand_in::StandIn;
+use crate::error::Error;
+use crate::finding::{Code, Finding, Location};
+use crate::k8s::{Resource, Unread};
+
+/// How many subjects one finding names.
+const NAMED: usize = 8;
+
+pub const RENDER_IT: &str = "have a command of your own render it, with `gatelab check --render 'COMMAND'`";
+
+#[derive(Clone, Default)]
+pub struct Rendered {
+    pub resources: Vec<Resource>,
+    pub gaps: Vec<Gap>,
+    pub findings: Vec<Finding>,
+    /// Mistakes in the input, which stop the run if it is for this cluster.
+    pub errors: Vec<Error>,
+    /// Why an input that the user named gave nothing.
+    pub failed: Option<Error>,
+    pub has_charts: bool,
+    pub stand_ins: Vec<StandIn>,
+    pub pins: Pins,
+    /// The files that went into it.
+    pub files: HashSet<PathBuf>,
+    /// The folders that Flux or Argo CD was pointed at.
+    pub folders: Vec<PathBuf>,
+    /// The ConfigMaps, by name, whose data went into a chart's values.
+    pub values_from: HashSet<String>,
+    pub skipped: BTreeMap<String, usize>,
+}
+
+impl Rendered {
+    pub fn absorb(&mut self, other: Self) {
+        self.resources.extend(other.resources);
+        self.gaps.extend(other.gaps);
+        self.findings.extend(other.findings);
+        self.errors.extend(other.errors);
+        self.failed = self.failed.take().or(other.failed);
+        self.has_charts |= other.has_charts;
+        self.stand_ins.extend(other.stand_ins);
+        self.pins.absorb(other.pins);
+        self.files.extend(other.files);
+        self.folders.extend(other.folders);
+        self.values_from.extend(other.values_from);
+        for (what, count) in other.skipped {
+            *self.skipped.entry(what).or_default() += count;
+        }
+    }
+
+    pub fn skip(&mut self, what: &str) {
+        *self.skipped.entry(what.into()).or_default() += 1;
+    }
+}
+
+/// A chart, folder, file or object that could not be read.
+#[derive(Clone)]
+pub struct Gap {
+    pub subject: String,
+    pub cause: String,
+    pub remedy: String,
+    pub at: Location,
+    pub contents: Contents,
+    /// Whether it may hold more than `contents`.
+    pub is_source: bool,
+}
+
+/// What something that was not read is known to hold.
+#[derive(Clone, Default)]
+pub struct Contents {
+    pub routes: usize,
+    pub policies: Vec<String>,
+    /// Words from which the names of its routes may be made, such as a release's name.
+    pub names: Vec<String>,
+    /// Empty if it is not known.
+    pub namespace: String,
+}
+
+impl Contents {
+    pub fn add(&mut self, other: Self) {
+        self.routes += other.routes;
+        self.policies.extend(other.policies);
+        self.names.extend(other.names);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.routes == 0 && self.policies.is_empty()
+    }
+}
+
+impl Gap {
+    /// The error's help becomes the remedy.
+    pub fn new(subject: impl Display, at: Location, error: Error) -> Self {
+        let (cause, remedy) = (error.message, error.help.unwrap_or_else(|| RENDER_IT.into()));
+        Self { subject: subject.to_string(), cause, remedy, at, contents: Contents::default(), is_source: true }
+    }
+
+    pub fn error(&self) -> Error {
+        Error::input(format!("{}: {} could not be read: {}", self.at, self.subject, self.cause))
+    }
+
+    pub fn holding(self, contents: Contents) -> Self {
+        Self { contents, ..self }
+    }
+
+    /// Whether a route of this name may be among those that were not read.
+    pub fn may_hold(&self, namespace: &str, name: &str) -> bool {
+        let is_made_of = |word: &String| {
+            name == word || name.starts_with(&format!("{word}-")) || name.ends_with(&format!("-{word}"))
+        };
+        ["", namespace].contains(&self.contents.namespace.as_str()) && self.contents.names.iter().any(is_made_of)
+    }
+}
+
+/// Counts gaps, and words those with one cause as one finding.
+pub fn account(mut gaps: Vec<Gap>) -> (Unread, Vec<Finding>) {
+    let mut seen = HashSet::new();
+    gaps.retain(|gap| {
+        seen.insert((gap.subject.clone(), gap.at.clone(), gap.contents.names.clone(), gap.contents.namespace.clone()))
+    });
+    let unread = Unread {
+        routes: gaps.iter().map(|gap| gap.contents.routes).sum(),
+        sources: gaps.iter().filter(|gap| gap.is_source).count(),
+        policies: gaps.iter().flat_map(|gap| gap.contents.policies.clone()).collect(),
+    };
+    let mut groups: IndexMap<_, Vec<&Gap>> = IndexMap::new();
+    for gap in &gaps {
+        groups.entry((&gap.cause, gap.contents.is_empty())).or_default().push(gap);
+    }
+    groups.sort_by_cached_key(|(_, is_empty), _| *is_empty);
+    (unread, groups.values().map(|group| finding(group)).collect())
+}
+
+fn finding(group: &[&Gap]) -> Finding {
+    let mut subjects: IndexMap<&str, usize> = IndexMap::new();
+    for gap in group {
+        *subjects.entry(&gap.subject).or_default() += 1;
+    }
+    subjects.sort_by(|_, a, _, b| b.cmp(a));
+    let times = |(subject, count): (&&str, &usize)| {
+        if *count == 1 { subject.to_string() } else { format!("{subject} ({count} times)") }
+    };
+    let first = group.iter().find(|gap| subjects.get_index_of(gap.subject.as_str()) == Some(0)).unwrap_or(&group[0]);
+    let mut message = format!("{} could not be read: {}", list(subjects.iter().map(times).collect()), first.cause);
+    let policies: Vec<String> = group.iter().flat_map(|gap| gap.contents.policies.clone()).collect();
+    match group.iter().map(|gap| gap.contents.routes).sum() {
+        0 if policies.is_empty() => message += "; no route is known to be there",
+        0 => {}
+        1 => message += "; 1 route was not checked",
+        routes => message += &format!("; {routes} routes were not checked"),
+    }
+    if !policies.is_empty() {
+        message += &format!("; what is guarded by {} looks open", list(policies));
+    }
+    Finding::new(Code::NotRendered, message, &first.remedy).at(&first.at)
+}
+
+fn list(mut items: Vec<String>) -> String {
+    if items.len() > NAMED + 1 {
+        let more = items.split_off(NAMED).len();
+        items.push(format!("{more} more"));
+    }
+    match items.split_last() {
+        Some((last, others)) if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+        _ => items.concat(),
+    }
+}

@@ -1,0 +1,109 @@
+//! Plain files and kustomizations.
+
+use crate::{GATEWAY, Repository, has_routes, is_silent, route};
+
+#[test]
+fn no_input_is_dropped_without_a_word() {
+    let Some(repository) = Repository::new() else { return };
+    let broken = route("a", "a.test").replace("80}", "80");
+    for text in
+        [format!("# {{{{ .x }}}}\n{broken}"), broken.replace("{name: 'a'}", "{name: a, annotations: {a: '{{ .x }}'}}")]
+    {
+        repository.write("gateway.yaml", GATEWAY).write("a.yaml", text).render(&[]).exits(2).says("not valid YAML");
+    }
+    let joined = route("a", "a.test") + &route("b", "b.test");
+    repository.write("a.yaml", joined).render(&[]).exits(2).says("a.yaml:9:1: the key `kind` repeats that of line 2");
+
+    let wide: Vec<u8> = route("b", "b.test").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    repository.write("a.yaml", route("a", "a.test")).write("wide.yaml", wide).write("values.yaml", b"by: Ren\xe9\n");
+    repository
+        .write("notes.yaml", "a: [")
+        .write("template.yaml", "kind: HTTPRoute\nmetadata:\n  name: {{ .Name }}\n{{- end }}");
+    let sealed = route("sealed", "ENC[AES256_GCM,data:eA==]") + "sops: {version: 3}\n";
+    repository.write("sealed.yaml", sealed).write("on.yaml", "route: {enabled: true, parentRefs: [{name: edge}]}");
+    repository.write("off.yaml", "route: {enabled: false, parentRefs: [{name: edge}]}");
+    let ran = repository.render(&[]);
+    for file in ["wide", "values", "notes", "template", "sealed", "on"] {
+        has_routes(&ran, &["default/a a.test"]).says(&format!("./{file}.yaml could not be read"));
+    }
+    assert!(!ran.stderr.contains("off.yaml"));
+}
+
+#[test]
+fn a_folder_that_cannot_be_built_costs_only_itself() {
+    let Some(repository) = Repository::new() else { return };
+    repository.write("a.yaml", route("a", "a.test"));
+    repository
+        .write("db/kustomization.yaml", "resources:\n  - b.yaml\n  - all.yaml\n")
+        .write("db/b.yaml", route("b", "b.test"));
+    repository.write("db/unlisted.yaml", route("c", "c.test"));
+    has_routes(&repository.render(&[]), &["default/a a.test"])
+        .says("./db/kustomization.yaml:3: ./db could not be read: it lists all.yaml, which does not exist; 1 route was not")
+        .says("./db/unlisted.yaml could not be read: left out by the kustomization");
+    is_silent(has_routes(&repository.render(&["--exclude", "db"]), &["default/a a.test"]));
+    repository.run(&["render", "db"]).exits(2).says("all.yaml");
+}
+
+#[test]
+fn a_kustomization_builds_without_the_chart_or_base_that_cannot_be_had() {
+    let Some(repository) = Repository::new() else { return };
+    let kustomization = "
+resources: [a.yaml, 'https://bases.invalid/team/db//base?ref=v1']
+helmCharts: [{name: db, repo: 'https://charts.invalid', version: 1.0.0}]
+configMapGenerator: [{name: of-the-chart, behavior: merge, literals: [a=b]}]
+patches:
+  - patch: '{apiVersion: apps/v1, kind: Deployment, metadata: {name: db}, spec: {replicas: 2}}'
+  - patch: '{apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {name: a}, spec: {hostnames: [patched.test]}}'
+";
+    repository.write("kustomization.yaml", kustomization).write("a.yaml", route("a", "a.test"));
+    has_routes(&repository.render(&[]), &["default/a patched.test"])
+        .says("the chart db 1.0.0")
+        .says("bases.invalid/team/db");
+}
+
+#[test]
+fn overlays_are_told_apart_and_files_that_disagree_are_not() {
+    let Some(repository) = Repository::new() else { return };
+    for app in ["shop", "wiki"] {
+        repository.write(&format!("{app}/base/kustomization.yaml"), "resources: [route.yaml]");
+        repository.write(&format!("{app}/base/route.yaml"), route(app, "base.test"));
+        for stage in ["live", "trial"] {
+            let patch = format!("- {{op: replace, path: /spec/hostnames/0, value: {app}.{stage}.test}}");
+            let overlay = format!("resources: [../base]\npatches: [{{target: {{kind: HTTPRoute}}, patch: '{patch}'}}]");
+            repository.write(&format!("{app}/{stage}/kustomization.yaml"), overlay);
+        }
+    }
+    repository.write("everywhere.yaml", route("all", "all.test"));
+    let trial = ["default/all all.test", "default/shop shop.trial.test", "default/wiki wiki.trial.test"];
+    has_routes(&repository.render(&["--cluster", "trial"]), &trial);
+    repository.render(&[]).says("# Cluster: live").says("# Cluster: trial");
+    repository.render(&["--cluster", "trail"]).exits(2).says("did you mean `trial`?");
+    repository.run(&["record", "."]).exits(2).says("live, trial").says("--cluster");
+
+    repository.write("other/team.yaml", route("all", "other.test"));
+    repository.render(&[]).exits(2).says("HTTPRoute/default/all is also defined at");
+}
+
+#[test]
+fn the_users_command_is_an_input_that_wins_over_files() {
+    let Some(repository) = Repository::new() else { return };
+    repository.write("a.yaml", route("a", "DOMAIN")).write("b.yaml", route("b", "b.test"));
+    let command = "sed s/DOMAIN/a.test/ a.yaml";
+    has_routes(&repository.run(&["render", "--render", command]), &["default/a a.test"]);
+    has_routes(&repository.render(&["--render", command]), &["default/a a.test", "default/b b.test"]);
+    repository.render(&["--render", "exit 7"]).exits(2).says("exit status: 7");
+}
+
+#[test]
+fn variables_follow_flux_once_one_is_given() {
+    let Some(repository) = Repository::new() else { return };
+    repository.write("a.yaml", route("a", "$${A}${B:+b}.test$$"));
+    has_routes(&repository.render(&[]), &["default/a ${A}b.test$$"]);
+    has_routes(&repository.render(&["--var", "C=c"]), &["default/a ${A}b.test$"]);
+    repository
+        .write("a.yaml", route("a", "${A-b}"))
+        .render(&["--var", "C=c"])
+        .exits(2)
+        .says("a.yaml:5: Flux cannot parse");
+    repository.write("a.yaml", route("a", "${1}")).render(&["--var", "C=c"]).exits(2).says("the variable 1 is not set");
+}
