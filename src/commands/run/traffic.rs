@@ -87,9 +87,8 @@ impl ScenarioRun<'_> {
             }
             let is_second = deadline.is_some();
             let may_change = step.effects.starts_late || is_unavailable(&first);
-            if (is_second && !may_change)
-                || (!deadline.get_or_insert_with(|| Deadline::new(limit)).again().await && is_second)
-            {
+            let deadline = deadline.get_or_insert_with(|| Deadline::new(limit));
+            if is_second && !(may_change && deadline.again().await) {
                 return Ok(attempt);
             }
             if !is_second || first.is_err() {
