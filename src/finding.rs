@@ -35,6 +35,11 @@ pub enum Code {
     UnknownReference,
     UnexpectedAnswer,
     RedirectLoop,
+    PolicyNotEnforced,
+    PolicyOverridden,
+    InvalidSecret,
+    StatusWarning,
+    NotExercised,
     NoBackend,
     NoLongerChecked,
     AllowUnused,
@@ -64,13 +69,15 @@ pub enum Severity {
 impl Code {
     fn severity(self) -> Severity {
         match self {
-            Self::VersionSkew | Self::NotProbed | Self::StandIn | Self::Adapted => Severity::Note,
+            Self::VersionSkew | Self::NotExercised | Self::NotProbed | Self::StandIn | Self::Adapted => Severity::Note,
             Self::RequestsDropped
             | Self::DefaultAdded
             | Self::Deprecated
             | Self::LeftBehind
             | Self::MixedChannels
             | Self::NotRendered
+            | Self::PolicyOverridden
+            | Self::StatusWarning
             | Self::NoBackend
             | Self::AllowUnused
             | Self::PolicyUnattached => Severity::Warning,

@@ -26,7 +26,8 @@ pub struct Checked {
 
 impl Deployed {
     pub async fn new(sandbox: &Sandbox, manifests: Arc<Manifests>) -> Result<Self> {
-        let desired = Desired::new(manifests, sandbox.settings().as_ref());
+        let settings = sandbox.settings(manifests.names_addresses());
+        let desired = Desired::new(manifests, settings.as_ref());
         sandbox.recorder.update(|run| run.skipped.clone_from(&desired.manifests.skipped));
         sandbox.recorder.findings(desired.findings.iter().cloned());
         let mut deployment = Deployment::new(sandbox).await?;
@@ -35,14 +36,14 @@ impl Deployed {
         Ok(Self { desired, deployment, probes })
     }
 
-    pub async fn check(&self, sandbox: &Sandbox) -> Result<Checked> {
+    pub async fn check(&mut self, sandbox: &Sandbox) -> Result<Checked> {
         let Self { desired, deployment, probes } = self;
-        let (snapshot, senders) = sandbox::observe(sandbox, desired, deployment, probes, &probes.cases()).await?;
+        let (snapshot, senders) = sandbox::observe(sandbox, desired, deployment, probes, &probes.all()).await?;
         Ok(Checked { assessment: assess(desired, probes, &snapshot, &sandbox.stack()), snapshot, senders })
     }
 
     /// As `check`, as a phase whose results go into the current run.
-    pub async fn check_and_record(&self, sandbox: &Sandbox) -> Result<Checked> {
+    pub async fn check_and_record(&mut self, sandbox: &Sandbox) -> Result<Checked> {
         let checked = sandbox.recorder.phase("probes", self.check(sandbox)).await?;
         sandbox.recorder.update(|run| checked.assessment.record(run));
         sandbox.recorder.findings(checked.assessment.findings.iter().cloned());
@@ -91,8 +92,9 @@ pub async fn run(
         return recorder.finish();
     }
     let work = async |sandbox: &Sandbox| {
-        let deployed = Deployed::new(sandbox, manifests.clone()).await?;
-        seen(sandbox, &deployed, &deployed.check_and_record(sandbox).await?);
+        let mut deployed = Deployed::new(sandbox, manifests.clone()).await?;
+        let checked = deployed.check_and_record(sandbox).await?;
+        seen(sandbox, &deployed, &checked);
         Ok(())
     };
     let mut runs = with_manifests(context, plan, &manifests, keep, work).await;

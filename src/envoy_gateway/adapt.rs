@@ -15,6 +15,10 @@ pub struct SandboxSettings {
     pub controller_name: String,
     /// The spec of an EnvoyProxy that runs there.
     pub proxy: Value,
+    /// It has gatelab's own stand-in servers, and not only echo servers.
+    pub stubs: bool,
+    /// Probes have to choose their address, and the controller can make a PROXY protocol header optional for that.
+    pub optional_proxy_protocol: bool,
 }
 
 pub fn adapt(edit: &mut Edit, sandbox: &SandboxSettings) {
@@ -30,13 +34,21 @@ pub fn adapt(edit: &mut Edit, sandbox: &SandboxSettings) {
         "BackendTLSPolicy" => {
             edit.trust("spec.validation");
             edit.replace("spec.targetRefs[]", "the port is left out, as the stand-in has another", |target| {
-                (target.kind() == "Backend").then(|| without(target, "sectionName"))
+                (target.kind() == "Backend" && !sandbox.stubs).then(|| without(target, "sectionName"))
             });
         }
         "Backend" => edit.trust("spec.tls"),
         "XBackend" => edit.outside("spec.externalHostname.hostname", "stand-in.invalid"),
-        kind if is_route(kind) => weights(edit),
         kind => policies::of_kind(kind).for_each(|feature| feature.adapt(edit)),
+    }
+}
+
+/// Takes out what would make an answer depend on chance, on the machine's load or on the requests before it. Most
+/// requests meet the object in this form. Those that are about weights and limits meet it as it was written.
+pub fn relax(edit: &mut Edit) {
+    match edit.value.kind().to_owned().as_str() {
+        kind if is_route(kind) => weights(edit),
+        kind => policies::of_kind(kind).for_each(|feature| feature.relax(edit)),
     }
 }
 

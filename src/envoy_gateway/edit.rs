@@ -1,6 +1,7 @@
 //! An edit to one of the user's objects, with a record of each field that it changes and why.
 
 use serde_json::{Value, json};
+use url::Url;
 
 use super::NOT_COVERED;
 use crate::k8s::field;
@@ -12,6 +13,8 @@ pub const NOWHERE: &str = "localhost";
 pub struct Edit {
     pub value: Value,
     pub changes: Vec<Change>,
+    /// The sandbox has gatelab's own stand-in servers, with names and trust to go with them.
+    pub stubs: bool,
 }
 
 #[derive(Clone)]
@@ -36,8 +39,8 @@ pub fn merged(value: &Value, patch: Value) -> Option<Value> {
 }
 
 impl Edit {
-    pub fn new(value: Value) -> Self {
-        Self { value, changes: Vec::new() }
+    pub fn new(value: Value, stubs: bool) -> Self {
+        Self { value, changes: Vec::new(), stubs }
     }
 
     pub fn note(&mut self, field: &str, reason: &str, remedy: &'static str) {
@@ -69,6 +72,23 @@ impl Edit {
         self.remove_if(pattern, why, |_| true);
     }
 
+    /// Keeps a URL whose host the sandbox can point at a stand-in, and gives any other a host that it can.
+    pub fn url(&mut self, pattern: &str) {
+        let (host, stubs) = (if self.stubs { "stand-in.gatelab.test" } else { NOWHERE }, self.stubs);
+        self.replace(pattern, &format!("its host is changed to {host}, so that nothing outside is called"), |text| {
+            let mut url = Url::parse(text.as_str()?).ok()?;
+            let is_name = url.domain().is_some_and(|name| name != NOWHERE);
+            url.set_host(Some(host)).ok().filter(|()| !(stubs && is_name)).map(|()| url.as_str().into())
+        });
+    }
+
+    /// Raises the numbers at `pattern` that are above zero to `least`.
+    pub fn raise(&mut self, pattern: &str, least: u64) {
+        self.replace(pattern, "raised", |number| {
+            number.as_u64().filter(|it| (1..least).contains(it)).map(|_| least.into())
+        });
+    }
+
     pub fn outside(&mut self, pattern: &str, inside: &str) {
         self.replace(pattern, &format!("changed to {inside}, so that nothing outside is called"), |_| {
             Some(inside.into())
@@ -76,12 +96,15 @@ impl Edit {
     }
 
     pub fn routing(&mut self) {
-        let why = "removed: stand-in backends are reached by their endpoints";
-        self.remove_if("spec.routingType", why, |kind| kind == "Service");
+        let (why, stubs) = ("removed: stand-in backends are reached by their endpoints", self.stubs);
+        self.remove_if("spec.routingType", why, |kind| kind == "Service" && !stubs);
     }
 
-    /// No public authority vouches for a stand-in.
+    /// No public authority vouches for a stand-in. With stubs, the sandbox's passes for the system's instead.
     pub fn trust(&mut self, pattern: &str) {
+        if self.stubs {
+            return;
+        }
         self.replace(
             pattern,
             "the system's authorities are replaced by the sandbox's, which signs the stand-in",

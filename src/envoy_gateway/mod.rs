@@ -2,14 +2,18 @@
 
 pub mod access_log;
 pub mod adapt;
+pub mod caller;
 pub mod class;
 pub mod config;
 pub mod edit;
 mod envoy_proxy;
+pub mod filters;
 pub mod ownership;
 pub mod policies;
 pub mod precedence;
+pub mod secrets;
 mod settings;
+pub mod trial;
 
 use serde_json::Value;
 

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::policies::{self, Setting};
-use crate::k8s::Object;
 use crate::k8s::reference::is_listener_set;
+use crate::k8s::{Object, field};
 use crate::routing::topology::{Listener, Topology};
 
 /// Keys of a policy's spec that say where it applies, and not what it does.
@@ -15,12 +15,32 @@ pub const ATTACHMENT: [&str; 5] = ["targetRef", "targetRefs", "targetSelectors",
 const KINDS: [&str; 5] =
     ["ClientTrafficPolicy", "SecurityPolicy", "BackendTrafficPolicy", "EnvoyExtensionPolicy", "EnvoyPatchPolicy"];
 
+/// Lists that people expect a merge to join, and that it replaces.
+const MERGED_LISTS: [&str; 4] =
+    ["authorization.rules", "jwt.providers", "apiKeyAuth.credentialRefs", "cors.allowOrigins"];
+
+/// Whether a policy's list leaves out an item of its parent's.
+fn replaces(policy: &Value, parent: &Value, list: &str) -> bool {
+    let [own, theirs] =
+        [policy, parent].map(|it| field::values(&it["spec"], &format!("{list}[]")).collect::<Vec<&Value>>());
+    !own.is_empty() && theirs.iter().any(|item| !own.contains(item))
+}
+
 /// The policies that bear on one rule on one listener.
 #[derive(Default)]
 pub struct InForce<'a> {
     pub settings: Vec<Setting<'a>>,
     /// Every policy that is attached, in force or not.
     pub attached: Vec<&'a Value>,
+    pub overrides: Vec<Override<'a>>,
+}
+
+/// A policy that takes away part of another.
+pub struct Override<'a> {
+    pub by: &'a Value,
+    pub of: &'a Value,
+    /// The keys of the other's spec that no longer hold, or the lists that a merge replaced.
+    pub lost: Vec<String>,
 }
 
 impl<'a> InForce<'a> {
@@ -45,8 +65,17 @@ impl<'a> InForce<'a> {
             });
             let Some((policy, _)) = nearest.next() else { continue };
             let merges = policy["spec"]["mergeType"].as_str().is_some_and(|how| how != "Replace");
-            let parent = nearest.find(|(_, on_route)| !on_route).map(|(parent, _)| parent);
-            in_force.take(policy, parent.filter(|_| merges));
+            let farther: Vec<(&Value, bool)> = nearest.filter(|(other, _)| !std::ptr::eq(*other, policy)).collect();
+            let parent = farther.iter().find(|(_, on_route)| merges && !on_route).map(|(parent, _)| *parent);
+            in_force.take(policy, parent);
+            for (other, _) in farther {
+                let is_merged = parent.is_some_and(|parent| std::ptr::eq(parent, other));
+                let keys = other["spec"].as_object().into_iter().flat_map(|spec| spec.keys());
+                let gone = keys.filter(|key| !ATTACHMENT.contains(&key.as_str()) && in_force.get(kind, key).is_null());
+                let replaced = MERGED_LISTS.into_iter().filter(|list| is_merged && replaces(policy, other, list));
+                let lost: Vec<String> = gone.cloned().chain(replaced.map(Into::into)).collect();
+                in_force.overrides.extend((!lost.is_empty()).then_some(Override { by: policy, of: other, lost }));
+            }
         }
         in_force
     }
@@ -58,12 +87,21 @@ impl<'a> InForce<'a> {
         let inherited = inherited.filter(|(_, (key, _))| policy["spec"][key].is_null());
         for (holder, (key, own)) in entries(policy).map(|entry| (policy, entry)).chain(inherited) {
             let mut value = Cow::Borrowed(own);
-            if let Some(base) = parent.map(|parent| &parent["spec"][key]).filter(|base| base.is_object()) {
+            let base = parent
+                .map(|parent| &parent["spec"][key])
+                .filter(|base| base.is_object() && std::ptr::eq(holder, policy));
+            if let Some(base) = base {
                 value = Cow::Owned(base.clone());
                 json_patch::merge(value.to_mut(), own);
             }
             if !ATTACHMENT.contains(&key.as_str()) {
-                self.settings.push(Setting { policy: holder, key, value, feature: policies::find(holder.kind(), key) });
+                self.settings.push(Setting {
+                    policy: holder,
+                    key,
+                    value,
+                    base,
+                    feature: policies::find(holder.kind(), key),
+                });
             }
         }
     }

@@ -64,7 +64,6 @@ impl Settings {
                 "extensionManagers",
                 "the extension servers are not called, so their changes to Envoy's configuration are missing",
             ),
-            ("rateLimit", "global rate limits are translated, but no rate limit service runs, so none is enforced"),
             ("provider.kubernetes.watch", "the sandbox's controller watches every namespace"),
             ("telemetry", left_out),
             ("admin", left_out),

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde_json::{Map, Value, json};
 
 use super::Desired;
-use crate::envoy_gateway::policies::{HTPASSWD, stand_in_key};
+use crate::credentials;
+use crate::envoy_gateway::policies::{HTPASSWD, stand_in_key, with_stand_in_key};
+use crate::envoy_gateway::secrets::{Flaw, Form};
 use crate::envoy_gateway::{NOT_COVERED, references};
 use crate::error::Result;
 use crate::finding::{Code, Finding};
@@ -70,6 +72,18 @@ impl Data {
         object
     }
 
+    /// Releases differ in what they make of these flaws, so the stand-in has them too.
+    fn copy_flaws(&mut self, form: &Form) {
+        if let Some(Value::String(users)) = self.entries.get_mut(".htpasswd") {
+            if form.has(Flaw::OtherHash) {
+                *users += "other:$2y$05$stand.in\n";
+            }
+            if form.has(Flaw::CarriageReturns) {
+                *users = users.replace('\n', "\r\n");
+            }
+        }
+    }
+
     fn provide(&mut self, reference: &Reference<'_>) {
         match reference.role {
             Role::Certificate | Role::ClientCertificate => {
@@ -84,7 +98,7 @@ impl Data {
                 let content = match name {
                     ".htpasswd" => HTPASSWD,
                     "lua" => "function envoy_on_request(handle) end",
-                    "jwks" => r#"{"keys": [{"kty": "oct", "alg": "HS256", "k": "c3RhbmQtaW4"}]}"#,
+                    "jwks" => &credentials::jwks(),
                     _ => "stand-in",
                 };
                 self.entries.insert(name.into(), content.into());
@@ -122,7 +136,8 @@ impl Desired {
             let mut noted = !key.name.starts_with("gatelab-");
             match (given, entries) {
                 (Some(given), Some(_)) if key.kind == "Secret" => {
-                    data.shape = Some(given.value.clone());
+                    data.shape = Some(json!({"type": given.value["type"], "data": given.value["data"]}));
+                    data.copy_flaws(&Form::of(&given.value));
                     let message =
                         "a Secret's data is never used; its stand-in has the same entries, with made-up values";
                     note = given.blame(Finding::new(Code::StandIn, message, "nothing to change"), "data");
@@ -131,7 +146,13 @@ impl Desired {
                     let message = "replaced by the sandbox's authority, which signs the stand-ins' certificates";
                     note = given.blame(Finding::new(Code::Adapted, message, NOT_COVERED), "data");
                 }
-                (_, Some(entries)) => (data.entries, noted) = (entries.clone(), false),
+                (_, Some(entries)) => {
+                    let holds_keys = data.entries.contains_key("jwks");
+                    (data.entries, noted) = (entries.clone(), false);
+                    for text in data.entries.values_mut().filter(|_| holds_keys) {
+                        *text = with_stand_in_key(text.text("")).map_or_else(|| text.take(), Into::into);
+                    }
+                }
                 _ => {}
             }
             self.findings.extend(noted.then_some(note));

@@ -110,7 +110,38 @@ impl Desired {
                 ));
             }
         }
-        self.findings.extend(findings);
+        self.findings.extend([findings, self.unknown_ports()].concat());
+    }
+
+    /// A BackendTLSPolicy that names no port of its Service attaches to nothing. The real backend then gets plain text,
+    /// which a stand-in would not mind.
+    fn unknown_ports(&self) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for policy in self.manifests.of_kind("BackendTLSPolicy") {
+            for target in reference::with_role(&policy.value, Role::Target)
+                .filter(|target| self.services.contains_key(&target.to))
+            {
+                let Some(section) = target.value["sectionName"].as_str().filter(|_| target.to.kind == "Service") else {
+                    continue;
+                };
+                let severity = match self.manifests.get(&target.to) {
+                    Some(service) if field::texts(&service.value, "spec.ports[].name").all(|name| name != section) => {
+                        Severity::Error
+                    }
+                    None if section.parse::<u16>().is_ok() => Severity::Warning,
+                    _ => continue,
+                };
+                let message =
+                    format!("{} has no port named {section}, so the backend is called without TLS", target.to);
+                let finding = Finding::new(
+                    Code::PolicyUnattached,
+                    message,
+                    "set sectionName to the port's name, not its number, or leave it out",
+                );
+                findings.push(policy.blame(finding.severity(severity), &format!("{}.sectionName", target.field)));
+            }
+        }
+        findings
     }
 
     /// Each target that does not exist: its field, what it says, and the object that it nearly names.

@@ -2,9 +2,12 @@
 //! A ReferenceGrant is never stood in for, nor is what looks like a misspelling, since that would hide a real fault.
 
 mod age;
+mod calls;
+mod client_addresses;
 mod data;
 mod gateways;
 mod misspellings;
+mod secrets;
 mod services;
 
 use std::collections::{BTreeMap, HashSet};
@@ -38,6 +41,8 @@ pub struct Desired {
     pub data: Vec<Data>,
     /// What was invented, what was changed, and the references that lead nowhere.
     pub findings: Vec<Finding>,
+    /// The sandbox has gatelab's own stand-in servers, and not only echo servers.
+    pub stubs: bool,
     /// What misspelt references name, which must stay missing.
     misspelt: HashSet<ObjectKey>,
 }
@@ -45,8 +50,16 @@ pub struct Desired {
 /// An object as it goes into the sandbox.
 pub struct Prepared {
     pub value: Value,
+    /// The form that most requests meet, where `adapt::relax` makes one.
+    pub relaxed: Option<Value>,
     /// For a stand-in, the user's object and field that first called for it.
     pub stands_in: Option<(ObjectKey, String)>,
+}
+
+impl Prepared {
+    pub fn relaxed(&self) -> &Value {
+        self.relaxed.as_ref().unwrap_or(&self.value)
+    }
 }
 
 impl Desired {
@@ -54,11 +67,14 @@ impl Desired {
     pub fn new(manifests: Arc<Manifests>, controller: Option<&SandboxSettings>) -> Self {
         let written = manifests.objects.iter().map(|manifest| manifest.value.clone());
         let mut desired = Self {
-            objects: written.map(|value| (key_of(&value), Prepared { value, stands_in: None })).collect(),
+            objects: written
+                .map(|value| (key_of(&value), Prepared { value, relaxed: None, stands_in: None }))
+                .collect(),
             namespaces: BTreeMap::new(),
             services: BTreeMap::new(),
             data: Vec::new(),
             findings: manifests.findings.clone(),
+            stubs: controller.is_some_and(|sandbox| sandbox.stubs),
             misspelt: HashSet::new(),
             manifests,
         };
@@ -71,10 +87,18 @@ impl Desired {
             (0..desired.objects.len()).for_each(|index| desired.adapt(index, |edit| adapt::adapt(edit, sandbox)));
             desired.stand_in_parents();
             desired.stand_in_classes(sandbox);
+            desired.learn_client_addresses(sandbox);
             desired.stand_in_services();
+            desired.stand_in_called_servers();
             desired.label_namespaces();
             desired.stand_in_data();
             desired.find_misspelt_targets();
+            desired.find_flawed_secrets();
+            for object in desired.objects.values_mut() {
+                let mut edit = Edit::new(object.value.clone(), sandbox.stubs);
+                adapt::relax(&mut edit);
+                object.relaxed = (!edit.changes.is_empty()).then_some(edit.value);
+            }
         }
         desired
     }
@@ -110,7 +134,7 @@ impl Desired {
 
     fn adapt(&mut self, index: usize, change: impl FnOnce(&mut Edit)) {
         let key = key_of(&self.objects[index].value);
-        let mut edit = Edit::new(self.objects[index].value.take());
+        let mut edit = Edit::new(self.objects[index].value.take(), self.stubs);
         change(&mut edit);
         self.objects[index].value = edit.value;
         for change in edit.changes {
@@ -129,7 +153,7 @@ impl Desired {
             self.namespaces.entry(value.namespace().into()).or_default();
         }
         let stands_in = Some(self.origin(cause, field));
-        self.objects.insert(key.clone(), Prepared { value, stands_in });
+        self.objects.insert(key.clone(), Prepared { value, relaxed: None, stands_in });
     }
 
     fn stand_in_namespaces(&mut self) {

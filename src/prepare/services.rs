@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Desired;
 use super::data::certificate_name;
-use crate::backend::{BackendPort, Protocol};
+use crate::backend::{BackendPort, Behavior, Protocol};
 use crate::envoy_gateway::{adapt, references};
 use crate::k8s::reference::{self, Reference, Role, is_backend, key_of};
 use crate::k8s::{Object, ObjectKey, field};
@@ -15,19 +15,22 @@ use crate::k8s::{Object, ObjectKey, field};
 /// The port of the Service behind a Backend, which itself needs none.
 const BACKEND_PORT: u16 = 80;
 
-/// An echo server behind a Service.
+/// A stand-in server behind a Service.
 #[derive(Debug, Default)]
 pub struct Service {
     pub namespace: String,
     pub name: String,
     pub ports: Vec<BackendPort>,
-    /// Nothing answers on these, but a UDPRoute is accepted only if they exist.
-    pub udp_ports: Vec<(String, u16)>,
     /// The names that its certificate must hold.
     pub names: BTreeSet<String>,
     pub has_tls_policy: bool,
     /// It stands behind a Backend, whose endpoint gets its address.
     pub is_backend: bool,
+    /// The names that proxies resolve to it.
+    pub hosts: BTreeSet<String>,
+    pub behavior: Behavior,
+    pub is_authorizer: bool,
+    pub is_processor: bool,
 }
 
 /// What callers say to one port.
@@ -41,7 +44,7 @@ struct Use {
 }
 
 impl Use {
-    /// gRPC gets an HTTP echo as well: upstream's gRPC echo does not say who it is when called by a user's method.
+    /// gRPC gets an HTTP/2 server: upstream's gRPC echo does not say who it is when called by a user's method.
     fn protocol(self) -> Protocol {
         match (self.tls, self.http || self.http2 || !self.tcp) {
             (true, true) => Protocol::Https,
@@ -169,9 +172,27 @@ impl Desired {
         usage.http2 |= field::texts(spec, "appProtocols[]").any(|protocol| protocol.ends_with("/h2c"));
         let own_names = ["tls.sni", "endpoints[].hostname", "endpoints[].fqdn.hostname"];
         service.names.extend(own_names.iter().flat_map(|pattern| field::texts(spec, pattern)).map(Into::into));
-        service.ports.push(BackendPort { name: "backend".into(), port: BACKEND_PORT, protocol: usage.protocol() });
+        let (endpoints, protocol) =
+            (spec.items("/endpoints"), if usage.udp { Protocol::Udp } else { usage.protocol() });
+        let hosts: Option<BTreeSet<String>> =
+            endpoints.iter().map(|it| it["fqdn"]["hostname"].as_str().map(str::to_lowercase)).collect();
+        let is_free = |host: &String| self.services.values().all(|other| !other.hosts.contains(host));
+        service.hosts = hosts.filter(|hosts| self.stubs && hosts.iter().all(is_free)).unwrap_or_default();
+        let named =
+            endpoints.iter().filter_map(|it| field::port(&it["fqdn"]["port"]).or(field::port(&it["ip"]["port"])));
+        let mut ports: BTreeSet<u16> = named.filter(|_| self.stubs).collect();
+        ports.extend(ports.is_empty().then_some(BACKEND_PORT));
+        service.ports.extend(ports.into_iter().map(|port| BackendPort {
+            name: format!("port-{port}"),
+            port,
+            protocol,
+        }));
         service.is_backend = true;
-        self.adapt(index, |edit| adapt::redirect_backend(edit, usage.protocol().target_port()));
+        if service.hosts.is_empty() {
+            // Only the stand-in servers' Services can be reached by their cluster IPs on every provider.
+            let port = if self.stubs { service.ports[0].port } else { protocol.target_port() };
+            self.adapt(index, |edit| adapt::redirect_backend(edit, port));
+        }
         true
     }
 }
@@ -217,8 +238,8 @@ impl Service {
             usage.tls |= wanted.secured.iter().any(|section| section.is_empty() || *section == name);
             usage.http2 |= ["kubernetes.io/h2c", "grpc"].contains(&entry.text("/appProtocol")) && usage.http;
             if entry["protocol"] == "UDP" {
-                self.udp_ports.push((name, port));
-            } else if self.ports.iter().all(|known| known.port != port) {
+                self.ports.push(BackendPort { name, port, protocol: Protocol::Udp });
+            } else if self.ports.iter().all(|known| known.port != port || known.protocol == Protocol::Udp) {
                 self.ports.push(BackendPort { name, port, protocol: usage.protocol() });
             }
         }

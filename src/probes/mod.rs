@@ -1,45 +1,61 @@
 //! Probes: for every match on every listener and host name, a request that no other match should take, with what the
 //! manifests ask for in answer.
 
+mod overrides;
 mod redirects;
 mod request;
 mod rule;
 #[cfg(test)]
 pub mod tests;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::case::{Case, CaseId, Expected};
+use crate::case::{Case, CaseId, Check, Expected};
 use crate::finding::{Code, Finding};
 use crate::k8s::reference::{self, Role, key_of};
 use crate::k8s::{Object, ObjectKey, field};
 use crate::prepare::Desired;
-use crate::routing::matches::{RequestPart, matches};
+use crate::routing::matches::{RequestPart, Sample, matches};
 use crate::routing::topology::Topology;
 use crate::routing::{Route, Router, Shadowed};
 pub use redirects::Entrances;
-pub use rule::Rule;
+use rule::Derived;
+pub use rule::{Responder, Rule};
 
 const STATUS_ONLY: &str = "nothing to change; the route's status was checked";
 
 /// A backend with a share of 1 in n is missed by this many times n requests less than once in a billion tries.
 const SAMPLES_PER_SHARE: u64 = 21;
 
+/// One case, and what the manifests ask for in answer to it.
 pub struct Probe {
     pub rule: Arc<Rule>,
     pub case: Case,
     pub id: CaseId,
     pub expected: Expected,
-    /// The same request follows with the stand-in credentials, to reach the backend.
-    pub followed: bool,
+    pub checks: Vec<Check>,
+    /// What it tries. The match's own request, with all that its policies ask for, has none.
+    pub purpose: Option<String>,
+    /// The settings that it shows at work.
+    pub subjects: Vec<Subject>,
+}
+
+/// A key of a policy's spec, or a field of a route's rule.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Subject {
+    pub object: ObjectKey,
+    pub field: String,
 }
 
 #[derive(Default)]
 pub struct Probes {
     pub probes: Vec<Probe>,
-    /// Where a match has no request, and why.
-    pub unprobed: Vec<Finding>,
+    /// Where a match has no request, and which policies override others.
+    pub findings: Vec<Finding>,
+    /// The trials that could be made on no match, by subject and purpose, with the reason.
+    pub skipped: BTreeMap<(Subject, String), String>,
+    tried: HashSet<(Subject, String)>,
     /// How many matches the routes have.
     pub matches: usize,
     /// By the Service of each backend that shares a rule with others.
@@ -72,6 +88,8 @@ impl Probes {
         for route in &router.routes {
             route.matches.clone().for_each(|index| derived.add_match(desired, &router, route, index));
         }
+        derived.skipped.retain(|trial, _| !derived.tried.contains(trial));
+        derived.findings.extend(overrides::findings(desired, &router));
         derived
     }
 
@@ -81,25 +99,29 @@ impl Probes {
         for attachment in &route.attachments {
             let listener = &router.topology.listeners[attachment.listener];
             for pattern in &attachment.hosts {
-                let obstacle = match (route.value.kind() != "UDPRoute").then(|| router.sample(index, listener, pattern))
-                {
-                    None => ("gatelab sends no UDP".into(), STATUS_ONLY),
-                    Some(Ok((_, sample))) if sample.get(&RequestPart::Method) == Some("CONNECT") => {
+                let sample = match route.value.kind() {
+                    "UDPRoute" => Ok(("any.gatelab.test".into(), Sample { path: String::new(), values: Vec::new() })),
+                    _ => router.sample(index, listener, pattern),
+                };
+                let obstacle = match sample {
+                    Ok(_) if route.value.kind() == "UDPRoute" && !desired.stubs => {
+                        ("UDP needs gatelab's stand-in servers".into(), STATUS_ONLY)
+                    }
+                    Ok((_, sample)) if sample.get(&RequestPart::Method) == Some("CONNECT") => {
                         ("gatelab sends no CONNECT".into(), STATUS_ONLY)
                     }
-                    Some(Ok((host, sample))) => {
-                        let probes = rule::probes(desired, &router.topology, matched, listener, &host, &sample);
-                        probes.into_iter().for_each(|probe| self.add(probe));
+                    Ok((host, sample)) => {
+                        self.add(rule::derive(desired, router, matched, listener, &host, &sample));
                         continue;
                     }
-                    Some(Err(Shadowed::ByListener)) => (
+                    Err(Shadowed::ByListener) => (
                         format!(
                             "requests for {pattern} go to a more specific listener than {}",
                             listener.spec.text("/name")
                         ),
                         "nothing to change if the route attaches to that listener too",
                     ),
-                    Some(Err(Shadowed::ByMatch(host, rival))) => (
+                    Err(Shadowed::ByMatch(host, rival)) => (
                         format!(
                             "on {host}, {} {} takes precedence and gets its requests",
                             key_of(rival.route),
@@ -107,7 +129,7 @@ impl Probes {
                         ),
                         "remove this match, or make it differ from that one",
                     ),
-                    Some(Err(Shadowed::NoSample)) => {
+                    Err(Shadowed::NoSample) => {
                         ("no request was found that fits the match".into(), "send one of your own from a scenario")
                     }
                 };
@@ -117,10 +139,22 @@ impl Probes {
             }
         }
         let findings = obstacles.into_iter().map(|(why, remedy)| Finding::new(Code::NotProbed, why, remedy));
-        self.unprobed.extend(findings.map(|finding| desired.blame(finding, &key_of(route.value), &matched.field)));
+        self.findings.extend(findings.map(|finding| desired.blame(finding, &key_of(route.value), &matched.field)));
     }
 
-    fn add(&mut self, probe: Probe) {
+    fn add(&mut self, Derived { own, trials, skipped }: Derived) {
+        self.add_spread(&own);
+        self.skipped.extend(skipped);
+        let is_new = |(probe, on_every_match): &(Probe, bool)| {
+            self.tried.insert((probe.subjects[0].clone(), probe.purpose.clone().unwrap_or_default())) || *on_every_match
+        };
+        // The requests that lack credentials come first, as a reader of the table expects.
+        let (first, rest): (Vec<_>, Vec<_>) =
+            trials.into_iter().filter(is_new).partition(|(_, on_every_match)| *on_every_match);
+        self.probes.extend(first.into_iter().chain([(own, true)]).chain(rest).map(|(probe, _)| probe));
+    }
+
+    fn add_spread(&mut self, probe: &Probe) {
         let targets = probe.expected.targets();
         let services: BTreeSet<&ObjectKey> = targets.iter().map(|target| &target.service).collect();
         let weights = || targets.iter().map(|target| target.weight.min(1_000_000));
@@ -130,11 +164,10 @@ impl Probes {
             *spread =
                 Spread { backends: spread.backends.max(services.len()), samples: spread.samples.max(samples as usize) };
         }
-        self.probes.push(probe);
     }
 
-    pub fn cases(&self) -> Vec<&Case> {
-        self.probes.iter().map(|probe| &probe.case).collect()
+    pub fn all(&self) -> Vec<&Probe> {
+        self.probes.iter().collect()
     }
 }
 
@@ -153,4 +186,14 @@ fn unattached(route: &Route<'_>, topology: &Topology<'_>) -> Vec<Obstacle> {
         ),
     };
     parents.map(obstacle).collect()
+}
+
+/// The request, and what it tries.
+impl std::fmt::Display for Probe {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.purpose {
+            Some(purpose) => write!(f, "{} ({purpose})", self.case.request),
+            None => self.case.fmt(f),
+        }
+    }
 }

@@ -41,6 +41,7 @@ impl Entrances {
 
         let mut request = Request::get(host, port, &url[Position::BeforePath..Position::AfterQuery]);
         request.tls = secure.then(|| case.request.tls.clone().unwrap_or_else(Tls::default));
+        request.proxy_protocol = case.request.proxy_protocol;
         // A proxy in front sets these anew.
         request
             .headers
@@ -48,6 +49,7 @@ impl Entrances {
         matches!(case.request.exchange, Exchange::Http { .. }).then(|| Case {
             gateway: (*gateway).clone(),
             request,
+            login: None,
             ..case.clone()
         })
     }

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::backend::Protocol;
 use crate::case::{Expected, add};
+use crate::envoy_gateway::policies::cors_origin;
 use crate::k8s::field;
 use crate::message::{Exchange, Request, Tls};
 use crate::routing::matches::{RequestPart, Sample};
@@ -14,6 +15,7 @@ pub fn new(route_kind: &str, listener: &Listener<'_>, host: &str, sample: &Sampl
     let exchange = match route_kind {
         "HTTPRoute" => http(sample.get(&RequestPart::Method).unwrap_or("GET")),
         "GRPCRoute" => Exchange::Grpc { method: sample.path.trim_start_matches('/').into() },
+        "UDPRoute" => Exchange::Udp,
         // A port that an HTTPRoute uses as well has a stand-in that speaks HTTP.
         _ if expected
             .targets()
@@ -38,8 +40,6 @@ pub fn add_origin(request: &mut Request, rule: &Value, cors: &Value) {
     let by_policy = field::texts(cors, "allowOrigins[]");
     let origin = field::texts(rule, "filters[].cors.allowOrigins[]").chain(by_policy).next();
     if let Some(origin) = origin.filter(|_| request.headers.iter().all(|(name, _)| name != "origin")) {
-        let origin =
-            if origin.contains("://") { origin.replace('*', "gatelab") } else { "https://gatelab.test".into() };
-        request.headers.push(("origin".into(), origin));
+        request.headers.push(("origin".into(), cors_origin(origin)));
     }
 }

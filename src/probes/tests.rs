@@ -59,7 +59,12 @@ pub fn manifests(text: &str) -> Manifests {
 pub fn prepare(manifests: Manifests) -> Desired {
     Desired::new(
         manifests.into(),
-        Some(&SandboxSettings { controller_name: CONTROLLER_NAME.into(), proxy: json!({"concurrency": 1}) }),
+        Some(&SandboxSettings {
+            controller_name: CONTROLLER_NAME.into(),
+            proxy: json!({"concurrency": 1}),
+            stubs: false,
+            optional_proxy_protocol: false,
+        }),
     )
 }
 
@@ -265,7 +270,7 @@ fn a_match_that_can_get_no_request_is_counted_and_explained() {
         "rules: [{matches: [{path: {type: RegularExpression, value: '/.*'}}]}, {matches: [{path: {value: /a}}]}]";
     let derived = derive(&[GATEWAY, &route("name: a", rules)].concat());
     assert_eq!((derived.matches, derived.probes.len()), (2, 1));
-    assert!(derived.unprobed[0].message.contains("spec.rules[0].matches[0] takes precedence"));
+    assert!(derived.findings[0].message.contains("spec.rules[0].matches[0] takes precedence"));
 }
 
 #[test]

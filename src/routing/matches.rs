@@ -14,14 +14,14 @@ const GRPC_SERVICE: &str = "gatelab.Probe";
 const GRPC_METHOD: &str = "Call";
 
 /// A part of a request that a match or a policy looks at.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum RequestPart {
     Method,
     /// In lower case.
     Header(String),
     Cookie(String),
     Query(String),
-    /// How Envoy Gateway matches a gRPC method of any service.
+    /// In a match, how Envoy Gateway tests for a gRPC method of any service.
     Path,
 }
 

@@ -74,6 +74,13 @@ impl<'a> Router<'a> {
         Some((listener, own))
     }
 
+    /// The place in `matches` of the match that takes a request to a listener's proxy and port.
+    pub fn winner(&self, listener: &Listener<'_>, host: &str, sample: &Sample) -> Option<usize> {
+        let (hostname, own) = self.virtual_host(&listener.socket, host)?;
+        let in_order = self.topology.preserves_order(listener.gateway);
+        Some(self.sockets[&listener.socket][&hostname][&own].winner(&self.matches, sample, in_order)?.0)
+    }
+
     /// Picks a host name that leads to the virtual host `pattern`, and a request that the match wins there.
     pub fn sample(
         &self,

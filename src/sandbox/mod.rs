@@ -1,6 +1,7 @@
 //! A running cluster with a stack installed.
 
 mod cleanup;
+mod client;
 mod life;
 pub mod login;
 mod observe;
@@ -33,7 +34,7 @@ use crate::sandbox::proxies::ProxySync;
 use crate::stack::Stack;
 pub use cleanup::remove_manifests;
 pub use life::{Context, Plan, SandboxTarget, with_sandbox};
-pub use observe::{Senders, observe};
+pub use observe::{Senders, observe, relax};
 pub use reconcile::Deployment;
 pub use sender::{Repeat, Sender};
 use store::SandboxDir;
@@ -70,6 +71,7 @@ pub struct Sandbox {
     stack: RwLock<Stack>,
     /// The controller is being replaced, or its crash has been reported.
     controller_excused: AtomicBool,
+    in_trial: AtomicBool,
     /// The stack to go back to, while a scenario has the controller with settings of its own.
     lent_from: Mutex<Option<Stack>>,
     deferred: Mutex<Vec<BoxFuture<'static, Result<()>>>>,
@@ -92,10 +94,21 @@ impl Sandbox {
         config::controller_name(&self.stack()).into()
     }
 
-    /// What this sandbox asks of users' objects, or `None` if no controller acts on them.
-    pub fn settings(&self) -> Option<SandboxSettings> {
-        let settings = SandboxSettings { controller_name: self.controller_name(), proxy: self.proxy_spec.clone() };
-        self.stack().controller.then_some(settings)
+    /// What this sandbox asks of users' objects, or `None` if no controller acts on them. `names_addresses` says that
+    /// some policy goes by clients' addresses.
+    pub fn settings(&self, names_addresses: bool) -> Option<SandboxSettings> {
+        let stack = self.stack();
+        stack.controller.then(|| SandboxSettings {
+            controller_name: self.controller_name(),
+            proxy: self.proxy_spec.clone(),
+            stubs: self.provider.abilities().stubs,
+            optional_proxy_protocol: names_addresses && stack.envoy_gateway.version.minor() >= (1, 5),
+        })
+    }
+
+    /// Whether limits are tight or stand-ins refuse at this moment, so that a failed request says nothing of the stack.
+    pub fn is_in_trial(&self) -> bool {
+        self.in_trial.load(Ordering::Relaxed)
     }
 
     /// An EnvoyProxy's spec as it is written here.

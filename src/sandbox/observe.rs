@@ -1,20 +1,21 @@
 //! Takes a snapshot of deployed manifests: what is stored, what the controller says, and what the proxies answer.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::sender::Sender;
 use super::{AT_ONCE, Deployment, Sandbox, send};
-use crate::case::Case;
+use crate::case::{Case, Sending};
 use crate::cluster::wait::Deadline;
 use crate::cluster::{ApiError, Cluster, preflight};
 use crate::error::{ErrorKind, Result};
 use crate::k8s::condition::{Condition, conditions};
 use crate::k8s::{Object, ObjectKey, reference};
 use crate::prepare::Desired;
-use crate::probes::Probes;
+use crate::probes::{Probe, Probes};
 use crate::snapshot::{ProxyState, Snapshot, Stored};
 
 /// For a proxy to start and take its configuration. Every object adds `PER_OBJECT` to it.
@@ -27,28 +28,42 @@ const STATUS_LAG: Duration = Duration::from_secs(10);
 /// By Gateway, for those that have a proxy.
 pub type Senders = BTreeMap<ObjectKey, Sender>;
 
-/// Sends `cases`, which need not be this revision's own. `probes` says how its backends share requests.
+/// Sends the cases of `sent`, which need not be this revision's own. `probes` says how its backends share requests.
 pub async fn observe(
     sandbox: &Sandbox,
     desired: &Desired,
-    deployment: &Deployment,
+    deployment: &mut Deployment,
     probes: &Probes,
-    cases: &[&Case],
+    sent: &[&Probe],
 ) -> Result<(Snapshot, Senders)> {
-    let (admission, controller) = (deployment.admission(sandbox, desired).await?, sandbox.stack().controller);
-    let mut snapshot = Snapshot { admission, controller, ..Snapshot::default() };
-    if !controller {
-        snapshot.objects = read(&sandbox.cluster, desired, deployment).await?;
-        return Ok((snapshot, Senders::new()));
-    }
-    let senders = synchronize(sandbox, desired, deployment, &mut snapshot).await?;
-    let kinds: BTreeSet<_> = desired.objects.keys().map(|key| (&key.group, &key.kind)).collect();
-    for (group, kind) in kinds.into_iter().filter(|(group, _)| !group.is_empty()) {
-        let finding = preflight::ignored(&sandbox.cluster, &sandbox.stack(), group, kind).await?;
-        snapshot.ignored_kinds.extend(finding.map(|finding| (kind.clone(), finding)));
-    }
+    let mut snapshot = Snapshot { controller: sandbox.stack().controller, ..Snapshot::default() };
+    let mut senders = Senders::new();
+    if snapshot.controller {
+        deployment.set_form(sandbox, desired, false).await?;
+        senders = synchronize(sandbox, desired, deployment, &mut snapshot).await?;
+        let (ordinary, exact): (Vec<&Probe>, Vec<&Probe>) = sent
+            .iter()
+            .partition(|probe| !matches!(probe.case.sending, Sending::Sample { .. } | Sending::Burst { .. }));
+        let bursts = exact.iter().filter(|probe| matches!(probe.case.sending, Sending::Burst { .. }));
+        // A burst's one request here tells which route's limit it will use up.
+        let located = bursts.map(|probe| probe.case.clone().sent(Sending::Once)).collect::<Vec<Case>>();
+        let cases = ordinary.iter().map(|probe| &probe.case).chain(&located).collect();
+        snapshot.answers = send::under_each_verdict(sandbox, desired, &senders, probes, cases).await?;
 
-    let is_configured = snapshot.stalled.is_empty() && snapshot.proxies.values().all(|proxy| proxy.findings.is_empty());
+        sandbox.in_trial.store(true, Ordering::Relaxed);
+        if deployment.set_form(sandbox, desired, true).await? && snapshot.is_configured() {
+            senders = synchronize(sandbox, desired, deployment, &mut snapshot).await?;
+        }
+        if snapshot.is_configured() {
+            send::as_written(sandbox, &senders, probes, &exact, &mut snapshot.answers).await?;
+        }
+        let kinds: BTreeSet<_> = desired.objects.keys().map(|key| (&key.group, &key.kind)).collect();
+        for (group, kind) in kinds.into_iter().filter(|(group, _)| !group.is_empty()) {
+            let finding = preflight::ignored(&sandbox.cluster, &sandbox.stack(), group, kind).await?;
+            snapshot.ignored_kinds.extend(finding.map(|finding| (kind.clone(), finding)));
+        }
+    }
+    snapshot.admission = deployment.admission(sandbox, desired).await?;
     let deadline = Deadline::new(STATUS_LAG);
     loop {
         snapshot.objects = read(&sandbox.cluster, desired, deployment).await?;
@@ -57,12 +72,24 @@ pub async fn observe(
         };
         let is_pending =
             senders.keys().filter_map(|gateway| snapshot.objects.get(gateway)).any(|it| it.conditions.iter().any(lags));
-        if !is_configured || !is_pending || !deadline.again().await {
-            break;
+        if !snapshot.is_configured() || !is_pending || !deadline.again().await {
+            return Ok((snapshot, senders));
         }
     }
-    snapshot.answers = send::answers(sandbox, &senders, probes, cases).await?;
-    Ok((snapshot, senders))
+}
+
+/// Puts limits back out of the way after `observe`, for traffic that goes on.
+pub async fn relax(
+    sandbox: &Sandbox,
+    desired: &Desired,
+    deployment: &mut Deployment,
+    snapshot: &Snapshot,
+) -> Result<()> {
+    if deployment.set_form(sandbox, desired, false).await? && snapshot.is_configured() {
+        synchronize(sandbox, desired, deployment, &mut Snapshot::default()).await?;
+    }
+    sandbox.in_trial.store(false, Ordering::Relaxed);
+    Ok(())
 }
 
 /// Waits until the proxies have the last change, and the controller has written every status.

@@ -21,7 +21,7 @@ use crate::error::{Error, Result};
 use crate::finding::Finding;
 use crate::k8s::reference::key_of;
 use crate::k8s::{Object, ObjectKey, ObjectRef};
-use crate::prepare::{Desired, waves};
+use crate::prepare::{Desired, Prepared, waves};
 use crate::routing::topology::Labels;
 
 /// What has been put on a sandbox, and what the API server said of it.
@@ -36,6 +36,10 @@ pub struct Deployment {
     pub(super) backends: HashMap<ObjectKey, Running>,
     /// Why the API server refused Secrets, ConfigMaps and Services.
     pub(super) of_stand_ins: BTreeMap<ObjectKey, Vec<Finding>>,
+    /// Proxies resolve host names to stand-ins, and trust the sandbox's authority as the system's.
+    pub(super) has_names: bool,
+    /// The objects that have a relaxed form are not in it.
+    as_written: bool,
 }
 
 /// What became of the last write of one object.
@@ -58,8 +62,23 @@ impl Deployment {
     }
 
     pub async fn reconcile(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<()> {
+        self.as_written = false;
         sandbox.recorder.phase("stand-ins", self.stand_in(sandbox, desired)).await?;
         sandbox.recorder.phase("manifests", self.write_objects(sandbox, desired)).await
+    }
+
+    /// Writes the objects that have two forms in the other one, and says whether there was any to write.
+    pub(super) async fn set_form(&mut self, sandbox: &Sandbox, desired: &Desired, as_written: bool) -> Result<bool> {
+        let was_written = std::mem::replace(&mut self.as_written, as_written);
+        let twofold = desired
+            .objects
+            .iter()
+            .filter(|(key, object)| object.relaxed.is_some() && self.is_stored(key) && was_written != as_written);
+        let writes: Vec<_> = twofold.map(|(_, object)| self.write(sandbox, desired, object)).collect();
+        let written: Vec<_> = stream::iter(writes).buffered(AT_ONCE).try_collect().await?;
+        let is_changed = !written.is_empty();
+        self.objects.extend(written.into_iter().flatten());
+        Ok(is_changed)
     }
 
     pub fn is_stored(&self, key: &ObjectKey) -> bool {
@@ -113,7 +132,7 @@ impl Deployment {
                 if number > 0 && sandbox.stack().controller && wave.in_order.iter().any(is_new) {
                     tokio::time::sleep(Duration::from_secs(1)).await;
                 }
-                let write = async |index: usize| self.write(sandbox, desired, &desired.objects[index].value).await;
+                let write = async |index: usize| self.write(sandbox, desired, &desired.objects[index]).await;
                 let lanes = [(&wave.in_order, 1), (&wave.any_order, AT_ONCE)];
                 let lanes = lanes.map(|(indices, width)| {
                     stream::iter(indices.iter().copied()).map(&write).buffered(width).try_collect::<Vec<_>>()
@@ -126,14 +145,14 @@ impl Deployment {
     }
 
     /// An object with what only the running sandbox can say.
-    fn completed(&self, sandbox: &Sandbox, key: &ObjectKey, mut object: Value) -> Value {
+    fn completed(&self, sandbox: &Sandbox, desired: &Desired, key: &ObjectKey, mut object: Value) -> Value {
         if let Some((endpoint, backend)) =
             object.pointer_mut("/spec/endpoints/0/ip/address").zip(self.backends.get(key))
         {
             *endpoint = backend.address.to_string().into();
         }
         if key.kind == "EnvoyProxy" && sandbox.stack().controller {
-            object["spec"] = sandbox.written_out(&object["spec"]);
+            object["spec"] = self.with_names(desired, sandbox.written_out(&object["spec"]));
             access_log::add_sink(&mut object["spec"]);
         }
         object
@@ -144,10 +163,15 @@ impl Deployment {
         &self,
         sandbox: &Sandbox,
         desired: &Desired,
-        prepared: &Value,
+        prepared: &Prepared,
     ) -> Result<Option<(ObjectKey, Admission)>> {
-        let key = key_of(prepared);
-        let object = self.completed(sandbox, &key, prepared.clone());
+        let key = key_of(&prepared.value);
+        let object = self.completed(
+            sandbox,
+            desired,
+            &key,
+            if self.as_written { &prepared.value } else { prepared.relaxed() }.clone(),
+        );
         let original = desired.manifests.index.get(&key).map(|&index| &desired.manifests.objects[index].value);
         let mut admission =
             Admission { digest: digest(&(&object, original)), stored: self.is_stored(&key), ..Admission::default() };

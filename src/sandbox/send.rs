@@ -1,152 +1,176 @@
-//! Sends cases through the proxies, and joins each answer to its line in Envoy's access log.
+//! Sends many cases, in the order and under the conditions that they need, and joins each answer to its line in Envoy's
+//! access log.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use futures::{StreamExt, stream};
-use uuid::Uuid;
 
-use super::sender::{Repeat, Sender};
+use super::client::Client;
 use super::{AT_ONCE, Sandbox, Senders};
-use crate::backend::{CASE_HEADER, KeyPair};
-use crate::case::{Case, CaseId};
+use crate::backend::{Authorizer, Behavior};
+use crate::case::{Case, CaseId, Sending};
 use crate::cluster::wait::Deadline;
 use crate::envoy_gateway::access_log;
 use crate::error::Result;
-use crate::message::{Exchange, Request};
-use crate::pki::Usage;
-use crate::probes::{Probes, Spread};
+use crate::message::Exchange;
+use crate::prepare::Desired;
+use crate::probes::{Probe, Probes};
 use crate::provider::{Log, PodRef};
-use crate::snapshot::{Answer, Observed, Status};
+use crate::snapshot::{Answer, Status};
+
+type Answers = BTreeMap<CaseId, Answer>;
 
 /// For Envoy to write out its access log. A request that it refused before reading the headers never shows there.
 const LOG_LAG: Duration = Duration::from_secs(2);
 
-/// Browsers give up at about twenty, and no sound chain comes near this.
-const MOST_REDIRECTS: usize = 10;
+/// How many of the requests that mostly wait are under way at once.
+const SLOW_AT_ONCE: usize = 64;
 
-/// The sandbox's authority, and a client certificate that it signed.
-pub struct Trust {
-    authority: String,
-    client: KeyPair,
-}
+/// For a change of annotation to reach the proxies.
+const RESET_LIMIT: Duration = Duration::from_secs(60);
 
-impl Sandbox {
-    pub fn trust(&self) -> Result<Trust> {
-        let client = self.authority.issue("gatelab", &[], Usage::Client)?;
-        Ok(Trust { authority: self.authority.pair().certificate.clone(), client })
+/// Sends each case while the stand-in authorizers and processors say what it asks of them.
+pub async fn under_each_verdict(
+    sandbox: &Sandbox,
+    desired: &Desired,
+    senders: &Senders,
+    probes: &Probes,
+    cases: Vec<&Case>,
+) -> Result<Answers> {
+    let client = Client::new(sandbox, senders, probes)?;
+    let allowing = (Authorizer::Allow, Authorizer::Allow);
+    let mut groups: HashMap<(Authorizer, Authorizer), Vec<&Case>> = HashMap::new();
+    cases.into_iter().for_each(|case| groups.entry((case.authorizer, case.processor)).or_default().push(case));
+    let mut answers = client.ask_all(groups.remove(&allowing).unwrap_or_default()).await;
+    for (verdicts, cases) in groups {
+        sandbox.in_trial.store(true, Ordering::Relaxed);
+        tell_stand_ins(sandbox, desired, verdicts).await?;
+        answers.extend(client.ask_all(cases).await);
+        tell_stand_ins(sandbox, desired, allowing).await?;
     }
+    client.join_log(&mut answers).await;
+    Ok(answers.into_iter().map(|(id, (_, answer))| (id, answer)).collect())
 }
 
-impl Trust {
-    /// A case's request as it goes on the wire.
-    pub fn request(&self, case: &Case) -> Request {
-        let mut request = case.full_request();
-        let client = case.client_certificate.then(|| self.client.clone());
-        if let Some(tls) = &mut request.tls {
-            (tls.ca, tls.client) = (self.authority.clone(), client);
-        }
-        request
+async fn tell_stand_ins(
+    sandbox: &Sandbox,
+    desired: &Desired,
+    (authorizer, processor): (Authorizer, Authorizer),
+) -> Result<()> {
+    for service in desired.services.values().filter(|service| service.is_authorizer || service.is_processor) {
+        let verdicts = [(service.is_authorizer, authorizer), (service.is_processor, processor)];
+        let own = verdicts.into_iter().find(|(has_part, verdict)| *has_part && *verdict != Authorizer::Allow);
+        let behavior =
+            Behavior { authorizer: own.map(|(_, verdict)| verdict).unwrap_or_default(), ..service.behavior.clone() };
+        sandbox.provider.set_behavior(&[(service.namespace.clone(), service.name.clone())], &behavior).await?;
     }
+    Ok(())
 }
 
-struct Client<'a> {
-    senders: &'a Senders,
-    probes: &'a Probes,
-    trust: Trust,
-    /// Sets this round's lines of the log apart from earlier ones.
-    round: String,
-}
-
-pub async fn answers(
+/// Sends the cases that are about weights and limits. Bursts that could use up one limit go in different rounds, each
+/// of which starts with every limit full.
+pub async fn as_written(
     sandbox: &Sandbox,
     senders: &Senders,
     probes: &Probes,
-    cases: &[&Case],
-) -> Result<BTreeMap<CaseId, Answer>> {
-    let client =
-        Client { senders, probes, trust: sandbox.trust()?, round: format!("{:.8}", Uuid::new_v4().to_string()) };
-    let cases: BTreeMap<CaseId, &Case> = cases.iter().map(|&case| (case.id(), case)).collect();
-    let asks = cases.iter().map(async |(id, case)| (id.clone(), client.ask(id, case).await));
-    let mut answers: BTreeMap<CaseId, Answer> = stream::iter(asks).buffer_unordered(AT_ONCE).collect().await;
+    sent: &[&Probe],
+    answers: &mut Answers,
+) -> Result<()> {
+    let client = Client::new(sandbox, senders, probes)?;
+    let (bursts, samples): (Vec<&Probe>, Vec<&Probe>) =
+        sent.iter().partition(|probe| matches!(probe.case.sending, Sending::Burst { .. }));
+    let mut rounds: Vec<(HashSet<String>, Vec<&Case>)> = Vec::new();
+    let mut known = HashSet::new();
+    for probe in bursts.into_iter().filter(|probe| known.insert(&probe.id)) {
+        let log = answers
+            .get(&probe.case.clone().sent(Sending::Once).id())
+            .and_then(|answer| answer.log.clone())
+            .unwrap_or_default();
+        let limits = [
+            probe.subjects[0].object.to_string(),
+            format!("{:?}", log.rule().map(|(_, namespace, name, _)| (namespace, name))),
+        ];
+        let free = rounds.iter().position(|(taken, _)| limits.iter().all(|limit| !taken.contains(limit)));
+        let (taken, cases) = match free {
+            Some(round) => &mut rounds[round],
+            None => rounds.push_mut(Default::default()),
+        };
+        taken.extend(limits);
+        cases.push(&probe.case);
+    }
+    let mut take = |sent: BTreeMap<CaseId, (&Case, Answer)>| {
+        answers.extend(sent.into_iter().map(|(id, (_, answer))| (id, answer)))
+    };
+    let has_samples = !samples.is_empty();
+    take(client.ask_all(samples.into_iter().map(|probe| &probe.case).collect()).await);
 
-    let mut unlogged: HashMap<&PodRef, Vec<&CaseId>> = HashMap::new();
-    for (id, case) in &cases {
-        let is_http = !matches!(case.request.exchange, Exchange::Tcp | Exchange::Tls);
-        let is_answered =
-            answers[id].replies.iter().any(|reply| matches!(reply.status, Status::Http(_) | Status::Grpc(_)));
-        if let Some(sender) = senders.get(&case.gateway).filter(|_| is_http && is_answered) {
-            unlogged.entry(&sender.proxy.pod).or_default().push(id);
+    let is_global =
+        sandbox.stack().controller_config.is_some_and(|config| config.get("rateLimit").is_some()) && !rounds.is_empty();
+    for (number, (_, cases)) in rounds.into_iter().enumerate() {
+        // Envoy starts a route's local limits anew whenever its route table changes.
+        let gateways: HashSet<_> =
+            cases.iter().map(|case| &case.gateway).filter(|_| number > 0 || has_samples).collect();
+        try_join_all(
+            gateways
+                .into_iter()
+                .map(async |gateway| sandbox.sync.wait_for_gateway(&gateway.address(), RESET_LIMIT).await),
+        )
+        .await?;
+        if is_global {
+            sandbox.provider.set_rate_limits(true).await?;
         }
+        take(client.ask_all(cases).await);
     }
-    let deadline = Deadline::new(LOG_LAG);
-    while !unlogged.is_empty() && deadline.again().await {
-        for (pod, ids) in &mut unlogged {
-            let log = sandbox.provider.log(&Log::Proxy((*pod).clone())).await.unwrap_or_default();
-            let mut entries = access_log::entries(&log);
-            ids.retain(|id| {
-                let entry = entries.remove(client.mark(id).as_str());
-                answers.get_mut(*id).zip(entry).map(|(answer, entry)| answer.log = Some(entry)).is_none()
-            });
-        }
-        unlogged.retain(|_, ids| !ids.is_empty());
+    if is_global {
+        sandbox.provider.set_rate_limits(false).await?;
     }
-    Ok(answers)
+    Ok(())
 }
 
 impl Client<'_> {
-    fn mark(&self, id: &CaseId) -> String {
-        format!("{}-{}", self.round, id.0)
-    }
-
-    async fn ask(&self, id: &CaseId, case: &Case) -> Answer {
-        let Some(sender) = self.senders.get(&case.gateway) else { return Status::NoProxy.into() };
-        let request = self.trust.request(case);
-        let mut marked = request.clone();
-        marked.headers.push((CASE_HEADER.into(), self.mark(id)));
-        let mut answer = Answer::default();
-        sender.send(&marked, Repeat::Stable).await.iter().for_each(|reply| answer.add(reply));
-        self.sample(sender, &request, &mut answer).await;
-        self.follow(case, &mut answer).await;
-        answer
-    }
-
-    /// Weighted backends are sampled until each has answered, so that the answer does not depend on luck.
-    async fn sample(&self, sender: &Sender, request: &Request, answer: &mut Answer) {
-        let spreads = &self.probes.spreads;
-        let wants_more = |answer: &Answer| {
-            let spread = |reply: &Observed| match (&reply.backend, &reply.status) {
-                (Some(backend), _) => spreads.get(backend).copied(),
-                // A backend that cannot be resolved fails its share of the requests, and the others may yet answer.
-                (_, Status::Http(500 | 503) | Status::Grpc(_)) if answer.replies.len() == 1 => {
-                    spreads.values().copied().max_by_key(|it| it.samples)
-                }
-                _ => None,
-            };
-            let is_short = |spread: Spread| answer.replies.len() < spread.backends && answer.samples() < spread.samples;
-            answer.replies.iter().filter_map(spread).any(is_short)
+    async fn ask_all<'c>(&self, cases: Vec<&'c Case>) -> BTreeMap<CaseId, (&'c Case, Answer)> {
+        let cases: BTreeMap<CaseId, &Case> = cases.into_iter().map(|case| (case.id(), case)).collect();
+        let (slow, quick): (Vec<_>, Vec<_>) =
+            cases.into_iter().partition(|(_, case)| case.sending == Sending::Once && case.body_bytes == 0);
+        let lane = |cases: Vec<(CaseId, &'c Case)>, width: usize| {
+            let asks = cases.into_iter().map(async |(id, case)| (id.clone(), (case, self.ask(&id, case).await)));
+            stream::iter(asks).buffer_unordered(width).collect::<Vec<_>>()
         };
-        if wants_more(answer) {
-            let go_on = |reply| {
-                answer.add(&reply);
-                wants_more(answer)
-            };
-            sender.send_while(std::iter::repeat(request.clone()), go_on).await;
-        }
+        let (slow, quick) = tokio::join!(lane(slow, SLOW_AT_ONCE), lane(quick, AT_ONCE));
+        slow.into_iter().chain(quick).collect()
     }
 
-    async fn follow(&self, case: &Case, answer: &mut Answer) {
-        let (mut case, mut location) = (case.clone(), answer.location().map(str::to_owned));
-        let mut visited = vec![case.request.to_string()];
-        while let Some(next) = location.and_then(|location| self.probes.entrances.follow(&case, &location)) {
-            answer.loops = visited.contains(&next.request.to_string()) || visited.len() > MOST_REDIRECTS;
-            let Some(sender) = self.senders.get(&next.gateway).filter(|_| !answer.loops) else { return };
-            let mut hop = Answer::default();
-            sender.send(&self.trust.request(&next), Repeat::Times(1)).await.iter().for_each(|reply| hop.add(reply));
-            location = hop.location().map(str::to_owned);
-            answer.redirects.extend(location.clone());
-            visited.push(next.request.to_string());
-            case = next;
+    async fn join_log(&self, answers: &mut BTreeMap<CaseId, (&Case, Answer)>) {
+        let mut unlogged: HashMap<&PodRef, Vec<(&CaseId, &mut Answer)>> = HashMap::new();
+        for (id, (case, answer)) in answers {
+            let is_http = !matches!(case.request.exchange, Exchange::Tcp | Exchange::Tls | Exchange::Udp);
+            let is_answered = answer
+                .replies
+                .iter()
+                .any(|reply| matches!(reply.status, Status::Http(_) | Status::Grpc(_)) && reply.status != Status::Http(400));
+            if let Some(sender) =
+                self.senders.get(&case.gateway).filter(|_| is_http && !answer.facts.contains_key("login"))
+            {
+                // Envoy may refuse a request before it has read the header that names the case, so that is not waited for.
+                answer.log = (!is_answered).then(Default::default);
+                unlogged.entry(&sender.proxy.pod).or_default().push((id, answer));
+            }
+        }
+        let deadline = Deadline::new(LOG_LAG);
+        while unlogged.values().flatten().any(|(_, answer)| answer.log.is_none()) && deadline.again().await {
+            for (pod, waiting) in &mut unlogged {
+                let log = self.sandbox.provider.log(&Log::Proxy((*pod).clone())).await.unwrap_or_default();
+                let mut entries = access_log::entries(&log);
+                waiting.retain_mut(|(id, answer)| {
+                    entries.remove(self.mark(id).as_str()).map(|entry| answer.log = Some(entry)).is_none()
+                });
+            }
+        }
+        for (_, answer) in unlogged.into_values().flatten() {
+            answer.log = None;
         }
     }
 }

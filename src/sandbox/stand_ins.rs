@@ -9,18 +9,21 @@ use serde_json::{Value, json};
 use super::reconcile::{Deployment, create, digest, taken};
 use super::validate::refusals;
 use super::{AT_ONCE, Sandbox};
-use crate::backend::Backend;
+use crate::backend::{Backend, Behavior};
 use crate::cluster::ApiError;
 use crate::cluster::wait::Deadline;
+use crate::envoy_gateway::class::{self, TRUST_KEY};
 use crate::error::{Error, Result};
 use crate::finding::Finding;
-use crate::k8s::{Object, ObjectKey, ObjectRef, is_ending};
+use crate::k8s::{CONTROLLER_NAMESPACE, ObjectKey, ObjectRef, is_ending, reference};
 use crate::pki::Usage;
 use crate::prepare::{Desired, Service};
 use crate::scenario::is_label;
 
 /// A node runs 110 pods at most, and the stack needs some of them.
 const MOST_PODS: usize = 90;
+
+const TRUST: &str = "gatelab-trust";
 
 impl Deployment {
     pub(super) async fn stand_in(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<()> {
@@ -32,7 +35,39 @@ impl Deployment {
         }
         self.write_namespaces(sandbox, desired).await?;
         self.write_data(sandbox, desired).await?;
-        self.run_backends(sandbox, desired).await
+        self.run_backends(sandbox, desired).await?;
+        self.write_trust(sandbox, desired).await
+    }
+
+    /// Puts the sandbox's authority where proxies can mount it as the system's, if any server is called by its name or
+    /// checked against those.
+    async fn write_trust(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<()> {
+        let trusts_system = |object: &Value| {
+            ["validation", "tls"].iter().any(|key| object["spec"][key]["wellKnownCACertificates"] == "System")
+        };
+        let has_hosts = desired.services.values().any(|service| !service.hosts.is_empty());
+        self.has_names =
+            desired.stubs && !desired.services.is_empty() && (has_hosts || desired.values().any(trusts_system));
+        let homes =
+            desired.objects.keys().filter(|key| key.kind == "Gateway").map(|gateway| gateway.namespace.as_str());
+        for namespace in homes.chain([CONTROLLER_NAMESPACE]).filter(|_| self.has_names) {
+            let metadata = json!({"name": TRUST, "namespace": namespace});
+            let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {TRUST_KEY: sandbox.authority.pair().certificate}});
+            if self.data.insert(reference::key_of(&map), 0).is_none() {
+                create(sandbox, &map, false).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// An EnvoyProxy's spec with the names and the trust that lead to the stand-ins.
+    pub(super) fn with_names(&self, desired: &Desired, spec: Value) -> Value {
+        let running =
+            desired.services.iter().filter_map(|(key, service)| Some((self.backends.get(key)?.address, service)));
+        let aliases: Vec<_> = running
+            .flat_map(|(address, service)| service.hosts.iter().map(move |host| (address, host.clone())))
+            .collect();
+        if self.has_names { class::with_hosts(&spec, &aliases, Some(TRUST)) } else { spec }
     }
 
     async fn write_namespaces(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<()> {
@@ -93,10 +128,17 @@ impl Deployment {
             backends.extend(claim.ok());
         }
         let addresses = if backends.is_empty() { Vec::new() } else { sandbox.provider.run_backends(&backends).await? };
-        for (((key, service), backend), addresses) in services.into_iter().zip(&backends).zip(addresses) {
-            let Some(&address) = addresses.replicas.first() else { continue };
-            if !service.udp_ports.is_empty() {
-                open_udp(sandbox, service, backend, address).await?;
+        for ((key, service), addresses) in services.into_iter().zip(addresses) {
+            let Some(address) =
+                addresses.replicas.first().map(|&own| if desired.stubs { addresses.service } else { own })
+            else {
+                continue;
+            };
+            if service.behavior != Behavior::default() {
+                sandbox
+                    .provider
+                    .set_behavior(&[(service.namespace.clone(), service.name.clone())], &service.behavior)
+                    .await?;
             }
             self.backends.insert(key.clone(), Running { service: service.key(), address, digest: digest(service) });
         }
@@ -149,7 +191,7 @@ async fn claim(sandbox: &Sandbox, service: &Service, is_standing: bool) -> Resul
         name: service.name.clone(),
         ports: service.ports.clone(),
         replicas: 1,
-        plain_paths: false,
+        plain_paths: true,
         certificate: service
             .uses_tls()
             .then(|| sandbox.authority.issue("gatelab stand-in", &names, Usage::Server))
@@ -166,19 +208,4 @@ async fn claim(sandbox: &Sandbox, service: &Service, is_standing: bool) -> Resul
         Err(ApiError::Refused { code: 409, .. }) => Err(taken(&service.key())),
         refused => Ok(Err(refusals(refused)?)),
     }
-}
-
-async fn open_udp(sandbox: &Sandbox, service: &Service, backend: &Backend, address: IpAddr) -> Result<()> {
-    let ports: Vec<Value> =
-        service.udp_ports.iter().map(|(name, port)| json!({"name": name, "port": port, "protocol": "UDP"})).collect();
-    let own = backend.service();
-    let all = [own.items("/spec/ports"), &ports].concat();
-    sandbox.cluster.patch(&ObjectRef::of(&own), "", &json!({"spec": {"ports": all}})).await?;
-    let labels = json!({"kubernetes.io/service-name": service.name});
-    let slice = json!({
-        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice",
-        "metadata": {"name": format!("{}.udp", service.name), "namespace": service.namespace, "labels": labels},
-        "addressType": "IPv4", "ports": ports, "endpoints": [{"addresses": [address], "conditions": {"ready": true}}],
-    });
-    Ok(sandbox.cluster.apply(&slice).await.map(drop)?)
 }

@@ -78,6 +78,7 @@ impl Sandbox {
             provider_name: site.provider_name.clone(),
             stack: RwLock::new(plan.stack.clone()),
             controller_excused: AtomicBool::new(false),
+            in_trial: AtomicBool::new(false),
             lent_from: Mutex::default(),
             deferred: Mutex::default(),
         })

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::backend::CASE_HEADER;
 use crate::case::VARIES;
 use crate::envoy_gateway::access_log::LogEntry;
-use crate::k8s::{ObjectKey, reference};
+use crate::k8s::{Object, ObjectKey, reference};
 use crate::message::{Failure, Headers, Reply};
 
 const ALWAYS_VARY: [&str; 6] =
@@ -38,6 +39,10 @@ pub struct Answer {
     pub redirects: Vec<String>,
     /// They did not end.
     pub loops: bool,
+    /// What else sending the case brought out, such as `ALPN`, `session` or why a `login` failed.
+    pub facts: BTreeMap<String, String>,
+    /// How long all of its requests took.
+    pub seconds: f64,
 }
 
 /// The replies of one status and backend, without dates, request ids, cookie values and OIDC state. A part on which
@@ -51,7 +56,7 @@ pub struct Observed {
     pub headers: BTreeMap<String, String>,
     /// Unless it is an echo's.
     pub body: String,
-    /// As the backend received them. They are empty for TCP.
+    /// As the backend, or an authorizer that refused, received them. They are empty for TCP.
     pub path: String,
     pub host: String,
     pub received: BTreeMap<String, String>,
@@ -61,6 +66,13 @@ pub struct Observed {
 
 impl Answer {
     pub fn add(&mut self, result: &Result<Reply, Failure>) {
+        if let Ok(reply) = result {
+            let answered_by = if reply.echo.is_some() { "a backend" } else { "the gateway" };
+            self.facts.insert("answered by".into(), answered_by.into());
+            self.facts.extend(
+                reply.tls_version.map(|_| ("ALPN".into(), reply.alpn.clone().unwrap_or_else(|| "none".into()))),
+            );
+        }
         let new = Observed::from(result);
         match self.replies.binary_search_by(|old| (&old.status, &old.backend).cmp(&(&new.status, &new.backend))) {
             Ok(index) => self.replies[index].merge(new),
@@ -97,13 +109,28 @@ impl From<&Result<Reply, Failure>> for Observed {
             Err(Failure::TimedOut) => Status::TimedOut,
             Err(Failure::Broken(_)) => Status::Broken,
             Ok(Reply { status: Some(200), grpc_code: Some(code), echo: None, .. }) => Status::Grpc(code.clone()),
+            Ok(Reply { grpc_code: Some(code), .. }) if code == "OK" => Status::Http(200),
             Ok(reply) => reply.status.map_or(Status::Connected, Status::Http),
         };
         let mut observed = Self { status, count: 1, ..Self::default() };
         let Ok(reply) = result else { return observed };
         observed.headers = stable(&reply.headers);
         match &reply.echo {
-            None => observed.body = reply.body.clone(),
+            None => match serde_json::from_str::<Value>(&reply.body).ok().as_ref().and_then(|body| body.get("checked"))
+            {
+                // A stand-in authorizer's refusal tells what it was sent.
+                Some(sent) => {
+                    let headers =
+                        sent["headers"].as_object().into_iter().flatten().map(|(name, value)| (name, value.text("")));
+                    (observed.path, observed.host) = (sent.text("/path").into(), sent.text("/host").into());
+                    observed.received = stable(&headers.collect());
+                    let context = sent["context"].as_object().into_iter().flatten();
+                    observed
+                        .received
+                        .extend(context.map(|(name, value)| (format!("(context) {name}"), value.text("").into())));
+                }
+                None => observed.body = reply.body.clone(),
+            },
             Some(echo) => {
                 observed.backend = Some(reference::key("", "Service", &echo.namespace, &echo.service));
                 (observed.path, observed.host) = (echo.path.clone(), echo.host.clone());
@@ -139,7 +166,7 @@ fn stable(headers: &Headers) -> BTreeMap<String, String> {
         let value = match name.as_str() {
             "set-cookie" => cookies(values),
             "location" => without_state(&values.join(",")),
-            name if ALWAYS_VARY.contains(&name) => VARIES.into(),
+            name if ALWAYS_VARY.contains(&name) && !values.concat().starts_with("gatelab") => VARIES.into(),
             _ => values.join(","),
         };
         (name.clone(), value)

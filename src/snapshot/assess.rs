@@ -3,8 +3,7 @@
 use std::collections::HashSet;
 
 use super::verdict::{Verdict, judge};
-use super::{Answer, MaskedAnswer, Snapshot, Status, conditions, coverage, rejection};
-use crate::case::Expected;
+use super::{Answer, MaskedAnswer, Snapshot, Status, conditions, coverage, findings, rejection};
 use crate::finding::{Code, Finding, Severity};
 use crate::k8s::ObjectKey;
 use crate::k8s::reference::is_route;
@@ -118,27 +117,25 @@ pub fn assess(desired: &Desired, probes: &Probes, snapshot: &Snapshot, stack: &S
     if faults.findings.iter().any(|finding| finding.code == Code::NotAccepted) {
         faults.faulty.extend(snapshot.proxies.iter().filter(|(_, proxy)| !proxy.running).map(|(gateway, _)| gateway));
     }
-    faults.findings.extend(probes.unprobed.iter().cloned());
+    faults.findings.extend(probes.findings.iter().cloned());
 
     let answered = probes.probes.iter().filter_map(|probe| Some((probe, snapshot.answers.get(&probe.id)?)));
     let judged: Vec<(&Probe, &Answer, Verdict)> =
         answered.map(|(probe, answer)| (probe, answer, judge(probe, answer))).collect();
-    let (mut probed, mut said) = (HashSet::new(), HashSet::new());
-    for (probe, answer, verdict) in &judged {
-        let (route, field) = (&probe.rule.route, &probe.rule.field);
-        if *verdict != Verdict::Elsewhere && answer.replies.iter().any(|reply| reply.status != Status::NoProxy) {
-            probed.insert((route, field));
-        }
-        let explained = probe.rule.depends_on.iter().any(|key| faults.faulty.contains(key));
-        let finding =
-            finding(probe, answer, verdict, explained).filter(|it| said.insert((route, field, it.code, it.severity)));
-        faults.findings.extend(finding.map(|finding| desired.blame(finding, route, field)));
-        assessment.rows.push(row(probe, answer));
-    }
-    assessment.probed.matches = probed.len();
+    let own = judged.iter().filter(|(probe, answer, verdict)| {
+        probe.purpose.is_none()
+            && *verdict != Verdict::Elsewhere
+            && answer.replies.iter().any(|reply| reply.status != Status::NoProxy)
+    });
+    assessment.probed.matches =
+        own.map(|(probe, ..)| (&probe.rule.route, &probe.rule.field)).collect::<HashSet<_>>().len();
+    assessment.rows = judged.iter().map(|(probe, answer, _)| row(probe, answer)).collect();
+    faults.findings.extend(findings::of_answers(desired, &judged, &faults.faulty));
+    let (coverage, unexercised) = coverage::measure(desired, probes, &judged);
+    faults.findings.extend(unexercised);
     Assessment {
         findings: faults.findings,
-        coverage: Some(coverage::measure(desired, probes, &judged)),
+        coverage: Some(coverage),
         checked: snapshot.objects.iter().any(|(key, stored)| is_route(&key.kind) && !stored.conditions.is_empty()),
         ..assessment
     }
@@ -147,7 +144,7 @@ pub fn assess(desired: &Desired, probes: &Probes, snapshot: &Snapshot, stack: &S
 fn row(probe: &Probe, answer: &Answer) -> ProbeResult {
     let (masked, sent) = (MaskedAnswer::new(probe, answer), probe.case.full_request());
     let path = match &sent.exchange {
-        Exchange::Http { path, .. } => path.clone(),
+        Exchange::Http { path, .. } | Exchange::WebSocket { path } => path.clone(),
         Exchange::Grpc { method } => format!("/{method}"),
         _ => String::new(),
     };
@@ -162,76 +159,12 @@ fn row(probe: &Probe, answer: &Answer) -> ProbeResult {
         request: probe.case.to_string(),
         answer: masked.to_string(),
         backend: masked.backend(),
-        received_path: masked
-            .list(|reply| reply.path.clone().filter(|received| *received != path).map(without_credentials)),
+        received_path: masked.list(|reply| {
+            reply.path.clone().filter(|received| *received != path && reply.backend.is_some()).map(without_credentials)
+        }),
         received_host: masked
             .list(|reply| reply.host.clone().filter(|host| *host != sent.authority() && *host != sent.host)),
+        purpose: probe.purpose.clone(),
         ..ProbeResult::default()
-    }
-}
-
-/// `explained` says that another error accounts for a wrong answer.
-fn finding(probe: &Probe, answer: &Answer, verdict: &Verdict, explained: bool) -> Option<Finding> {
-    let (case, got) = (&probe.case, MaskedAnswer::new(probe, answer));
-    let backends = Vec::from_iter(probe.target_names()).join(", ");
-    let due = if backends.is_empty() { "the rule's own answer".into() } else { format!("the backend {backends}") };
-    let unprobed = |message: String, remedy: &str| Some(Finding::new(Code::NotProbed, message, remedy));
-    match verdict {
-        _ if answer.loops => {
-            let hops = Vec::from_iter(
-                answer.location().into_iter().chain(answer.redirects.iter().map(String::as_str)).take(3),
-            );
-            let message = format!("{} is redirected without end: to {}", case.request, hops.join(", then "));
-            let remedy =
-                "attach the rule only to the listener or path that it redirects from, or change where it leads";
-            Some(Finding::new(Code::RedirectLoop, message, remedy))
-        }
-        Verdict::AsAsked | Verdict::Intercepted(_)
-            if matches!(probe.expected, Expected::Nothing) && !answer.is_served() && !probe.rule.is_recomputed =>
-        {
-            let message = format!(
-                "the rule has no backend with a weight, no redirect and no direct response, so {} can only fail",
-                case.request
-            );
-            (!explained).then(|| {
-                Finding::new(Code::NoBackend, message, "add backendRefs, or a directResponse if an error is meant")
-            })
-        }
-        Verdict::AsAsked => None,
-        Verdict::Intercepted(_) if probe.followed => None,
-        Verdict::Intercepted(policy) => unprobed(
-            format!("{policy} answered {} with {}, so {due} was not probed", case.request, got.status()),
-            "check the manifests once more without that policy",
-        ),
-        Verdict::Anonymous => unprobed(
-            format!(
-                "{} was answered {got}, but an echo server does not name itself to that request, so {due} is unconfirmed",
-                case.request
-            ),
-            "nothing to change",
-        ),
-        Verdict::Unreached(names) => unprobed(
-            format!("no request for {} reached the backend {}", case.request, names.join(", ")),
-            "check its weight and the load balancer's settings",
-        ),
-        Verdict::Elsewhere => {
-            let rule = answer.log.as_ref().and_then(|log| log.rule());
-            let rule = rule.map_or("another rule".into(), |(_, namespace, name, index)| {
-                format!("rules[{index}] of {namespace}/{name}")
-            });
-            let from = got.backend().map(|backend| format!(" from {backend}")).unwrap_or_default();
-            let message = format!("{case} should be this rule's, but {rule} took it and answered {got}{from}");
-            let remedy =
-                "look for a policy that changes the request before it is routed, or a match that takes precedence";
-            let code = if explained || probe.rule.is_recomputed { Code::NotProbed } else { Code::UnexpectedAnswer };
-            Some(Finding::new(code, message, remedy))
-        }
-        Verdict::Unexpected if explained => None,
-        Verdict::Unexpected => {
-            let details = answer.log.as_ref().map(|log| format!(" (Envoy logged {})", log.details)).unwrap_or_default();
-            let message = format!("{case} got \"{got}\" where {due} was due, and no condition says why{details}");
-            let remedy = "run again with --keep, and read the proxy's log with `gatelab logs`";
-            Some(Finding::new(Code::UnexpectedAnswer, message, remedy))
-        }
     }
 }

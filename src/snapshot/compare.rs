@@ -147,8 +147,7 @@ pub fn add_answers(
                      release notes for the features that the route and its policies use"
                 .into(),
         };
-        let finding =
-            Finding::new(Code::ResponseChanged, format!("{}: {}", probe.case, differences.join("; ")), remedy);
+        let finding = Finding::new(Code::ResponseChanged, format!("{probe}: {}", differences.join("; ")), remedy);
         changed.push(manifests.blame(finding, &probe.rule.route, &probe.rule.field));
     }
     let place = |finding: &Finding| (finding.object.clone(), finding.field.clone());

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Stored;
 use crate::envoy_gateway::references;
-use crate::finding::{Code, Finding};
+use crate::finding::{Code, Finding, Severity};
 use crate::k8s::condition::{Condition, Scope};
 use crate::k8s::reference::{self, Reference, Role};
 use crate::k8s::{Object, field};
@@ -41,6 +41,24 @@ pub(super) fn findings(value: &Value, stored: &Stored, stack: &Stack) -> Vec<Fin
             findings.push(finding);
         }
     }
+    let mut overlapping = current().filter(|condition| condition.holds("OverlappingTLSConfig"));
+    findings.extend(overlapping.next().map(|condition| {
+        let remedy = "give the listeners certificates and host names of their own, or set tls.alpnProtocols in a ClientTrafficPolicy";
+        Finding::new(Code::StatusWarning, shortened(&condition.to_string()), remedy).field(field_of(value, condition))
+    }));
+    let mut warnings = current().filter(|condition| condition.holds("Warning"));
+    findings.extend(warnings.next().map(|condition| {
+        let finding = Finding::new(
+            Code::StatusWarning,
+            shortened(&condition.to_string()),
+            "change the field as the controller's message asks",
+        );
+        finding.field("spec").severity(if condition.reason.contains("Deprecated") {
+            Severity::Note
+        } else {
+            Severity::Warning
+        })
+    }));
     findings
 }
 

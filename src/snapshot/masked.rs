@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
 use super::answer::Observed;
+use super::checks::{self, Unmet};
 use super::{Answer, Status};
-use crate::case::{Expected, Source, VARIES};
+use crate::case::{Check, Expected, Mask, Sending, Source, VARIES, Want};
 use crate::probes::Probe;
 
 /// One reply, with only the parts that the manifests decide.
@@ -27,6 +28,29 @@ pub struct MaskedReply {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MaskedAnswer {
     pub replies: BTreeSet<MaskedReply>,
+    /// What the probe's checks of more than one reply came to.
+    facts: BTreeMap<String, String>,
+    /// The replies depend on chance or on the clock, so only the facts are compared.
+    is_sampled: bool,
+}
+
+/// The rule's mask, with the headers that the probe checks.
+fn mask(probe: &Probe) -> Mask {
+    let mut mask = probe.rule.mask.clone();
+    for check in &probe.checks {
+        match check {
+            Check::Header(name, _) => _ = mask.response.entry(name.clone()).or_insert(Source::Fixed),
+            Check::Received(name, want) => {
+                _ = mask.received.entry(name.clone()).or_insert(if matches!(want, Want::Is(_)) {
+                    Source::Fixed
+                } else {
+                    Source::Issued
+                })
+            }
+            _ => {}
+        }
+    }
+    mask
 }
 
 impl MaskedReply {
@@ -38,16 +62,17 @@ impl MaskedReply {
             };
             masked.iter().filter_map(stable).collect()
         };
-        let mask = &probe.rule.mask;
-        let backend = reply.backend.as_ref().map(|service| {
-            match (probe.expected.targets().iter().find(|target| target.service == *service), &probe.expected) {
-                (Some(_), Expected::Backends { pinned: true, .. }) => Vec::from_iter(probe.target_names()).join(" or "),
-                (target, _) => probe.rule.name_of(target.map_or(service, |target| &target.key)),
-            }
-        });
+        let (rule, mask) = (&probe.rule, &mask(probe));
+        let backend =
+            reply.backend.as_ref().map(|service| match rule.targets.iter().find(|target| target.service == *service) {
+                Some(_) if rule.is_pinned => Vec::from_iter(rule.target_names()).join(" or "),
+                target => rule.name_of(target.map_or(service, |target| &target.key)),
+            });
+        // Whether a refused connection ends with an alert or a reset is a race.
+        let is_refusal = reply.status == Status::Broken && matches!(probe.expected, Expected::Denied);
         let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
         Self {
-            status: reply.status.clone(),
+            status: if is_refusal { Status::Refused } else { reply.status.clone() },
             path: given(&reply.path),
             host: given(&reply.host),
             received: pick(&mask.received, &reply.received),
@@ -65,7 +90,38 @@ impl MaskedReply {
 
 impl MaskedAnswer {
     pub fn new(probe: &Probe, answer: &Answer) -> Self {
-        Self { replies: answer.replies.iter().map(|reply| MaskedReply::new(probe, reply)).collect() }
+        let mut replies: BTreeSet<MaskedReply> =
+            answer.replies.iter().map(|reply| MaskedReply::new(probe, reply)).collect();
+        // A request that is sent once goes to whichever weighted backend has its turn.
+        if probe.case.sending != Sending::Stable && probe.rule.targets.len() > 1 {
+            let any = Vec::from_iter(probe.rule.target_names()).join(" or ");
+            let anonymous = |reply: MaskedReply| MaskedReply {
+                status: reply.status,
+                backend: reply.backend.map(|_| any.clone()),
+                ..MaskedReply::default()
+            };
+            replies = replies.into_iter().map(anonymous).collect();
+        }
+        let holds = |check| match checks::unmet(check, &probe.rule, answer) {
+            Some(Unmet::Wrong(_) | Unmet::Open(_)) => "does not hold".to_owned(),
+            _ => "holds".to_owned(),
+        };
+        let fact = |check| match check {
+            &Check::Fact(name, _) => Some((name.to_owned(), answer.facts.get(name)?.clone())),
+            Check::Shares => Some((
+                format!(
+                    "the split {}",
+                    Vec::from_iter(probe.rule.targets.iter().map(|it| it.weight.to_string())).join(":")
+                ),
+                holds(check),
+            )),
+            Check::Limit { allowed, .. } => Some((format!("the limit of {allowed}"), holds(check))),
+            _ => None,
+        };
+        let login = answer.facts.contains_key("login").then(|| ("login".into(), "fails".into()));
+        let is_sampled =
+            matches!(probe.case.sending, Sending::Sample { .. } | Sending::Burst { .. } | Sending::Session(_));
+        Self { replies, facts: probe.checks.iter().filter_map(fact).chain(login).collect(), is_sampled }
     }
 
     /// The different values of one part, if any reply has it.
@@ -84,7 +140,15 @@ impl MaskedAnswer {
 
     /// Each part that differs, such as `status 200 -> 404`. Empty only if the answers are equal.
     pub fn differences(&self, before: &Self) -> Vec<String> {
-        let mut differences = Vec::new();
+        let names: BTreeSet<&String> = before.facts.keys().chain(self.facts.keys()).collect();
+        let fact = |name: &String| {
+            let [old, new] = [before, self].map(|answer| answer.facts.get(name).map_or("absent", String::as_str));
+            (old != new).then(|| format!("{name}: {old} -> {new}"))
+        };
+        let mut differences: Vec<String> = names.into_iter().filter_map(fact).collect();
+        if self.is_sampled {
+            return differences;
+        }
         let mut compare = |name: &str, part: &dyn Fn(&MaskedReply) -> Option<String>| {
             let [old, new] = [before, self].map(|answer| answer.list(part).unwrap_or_else(|| "absent".into()));
             if old != new {

@@ -2,9 +2,11 @@
 
 mod answer;
 mod assess;
+mod checks;
 pub mod compare;
 mod conditions;
 mod coverage;
+mod findings;
 mod masked;
 mod rejection;
 #[cfg(test)]
@@ -41,6 +43,13 @@ pub struct Snapshot {
     /// By Gateway.
     pub proxies: BTreeMap<ObjectKey, ProxyState>,
     pub answers: BTreeMap<CaseId, Answer>,
+}
+
+impl Snapshot {
+    /// Whether every proxy has the configuration that the cluster says.
+    pub fn is_configured(&self) -> bool {
+        self.stalled.is_empty() && self.proxies.values().all(|proxy| proxy.findings.is_empty())
+    }
 }
 
 /// An object as the API server holds it.

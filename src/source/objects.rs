@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 use super::deployment::Deployer;
 use super::hidden;
 use super::rendered::Rendered;
+use crate::envoy_gateway::secrets;
 use crate::error::Result;
 use crate::k8s::{
     ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Manifest, Object, ObjectRef, Resource, Settings, field, reference,
@@ -105,8 +106,10 @@ fn manifest(Resource { mut value, origin }: Resource) -> Manifest {
 fn without_data(secret: &Value) -> Value {
     let entries = ["data", "stringData"].into_iter().filter_map(|key| secret[key].as_object()).flat_map(Map::keys);
     let entries: Map<String, Value> = entries.map(|name| (name.clone(), "".into())).collect();
+    let annotations = json!({secrets::ANNOTATION: json!(secrets::Form::judge(secret)).to_string()});
     json!({
-        "apiVersion": "v1", "kind": "Secret", "metadata": {"name": secret.name(), "namespace": secret.namespace()},
+        "apiVersion": "v1", "kind": "Secret",
+        "metadata": {"name": secret.name(), "namespace": secret.namespace(), "annotations": annotations},
         "type": secret["type"].as_str().unwrap_or("Opaque"), "data": entries,
     })
 }

@@ -24,7 +24,7 @@ mod websocket;
 
 use std::net::Ipv4Addr;
 
-pub use crate::backend::{Authorizer, Behavior, OWN_ADDRESS};
+pub use crate::backend::{Behavior, OWN_ADDRESS};
 pub use server::{OwnNetwork, Server, Sockets};
 
 /// The first address of the stand-in servers' range, a /17 that RFC 2544 sets aside for tests.

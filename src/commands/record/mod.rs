@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::check::{Checked, Deployed};
 use crate::backend::Protocol;
+use crate::case::ClientCertificate;
 use crate::finding::{Code, Finding};
 use crate::k8s::reference::{is_policy, is_route, key_of};
 use crate::k8s::{Object, ObjectKey};
@@ -132,7 +133,7 @@ impl Recording<'_> {
             }
             certificates.insert(keys.0[&data.key].clone(), certificate);
         }
-        if self.answers.iter().any(|(probe, _)| probe.case.client_certificate) {
+        if self.answers.iter().any(|(probe, _)| probe.case.certificate == ClientCertificate::Trusted) {
             certificates.insert(CLIENT.into(), json!({"client": true}));
         }
         certificates

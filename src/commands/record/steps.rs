@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Map, Value, json};
 
 use super::{CLIENT, Keys};
-use crate::case::{Expected, Source, VARIES};
+use crate::case::{ClientCertificate, Expected, Source, VARIES};
 use crate::message::Exchange;
 use crate::probes::Probe;
 use crate::snapshot::{Answer, MaskedAnswer, MaskedReply, Status, Verdict, judge};
@@ -26,7 +26,7 @@ pub fn step(probe: &Probe, answer: &Answer, backends: &Keys) -> Option<Value> {
     if !request.headers.is_empty() {
         step["headers"] = request.headers.iter().cloned().collect();
     }
-    if probe.case.client_certificate {
+    if probe.case.certificate == ClientCertificate::Trusted {
         step["clientCertificate"] = CLIENT.into();
     }
     step["expect"] = expectation(probe, answer, backends).filter(|expect| !expect.is_empty())?.into();

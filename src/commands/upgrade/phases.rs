@@ -15,7 +15,7 @@ use crate::error::{ErrorKind, Result};
 use crate::finding::{Code, Finding};
 use crate::k8s::{Manifests, is_ending};
 use crate::provider::PROXY_SELECTOR;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{self, Sandbox};
 use crate::snapshot::{Snapshot, compare};
 use crate::stack::{Stack, Watch};
 
@@ -65,7 +65,7 @@ impl Drop for Progress<'_> {
 
 impl<'a> Progress<'a> {
     pub async fn first_stop(sandbox: &'a Sandbox, manifests: Arc<Manifests>) -> Result<Self> {
-        let deployed = Deployed::new(sandbox, manifests.clone()).await?;
+        let mut deployed = Deployed::new(sandbox, manifests.clone()).await?;
         let first = Arc::new(deployed.check_and_record(sandbox).await?);
         Ok(Self {
             attribution: sandbox.recorder.update(|run| Attribution::new(&mut run.findings)),
@@ -118,6 +118,8 @@ impl<'a> Progress<'a> {
     }
 
     async fn phase(&mut self, phase: Phase<'_>, stack: &Stack, total: &mut Measured) -> Result<()> {
+        sandbox::relax(self.sandbox, &self.deployed.desired, &mut self.deployed.deployment, &self.latest.snapshot)
+            .await?;
         let (sandbox, traffic) = (self.sandbox, Traffic::new(self.sandbox, &self.deployed, &self.latest)?);
         let work = sandbox.recorder.phase(phase.name(), async {
             match phase {

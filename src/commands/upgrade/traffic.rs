@@ -12,7 +12,7 @@ use crate::commands::check::{Checked, Deployed};
 use crate::error::Result;
 use crate::finding::{Code, Finding};
 use crate::k8s::ObjectKey;
-use crate::message::{Failure, Reply, Request};
+use crate::message::{Exchange, Failure, Reply, Request};
 use crate::sandbox::Sandbox;
 use crate::snapshot::Answer;
 use crate::traffic;
@@ -56,6 +56,8 @@ impl Traffic {
             .probes
             .iter()
             .filter(|it| checked.snapshot.answers.get(&it.id).is_some_and(Answer::is_served));
+        let served = served
+            .filter(|it| it.purpose.is_none() && it.case.login.is_none() && it.case.request.exchange != Exchange::Udp);
         let clients = served.filter_map(|probe| {
             let (gateway, request) = (probe.case.gateway.clone(), trust.request(&probe.case));
             let service = checked.senders.get(&gateway)?.proxy.service()?;
@@ -88,15 +90,15 @@ impl Client {
         answers.filter_map(std::future::ready).collect().await
     }
 
-    /// `None` where the tunnel failed, which says nothing of the gateway.
+    /// `None` where the tunnel failed, or a trial was under way, which says nothing of the upgrade.
     async fn send(&self, sandbox: &Sandbox) -> Option<(f64, Option<String>)> {
-        let began = sandbox.recorder.elapsed();
+        let began = Some(sandbox.recorder.elapsed()).filter(|_| !sandbox.is_in_trial())?;
         let dial = sandbox.provider.connect_service(&self.service, self.request.port);
         let answer = match tokio::time::timeout(self.request.deadline, dial).await.ok()?? {
             Ok(stream) => traffic::send(stream, &self.request).await,
             Err(error) => Err(Some(Failure::from(error)).filter(|it| matches!(it, Failure::Refused(_)))?),
         };
-        Some((began, failure(&answer)))
+        (!sandbox.is_in_trial()).then(|| (began, failure(&answer)))
     }
 
     fn dropped(&self, tally: &Tally) -> Option<Finding> {

@@ -3,13 +3,20 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::{Feature, Responses, Setting};
-use crate::case::{Case, Mask};
+use crate::case::{Case, Check, Mask};
+use crate::envoy_gateway::caller::Caller;
+use crate::envoy_gateway::trial::{Context, Trials};
 use crate::k8s::Manifests;
 use crate::k8s::reference::{Patterns, Role};
 use crate::routing::matches::RequestPart;
 
 /// The stand-in for a list of users: `gatelab`, with that as the password too.
 pub const HTPASSWD: &str = "gatelab:{SHA}ARzebuWywplYk8Hogozj3aEXCGc=\n";
+
+fn sign_in(case: &mut Case, password: &str) {
+    let value = format!("Basic {}", BASE64_STANDARD.encode(format!("gatelab:{password}")));
+    case.credentials.push((RequestPart::Header("authorization".into()), value));
+}
 
 pub struct BasicAuth;
 
@@ -26,9 +33,19 @@ impl Feature for BasicAuth {
         Responses::from(&["basic_auth"][..])
     }
 
-    fn admit(&self, _: &Setting<'_>, case: &mut Case) {
-        let value = format!("Basic {}", BASE64_STANDARD.encode("gatelab:gatelab"));
-        case.credentials.push((RequestPart::Header("authorization".into()), value));
+    fn admit(&self, _: &Setting<'_>, _: &Context<'_>, _: &Caller, case: &mut Case) -> bool {
+        sign_in(case, "gatelab");
+        true
+    }
+
+    fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
+        let mut wrong = context.without(setting);
+        trials.denied("no password", wrong.clone()).on_every_match();
+        sign_in(&mut wrong, "wrong");
+        trials.denied("wrong password", wrong);
+        trials
+            .checks
+            .extend(setting.value["forwardUsernameHeader"].as_str().map(|name| Check::received(name, "gatelab")));
     }
 
     fn mask(&self, setting: &Setting<'_>, _: &Manifests, mask: &mut Mask) {

@@ -4,8 +4,10 @@ mod api_key;
 mod authorization;
 mod backend_traffic;
 mod basic_auth;
+mod client_address;
 mod client_tls;
 mod client_traffic;
+mod compression;
 mod cors;
 mod ext_auth;
 mod ext_proc;
@@ -13,6 +15,8 @@ mod fault_injection;
 mod jwt;
 mod oidc;
 mod rate_limit;
+mod request_buffer;
+mod resilience;
 mod response_override;
 mod scripts;
 
@@ -20,14 +24,23 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
+use super::caller::Caller;
 use super::edit::Edit;
+use super::trial::{Context, Trials};
+use crate::backend::Behavior;
 use crate::case::{Case, Mask};
 use crate::k8s::reference::{self, Patterns, Role};
-use crate::k8s::{Manifests, field};
+use crate::k8s::{Manifests, ObjectKey, field};
 pub use api_key::stand_in_key;
+pub use backend_traffic::shares;
 pub use basic_auth::HTPASSWD;
+pub use client_tls::client_certificates;
+pub use cors::{cors_origin, cors_trials};
+pub use jwt::with_stand_in_key;
+pub use request_buffer::websocket;
+pub use resilience::{retry_trials, timeout_trials};
 
-const FEATURES: [(&str, &str, &dyn Feature); 18] = [
+const FEATURES: [(&str, &str, &dyn Feature); 29] = [
     ("SecurityPolicy", "apiKeyAuth", &api_key::ApiKey),
     ("SecurityPolicy", "authorization", &authorization::Authorization),
     ("SecurityPolicy", "basicAuth", &basic_auth::BasicAuth),
@@ -36,13 +49,24 @@ const FEATURES: [(&str, &str, &dyn Feature); 18] = [
     ("SecurityPolicy", "extAuth", &ext_auth::ExtAuth),
     ("SecurityPolicy", "jwt", &jwt::Jwt),
     ("SecurityPolicy", "oidc", &oidc::Oidc),
+    ("ClientTrafficPolicy", "clientIPDetection", &client_address::Detection),
+    ("ClientTrafficPolicy", "enableProxyProtocol", &client_address::ProxyProtocol),
+    ("ClientTrafficPolicy", "proxyProtocol", &client_address::ProxyProtocol),
     ("ClientTrafficPolicy", "headers", &client_traffic::Headers),
     ("ClientTrafficPolicy", "healthCheck", &client_traffic::HealthCheck),
+    ("ClientTrafficPolicy", "path", &client_traffic::Paths),
     ("ClientTrafficPolicy", "tls", &client_tls::ClientTls),
+    ("BackendTrafficPolicy", "compression", &compression::Compression),
+    ("BackendTrafficPolicy", "compressor", &compression::Compression),
     ("BackendTrafficPolicy", "faultInjection", &fault_injection::FaultInjection),
-    ("BackendTrafficPolicy", "loadBalancer", &backend_traffic::Upstream),
+    ("BackendTrafficPolicy", "httpUpgrade", &request_buffer::Upgrades),
+    ("BackendTrafficPolicy", "loadBalancer", &backend_traffic::LoadBalancer),
+    ("BackendTrafficPolicy", "proxyProtocol", &backend_traffic::Connections),
     ("BackendTrafficPolicy", "rateLimit", &rate_limit::RateLimit),
+    ("BackendTrafficPolicy", "requestBuffer", &request_buffer::RequestBuffer),
     ("BackendTrafficPolicy", "responseOverride", &response_override::ResponseOverride),
+    ("BackendTrafficPolicy", "retry", &resilience::Retry),
+    ("BackendTrafficPolicy", "timeout", &resilience::Timeout),
     ("EnvoyExtensionPolicy", "extProc", &ext_proc::ExtProc),
     ("EnvoyExtensionPolicy", "lua", &scripts::Lua),
     ("EnvoyPatchPolicy", "jsonPatches", &scripts::Patches),
@@ -68,8 +92,31 @@ pub trait Feature {
         Responses::default()
     }
 
-    /// Adds to a case what it needs in order to pass.
-    fn admit(&self, _setting: &Setting<'_>, _case: &mut Case) {}
+    /// Takes out what would disturb the requests that are not about it.
+    fn relax(&self, _policy: &mut Edit) {}
+
+    /// The servers that it has Envoy call.
+    fn calls(&self, _policy: &Value) -> Vec<Call> {
+        Vec::new()
+    }
+
+    /// Whether no request can pass it where backends are only echo servers.
+    fn needs_stubs(&self) -> bool {
+        false
+    }
+
+    /// Picks a client that it lets through. It returns false if there is none.
+    fn choose_caller(&self, _setting: &Setting<'_>, _context: &Context<'_>, _caller: &mut Caller) -> bool {
+        true
+    }
+
+    /// Adds to a case what it needs in order to pass. It returns false if that may not be enough.
+    fn admit(&self, _setting: &Setting<'_>, _context: &Context<'_>, _caller: &Caller, _case: &mut Case) -> bool {
+        true
+    }
+
+    /// Adds a request on each side of each boundary that it draws.
+    fn trials(&self, _setting: &Setting<'_>, _context: &Context<'_>, _trials: &mut Trials) {}
 
     /// Adds the headers and bodies that it sets.
     fn mask(&self, _setting: &Setting<'_>, _manifests: &Manifests, _mask: &mut Mask) {}
@@ -81,7 +128,31 @@ pub struct Setting<'a> {
     pub key: &'a str,
     /// Merged with the parent policy's, where the policy asks for that.
     pub value: Cow<'a, Value>,
+    /// The parent policy's value that it was merged with.
+    pub base: Option<&'a Value>,
     pub feature: &'static dyn Feature,
+}
+
+/// A server that Envoy calls, and the part that its stand-in has to play.
+#[derive(Default)]
+pub struct Call {
+    /// The Services or Backends that it names. With none, the URL's host is called.
+    pub backends: Vec<ObjectKey>,
+    pub url: Option<url::Url>,
+    pub behavior: Behavior,
+    pub is_authorizer: bool,
+    pub is_processor: bool,
+}
+
+impl Call {
+    /// A call to the `backendRefs` of one part of a policy.
+    fn to(policy: &Value, part: &Value) -> Self {
+        let references = field::values(part, "backendRefs[]").chain(part.get("backendRef"));
+        Self {
+            backends: references.map(|it| reference::resolve(policy, it, Role::HttpService)).collect(),
+            ..Self::default()
+        }
+    }
 }
 
 /// The answers that a feature gives by itself.

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::{Feature, Responses, Setting, stored_text};
 use crate::case::Mask;
 use crate::envoy_gateway::edit::Edit;
+use crate::envoy_gateway::trial::{Context, Trials};
 use crate::k8s::reference::{Patterns, Role};
 use crate::k8s::{Manifests, Object, field};
 
@@ -22,6 +23,10 @@ impl Feature for Lua {
 
     fn responses(&self, _: &Setting<'_>) -> Responses {
         Responses::from(&["lua_response"][..])
+    }
+
+    fn trials(&self, _: &Setting<'_>, _: &Context<'_>, trials: &mut Trials) {
+        trials.skip("scripts", "they run, but gatelab cannot know what they are meant to do");
     }
 
     fn mask(&self, setting: &Setting<'_>, manifests: &Manifests, mask: &mut Mask) {
@@ -63,6 +68,10 @@ impl Feature for Patches {
 
     fn responses(&self, _: &Setting<'_>) -> Responses {
         Responses { any: true, ..Responses::default() }
+    }
+
+    fn trials(&self, _: &Setting<'_>, _: &Context<'_>, trials: &mut Trials) {
+        trials.skip("scripts", "they run, but gatelab cannot know what they are meant to do");
     }
 
     fn mask(&self, setting: &Setting<'_>, _: &Manifests, mask: &mut Mask) {

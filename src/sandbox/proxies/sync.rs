@@ -216,8 +216,8 @@ impl ProxySync {
 
     async fn rejected(&self, id: &ObjectRef, proxy: &Proxy) -> Finding {
         let log = self.provider.log(&Log::Proxy(proxy.pod.clone())).await.unwrap_or_default();
-        let reason = log.lines().rev().find_map(|line| line.split_once(" rejected: ")).map(|(_, reason)| reason);
-        let reason = reason.unwrap_or("its log gives no reason");
+        let reason =
+            log.rsplit_once(" rejected: ").map_or("its log gives no reason".into(), |(_, rest)| rejection(rest));
         let message = format!("Envoy refused its configuration, whatever the status says: {reason:.600}");
         let remedy =
             "change what Envoy names; a running proxy keeps its last good configuration, and a new one has none";
@@ -255,4 +255,18 @@ impl Programmed {
         }
         !self.virtual_hosts
     }
+}
+
+/// Envoy's reason, from the rest of its log. It may quote the whole resource on many lines, and then give the cause.
+fn rejection(rest: &str) -> String {
+    let end = rest.find("\n[").unwrap_or(rest.len());
+    let own =
+        rest[..end].lines().filter(|line| !line.starts_with(['{', ' ', '\t']) && !line.starts_with("gatelab-case "));
+    let is_quoted = |line: &&str| line.ends_with('{') || line.trim_end() == "}" || line.is_empty();
+    let lines: Vec<&str> = own
+        .filter(|line| !is_quoted(line))
+        .map(|line| line.split("goo.gle/debug").next().unwrap_or(line).trim())
+        .collect();
+    let cause = lines.iter().skip(1).find(|line| line.starts_with(':')).copied().unwrap_or_default();
+    format!("{}{cause}", lines.first().map_or("", |line| line.trim_end_matches(':')))
 }

@@ -1,0 +1,230 @@
+//! Sends one case as it asks to be sent: after a login, as a sample or a burst, and on through redirects.
+
+use std::time::{Duration, Instant};
+
+use uuid::Uuid;
+
+use super::login::log_in;
+use super::sender::{Repeat, Sender};
+use super::{Sandbox, Senders};
+use crate::backend::{CASE_HEADER, KeyPair};
+use crate::case::{Case, CaseId, ClientCertificate, Sending, add};
+use crate::cluster::wait::Deadline;
+use crate::error::Result;
+use crate::k8s::ObjectKey;
+use crate::message::{Exchange, Failure, Reply, Request};
+use crate::pki::{Authority, Usage};
+use crate::probes::{Probes, Spread};
+use crate::provider::Log;
+use crate::routing::matches::RequestPart;
+use crate::snapshot::{Answer, Observed, Status};
+
+/// Browsers give up at about twenty, and no sound chain comes near this.
+const MOST_REDIRECTS: usize = 10;
+
+/// For a mirror's copy to arrive.
+const MIRROR_LAG: Duration = Duration::from_secs(3);
+
+/// With weights of 80 and 20, chance alone keeps this many requests on one backend once in 70,000 tries.
+const SESSION_REQUESTS: usize = 50;
+
+/// The sandbox's authority, a client certificate that it signed, and one that it did not.
+pub struct Trust {
+    authority: String,
+    trusted: KeyPair,
+    untrusted: KeyPair,
+}
+
+impl Sandbox {
+    pub fn trust(&self) -> Result<Trust> {
+        Ok(Trust {
+            authority: self.authority.pair().certificate.clone(),
+            trusted: self.authority.issue("gatelab", &[], Usage::Client)?,
+            untrusted: Authority::new("other")?.issue("gatelab", &[], Usage::Client)?,
+        })
+    }
+}
+
+impl Trust {
+    /// A case's request as it goes on the wire, but for a login's cookies.
+    pub fn request(&self, case: &Case) -> Request {
+        let mut request = case.full_request();
+        if let Some(tls) = &mut request.tls {
+            tls.ca = self.authority.clone();
+            tls.client = match case.certificate {
+                ClientCertificate::None => None,
+                ClientCertificate::Trusted => Some(self.trusted.clone()),
+                ClientCertificate::Untrusted => Some(self.untrusted.clone()),
+            };
+        }
+        if let (Exchange::Http { body, .. }, 1..) = (&mut request.exchange, case.body_bytes) {
+            *body = "x".repeat(case.body_bytes);
+        }
+        request
+    }
+}
+
+pub(super) struct Client<'a> {
+    pub sandbox: &'a Sandbox,
+    pub senders: &'a Senders,
+    probes: &'a Probes,
+    trust: Trust,
+    /// Sets this client's lines of the logs apart from earlier ones.
+    round: String,
+}
+
+impl<'a> Client<'a> {
+    pub fn new(sandbox: &'a Sandbox, senders: &'a Senders, probes: &'a Probes) -> Result<Self> {
+        Ok(Self {
+            sandbox,
+            senders,
+            probes,
+            trust: sandbox.trust()?,
+            round: format!("{:.8}", Uuid::new_v4().to_string()),
+        })
+    }
+
+    /// The value of `CASE_HEADER` for a case.
+    pub fn mark(&self, id: &CaseId) -> String {
+        format!("{}-{}", self.round, id.0)
+    }
+
+    pub async fn ask(&self, id: &CaseId, case: &Case) -> Answer {
+        let Some(sender) = self.senders.get(&case.gateway) else { return Status::NoProxy.into() };
+        let (mut request, mut answer) = (self.trust.request(case), Answer::default());
+        if let Some(login) = &case.login {
+            let mut first = self.trust.request(&Case { body_bytes: 0, ..case.clone() });
+            first.exchange = Exchange::Http {
+                method: case.sample().get(&RequestPart::Method).unwrap_or("GET").into(),
+                path: login.path.clone(),
+                body: String::new(),
+            };
+            match log_in(sender, &first, &login.claims).await {
+                Ok(session) => request = session.sign(&request),
+                // Where the gateway asks for no login, the request goes as it is.
+                Err(step) if step.starts_with("the first request got") => {}
+                Err(step) => _ = answer.facts.insert("login".into(), step),
+            }
+        }
+        let mut marked = request.clone();
+        marked.headers.push((CASE_HEADER.into(), self.mark(id)));
+        let began = Instant::now();
+        match &case.sending {
+            Sending::Stable => {
+                let replies = sender.send(&marked, Repeat::Stable).await;
+                replies.iter().for_each(|reply| answer.add(reply));
+                let is_ended =
+                    |reply: &Reply| reply.headers.all("set-cookie").iter().any(|cookie| cookie.contains("=deleted"));
+                answer.facts.extend(replies.iter().flatten().any(is_ended).then(|| ("session".into(), "ended".into())));
+                self.sample(sender, &request, &mut answer).await;
+                self.follow(case, &mut answer).await;
+            }
+            Sending::Once => _ = once(sender, &marked, &mut answer).await,
+            Sending::Mirrored(services) => {
+                once(sender, &marked, &mut answer).await.ok();
+                answer.facts.insert("copies".into(), self.copies(id, services).await);
+            }
+            Sending::Session(header) => session(sender, &marked, header, &mut answer).await,
+            Sending::Sample { size, vary } => {
+                let varied = |number: usize| {
+                    let mut request = request.clone();
+                    vary.iter().for_each(|part| add(&mut request, part, &format!("gatelab-{number}")));
+                    request
+                };
+                let go_on = |reply: Result<Reply, Failure>| {
+                    answer.add(&reply);
+                    reply.is_ok()
+                };
+                sender.send_while((0..*size).map(varied), go_on).await;
+            }
+            Sending::Burst { most, other } => burst(sender, &request, *most, other, &mut answer).await,
+        }
+        Answer { seconds: began.elapsed().as_secs_f64(), ..answer }
+    }
+
+    /// The names of those Services that got a copy of a case's request.
+    async fn copies(&self, id: &CaseId, services: &[ObjectKey]) -> String {
+        let (deadline, mut names) = (Deadline::new(MIRROR_LAG), Vec::new());
+        for service in services {
+            let log = Log::Backend { namespace: service.namespace.clone(), name: service.name.clone() };
+            let has_copy = async || self.sandbox.provider.log(&log).await.is_ok_and(|log| log.contains(&self.mark(id)));
+            while !has_copy().await && deadline.again().await {}
+            names.extend(has_copy().await.then_some(service.name.as_str()));
+        }
+        if names.is_empty() { "none".into() } else { names.join(", ") }
+    }
+
+    /// Weighted backends are sampled until each has answered, so that the answer does not depend on luck.
+    async fn sample(&self, sender: &Sender, request: &Request, answer: &mut Answer) {
+        let spreads = &self.probes.spreads;
+        let wants_more = |answer: &Answer| {
+            let spread = |reply: &Observed| match (&reply.backend, &reply.status) {
+                (Some(backend), _) => spreads.get(backend).copied(),
+                // A backend that cannot be resolved fails its share of the requests, and the others may yet answer.
+                (_, Status::Http(500 | 503) | Status::Grpc(_)) if answer.replies.len() == 1 => {
+                    spreads.values().copied().max_by_key(|it| it.samples)
+                }
+                _ => None,
+            };
+            let is_short = |spread: Spread| answer.replies.len() < spread.backends && answer.samples() < spread.samples;
+            answer.replies.iter().filter_map(spread).any(is_short)
+        };
+        if wants_more(answer) {
+            let go_on = |reply| {
+                answer.add(&reply);
+                wants_more(answer)
+            };
+            sender.send_while(std::iter::repeat(request.clone()), go_on).await;
+        }
+    }
+
+    async fn follow(&self, case: &Case, answer: &mut Answer) {
+        let (mut case, mut location) = (case.clone(), answer.location().map(str::to_owned));
+        let mut visited = vec![case.request.to_string()];
+        while let Some(next) = location.and_then(|location| self.probes.entrances.follow(&case, &location)) {
+            answer.loops = visited.contains(&next.request.to_string()) || visited.len() > MOST_REDIRECTS;
+            let Some(sender) = self.senders.get(&next.gateway).filter(|_| !answer.loops) else { return };
+            let mut hop = Answer::default();
+            once(sender, &self.trust.request(&next), &mut hop).await.ok();
+            location = hop.location().map(str::to_owned);
+            answer.redirects.extend(location.clone());
+            visited.push(next.request.to_string());
+            case = next;
+        }
+    }
+}
+
+async fn once(sender: &Sender, request: &Request, answer: &mut Answer) -> Result<Reply, Failure> {
+    let reply = sender.send(request, Repeat::Times(1)).await.remove(0);
+    answer.add(&reply);
+    reply
+}
+
+async fn session(sender: &Sender, first: &Request, header: &str, answer: &mut Answer) {
+    let issued = once(sender, first, answer).await.ok().and_then(|reply| reply.headers.all(header).first().cloned());
+    let mut request = first.clone();
+    match issued.as_ref().map(|value| (value, value.split(';').next().and_then(|pair| pair.split_once('=')))) {
+        None => return drop(answer.facts.insert("session".into(), "is not issued".into())),
+        Some((_, Some((name, value)))) if header == "set-cookie" => {
+            add(&mut request, &RequestPart::Cookie(name.into()), value)
+        }
+        Some((value, _)) => add(&mut request, &RequestPart::Header(header.into()), value),
+    }
+    sender.send(&request, Repeat::Times(SESSION_REQUESTS)).await.iter().for_each(|reply| answer.add(reply));
+    let fact = if answer.replies.len() == 1 { "sticks to one backend" } else { "moves between backends" };
+    answer.facts.insert("session".into(), fact.into());
+}
+
+async fn burst(sender: &Sender, request: &Request, most: usize, other: &[(RequestPart, String)], answer: &mut Answer) {
+    let go_on = |reply: Result<Reply, Failure>| {
+        answer.add(&reply);
+        reply.is_ok_and(|reply| reply.echo.is_some())
+    };
+    sender.send_while(std::iter::repeat_n(request.clone(), most), go_on).await;
+    if !other.is_empty() {
+        let mut request = request.clone();
+        other.iter().for_each(|(part, value)| add(&mut request, part, value));
+        let is_served = once(sender, &request, &mut Answer::default()).await.is_ok_and(|reply| reply.echo.is_some());
+        answer.facts.insert("another client".into(), if is_served { "served" } else { "refused" }.into());
+    }
+}
