@@ -29,7 +29,7 @@ pub fn new(route_kind: &str, listener: &Listener<'_>, host: &str, sample: &Sampl
     };
     let mut request = Request::new(exchange, host, listener.socket.1);
     request.tls = matches!(listener.protocol(), "HTTPS" | "TLS").then(Tls::default);
-    for (part, value) in &sample.values {
+    for (part, value) in sample.values.iter().filter(|(part, _)| *part != RequestPart::Method) {
         add(&mut request, part, value);
     }
     request

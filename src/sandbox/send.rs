@@ -147,10 +147,9 @@ impl Client<'_> {
         let mut unlogged: HashMap<&PodRef, Vec<(&CaseId, &mut Answer)>> = HashMap::new();
         for (id, (case, answer)) in answers {
             let is_http = !matches!(case.request.exchange, Exchange::Tcp | Exchange::Tls | Exchange::Udp);
-            let is_answered = answer
-                .replies
-                .iter()
-                .any(|reply| matches!(reply.status, Status::Http(_) | Status::Grpc(_)) && reply.status != Status::Http(400));
+            let is_answered = answer.replies.iter().any(|reply| {
+                matches!(reply.status, Status::Http(_) | Status::Grpc(_)) && reply.status != Status::Http(400)
+            });
             if let Some(sender) =
                 self.senders.get(&case.gateway).filter(|_| is_http && !answer.facts.contains_key("login"))
             {
