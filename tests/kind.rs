@@ -224,6 +224,9 @@ fn an_image_that_cannot_be_copied_is_pulled_by_the_node(lab: &Lab, name: &str, r
     let node = &nodes(name)[0];
     docker(&["cp", registry, &format!("{node}:/usr/bin/")]).exits(0);
     docker(&["exec", node, "sh", "-ec", include_str!("fixtures/kind/break-import.sh")]).exits(0);
+    // Without its mark the sandbox is as an earlier gatelab made it, and its backends are echo-basic's pods.
+    fs::remove_file(lab.kubeconfig(name).with_file_name("stubs")).unwrap();
+    lab.run(&["run", "security/jwt", "--sandbox", name]).exits(2).says("stand-in servers, which this sandbox lacks");
     let run = ["run", "cors/preflight", "--sandbox", name];
     lab.run(&run).exits(3).says("content digest not found").says("without --offline");
     lab.run(&[&run[..], &["--offline=false"]].concat()).exits(0).says("as it could not be copied there");

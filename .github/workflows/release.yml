@@ -27,6 +27,8 @@ jobs:
       - name: Build, and check that the tag is the crate's version
         env:
           PLATFORM: ${{ matrix.platform }}
+          # The macOS build fetches the Linux one from here, for the stand-in servers on kind.
+          GATELAB_RELEASE_URL: ${{ github.server_url }}/${{ github.repository }}/releases/download/${{ github.ref_name }}
         run: |
           program=$(scripts/release/build)
           test "$("$program" --version)" = "gatelab ${GITHUB_REF_NAME#v}"

@@ -9,7 +9,7 @@ use crate::credentials;
 use crate::message::{Exchange, Reply, Request, Tls};
 
 /// What a browser holds after a login.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Session {
     /// The value of the Cookie header.
     pub cookie: String,

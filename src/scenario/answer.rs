@@ -30,6 +30,8 @@ impl RequestStep {
             ("code", &expect.code, reply.grpc_code.as_deref()),
             ("message", &expect.message, reply.grpc_message.as_deref()),
             ("body", &expect.body, Some(&reply.body)),
+            ("tlsVersion", &expect.tls_version, reply.tls_version.map(|version| version.to_string()).as_deref()),
+            ("alpn", &expect.alpn, reply.alpn.as_deref()),
         ]);
         if let Some(wanted) = expect.backend.as_ref().filter(|wanted| !wanted.holds(backend.as_deref())) {
             found.push(Mismatch::new("backend", wanted, backend.clone().unwrap_or_else(|| expect.summary(reply))));

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use crate::backend::{self, BackendPort, KeyPair};
+use crate::backend::{self, BackendPort, Behavior, KeyPair};
 
 /// A backend that a step names.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +20,8 @@ pub(super) struct Backend {
     pub id: BackendRef,
     pub ports: Vec<BackendPort>,
     pub sans: Vec<String>,
+    pub behavior: Behavior,
+    pub plain_paths: bool,
     pub authority: Option<String>,
 }
 

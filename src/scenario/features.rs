@@ -2,13 +2,17 @@
 
 use serde_json::Value;
 
-use crate::k8s::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object};
+use crate::k8s::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Object};
 use crate::stack::Stack;
+
+/// The features that are the provider's to judge.
+pub const PODS: &str = "Pods";
+pub const STAND_IN_SERVERS: &str = "StandInServers";
 
 #[derive(Debug)]
 pub struct Feature {
     pub name: &'static str,
-    /// The kind that carries it; empty for `Pods`.
+    /// The kind that carries it; empty for the provider's.
     kind: &'static str,
     /// The field that its CRD must have, as `a.b`, or `a.b=value` for one of an enum's values.
     field: &'static str,
@@ -100,7 +104,15 @@ static FEATURES: &[Feature] = &[
     feature("HTTPRouteSessionIdleTimeout", "HTTPRoute", "spec.rules.sessionPersistence.idleTimeout", NONE),
     feature("HTTPRouteExternalAuth", "HTTPRoute", "spec.rules.filters.externalAuth", NONE),
     feature("XListenerSet", "XListenerSet", "", Only(7)),
-    feature("Pods", "", "", ALL),
+    feature("SecurityPolicy", "SecurityPolicy", "", ALL),
+    feature("SecurityPolicyRemoteJWKSBackend", "SecurityPolicy", "", Since(3)),
+    feature("SecurityPolicyLocalJWKS", "SecurityPolicy", "", Since(4)),
+    feature("BackendTrafficPolicy", "BackendTrafficPolicy", "", ALL),
+    feature("BackendTrafficPolicyCompression", "BackendTrafficPolicy", "", Since(3)),
+    feature("ClientTrafficPolicy", "ClientTrafficPolicy", "", ALL),
+    feature("EnvoyExtensionPolicy", "EnvoyExtensionPolicy", "", ALL),
+    feature(PODS, "", "", ALL),
+    feature(STAND_IN_SERVERS, "", "", ALL),
 ];
 
 pub(super) fn names() -> impl Iterator<Item = &'static str> {
@@ -112,9 +124,13 @@ pub(super) fn find(name: &str) -> Option<&'static Feature> {
 }
 
 impl Feature {
-    /// The group and kind that carry it. `None` for `Pods`, which is the provider's to judge.
+    /// The group and kind that carry it. `None` for the provider's features.
     pub fn kind(&self) -> Option<(&'static str, &'static str)> {
-        let group = if self.kind.starts_with('X') { GATEWAY_X_GROUP } else { GATEWAY_GROUP };
+        let group = match self.kind {
+            kind if kind.starts_with('X') => GATEWAY_X_GROUP,
+            kind if kind.ends_with("Policy") && kind != "BackendTLSPolicy" => ENVOY_GROUP,
+            _ => GATEWAY_GROUP,
+        };
         (!self.kind.is_empty()).then_some((group, self.kind))
     }
 
@@ -136,7 +152,9 @@ pub fn judge(feature: &Feature, served: bool, crd: &Value, stack: &Stack, needs_
     let Feature { name, kind, field, .. } = feature;
     feature.kind()?;
     let api = format!("Gateway API {} ({})", stack.gateway_api, stack.channel);
-    if !served {
+    if !served && feature.kind()?.0 == ENVOY_GROUP {
+        return Some(format!("the cluster has no {kind}, which is one of Envoy Gateway's CRDs"));
+    } else if !served {
         return Some(format!("{api} has no {kind}"));
     }
     let mut versions = crd.items("/spec/versions").iter().filter(|version| version["served"] == true);

@@ -5,11 +5,15 @@ use std::collections::HashMap;
 use serde_json::json;
 
 use super::declared::{Holder, Materials};
-use super::model::Script;
+use super::model::{Action, Script};
 use super::request::RequestStep;
-use crate::backend::Backend;
+use crate::backend::{Backend, Behavior};
+use crate::credentials;
 use crate::error::Result;
 use crate::pki::{self, Authority, Usage};
+
+/// The ConfigMap that holds the stand-in issuer's key set, under `jwks`.
+const JWKS_CONFIG_MAP: &str = "gatelab-jwks";
 
 impl Script {
     /// The namespace and name of the Secret that holds a step's client certificate.
@@ -17,6 +21,18 @@ impl Script {
         let name = step.client.as_ref()?.name();
         let certificate = self.certificates.iter().find(|certificate| certificate.name == name)?;
         Some((&certificate.namespace, &certificate.secret))
+    }
+
+    /// The backends that are declared with a behavior, each by its namespace and name.
+    pub fn behaviors(&self) -> impl Iterator<Item = ((String, String), &Behavior)> {
+        let backends = self.backends.iter().filter(|backend| backend.behavior != Behavior::default());
+        backends.map(|backend| ((backend.id.namespace.clone(), backend.id.service.clone()), &backend.behavior))
+    }
+
+    fn mentions(&self, name: &str) -> bool {
+        self.steps.iter().any(|step| {
+            matches!(&step.action, Action::Apply(all) if all.iter().any(|one| one.value.to_string().contains(name)))
+        })
     }
 
     pub fn materials(&self, sandbox: &Authority) -> Result<Materials> {
@@ -32,6 +48,12 @@ impl Script {
                     "metadata": {"name": name, "namespace": namespace},
                     "data": {"ca.crt": authority.pair().certificate},
                 })
+            }));
+        }
+        if self.mentions(JWKS_CONFIG_MAP) {
+            materials.objects.extend(self.namespaces.iter().map(|namespace| {
+                let metadata = json!({"name": JWKS_CONFIG_MAP, "namespace": namespace});
+                json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"jwks": credentials::jwks()}})
             }));
         }
         for certificate in &self.certificates {
@@ -51,7 +73,7 @@ impl Script {
             let certificate = backend.uses_tls().then(issue).transpose()?;
             materials.pairs.extend(certificate.clone().map(|pair| (Holder::Backend(id.name.clone()), pair)));
             materials.backends.push(Backend {
-                plain_paths: false,
+                plain_paths: backend.plain_paths,
                 namespace: id.namespace.clone(),
                 name: id.service.clone(),
                 ports: backend.ports.clone(),

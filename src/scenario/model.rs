@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::declared::{Backend, Certificate};
+use super::declared::{Backend, BackendRef, Certificate};
 use super::features::Feature;
 use super::judge::{Conditions, Shape};
 use super::matcher::Matcher;
 use super::request::RequestStep;
 use super::source::Source;
+use crate::backend::Behavior;
 use crate::finding::Location;
 use crate::k8s::ObjectRef;
 use crate::secrets::Secrets;
@@ -36,6 +37,12 @@ pub struct Scenario {
 }
 
 impl Scenario {
+    /// Whether it switches on global rate limits and names no store for them, which leaves them to the stand-in.
+    pub fn uses_stand_in_rate_limits(&self) -> bool {
+        let settings = self.controller.as_ref().map(|settings| &settings["rateLimit"]);
+        settings.is_some_and(|settings| settings.is_object() && settings["backend"].is_null())
+    }
+
     /// The user's files that it was read from, itself first. A built-in scenario has none.
     pub fn inputs(&self) -> Vec<PathBuf> {
         self.source.inputs()
@@ -104,6 +111,10 @@ pub enum Action {
     Reject {
         objects: Vec<Manifest>,
         message: Option<Matcher>,
+    },
+    Configure {
+        backend: BackendRef,
+        behavior: Behavior,
     },
     Send(Box<RequestStep>),
 }

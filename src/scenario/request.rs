@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::declared::{Holder, Materials};
-use super::format::{Respond, Session};
+use super::format::{Login, Respond, Session};
 use super::judge::Expect;
 use crate::k8s::ObjectRef;
 use crate::message::{Exchange, Reply, Request, Tls};
@@ -29,7 +29,7 @@ pub fn new_id() -> String {
     uuid::Uuid::new_v4().simple().to_string()
 }
 
-/// An `http`, `grpc`, `tls` or `tcp` step.
+/// A step that sends traffic.
 pub struct RequestStep {
     /// How many requests to send, where the step says so.
     pub requests: Option<usize>,
@@ -37,6 +37,7 @@ pub struct RequestStep {
     /// A Gateway that an earlier step applied.
     pub gateway: ObjectRef,
     pub session: Option<Session>,
+    pub login: Option<Login>,
     pub expect: Expect,
     /// As written, without certificates and without what `respond` adds.
     pub(super) request: Request,
@@ -47,6 +48,10 @@ pub struct RequestStep {
 impl Respond {
     pub(super) fn failures(&self) -> Option<u32> {
         self.fail_first.or(self.status.map(|_| ALWAYS))
+    }
+
+    pub(super) fn shapes_body(&self) -> bool {
+        self.body_bytes.is_some() || self.content_type.is_some()
     }
 }
 
@@ -78,6 +83,16 @@ impl RequestStep {
     /// 418, which no gateway retries. Only that last answer changes its count, so ask with 1, 2, 3 and so on.
     pub fn count_request(&self, materials: &Materials, id: &str, tries: u32) -> Request {
         self.with_query(materials, &format!("uuid={id}&succeedAfter={tries}&responseCode=418"))
+    }
+
+    /// The request with which the step's login begins.
+    pub fn login_request(&self, materials: &Materials) -> Request {
+        let mut request = self.with_query(materials, "");
+        if let Exchange::Http { path, .. } | Exchange::WebSocket { path } = &request.exchange {
+            let path = self.login.as_ref().and_then(|login| login.path.as_ref()).unwrap_or(path).clone();
+            request.exchange = Exchange::Http { method: "GET".into(), path, body: String::new() };
+        }
+        request
     }
 
     fn with_query(&self, materials: &Materials, query: &str) -> Request {

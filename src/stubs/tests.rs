@@ -9,8 +9,8 @@ use tokio::net::{TcpListener, TcpStream};
 use super::replica::Replica;
 use super::*;
 use crate::backend::{
-    ATTEMPT_HEADER, BODY_BYTES_HEADER, Backend, CASE_HEADER, KeyPair, LOGIN_PAGE, PROXY_PROTOCOL_HEADER, Protocol,
-    Steering,
+    ATTEMPT_HEADER, Authorizer, BODY_BYTES_HEADER, Backend, CASE_HEADER, KeyPair, LOGIN_PAGE, PROXY_PROTOCOL_HEADER,
+    Protocol, Steering,
 };
 use crate::message::{Exchange, Failure, Reply, Request, Tls, TlsVersion};
 use crate::pki::{Authority, Usage};

@@ -70,6 +70,30 @@ pub const MUTATIONS: &[super::Mutation] = &[
     ("listeners/listener-set-namespaces", r#"Gateway/edge/spec/allowedListeners/namespaces={"from": "All"}"#, 3, "Accepted"),
     ("listeners/tenants", r#"Gateway/edge/spec/listeners/0/allowedRoutes/namespaces={"from": "All"}"#, 3, "backend"),
     ("listeners/tcp", r#"TCPRoute/cache/spec/parentRefs/0/sectionName="spare""#, 3, "answer"),
+    ("listeners/udp", "UDPRoute/names/spec/rules/0/backendRefs/0/port=54", 2, "answer"),
+    ("matching/websocket", "HTTPRoute/chat/spec/rules/0/matches", 3, "status"),
+
+    ("security/jwt", "SecurityPolicy/web/spec/jwt/providers/0/audiences", 7, "status"),
+    ("security/claims", r#"SecurityPolicy/web/spec/authorization/defaultAction="Allow""#, 3, "status"),
+    ("security/oidc", r#"SecurityPolicy/web/spec/oidc/provider/tokenEndpoint="http://id.test/other""#, 3, "login"),
+    ("security/basic-auth", r#"SecurityPolicy/web/spec/targetRefs/0/name="other""#, 3, "status"),
+    ("security/ext-auth-http", "SecurityPolicy/web/spec/extAuth/failOpen=true", 8, "status"),
+    ("security/ext-auth-grpc", "SecurityPolicy/web/spec/extAuth/failOpen", 6, "status"),
+
+    ("rate-limit/local", "BackendTrafficPolicy/web/spec/rateLimit/local/rules/0/limit/requests=4", 3, "status"),
+    ("rate-limit/global", "BackendTrafficPolicy/web/spec/rateLimit/global/rules/0/clientSelectors", 4, "status"),
+
+    ("traffic-policy/retry", "BackendTrafficPolicy/edge/spec/retry/numRetries=3", 3, "status"),
+    ("traffic-policy/compression", "BackendTrafficPolicy/web/spec/compression", 2, "headers.Content-Encoding"),
+    ("traffic-policy/response-override", "BackendTrafficPolicy/web/spec/responseOverride/0/match/statusCodes/0/value=500", 2, "body"),
+    ("traffic-policy/proxy-protocol", r#"BackendTrafficPolicy/web/spec/proxyProtocol/version="V1""#, 2, "received.headers"),
+
+    ("client-policy/tls", "ClientTrafficPolicy/edge/spec/tls/minVersion", 3, "refused"),
+    ("client-policy/client-address", r#"SecurityPolicy/web/spec/authorization/rules/0/principal/clientCIDRs=["192.0.2.0/24"]"#, 3, "status"),
+    ("client-policy/paths", "ClientTrafficPolicy/edge/spec/path/disableMergeSlashes", 2, "received.path"),
+
+    ("extensions/ext-proc", "EnvoyExtensionPolicy/web/spec/extProc/0/processingMode/response", 2, "headers.X-Gatelab"),
+    ("extensions/ext-proc-refusal", "EnvoyExtensionPolicy/web/spec/extProc/0/failOpen=true", 4, "status"),
 
     ("resources/gateway-class", r#"GatewayClass/${ns}/spec/description="set""#, 2, "spec.description"),
     ("resources/gateway", "Gateway/edge/spec/listeners/1", 2, "spec.listeners"),

@@ -111,7 +111,8 @@ impl ScenarioRun<'_> {
 
     pub fn repeat_commands(&self, step: &Step) -> Vec<String> {
         let (Action::Send(sent), Some(dir)) = (&step.action, &self.sandbox.dir) else { return Vec::new() };
-        if self.scenario.runs_alone {
+        // `gatelab forward` carries no UDP, and a login is more than one command.
+        if self.scenario.runs_alone || step.verb == "udp" || sent.login.is_some() {
             return Vec::new();
         }
         let mut request = sent.request(&self.materials, &new_id());

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use crate::cluster::{crds, preflight};
+use crate::envoy_gateway::config::use_stand_in_rate_limits;
 use crate::error::{Error, Result};
 use crate::k8s::Object;
 use crate::sandbox::Sandbox;
@@ -28,7 +29,11 @@ pub struct Preconditions<'a> {
 pub fn stack_for(scenario: &Scenario, sandbox: &Stack) -> Stack {
     let mut stack = sandbox.clone();
     if let Some(settings) = &scenario.controller {
-        json_patch::merge(stack.controller_config.get_or_insert(json!({})), settings);
+        let config = stack.controller_config.get_or_insert(json!({}));
+        json_patch::merge(config, settings);
+        if scenario.uses_stand_in_rate_limits() {
+            use_stand_in_rate_limits(config);
+        }
     }
     stack
 }
@@ -44,7 +49,7 @@ impl<'a> Preconditions<'a> {
             _ => &[],
         });
         if let Some(reason) =
-            self.lacking(scenario, stack, applied.clone().map(|manifest| manifest.value.kind())).await?
+            self.lacking(scenario, script, stack, applied.clone().map(|manifest| manifest.value.kind())).await?
         {
             return Ok(Verdict::Skip(reason));
         }
@@ -67,12 +72,16 @@ impl<'a> Preconditions<'a> {
     async fn lacking(
         &self,
         scenario: &Scenario,
+        script: &Script,
         stack: &Stack,
         mut kinds: impl Iterator<Item = &str>,
     ) -> Result<Option<String>> {
         let abilities = self.sandbox.provider.abilities();
-        let needs_pods = scenario.needs.iter().any(|feature| feature.kind().is_none())
-            || (scenario.needs_controller && kinds.any(|kind| WORKLOADS.contains(&kind)));
+        let needs = |name| scenario.needs.iter().any(|feature| feature.name == name);
+        let needs_stubs =
+            needs(features::STAND_IN_SERVERS) || script.needs_stubs() || scenario.uses_stand_in_rate_limits();
+        let needs_pods =
+            needs(features::PODS) || (scenario.needs_controller && kinds.any(|kind| WORKLOADS.contains(&kind)));
         let obstacles = [
             (scenario.needs_controller && !stack.controller, "needs a controller, and --no-controller runs none"),
             (
@@ -80,6 +89,15 @@ impl<'a> Preconditions<'a> {
                 "needs kind: the local provider runs no other pods than Envoy and the backends",
             ),
             (scenario.runs_alone && !abilities.disposable, "changes cluster-wide things, and the cluster is yours"),
+            (
+                needs_stubs && !abilities.disposable,
+                "needs gatelab's stand-in servers, which do not run on your own cluster",
+            ),
+            (
+                needs_stubs && scenario.needs_controller && !abilities.stubs,
+                "needs gatelab's stand-in servers, which this sandbox lacks: it is from an earlier gatelab, or had no \
+                 Linux build for them (GATELAB_STUBS_BINARY names one)",
+            ),
         ];
         if let Some((_, reason)) = obstacles.iter().find(|(applies, _)| *applies) {
             return Ok(Some((*reason).into()));

@@ -11,7 +11,7 @@ use crate::error::{ErrorKind, Result};
 use crate::k8s::Object;
 use crate::outcome::{Mismatch, Outcome, ScenarioResult, StepResult};
 use crate::sandbox::Sandbox;
-use crate::scenario::{Action, Scenario, Step};
+use crate::scenario::{Action, Scenario, Script, Step};
 use crate::secrets::Secrets;
 
 /// How much of a body or another value a report keeps, in bytes.
@@ -27,7 +27,7 @@ impl ScenarioRun<'_> {
         // Backends and proxies take about as long to start, so the steps that only add objects need not wait.
         let independent = |step: &&Step| matches!(&step.action, Action::Apply(manifests) if manifests.iter().all(|it| it.value.kind() != "Service"));
         let (opening, rest) = script.steps.split_at(script.steps.iter().take_while(independent).count());
-        let backends = start_backends(sandbox, self.scenario, std::mem::take(&mut self.materials.backends));
+        let backends = start_backends(sandbox, self.scenario, script, std::mem::take(&mut self.materials.backends));
         let ((), passed) = tokio::try_join!(backends, self.run_each(opening, result, timeout))?;
         result.outcome =
             if passed && self.run_each(rest, result, timeout).await? { Outcome::Pass } else { Outcome::Fail };
@@ -91,6 +91,11 @@ impl ScenarioRun<'_> {
             Action::Status { object, expect } => self.status(object, expect, limit).await,
             Action::Admit { objects, expect } => self.admit(objects, expect).await,
             Action::Reject { objects, message } => self.reject(objects, message.as_ref()).await,
+            Action::Configure { backend, behavior } => {
+                let backend = (backend.namespace.clone(), backend.service.clone());
+                self.sandbox.provider.set_behavior(&[backend], behavior).await?;
+                Ok(Attempt::new(Value::Null, Vec::new()))
+            }
             Action::Send(request) => self.send(request, step.line, limit).await,
         }
     }
@@ -98,8 +103,11 @@ impl ScenarioRun<'_> {
 
 /// Masks credentials, and only then cuts long values, since half of a credential would not be recognised.
 fn mask(secrets: &Secrets, step: &mut StepResult) {
-    let mask =
-        if ["http", "grpc", "tls", "tcp"].contains(&&*step.verb) { Secrets::mask_traffic } else { Secrets::mask };
+    let mask = if ["http", "grpc", "websocket", "tls", "tcp", "udp"].contains(&&*step.verb) {
+        Secrets::mask_traffic
+    } else {
+        Secrets::mask
+    };
     secrets.mask_value(&mut step.expected, mask);
     secrets.mask_value(&mut step.actual, mask);
     let mut texts = vec![&mut step.text];
@@ -114,9 +122,13 @@ fn mask(secrets: &Secrets, step: &mut StepResult) {
     }
 }
 
-async fn start_backends(sandbox: &Sandbox, scenario: &Scenario, backends: Vec<Backend>) -> Result<()> {
+async fn start_backends(sandbox: &Sandbox, scenario: &Scenario, script: &Script, backends: Vec<Backend>) -> Result<()> {
     if scenario.needs_controller {
-        sandbox.provider.run_backends(&backends).await.map(drop)
+        sandbox.provider.run_backends(&backends).await?;
+        for (backend, behavior) in script.behaviors() {
+            sandbox.provider.set_behavior(&[backend], behavior).await?;
+        }
+        Ok(())
     } else {
         Ok(sandbox.cluster.apply_all(&backends.iter().map(Backend::service).collect::<Vec<Value>>()).await?)
     }

@@ -15,6 +15,7 @@ use crate::finding::{Code, Finding, Location, Severity};
 use crate::message::{Exchange, Failure, Reply};
 use crate::outcome::Mismatch;
 use crate::provider::Log;
+use crate::sandbox::login::{Session, log_in};
 use crate::sandbox::{Repeat, Sender};
 use crate::scenario::{MirrorCheck, RequestStep, new_id};
 
@@ -105,6 +106,9 @@ impl ScenarioRun<'_> {
             if !synced.findings.is_empty() {
                 return Err(Error::findings(synced.findings));
             }
+            if self.senders.is_empty() && self.scenario.uses_stand_in_rate_limits() {
+                self.sandbox.provider.set_rate_limits(true).await?;
+            }
             self.senders.extend(synced.sender.map(|sender| (step.gateway.clone(), sender)));
         }
         Ok(self.senders.get(&step.gateway).cloned())
@@ -112,9 +116,16 @@ impl ScenarioRun<'_> {
 
     /// Sends the step's request `size` times, or as often as the step says, or once if that spends something.
     async fn series(&self, step: &RequestStep, sender: &Sender, size: usize) -> Result<Series> {
+        let session = match self.log_in(step, sender).await {
+            Ok(session) => session,
+            Err(why) => {
+                let attempt = Attempt::wrong("login", "a session", &why);
+                return Ok(Series { attempt, spent: None, never_right: true, first: Err(Failure::Refused(why)) });
+            }
+        };
         // Each request has an id of its own, under which a backend counts its tries.
         let (prefix, began) = (new_id(), Instant::now());
-        let request = |index: usize| step.request(&self.materials, &format!("{prefix}-{index}"));
+        let request = |index: usize| session.sign(&step.request(&self.materials, &format!("{prefix}-{index}")));
         // A backend logs a gRPC call with nothing to know it by, so there any new line is a copy.
         let mark = if matches!(request(0).exchange, Exchange::Grpc { .. }) { "Received over" } else { &prefix };
         let mut copies_before = Vec::new();
@@ -150,7 +161,7 @@ impl ScenarioRun<'_> {
 
         if let Ok(reply) = &first {
             if let Some(wanted) = &step.expect.attempts {
-                let failed = self.failed_tries(step, sender, &format!("{prefix}-0")).await;
+                let failed = self.failed_tries(step, sender, &session, &format!("{prefix}-0")).await;
                 let attempts = failed.map(|failed| failed + u32::from(reply.echo.is_some()));
                 attempt.actual["attempts"] = attempts.into();
                 let counted =
@@ -180,6 +191,12 @@ impl ScenarioRun<'_> {
         Ok(Series { attempt, spent, never_right, first })
     }
 
+    /// The step's session, which has no cookies unless it asks for a login.
+    async fn log_in(&self, step: &RequestStep, sender: &Sender) -> Result<Session, String> {
+        let Some(login) = &step.login else { return Ok(Session::default()) };
+        log_in(sender, &step.login_request(&self.materials), &login.claims.clone().into()).await
+    }
+
     fn warn_of_one_request(&self, line: u32, why: &str) {
         let message = format!("this request can get several answers, but was sent once, because {why} counts it");
         let finding = Finding::new(Code::NotProbed, message, "say with `requests` how many the step may send");
@@ -192,9 +209,9 @@ impl ScenarioRun<'_> {
         Ok(self.sandbox.provider.log(&log).await?.lines().filter(|line| line.contains(mark)).count())
     }
 
-    async fn failed_tries(&self, step: &RequestStep, sender: &Sender, id: &str) -> Option<u32> {
+    async fn failed_tries(&self, step: &RequestStep, sender: &Sender, session: &Session, id: &str) -> Option<u32> {
         let (mut echoes, mut status) = (0, None);
-        let requests = (1..=MOST_ATTEMPTS).map(|tries| step.count_request(&self.materials, id, tries));
+        let requests = (1..=MOST_ATTEMPTS).map(|tries| session.sign(&step.count_request(&self.materials, id, tries)));
         let count = |answer: Answer| {
             let Ok(reply) = answer else { return false };
             (echoes, status) = (echoes + u32::from(reply.echo.is_some()), reply.status);

@@ -10,6 +10,7 @@ use tokio::sync::Mutex;
 use super::engine::Engine;
 use crate::error::{Error, Result};
 use crate::fetch::{backoff, progress};
+use crate::provider::pods::ECHO_IMAGE;
 use crate::stack::Stack;
 
 /// The script that imports an archive in a node. Rootless engines and ZFS use another snapshotter than overlayfs, and
@@ -24,7 +25,8 @@ exec ctr --namespace k8s.io images import --local --snapshotter "${snapshotter:-
 /// The images that a stack's pods run, in the order in which they are needed.
 pub fn of_stack(stack: &Stack) -> Vec<String> {
     let release = &stack.envoy_gateway;
-    let images = [format!("docker.io/envoyproxy/gateway:{}", release.version), release.envoy_image()];
+    let images =
+        [format!("docker.io/envoyproxy/gateway:{}", release.version), release.envoy_image(), ECHO_IMAGE.into()];
     if stack.controller { images.into() } else { Vec::new() }
 }
 

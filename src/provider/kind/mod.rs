@@ -114,7 +114,10 @@ impl Kind {
 
     /// Gives the current engine every image that a cluster with this stack needs, and names them.
     pub async fn pull_images(&self, stack: &Stack) -> Result<Vec<String>> {
-        self.pull_into(&Engine::current().await?, stack).await
+        let engine = Engine::current().await?;
+        // Where the stand-in servers' build is a download, this leaves it in the cache.
+        Build::find(engine.facts().await?.architecture.as_deref().unwrap_or_default(), &self.fetcher).await?;
+        self.pull_into(&engine, stack).await
     }
 
     async fn pull_into(&self, engine: &Engine, stack: &Stack) -> Result<Vec<String>> {
@@ -339,7 +342,7 @@ impl Provider for Kind {
         }
         pods.start_controller(controller).await?;
         if self.has_stubs() {
-            pods.cluster().apply(&stubs::rate_limit_endpoint()).await?;
+            self.route_rate_limits(&controller.config).await?;
             self.wait_for_stubs().await?;
         }
         pods.wait_for_dns().await

@@ -118,10 +118,17 @@ impl Kind {
             exchange.await.map_err(|error| io::Error::other(format!("the stand-in servers do not answer: {error}")))?;
         Ok((reply.into_result()?, Box::new(channel)))
     }
-}
 
-/// The endpoint of the Service that the controller makes for its rate limit service, whose own pods never run.
-pub fn rate_limit_endpoint() -> Value {
-    let ports = vec![json!({"name": "http", "port": RATE_LIMIT_PORT})];
-    stubs::endpoint_slice(CONTROLLER_NAMESPACE, RATE_LIMIT_SERVICE, ports, &[OWN_ADDRESS.into()])
+    /// Makes the stand-in the endpoint of the controller's rate limit Service, unless upstream's own pods are to run.
+    pub(super) async fn route_rate_limits(&self, config: &Value) -> Result<()> {
+        let ports = vec![json!({"name": "http", "port": RATE_LIMIT_PORT})];
+        let slice = stubs::endpoint_slice(CONTROLLER_NAMESPACE, RATE_LIMIT_SERVICE, ports, &[OWN_ADDRESS.into()]);
+        let cluster = self.pods()?.cluster();
+        if config["provider"]["kubernetes"]["rateLimitDeployment"]["replicas"] == 0 {
+            cluster.apply(&slice).await?;
+        } else {
+            cluster.delete(&ObjectRef::of(&slice)).await?;
+        }
+        Ok(())
+    }
 }

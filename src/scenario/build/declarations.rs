@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::Reader;
+use super::{Reader, stand_ins};
 use crate::backend::{BackendPort, Protocol};
 use crate::error::Result;
 use crate::pki::CA_CONFIG_MAP;
@@ -84,7 +84,15 @@ impl Reader {
             sans = std::iter::once(service.to_owned()).chain(domains).collect();
         }
         let id = BackendRef { name: name.into(), namespace, service: service.into(), replicas };
-        let backend = Backend { id, ports: ports(backend)?, sans, authority: authority(backend.ca.as_ref())? };
+        let behavior = backend.behavior.as_ref().map(stand_ins::behavior).transpose()?.unwrap_or_default();
+        let backend = Backend {
+            id,
+            ports: ports(backend)?,
+            sans,
+            behavior,
+            plain_paths: backend.plain_paths,
+            authority: authority(backend.ca.as_ref())?,
+        };
         if describes_certificate && !backend.uses_tls() {
             return Err(
                 "`hostname`, `sans` and `ca` describe a certificate, so they need protocol https, grpcs or tls".into(),
@@ -135,9 +143,11 @@ fn ports(backend: &format::Backend) -> Result<Vec<BackendPort>, String> {
             vec![BackendPort { name: word(protocol), port, protocol }]
         }
     };
-    let (mut names, mut numbers) = (HashSet::new(), HashSet::from([0]));
+    let (mut names, mut numbers) = (HashSet::new(), HashSet::from([(0, "TCP"), (0, "UDP")]));
     if ports.is_empty()
-        || !ports.iter().all(|port| is_label(&port.name) && names.insert(&port.name) && numbers.insert(port.port))
+        || !ports.iter().all(|port| {
+            is_label(&port.name) && names.insert(&port.name) && numbers.insert((port.port, port.protocol.transport()))
+        })
     {
         return Err("each port needs a number from 1 to 65535 and a lower-case name, both its own".into());
     }

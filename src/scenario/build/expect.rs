@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::keys;
 use super::objects::Inventory;
 use super::scope::{Scope, Written};
+use super::stand_ins::tls_version;
 use crate::error::Result;
 use crate::message::{Exchange, Request};
 use crate::scenario::declared::{BackendRef, Holder};
@@ -17,13 +18,15 @@ use crate::traffic::GRPC_CODES;
 use crate::yaml;
 
 const ANY: [&str; 4] = ["backend", "refused", "split", "sticky"];
-const CALLS: [&str; 6] = ["headers", "received", "certificateFrom", "mirroredTo", "notMirroredTo", "took"];
+const CALLS: [&str; 5] = ["headers", "received", "mirroredTo", "notMirroredTo", "took"];
+const TLS: [&str; 3] = ["certificateFrom", "tlsVersion", "alpn"];
 
 fn keys_of(verb: &str) -> Vec<&'static str> {
     match verb {
-        "http" => [&["status", "body", "attempts"][..], &ANY, &CALLS].concat(),
-        "grpc" => [&["code", "message"][..], &ANY, &CALLS].concat(),
-        "tls" => [&["certificateFrom", "received"][..], &ANY].concat(),
+        "http" => [&["status", "body", "attempts"][..], &ANY, &CALLS, &TLS].concat(),
+        "grpc" => [&["code", "message"][..], &ANY, &CALLS, &TLS].concat(),
+        "websocket" => [&["status", "headers", "received"][..], &ANY, &TLS].concat(),
+        "tls" => [&["received"][..], &ANY, &TLS].concat(),
         _ => ANY.into(),
     }
 }
@@ -80,6 +83,8 @@ impl Scope<'_> {
             body: present("body", answer.body, &Ok)?,
             backend: answer.backend,
             received: answer.received,
+            tls_version: present("tlsVersion", answer.tls_version, &|text| Ok(tls_version(text)?.to_string()))?,
+            alpn: answer.alpn,
             certificate_from: holder.transpose()?,
             backends: self.backends.clone(),
         })
@@ -114,7 +119,7 @@ impl Scope<'_> {
         if answer.sticky.is_some() && matches!(&*self.backends, [] | [BackendRef { replicas: 1, .. }]) {
             return Err("with one server, every request sticks; give the backend `replicas: 2` or more".into());
         }
-        let fails = step.keys.respond.is_some_and(|respond| respond.fail_first.is_some());
+        let fails = step.keys.respond.as_ref().is_some_and(|respond| respond.fail_first.is_some());
         if fails && possible().next().is_some() && possible().all(|backend| backend.replicas > 1) {
             return Err("each replica counts failed tries by itself, so `failFirst` needs a backend with one".into());
         }
@@ -178,7 +183,7 @@ fn refuse_misfits(step: &Written, request: &Request, answer: &Answer) -> Result<
             &format!("`{key}` does not go with `{verb}`, which can expect {}", allowed.join(", ")),
         )?;
         refuse(key, answer.refused == Some(true) && key != "refused", &format!("a refused connection has no `{key}`"))?;
-        let from_body = ["backend", "received", "split", "sticky", "body", "attempts"].contains(&key);
+        let from_body = ["body", "attempts"].contains(&key);
         refuse(
             key,
             head && from_body,
@@ -192,13 +197,15 @@ fn refuse_misfits(step: &Written, request: &Request, answer: &Answer) -> Result<
             &format!("`{key}` and `{}` each need a step of their own", sampled.unwrap_or_default()),
         )?;
     }
-    refuse("certificateFrom", request.tls.is_none(), "`certificateFrom` needs a request over TLS")?;
+    for key in TLS {
+        refuse(key, request.tls.is_none(), &format!("`{key}` needs a request over TLS"))?;
+    }
     refuse(
         "received",
         verb == "tls" && keys(&written["received"]).any(|key| key != "sni"),
         "with `tls`, a backend receives only `sni`",
     )?;
-    let fails = step.keys.respond.is_some_and(|respond| respond.failures().is_some());
+    let fails = step.keys.respond.as_ref().is_some_and(|respond| respond.failures().is_some());
     refuse("attempts", !fails, "`attempts` needs `respond: {failFirst: N}`, or there is nothing to retry")?;
     if let Some(Took { min, max }) = answer.took {
         let (min, max) = (min.map(|time| time.0).unwrap_or_default(), max.map(|time| time.0));

@@ -6,6 +6,7 @@ mod expect;
 mod objects;
 mod request;
 mod scope;
+mod stand_ins;
 mod steps;
 
 use std::path::Path;
@@ -84,7 +85,8 @@ impl Reader {
             needs,
             needs_controller: controller.is_some()
                 || script.steps.iter().any(reads_status)
-                || actions().any(|action| matches!(action, Action::Status { .. } | Action::Send(_))),
+                || actions()
+                    .any(|action| matches!(action, Action::Status { .. } | Action::Send(_) | Action::Configure { .. })),
             runs_alone: controller.is_some() || actions().any(|action| self.reaches_outside(action)),
             controller,
             source: self.source.clone(),
@@ -99,7 +101,11 @@ impl Reader {
         script.steps = self.steps(document, file.steps, &script)?;
         script.written = document.value["steps"].clone();
         script.namespaces = self.namespaces.all();
-        if script.steps.iter().all(|step| matches!(step.action, Action::Apply(_) | Action::Delete(_))) {
+        if script
+            .steps
+            .iter()
+            .all(|step| matches!(step.action, Action::Apply(_) | Action::Delete(_) | Action::Configure { .. }))
+        {
             let error = document.error("steps", "no step checks anything, so the scenario could not fail");
             return Err(error.help("add a step such as http, status or get"));
         }

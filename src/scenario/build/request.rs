@@ -16,8 +16,11 @@ use crate::yaml;
 impl Scope<'_> {
     pub fn request(&self, step: &Written) -> Result<RequestStep> {
         let keys = &step.keys;
-        let target =
-            [&keys.http, &keys.grpc, &keys.tls, &keys.tcp].into_iter().flatten().next().map_or("", |text| text.trim());
+        let target = [&keys.http, &keys.grpc, &keys.websocket, &keys.tls, &keys.tcp, &keys.udp]
+            .into_iter()
+            .flatten()
+            .next()
+            .map_or("", |text| text.trim());
         let (mut request, secure) = step.at(step.verb, parse_target(step.verb, target))?;
         let gateway = self.gateway(step, request.port)?;
         let secure = secure.unwrap_or_else(|| match self.applied.protocol(gateway, request.port) {
@@ -30,7 +33,8 @@ impl Scope<'_> {
             step.refuse(&format!("headers.{name}"), !valid, "HTTP does not allow this header's name or value")?;
             request.headers.push((name.clone(), value.0.clone()));
         }
-        let respond = keys.respond.unwrap_or_default();
+        self.present(step, &mut request)?;
+        let respond = keys.respond.clone().unwrap_or_default();
         if let Exchange::Http { path, body, .. } = &mut request.exchange {
             *body = keys.body.as_ref().map(|text| text.0.clone()).unwrap_or_default();
             if keys.respond.is_some() {
@@ -49,11 +53,21 @@ impl Scope<'_> {
         let is_sample = expect.split.is_some() || expect.sticky.is_some();
         let message = "`split` and `sticky` choose their own number of requests";
         step.refuse("requests", requests.is_some() && is_sample, message)?;
-        let is_http = matches!(step.verb, "http" | "grpc");
+        let is_http = matches!(step.verb, "http" | "grpc" | "websocket");
         let mut effects = self.applied.effects.on(&if is_http { request.authority() } else { request.host.clone() });
         effects.ejection &= respond.failures().is_some() || respond.delay.is_some();
         let gateway = ObjectRef::of(gateway);
-        Ok(RequestStep { requests, effects, gateway, session, expect, request, client, respond })
+        Ok(RequestStep {
+            requests,
+            effects,
+            gateway,
+            session,
+            login: keys.login.clone(),
+            expect,
+            request,
+            client,
+            respond,
+        })
     }
 
     fn gateway(&self, step: &Written, port: u16) -> Result<&Value> {
@@ -97,8 +111,8 @@ impl Scope<'_> {
 
     /// echo-basic fails on request only under `/retry/`. Where no route looks at the path, it is safe to go there.
     fn prepare(&self, respond: &Respond, path: &mut String) -> Result<(), String> {
-        if respond.delay.is_none() && respond.failures().is_none() {
-            return Err("`respond` needs delay, failFirst or status".into());
+        if respond.delay.is_none() && respond.failures().is_none() && !respond.shapes_body() {
+            return Err("`respond` needs delay, failFirst, status, bodyBytes or contentType".into());
         }
         if respond.status.is_some_and(|status| !(200..600).contains(&status)) {
             return Err("`respond.status` goes from 200 to 599".into());
@@ -138,6 +152,7 @@ fn parse_target(verb: &str, text: &str) -> Result<(Request, Option<bool>), Strin
     let form = match verb {
         "http" => "a method and a URL, such as `GET http://shop.test/cart`",
         "grpc" => "HOST:PORT/package.Service/Method",
+        "websocket" => "a URL, such as `ws://shop.test/chat`",
         _ => "HOST:PORT",
     };
     let wrong = || format!("`{verb}` takes {form}, found `{text}`");
@@ -147,8 +162,9 @@ fn parse_target(verb: &str, text: &str) -> Result<(Request, Option<bool>), Strin
     };
     let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
     let secure = match (verb, scheme.to_lowercase().as_str()) {
-        ("http" | "grpc", "https") | ("grpc", "grpcs") | ("tls", "" | "tls") => Some(true),
+        ("http" | "grpc", "https") | ("grpc", "grpcs") | ("websocket", "wss") | ("tls", "" | "tls") => Some(true),
         ("http" | "grpc", "http") | ("grpc", "grpc") | ("tcp", "" | "tcp") => Some(false),
+        ("websocket", "ws") | ("udp", "" | "udp") => Some(false),
         ("grpc", "") => None,
         _ => return Err(wrong()),
     };
@@ -156,7 +172,7 @@ fn parse_target(verb: &str, text: &str) -> Result<(Request, Option<bool>), Strin
     let parsed: Authority = authority.parse().map_err(|_| wrong())?;
     let port = match parsed.port_u16() {
         Some(port) if port > 0 && !authority.contains('@') => port,
-        None if authority == parsed.host() && verb != "tcp" => {
+        None if authority == parsed.host() && !["tcp", "udp"].contains(&verb) => {
             if secure == Some(true) {
                 443
             } else {
@@ -180,6 +196,8 @@ fn parse_target(verb: &str, text: &str) -> Result<(Request, Option<bool>), Strin
         ("grpc", [service, name]) if !service.is_empty() && !name.is_empty() => {
             Exchange::Grpc { method: path[1..].into() }
         }
+        ("websocket", _) => Exchange::WebSocket { path },
+        ("udp", [""]) => Exchange::Udp,
         ("tls", [""]) => Exchange::Tls,
         ("tcp", [""]) => Exchange::Tcp,
         _ => return Err(wrong()),

@@ -132,6 +132,8 @@ impl Scope<'_> {
             let message =
                 refusal.map(|refusal| step.at("expect.message", refusal.message.always_present(&Ok))).transpose()?;
             Action::Reject { objects: manifests, message }
+        } else if let Some(backend) = &keys.configure {
+            self.configure(step, backend)?
         } else {
             Action::Send(self.request(step)?.into())
         })

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{Names, Time};
 use crate::scenario::matcher::Matcher;
 
-/// For `http`, `grpc`, `tls` and `tcp`.
+/// For the verbs that send traffic.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(extend("minProperties" = 1))]
@@ -31,6 +31,10 @@ pub struct Answer {
     pub refused: Option<bool>,
     /// The backend or certificate whose certificate the client saw.
     pub certificate_from: Option<String>,
+    /// The TLS version that the server chose: 1.2 or 1.3.
+    pub tls_version: Option<Matcher>,
+    /// The protocol that the server chose in the TLS handshake.
+    pub alpn: Option<Matcher>,
     /// Each backend's weight among many requests.
     pub split: Option<IndexMap<String, f64>>,
     /// True: one server answers every request. False: they spread.

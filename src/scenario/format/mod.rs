@@ -2,6 +2,7 @@
 
 mod expect;
 mod schema;
+mod stand_ins;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -12,19 +13,33 @@ pub use super::shapes::{Names, Scalar, Switch, TextOr, Time};
 use crate::backend::Protocol;
 pub use expect::{Answer, Condition, Received, Refusal, Took};
 pub use schema::schema;
+pub use stand_ins::{Behavior, Login, Token};
 
 /// Each verb, with the keys that may stand beside it.
-pub const VERBS: [(&str, &[&str]); 10] = [
+#[rustfmt::skip]
+pub const VERBS: [(&str, &[&str]); 13] = [
     ("apply", &["namespace", "after", "timeout"]),
     ("delete", &["namespace", "timeout"]),
     ("get", &["expect", "namespace", "timeout"]),
     ("status", &["expect", "namespace", "parent", "listener", "timeout"]),
     ("admit", &["expect", "namespace", "timeout"]),
     ("reject", &["expect", "namespace", "timeout"]),
-    ("http", &["expect", "via", "headers", "body", "respond", "session", "clientCertificate", "requests", "timeout"]),
-    ("grpc", &["expect", "via", "headers", "session", "clientCertificate", "requests", "timeout"]),
-    ("tls", &["expect", "via", "clientCertificate", "requests", "timeout"]),
-    ("tcp", &["expect", "via", "requests", "timeout"]),
+    ("configure", &["behavior"]),
+    ("http", &[
+        "expect", "via", "headers", "body", "respond", "session", "token", "login", "clientCertificate", "tlsVersion",
+        "alpn", "proxyProtocol", "requests", "timeout",
+    ]),
+    ("grpc", &[
+        "expect", "via", "headers", "session", "token", "clientCertificate", "tlsVersion", "alpn", "proxyProtocol",
+        "requests", "timeout",
+    ]),
+    ("websocket", &[
+        "expect", "via", "headers", "token", "login", "clientCertificate", "tlsVersion", "proxyProtocol", "requests",
+        "timeout",
+    ]),
+    ("tls", &["expect", "via", "clientCertificate", "tlsVersion", "alpn", "proxyProtocol", "requests", "timeout"]),
+    ("tcp", &["expect", "via", "proxyProtocol", "requests", "timeout"]),
+    ("udp", &["expect", "via", "requests", "timeout"]),
 ];
 
 /// Steps that change a cluster and check what it does.
@@ -51,7 +66,7 @@ pub struct Scenario {
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Backend {
     /// What it speaks. Default: http.
     pub protocol: Option<Protocol>,
@@ -72,6 +87,11 @@ pub struct Backend {
     pub sans: Names,
     /// An authority of the scenario's own that signs its certificate, in place of the sandbox's.
     pub ca: Option<String>,
+    /// The parts that it plays besides the echo: authorizer, processor, token issuer.
+    pub behavior: Option<Behavior>,
+    /// True gives every request the echo, even under /status/, /retry/ and /health.
+    #[serde(default)]
+    pub plain_paths: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -128,6 +148,14 @@ pub struct Step {
     pub tls: Option<String>,
     /// Connects to HOST:PORT.
     pub tcp: Option<String>,
+    /// Opens a WebSocket, such as `wss://shop.test/chat`, and sends a message there and back.
+    pub websocket: Option<String>,
+    /// Sends a datagram to HOST:PORT.
+    pub udp: Option<String>,
+    /// Gives the backend of this name another `behavior`.
+    pub configure: Option<String>,
+    /// The parts that the backend plays from now on, in place of its earlier ones.
+    pub behavior: Option<Behavior>,
     /// What must hold.
     pub expect: Option<Value>,
     /// How long to wait for an object to fit or a backend to become available, in place of --timeout.
@@ -150,15 +178,25 @@ pub struct Step {
     pub headers: IndexMap<String, Scalar>,
     /// The request's body.
     pub body: Option<Scalar>,
-    /// Makes the backend slow, or makes it fail.
+    /// Makes the backend slow or failing, or shapes its answer.
     pub respond: Option<Respond>,
     /// Where the gateway puts the session's value, which later requests send back.
     pub session: Option<Session>,
     /// A key under `certificates` to present to the gateway.
     pub client_certificate: Option<String>,
+    /// A JSON Web Token to send.
+    pub token: Option<Token>,
+    /// Logs in by OpenID Connect first, and sends the session's cookies.
+    pub login: Option<Login>,
+    /// The client's IP address, given in a PROXY protocol header.
+    pub proxy_protocol: Option<String>,
+    /// The only TLS version to offer: 1.2 or 1.3.
+    pub tls_version: Option<Scalar>,
+    /// The protocols to offer in the TLS handshake.
+    pub alpn: Option<Names>,
 }
 
-#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Respond {
     /// How long the backend waits. With `failFirst`, only the failing tries wait.
@@ -167,6 +205,10 @@ pub struct Respond {
     pub fail_first: Option<u32>,
     /// The status of a failing try. Default: 503. Without `failFirst`, every try fails.
     pub status: Option<u16>,
+    /// The length to which the backend pads its answer.
+    pub body_bytes: Option<usize>,
+    /// The Content-Type of its answer.
+    pub content_type: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

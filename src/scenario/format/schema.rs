@@ -27,7 +27,10 @@ pub fn needs(_: &mut SchemaGenerator) -> Schema {
 pub fn by_verb(step: &mut Schema) {
     let rules = VERBS.map(|(verb, keys)| {
         let (expect, required) = match verb {
-            "http" | "grpc" | "tls" | "tcp" => (json!({"$ref": "#/definitions/Answer"}), vec!["expect"]),
+            "http" | "grpc" | "websocket" | "tls" | "tcp" | "udp" => {
+                (json!({"$ref": "#/definitions/Answer"}), vec!["expect"])
+            }
+            "configure" => (json!(false), vec!["behavior"]),
             "status" => (json!({"$ref": "#/definitions/Conditions"}), vec!["expect"]),
             "reject" => (json!({"$ref": "#/definitions/Refusal"}), vec![]),
             _ => (json!({"type": "object"}), vec![]),

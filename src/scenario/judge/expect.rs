@@ -30,6 +30,8 @@ pub struct Expect {
     pub(in crate::scenario) backend: Option<Matcher>,
     pub(in crate::scenario) received: Option<Received>,
     pub(in crate::scenario) certificate_from: Option<Holder>,
+    pub(in crate::scenario) tls_version: Option<Matcher>,
+    pub(in crate::scenario) alpn: Option<Matcher>,
     /// All of the scenario's, to name the one that answered.
     pub(in crate::scenario) backends: Arc<[BackendRef]>,
 }
@@ -60,6 +62,11 @@ impl Expect {
         let known =
             self.backends.iter().find(|known| known.service == echo.service && known.namespace == echo.namespace);
         known.map_or_else(|| format!("{}/{}", echo.namespace, echo.service), |known| known.name.clone())
+    }
+
+    /// Whether judging takes a backend's own account of the request.
+    pub(in crate::scenario) fn needs_echo(&self) -> bool {
+        self.backend.is_some() || self.received.is_some() || self.split.is_some() || self.sticky.is_some()
     }
 
     /// An answer in a few words.

@@ -17,7 +17,8 @@ fn every_built_in_scenario_loads_and_has_a_name_of_its_own() {
     assert!(scenarios.len() >= 60 && names.len() == scenarios.len());
     for scenario in &scenarios {
         assert_eq!(scenario.needs_controller, scenario.suite != "resources", "{}", scenario.file);
-        assert_eq!(scenario.runs_alone, scenario.id() == "resources/gateway-class", "{}", scenario.file);
+        let alone = ["resources/gateway-class", "rate-limit/global"].contains(&&*scenario.id());
+        assert_eq!(scenario.runs_alone, alone, "{}", scenario.file);
     }
 }
 
@@ -149,4 +150,18 @@ fn a_skip_names_the_kind_the_field_or_the_release() {
         reason("HTTPRoute307RedirectStatusCode", Some(crd(true, json!({"filters": filters}))), "1.9.0", true)
     };
     assert!(codes(json!([301, 302])).contains("statusCode=307") && codes(json!([307])).is_empty());
+}
+
+#[test]
+fn only_what_echo_basic_cannot_do_needs_the_stand_in_servers() {
+    for (step, needs) in [
+        ("{http: GET http://a/, token: {claims: {}}, proxyProtocol: '::1', expect: {backend: web}}", false),
+        ("{http: HEAD http://a/, expect: {status: 200}}", false),
+        ("{http: HEAD http://a/, expect: {backend: {absent: true}}}", true),
+        ("{http: GET http://a/, respond: {bodyBytes: 9}, expect: {status: 200}}", true),
+        ("{websocket: 'ws://a/', expect: {status: 101}}", true),
+        ("{udp: 'a:53', expect: {refused: true}}", true),
+    ] {
+        assert_eq!(super::script(step).needs_stubs(), needs, "{step}");
+    }
 }
