@@ -70,6 +70,8 @@ fn a_cluster_from_up_to_down_and_a_second_from_its_saved_crds() {
     its_verdicts_equal_locals(&lab, &name);
     named_by_kubeconfig_it_is_left_as_it_was(&lab, &name);
     its_gateways_can_be_reached_and_their_logs_read(&lab, &name);
+    without_stand_in_servers_it_still_runs_what_needs_none(&lab, &name);
+    stand_in_servers_that_die_end_the_run_and_are_there_for_the_next(&lab, &name);
     a_controller_that_dies_is_a_finding(&lab, &name);
     an_api_server_that_dies_ends_the_run(&lab, &name);
 
@@ -170,6 +172,21 @@ fn kill_in_mid_run(lab: &Lab, name: &str, script: &str) -> Ran {
     running.end()
 }
 
+/// With the mark gone from its folder, the sandbox is as an earlier gatelab made it.
+fn without_stand_in_servers_it_still_runs_what_needs_none(lab: &Lab, name: &str) {
+    let mark = lab.kubeconfig(name).with_file_name("stubs");
+    fs::remove_file(&mark).unwrap();
+    let ran = lab.run(&["run", "security/jwt", "grpc/methods", "--sandbox", name]);
+    ran.exits(0).says("1 passed").says("stand-in servers, which this sandbox lacks");
+    fs::write(mark, "").unwrap();
+}
+
+fn stand_in_servers_that_die_end_the_run_and_are_there_for_the_next(lab: &Lab, name: &str) {
+    kill_in_mid_run(lab, name, "kill -KILL $(pidof gatelab)").exits(3).says("the stand-in servers have ended");
+    eventually("the scenario is gone", || !lab.kubectl(name, &["get", "-A", "configmaps"]).stdout.contains("waiting"));
+    lab.run(&["run", "security/jwt", "--sandbox", name]).exits(0);
+}
+
 fn a_controller_that_dies_is_a_finding(lab: &Lab, name: &str) {
     let ran = kill_in_mid_run(lab, name, "kill -KILL $(pidof envoy-gateway)");
     let report: Value = serde_json::from_str(&ran.exits(1).stdout).unwrap();
@@ -224,9 +241,6 @@ fn an_image_that_cannot_be_copied_is_pulled_by_the_node(lab: &Lab, name: &str, r
     let node = &nodes(name)[0];
     docker(&["cp", registry, &format!("{node}:/usr/bin/")]).exits(0);
     docker(&["exec", node, "sh", "-ec", include_str!("fixtures/kind/break-import.sh")]).exits(0);
-    // Without its mark the sandbox is as an earlier gatelab made it, and its backends are echo-basic's pods.
-    fs::remove_file(lab.kubeconfig(name).with_file_name("stubs")).unwrap();
-    lab.run(&["run", "security/jwt", "--sandbox", name]).exits(2).says("stand-in servers, which this sandbox lacks");
     let run = ["run", "cors/preflight", "--sandbox", name];
     lab.run(&run).exits(3).says("content digest not found").says("without --offline");
     lab.run(&[&run[..], &["--offline=false"]].concat()).exits(0).says("as it could not be copied there");

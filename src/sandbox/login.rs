@@ -6,7 +6,7 @@ use url::{Position, Url};
 
 use super::sender::{Repeat, Sender};
 use crate::credentials;
-use crate::message::{Exchange, Reply, Request, Tls};
+use crate::message::{Exchange, Reply, Request};
 
 /// What a browser holds after a login.
 #[derive(Clone, Debug, Default)]
@@ -87,7 +87,7 @@ fn browse(url: &Url, first: &Request) -> Request {
         request.host = host.into();
         if url.port().is_some() || is_secure != first.uses_tls() {
             request.port = url.port_or_known_default().unwrap_or(first.port);
-            request.tls = is_secure.then(|| first.tls.clone().unwrap_or_else(Tls::default));
+            request.tls = is_secure.then(|| first.tls.clone().unwrap_or_default());
         }
     }
     request

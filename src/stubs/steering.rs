@@ -10,7 +10,7 @@ use http::header::CONTENT_TYPE;
 use http::request::Parts;
 
 use super::replica::Visit;
-use super::web::{Answer, lossy, text};
+use super::web::{Answer, host, lossy, text};
 use super::{echo, grpc};
 use crate::backend::{ATTEMPT_HEADER, STEERING_HEADER, Steering};
 
@@ -21,7 +21,7 @@ const MOST_COUNTED: usize = 100_000;
 
 /// How often each request has arrived, at any backend, since a retry may go to another.
 #[derive(Default)]
-pub struct Attempts(Mutex<HashMap<(Option<String>, Option<String>), u32>>);
+pub struct Attempts(Mutex<HashMap<[Option<String>; 4], u32>>);
 
 impl Attempts {
     fn count(&self, steering: &Steering, request: &Parts) -> u32 {
@@ -29,7 +29,9 @@ impl Attempts {
         if counts.len() == MOST_COUNTED {
             counts.clear();
         }
-        let count = counts.entry((steering.id.clone(), request.headers.get("x-request-id").map(lossy))).or_default();
+        // A mirror's copy is counted apart. Envoy gives it another host, or marks it as its own request.
+        let [id, internal] = ["x-request-id", "x-envoy-internal"].map(|name| request.headers.get(name).map(lossy));
+        let count = counts.entry([steering.id.clone(), id, internal, Some(host(request))]).or_default();
         *count += 1;
         *count
     }
@@ -44,8 +46,7 @@ pub async fn answer(visit: &Visit, mut request: Parts) -> io::Result<Answer> {
     let is_grpc = grpc::is_grpc(&request);
     (if is_grpc { echo::grpc::log } else { echo::http::log })(visit, &request);
     let mut status = steering.status;
-    // A mirror's copy is no attempt. Envoy marks it by its host.
-    if (steering.id.is_some() || steering.fail_first.is_some()) && !super::web::host(&request).contains("-shadow") {
+    if steering.id.is_some() || steering.fail_first.is_some() {
         let attempt = visit.replica.shared.attempts.count(&steering, &request);
         request.headers.insert(ATTEMPT_HEADER, attempt.into());
         if attempt <= steering.fail_first.unwrap_or_default() {

@@ -293,8 +293,18 @@ impl Provider for Kind {
     }
 
     async fn attach(&self) -> Result<Cluster> {
+        if let Some(pods) = self.pods.get() {
+            return Ok(pods.cluster().clone());
+        }
         let cluster = Cluster::connect(&self.kubeconfig(), None).await?;
-        Ok(self.pods.get_or_init(|| Pods::new(cluster).into()).cluster().clone())
+        self.pods.get_or_init(|| Pods::new(cluster.clone()).into());
+        // The logs of a broken cluster must stay readable, and a run learns of the failure from `check_health`.
+        if self.has_stubs()
+            && let Err(error) = self.restart_stubs().await
+        {
+            tracing::debug!("the stand-in servers were not restarted: {error}");
+        }
+        Ok(cluster)
     }
 
     async fn crds_installed(&self) -> Result<()> {
@@ -379,7 +389,8 @@ impl Provider for Kind {
 
     async fn remove_namespaces(&self, namespaces: &[String]) -> Result<()> {
         if self.has_stubs() && !namespaces.is_empty() {
-            super::stubs::ask::<()>(self, Control::RemoveBackends { namespaces: namespaces.into() }).await?;
+            // Servers that do not answer have no backends left.
+            let _ = self.call_stubs(&Control::RemoveBackends { namespaces: namespaces.into() }).await;
         }
         self.pods()?.remove_namespaces(namespaces).await
     }

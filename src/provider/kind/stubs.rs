@@ -35,6 +35,10 @@ fn pod_id() -> ObjectRef {
     ObjectRef::new("v1", "Pod", NAMESPACE, NAME)
 }
 
+fn has_ended(pod: &Value) -> bool {
+    ["Failed", "Succeeded"].contains(&pod.text("/status/phase"))
+}
+
 impl Kind {
     pub(super) fn has_stubs(&self) -> bool {
         self.folder.join(MARK).exists()
@@ -74,7 +78,7 @@ impl Kind {
             "containers": [container], "nodeName": home, "hostNetwork": true, "dnsPolicy": "ClusterFirstWithHostNet",
             "serviceAccountName": NAME, "automountServiceAccountToken": false, "enableServiceLinks": false,
             "priorityClassName": "system-node-critical", "tolerations": [{"operator": "Exists"}],
-            // A restart would forget every backend, and their routes would seem to be at fault.
+            // A restart in mid-run would forget every backend, and their routes would seem to be at fault.
             "restartPolicy": "Never",
         });
         cluster.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})).await?;
@@ -90,13 +94,27 @@ impl Kind {
         Ok(())
     }
 
+    /// Starts the servers of a kept sandbox again if they have ended, as they do when their node restarts.
+    pub(super) async fn restart_stubs(&self) -> Result<()> {
+        let cluster = self.pods()?.cluster();
+        if cluster.get(&pod_id()).await?.is_some_and(|pod| !has_ended(&pod)) {
+            return Ok(());
+        }
+        let deadline = Deadline::new(LIMIT);
+        while cluster.delete(&pod_id()).await? {
+            deadline.wait_for(format!("{} to go", pod_id())).await?;
+        }
+        self.start_stubs().await?;
+        self.wait_for_stubs().await
+    }
+
     pub(super) async fn check_stubs(&self) -> Result<()> {
         let pods = self.pods()?;
         let Some(pod) = pods.cluster().get(&pod_id()).await? else {
             return Err(Error::environment(format!("{}, which runs the stand-in servers, is gone", pod_id())));
         };
         check_can_start(&pod)?;
-        if !["Failed", "Succeeded"].contains(&pod.text("/status/phase")) {
+        if !has_ended(&pod) {
             return Ok(());
         }
         let log = pods.container_log(NAMESPACE, NAME, "stubs", false).await.unwrap_or_else(|error| error.message);
