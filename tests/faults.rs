@@ -41,7 +41,8 @@ fn lab() -> Lab {
     let lab = Lab::new();
     lab.write("edge.yaml", EDGE);
     lab.write("first.yaml", scenario("holds at once", "    expect: {backend: web}\n"));
-    lab.write("second.yaml", scenario("never holds", "    expect: {status: 418}\n"));
+    let never = "    expect: {backend: web}\n  - get: Gateway/edge\n    expect: {metadata.labels.never: here}\n";
+    lab.write("second.yaml", scenario("never holds", never));
     lab
 }
 

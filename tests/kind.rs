@@ -13,6 +13,8 @@ use std::process::{Child, Command, Stdio};
 use common::{Lab, Ran, eventually, findings, items, project};
 use serde_json::Value;
 
+const ECHO_IMAGE: &str = "registry.k8s.io/gateway-api/echo-basic:v1.6.0-dev.3";
+
 /// An engine may hold other clusters, so each test has a name of its own.
 fn unique(name: &str) -> String {
     format!("{name}-{}", std::process::id())
@@ -138,6 +140,9 @@ fn named_by_kubeconfig_it_is_left_as_it_was(lab: &Lab, name: &str) {
         let listing = lab.kubectl(name, &["get", kinds, "--all-namespaces", "-l", "!gatelab/scenario", "-o", "name"]);
         listing.exits(0).stdout.clone()
     };
+    // On a cluster of the user's, backends are upstream's echo image, which gatelab does not load there.
+    let copy = r#"! docker image inspect "$0" || docker save "$0" | docker exec -i "$1" ctr -n k8s.io images import -"#;
+    Ran::from(Command::new("sh").args(["-c", copy, ECHO_IMAGE, &nodes(name)[0]]).output().unwrap()).exits(0);
     let before = inventory();
     let report = lab.report(&["run", "cors/preflight", "--kubeconfig", lab.kubeconfig(name).to_str().unwrap()], 0);
     assert_eq!(report["runs"][0]["stack"]["provider"], "existing");
@@ -241,7 +246,9 @@ fn an_image_that_cannot_be_copied_is_pulled_by_the_node(lab: &Lab, name: &str, r
     let node = &nodes(name)[0];
     docker(&["cp", registry, &format!("{node}:/usr/bin/")]).exits(0);
     docker(&["exec", node, "sh", "-ec", include_str!("fixtures/kind/break-import.sh")]).exits(0);
-    let run = ["run", "cors/preflight", "--sandbox", name];
+    // This scenario restarts the controller, which is when its images are looked for again.
+    let scenario = project("tests/fixtures/kind/verdicts/gateway-namespace.yaml");
+    let run = ["run", &scenario, "--sandbox", name];
     lab.run(&run).exits(3).says("content digest not found").says("without --offline");
     lab.run(&[&run[..], &["--offline=false"]].concat()).exits(0).says("as it could not be copied there");
 }

@@ -9,6 +9,8 @@ permissions:
 
 env:
   RUSTUP_TOOLCHAIN: "1.95"
+  # The build records it, so that gatelab on macOS can fetch its own Linux build for a kind cluster.
+  GATELAB_RELEASE_URL: ${{ github.server_url }}/${{ github.repository }}/releases/download/${{ github.ref_name }}
 
 jobs:
   build:
@@ -50,7 +52,7 @@ jobs:
         with:
           path: dist
           merge-multiple: true
-      - run: scripts/release/index dist "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME"
+      - run: scripts/release/index dist "$GATELAB_RELEASE_URL"
       - run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/*
         env:
           GH_TOKEN: ${{ github.token }}

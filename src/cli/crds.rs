@@ -46,7 +46,7 @@ struct Common {
     /// A sandbox from `gatelab up`, in place of --kubeconfig; for `check` only
     #[arg(long, value_name = "NAME", conflicts_with = "kubeconfig")]
     sandbox: Option<String>,
-    /// The controller's release [default: the one that runs there, else the newest in the catalog]
+    /// The controller's release [default: the one that runs there, else the newest that has been run]
     #[arg(long, env = "GATELAB_ENVOY_GATEWAY", value_name = "V", help_heading = "Stack")]
     envoy_gateway: Option<String>,
     /// Gateway API's release, for `install` [default: the one that the controller was built for]

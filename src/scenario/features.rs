@@ -52,7 +52,7 @@ static FEATURES: &[Feature] = &[
     feature("ListenerSet", "ListenerSet", "", Since(8)),
     feature("ReferenceGrant", "ReferenceGrant", "", ALL),
     feature("BackendTLSPolicy", "BackendTLSPolicy", "", ALL),
-    feature("BackendTLSPolicySANValidation", "BackendTLSPolicy", "spec.validation.subjectAltNames", Since(5)),
+    feature("BackendTLSPolicySANValidation", "BackendTLSPolicy", "spec.validation.subjectAltNames", Since(6)),
     feature("HTTPRoute", "HTTPRoute", "", ALL),
     feature("HTTPRouteDestinationPortMatching", "HTTPRoute", "spec.parentRefs.port", ALL),
     feature("HTTPRouteParentRefPort", "HTTPRoute", "spec.parentRefs.port", ALL),

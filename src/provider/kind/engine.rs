@@ -69,7 +69,9 @@ impl Engine {
 
     /// The network of one of this engine's containers, such as `bridge` or `host`.
     pub async fn network_mode(&self, container: &str) -> Option<String> {
-        self.docker.inspect_container(container, None).await.ok()?.host_config?.network_mode
+        let filters = HashMap::from([("id", vec![container])]);
+        let options = ListContainersOptionsBuilder::new().filters(&filters).build();
+        self.docker.list_containers(Some(options)).await.ok()?.pop()?.host_config?.network_mode
     }
 
     /// The cluster's containers, stopped ones included, in order of name.
@@ -148,7 +150,11 @@ impl Engine {
             Ok(())
         };
         let printed = output.map_ok(|chunk| chunk.into_bytes().to_vec()).try_concat();
-        let ((), printed) = tokio::try_join!(feed, async { printed.await.or_environment(&doing) })?;
+        // Once a script has ended, the engine may neither read the rest of its input nor refuse it.
+        let printed = tokio::select! {
+            Err(error) = feed => return Err(error),
+            printed = printed => printed.or_environment(&doing)?,
+        };
         let printed = String::from_utf8_lossy(&printed).into_owned();
         match self.docker.inspect_exec(&id).await.or_environment(&doing)?.exit_code {
             Some(0) => Ok(printed),
