@@ -150,11 +150,7 @@ impl Engine {
             Ok(())
         };
         let printed = output.map_ok(|chunk| chunk.into_bytes().to_vec()).try_concat();
-        // Once a script has ended, the engine may neither read the rest of its input nor refuse it.
-        let printed = tokio::select! {
-            Err(error) = feed => return Err(error),
-            printed = printed => printed.or_environment(&doing)?,
-        };
+        let ((), printed) = tokio::try_join!(feed, async { printed.await.or_environment(&doing) })?;
         let printed = String::from_utf8_lossy(&printed).into_owned();
         match self.docker.inspect_exec(&id).await.or_environment(&doing)?.exit_code {
             Some(0) => Ok(printed),

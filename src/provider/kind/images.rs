@@ -19,7 +19,10 @@ use crate::stack::Stack;
 pub const IMPORT: &str = r#"
 until ctr version > /dev/null 2>&1; do sleep 0.2; done
 snapshotter=$(sed -n 's/^ *snapshotter = "\(.*\)"/\1/p' /etc/containerd/config.toml | head -n 1)
-exec ctr --namespace k8s.io images import --local --snapshotter "${snapshotter:-overlayfs}" -
+ctr --namespace k8s.io images import --local --snapshotter "${snapshotter:-overlayfs}" - && exit
+# The engine reports the failure only once the rest of the archive has been read.
+cat > /dev/null
+exit 1
 "#;
 
 /// The images that a stack's pods run, in the order in which they are needed.
