@@ -43,6 +43,8 @@ jobs:
           restore-keys: ${{ matrix.part }}-
       - if: matrix.part == 'lint'
         run: go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
+      - if: matrix.part == 'local'
+        run: sudo apt-get update && sudo apt-get install --no-install-recommends docker-registry
       - name: Allow the local provider its user namespaces
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run ${{ matrix.part }}

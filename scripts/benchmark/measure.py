@@ -26,6 +26,7 @@ GOALS = [
     ("local-first-reply", BASELINE, 0.125),
     ("warm-four-suites", BASELINE, 0.06),
     ("check-1000", "check-100", 10),
+    ("render-again", "check-100", 0.1),
 ]
 
 
@@ -124,6 +125,17 @@ def check(routes: int) -> Sample:
     return result
 
 
+def render_again() -> Sample:
+    """A Flux repository of 100 releases, after an edit to one of them that no earlier round has made."""
+    release, name = workload.flux_repository(Path("fleet"), 100), f"edit-{time.time_ns()}"
+    gatelab("render", "fleet")
+    release.write_text(release.read_text().replace("app-0", name))
+    result = gatelab("render", "fleet")
+    if result["output"].count("kind: HTTPRoute") != 100 or name not in result["output"]:
+        sys.exit("render did not print the 100 routes with the edit")
+    return {**result, "output": ""}
+
+
 MEASUREMENTS = {
     BASELINE: by_hand,
     "kind-first-reply": lambda: first_reply("kind"),
@@ -134,6 +146,7 @@ MEASUREMENTS = {
     "floor-warm": lambda: floor("local"),
     "check-100": lambda: check(100),
     "check-1000": lambda: check(1000),
+    "render-again": render_again,
 }
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 from typing import Any
 
 Object = dict[str, Any]
@@ -42,6 +43,33 @@ def many_routes(count: int) -> str:
     for name in (f"app-{number}" for number in range(count)):
         objects += [route(name, "edge", [name]), service(name)]
     return stream(objects)
+
+
+def flux_repository(top: Path, count: int) -> Path:
+    """A Kustomization and a HelmRelease for each route, with one chart. Returns the file of the first release."""
+    source = {"kind": "GitRepository", "name": "flux-system"}
+
+    def flux(group: str, kind: str, name: str, spec: Object) -> str:
+        return stream([{**manifest(kind, name, spec), "apiVersion": f"{group}.toolkit.fluxcd.io/v1"}])
+
+    def kustomization(name: str, path: str) -> str:
+        return flux("kustomize", "Kustomization", name, {"path": path, "sourceRef": source, "targetNamespace": "default"})
+
+    templated = route("{{ .Values.name }}", "edge", ["{{ .Values.name }}"])
+    files = {
+        "cluster/root.yaml": kustomization("apps", "apps"),
+        "apps/gateway.yaml": stream([gateway("edge")]),
+        "chart/Chart.yaml": "apiVersion: v2\nname: app\nversion: 1.0.0\n",
+        "chart/templates/all.yaml": stream([templated, service("{{ .Values.name }}")]),
+    }
+    for name in (f"app-{number}" for number in range(count)):
+        files[f"apps/{name}.yaml"] = kustomization(name, f"releases/{name}")
+        spec = {"chart": {"spec": {"chart": "chart", "sourceRef": source}}, "values": {"name": name}}
+        files[f"releases/{name}/release.yaml"] = flux("helm", "HelmRelease", name, spec)
+    for name, text in files.items():
+        (top / name).parent.mkdir(parents=True, exist_ok=True)
+        (top / name).write_text(text)
+    return top / "releases/app-0/release.yaml"
 
 
 def like_four_suites(with_pods: bool) -> str:
