@@ -37,7 +37,7 @@ fn read_path(path: PathBuf) -> Result<Manifests> {
     let options = Options::new(vec![path], &Catalog::built_in()?.resolve(&StackRequest::default())?);
     let fetcher = Fetcher::new(Cache::locate()?, None, true, std::time::Duration::ZERO);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    Ok(runtime.block_on(read(&options, &fetcher))?.remove(0).manifests)
+    Ok(runtime.block_on(read(&options, &fetcher, |_| None))?.remove(0).manifests)
 }
 
 fn folder(files: &[(&str, &str)]) -> Result<Manifests> {

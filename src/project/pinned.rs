@@ -13,20 +13,11 @@ pub async fn read(
     catalog: &Catalog,
     named: &StackRequest,
 ) -> Result<Vec<Cluster>> {
-    let mut clusters = source::read(options, fetcher).await?;
-    // The pins are known only once all is rendered. What does not depend on them then comes from the cache.
-    for cluster in clusters.iter_mut().filter(|cluster| cluster.has_charts) {
-        let Ok(stack) = Pinned::new(catalog, named, &cluster.pins).and_then(|it| catalog.resolve(&it.request)) else {
-            continue;
-        };
-        let api_versions = source::api_versions(stack.gateway_api.version());
-        if api_versions != options.api_versions {
-            let only = Some(cluster.name.clone()).filter(|name| !name.is_empty());
-            let again = source::read(&Options { api_versions, cluster: only, ..options.clone() }, fetcher).await?;
-            again.into_iter().take(1).for_each(|again| *cluster = again);
-        }
-    }
-    Ok(clusters)
+    let api_versions = |pins: &Pins| {
+        let stack = catalog.resolve(&Pinned::new(catalog, named, pins).ok()?.request).ok()?;
+        Some(source::api_versions(stack.gateway_api.version()))
+    };
+    source::read(options, fetcher, api_versions).await
 }
 
 /// A request with its gaps filled from a repository.

@@ -160,18 +160,19 @@ impl Renderer<'_> {
             let is_endless = round >= MAX_ROUNDS || deployment.followed.len() > MAX_DEPLOYERS;
             let work = tasks.iter().map(async |task| {
                 let (mut out, index) = (Rendered::default(), &indexes[task.home.as_str()]);
-                let (object, at) = (&task.resource.value, task.resource.locate(""));
-                let done = match task.deployer {
-                    _ if is_endless => Err(Error::input("its like deploy each other without end")),
-                    Deployer::Kustomization => self.kustomization(task, index, &mut out).await,
-                    Deployer::FluxInstance => Ok(out.resources.push(flux::sync(&task.resource))),
-                    Deployer::HelmRelease => Ok(self.helm_release(&task.resource, index, &mut out).await),
-                    Deployer::Application => Ok(self.application(&task.resource, &mut out).await),
-                    Deployer::ApplicationSet => Ok(self.application_set(&task.resource, index, &mut out).await),
-                };
-                out.gaps.extend(
-                    done.err().map(|error| Gap::new(format!("the {} {}", object.kind(), object.name()), at, error)),
-                );
+                let (holder, mut done) = (&task.resource, Ok(()));
+                match task.deployer {
+                    _ if is_endless => done = Err(Error::input("its like deploy each other without end")),
+                    Deployer::Kustomization => done = self.kustomization(task, index, &mut out).await,
+                    Deployer::FluxInstance => out.resources.push(flux::sync(holder)),
+                    Deployer::HelmRelease => self.helm_release(holder, index, &mut out).await,
+                    Deployer::Application => self.application(holder, &mut out).await,
+                    Deployer::ApplicationSet => self.application_set(holder, index, &mut out).await,
+                }
+                if let Err(error) = done {
+                    let subject = format!("the {} {}", holder.value.kind(), holder.value.name());
+                    out.gaps.push(Gap::new(subject, holder.locate("spec.path"), error));
+                }
                 (task.destination(), out)
             });
             for (cluster, out) in join_all(work.map(Box::pin)).await {

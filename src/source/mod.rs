@@ -124,7 +124,7 @@ pub struct Cluster {
     pub manifests: Manifests,
     pub pins: Pins,
     /// Whether Helm rendered any of it, so that `Options::api_versions` may have mattered.
-    pub has_charts: bool,
+    has_charts: bool,
 }
 
 /// The state of one reading. Nothing outlives it but the cache on disk.
@@ -168,9 +168,14 @@ impl<T: Clone> Memo<T> {
 }
 
 /// Gives at least one cluster. Dropping the future ends the programs that it runs, and removes their files.
-pub async fn read(options: &Options, fetcher: &Fetcher) -> Result<Vec<Cluster>> {
+///
+/// `api_versions` says what a cluster with these pins will serve, if that is not `Options::api_versions`.
+pub async fn read(
+    options: &Options,
+    fetcher: &Fetcher,
+    api_versions: impl Fn(&Pins) -> Option<Vec<String>>,
+) -> Result<Vec<Cluster>> {
     let workspace = Workspace::open(options)?;
-    let renderer = Renderer::new(options, fetcher, &workspace)?;
     let mut streams =
         Vec::from_iter(options.stdin.iter().map(|text| Input::stream(File::stream("<stdin>", text.clone()))));
     for (index, command) in options.commands.iter().enumerate() {
@@ -178,6 +183,28 @@ pub async fn read(options: &Options, fetcher: &Fetcher) -> Result<Vec<Cluster>> 
             if options.commands.len() == 1 { format!("{COMMAND}>") } else { format!("{COMMAND} {}>", index + 1) };
         streams.push(Input::stream(File::stream(&name, output_of(command, &name, &workspace).await?)));
     }
+    let mut clusters = Box::pin(render(options, fetcher, &workspace, streams.clone())).await?;
+    // The pins are known only once all is rendered, so charts may have been told of the wrong versions.
+    for cluster in clusters.iter_mut().filter(|cluster| cluster.has_charts) {
+        let Some(served) = api_versions(&cluster.pins) else { continue };
+        let is_misled = |id: String| options.api_versions.contains(&id) && !served.contains(&id);
+        let mut ids = cluster.manifests.objects.iter().map(|it| format!("{}/{}", it.id.api_version, it.id.kind));
+        if ids.any(is_misled) || served.iter().any(|id| !options.api_versions.contains(id)) {
+            let only = Some(cluster.name.clone()).filter(|name| !name.is_empty());
+            let options = Options { api_versions: served, cluster: only, ..options.clone() };
+            *cluster = Box::pin(render(&options, fetcher, &workspace, streams.clone())).await?.swap_remove(0);
+        }
+    }
+    Ok(clusters)
+}
+
+async fn render(
+    options: &Options,
+    fetcher: &Fetcher,
+    workspace: &Workspace,
+    streams: Vec<Input>,
+) -> Result<Vec<Cluster>> {
+    let renderer = Renderer::new(options, fetcher, workspace)?;
     let mut variants = Box::pin(renderer.discover(&workspace.named, streams)).await?;
 
     let name = |variant: &str, destination: &str, is_alone: bool| match (variant, destination) {

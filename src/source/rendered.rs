@@ -15,6 +15,9 @@ use crate::k8s::{Resource, Unread};
 /// How many subjects one finding names.
 const NAMED: usize = 8;
 
+/// How the subject of a gap starts if it is a chart.
+pub const CHART: &str = "the chart ";
+
 pub const RENDER_IT: &str = "have a command of your own render it, with `gatelab check --render 'COMMAND'`";
 
 #[derive(Clone, Default)]
@@ -149,7 +152,13 @@ fn finding(group: &[&Gap]) -> Finding {
         if *count == 1 { subject.to_string() } else { format!("{subject} ({count} times)") }
     };
     let first = group.iter().find(|gap| subjects.get_index_of(gap.subject.as_str()) == Some(0)).unwrap_or(&group[0]);
-    let mut message = format!("{} could not be read: {}", list(subjects.iter().map(times).collect()), first.cause);
+    let mut names: Vec<String> = subjects.iter().map(times).collect();
+    let is_one = names.len() == 1;
+    if !is_one && names.iter().all(|name| name.starts_with(CHART)) {
+        names.iter_mut().for_each(|name| name.replace_range(..CHART.len(), ""));
+        names[0].insert_str(0, "the charts ");
+    }
+    let mut message = format!("{} {} not read: {}", list(names), if is_one { "was" } else { "were" }, first.cause);
     let policies: Vec<String> = group.iter().flat_map(|gap| gap.contents.policies.clone()).collect();
     match group.iter().map(|gap| gap.contents.routes).sum() {
         0 if policies.is_empty() => message += "; no route is known to be there",

@@ -18,6 +18,21 @@ fn a_charts_folder_takes_values_as_helm_does() {
 }
 
 #[test]
+fn a_chart_is_told_the_versions_of_the_stack_that_is_pinned() {
+    let Some(repository) = Repository::new() else { return };
+    let template = "apiVersion: gateway.networking.k8s.io/\
+                    {{ ternary `v1` `v1alpha2` (.Capabilities.APIVersions.Has `gateway.networking.k8s.io/v1/TCPRoute`) }}\n\
+                    kind: TCPRoute\nmetadata: {name: db}";
+    repository.chart("web", "1.0.0").write("web/templates/route.yaml", template);
+    repository.render(&["--gateway-api", "1.6"]).says("k8s.io/v1\n");
+    let pin = "dependencies: [{name: gateway-helm, version: v1.7.1, repository: 'oci://registry.invalid/envoyproxy'}]";
+    repository
+        .write("web/Chart.yaml", format!("apiVersion: v2\nname: web\nversion: 1.0.0\n{pin}"))
+        .render(&[])
+        .says("k8s.io/v1alpha2\n");
+}
+
+#[test]
 fn only_a_chart_whose_inputs_changed_is_rendered_again() {
     let Some(repository) = Repository::new() else { return };
     repository.chart("shop", "1.0.0").chart("wiki", "1.0.0");
@@ -45,9 +60,7 @@ dependencies:
                   gateway-helm: {config: {envoyGateway: {extensionApis: {enableBackend: true}}}}";
     repository.chart("web", "1.0.0").write("all/Chart.yaml", chart).write("all/values.yaml", values);
     let ran = repository.run(&["render", "all"]);
-    has_routes(&ran, &["default/all inner.test"])
-        .says("the chart db 2.0.0 could not be read")
-        .says("enableBackend: true");
+    has_routes(&ran, &["default/all inner.test"]).says("the chart db 2.0.0 was not read").says("enableBackend: true");
     ran.says("Envoy Gateway v1.8.3 is pinned at all/Chart.yaml:6");
     assert!(!ran.stderr.contains("unused") && !ran.stderr.contains("gateway-helm"));
 }

@@ -24,7 +24,7 @@ fn no_input_is_dropped_without_a_word() {
     repository.write("off.yaml", "route: {enabled: false, parentRefs: [{name: edge}]}");
     let ran = repository.render(&[]);
     for file in ["wide", "values", "notes", "template", "sealed", "on"] {
-        has_routes(&ran, &["default/a a.test"]).says(&format!("./{file}.yaml could not be read"));
+        has_routes(&ran, &["default/a a.test"]).says(&format!("./{file}.yaml was not read"));
     }
     assert!(!ran.stderr.contains("off.yaml"));
 }
@@ -38,8 +38,8 @@ fn a_folder_that_cannot_be_built_costs_only_itself() {
         .write("db/b.yaml", route("b", "b.test"));
     repository.write("db/unlisted.yaml", route("c", "c.test"));
     has_routes(&repository.render(&[]), &["default/a a.test"])
-        .says("./db/kustomization.yaml:3: ./db could not be read: it lists all.yaml, which does not exist; 1 route was not")
-        .says("./db/unlisted.yaml could not be read: left out by the kustomization");
+        .says("./db/kustomization.yaml:3: ./db was not read: it lists all.yaml, which does not exist; 1 route was not")
+        .says("./db/unlisted.yaml was not read: left out by the kustomization");
     is_silent(has_routes(&repository.render(&["--exclude", "db"]), &["default/a a.test"]));
     repository.run(&["render", "db"]).exits(2).says("all.yaml");
 }
@@ -56,9 +56,7 @@ patches:
   - patch: '{apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {name: a}, spec: {hostnames: [patched.test]}}'
 ";
     repository.write("kustomization.yaml", kustomization).write("a.yaml", route("a", "a.test"));
-    has_routes(&repository.render(&[]), &["default/a patched.test"])
-        .says("the chart db 1.0.0")
-        .says("bases.invalid/team/db");
+    has_routes(&repository.render(&[]), &["default/a patched.test"]).says("db 1.0.0").says("bases.invalid/team/db");
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn kustomizations_are_followed_with_all_that_they_add() {
     assert_eq!(policies, [r#"{"name":"shop","namespace":"shop"}"#]);
 
     repository.write("forgotten/route.yaml", route("forgotten", "f.test"));
-    repository.render(&[]).says("./forgotten/route.yaml could not be read: no Kustomization or Application deploys it");
+    repository.render(&[]).says("./forgotten/route.yaml was not read: no Kustomization or Application deploys it");
 }
 
 #[test]
@@ -151,9 +151,7 @@ fn a_missing_chart_costs_only_its_own_routes_and_their_policies() {
         .write("app.yaml", route("a", "a.test") + &chart + &release("far", values) + policy)
         .chart("../elsewhere/web", "1.0.0");
     let ran = repository.render(&[]);
-    has_routes(&ran, &["default/a a.test"])
-        .says("the chart web 9.0.0 could not be read")
-        .says("1 route was not checked");
+    has_routes(&ran, &["default/a a.test"]).says("the chart web 9.0.0 was not read").says("1 route was not checked");
     assert!(!ran.stdout.contains("SecurityPolicy"));
     has_routes(&repository.render(&["--chart", "web=../elsewhere/web"]), &["default/a a.test", "default/far far.test"])
         .says("SecurityPolicy");

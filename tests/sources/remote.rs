@@ -94,10 +94,7 @@ fn a_helm_repository_is_asked_once_for_a_version_and_again_for_a_range() {
     repository.render(&[]).exits(2).says("gatelab is offline");
     assert_eq!(*asked.lock().unwrap(), [""; 0]);
 
-    assert_eq!(
-        versions(repository.online().says("the chart absent 1.0.0 could not be read")),
-        ["1.0.0", "1.0.0", "1.1.0"]
-    );
+    assert_eq!(versions(repository.online().says("the chart absent 1.0.0 was not read")), ["1.0.0", "1.0.0", "1.1.0"]);
     publish("1.2.0");
     assert_eq!(versions(&repository.render(&[])), ["1.0.0", "1.0.0", "1.1.0"]);
     assert_eq!(versions(&repository.online()), ["1.0.0", "1.0.0", "1.2.0"]);

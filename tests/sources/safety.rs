@@ -100,7 +100,7 @@ fn no_program_of_the_repository_runs() {
         .write("try/all.yaml", all.concat())
         .write("try/kustomization.yaml", "resources: [all.yaml]\ngenerators: [plugin.yaml]");
     has_routes(&repository.online(), &["default/own own.test"])
-        .says("the output of the kustomize plugin Maker could not be read")
+        .says("the output of the kustomize plugin Maker was not read")
         .says("not that of a git server")
         .says("not that of a Helm repository");
     repository.write("gatelab.yaml", format!("render: {script}")).render(&[]).exits(2).says("render");

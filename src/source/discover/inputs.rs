@@ -79,7 +79,9 @@ impl Renderer<'_> {
 
     /// What no other input includes. Files that cannot be read are named in `out`.
     pub fn inputs(&self, named: &[Named], out: &mut Rendered) -> Result<Vec<Input>> {
-        let (mut inputs, mut seen) = (Vec::new(), HashSet::new());
+        let values =
+            self.options.values.iter().filter_map(|path| self.options.directory.join(path).canonicalize().ok());
+        let (mut inputs, mut seen) = (Vec::new(), HashSet::<PathBuf>::from_iter(values));
         // Named files go first, as they are held to more than those that are found.
         let mut arguments: Vec<(usize, &Named)> = named.iter().enumerate().collect();
         arguments.sort_by_key(|(_, named)| named.is_folder);

@@ -72,9 +72,8 @@ impl Renderer<'_> {
         let mut inputs = streams;
         inputs.extend(self.inputs(named, &mut shared)?);
         let has_chart = inputs.iter().any(|input| input.kind == Kind::Chart);
-        if !has_chart
-            && !(self.values.is_empty() && self.options.sets.is_empty() && self.options.string_sets.is_empty())
-        {
+        let has_values = self.options.values.len() + self.options.sets.len() + self.options.string_sets.len() > 0;
+        if has_values && !has_chart {
             return Err(Error::input("--values and --set are for a chart's folder, and the input has none"));
         }
 

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::git::Revision;
 use super::origin::{self, Templated};
 use super::pins::{CONTROLLER_CHART, CRDS_CHART, Pin};
-use super::rendered::{Contents, Gap, Rendered};
+use super::rendered::{CHART, Contents, Gap, Rendered};
 use super::run::{self, Files, Output};
 use super::tree::{Tree, tidy};
 use super::{Renderer, files, hidden};
@@ -72,7 +72,7 @@ impl Release {
     }
 
     fn subject(&self) -> String {
-        format!("the chart {} {}", self.chart, self.version.version).trim_end().into()
+        format!("{CHART}{} {}", self.chart, self.version.version).trim_end().into()
     }
 
     /// What these values say that the release holds.
@@ -175,7 +175,7 @@ impl Renderer<'_> {
                 |all: &Resource| Some(origin::part(all, &dependency.key, all.value.get(&dependency.key)?.clone()));
             let own: Vec<Resource> = values.iter().filter_map(own).collect();
             if !installs_the_stack(&dependency.name, dependency.version.clone(), &own, out) {
-                let subject = format!("the chart {} {}", dependency.name, dependency.version.version);
+                let subject = format!("{CHART}{} {}", dependency.name, dependency.version.version);
                 missing.extend(dependency.failure.clone().map(|error| release.gap(subject, error, &own)));
             }
         }
