@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::error::Result;
-use crate::k8s::Manifests;
-use crate::outcome::{Outcome, Run};
+use crate::k8s::{Manifests, Unread};
+use crate::outcome::{Coverage, Outcome, Run, Share};
 use crate::prepare::Desired;
 use crate::probes::Probes;
 use crate::sandbox::{self, Context, Deployment, Plan, Sandbox, SandboxTarget, Senders, with_sandbox};
@@ -88,6 +88,14 @@ pub async fn run(
         let recorder = context.recorder(plan);
         recorder.update(|run| run.skipped.clone_from(&manifests.skipped));
         recorder.findings(manifests.findings.iter().cloned());
+        let Unread { routes, sources: unread_sources, policies: unread_policies } = manifests.unread.clone();
+        let coverage = Coverage {
+            routes: Share { covered: 0, of: routes },
+            unread_sources,
+            unread_policies,
+            ..Coverage::default()
+        };
+        recorder.update(|run| run.coverage = (coverage != Coverage::default()).then_some(coverage));
         recorder.update(|run| run.reason = Some("the manifests hold no object of Gateway API or Envoy Gateway".into()));
         return recorder.finish();
     }

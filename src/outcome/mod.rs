@@ -214,6 +214,21 @@ pub struct Coverage {
     pub policies: Share,
 }
 
+impl Coverage {
+    /// That of two clusters together.
+    pub fn plus(self, other: Self) -> Self {
+        let sum = |a: Share, b: Share| Share { covered: a.covered + b.covered, of: a.of + b.of };
+        Self {
+            routes: sum(self.routes, other.routes),
+            unread_sources: self.unread_sources + other.unread_sources,
+            unread_policies: [self.unread_policies, other.unread_policies].concat(),
+            matches: sum(self.matches, other.matches),
+            backends: sum(self.backends, other.backends),
+            policies: sum(self.policies, other.policies),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Share {
     pub covered: usize,

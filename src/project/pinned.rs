@@ -61,7 +61,10 @@ impl Pinned {
             return Ok(named.clone());
         }
         let known: Vec<String> = catalog.versions(project).iter().map(ToString::to_string).collect();
-        let Some(release) = range::highest(asked, known.iter().map(String::as_str)) else {
+        // Of a range, the default comes before a newer release that has never been run.
+        let default = catalog.resolve(&StackRequest::default())?.envoy_gateway.version.to_string();
+        let default = range::highest(asked, [default.as_str()]).filter(|_| project == Project::EnvoyGateway);
+        let Some(release) = default.or_else(|| range::highest(asked, known.iter().map(String::as_str))) else {
             let error =
                 Error::input(format!("{at}: the repository pins {project} {asked}, which is not in gatelab's catalog"));
             let add = format!(
@@ -73,7 +76,7 @@ impl Pinned {
         };
         self.facts.push(match range::version(asked) {
             Some(_) => format!("{project} {release} is pinned at {at}"),
-            None => format!("{project} {release} is the catalog's newest release in the range {asked}, at {at}"),
+            None => format!("{project} {release} was taken from the range {asked}, which is pinned at {at}"),
         });
         self.flags.push(flag);
         Ok(release.into())

@@ -41,7 +41,10 @@ fn value<'a>(run: &'a Run, key: &str) -> &'a str {
 /// The four versions, and whatever else tells the runs apart.
 fn keys(runs: &[Run]) -> Vec<(&str, &str)> {
     let others: BTreeSet<&str> = runs.iter().flat_map(|run| run.requested.keys().map(String::as_str)).collect();
-    let others = others.into_iter().filter(|key| KEYS.iter().all(|(known, _)| known != key)).map(|key| (key, key));
+    let others = others
+        .into_iter()
+        .filter(|key| KEYS.iter().all(|(known, _)| known != key))
+        .map(|key| (key, if key == "cluster" { "Cluster" } else { key }));
     let varies = |(key, _): &(&str, &str)| {
         runs.iter().map(|run| value(run, key)).filter(|value| !value.is_empty()).collect::<BTreeSet<_>>().len() > 1
     };

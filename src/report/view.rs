@@ -5,7 +5,7 @@ use super::tables::{self, rounds, tally};
 use super::text::{self, Text, count};
 use super::{cards, grid};
 use crate::finding::{Code, Severity};
-use crate::outcome::{Outcome, Report, Run, Share};
+use crate::outcome::{Coverage, Outcome, Report, Run, Share};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Layout {
@@ -26,27 +26,32 @@ pub fn document(report: &Report, detail: Detail, with_phases: bool) -> Document 
         Layout::Stops => (tally(report.runs.iter().map(|run| run.outcome), "stop"), grid::stops(&report.runs)),
     };
     let counts = report.runs.iter().find_map(|run| run.conclusion.clone()).unwrap_or(counts);
-    let covered = report.runs.iter().rfind(|run| run.coverage.is_some());
-    let (verdict, counts) = match (report.command.as_str(), report.outcome, covered.and_then(unread)) {
+    let clusters = report.runs.chunk_by(|a, b| a.requested.get("cluster") == b.requested.get("cluster"));
+    let last = clusters.filter_map(|runs| runs.iter().rev().find_map(|run| run.coverage.clone()));
+    let total = Run { coverage: last.reduce(Coverage::plus), ..Run::default() };
+    let (verdict, counts) = match (report.command.as_str(), report.outcome, unread(&total)) {
         ("up", Outcome::Pass, _) => (Cell::neutral("ready"), "the sandbox is running; nothing was checked".into()),
         (_, outcome, Some(unread)) => (Cell::label(outcome), format!("{unread}; {counts}")),
         (_, outcome, None) => (Cell::label(outcome), counts),
     };
-    let sections = report.runs.iter().enumerate().map(|(index, run)| {
+    let clusters = report.runs.chunk_by(|a, b| a.requested.get("cluster") == b.requested.get("cluster"));
+    let sections = clusters.flat_map(|runs| runs.iter().enumerate()).map(|(index, run)| {
         let (verdict, title) = match layout {
             Layout::Single => (None, stack(run)),
             Layout::Grid => (Some(Cell::label(run.outcome)), stack(run)),
             Layout::Stops => (Some(Cell::label(run.outcome)), format!("Stop {}: {}", index + 1, stack(run))),
         };
         let blocks = match (detail, layout) {
-            (Detail::Brief, Layout::Grid) => trouble(run, detail, Some(Code::VersionSkew)),
+            (Detail::Brief, Layout::Grid) if !run.requested.contains_key("cluster") => {
+                trouble(run, detail, Some(Code::VersionSkew))
+            }
             _ => blocks(run, detail, layout == Layout::Stops && index > 0, with_phases),
         };
         Section { verdict, title: Text::line(title), blocks }
     });
     Document {
         verdict,
-        coverage: covered.and_then(coverage).map(Text::line),
+        coverage: coverage(&total).map(Text::line),
         summary: Text::line(format!("{counts} ({})", text::seconds(report.seconds)).trim_start()),
         overview,
         sections: sections.filter(|section| layout == Layout::Single || !section.blocks.is_empty()).collect(),

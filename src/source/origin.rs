@@ -180,8 +180,12 @@ impl Origin for Templated {
             let text = value.as_str().map_or_else(|| value.to_string(), String::from);
             let is_literal =
                 |line: &str| [format!("{key}: {text}"), text.clone()].contains(&line.replace(['"', '\''], ""));
-            let found = self.line(object, is_literal).or_else(|| self.value(object, &steps, value));
-            if let Some(at) = found.or_else(|| self.line(object, |line| line.starts_with(&format!("{key}:")))) {
+            let has_key = |line: &str| line.starts_with(&format!("{key}:"));
+            let is_own = |line: &str| {
+                is_literal(line) || (has_key(line) && line.contains(".Release.") && !line.contains(".Values"))
+            };
+            let found = self.line(object, &steps, is_own).or_else(|| self.value(object, &steps, value));
+            if let Some(at) = found.or_else(|| self.line(object, &steps, has_key)) {
                 return at;
             }
             steps.pop();
@@ -191,16 +195,23 @@ impl Origin for Templated {
             routes.sort_by_key(|route| !object.name().ends_with(route.rsplit('.').next().unwrap_or_default()));
             Some(values.locate(routes.first().filter(|_| object.kind().ends_with("Route"))?))
         });
-        let template = self.line(object, |_| true).or_else(|| Some(self.template.as_ref()?.at(0)));
+        let template = self.line(object, &[], |_| true).or_else(|| Some(self.template.as_ref()?.at(0)));
         template.or(described).unwrap_or_else(|| self.release.clone())
     }
 }
 
 impl Templated {
-    /// The first such line of the template, from where it gives the object's kind.
-    fn line(&self, object: &Value, is_it: impl Fn(&str) -> bool) -> Option<Location> {
+    /// The first such line of the template, after those that give the object's kind and the fields above this one.
+    fn line(&self, object: &Value, steps: &[Step], is_it: impl Fn(&str) -> bool) -> Option<Location> {
         let (template, kind) = (self.template.as_ref()?, format!("kind: {}", object.kind()));
         let mut lines = template.text.lines().zip(1..).skip_while(|(line, _)| line.trim_end() != kind);
+        let keys: Vec<&str> = steps.iter().filter_map(Step::key).collect();
+        for key in keys.split_last().map_or(&[][..], |(_, above)| above) {
+            let start = format!("{key}:");
+            let position =
+                lines.clone().position(|(line, _)| line.trim().trim_start_matches("- ").starts_with(&start))?;
+            lines.by_ref().take(position).for_each(drop);
+        }
         let (_, line) = lines.find(|(line, _)| is_it(line.trim().trim_start_matches("- ")))?;
         Some(Location { file: template.name.clone(), line })
     }

@@ -237,6 +237,11 @@ fn each_cluster_is_checked_on_its_own_stack_and_findings_point_at_what_was_writt
         (&"v1.8.3".into(), &"Envoy Gateway v1.8.3 is pinned at ./base/eg.yaml:5".into())
     );
     assert!(east["probes"].to_string().contains("http://east.test/"), "{east}");
+    repository
+        .write("all.json", &ran.stdout)
+        .run(&["report", "all.json"])
+        .says("coverage: 2 of 2 routes")
+        .says("Cluster east");
     let mut places: Vec<String> = findings(west, "object-rejected")
         .iter()
         .map(|it| format!("{}:{}", it["file"].as_str().unwrap(), it["line"]))

@@ -1,6 +1,6 @@
 //! A kustomization's remote entries: a file's URL, or a folder in a git repository.
 
-use crate::source::git::Revision;
+use crate::source::git::{self, Revision};
 
 #[derive(Debug, PartialEq)]
 pub enum Remote {
@@ -39,6 +39,15 @@ pub fn parse(entry: &str) -> Option<Remote> {
         revision: Revision::Named(revision.unwrap_or("HEAD").into()),
         path: path.trim_matches('/').into(),
     })
+}
+
+/// A file's URL without its middle, and without any password.
+pub fn short_name(url: &str) -> String {
+    let address = git::identity(url);
+    match address.split('/').collect::<Vec<_>>().as_slice() {
+        [host, owner, name, _, .., file] => format!("{host}/{owner}/{name}/.../{file}"),
+        _ => address,
+    }
 }
 
 #[cfg(test)]

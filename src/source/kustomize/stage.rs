@@ -201,14 +201,15 @@ impl<'s, 'r> Stage<'s, 'r> {
                 return Ok(None);
             }
             Some(Remote::File) => {
+                let name = remote::short_name(entry);
                 let objects = match self.renderer.fetcher.remote_file(entry).await {
-                    Ok(text) => File::stream(&git::identity(entry), text).objects(at),
+                    Ok(text) => File::stream(&name, text).objects(at),
                     Err(error) => Err(if self.renderer.fetcher.offline() { git::offline() } else { error }),
                 };
-                let objects = objects.map_err(|error| self.leave_out(git::identity(entry), at.clone(), error)).ok();
+                let objects = objects.map_err(|error| self.leave_out(name.clone(), at.clone(), error)).ok();
                 let objects =
                     objects.map(|objects| objects.into_iter().map(|it| Resource::new(it.value, at.clone())).collect());
-                return Ok(objects.map(|objects| self.add_objects(source.copy, &git::identity(entry), objects)));
+                return Ok(objects.map(|objects| self.add_objects(source.copy, &name, objects)));
             }
             // A base is of the revision that it names, also if it is in this very repository.
             Some(Remote::Folder { repository, revision, path }) => {
