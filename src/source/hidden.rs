@@ -148,6 +148,13 @@ pub fn unrendered(resource: &Resource) -> Option<Gap> {
     let (object, at) = (&resource.value, || resource.locate(""));
     let is_sealed = is_encrypted(object);
     let contents = in_object(object, "");
+    let is_set = (object.group(), object.kind()) == ("fluxcd.controlplane.io", "ResourceSet");
+    if is_set && (!contents.is_empty() || object["spec"].to_string().contains("toolkit.fluxcd.io/")) {
+        let error = Error::input("gatelab does not render the Flux Operator's ResourceSets");
+        return Some(
+            Gap::new(format!("the ResourceSet {}", object.name()), at(), error).holding(in_object(object, &at().file)),
+        );
+    }
     if contents.is_empty() && !(is_sealed && object.group().starts_with("gateway.")) {
         return None;
     }

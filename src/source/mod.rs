@@ -145,6 +145,8 @@ struct Renderer<'a> {
     kubectl: sync::OnceCell<Result<PathBuf>>,
     cores: Semaphore,
     downloads: Semaphore,
+    /// The hosts of charts that could not be reached, and why.
+    silent_hosts: RefCell<HashMap<String, Error>>,
     checkouts: Memo<Tree>,
     charts: Memo<Rc<helm::Chart>>,
     /// The note on each of Argo CD's plugins that was met.
@@ -290,6 +292,7 @@ impl<'a> Renderer<'a> {
             kubectl: sync::OnceCell::new(),
             cores: Semaphore::new(std::thread::available_parallelism().map_or(1, NonZeroUsize::get)),
             downloads: Semaphore::new(DOWNLOADS),
+            silent_hosts: RefCell::default(),
             checkouts: Memo::new(),
             charts: Memo::new(),
             plugins: RefCell::default(),

@@ -64,6 +64,9 @@ fn kustomizations_are_followed_with_all_that_they_add() {
         .collect();
     assert_eq!(policies, [r#"{"name":"shop","namespace":"shop"}"#]);
 
+    let set = "{apiVersion: fluxcd.controlplane.io/v1, kind: ResourceSet, metadata: {name: teams}, \
+               spec: {resources: [{apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease}]}}";
+    repository.write("apps/set.yaml", set).render(&[]).says("the ResourceSet teams was not read");
     repository.write("forgotten/route.yaml", route("forgotten", "f.test"));
     repository.render(&[]).says("./forgotten/route.yaml was not read: no Kustomization or Application deploys it");
 }
@@ -76,6 +79,8 @@ fn substitution_is_fluxs_own() {
         &repository.write("flux.yaml", kustomization("app", "app", "")).render(&[]),
         &["default/a ${A:=a}${B}.test$$"],
     );
+    repository.write("flux.yaml", kustomization("app", "app", "postBuild: {substituteStrategy: Always}"));
+    has_routes(&repository.render(&[]), &["default/a a.test$"]);
     repository.write("flux.yaml", kustomization("app", "app", "postBuild: {substitute: {C: c}}"));
     has_routes(&repository.render(&[]), &["default/a a.test$"])
         .says("./app/route.yaml:5: the Kustomization app has no variable B");

@@ -145,6 +145,7 @@ fn a_registry_serves_flux_and_argo_cd_by_tag_range_and_digest() {
     assert_eq!(versions(&repository.online()), expected);
     drop(registry);
     assert_eq!(versions(&repository.render(&[])), expected);
+    assert_eq!(versions(repository.online().says("dial tcp")), ["1.0.0", "2.0.0", "1.1.0"]);
 }
 
 #[test]

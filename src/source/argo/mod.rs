@@ -30,10 +30,10 @@ pub fn destination(application: &Value) -> Option<String> {
     (!is_own).then(|| if name.is_empty() { host } else { name }.into())
 }
 
-/// `spec.sources` replaces `spec.source`.
+/// An Application has one of three forms.
 fn sources(application: &Value) -> Vec<(String, &Value)> {
-    let several = field::each(application, "spec.sources[]");
-    if several.is_empty() { field::each(application, "spec.source") } else { several }
+    let forms = ["spec.sources[]", "spec.source", "spec.sourceHydrator.drySource"].into_iter();
+    forms.map(|pattern| field::each(application, pattern)).find(|found| !found.is_empty()).unwrap_or_default()
 }
 
 fn is_published(source: &Value) -> bool {

@@ -80,7 +80,8 @@ impl Renderer<'_> {
     ) -> bool {
         let mut scope = self.scope(task, built, index);
         // With no variable at all, Flux leaves even `$$` and defaults alone.
-        if scope.variables.is_empty() && scope.others.is_none() {
+        let is_always = task.resource.value["spec"]["postBuild"]["substituteStrategy"] == "Always";
+        if scope.variables.is_empty() && scope.others.is_none() && !is_always {
             return true;
         }
         scope.variables.extend(self.options.variables.iter().map(|(name, value)| (name.clone(), Ok(value.clone()))));

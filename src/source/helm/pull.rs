@@ -90,6 +90,11 @@ impl Renderer<'_> {
         }
         let helm = self.program(Program::Helm).await?;
         let _turn = self.downloads.acquire().await;
+        let host = chart.repository.split('/').nth(2).unwrap_or_default();
+        // A hundred charts must not each wait for a host that does not answer.
+        if let Some(error) = self.silent_hosts.borrow().get(host) {
+            return Err(error.clone());
+        }
         let folder = tempfile::tempdir().or_environment("cannot make a temporary folder")?;
         let mut command = Command::new(helm);
         // The user's environment stays, for proxies and for the logins of `helm registry login`.
@@ -99,7 +104,16 @@ impl Renderer<'_> {
             .env("HELM_REPOSITORY_CACHE", folder.path().join("index"));
         command.env("HELM_CONTENT_CACHE", folder.path().join("content"));
         tracing::debug!("pulling {} {}", chart.name, chart.version);
-        run::output(&mut command, "helm pull").await?.map_err(|complaint| {
+        let remember = |error: &Error| _ = self.silent_hosts.borrow_mut().insert(host.into(), error.clone());
+        let pulled = run::output(&mut command, "helm pull").await.inspect_err(remember)?;
+        pulled.map_err(|complaint| {
+            if let Some(cause) = complaint.find("dial tcp").map(|at| &complaint[at..]) {
+                let error = Error::environment(format!("helm pull failed: {cause:.200}"));
+                let error =
+                    error.help("with no way to that server, pass --offline with a filled cache, or --chart NAME=PATH");
+                remember(&error);
+                return error;
+            }
             let password = Url::parse(&chart.repository).ok().and_then(|url| url.password().map(String::from));
             let complaint = password.map_or(complaint.clone(), |password| complaint.replace(&password, "[hidden]"));
             Error::environment(format!("helm pull failed: {complaint:.300}"))
