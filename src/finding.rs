@@ -44,6 +44,7 @@ pub enum Code {
     NoLongerChecked,
     AllowUnused,
     ResponseChanged,
+    ConfigChanged,
     StatusChanged,
     RequestsDropped,
     DefaultAdded,
@@ -77,6 +78,7 @@ impl Code {
             | Self::MixedChannels
             | Self::NotRendered
             | Self::PolicyOverridden
+            | Self::ConfigChanged
             | Self::StatusWarning
             | Self::NoBackend
             | Self::AllowUnused
@@ -107,8 +109,73 @@ pub struct Finding {
     /// The reason for which `gatelab.yaml` accepts it, which makes it a note.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allowed: Option<String>,
+    /// For a `response-changed` of `diff`.
+    #[serde(flatten)]
+    pub response: Option<Box<ResponseChange>>,
     pub message: String,
     pub remedy: String,
+}
+
+/// What became of a request, the gravest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Change {
+    /// It was refused or had no route, and is served now.
+    Opened,
+    Closed,
+    /// Another backend gets it.
+    Rerouted,
+    Altered,
+}
+
+/// The requests that one edit changes in one way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ResponseChange {
+    pub change: Change,
+    /// The edit, in words.
+    pub edit: String,
+    /// Of the lines of `--requests`, from 0 to 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub share: Option<f64>,
+    pub requests: Vec<ChangedRequest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ChangedRequest {
+    pub request: String,
+    /// Where there are several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<String>,
+    /// Such as `401` or `200 from admin`.
+    pub before: String,
+    pub after: String,
+    /// The other parts that differ, such as a header.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub details: Vec<String>,
+    /// How many lines of `--requests` it stands for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log_lines: Option<usize>,
+}
+
+impl ChangedRequest {
+    /// Such as `401 -> 200 from admin`, or else the details.
+    pub fn difference(&self) -> String {
+        let answers = (self.before != self.after).then(|| format!("{} -> {}", self.before, self.after));
+        Vec::from_iter(answers.into_iter().chain(self.details.iter().cloned())).join("; ")
+    }
+}
+
+impl Display for ChangedRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.request, self.difference())
+    }
+}
+
+impl Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 impl Finding {
@@ -125,6 +192,7 @@ impl Finding {
             phase: None,
             preexisting: false,
             allowed: None,
+            response: None,
             message: message.to_string(),
             remedy: remedy.to_string(),
         }

@@ -7,7 +7,7 @@ use walkdir::WalkDir;
 
 /// A module may use only those that come after it.
 const ORDER: &str = "cli commands report project source sandbox provider cluster fetch stubs traffic \
-                     snapshot scenario probes prepare envoy_gateway case routing outcome stack k8s message yaml \
+                     snapshot scenario secrets probes prepare envoy_gateway case routing outcome stack k8s message yaml \
                      pki backend credentials private shell spelling stream error finding";
 
 /// From here on, no module talks to a cluster, a network or a child process.

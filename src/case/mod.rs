@@ -14,6 +14,7 @@ use crate::backend::{Authorizer, STEERING_HEADER, Steering};
 use crate::k8s::ObjectKey;
 use crate::message::{Exchange, Request};
 use crate::routing::matches::{RequestPart, Sample};
+use crate::routing::{Decision, Router};
 pub use expectation::{Check, Expected, Target, Want};
 pub use mask::{Mask, Source, VARIES};
 
@@ -106,6 +107,27 @@ impl Case {
         self
     }
 
+    pub fn without(mut self, part: &RequestPart) -> Self {
+        let others = |text: &str, separator: &str, name: &str| {
+            Vec::from_iter(text.split(separator).filter(|pair| pair.split('=').next() != Some(name))).join(separator)
+        };
+        match (part, &mut self.request.exchange) {
+            (RequestPart::Header(name), _) => self.request.headers.retain(|(own, _)| own != name),
+            (RequestPart::Cookie(name), _) => self.request.headers.retain_mut(|(own, value)| {
+                own != "cookie" || {
+                    *value = others(value, "; ", name);
+                    !value.is_empty()
+                }
+            }),
+            (RequestPart::Query(name), Exchange::Http { path, .. }) => {
+                let (base, query) = path.split_once('?').unwrap_or((path, ""));
+                *path = format!("{base}?{}", others(query, "&", name)).trim_end_matches('?').into();
+            }
+            _ => {}
+        }
+        self
+    }
+
     pub fn with_header(self, name: &str, value: &str) -> Self {
         self.with(RequestPart::Header(name.to_lowercase()), value)
     }
@@ -127,6 +149,11 @@ impl Case {
             || matches!(self.request.exchange, Exchange::WebSocket { .. } | Exchange::Udp)
             || matches!(self.sending, Sending::Mirrored(_) | Sending::Burst { .. })
             || self.request.headers.iter().any(|(name, _)| name == STEERING_HEADER)
+    }
+
+    /// The listener and the match that should take it.
+    pub fn decision<'r, 'a>(&self, router: &'r Router<'a>) -> Option<Decision<'r, 'a>> {
+        router.route(&self.gateway, self.request.port, &self.request.host, &self.sample())
     }
 
     /// The request as routing sees it.

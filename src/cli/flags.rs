@@ -74,7 +74,7 @@ pub struct VerdictArgs {
 impl VerdictArgs {
     pub fn rules(&self, config: &Config) -> Rules {
         let fail_on = if self.fail_on.is_empty() { &config.fail_on.0 } else { &self.fail_on };
-        Rules { fail_on: fail_on.clone(), allow: config.allow.clone() }
+        Rules { fail_on: fail_on.clone(), allow: config.allow.clone(), ..Rules::default() }
     }
 }
 

@@ -67,6 +67,10 @@ impl InputArgs {
         self.manifests.is_empty() && self.commands.is_empty()
     }
 
+    pub fn has_pipe(&self) -> bool {
+        self.manifests.iter().any(|path| path.exists() && !path.is_file() && !path.is_dir())
+    }
+
     /// What to read, as for a cluster that runs `stack`. This takes standard input, if it is named.
     pub fn options(&self, stack: &Stack) -> Result<source::Options> {
         let has_stdin = self.manifests.iter().any(|path| path == Path::new("-"));
@@ -93,7 +97,7 @@ impl InputArgs {
         // Standard input is read before signals are caught, so that Ctrl-C still ends a wait for it.
         let options = self.options(&catalog.resolve(named)?)?;
         let reading = Box::pin(project::read(&options, fetcher, &catalog, named));
-        if self.manifests.iter().any(|path| path.exists() && !path.is_file() && !path.is_dir()) {
+        if self.has_pipe() {
             // The same goes for a pipe.
             return reading.await;
         }

@@ -6,6 +6,7 @@ mod cache;
 mod check;
 mod completions;
 mod crds;
+mod diff;
 mod doctor;
 mod exit;
 mod flags;
@@ -48,6 +49,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show which requests a change to your manifests will answer differently
+    Diff(diff::Args),
     /// Start a sandbox, run scenarios with real traffic, and remove it
     Run(run::Args),
     /// Run scenarios on every combination of the listed versions
@@ -98,6 +101,7 @@ enum Command {
 
 async fn dispatch(command: Command) -> Result<Exit> {
     match command {
+        Command::Diff(args) => diff::run(args).await,
         Command::Run(args) => run::run(args).await,
         Command::Matrix(args) => matrix::run(args).await,
         Command::Upgrade(args) => upgrade::run(args).await,

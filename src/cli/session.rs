@@ -174,7 +174,7 @@ impl Session {
 
     pub fn report(&self, command: &str, mut runs: Vec<Run>) -> Report {
         // A run that was cut short may lack the findings that are allowed.
-        if runs.iter().all(|run| run.validated.is_some()) {
+        if runs.iter().all(|run| run.validated.is_some() && run.compared.is_none()) {
             let unused = self.context.rules.unused(&Vec::from_iter(runs.iter().flat_map(|run| &run.findings)));
             if let Some(last) = runs.last_mut() {
                 last.findings.extend(unused);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::case::Case;
 use crate::error::Result;
 use crate::k8s::{Manifests, Unread};
 use crate::outcome::{Coverage, Outcome, Run, Share};
@@ -15,6 +16,8 @@ pub struct Deployed {
     pub desired: Desired,
     pub deployment: Deployment,
     pub probes: Probes,
+    /// Snapshots hold Envoy's configuration too.
+    pub reads_configuration: bool,
 }
 
 /// A snapshot with its assessment, and the proxies that answered.
@@ -30,15 +33,36 @@ impl Deployed {
         let desired = Desired::new(manifests, settings.as_ref());
         sandbox.recorder.update(|run| run.skipped.clone_from(&desired.manifests.skipped));
         sandbox.recorder.findings(desired.findings.iter().cloned());
-        let mut deployment = Deployment::new(sandbox).await?;
-        deployment.reconcile(sandbox, &desired).await?;
-        let probes = Probes::derive(&desired, |key| deployment.is_stored(key));
-        Ok(Self { desired, deployment, probes })
+        Self::with(sandbox, desired).await
+    }
+
+    /// As `new`, with nothing recorded.
+    pub async fn with(sandbox: &Sandbox, desired: Desired) -> Result<Self> {
+        let deployment = Deployment::new(sandbox).await?;
+        let mut deployed = Self { desired, deployment, probes: Probes::default(), reads_configuration: false };
+        deployed.update(sandbox).await?;
+        Ok(deployed)
+    }
+
+    /// Brings the sandbox and the probes to `desired`.
+    pub async fn update(&mut self, sandbox: &Sandbox) -> Result<()> {
+        self.deployment.reconcile(sandbox, &self.desired).await?;
+        self.probes = Probes::derive(&self.desired, |key| self.deployment.is_stored(key));
+        Ok(())
     }
 
     pub async fn check(&mut self, sandbox: &Sandbox) -> Result<Checked> {
-        let Self { desired, deployment, probes } = self;
-        let (snapshot, senders) = sandbox::observe(sandbox, desired, deployment, probes, &probes.all()).await?;
+        self.check_with(sandbox, Vec::new()).await
+    }
+
+    /// Sends other cases too, whose answers are in the snapshot and are not judged.
+    pub async fn check_with(&mut self, sandbox: &Sandbox, others: Vec<&Case>) -> Result<Checked> {
+        let Self { desired, deployment, probes, reads_configuration } = self;
+        let cases = probes.probes.iter().map(|probe| &probe.case).chain(others).collect();
+        let (mut snapshot, senders) = sandbox::observe(sandbox, desired, deployment, probes, cases).await?;
+        if *reads_configuration && snapshot.is_configured() {
+            sandbox::read_configuration(desired, &senders, &mut snapshot).await?;
+        }
         Ok(Checked { assessment: assess(desired, probes, &snapshot, &sandbox.stack()), snapshot, senders })
     }
 

@@ -3,6 +3,7 @@
 pub mod bisect;
 pub mod check;
 pub mod crds;
+pub mod diff;
 pub mod forward;
 pub mod matrix;
 pub mod record;

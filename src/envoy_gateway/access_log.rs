@@ -46,12 +46,19 @@ pub fn rule_prefix(route: &Value, rule: usize) -> String {
     format!("{}/{}/{}/rule/{rule}/", route.kind().to_lowercase(), route.namespace(), route.name())
 }
 
-impl LogEntry {
-    /// The kind in lower case, namespace, name and rule index of the route, if Envoy Gateway named it.
-    pub fn rule(&self) -> Option<(&str, &str, &str, usize)> {
-        match self.route.split('/').collect::<Vec<&str>>()[..] {
-            [kind, namespace, name, "rule", index, ..] => Some((kind, namespace, name, index.parse().ok()?)),
-            _ => None,
+/// The kind in lower case, namespace, name and rule index in a name that Envoy Gateway gave a route or a cluster. All
+/// the rules of a TCP route share one.
+pub fn rule_of(name: &str) -> Option<(&str, &str, &str, Option<usize>)> {
+    match name.split('/').collect::<Vec<&str>>()[..] {
+        [kind, namespace, name, "rule", index, ..] => {
+            Some((kind, namespace, name, index.split('-').next()?.parse().ok()))
         }
+        _ => None,
+    }
+}
+
+impl LogEntry {
+    pub fn rule(&self) -> Option<(&str, &str, &str, usize)> {
+        rule_of(&self.route).and_then(|(kind, namespace, name, index)| Some((kind, namespace, name, index?)))
     }
 }

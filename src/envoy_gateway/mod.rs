@@ -14,6 +14,7 @@ pub mod precedence;
 pub mod secrets;
 mod settings;
 pub mod trial;
+pub mod xds;
 
 use serde_json::Value;
 

@@ -109,6 +109,13 @@ impl Manifests {
         documents.join("---\n").replace("${", "$${")
     }
 
+    /// Puts the objects that an earlier revision had first, in its order: applying a change makes nothing younger.
+    pub fn age_like(&mut self, earlier: &Self) {
+        let key = |manifest: &Manifest| super::reference::key_of(&manifest.value);
+        self.objects.sort_by_cached_key(|manifest| earlier.index.get(&key(manifest)).copied().unwrap_or(usize::MAX));
+        self.index = self.objects.iter().map(key).zip(0..).collect();
+    }
+
     pub fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Manifest> {
         self.objects.iter().filter(move |manifest| manifest.value.kind() == kind)
     }

@@ -75,6 +75,9 @@ pub struct Run {
     /// The requests that were derived from users' manifests, with their answers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub probes: Vec<ProbeResult>,
+    /// How many requests `diff` sent to both revisions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compared: Option<usize>,
     /// How many of the user's objects the API server judged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub validated: Option<usize>,

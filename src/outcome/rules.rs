@@ -5,12 +5,14 @@ use std::str::FromStr;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
-use crate::finding::{Code, Finding, Location, Severity};
+use crate::finding::{Change, Code, Finding, Location, Severity};
 
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
     pub fail_on: Vec<FailOn>,
     pub allow: Vec<Allow>,
+    /// `fail_on` is `diff`'s own, under which a release's new defaults stay notes.
+    pub is_default: bool,
 }
 
 /// One value of `--fail-on`.
@@ -20,6 +22,7 @@ pub enum FailOn {
     /// This severity or a greater one.
     Severity(Severity),
     Code(Code),
+    Change(Change),
 }
 
 /// One entry of `allow`.
@@ -43,11 +46,24 @@ impl Allow {
 }
 
 impl Rules {
+    /// Any difference fails, unless `fail_on` says which do. One that only names other codes is meant for `check`.
+    pub fn for_diff(mut self) -> Self {
+        let differences = [Code::ResponseChanged, Code::ConfigChanged].map(FailOn::Code);
+        self.is_default =
+            self.fail_on.iter().all(|rule| matches!(rule, FailOn::Code(_)) && !differences.contains(rule));
+        self.fail_on.extend(differences.into_iter().filter(|_| self.is_default));
+        self
+    }
+
     /// Makes an allowed finding a note, and one that `--fail-on` names an error.
     pub fn apply(&self, finding: &mut Finding) {
         let fails = |rule: &FailOn| match *rule {
             FailOn::Severity(least) => finding.severity >= least,
-            FailOn::Code(code) => finding.code == code,
+            FailOn::Code(code) => {
+                finding.code == code
+                    && (code != Code::ConfigChanged || !self.is_default || finding.severity > Severity::Note)
+            }
+            FailOn::Change(change) => finding.response.as_ref().is_some_and(|it| it.change == change),
         };
         if let Some(entry) = self.allow.iter().find(|entry| entry.covers(finding)) {
             (finding.severity, finding.allowed) = (Severity::Note, Some(entry.reason.clone()));
@@ -78,8 +94,8 @@ impl FromStr for FailOn {
         let word = || IntoDeserializer::<serde::de::value::Error>::into_deserializer(text.trim());
         let found =
             Severity::deserialize(word()).map(Self::Severity).or_else(|_| Code::deserialize(word()).map(Self::Code));
-        found.map_err(|_| {
-            format!("`{text}` is neither `warning`, `error` nor the code of a finding, such as `not-rendered`")
+        found.or_else(|_| Change::deserialize(word()).map(Self::Change)).map_err(|_| {
+            format!("`{text}` is neither `warning`, `error`, a change such as `opened`, nor the code of a finding, such as `not-rendered`")
         })
     }
 }
@@ -97,6 +113,7 @@ impl From<FailOn> for String {
         match rule {
             FailOn::Severity(severity) => severity.to_string(),
             FailOn::Code(code) => code.to_string(),
+            FailOn::Change(change) => change.to_string(),
         }
     }
 }
@@ -116,6 +133,7 @@ mod tests {
         let rules = Rules {
             fail_on: vec!["warning".parse().unwrap()],
             allow: vec![allow("HTTPRoute/old/*"), allow("HTTPRoute/gone/a")],
+            ..Rules::default()
         };
         let [old, new] = ["HTTPRoute/old/a", "HTTPRoute/new/a"].map(|object| {
             let mut finding = Finding::new(Code::NoBackend, "cause", "remedy").object(object);

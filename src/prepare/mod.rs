@@ -43,7 +43,7 @@ pub struct Desired {
     pub findings: Vec<Finding>,
     /// The sandbox has gatelab's own stand-in servers, and not only echo servers.
     pub stubs: bool,
-    /// What misspelt references name, which must stay missing.
+    /// What misspelt references name, and what a change deletes, which must stay missing.
     misspelt: HashSet<ObjectKey>,
 }
 
@@ -65,6 +65,15 @@ impl Prepared {
 impl Desired {
     /// Without a controller nothing acts on the objects, so they go in as written and need only their namespaces.
     pub fn new(manifests: Arc<Manifests>, controller: Option<&SandboxSettings>) -> Self {
+        Self::without(manifests, controller, HashSet::new())
+    }
+
+    /// As `new`, with no stand-in for the objects in `missing`.
+    pub fn without(
+        manifests: Arc<Manifests>,
+        controller: Option<&SandboxSettings>,
+        missing: HashSet<ObjectKey>,
+    ) -> Self {
         let written = manifests.objects.iter().map(|manifest| manifest.value.clone());
         let mut desired = Self {
             objects: written
@@ -75,7 +84,7 @@ impl Desired {
             data: Vec::new(),
             findings: manifests.findings.clone(),
             stubs: controller.is_some_and(|sandbox| sandbox.stubs),
-            misspelt: HashSet::new(),
+            misspelt: missing,
             manifests,
         };
         if let Some(sandbox) = controller {

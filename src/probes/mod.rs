@@ -1,10 +1,13 @@
 //! Probes: for every match on every listener and host name, a request that no other match should take, with what the
 //! manifests ask for in answer.
 
+mod near_misses;
 mod overrides;
 mod redirects;
+mod replay;
 mod request;
 mod rule;
+mod shared;
 #[cfg(test)]
 pub mod tests;
 
@@ -20,8 +23,10 @@ use crate::routing::matches::{RequestPart, Sample, matches};
 use crate::routing::topology::Topology;
 use crate::routing::{Route, Router, Shadowed};
 pub use redirects::Entrances;
+pub use replay::Replay;
 use rule::Derived;
 pub use rule::{Responder, Rule};
+pub use shared::{SharedCase, shared_cases};
 
 const STATUS_ONLY: &str = "nothing to change; the route's status was checked";
 
@@ -164,10 +169,6 @@ impl Probes {
             *spread =
                 Spread { backends: spread.backends.max(services.len()), samples: spread.samples.max(samples as usize) };
         }
-    }
-
-    pub fn all(&self) -> Vec<&Probe> {
-        self.probes.iter().collect()
     }
 }
 

@@ -131,7 +131,13 @@ impl Config {
         Ok(config)
     }
 
-    fn locate(&self, field: &str) -> Location {
+    /// The file in a folder, if it has one.
+    pub fn of_folder(folder: &Path) -> Result<Option<Self>> {
+        let file = [FILE, OTHER_SPELLING].map(|name| folder.join(name)).into_iter().find(|file| file.is_file());
+        file.map(|file| Self::load(Some(&file))).transpose()
+    }
+
+    pub fn locate(&self, field: &str) -> Location {
         let documents = yaml::documents(&self.source.0, &self.source.1).unwrap_or_default();
         documents.first().map(|document| document.locate(field)).unwrap_or_default()
     }

@@ -103,8 +103,7 @@ pub fn finding_title(finding: &Finding) -> String {
 }
 
 pub fn finding(finding: &Finding) -> Card {
-    let source = finding.line.zip(finding.source.as_ref());
-    let source = source.map(|(number, line)| snippet(number, line, finding.field.as_deref()));
+    let source = source(finding);
     let fields = vec![
         Field::code("field", finding.field.as_deref().unwrap_or_default()),
         Field::code("at", place(finding).unwrap_or_default()),
@@ -116,7 +115,12 @@ pub fn finding(finding: &Finding) -> Card {
     card(Cell::label(finding.severity).with(finding_title(finding)), fields, Vec::new())
 }
 
-fn place(finding: &Finding) -> Option<String> {
+pub(super) fn source(finding: &Finding) -> Option<String> {
+    let source = finding.line.zip(finding.source.as_ref());
+    source.map(|(number, line)| snippet(number, line, finding.field.as_deref()))
+}
+
+pub(super) fn place(finding: &Finding) -> Option<String> {
     Some(finding.line.iter().fold(tidy(finding.file.as_ref()?), |file, line| format!("{file}:{line}")))
 }
 
@@ -171,12 +175,14 @@ pub fn counts<'a>(numbers: impl Iterator<Item = (&'a str, usize)>, detail: Detai
 
 /// The findings' cards. The gravest come first, and among them what an upgrade caused.
 pub fn findings<'a>(findings: impl Iterator<Item = &'a Finding>, detail: Detail) -> Vec<Block> {
+    let is_change = |finding: &&Finding| finding.response.is_some() && finding.allowed.is_none();
+    let (changes, findings): (Vec<&Finding>, Vec<&Finding>) = findings.partition(is_change);
     let mut groups = IndexMap::<(Reverse<Severity>, bool, Code), Vec<&Finding>>::new();
-    for finding in findings.filter(|finding| detail == Detail::Full || counted_as(finding).is_none()) {
+    for finding in findings.into_iter().filter(|finding| detail == Detail::Full || counted_as(finding).is_none()) {
         groups.entry((Reverse(finding.severity), finding.preexisting, finding.code)).or_default().push(finding);
     }
     groups.sort_by_key(|&(severity, preexisting, _), _| (severity, preexisting));
-    let mut blocks = Vec::new();
+    let mut blocks = super::changes::blocks(&changes, detail);
     for ((Reverse(severity), _, code), group) in groups {
         let is_folded = detail == Detail::Brief && severity != Severity::Error;
         let (shown, rest) = group.split_at(group.len().min(if is_folded { SHOWN_OF_A_CODE } else { usize::MAX }));
@@ -207,7 +213,7 @@ fn notes(code: Code, notes: &[&Finding]) -> Card {
     card(Cell::label(Severity::Note).with(code), fields.collect(), Vec::new())
 }
 
-fn card(heading: Cell, mut fields: Vec<Field>, mut evidence: Vec<Field>) -> Card {
+pub(super) fn card(heading: Cell, mut fields: Vec<Field>, mut evidence: Vec<Field>) -> Card {
     for fields in [&mut fields, &mut evidence] {
         fields.retain(|field| field.value != Text::default());
     }

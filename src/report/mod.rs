@@ -1,6 +1,7 @@
 //! Draws the result tree. `view` decides what a report says, once, and each format only decides how that looks.
 
 mod cards;
+mod changes;
 mod document;
 mod grid;
 mod html;

@@ -3,7 +3,7 @@
 use super::document::{Block, Cell, Detail, Document, Section, Table};
 use super::tables::{self, rounds, tally};
 use super::text::{self, Text, count};
-use super::{cards, grid};
+use super::{cards, changes, grid};
 use crate::finding::{Code, Severity};
 use crate::outcome::{Coverage, Outcome, Report, Run, Share};
 
@@ -80,8 +80,10 @@ fn counts(run: &Run) -> String {
         parts.push(tally(run.scenarios.iter().map(|scenario| scenario.outcome), "scenario"));
     }
     parts.extend(checked(run).filter(|_| run.coverage.is_none()));
+    parts.extend(changes::counts(run));
     let findings = [Severity::Error, Severity::Warning].into_iter().filter_map(|severity| {
-        let number = run.findings.iter().filter(|finding| finding.severity == severity).count();
+        let faults = run.findings.iter().filter(|finding| run.compared.is_none() || !changes::is_difference(finding));
+        let number = faults.filter(|finding| finding.severity == severity).count();
         (number > 0).then(|| count(number, &severity.to_string()))
     });
     parts.extend(findings.reduce(|errors, warnings| format!("{errors}, {warnings}")));
@@ -125,7 +127,11 @@ pub fn checked(run: &Run) -> Option<String> {
 fn blocks(run: &Run, detail: Detail, is_later_stop: bool, with_phases: bool) -> Vec<Block> {
     let mut blocks = trouble(run, detail, None);
     let crds = run.crds.iter().map(|crd| [&crd.name, &crd.state, &crd.detail].map(Cell::plain).into());
-    let (changed, same): (Vec<_>, Vec<_>) = run.probes.iter().partition(|probe| probe.before.is_some());
+    let (changed, same): (Vec<_>, Vec<_>) = run
+        .probes
+        .iter()
+        .filter(|_| run.compared.is_none() || detail == Detail::Full)
+        .partition(|probe| probe.before.is_some());
     let (noun, is_counted) =
         if is_later_stop { ("unchanged answer", detail == Detail::Brief) } else { ("request", false) };
     let tables = [

@@ -31,6 +31,17 @@ pub enum Path {
     Whole(Pattern),
 }
 
+impl Path {
+    pub fn fits(&self, path: &str) -> bool {
+        match self {
+            Self::Prefix(prefix) => {
+                path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+            }
+            Self::Whole(pattern) => pattern.fits(path),
+        }
+    }
+}
+
 /// One match of one rule of a route.
 pub struct Match<'a> {
     pub route: &'a Value,

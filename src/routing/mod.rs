@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use serde_json::Value;
 
+use crate::k8s::reference::key_of;
 use crate::k8s::{Object, ObjectKey};
 use matches::{Match, Sample, VirtualHost, matches};
 use topology::{ANY_HOST, Attachment, Listener, Topology, patterns_of};
@@ -30,6 +31,12 @@ pub struct Route<'a> {
     /// Places in `Router::matches`.
     pub matches: Range<usize>,
     pub attachments: Vec<Attachment>,
+}
+
+/// Where a request should go.
+pub struct Decision<'r, 'a> {
+    pub listener: &'r Listener<'a>,
+    pub matched: Option<&'r Match<'a>>,
 }
 
 /// Why no request can be sent for a match.
@@ -79,6 +86,13 @@ impl<'a> Router<'a> {
         let (hostname, own) = self.virtual_host(&listener.socket, host)?;
         let in_order = self.topology.preserves_order(listener.gateway);
         Some(self.sockets[&listener.socket][&hostname][&own].winner(&self.matches, sample, in_order)?.0)
+    }
+
+    /// `None` if no listener of the Gateway takes the port and the host name.
+    pub fn route(&self, gateway: &ObjectKey, port: u16, host: &str, sample: &Sample) -> Option<Decision<'_, 'a>> {
+        let own = || self.topology.listeners.iter().filter(|it| it.socket.1 == port && key_of(it.gateway) == *gateway);
+        let listener = patterns_of(host).find_map(|pattern| own().find(|listener| listener.hostname() == pattern))?;
+        Some(Decision { listener, matched: self.winner(listener, host, sample).map(|index| &self.matches[index]) })
     }
 
     /// Picks a host name that leads to the virtual host `pattern`, and a request that the match wins there.

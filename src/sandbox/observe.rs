@@ -1,6 +1,7 @@
 //! Takes a snapshot of deployed manifests: what is stored, what the controller says, and what the proxies answer.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -11,12 +12,12 @@ use super::{AT_ONCE, Deployment, Sandbox, send};
 use crate::case::{Case, Sending};
 use crate::cluster::wait::Deadline;
 use crate::cluster::{ApiError, Cluster, preflight};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Context, ErrorKind, Result};
 use crate::k8s::condition::{Condition, conditions};
 use crate::k8s::{Object, ObjectKey, reference};
 use crate::prepare::Desired;
-use crate::probes::{Probe, Probes};
-use crate::snapshot::{ProxyState, Snapshot, Stored};
+use crate::probes::Probes;
+use crate::snapshot::{ProxyState, Snapshot, Stored, configuration};
 
 /// For a proxy to start and take its configuration. Every object adds `PER_OBJECT` to it.
 const LIMIT: Duration = Duration::from_secs(60);
@@ -34,20 +35,19 @@ pub async fn observe(
     desired: &Desired,
     deployment: &mut Deployment,
     probes: &Probes,
-    sent: &[&Probe],
+    sent: Vec<&Case>,
 ) -> Result<(Snapshot, Senders)> {
     let mut snapshot = Snapshot { controller: sandbox.stack().controller, ..Snapshot::default() };
     let mut senders = Senders::new();
     if snapshot.controller {
         deployment.set_form(sandbox, desired, false).await?;
         senders = synchronize(sandbox, desired, deployment, &mut snapshot).await?;
-        let (ordinary, exact): (Vec<&Probe>, Vec<&Probe>) = sent
-            .iter()
-            .partition(|probe| !matches!(probe.case.sending, Sending::Sample { .. } | Sending::Burst { .. }));
-        let bursts = exact.iter().filter(|probe| matches!(probe.case.sending, Sending::Burst { .. }));
+        let (exact, ordinary): (Vec<&Case>, Vec<&Case>) =
+            sent.into_iter().partition(|case| matches!(case.sending, Sending::Sample { .. } | Sending::Burst { .. }));
+        let bursts = exact.iter().filter(|case| matches!(case.sending, Sending::Burst { .. }));
         // A burst's one request here tells which route's limit it will use up.
-        let located = bursts.map(|probe| probe.case.clone().sent(Sending::Once)).collect::<Vec<Case>>();
-        let cases = ordinary.iter().map(|probe| &probe.case).chain(&located).collect();
+        let located: Vec<Case> = bursts.map(|&case| case.clone().sent(Sending::Once)).collect();
+        let cases = ordinary.into_iter().chain(&located).collect();
         snapshot.answers = send::under_each_verdict(sandbox, desired, &senders, probes, cases).await?;
 
         sandbox.in_trial.store(true, Ordering::Relaxed);
@@ -55,7 +55,7 @@ pub async fn observe(
             senders = synchronize(sandbox, desired, deployment, &mut snapshot).await?;
         }
         if snapshot.is_configured() {
-            send::as_written(sandbox, &senders, probes, &exact, &mut snapshot.answers).await?;
+            send::as_written(sandbox, &senders, probes, exact, &mut snapshot.answers).await?;
         }
         let kinds: BTreeSet<_> = desired.objects.keys().map(|key| (&key.group, &key.kind)).collect();
         for (group, kind) in kinds.into_iter().filter(|(group, _)| !group.is_empty()) {
@@ -76,6 +76,20 @@ pub async fn observe(
             return Ok((snapshot, senders));
         }
     }
+}
+
+/// Adds each proxy's configuration to a snapshot that `observe` has just taken.
+pub async fn read_configuration(desired: &Desired, senders: &Senders, snapshot: &mut Snapshot) -> Result<()> {
+    // Merged Gateways share a proxy.
+    let mut read = HashMap::new();
+    for (gateway, Sender { proxy, .. }) in senders {
+        if !read.contains_key(&proxy.pod) {
+            let dump = proxy.configuration().await.or_environment("cannot read Envoy's configuration")?;
+            read.insert(&proxy.pod, Arc::new(configuration::read(&dump, desired)));
+        }
+        snapshot.proxies.entry(gateway.clone()).or_default().config = read.get(&proxy.pod).cloned();
+    }
+    Ok(())
 }
 
 /// Puts limits back out of the way after `observe`, for traffic that goes on.
@@ -108,9 +122,10 @@ async fn synchronize(
         let waits = gateways.iter().map(async |gateway| sandbox.sync.wait_for_gateway(&gateway.address(), limit).await);
         let synced: Vec<_> = stream::iter(waits.collect::<Vec<_>>()).buffered(AT_ONCE).try_collect().await?;
         for (&gateway, synced) in gateways.iter().zip(synced) {
-            snapshot
-                .proxies
-                .insert(gateway.clone(), ProxyState { running: synced.sender.is_some(), findings: synced.findings });
+            snapshot.proxies.insert(
+                gateway.clone(),
+                ProxyState { running: synced.sender.is_some(), findings: synced.findings, config: None },
+            );
             senders.extend(synced.sender.map(|sender| (gateway.clone(), sender)));
         }
         sandbox.sync.wait_for_controller(limit).await

@@ -17,7 +17,7 @@ use crate::envoy_gateway::access_log;
 use crate::error::Result;
 use crate::message::Exchange;
 use crate::prepare::Desired;
-use crate::probes::{Probe, Probes};
+use crate::probes::Probes;
 use crate::provider::{Log, PodRef};
 use crate::snapshot::{Answer, Status};
 
@@ -76,36 +76,39 @@ pub async fn as_written(
     sandbox: &Sandbox,
     senders: &Senders,
     probes: &Probes,
-    sent: &[&Probe],
+    sent: Vec<&Case>,
     answers: &mut Answers,
 ) -> Result<()> {
     let client = Client::new(sandbox, senders, probes)?;
-    let (bursts, samples): (Vec<&Probe>, Vec<&Probe>) =
-        sent.iter().partition(|probe| matches!(probe.case.sending, Sending::Burst { .. }));
+    let (bursts, samples): (Vec<&Case>, Vec<&Case>) =
+        sent.into_iter().partition(|case| matches!(case.sending, Sending::Burst { .. }));
+    let rules: HashMap<&str, _> = probes.probes.iter().map(|it| (it.rule.envoy_route.as_str(), &it.rule)).collect();
     let mut rounds: Vec<(HashSet<String>, Vec<&Case>)> = Vec::new();
     let mut known = HashSet::new();
-    for probe in bursts.into_iter().filter(|probe| known.insert(&probe.id)) {
-        let log = answers
-            .get(&probe.case.clone().sent(Sending::Once).id())
-            .and_then(|answer| answer.log.clone())
-            .unwrap_or_default();
-        let limits = [
-            probe.subjects[0].object.to_string(),
-            format!("{:?}", log.rule().map(|(_, namespace, name, _)| (namespace, name))),
-        ];
+    for case in bursts.into_iter().filter(|case| known.insert(case.id())) {
+        let log = answers.get(&case.clone().sent(Sending::Once).id()).and_then(|answer| answer.log.clone());
+        let prefix = log.as_ref().and_then(|log| log.route.split("match/").next()).unwrap_or_default();
+        let rule = rules.get(prefix);
+        // Routes share the limits of a policy, and a route's rules may.
+        let policies = rule.iter().flat_map(|rule| &rule.responders).filter(|it| it.subject.field == "spec.rateLimit");
+        let limits: Vec<String> = policies
+            .map(|it| &it.subject.object)
+            .chain(rule.map(|rule| &rule.route))
+            .map(ToString::to_string)
+            .collect();
         let free = rounds.iter().position(|(taken, _)| limits.iter().all(|limit| !taken.contains(limit)));
         let (taken, cases) = match free {
             Some(round) => &mut rounds[round],
             None => rounds.push_mut(Default::default()),
         };
         taken.extend(limits);
-        cases.push(&probe.case);
+        cases.push(case);
     }
     let mut take = |sent: BTreeMap<CaseId, (&Case, Answer)>| {
         answers.extend(sent.into_iter().map(|(id, (_, answer))| (id, answer)))
     };
     let has_samples = !samples.is_empty();
-    take(client.ask_all(samples.into_iter().map(|probe| &probe.case).collect()).await);
+    take(client.ask_all(samples).await);
 
     let is_global =
         sandbox.stack().controller_config.is_some_and(|config| config.get("rateLimit").is_some()) && !rounds.is_empty();

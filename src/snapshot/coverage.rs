@@ -6,11 +6,22 @@ use super::{Answer, Verdict};
 use crate::case::Expected;
 use crate::envoy_gateway::precedence::ATTACHMENT;
 use crate::finding::{Code, Finding};
-use crate::k8s::ObjectKey;
 use crate::k8s::reference::{self, Role, is_policy, is_route};
+use crate::k8s::{Manifests, ObjectKey};
 use crate::outcome::{Coverage, Share};
 use crate::prepare::Desired;
 use crate::probes::{Probe, Probes, Subject};
+
+/// What was read, before any request is sent.
+pub fn of_reading(manifests: &Manifests) -> Coverage {
+    let (routes, unread) = (manifests.objects.iter().filter(|it| is_route(&it.id.kind)).count(), &manifests.unread);
+    Coverage {
+        routes: Share { covered: routes, of: routes + unread.routes },
+        unread_sources: unread.sources,
+        unread_policies: unread.policies.clone(),
+        ..Coverage::default()
+    }
+}
 
 /// Returns the coverage, and a note for each setting that was not exercised.
 pub fn measure(desired: &Desired, probes: &Probes, judged: &[(&Probe, &Answer, Verdict)]) -> (Coverage, Vec<Finding>) {
@@ -40,12 +51,10 @@ pub fn measure(desired: &Desired, probes: &Probes, judged: &[(&Probe, &Answer, V
     let partial: HashSet<&ObjectKey> = unexercised.keys().map(|subject| &subject.object).collect();
     let exercised = policies.iter().filter(|policy| !partial.contains(**policy)).count();
     let coverage = Coverage {
-        routes: Share { covered: routes.len(), of: routes.len() + unread.routes },
-        unread_sources: unread.sources,
-        unread_policies: unread.policies.clone(),
         matches: Share { covered: matches.values().filter(|is_own| **is_own).count(), of: probes.matches },
         backends: Share { covered: reached.len(), of: backends.len() },
         policies: Share { covered: exercised, of: policies.len() + unread.policies.len() },
+        ..of_reading(manifests)
     };
     let note = |(subject, reason): (Subject, Option<String>)| {
         let finding =

@@ -5,7 +5,9 @@ mod assess;
 mod checks;
 pub mod compare;
 mod conditions;
-mod coverage;
+pub mod configuration;
+pub mod coverage;
+pub mod diff;
 mod findings;
 mod masked;
 mod rejection;
@@ -19,9 +21,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::case::CaseId;
+use crate::envoy_gateway::xds::ProxyConfig;
 use crate::finding::Finding;
 use crate::k8s::ObjectKey;
 use crate::k8s::condition::Condition;
+use crate::prepare::Desired;
+use crate::secrets::Secrets;
 pub use answer::{Answer, Observed, Status};
 pub use assess::{Assessment, assess};
 pub use masked::{MaskedAnswer, MaskedReply};
@@ -64,4 +69,15 @@ pub struct ProxyState {
     pub running: bool,
     /// `config-rejected` or `config-stalled`.
     pub findings: Vec<Finding>,
+    /// Only where it is to be compared.
+    #[serde(skip)]
+    pub config: Option<std::sync::Arc<ProxyConfig>>,
+}
+
+/// The credentials that the manifests spell out, as in a header that a filter sets.
+fn secrets_of<'a>(revisions: impl IntoIterator<Item = &'a Desired>) -> Secrets {
+    let mut secrets = Secrets::default();
+    let objects = revisions.into_iter().flat_map(|desired| &desired.manifests.objects);
+    secrets.learn(objects.map(|manifest| manifest.value.clone()).collect());
+    secrets
 }

@@ -21,6 +21,7 @@ mod origin;
 mod pins;
 pub mod range;
 mod rendered;
+mod revision;
 mod run;
 mod select;
 mod stand_in;
@@ -46,6 +47,7 @@ use crate::yaml;
 use discover::Input;
 pub use helm::api_versions;
 pub use pins::{Pin, Pins};
+pub use revision::Export;
 use tree::{File, Tree};
 use workspace::Workspace;
 

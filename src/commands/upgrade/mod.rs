@@ -7,6 +7,7 @@ mod traffic;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::check::Deployed;
 use super::run;
 use crate::error::Result;
 use crate::finding::{Code, Finding};
@@ -15,7 +16,7 @@ use crate::outcome::{Outcome, Run, ScenarioResult};
 use crate::sandbox::{Context, Plan, Sandbox, with_sandbox};
 use crate::scenario::Scenario;
 use crate::stack::Stack;
-use phases::Progress;
+pub use phases::Progress;
 
 pub struct Stop {
     pub stack: Stack,
@@ -58,7 +59,12 @@ impl Rehearsal<'_> {
     }
 
     async fn rehearse(&self, sandbox: &Sandbox) -> Result<()> {
-        let mut progress = Progress::first_stop(sandbox, self.manifests.clone().unwrap_or_default()).await?;
+        let mut deployed = Deployed::new(sandbox, self.manifests.clone().unwrap_or_default()).await?;
+        deployed.reads_configuration = true;
+        let checked = Arc::new(deployed.check_and_record(sandbox).await?);
+        let mut findings = sandbox.recorder.update(|run| run.findings.clone());
+        let mut progress = Progress::new(sandbox, &mut deployed, checked, &mut findings).await?;
+        sandbox.recorder.update(|run| run.findings = findings);
         let first = self.end_stop(sandbox).await?;
         for (index, stop) in self.stops.iter().enumerate() {
             sandbox.recorder.next_run(&id(index, stop), stop.requested.clone());

@@ -16,7 +16,7 @@ use crate::finding::{Code, Finding};
 use crate::k8s::{Manifests, is_ending};
 use crate::provider::PROXY_SELECTOR;
 use crate::sandbox::{self, Sandbox};
-use crate::snapshot::{Snapshot, compare};
+use crate::snapshot::{Snapshot, compare, configuration};
 use crate::stack::{Stack, Watch};
 
 /// For proxies to be replaced. Upstream lets an old one drain for a minute.
@@ -42,7 +42,7 @@ impl Phase<'_> {
 pub struct Progress<'a> {
     sandbox: &'a Sandbox,
     manifests: Arc<Manifests>,
-    deployed: Deployed,
+    deployed: &'a mut Deployed,
     first: Arc<Checked>,
     latest: Arc<Checked>,
     attribution: Attribution,
@@ -64,18 +64,22 @@ impl Drop for Progress<'_> {
 }
 
 impl<'a> Progress<'a> {
-    pub async fn first_stop(sandbox: &'a Sandbox, manifests: Arc<Manifests>) -> Result<Self> {
-        let mut deployed = Deployed::new(sandbox, manifests.clone()).await?;
-        let first = Arc::new(deployed.check_and_record(sandbox).await?);
+    /// `findings` are those of the first stop, which this marks as such.
+    pub async fn new(
+        sandbox: &'a Sandbox,
+        deployed: &'a mut Deployed,
+        first: Arc<Checked>,
+        findings: &mut [Finding],
+    ) -> Result<Self> {
         Ok(Self {
-            attribution: sandbox.recorder.update(|run| Attribution::new(&mut run.findings)),
+            attribution: Attribution::new(findings),
             rejections: Vec::new(),
             unwatched: preflight::check(&sandbox.cluster, &sandbox.stack()).await?.skipped,
             latest: first.clone(),
             leftovers: Vec::new(),
             controller_is_due: false,
             sandbox,
-            manifests,
+            manifests: deployed.desired.manifests.clone(),
             deployed,
             first,
         })
@@ -108,6 +112,11 @@ impl<'a> Progress<'a> {
         }
 
         recorder.findings(self.attribution.end_stop());
+        recorder.findings(configuration::between_releases(
+            &self.deployed.desired,
+            &before.snapshot,
+            &self.latest.snapshot,
+        ));
         let earlier = compare::earlier_answers(&self.deployed.probes, &before.snapshot, &self.latest.snapshot);
         recorder.update(|run| {
             self.latest.assessment.record(run);
@@ -120,7 +129,7 @@ impl<'a> Progress<'a> {
     async fn phase(&mut self, phase: Phase<'_>, stack: &Stack, total: &mut Measured) -> Result<()> {
         sandbox::relax(self.sandbox, &self.deployed.desired, &mut self.deployed.deployment, &self.latest.snapshot)
             .await?;
-        let (sandbox, traffic) = (self.sandbox, Traffic::new(self.sandbox, &self.deployed, &self.latest)?);
+        let (sandbox, traffic) = (self.sandbox, Traffic::new(self.sandbox, self.deployed, &self.latest)?);
         let work = sandbox.recorder.phase(phase.name(), async {
             match phase {
                 Phase::Crds(bundle) => self.install_crds(bundle, stack).await?,

@@ -116,7 +116,7 @@ impl Admin {
         }
     }
 
-    async fn json<T: serde::de::DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
+    pub async fn json<T: serde::de::DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
         let body = self.get(path).await?;
         serde_json::from_str(&body).map_err(|error| Failure::Broken(format!("cannot read Envoy's {path}: {error}")))
     }

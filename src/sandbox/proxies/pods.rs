@@ -6,9 +6,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::Proxy;
-use crate::cluster::Cluster;
 use crate::cluster::wait::Deadline;
 use crate::cluster::watch::{Kind, Mirror};
+use crate::cluster::{ApiError, Cluster};
 use crate::error::Result;
 use crate::k8s::{Object, ObjectRef, is_ending, is_ready};
 use crate::provider::{Log, PROXY_SELECTOR, PodRef, Provider, log_end};
@@ -108,7 +108,10 @@ impl Proxies {
     async fn patch_deployments(&self, patch: &Value) -> Result<Vec<Value>> {
         let mut patched = Vec::new();
         for deployment in self.cluster.list("apps/v1", "Deployment", "", PROXY_SELECTOR).await? {
-            patched.push(self.cluster.patch(&ObjectRef::of(&deployment), "", patch).await?);
+            match self.cluster.patch(&ObjectRef::of(&deployment), "", patch).await {
+                Err(ApiError::Refused { code: 404, .. }) => {}
+                other => patched.push(other?),
+            }
         }
         Ok(patched)
     }

@@ -9,6 +9,7 @@ use super::admin::Admin;
 use crate::cluster::escape;
 use crate::cluster::wait::Deadline;
 use crate::cluster::watch::Mirror;
+use crate::envoy_gateway::xds;
 use crate::k8s::{Object, selects};
 use crate::message::{Exchange, Failure, Reply, Request};
 use crate::provider::{PodRef, Provider};
@@ -44,13 +45,12 @@ impl Proxy {
         u16::try_from(entry["targetPort"].as_u64()?).ok()
     }
 
-    /// Envoy runs unprivileged, so the controller moves low ports up.
     pub(super) fn container_port(&self, port: u16) -> u16 {
         self.target_port(port, "TCP")
     }
 
     fn target_port(&self, port: u16, transport: &str) -> u16 {
-        self.exposed(port, transport).unwrap_or(if port < 1024 { port + 10_000 } else { port })
+        self.exposed(port, transport).unwrap_or(xds::container_port(port))
     }
 
     /// A stream to a listener's port.
@@ -69,6 +69,10 @@ impl Proxy {
             _ => self.connect(request.port).await?,
         };
         Connection::open(stream, request).await
+    }
+
+    pub async fn configuration(&self) -> Result<Value, Failure> {
+        Admin::new(self.clone()).json("/config_dump").await
     }
 
     /// How many requests Envoy has counted against a rate limit.

@@ -1,0 +1,246 @@
+//! `gatelab diff`: which requests will a change answer differently?
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+
+use super::exit::Exit;
+use super::flags::{SourceArgs, StackArgs, VerdictArgs};
+use super::input::{self, InputArgs};
+use super::output::ReportArgs;
+use super::session::{SandboxArgs, Session, interrupt};
+use crate::commands::diff::Comparison;
+use crate::error::{Context, Error, Result};
+use crate::finding::{Code, Finding, Location};
+use crate::outcome::Run;
+use crate::project::config::Config;
+use crate::project::{self, Pinned};
+use crate::snapshot::diff::StackMove;
+use crate::source::{Cluster, Export, Options};
+use crate::stack::{Stack, StackRequest};
+
+#[derive(clap::Args)]
+#[command(
+    override_usage = "gatelab diff [OPTIONS] <BEFORE> <AFTER>\n       gatelab diff [OPTIONS] --base <REVISION> [MANIFEST]..."
+)]
+#[command(mut_arg("manifests", |argument| argument.help("Two files, folders or repositories; with --base, the working tree's [default: .]")))]
+#[command(mut_arg("fail_on", |argument| argument.help("Fail only on errors and on these: opened, closed, rerouted, altered, `warning`, or codes [default: any difference]")))]
+#[command(mut_arg("keep", |argument| argument.help("Leave the sandbox running, with the later revision on it")))]
+#[command(mut_arg("kubeconfig", |argument| argument.hide(true)), mut_arg("context", |argument| argument.hide(true)))]
+#[group(id = "diff")]
+pub struct Args {
+    /// Compare the working tree with this git revision
+    #[arg(long, value_name = "REVISION")]
+    base: Option<String>,
+    /// Also send the requests of this file: Envoy's access log, or a list of URLs
+    #[arg(long, value_name = "FILE")]
+    requests: Option<PathBuf>,
+    #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
+    stack: StackArgs,
+    #[command(flatten)]
+    sandbox: SandboxArgs,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
+    reports: ReportArgs,
+    #[command(flatten)]
+    verdict: VerdictArgs,
+}
+
+/// One revision as it was read.
+struct Revision {
+    named: StackRequest,
+    config: Config,
+    clusters: Vec<Cluster>,
+}
+
+impl Args {
+    /// `folder` is where the revision's own `gatelab.yaml` may be, whose versions then count.
+    async fn revision(&self, options: &Options, folder: Option<&Path>) -> Result<Revision> {
+        let own = folder.filter(|_| self.source.config.is_none()).map(Config::of_folder).transpose()?.flatten();
+        let config = own.map_or_else(|| self.source.config(), Ok)?;
+        let (named, fetcher) = (self.stack.request(&config), self.source.fetcher(&self.source.config()?)?);
+        let clusters = match options.paths.is_empty() && options.commands.is_empty() {
+            true => Vec::new(),
+            false => project::read(options, &fetcher, &project::catalog()?, &named).await?,
+        };
+        Ok(Revision { named, config, clusters })
+    }
+
+    async fn revisions(&self, mut options: Options) -> Result<([Revision; 2], Option<Export>)> {
+        let Some(base) = &self.base else {
+            let [before, after] = options.paths.as_slice() else {
+                let error = Error::input(format!("diff compares two inputs, and got {}", options.paths.len()));
+                return Err(error.help("run `gatelab diff BEFORE AFTER`, or `gatelab diff --base REVISION .`"));
+            };
+            let read = async |path: &PathBuf| {
+                let stdin = options.stdin.clone().filter(|_| path == Path::new("-"));
+                self.revision(&Options { paths: vec![path.clone()], stdin, ..options.clone() }, Some(path)).await
+            };
+            return Ok(([read(before).await?, read(after).await?], None));
+        };
+        if options.stdin.is_some() {
+            return Err(Error::input("--base cannot give standard input as it was at another revision")
+                .help("pass the command that prints it as --render"));
+        }
+        if options.paths.is_empty() && options.commands.is_empty() {
+            options.paths.push(".".into());
+        }
+        let export = Export::new(base, options.paths.first().map_or(Path::new("."), |path| path)).await?;
+        let after = self.revision(&options, None).await?;
+        let before =
+            self.revision(&export.options(&options).await?, export.counterpart(Path::new(".")).as_deref()).await;
+        let before = before.map_err(|error| Error {
+            message: format!("at {base}: {}", export.with_git_names(&error.message)),
+            ..error
+        })?;
+        Ok(([before, after], Some(export)))
+    }
+
+    /// The log, which several clusters each read. A pipe is kept in a temporary file for that.
+    fn log(&self) -> Result<Option<(String, File)>> {
+        let Some(path) = &self.requests else { return Ok(None) };
+        let (name, reading) = (path.display().to_string(), format!("cannot read {}", path.display()));
+        if path.is_file() {
+            return Ok(Some((name, File::open(path).or_input(reading)?)));
+        }
+        let mut pipe: Box<dyn Read> =
+            if name == "-" { Box::new(std::io::stdin()) } else { Box::new(File::open(path).or_input(&reading)?) };
+        let mut copy = tempfile::tempfile().or_environment("cannot make a temporary file")?;
+        std::io::copy(&mut pipe, &mut copy).or_input(reading)?;
+        Ok(Some((name, copy)))
+    }
+}
+
+fn from_the_start(mut file: &File) -> Result<impl BufRead> {
+    std::io::Seek::rewind(&mut file).or_environment("cannot read the log again")?;
+    Ok(BufReader::new(file))
+}
+
+/// Clusters are paired by name. Two that are alone are a pair whatever they are called.
+fn pairs(clusters: [Vec<Cluster>; 2]) -> Vec<[Cluster; 2]> {
+    let is_alone = clusters.iter().all(|side| side.len() <= 1);
+    let mut pairs = IndexMap::<String, [Option<Cluster>; 2]>::new();
+    for (side, cluster) in
+        clusters.into_iter().enumerate().rev().flat_map(|(side, all)| all.into_iter().map(move |it| (side, it)))
+    {
+        let name = if is_alone { String::new() } else { cluster.name.clone() };
+        pairs.entry(name).or_default()[side] = Some(cluster);
+    }
+    let complete = |pair: [Option<Cluster>; 2]| {
+        let (name, pins) =
+            pair.iter().flatten().map(|it| (it.name.clone(), it.pins.clone())).next().unwrap_or_default();
+        pair.map(|it| it.unwrap_or_else(|| Cluster { name: name.clone(), pins: pins.clone(), ..Cluster::default() }))
+    };
+    pairs.into_values().map(complete).collect()
+}
+
+/// How the stack differs between the revisions, and the line that says so.
+fn stack_move(stacks: [&Stack; 2], [before, after]: &[Cluster; 2], config: &Config) -> Option<StackMove> {
+    let named = |key: &str| Some(config.locate(key)).filter(|_| config.source.1.contains(key));
+    let pinned = |pin: &Option<crate::source::Pin>| pin.as_ref().map(|pin| pin.at.clone());
+    let parts: [(&str, [String; 2], Option<Location>); 3] = [
+        (
+            "Envoy Gateway",
+            stacks.map(|it| it.envoy_gateway.version.to_string()),
+            named("envoy-gateway").or(pinned(&after.pins.envoy_gateway)),
+        ),
+        (
+            "Gateway API",
+            stacks.map(|it| it.gateway_api.to_string()),
+            named("gateway-api").or(pinned(&after.pins.gateway_api)),
+        ),
+        (
+            "the channel",
+            stacks.map(|it| it.channel.to_string()),
+            named("channel").or(after.pins.channel.clone().map(|it| it.1)),
+        ),
+    ];
+    let moved: Vec<_> = parts.into_iter().filter(|(_, [from, to], _)| from != to).collect();
+    if moved.is_empty() {
+        let settings = after.manifests.settings.as_ref().or(before.manifests.settings.as_ref());
+        let at = settings.map(|settings| settings.origin.locate(&settings.field));
+        let is_changed = stacks[0].controller_config != stacks[1].controller_config;
+        return is_changed.then(|| StackMove { description: "the controller's settings change".into(), at });
+    }
+    let words: Vec<String> =
+        moved.iter().map(|(name, [from, to], _)| format!("{name} moves from {from} to {to}")).collect();
+    Some(StackMove { description: words.join(", and "), at: moved.into_iter().find_map(|(.., at)| at) })
+}
+
+/// A pin that moves while a flag or a running sandbox decides the release.
+fn overridden_pins([before, after]: &[Cluster; 2]) -> Vec<Finding> {
+    let pins = [
+        ("Envoy Gateway", &before.pins.envoy_gateway, &after.pins.envoy_gateway),
+        ("Gateway API", &before.pins.gateway_api, &after.pins.gateway_api),
+    ];
+    let moved = pins.into_iter().filter_map(|(name, old, new)| Some((name, old.as_ref()?, new.as_ref()?)));
+    let finding = |(name, old, new): (&str, &crate::source::Pin, &crate::source::Pin)| {
+        let message = format!(
+            "{name} moves from {} to {}. Changed, not tested: both revisions ran on one release",
+            old.version, new.version
+        );
+        Finding::new(Code::ConfigChanged, message, "leave out --sandbox and the flags or settings that name a release")
+            .at(&new.at)
+    };
+    moved.filter(|(_, old, new)| old.version != new.version).map(finding).collect()
+}
+
+pub async fn run(args: Args) -> Result<Exit> {
+    if args.sandbox.kubeconfig.is_some() {
+        return Err(Error::input(
+            "manifests go in under their own names, which on a cluster of yours could replace live objects",
+        )
+        .help("leave out --kubeconfig"));
+    }
+    let catalog = project::catalog()?;
+    let first = catalog.resolve(&args.stack.request(&args.source.config()?))?;
+    if !first.controller {
+        return Err(Error::input("diff compares answers, and with --no-controller there are none")
+            .help("`gatelab check` validates without a controller"));
+    }
+    // Pipes are read before signals are caught, so that Ctrl-C still ends a wait for them.
+    let (log, reading) = (args.log()?, Box::pin(args.revisions(args.input.options(&first)?)));
+    let read =
+        if args.input.has_pipe() { Some(reading.await) } else { interrupt()?.run_until_cancelled(reading).await };
+    let Some(([before, after], export)) = read.transpose()? else { return Ok(Exit::Interrupted) };
+    let earlier_file = |name: &str| export.as_ref().map_or(name.into(), |export| export.file(name));
+    if args.sandbox.keep {
+        input::require_one(&after.clusters, "--keep")?;
+    }
+
+    let mut session = Session::open(&args.source, &args.reports)?;
+    session.context.rules = args.verdict.rules(&session.config).for_diff().into();
+    let mut work = Vec::new();
+    for pair in pairs([before.clusters, after.clusters]) {
+        let from = input::stack_for(&pair[0], &before.named, &session, &args.sandbox)?;
+        let to: Pinned = input::stack_for(&pair[1], &after.named, &session, &args.sandbox)?;
+        let plan = session.plan(&args.sandbox, &from.request).await?.for_cluster(&pair[1].name);
+        let later = if from.request == to.request {
+            plan.stack.clone()
+        } else {
+            session.plan(&args.sandbox, &to.request).await?.stack
+        };
+        // Kubernetes cannot be upgraded in a sandbox.
+        let mut stacks = [plan.stack.clone(), Stack { kubernetes: plan.stack.kubernetes.clone(), ..later }];
+        stacks.iter_mut().zip(&pair).for_each(|(stack, cluster)| cluster.manifests.configure(stack));
+        let untested = if stacks[0].id() == stacks[1].id() { overridden_pins(&pair) } else { Vec::new() };
+        let moved = stack_move(stacks.each_ref(), &pair, &after.config).map(|moved| (stacks[1].clone(), moved));
+        let mut comparison = Comparison::new(pair.map(|cluster| cluster.manifests), moved, untested, &earlier_file);
+        if let Some((name, file)) = &log {
+            comparison.read_requests(name, from_the_start(file)?, &stacks[0])?;
+        }
+        work.push((comparison, plan, to));
+    }
+    let mut runs: Vec<Run> = Vec::new();
+    for (comparison, plan, pinned) in work.iter().take_while(|_| !session.context.interrupt.is_cancelled()) {
+        let mut own = comparison.run(&session.context, plan, args.sandbox.keep).await;
+        pinned.explain(&mut own);
+        runs.extend(own);
+    }
+    session.finish("diff", runs)
+}

@@ -1,0 +1,100 @@
+//! One line of a log: Envoy's access log in JSON or in its default text form, or a URL.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+
+const METHODS: [&str; 8] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE"];
+
+#[derive(Debug, PartialEq)]
+pub struct Line {
+    pub method: &'static str,
+    /// In lower case.
+    pub host: String,
+    /// With the query.
+    pub target: String,
+    /// Where the line says so.
+    pub port: Option<u16>,
+    pub tls: Option<bool>,
+}
+
+/// The keys of Envoy Gateway's default format, and the usual names for them in others.
+#[derive(Deserialize)]
+struct Json<'a> {
+    #[serde(borrow, alias = ":method")]
+    method: Cow<'a, str>,
+    #[serde(rename = ":authority", alias = "authority")]
+    authority: Option<String>,
+    host: Option<String>,
+    #[serde(rename = "x-envoy-origin-path")]
+    original_path: Option<String>,
+    #[serde(alias = ":path")]
+    path: Option<String>,
+    downstream_local_address: Option<String>,
+}
+
+impl Line {
+    pub fn parse(text: &str) -> Option<Self> {
+        match text.as_bytes().first()? {
+            b'{' => {
+                let json: Json<'_> = serde_json::from_str(text).ok()?;
+                let line = Self::new(&json.method, &json.authority.or(json.host)?, &json.original_path.or(json.path)?)?;
+                let local = json.downstream_local_address.and_then(|address| address.rsplit_once(':')?.1.parse().ok());
+                Some(Self { port: local.or(line.port), ..line })
+            }
+            // [time] "GET /path HTTP/1.1" 200 ... "forwarded for" "user agent" "request id" "authority" "upstream"
+            b'[' => {
+                let parts: Vec<&str> = text.split('"').collect();
+                let mut request = parts.get(1).filter(|_| parts.len() >= 13)?.split(' ');
+                Self::new(request.next()?, parts[parts.len() - 4], request.next()?)
+            }
+            _ => {
+                let (method, url) = text.split_once(' ').unwrap_or(("GET", text));
+                let (scheme, rest) =
+                    url.trim().split_once("://").filter(|(scheme, _)| ["http", "https"].contains(scheme))?;
+                let rest = rest.split('#').next()?;
+                let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+                let target = format!("/{}", target.strip_prefix('/').unwrap_or(target));
+                let (line, tls) = (Self::new(method, authority.rsplit('@').next()?, &target)?, scheme == "https");
+                Some(Self { tls: Some(tls), port: line.port.or(Some(if tls { 443 } else { 80 })), ..line })
+            }
+        }
+    }
+
+    fn new(method: &str, authority: &str, target: &str) -> Option<Self> {
+        let authority: http::uri::Authority = authority.parse().ok().filter(|_| authority != "-")?;
+        let path = target.split('?').next()?;
+        (path.starts_with('/') && path.parse::<http::uri::PathAndQuery>().is_ok()).then_some(Self {
+            method: METHODS.into_iter().find(|known| *known == method)?,
+            host: authority.host().to_lowercase(),
+            target: target.into(),
+            port: authority.port_u16(),
+            tls: None,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_form_gives_the_same_request_and_other_logs_give_none() {
+        let forms = [
+            r#"{":authority":"Shop.test","method":"PUT","x-envoy-origin-path":"/a?b=c","response_code":200}"#,
+            r#"[2026-01-02T03:04:05.678Z] "PUT /a?b=c HTTP/2" 200 - 0 1 2 3 "-" "say "hi"" "id" "shop.test" "10.0.0.1:80""#,
+            "PUT https://ann:pw@shop.test/a?b=c#top",
+        ];
+        for line in forms.map(|text| Line::parse(text).unwrap()) {
+            assert_eq!((line.method, &*line.host, &*line.target), ("PUT", "shop.test", "/a?b=c"));
+        }
+        for other in [
+            r#"10.0.0.1 - - [02/Jan/2026:03:04:05 +0000] "GET / HTTP/1.1" 200 612 "-" "curl""#,
+            r#"[2026-01-02T03:04:05.678Z] "- - -" 0 - 0 1 2 - "-" "-" "-" "-" "10.0.0.1:80""#,
+            r#"{"method":null,":authority":null}"#,
+            "shop.test/a",
+        ] {
+            assert_eq!(Line::parse(other), None, "{other}");
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Another revision of the user's git repository, written to a temporary folder. git works on an index of its own
+//! there, so the working tree, the index and the refs stay as they are.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use super::{Options, git};
+use crate::error::{Context, Error, Result};
+
+pub struct Export {
+    scratch: TempDir,
+    revision: String,
+    /// The top of the working tree, and its counterpart here.
+    top: PathBuf,
+    root: PathBuf,
+}
+
+/// What git prints, or else its complaint.
+async fn run(folder: &Path, index: Option<&Path>, arguments: &[&str]) -> Result<Result<String, String>> {
+    let mut git = Command::new("git");
+    for setting in ["hooksPath=/dev/null", "fsmonitor=false", "splitIndex=false", "sparseCheckout=false"] {
+        git.arg("-c").arg(format!("core.{setting}"));
+    }
+    // A hook that runs gatelab has these set for its own repository.
+    git.env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE");
+    git.envs(index.map(|index| ("GIT_INDEX_FILE", index))).env("GIT_LFS_SKIP_SMUDGE", "1");
+    git.args(arguments).current_dir(folder).stdin(Stdio::null()).kill_on_drop(true);
+    let output = git.output().await.or_environment("cannot run git")?;
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end().to_owned();
+    Ok(if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) })
+}
+
+impl Export {
+    /// Exports the repository that holds `inside`.
+    pub async fn new(revision: &str, inside: &Path) -> Result<Self> {
+        let real = inside.canonicalize().or_input(format_args!("cannot read {}", inside.display()))?;
+        let folder = if real.is_dir() { &real } else { real.parent().unwrap_or(&real) };
+        let top: PathBuf = run(folder, None, &["rev-parse", "--show-toplevel"])
+            .await?
+            .map_err(|said| {
+                Error::input(format!("--base needs {} to be in a git repository; git says: {said}", inside.display()))
+            })?
+            .into();
+        let wanted = format!("{revision}^{{commit}}");
+        let Ok(commit) = run(&top, None, &["rev-parse", "--verify", "--quiet", "--end-of-options", &wanted]).await?
+        else {
+            return Err(match run(&top, None, &["rev-parse", "--is-shallow-repository"]).await?.as_deref() {
+                Ok("true") => Error::input(format!("this clone is shallow, and lacks the revision {revision}"))
+                    .help("fetch it first; in GitHub Actions, give actions/checkout `fetch-depth: 0`"),
+                _ => Error::input(format!("the repository at {} has no revision {revision}", top.display()))
+                    .help("name a branch, tag or commit; `git fetch` brings a remote's"),
+            });
+        };
+        let scratch =
+            tempfile::Builder::new().prefix("gatelab-base-").tempdir().or_environment("cannot make a folder")?;
+        // Flux's and Argo CD's sources are recognised by the folder's name too.
+        let root = scratch
+            .path()
+            .canonicalize()
+            .or_environment("cannot make a folder")?
+            .join("tree")
+            .join(top.file_name().unwrap_or_default());
+        let export = Self { scratch, revision: revision.into(), top, root };
+        export.write(&export.top, &commit, &export.root).await?;
+        std::fs::create_dir(export.root.join(".git")).or_environment("cannot make a folder")?;
+        Ok(export)
+    }
+
+    /// Writes a commit's files, those of its submodules, and the packed charts that git ignores.
+    async fn write(&self, repository: &Path, commit: &str, target: &Path) -> Result<()> {
+        let index = self.scratch.path().join(format!("index-{commit}"));
+        let git = async |index: Option<&Path>, arguments: &[&str]| {
+            let failed =
+                |said| Error::input(format!("cannot read {} at {}: {said}", repository.display(), self.revision));
+            run(repository, index, arguments).await?.map_err(failed)
+        };
+        std::fs::create_dir_all(target).or_environment("cannot make a folder")?;
+        git(Some(&index), &["read-tree", commit]).await?;
+        git(Some(&index), &["checkout-index", "--all", &format!("--prefix={}/", target.display())]).await?;
+        for entry in git(Some(&index), &["ls-files", "--stage", "-z"]).await?.split('\0') {
+            let Some((commit, path)) = entry.strip_prefix("160000 ").and_then(|rest| rest.split_once(" 0\t")) else {
+                continue;
+            };
+            if repository.join(path).join(".git").exists() {
+                Box::pin(self.write(&repository.join(path), commit, &target.join(path))).await?;
+            }
+        }
+        let ignored = ["ls-files", "--others", "--ignored", "--exclude-standard", "-z", ":(glob)**/charts/*.tgz"];
+        for path in git(None, &ignored).await?.split('\0').filter(|path| !path.is_empty()) {
+            let copy = target.join(path);
+            let folder = copy.parent().unwrap_or(target);
+            // The revision may be a stranger's, with links that lead anywhere.
+            let is_plain = copy.ancestors().take_while(|it| *it != target).all(|it| !it.is_symlink());
+            if is_plain && folder.with_file_name("Chart.yaml").exists() {
+                std::fs::create_dir_all(folder)
+                    .and_then(|()| std::fs::copy(repository.join(path), &copy))
+                    .or_environment("cannot copy a chart")?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The counterpart of a path in the working tree.
+    pub fn counterpart(&self, path: &Path) -> Option<PathBuf> {
+        Some(self.root.join(path.canonicalize().ok()?.strip_prefix(&self.top).ok()?))
+    }
+
+    /// The options that read the same input at this revision. A path that it did not have yet is left out.
+    pub async fn options(&self, own: &Options) -> Result<Options> {
+        let mut paths = Vec::new();
+        for path in &own.paths {
+            let outside = || {
+                Error::input(format!("--base cannot give {}, which is not in {}", path.display(), self.top.display()))
+            };
+            let counterpart = self.counterpart(path).ok_or_else(outside)?;
+            let real = path.canonicalize().unwrap_or_default();
+            if !counterpart.exists()
+                && run(&self.top, None, &["check-ignore", "--quiet", &real.to_string_lossy()]).await?.is_ok()
+            {
+                let error = Error::input(format!("git ignores {}, so no revision has it", path.display()));
+                return Err(
+                    error.help("name the files that it is made from, or pass the command that makes it as --render")
+                );
+            }
+            paths.extend(counterpart.exists().then_some(counterpart));
+        }
+        let moved =
+            |path: &PathBuf| self.counterpart(path).or_else(|| path.canonicalize().ok()).filter(|it| it.exists());
+        Ok(Options {
+            directory: self.counterpart(&own.directory).filter(|it| it.is_dir()).unwrap_or(self.root.clone()),
+            root: own.root.as_ref().and_then(moved),
+            values: own.values.iter().filter_map(moved).collect(),
+            charts: own.charts.iter().filter_map(|(name, path)| Some((name.clone(), moved(path)?))).collect(),
+            remotes: git::remotes(&self.top),
+            paths,
+            ..own.clone()
+        })
+    }
+
+    /// A text in which this export's files are named as git names them, such as `main:apps/shop.yaml`.
+    pub fn with_git_names(&self, text: &str) -> String {
+        text.replace(&format!("{}/", self.root.display()), &format!("{}:", self.revision))
+    }
+
+    /// A file that was read from this export, as git names it.
+    pub fn file(&self, name: &str) -> String {
+        match Path::new(name).is_absolute() || name.starts_with('<') {
+            true => self.with_git_names(name),
+            false => format!("{}:./{name}", self.revision),
+        }
+    }
+}
