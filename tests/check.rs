@@ -122,9 +122,9 @@ fn forms_and_faults_on_a_sandbox_that_stays() {
             "TCP any.gatelab.test:5432 -> connected ledger",
         ],
     );
-    finding(&run, "not-probed", "UDPRoute/crew/names", "UDP");
+    assert!(rows(&run).iter().any(|row| row.starts_with("UDP") && row.ends_with("connected names")));
     finding(&run, "deprecated", "TCPRoute/crew/ledger", "gateway.networking.k8s.io/v1");
-    assert_eq!(run["probed"], json!({"matches": 13, "of": 14}));
+    assert_eq!(run["probed"], json!({"matches": 14, "of": 14}));
     assert_eq!(held(), before);
 
     let scenarios = ["percent.scenario.yaml", "dump.scenario.yaml", "kinds.scenario.yaml"];
@@ -155,7 +155,8 @@ fn policies_work_with_no_network_and_the_controllers_own_settings() {
         ],
     );
     assert!(rows(run).iter().any(|row| row.contains("authorization: ***") && row.ends_with("200 basic")));
-    finding(run, "not-probed", "HTTPRoute/default/login", "the backend login");
+    has_rows(run, &["GET http://login.test/ -> 200 login", "GET http://token.test/ (authorization: ***) -> 200 token"]);
+    finding(run, "not-exercised", "EnvoyExtensionPolicy/default/scripted", "wasm");
 
     let scenario = fs::read_to_string(lab.path("recorded.yaml")).unwrap();
     assert!(scenario.contains("x-script: ran") && scenario.contains("x-patched"));

@@ -5,15 +5,16 @@ mod steps;
 
 use std::collections::{BTreeMap, HashSet};
 
+use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 
 use super::check::{Checked, Deployed};
-use crate::backend::Protocol;
+use crate::backend::{Authorizer, Behavior, Protocol};
 use crate::case::ClientCertificate;
 use crate::finding::{Code, Finding};
 use crate::k8s::reference::{is_policy, is_route, key_of};
 use crate::k8s::{Object, ObjectKey};
-use crate::prepare::{Desired, waves};
+use crate::prepare::{Desired, Prepared, STAND_IN, waves};
 use crate::probes::Probe;
 use crate::sandbox::Deployment;
 use crate::snapshot::Answer;
@@ -61,7 +62,19 @@ pub fn scenario(name: &str, stack: &Stack, deployed: &Deployed, checked: &Checke
             .filter_map(|probe| Some((probe, snapshot.answers.get(&probe.id)?)))
             .collect(),
     };
-    Some(format!("# Written by `gatelab record` on {}.\n{}", stack.id(), recording.to_yaml()))
+    let (text, left_out) = recording.to_yaml();
+    let left_out = (left_out > 0).then(|| {
+        format!(
+            "# {left_out} of its requests are left out, as no step can repeat them.
+"
+        )
+    });
+    Some(format!(
+        "# Written by `gatelab record` on {}.
+{}{text}",
+        stack.id(),
+        left_out.unwrap_or_default()
+    ))
 }
 
 /// A scenario's keys for its backends or certificates: the object's name, with its namespace where that is needed.
@@ -79,8 +92,25 @@ impl Keys {
     }
 }
 
+/// A stand-in's parts as a scenario writes them.
+fn behavior(behavior: &Behavior) -> Map<String, Value> {
+    let headers: Map<String, Value> =
+        behavior.add_headers.iter().map(|(name, value)| (name.clone(), json!(value))).collect();
+    let parts = [
+        ("addHeaders", json!(headers)),
+        ("jwksPaths", json!(behavior.jwks_paths)),
+        ("tokenPaths", json!(behavior.token_paths)),
+    ];
+    parts
+        .into_iter()
+        .filter(|(_, part)| ![json!({}), json!([])].contains(part))
+        .map(|(key, part)| (key.into(), part))
+        .collect()
+}
+
 impl Recording<'_> {
-    fn to_yaml(&self) -> String {
+    /// The text, and how many probes it lacks.
+    fn to_yaml(&self) -> (String, usize) {
         let backends = Keys::new(self.desired.services.iter().map(|(key, service)| (key, service.name.as_str())));
         let mut scenario = Map::new();
         scenario.insert("name".into(), self.name.into());
@@ -93,15 +123,71 @@ impl Recording<'_> {
             .iter()
             .filter(|id| objects::is_recorded(&id.kind))
             .map(|id| json!({"status": id.to_string(), "expect": {"Accepted": {"status": true}}}));
-        let probes = self.answers.iter().filter_map(|(probe, answer)| steps::step(probe, answer, &backends));
-        scenario.insert("steps".into(), self.applies().into_iter().chain(statuses).chain(probes).collect());
-        yaml::to_string(&scenario)
+        let (requests, recorded) = self.requests(&backends);
+        if self.answers.iter().any(|(probe, _)| probe.case.needs_stubs()) {
+            scenario.insert("needs".into(), json!(["StandInServers"]));
+        }
+        scenario.insert("steps".into(), self.applies().into_iter().chain(statuses).chain(requests).collect());
+        (yaml::to_string(&scenario), self.answers.len() - recorded)
+    }
+
+    /// The steps for the probes, and how many probes they cover. Those under one verdict of the stand-in authorizers
+    /// stand together, and the limits are used up last.
+    fn requests(&self, backends: &Keys) -> (Vec<Value>, usize) {
+        let allowing = (Authorizer::Allow, Authorizer::Allow);
+        let mut groups = IndexMap::from([(allowing, Vec::new())]);
+        let mut bursts = Vec::new();
+        for &(probe, answer) in &self.answers {
+            let verdicts = (probe.case.authorizer, probe.case.processor);
+            groups.entry(verdicts).or_default().extend(steps::step(probe, answer, backends));
+            let policy = probe.subjects.first().and_then(|subject| self.desired.objects.get(&subject.object));
+            let burst =
+                steps::burst(probe, answer).zip(policy.and_then(|it| objects::for_scenario(&it.value, self.desired)));
+            bursts.extend(burst.map(|(requests, policy)| [vec![json!({"apply": policy})], requests].concat()));
+        }
+        let recorded = bursts.len() + groups.values().map(Vec::len).sum::<usize>();
+        let configure = |(authorizer, processor): (Authorizer, Authorizer)| {
+            let parts = self.desired.services.iter().filter(|(_, it)| it.is_authorizer || it.is_processor);
+            parts.map(move |(key, service)| {
+                let own = [(service.is_authorizer, authorizer), (service.is_processor, processor)];
+                let verdict = own.into_iter().find(|(has_part, verdict)| *has_part && *verdict != Authorizer::Allow);
+                let mut behavior = behavior(&service.behavior);
+                behavior.insert("authorizer".into(), json!(verdict.map_or(Authorizer::Allow, |(_, verdict)| verdict)));
+                json!({"configure": backends.0[key], "behavior": behavior})
+            })
+        };
+        let is_restored = groups.len() > 1 && !bursts.is_empty();
+        let mut all = Vec::new();
+        for (verdicts, steps) in groups {
+            all.extend(configure(verdicts).filter(|_| verdicts != allowing).chain(steps));
+        }
+        all.extend(configure(allowing).filter(|_| is_restored).chain(bursts.concat()));
+        (all, recorded)
     }
 
     fn backends(&self, keys: &Keys) -> Map<String, Value> {
         let mut backends = Map::new();
-        for (key, service) in &self.desired.services {
+        for (policy, path) in self.desired.values().filter_map(|policy| Some((policy, objects::token_path(policy)?))) {
+            let new =
+                json!({"namespace": policy.namespace(), "service": objects::PROVIDER, "behavior": {"tokenPaths": []}});
+            let provider = backends.entry(format!("{}-{}", objects::PROVIDER, policy.namespace())).or_insert(new);
+            let paths = provider["behavior"]["tokenPaths"].as_array_mut();
+            paths.filter(|paths| !paths.contains(&json!(path))).into_iter().for_each(|paths| paths.push(json!(path)));
+        }
+        let replies = || self.answers.iter().flat_map(|(_, answer)| &answer.replies);
+        for (key, service) in self.desired.services.iter().filter(|(_, service)| service.namespace != STAND_IN) {
             let mut backend = json!({"namespace": service.namespace});
+            if service.behavior != Behavior::default() {
+                backend["behavior"] = behavior(&service.behavior).into();
+            }
+            let is_special =
+                |path: &str| ["/health", "/status/", "/retry/", "/ws", "//", "/."].iter().any(|it| path.contains(it));
+            if replies().any(|it| {
+                (service.is_authorizer || it.backend == Some(service.key()))
+                    && is_special(&format!("{}/", it.path.trim_end_matches('/')))
+            }) {
+                backend["plainPaths"] = true.into();
+            }
             if keys.0[key] != service.name {
                 backend["service"] = service.name.as_str().into();
             }
@@ -148,8 +234,12 @@ impl Recording<'_> {
                 .iter()
                 .chain(&wave.any_order)
                 .filter(|&&index| self.deployment.is_stored(&key_of(&self.desired.objects[index].value)));
-            objects
-                .extend(indices.filter_map(|&index| objects::for_scenario(&self.desired.objects[index], self.desired)));
+            // Limits are raised until the steps that are about them.
+            let form =
+                |it: &'_ Prepared| if is_route(it.value.kind()) { it.value.clone() } else { it.relaxed().clone() };
+            objects.extend(
+                indices.filter_map(|&index| objects::for_scenario(&form(&self.desired.objects[index]), self.desired)),
+            );
             objects.sort_by_key(|object| object.kind() == "Gateway");
             if !objects.is_empty() {
                 let mut step = json!({"apply": std::mem::take(&mut objects)});

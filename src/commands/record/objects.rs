@@ -2,16 +2,21 @@
 
 use serde_json::{Value, json};
 
+use crate::credentials;
+use crate::envoy_gateway::edit::{Edit, merged};
 use crate::envoy_gateway::references;
 use crate::k8s::reference::{Role, class_key, is_backend};
 use crate::k8s::{Object, field};
 use crate::pki::CA_CONFIG_MAP;
-use crate::prepare::{Desired, Prepared, STAND_IN};
+use crate::prepare::{Desired, STAND_IN};
 use crate::routing::topology::NAME_LABEL;
 
-/// A scenario's backends have no UDP ports, and its routes refer to a Backend's stand-in directly.
+/// The name of the backend that gives tokens to the logins of one namespace.
+pub const PROVIDER: &str = "gatelab-oidc";
+
+/// A scenario's routes refer to a Backend's stand-in directly.
 pub fn is_recorded(kind: &str) -> bool {
-    !["UDPRoute", "Backend"].contains(&kind)
+    kind != "Backend"
 }
 
 fn variable(namespace: &str) -> String {
@@ -40,8 +45,30 @@ fn class_name(name: &str, desired: &Desired) -> Option<String> {
     field::has(&class.value, "spec.parametersRef").then(|| format!("${{ns}}-{name}"))
 }
 
-pub fn for_scenario(prepared: &Prepared, desired: &Desired) -> Option<Value> {
-    let original = &prepared.value;
+/// The path of an OIDC policy's token endpoint, if only a host name leads there.
+pub fn token_path(policy: &Value) -> Option<String> {
+    let provider = &policy["spec"]["oidc"]["provider"];
+    let is_named = !field::has(provider, "backendRefs") && !field::has(provider, "backendRef");
+    Some(url::Url::parse(provider["tokenEndpoint"].as_str().filter(|_| is_named)?).ok()?.path().into())
+}
+
+/// In a scenario no host name leads to a stand-in, and the system's authorities are the system's.
+fn without_names(original: &Value) -> Value {
+    let mut edit = Edit::new(original.clone(), false);
+    edit.trust("spec.validation");
+    edit.replace("spec.jwt.providers[]", "", |provider| {
+        let keys = json!({"remoteJWKS": null, "localJWKS": {"type": "Inline", "inline": credentials::jwks()}});
+        merged(provider, keys)
+            .filter(|_| field::has(provider, "remoteJWKS") && !field::has(provider, "remoteJWKS.backendRefs"))
+    });
+    if token_path(original).is_some() {
+        field::set(&mut edit.value, "spec.oidc.provider.backendRefs", json!([{"name": PROVIDER, "port": 80}]));
+    }
+    edit.value
+}
+
+pub fn for_scenario(original: &Value, desired: &Desired) -> Option<Value> {
+    let original = &without_names(original);
     let mut object = original.clone();
     match original.kind() {
         kind if !is_recorded(kind) => return None,
@@ -58,7 +85,7 @@ pub fn for_scenario(prepared: &Prepared, desired: &Desired) -> Option<Value> {
     for reference in references(original) {
         let patch = match desired.services.get(&reference.to).filter(|_| is_backend(&reference.to)) {
             Some(service) if reference.role == Role::Target => {
-                json!({"group": "", "kind": "Service", "name": service.name})
+                json!({"group": "", "kind": "Service", "name": service.name, "sectionName": null})
             }
             Some(service) => {
                 json!({"group": "", "kind": "Service", "name": service.name, "port": service.ports[0].port})

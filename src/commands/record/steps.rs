@@ -5,13 +5,44 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Map, Value, json};
 
 use super::{CLIENT, Keys};
-use crate::case::{ClientCertificate, Expected, Source, VARIES};
+use crate::case::{Check, ClientCertificate, Expected, Sending, Source, VARIES};
+use crate::envoy_gateway::edit::merged;
+use crate::k8s::reference::is_backend;
 use crate::message::Exchange;
 use crate::probes::Probe;
 use crate::snapshot::{Answer, MaskedAnswer, MaskedReply, Status, Verdict, judge};
 
+/// In requests a second. A limit that fills faster would let one more through on a slow machine.
+const FASTEST_REFILL: f64 = 0.1;
+
 /// `None` where there was no answer that a scenario could expect.
 pub fn step(probe: &Probe, answer: &Answer, backends: &Keys) -> Option<Value> {
+    let mut step = request(probe).filter(|_| matches!(probe.case.sending, Sending::Stable | Sending::Once))?;
+    step["expect"] = expectation(probe, answer, backends).filter(|expect| !expect.is_empty())?.into();
+    Some(step)
+}
+
+/// The requests that a limit allows, and the first that it refuses, if it held and fills up slowly enough.
+pub fn burst(probe: &Probe, answer: &Answer) -> Option<Vec<Value>> {
+    let allowed = probe.checks.iter().find_map(|check| match *check {
+        Check::Limit { allowed, per_second } if per_second < FASTEST_REFILL => Some(allowed),
+        _ => None,
+    })?;
+    let step = request(probe).filter(|step| step.get("http").is_some() && judge(probe, answer) == Verdict::AsAsked)?;
+    let status = |is_served: bool| match answer.replies.iter().find(|it| it.backend.is_some() == is_served)?.status {
+        Status::Http(status) => Some(status),
+        _ => None,
+    };
+    let with =
+        |requests: usize, status: u16| merged(&step, json!({"requests": requests, "expect": {"status": status}}));
+    Some(status(true).and_then(|status| with(allowed, status)).into_iter().chain(with(1, status(false)?)).collect())
+}
+
+/// A step without its expectation, or `None` for a request that no step can send.
+fn request(probe: &Probe) -> Option<Value> {
+    if probe.case.body_bytes > 0 || probe.case.certificate == ClientCertificate::Untrusted {
+        return None;
+    }
     let request = &probe.case.full_request();
     let address = format!("{}:{}", request.host, request.port);
     let mut step = match &request.exchange {
@@ -29,13 +60,16 @@ pub fn step(probe: &Probe, answer: &Answer, backends: &Keys) -> Option<Value> {
     if probe.case.certificate == ClientCertificate::Trusted {
         step["clientCertificate"] = CLIENT.into();
     }
-    step["expect"] = expectation(probe, answer, backends).filter(|expect| !expect.is_empty())?.into();
-    Some(step)
+    let tls = request.tls.clone().unwrap_or_default();
+    let login = probe.case.login.as_ref().map(|login| json!({"claims": login.claims, "path": login.path}));
+    let keys =
+        json!({"login": login, "proxyProtocol": request.proxy_protocol, "tlsVersion": tls.version, "alpn": tls.alpn});
+    merged(&step, keys)
 }
 
 fn expectation(probe: &Probe, answer: &Answer, backends: &Keys) -> Option<Map<String, Value>> {
     let (verdict, answer) = (judge(probe, answer), &MaskedAnswer::new(probe, answer));
-    let is_http = matches!(probe.case.request.exchange, Exchange::Http { .. });
+    let is_http = matches!(probe.case.request.exchange, Exchange::Http { .. } | Exchange::WebSocket { .. });
     let mut expect = Map::new();
     let (mut statuses, mut codes) = (BTreeSet::new(), BTreeSet::new());
     for reply in &answer.replies {
@@ -60,7 +94,9 @@ fn expectation(probe: &Probe, answer: &Answer, backends: &Keys) -> Option<Map<St
         *weights.entry(backends.0.get(&target.key).map_or("", String::as_str)).or_default() += target.weight;
     }
     match (verdict, &probe.expected) {
-        (Verdict::AsAsked, Expected::Backends { pinned: false, .. }) if weights.len() > 1 => {
+        (Verdict::AsAsked, Expected::Backends { pinned: false, .. })
+            if weights.len() > 1 && probe.purpose.is_none() && probe.case.login.is_none() =>
+        {
             expect.insert("split".into(), json!(weights));
         }
         (Verdict::AsAsked | Verdict::Unreached(_), Expected::Backends { .. }) => {
@@ -71,11 +107,12 @@ fn expectation(probe: &Probe, answer: &Answer, backends: &Keys) -> Option<Map<St
 
     let mut received = Map::new();
     received.extend(common(answer, |reply| reply.path.as_ref()).map(|path| ("path".into(), path.as_str().into())));
-    // The address of a stand-in is another in every sandbox.
-    let host =
-        common(answer, |reply| reply.host.as_ref()).filter(|host| !host.starts_with(|c: char| c.is_ascii_digit()));
+    // A scenario has a Service in a Backend's place, so a host that is rewritten to the Backend's is another.
+    let has_backend = probe.rule.targets.iter().any(|target| is_backend(&target.key));
+    let host = common(answer, |reply| reply.host.as_ref())
+        .filter(|host| !has_backend || **host == probe.case.request.authority());
     received.extend(host.map(|host| ("host".into(), host.as_str().into())));
-    if !received.is_empty() {
+    if !received.is_empty() && answer.backend().is_some() {
         let headers = headers(answer, &probe.rule.mask.received, |reply| &reply.received);
         received.extend((!headers.is_empty()).then(|| ("headers".into(), headers.into())));
         expect.insert("received".into(), received.into());

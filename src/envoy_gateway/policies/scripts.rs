@@ -71,7 +71,7 @@ impl Feature for Patches {
     }
 
     fn trials(&self, _: &Setting<'_>, _: &Context<'_>, trials: &mut Trials) {
-        trials.skip("scripts", "they run, but gatelab cannot know what they are meant to do");
+        trials.skip("patches", "they apply, but gatelab cannot know what they are meant to do");
     }
 
     fn mask(&self, setting: &Setting<'_>, _: &Manifests, mask: &mut Mask) {
