@@ -6,7 +6,7 @@ branding:
 
 inputs:
   command:
-    description: run, check, matrix, upgrade or report. Empty only puts gatelab on the PATH
+    description: run, check, diff, matrix, upgrade or report. Empty only puts gatelab on the PATH
     default: run
   args:
     description: Suites, files and further flags. Quotes group words; nothing else in them is interpreted
@@ -26,6 +26,12 @@ inputs:
   summary:
     description: Whether to add the report to the job's summary
     default: "true"
+  comment:
+    description: For diff, whether to post the report on the pull request and keep that comment up to date
+    default: "true"
+  token:
+    description: For the comment; it needs the permission to write to pull requests
+    default: ${{ github.token }}
 
 outputs:
   exit-code:
@@ -41,7 +47,9 @@ runs:
     - id: keys
       shell: bash
       env:
-        STACK: ${{ toJSON(inputs) }}
+        STACK: >-
+          ${{ inputs.command }} ${{ inputs.args }} ${{ inputs.envoy-gateway }} ${{ inputs.gateway-api }}
+          ${{ inputs.channel }} ${{ inputs.kubernetes }} ${{ inputs.provider }} ${{ inputs.working-directory }}
       run: '"$GITHUB_ACTION_PATH/scripts/action/keys"'
 
     - id: release
@@ -86,6 +94,17 @@ runs:
         INPUT_PROVIDER: ${{ inputs.provider }}
         INPUT_SUMMARY: ${{ inputs.summary }}
       run: '"$GITHUB_ACTION_PATH/scripts/action/run"'
+
+    - if: >-
+        !cancelled() && inputs.command == 'diff' && inputs.comment == 'true' && steps.run.outputs.reports != ''
+        && github.event.pull_request.number
+      shell: bash
+      env:
+        REPORT: ${{ steps.run.outputs.reports }}/report.md
+        PULL_REQUEST: ${{ github.event.pull_request.number }}
+        COMMENT_KEY: ${{ github.workflow }} ${{ github.job }} ${{ github.action }} ${{ strategy.job-index }}
+        TOKEN: ${{ inputs.token }}
+      run: '"$GITHUB_ACTION_PATH/scripts/action/comment" "$REPORT"'
 
     # A failed test has downloaded as much as a passed one. After any other failure the cache may be half full.
     - if: >-

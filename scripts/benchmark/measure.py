@@ -25,6 +25,8 @@ GOALS = [
     ("kind-four-suites", BASELINE, 0.8),
     ("local-first-reply", BASELINE, 0.125),
     ("warm-four-suites", BASELINE, 0.06),
+    ("check-100-policies", "check-100", 2),
+    ("diff-100", "check-100", 1.5),
     ("check-1000", "check-100", 10),
     ("render-again", "check-100", 0.1),
 ]
@@ -116,8 +118,8 @@ def floor(provider: str) -> Sample:
     return {**objects, "seconds": round(seconds, 2), "busySeconds": round(busy, 2)}
 
 
-def check(routes: int) -> Sample:
-    Path("routes.yaml").write_text(workload.many_routes(routes))
+def check(routes: int, with_policies: bool = False) -> Sample:
+    Path("routes.yaml").write_text(workload.many_routes(routes, with_policies))
     result = gatelab("check", "routes.yaml", "--provider", "local", "--json", "check.json")
     probed = json.loads(Path("check.json").read_text())["runs"][0]["probed"]
     if probed["matches"] != routes:
@@ -136,6 +138,16 @@ def render_again() -> Sample:
     return {**result, "output": ""}
 
 
+def diff(routes: int) -> Sample:
+    Path("before.yaml").write_text(workload.many_routes(routes))
+    Path("after.yaml").write_text(workload.many_routes(routes, first_backend="app-1"))
+    result = gatelab("diff", "before.yaml", "after.yaml", "--provider", "local", "--fail-on", "error", "--json", "diff.json")
+    changes = [each["change"] for each in json.loads(Path("diff.json").read_text())["runs"][0]["findings"] if "change" in each]
+    if changes != ["rerouted"]:
+        sys.exit(f"diff found {changes} where one route was rerouted")
+    return result
+
+
 MEASUREMENTS = {
     BASELINE: by_hand,
     "kind-first-reply": lambda: first_reply("kind"),
@@ -145,6 +157,8 @@ MEASUREMENTS = {
     "floor-kind": lambda: floor("kind"),
     "floor-warm": lambda: floor("local"),
     "check-100": lambda: check(100),
+    "check-100-policies": lambda: check(100, with_policies=True),
+    "diff-100": lambda: diff(100),
     "check-1000": lambda: check(1000),
     "render-again": render_again,
 }

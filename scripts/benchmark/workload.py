@@ -37,11 +37,27 @@ def stream(objects: list[Object]) -> str:
     return "".join(f"---\n{json.dumps(each, indent=2)}\n" for each in objects)
 
 
-def many_routes(count: int) -> str:
+def policy(number: int, name: str) -> Object:
+    """The kinds of policy take turns."""
+    keys = {"name": "id", "issuer": "https://id.test", "remoteJWKS": {"uri": "https://id.test/keys"}}
+    kind, spec = [
+        ("SecurityPolicy", {"jwt": {"providers": [keys]}}),
+        ("SecurityPolicy", {"cors": {"allowOrigins": ["https://ui.test"], "allowMethods": ["GET"]}}),
+        ("SecurityPolicy", {"basicAuth": {"users": {"name": "users"}}}),
+        ("BackendTrafficPolicy", {"rateLimit": {"local": {"rules": [{"limit": {"requests": 10, "unit": "Minute"}}]}}}),
+        ("BackendTrafficPolicy", {"retry": {"numRetries": 2, "retryOn": {"httpStatusCodes": [503]}}}),
+    ][number % 5]
+    target = {"group": "gateway.networking.k8s.io", "kind": "HTTPRoute", "name": name}
+    return {**manifest(kind, name, {"targetRefs": [target], **spec}), "apiVersion": "gateway.envoyproxy.io/v1alpha1"}
+
+
+def many_routes(count: int, with_policies: bool = False, first_backend: str = "app-0") -> str:
     """One Gateway, and routes that each have a host name and a Service of their own."""
     objects = [gateway("edge")]
-    for name in (f"app-{number}" for number in range(count)):
-        objects += [route(name, "edge", [name]), service(name)]
+    for number in range(count):
+        name = f"app-{number}"
+        objects += [route(name, "edge", [name if number else first_backend]), service(name)]
+        objects += [policy(number, name)] if with_policies else []
     return stream(objects)
 
 

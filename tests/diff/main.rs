@@ -1,5 +1,6 @@
 //! `gatelab diff`: every kind of edit is caught, and what changes nothing is passed over.
 
+mod comment;
 #[path = "../common/mod.rs"]
 mod common;
 mod table;
