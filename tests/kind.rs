@@ -1,6 +1,8 @@
 //! The kind provider, on a real engine. A cluster costs a minute, so one of them serves most of the checks.
 
 mod common;
+#[path = "diff/table.rs"]
+mod table;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -70,6 +72,7 @@ fn a_cluster_from_up_to_down_and_a_second_from_its_saved_crds() {
 
     another_gatelab_leaves_it_alone(&name);
     its_verdicts_equal_locals(&lab, &name);
+    table::holds(&lab, &["--sandbox", &name]);
     named_by_kubeconfig_it_is_left_as_it_was(&lab, &name);
     its_gateways_can_be_reached_and_their_logs_read(&lab, &name);
     without_stand_in_servers_it_still_runs_what_needs_none(&lab, &name);

@@ -9,7 +9,6 @@ use std::process::Command;
 
 use common::{Lab, findings, items};
 use serde_json::{Value, json};
-use table::Table;
 
 const SHOP: &str = include_str!("shop.yaml");
 
@@ -48,20 +47,10 @@ fn changed<'a>(run: &'a Value, change: &str) -> &'a Value {
     found.unwrap_or_else(|| panic!("nothing was {change}: {:#}", run["findings"]))
 }
 
-fn the_table_holds(provider: &str) {
-    let (lab, table) = (Lab::new(), Table::new());
-    lab.write("before.yaml", &table.revisions[0]);
-    lab.write("after.yaml", &table.revisions[1]);
-    lab.write("settings.yaml", "extensionApis: {enableLua: true}");
-    let args = ["diff", "before.yaml", "after.yaml", "--controller-config", "settings.yaml", "--provider", provider];
-    let mistakes = table.mistakes(&lab.report(&args, 1)["runs"][0]);
-    assert!(mistakes.is_empty(), "{}", mistakes.join("\n"));
-}
-
 #[test]
 fn every_edit_of_the_table_is_caught_and_laid_at_its_own_object() {
     let Some(_turn) = common::cluster() else { return };
-    the_table_holds("local");
+    table::holds(&Lab::new(), &["--provider", "local"]);
 }
 
 #[test]

@@ -2,10 +2,20 @@
 
 use serde_json::{Value, json};
 
-use crate::common::items;
+use crate::common::{Lab, items};
 
-pub struct Table {
-    pub revisions: [String; 2],
+/// Runs `diff` on the table's two revisions. `place` are the flags that say where.
+pub fn holds(lab: &Lab, place: &[&str]) {
+    let table = Table::new();
+    lab.write("before.yaml", &table.revisions[0]);
+    lab.write("after.yaml", &table.revisions[1]);
+    let report = lab.report(&[&["diff", "before.yaml", "after.yaml"], place].concat(), 1);
+    let mistakes = table.mistakes(&report["runs"][0]);
+    assert!(mistakes.is_empty(), "{}", mistakes.join("\n"));
+}
+
+struct Table {
+    revisions: [String; 2],
     /// Each entry's name, and what must be said of it.
     expected: Vec<(String, String)>,
 }
@@ -22,7 +32,7 @@ fn object(kind: &str, name: &str, spec: Value) -> Value {
 }
 
 impl Table {
-    pub fn new() -> Self {
+    fn new() -> Self {
         let table: Value = serde_saphyr::from_str(include_str!("edits.yaml")).unwrap();
         let entries = || {
             let parts = table.as_object().unwrap().iter();
@@ -53,14 +63,15 @@ impl Table {
                 }
             }
             objects.push(object("Gateway", "edge", json!({"gatewayClassName": "eg", "listeners": listeners})));
-            objects.iter().map(|object| format!("---\n{object:#}\n")).collect()
+            let settings = json!({"apiVersion": "gateway.envoyproxy.io/v1alpha1", "kind": "EnvoyGateway", "extensionApis": {"enableLua": true}});
+            objects.iter().chain([&settings]).map(|object| format!("---\n{object:#}\n")).collect()
         };
         let expected = entries().map(|(_, (name, entry))| (name.clone(), entry[2].as_str().unwrap().into())).collect();
         Self { revisions: [revision(0), revision(1)], expected }
     }
 
     /// The entries that were missed or that raised a false alarm, and the findings that belong to none.
-    pub fn mistakes(&self, run: &Value) -> Vec<String> {
+    fn mistakes(&self, run: &Value) -> Vec<String> {
         let findings = || items(&run["findings"]).iter().filter(|finding| finding["severity"] == "error");
         let name =
             |finding: &Value| finding["object"].as_str().unwrap_or_default().rsplit('/').next().unwrap().to_owned();
