@@ -134,7 +134,7 @@ fn pairs(clusters: [Vec<Cluster>; 2]) -> Vec<[Cluster; 2]> {
     let complete = |pair: [Option<Cluster>; 2]| {
         let (name, pins) =
             pair.iter().flatten().map(|it| (it.name.clone(), it.pins.clone())).next().unwrap_or_default();
-        pair.map(|it| it.unwrap_or_else(|| Cluster { name: name.clone(), pins: pins.clone(), ..Cluster::default() }))
+        pair.map(|it| it.unwrap_or_else(|| Cluster::empty(&name, &pins)))
     };
     pairs.into_values().map(complete).collect()
 }

@@ -65,6 +65,8 @@ pub struct Probes {
     pub matches: usize,
     /// By the Service of each backend that shares a rule with others.
     pub spreads: HashMap<ObjectKey, Spread>,
+    /// By how Envoy's names for their routes begin.
+    pub rules: HashMap<String, Arc<Rule>>,
     pub entrances: Entrances,
 }
 
@@ -74,6 +76,16 @@ pub struct Spread {
     pub backends: usize,
     /// How many requests are sure to reach them all.
     pub samples: usize,
+}
+
+impl Spread {
+    /// `None` if the rule sends equal requests to one backend.
+    pub fn of(rule: &Rule) -> Option<Self> {
+        let services: BTreeSet<&ObjectKey> = rule.targets.iter().map(|target| &target.service).collect();
+        let weights = || rule.targets.iter().map(|target| target.weight.min(1_000_000));
+        let samples = SAMPLES_PER_SHARE * weights().sum::<u64>().div_ceil(weights().min().unwrap_or(1)).min(40);
+        (services.len() > 1 && !rule.is_pinned).then_some(Self { backends: services.len(), samples: samples as usize })
+    }
 }
 
 /// Why a match has no request, and what to do about it.
@@ -160,14 +172,11 @@ impl Probes {
     }
 
     fn add_spread(&mut self, probe: &Probe) {
-        let targets = probe.expected.targets();
-        let services: BTreeSet<&ObjectKey> = targets.iter().map(|target| &target.service).collect();
-        let weights = || targets.iter().map(|target| target.weight.min(1_000_000));
-        let samples = SAMPLES_PER_SHARE * weights().sum::<u64>().div_ceil(weights().min().unwrap_or(1)).min(40);
-        for service in services.iter().filter(|_| services.len() > 1) {
-            let spread = self.spreads.entry((*service).clone()).or_default();
-            *spread =
-                Spread { backends: spread.backends.max(services.len()), samples: spread.samples.max(samples as usize) };
+        self.rules.insert(probe.rule.envoy_route.clone(), probe.rule.clone());
+        let Some(own) = Spread::of(&probe.rule) else { return };
+        for target in &probe.rule.targets {
+            let spread = self.spreads.entry(target.service.clone()).or_default();
+            *spread = Spread { backends: spread.backends.max(own.backends), samples: spread.samples.max(own.samples) };
         }
     }
 }

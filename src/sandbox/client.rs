@@ -10,12 +10,15 @@ use super::{Sandbox, Senders};
 use crate::backend::{CASE_HEADER, KeyPair};
 use crate::case::{Case, CaseId, ClientCertificate, Sending, add};
 use crate::cluster::wait::Deadline;
+use crate::envoy_gateway::access_log;
 use crate::error::Result;
 use crate::k8s::ObjectKey;
 use crate::message::{Exchange, Failure, Reply, Request};
 use crate::pki::{Authority, Usage};
+use crate::prepare::Desired;
 use crate::probes::{Probes, Spread};
 use crate::provider::Log;
+use crate::routing::Router;
 use crate::routing::matches::RequestPart;
 use crate::snapshot::{Answer, Observed, Status};
 
@@ -68,17 +71,20 @@ pub(super) struct Client<'a> {
     pub sandbox: &'a Sandbox,
     pub senders: &'a Senders,
     probes: &'a Probes,
+    /// Only where some rule has several backends.
+    router: Option<Router<'a>>,
     trust: Trust,
     /// Sets this client's lines of the logs apart from earlier ones.
     round: String,
 }
 
 impl<'a> Client<'a> {
-    pub fn new(sandbox: &'a Sandbox, senders: &'a Senders, probes: &'a Probes) -> Result<Self> {
+    pub fn new(sandbox: &'a Sandbox, senders: &'a Senders, desired: &'a Desired, probes: &'a Probes) -> Result<Self> {
         Ok(Self {
             sandbox,
             senders,
             probes,
+            router: (!probes.spreads.is_empty()).then(|| Router::new(desired.topology())),
             trust: sandbox.trust()?,
             round: format!("{:.8}", Uuid::new_v4().to_string()),
         })
@@ -116,7 +122,7 @@ impl<'a> Client<'a> {
                 let is_ended =
                     |reply: &Reply| reply.headers.all("set-cookie").iter().any(|cookie| cookie.contains("=deleted"));
                 answer.facts.extend(replies.iter().flatten().any(is_ended).then(|| ("session".into(), "ended".into())));
-                self.sample(sender, &request, &mut answer).await;
+                self.sample(sender, case, &request, &mut answer).await;
                 self.follow(case, &mut answer).await;
             }
             Sending::Once => _ = once(sender, &marked, &mut answer).await,
@@ -155,15 +161,22 @@ impl<'a> Client<'a> {
     }
 
     /// Weighted backends are sampled until each has answered, so that the answer does not depend on luck.
-    async fn sample(&self, sender: &Sender, request: &Request, answer: &mut Answer) {
-        let spreads = &self.probes.spreads;
+    async fn sample(&self, sender: &Sender, case: &Case, request: &Request, answer: &mut Answer) {
+        let Some(router) = &self.router else { return };
+        let predicted = case
+            .decision(router)
+            .and_then(|it| it.matched)
+            .map(|matched| access_log::rule_prefix(matched.route, matched.rule_index));
+        let (rule, spreads) = (predicted.and_then(|prefix| self.probes.rules.get(&prefix)), &self.probes.spreads);
         let wants_more = |answer: &Answer| {
             let spread = |reply: &Observed| match (&reply.backend, &reply.status) {
-                (Some(backend), _) => spreads.get(backend).copied(),
+                (Some(backend), _) => match rule.filter(|rule| rule.targets.iter().any(|it| it.service == *backend)) {
+                    Some(rule) => Spread::of(rule),
+                    // Another rule took the request, and may be any that has this backend.
+                    None => spreads.get(backend).copied(),
+                },
                 // A backend that cannot be resolved fails its share of the requests, and the others may yet answer.
-                (_, Status::Http(500 | 503) | Status::Grpc(_)) if answer.replies.len() == 1 => {
-                    spreads.values().copied().max_by_key(|it| it.samples)
-                }
+                (_, Status::Http(500 | 503) | Status::Grpc(_)) if answer.replies.len() == 1 => Spread::of(rule?),
                 _ => None,
             };
             let is_short = |spread: Spread| answer.replies.len() < spread.backends && answer.samples() < spread.samples;

@@ -55,7 +55,7 @@ pub async fn observe(
             senders = synchronize(sandbox, desired, deployment, &mut snapshot).await?;
         }
         if snapshot.is_configured() {
-            send::as_written(sandbox, &senders, probes, exact, &mut snapshot.answers).await?;
+            send::as_written(sandbox, desired, &senders, probes, exact, &mut snapshot.answers).await?;
         }
         let kinds: BTreeSet<_> = desired.objects.keys().map(|key| (&key.group, &key.kind)).collect();
         for (group, kind) in kinds.into_iter().filter(|(group, _)| !group.is_empty()) {

@@ -40,7 +40,7 @@ pub async fn under_each_verdict(
     probes: &Probes,
     cases: Vec<&Case>,
 ) -> Result<Answers> {
-    let client = Client::new(sandbox, senders, probes)?;
+    let client = Client::new(sandbox, senders, desired, probes)?;
     let allowing = (Authorizer::Allow, Authorizer::Allow);
     let mut groups: HashMap<(Authorizer, Authorizer), Vec<&Case>> = HashMap::new();
     cases.into_iter().for_each(|case| groups.entry((case.authorizer, case.processor)).or_default().push(case));
@@ -74,21 +74,21 @@ async fn tell_stand_ins(
 /// of which starts with every limit full.
 pub async fn as_written(
     sandbox: &Sandbox,
+    desired: &Desired,
     senders: &Senders,
     probes: &Probes,
     sent: Vec<&Case>,
     answers: &mut Answers,
 ) -> Result<()> {
-    let client = Client::new(sandbox, senders, probes)?;
+    let client = Client::new(sandbox, senders, desired, probes)?;
     let (bursts, samples): (Vec<&Case>, Vec<&Case>) =
         sent.into_iter().partition(|case| matches!(case.sending, Sending::Burst { .. }));
-    let rules: HashMap<&str, _> = probes.probes.iter().map(|it| (it.rule.envoy_route.as_str(), &it.rule)).collect();
     let mut rounds: Vec<(HashSet<String>, Vec<&Case>)> = Vec::new();
     let mut known = HashSet::new();
     for case in bursts.into_iter().filter(|case| known.insert(case.id())) {
         let log = answers.get(&case.clone().sent(Sending::Once).id()).and_then(|answer| answer.log.clone());
         let prefix = log.as_ref().and_then(|log| log.route.split("match/").next()).unwrap_or_default();
-        let rule = rules.get(prefix);
+        let rule = probes.rules.get(prefix);
         // Routes share the limits of a policy, and a route's rules may.
         let policies = rule.iter().flat_map(|rule| &rule.responders).filter(|it| it.subject.field == "spec.rateLimit");
         let limits: Vec<String> = policies

@@ -129,6 +129,13 @@ pub struct Cluster {
     has_charts: bool,
 }
 
+impl Cluster {
+    /// A cluster that one of two revisions lacks.
+    pub fn empty(name: &str, pins: &Pins) -> Self {
+        Self { name: name.into(), pins: pins.clone(), ..Self::default() }
+    }
+}
+
 /// The state of one reading. Nothing outlives it but the cache on disk.
 struct Renderer<'a> {
     options: &'a Options,

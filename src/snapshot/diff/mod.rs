@@ -18,7 +18,7 @@ use crate::finding::Change;
 use crate::k8s::ObjectKey;
 use crate::k8s::reference::key_of;
 use crate::prepare::Desired;
-use crate::probes::{Probes, Rule, SharedCase};
+use crate::probes::{Probes, SharedCase};
 use crate::routing::Router;
 use answers::{Difference, Side};
 use causes::{Causes, Symptom};
@@ -31,8 +31,7 @@ pub struct Revision<'a> {
     desired: &'a Desired,
     snapshot: &'a Snapshot,
     router: Router<'a>,
-    /// By how Envoy's names for their routes begin.
-    rules: HashMap<&'a str, &'a Rule>,
+    probes: &'a Probes,
     /// The Backends, by the Service that stands in for each.
     backends: BTreeMap<ObjectKey, ObjectKey>,
 }
@@ -42,7 +41,7 @@ impl<'a> Revision<'a> {
         let backends = desired.services.iter().filter(|(_, service)| service.is_backend);
         Self {
             router: Router::new(desired.topology()),
-            rules: probes.probes.iter().map(|probe| (probe.rule.envoy_route.as_str(), &*probe.rule)).collect(),
+            probes,
             backends: backends.map(|(key, service)| (service.key(), key.clone())).collect(),
             desired,
             snapshot,
@@ -73,7 +72,7 @@ impl Revision<'_> {
         let prefix = route.as_ref().map(|(key, rule)| {
             format!("{}/{}/{}/rule/{}/", key.kind.to_lowercase(), key.namespace, key.name, rule.unwrap_or_default())
         });
-        let rule = prefix.and_then(|prefix| self.rules.get(prefix.as_str()).copied());
+        let rule = prefix.and_then(|prefix| self.probes.rules.get(&prefix).map(|rule| &**rule));
         Some(Taken { side: Side { answer, rule, backends: &self.backends }, envoy_route, route })
     }
 
