@@ -22,3 +22,16 @@ fn what_was_true_before_the_last_change_does_not_pass() {
     }
     assert_eq!(findings(&report["runs"][0], "config-rejected").len(), 3);
 }
+
+#[test]
+fn check_does_not_pass_on_the_configuration_that_an_earlier_check_left() {
+    let Some(_turn) = common::cluster() else { return };
+    let (lab, refused) = (Lab::new(), project("tests/fixtures/check/percent.yaml"));
+    lab.write("good.yaml", std::fs::read_to_string(&refused).unwrap().replace('%', "%%"));
+    lab.run(&["check", "good.yaml", "--keep"]).exits(0);
+    let report = lab.report(&["check", &refused, "--sandbox", "default"], 1);
+    assert_eq!(findings(&report["runs"][0], "config-rejected").len(), 1);
+    let report = lab.report(&["diff", "good.yaml", &refused, "--sandbox", "default", "--fail-on", "error"], 1);
+    assert_eq!(findings(&report["runs"][0], "config-rejected").len(), 1);
+    assert_eq!(findings(&report["runs"][0], "response-changed")[0]["change"], "closed");
+}

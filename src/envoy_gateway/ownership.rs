@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::config::CONTROLLER_NAME;
+use crate::finding::{Code, Finding, Severity};
 use crate::k8s::reference::{self, Reference, Role, class_key, is_listener_set, is_policy, is_route, key_of};
 use crate::k8s::{ENVOY_GROUP, Object, ObjectKey};
 use crate::spelling::is_misspelling;
@@ -14,6 +15,34 @@ pub fn is_meant_for_us(controller: &str) -> bool {
     controller.is_empty()
         || controller.starts_with(ENVOY_GROUP)
         || strsim::osa_distance(controller, CONTROLLER_NAME) <= 3
+}
+
+/// Parts of the names that other controllers give the classes which they make.
+const OTHER_CLASSES: [&str; 14] = [
+    "istio",
+    "cilium",
+    "nginx",
+    "traefik",
+    "kong",
+    "gke-",
+    "contour",
+    "kgateway",
+    "agentgateway",
+    "gloo",
+    "amazon",
+    "azure",
+    "cloudflare",
+    "tailscale",
+];
+
+/// A warning for a Gateway that is taken for another controller's only because its class is not in the manifests.
+pub fn doubt(gateway: &Value, foreign: &HashSet<ObjectKey>) -> Option<Finding> {
+    let class = gateway["spec"]["gatewayClassName"].as_str().filter(|_| foreign.contains(&key_of(gateway)))?;
+    let is_known = foreign.contains(&class_key(class)) || OTHER_CLASSES.iter().any(|part| class.contains(part));
+    let message =
+        format!("the GatewayClass {class} is not in the manifests, so this Gateway and its routes were not checked");
+    let remedy = "correct the name, or add that GatewayClass to the input, whichever controller's it is";
+    (!is_known).then(|| Finding::new(Code::UnknownReference, message, remedy).severity(Severity::Warning))
 }
 
 /// The keys of other controllers' objects. `renamed` is the name that the controller's settings give it.

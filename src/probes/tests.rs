@@ -297,3 +297,12 @@ fn spoil(value: &mut Value, depth: u32, wrong: &Value) {
         _ => {}
     }
 }
+
+#[test]
+fn a_gateway_of_a_class_that_nobody_is_known_to_make_is_not_skipped_in_silence() {
+    let class = "---\n{apiVersion: gateway.networking.k8s.io/v1, kind: GatewayClass, metadata: {name: public}, \
+                 spec: {controllerName: gateway.envoyproxy.io/gatewayclass-controller}}";
+    let warnings =
+        |name: &str| manifests(&format!("{}{class}", GATEWAY.replace(": eg,", &format!(": {name},")))).findings.len();
+    assert_eq!(["public", "istio", "internal"].map(warnings), [0, 0, 1]);
+}

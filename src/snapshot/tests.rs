@@ -1,10 +1,11 @@
 //! Judging answers, without a cluster.
 
-use super::{Answer, MaskedAnswer, Verdict, judge};
+use super::{Answer, MaskedAnswer, Snapshot, Verdict, assess, judge};
 use crate::envoy_gateway::access_log::LogEntry;
 use crate::message::{Echo, Failure, Reply};
 use crate::probes::tests::{GATEWAY, envoy, manifests, prepare, route};
 use crate::probes::{Probe, Probes};
+use crate::stack::{Catalog, StackRequest};
 
 fn first_probe(parts: &[&str]) -> Probe {
     Probes::derive(&prepare(manifests(&parts.concat())), |_| true).probes.remove(0)
@@ -68,4 +69,32 @@ fn only_what_the_manifests_decide_is_compared() {
     };
     assert_eq!(masked("a", "1"), masked("a", "2"));
     assert_eq!(masked("b", "2").differences(&masked("a", "1")), ["header x-fixed: a -> b"]);
+}
+
+#[test]
+fn a_saved_snapshot_is_judged_without_a_cluster() {
+    let lock =
+        "targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: edge}], basicAuth: {users: {name: u}}";
+    let parts =
+        [GATEWAY, &route("name: a", "rules: [{backendRefs: [{name: x, port: 80}]}]"), &envoy("SecurityPolicy", lock)];
+    let desired = prepare(manifests(&parts.concat()));
+    let probes = Probes::derive(&desired, |_| true);
+    let stack = Catalog::built_in().unwrap().resolve(&StackRequest::default()).unwrap();
+    let errors = |is_locked: bool| {
+        let reply = |probe: &Probe| match probe.purpose.is_some() && is_locked {
+            true => status(401),
+            false => echoed("x", &[]),
+        };
+        let answers = probes.probes.iter().map(|probe| (probe.id.clone(), answer(&[reply(probe)]))).collect();
+        let saved = serde_json::to_string(&Snapshot { controller: true, answers, ..Snapshot::default() }).unwrap();
+        let findings = assess(&desired, &probes, &serde_json::from_str(&saved).unwrap(), &stack).findings;
+        Vec::from_iter(findings.iter().filter(|finding| finding.is_error()).map(|finding| finding.code.to_string()))
+    };
+    assert_eq!((errors(true), errors(false)), (vec![], vec!["policy-not-enforced".into()]));
+}
+
+#[test]
+fn a_probe_has_its_matchs_own_method() {
+    let probe = first_probe(&[GATEWAY, &route("name: a", "rules: [{matches: [{method: PUT}]}]")]);
+    assert_eq!(probe.to_string(), "PUT http://any.gatelab.test/");
 }

@@ -8,6 +8,8 @@ mod edits;
 mod faults;
 mod hidden;
 mod report;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
