@@ -6,7 +6,7 @@ use regex::Regex;
 use walkdir::WalkDir;
 
 /// A module may use only those that come after it.
-const ORDER: &str = "cli commands report project source sandbox provider cluster fetch stubs traffic \
+const ORDER: &str = "cli commands report project source sandbox provider stubs cluster fetch traffic process \
                      snapshot scenario secrets probes prepare envoy_gateway case routing outcome stack k8s message yaml \
                      pki backend credentials private shell spelling stream error finding";
 

@@ -5,5 +5,5 @@ mod reply;
 mod request;
 
 pub use failure::Failure;
-pub use reply::{Certificate, Echo, Headers, Reply};
+pub use reply::{Certificate, Echo, GRPC_CODES, Headers, Reply};
 pub use request::{Exchange, Request, Tls, TlsVersion, WEBSOCKET_HEADERS};

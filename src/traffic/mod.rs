@@ -19,7 +19,6 @@ use tokio::time::timeout;
 use crate::message::{Exchange, Failure, Reply, Request};
 use crate::stream::Stream;
 use failure::Witness;
-pub use grpc::GRPC_CODES;
 pub use http::ECHO_HEADER;
 
 /// Sends one request on a connection of its own.

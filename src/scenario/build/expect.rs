@@ -8,13 +8,13 @@ use super::objects::Inventory;
 use super::scope::{Scope, Written};
 use super::stand_ins::tls_version;
 use crate::error::Result;
+use crate::message::GRPC_CODES;
 use crate::message::{Exchange, Request};
 use crate::scenario::declared::{BackendRef, Holder};
 use crate::scenario::format::{Answer, Took};
 use crate::scenario::judge::{Expect, MirrorCheck, Split};
 use crate::scenario::matcher::Matcher;
 use crate::scenario::model::Script;
-use crate::traffic::GRPC_CODES;
 use crate::yaml;
 
 const ANY: [&str; 4] = ["backend", "refused", "split", "sticky"];
