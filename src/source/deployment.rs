@@ -39,6 +39,18 @@ impl Deployer {
         };
         (object["metadata"]["uid"].is_null() && object["spec"].is_object()).then_some(deployer)
     }
+
+    /// The kind that an object which is no deployer nearly is. Passing over it would lose all that it was to deploy.
+    pub fn meant_by(object: &Value) -> Option<&'static str> {
+        let kinds: &[&str] = match object.group() {
+            "kustomize.toolkit.fluxcd.io" => &["Kustomization"],
+            "helm.toolkit.fluxcd.io" => &["HelmRelease"],
+            "argoproj.io" => &["Application", "ApplicationSet"],
+            _ => return None,
+        };
+        let is_slip = |kind: &&str| *kind != object.kind() && strsim::osa_distance(kind, object.kind()) <= 2;
+        kinds.iter().copied().find(is_slip)
+    }
 }
 
 /// Whether an object has a controller apply folders of a repository.

@@ -160,6 +160,7 @@ struct Renderer<'a> {
     charts: Memo<Rc<helm::Chart>>,
     /// The note on each of Argo CD's plugins that was met.
     plugins: RefCell<HashMap<String, Finding>>,
+    has_discovery: OnceCell<bool>,
     /// The repository's ConfigMaps and sources, deployed or not.
     everything: OnceCell<Vec<Resource>>,
 }
@@ -305,6 +306,7 @@ impl<'a> Renderer<'a> {
             checkouts: Memo::new(),
             charts: Memo::new(),
             plugins: RefCell::default(),
+            has_discovery: OnceCell::new(),
             everything: OnceCell::new(),
         })
     }

@@ -37,6 +37,8 @@ impl Sorted {
         out.pins.object(&resource);
         if Deployer::of(object).is_some() {
             out.skip(kind);
+        } else if let Some(kind) = Deployer::meant_by(object) {
+            return Err(resource.error("kind", format!("{group} has no such kind; did you mean {kind}?")));
         } else if hidden::is_encrypted(object) {
             out.skip("encrypted by SOPS");
             self.encrypted.extend((!is_values).then_some(resource));

@@ -110,6 +110,14 @@ fn a_plugin_gets_stand_ins_and_jsonnet_names_the_flag() {
         .says("the plugin secrets is not run")
         .says("--render 'jsonnet -y ./code/main.jsonnet'");
 
+    repository.write("apps.yaml", application("shop", &format!("source: {{{OWN}, path: shop}}")));
+    has_routes(&repository.render(&[]), &["shop/a a.${ZONE}", "shop/b b.domain.test"]);
+    repository.write(
+        "argo/values.yaml",
+        "cmp: {plugins: {fill: {discover: {fileName: a.yaml}, generate: {command: [envsubst]}}}}",
+    );
+    has_routes(&repository.render(&[]), &["shop/a a.zone.test", "shop/b b.domain.test"]);
+
     repository
         .write("code/printed.txt", application("made", &format!("source: {{{OWN}, path: made}}")))
         .write("made/c.yaml", route("c", "c.test"));

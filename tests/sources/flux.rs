@@ -67,7 +67,12 @@ fn kustomizations_are_followed_with_all_that_they_add() {
     let set = "{apiVersion: fluxcd.controlplane.io/v1, kind: ResourceSet, metadata: {name: teams}, \
                spec: {resources: [{apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease}]}}";
     repository.write("apps/set.yaml", set).render(&[]).says("the ResourceSet teams was not read");
-    repository.write("forgotten/route.yaml", route("forgotten", "f.test"));
+    repository.write(
+        "apps/set.yaml",
+        kustomization("more", "./more", "").replace("kind: Kustomization", "kind: Kustomisation"),
+    );
+    repository.render(&[]).exits(2).says("./apps/set.yaml:3").says("did you mean Kustomization?");
+    repository.write("apps/set.yaml", "").write("forgotten/route.yaml", route("forgotten", "f.test"));
     repository.render(&[]).says("./forgotten/route.yaml was not read: no Kustomization or Application deploys it");
 }
 

@@ -17,6 +17,13 @@ static PLACEHOLDER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"<(?:path|secret):(?:[^<>#|]*#)?([\w.-]+)[^<>]*>").expect("it is valid"));
 
 impl Renderer<'_> {
+    /// Whether the repository sets up a plugin that chooses its own folders.
+    fn has_plugin_with_discovery(&self) -> bool {
+        let paths = self.scan(&self.tree.base, &mut Rendered::default()).unwrap_or_default();
+        let mut files = paths.iter().filter_map(|path| self.tree.read_named(path).ok());
+        files.any(|file| file.text.contains("discover:") && file.text.contains("generate:"))
+    }
+
     pub(super) fn instead_of_plugin(
         &self,
         application: &Resource,
@@ -24,8 +31,16 @@ impl Renderer<'_> {
         resources: &mut [Resource],
         out: &mut Rendered,
     ) {
-        // A plugin can also choose a folder by itself, and then only its placeholders tell.
-        let (is_named, at) = (!source.value["plugin"].is_null(), source.locate("plugin"));
+        // A plugin can also choose a folder by itself, and then only placeholders tell, or variables in names.
+        let needs_filling = |resource: &Resource| {
+            let names = ["metadata.name", "spec.hostnames[]", "spec.parentRefs[].name", "spec.listeners[].hostname"];
+            resource.value.group().starts_with("gateway.")
+                && names.iter().flat_map(|name| field::texts(&resource.value, name)).any(|it| it.contains("${"))
+        };
+        let has_plugin = !source.value["plugin"].is_null()
+            || (resources.iter().any(needs_filling)
+                && *self.has_discovery.get_or_init(|| self.has_plugin_with_discovery()));
+        let at = source.locate("plugin");
         let name =
             source.value["plugin"]["name"].as_str().map_or("a plugin".into(), |name| format!("the plugin {name}"));
         let given = |variable: &str| {
@@ -36,12 +51,12 @@ impl Renderer<'_> {
             self.options.variables.get(variable).cloned().or(own)
         };
         for resource in resources.iter_mut() {
-            if !is_named && !field::strings(&resource.value, "").iter().any(|(_, text)| text.contains('<')) {
+            if !has_plugin && !field::strings(&resource.value, "").iter().any(|(_, text)| text.contains('<')) {
                 continue;
             }
             variables::fill_where(
                 &mut resource.value,
-                if is_named { &['$', '<'] } else { &['<'] },
+                if has_plugin { &['$', '<'] } else { &['<'] },
                 &mut |text, field| {
                     let mut lookup = |variable: &str, has_default: bool| match given(variable) {
                         Some(value) => value,
@@ -60,11 +75,11 @@ impl Renderer<'_> {
                         }
                     };
                     let text = PLACEHOLDER.replace_all(text, |found: &Captures<'_>| lookup(&found[1], false));
-                    Ok(if is_named { envsubst::expand_leniently(&text, &mut lookup) } else { text.into() })
+                    Ok(if has_plugin { envsubst::expand_leniently(&text, &mut lookup) } else { text.into() })
                 },
             );
         }
-        if is_named && resources.iter().any(|resource| resource.value.group().starts_with("gateway.")) {
+        if has_plugin && resources.iter().any(|resource| resource.value.group().starts_with("gateway.")) {
             let message = format!(
                 "{name} is not run, so the folders of the Applications that use it, such as {}, were read as they stand",
                 application.value.name()
