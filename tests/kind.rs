@@ -184,8 +184,10 @@ fn kill_in_mid_run(lab: &Lab, name: &str, script: &str) -> Ran {
 fn without_stand_in_servers_it_still_runs_what_needs_none(lab: &Lab, name: &str) {
     let mark = lab.kubeconfig(name).with_file_name("stubs");
     fs::remove_file(&mark).unwrap();
-    let ran = lab.run(&["run", "security/jwt", "grpc/methods", "--sandbox", name]);
-    ran.exits(0).says("1 passed").says("stand-in servers, which this sandbox lacks");
+    let report = lab.report(&["run", "security/jwt", "grpc/methods", "--sandbox", name], 0);
+    let [locked, plain] = [0, 1].map(|index| &report["runs"][0]["scenarios"][index]);
+    assert_eq!([&locked["outcome"], &plain["outcome"]], ["skip", "pass"]);
+    assert!(locked["reason"].as_str().unwrap().contains("stand-in servers"), "{locked}");
     fs::write(mark, "").unwrap();
 }
 
