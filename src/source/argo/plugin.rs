@@ -31,12 +31,9 @@ impl Renderer<'_> {
         resources: &mut [Resource],
         out: &mut Rendered,
     ) {
-        // A plugin can also choose a folder by itself, and then only placeholders tell, or variables in names.
-        let needs_filling = |resource: &Resource| {
-            let names = ["metadata.name", "spec.hostnames[]", "spec.parentRefs[].name", "spec.listeners[].hostname"];
-            resource.value.group().starts_with("gateway.")
-                && names.iter().flat_map(|name| field::texts(&resource.value, name)).any(|it| it.contains("${"))
-        };
+        // A plugin can also choose a folder by itself, and then only placeholders tell, or variables in its routes.
+        let needs_filling =
+            |it: &Resource| it.value.group().starts_with("gateway.") && it.value.to_string().contains("${");
         let has_plugin = !source.value["plugin"].is_null()
             || (resources.iter().any(needs_filling)
                 && *self.has_discovery.get_or_init(|| self.has_plugin_with_discovery()));
