@@ -95,8 +95,7 @@ impl<'a> Preconditions<'a> {
             ),
             (
                 needs_stubs && scenario.needs_controller && !abilities.stubs,
-                "needs gatelab's stand-in servers, which this sandbox lacks: it is from an earlier gatelab, or had no \
-                 Linux build for them (GATELAB_STUBS_BINARY names one)",
+                "needs stand-in servers, which this sandbox lacks: make a new one, or set GATELAB_STUBS_BINARY",
             ),
         ];
         if let Some((_, reason)) = obstacles.iter().find(|(applies, _)| *applies) {

@@ -118,9 +118,10 @@ impl Kind {
             return Ok(());
         }
         let log = pods.container_log(NAMESPACE, NAME, "stubs", false).await.unwrap_or_else(|error| error.message);
-        let why = pod.text("/status/containerStatuses/0/state/terminated/message");
-        let message = format!("the stand-in servers have ended. Their log ends:\n{}", log_end(&format!("{log}{why}")));
-        Err(Error::environment(message)
+        let exit = &pod["status"]["containerStatuses"][0]["state"]["terminated"];
+        let words = log_end(&format!("{log}{}", exit.text("/message")));
+        let message = format!("the stand-in servers have ended (exit code {})\n{words}", exit["exitCode"]);
+        Err(Error::environment(message.trim_end())
             .help("if gatelab cannot run in a container, name a static Linux build of it in GATELAB_STUBS_BINARY"))
     }
 
