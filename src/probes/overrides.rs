@@ -12,8 +12,11 @@ use crate::k8s::{Object, ObjectKey};
 use crate::prepare::Desired;
 use crate::routing::Router;
 
+/// The settings that were lost, and the host names for which they were.
+type Loss<'a> = (Vec<String>, BTreeSet<&'a str>);
+
 pub fn findings(desired: &Desired, router: &Router<'_>) -> Vec<Finding> {
-    let mut found: IndexMap<(ObjectKey, ObjectKey), (Vec<String>, BTreeSet<&str>)> = IndexMap::new();
+    let mut found: IndexMap<(ObjectKey, ObjectKey), Loss<'_>> = IndexMap::new();
     for route in &router.routes {
         for attachment in &route.attachments {
             let listener = &router.topology.listeners[attachment.listener];
@@ -32,7 +35,7 @@ pub fn findings(desired: &Desired, router: &Router<'_>) -> Vec<Finding> {
             }
         }
     }
-    let finding = |((by, of), (lost, hosts)): ((ObjectKey, ObjectKey), (Vec<String>, BTreeSet<&str>))| {
+    let finding = |((by, of), (lost, hosts)): ((ObjectKey, ObjectKey), Loss<'_>)| {
         let merges = desired.objects[&by].value.text("/spec/mergeType").ends_with("Merge");
         let opens = lost.iter().any(|key| policies::find(&of.kind, key).is_access_control());
         let (lost, hosts) = (lost.join(", "), Vec::from_iter(hosts.into_iter().take(3)).join(", "));

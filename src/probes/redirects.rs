@@ -7,7 +7,7 @@ use url::{Position, Url};
 use crate::case::Case;
 use crate::k8s::ObjectKey;
 use crate::k8s::reference::key_of;
-use crate::message::{Exchange, Request, Tls};
+use crate::message::{Exchange, Request};
 use crate::routing::Router;
 use crate::routing::topology::{ANY_HOST, patterns_of};
 
@@ -40,7 +40,7 @@ impl Entrances {
         let gateway = gateways.iter().find(|gateway| ***gateway == case.gateway).or(elsewhere)?;
 
         let mut request = Request::get(host, port, &url[Position::BeforePath..Position::AfterQuery]);
-        request.tls = secure.then(|| case.request.tls.clone().unwrap_or_else(Tls::default));
+        request.tls = secure.then(|| case.request.tls.clone().unwrap_or_default());
         request.proxy_protocol = case.request.proxy_protocol;
         // A proxy in front sets these anew.
         request

@@ -107,7 +107,7 @@ fn unexercised(
         let is_seen = reference::with_role(&policy.value, Role::Target).any(|target| encrypted.contains(&target.to));
         let settings = policy.value["spec"].as_object().into_iter().flat_map(|spec| spec.keys());
         for name in
-            settings.filter(|name| !ATTACHMENT.contains(&name.as_str()) && !(is_seen && key.kind == "BackendTLSPolicy"))
+            settings.filter(|name| !(ATTACHMENT.contains(&name.as_str()) || is_seen && key.kind == "BackendTLSPolicy"))
         {
             let subject = Subject { object: key.clone(), field: format!("spec.{name}") };
             if !shown.contains(&subject) {

@@ -43,10 +43,13 @@ pub struct Replay {
     represented: usize,
 }
 
+/// A route, and the field of one of its matches.
+type MatchId = (ObjectKey, String);
+
 struct Logged {
     lines: usize,
     /// For each Gateway that takes the host name, with the match that takes the request in each revision.
-    cases: Vec<(Case, [Option<(ObjectKey, String)>; 2])>,
+    cases: Vec<(Case, [Option<MatchId>; 2])>,
 }
 
 /// A port of a Gateway that takes a host name, with a place in each revision's listeners.

@@ -81,7 +81,7 @@ fn aligned_items(values: [&Value; 2]) -> Vec<[Option<usize>; 2]> {
     align([&items[0], &items[1]], |[before, after], likeness| likeness > 0 || before == after)
 }
 
-fn keys<'a>(values: [&'a Value; 2]) -> indexmap::IndexSet<&'a String> {
+fn keys(values: [&Value; 2]) -> indexmap::IndexSet<&String> {
     values.into_iter().rev().filter_map(Value::as_object).flat_map(|map| map.keys()).collect()
 }
 

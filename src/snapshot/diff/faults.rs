@@ -5,6 +5,9 @@ use std::collections::HashMap;
 use super::edits::Edits;
 use crate::finding::{Code, Finding, Severity};
 
+/// Gives equal values for findings that may be the same fault.
+type Likeness<'a> = &'a dyn Fn(&Finding) -> [Option<String>; 2];
+
 /// Takes out of `later` the errors and warnings that `earlier` had too, and returns them. What could not be read stays,
 /// since it limits every verdict.
 pub fn take_earlier(earlier: &[Finding], later: &mut Vec<Finding>, edits: &Edits<'_>) -> Vec<Finding> {
@@ -18,7 +21,7 @@ pub fn take_earlier(earlier: &[Finding], later: &mut Vec<Finding>, edits: &Edits
         let mut parts = text.split(['[', ']']);
         Some(std::iter::from_fn(|| parts.next().inspect(|_| _ = parts.next())).collect::<String>())
     };
-    let likenesses: [&dyn Fn(&Finding) -> [Option<String>; 2]; 3] = [
+    let likenesses: [Likeness<'_>; 3] = [
         &|finding| [object(finding), message(finding)],
         &|finding| [finding.object.as_ref().map(|_| String::new()), message(finding)],
         // A message may name the object, or another that was renamed.

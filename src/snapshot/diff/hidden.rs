@@ -33,7 +33,7 @@ const UNSEEN: [(&str, &[&str], &str); 7] = [
 
 /// What the API server fills into the fields of `UNSEEN`.
 const DEFAULTS: [(&str, &str); 4] =
-    [("protocol", "\"TCP\""), ("type", "\"Kubernetes\""), ("fallback", "false"), ("shared", "false")];
+    [("protocol", "TCP"), ("type", "Kubernetes"), ("fallback", "false"), ("shared", "false")];
 
 pub struct Hidden<'a> {
     revisions: [&'a Desired; 2],
@@ -52,7 +52,7 @@ fn overlaps(a: &str, b: &str) -> bool {
 fn is_immaterial(field: &FieldEdit<'_>) -> bool {
     let is_default = |(key, value): &(&str, &str)| {
         field.paths[1].ends_with(&format!(".{key}"))
-            && field.values.iter().all(|it| it.is_null() || it.to_string() == *value)
+            && field.values.iter().all(|it| it.is_null() || it.to_string().trim_matches('"') == *value)
     };
     let is_reordered = field.values.iter().all(|value| value.is_array());
     is_reordered || DEFAULTS.iter().any(is_default)
