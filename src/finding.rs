@@ -159,10 +159,18 @@ pub struct ChangedRequest {
 }
 
 impl ChangedRequest {
-    /// Such as `401 -> 200 from admin`, or else the details.
+    /// Such as `401 -> 200 from admin` or `cart -> payments`, unless they are equal.
+    pub fn answers(&self) -> Option<String> {
+        let (before, after) = match [&self.before, &self.after].map(|answer| answer.strip_prefix("200 from ")) {
+            [Some(before), Some(after)] => (before, after),
+            _ => (&*self.before, &*self.after),
+        };
+        (before != after).then(|| format!("{before} -> {after}"))
+    }
+
+    /// The answers, and then the details.
     pub fn difference(&self) -> String {
-        let answers = (self.before != self.after).then(|| format!("{} -> {}", self.before, self.after));
-        Vec::from_iter(answers.into_iter().chain(self.details.iter().cloned())).join("; ")
+        Vec::from_iter(self.answers().into_iter().chain(self.details.iter().cloned())).join("; ")
     }
 }
 

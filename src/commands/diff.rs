@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::io::BufRead;
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -20,13 +19,10 @@ use crate::outcome::{Outcome, Run};
 use crate::prepare::Desired;
 use crate::probes::{Probes, Replay, SharedCase, shared_cases};
 use crate::routing::Router;
-use crate::sandbox::{Context, Plan, Sandbox};
+use crate::sandbox::{Context, Plan, Sandbox, restart_proxies};
 use crate::snapshot::coverage;
 use crate::snapshot::diff::{self, Edits, Revision, StackMove};
 use crate::stack::Stack;
-
-/// For fresh proxies to become ready.
-const RESTART: Duration = Duration::from_secs(60);
 
 /// Two revisions of one cluster's manifests, the earlier first.
 pub struct Comparison<'a> {
@@ -199,12 +195,6 @@ impl<'a> Comparison<'a> {
             Finding::at,
         ))
     }
-}
-
-async fn restart_proxies(sandbox: &Sandbox) -> Result<()> {
-    // A controller that does not catch up is a finding of the snapshot that follows.
-    sandbox.sync.wait_for_controller(RESTART).await.ok();
-    sandbox.sync.proxies.restart(RESTART).await
 }
 
 fn of_side<'c>(cases: &'c [SharedCase<'_>], side: usize) -> Vec<&'c Case> {

@@ -57,6 +57,12 @@ pub struct Prepared {
 }
 
 impl Prepared {
+    /// Whether its two forms give Envoy different clusters.
+    pub fn relaxes_clusters(&self) -> bool {
+        let differs = |key: &str| self.relaxed()["spec"][key] != self.value["spec"][key];
+        ["healthCheck", "circuitBreaker", "admissionControl"].into_iter().any(differs)
+    }
+
     pub fn relaxed(&self) -> &Value {
         self.relaxed.as_ref().unwrap_or(&self.value)
     }

@@ -48,10 +48,11 @@ fn lines(requests: &[ChangedRequest]) -> Vec<String> {
     let fits = requests.iter().all(|it| width + 2 + it.difference().len() <= LINE);
     let line = |it: &ChangedRequest| match fits {
         true => format!("{:width$}  {}", named(it), Text::line(it.difference())),
-        false => {
-            let answers = (it.before != it.after).then(|| format!("{} -> {}", it.before, it.after));
-            answers.iter().chain(&it.details).fold(named(it), |text, part| format!("{text}\n  {}", Text::line(part)))
-        }
+        false => it
+            .answers()
+            .iter()
+            .chain(&it.details)
+            .fold(named(it), |text, part| format!("{text}\n  {}", Text::line(part))),
     };
     requests.iter().map(line).collect()
 }

@@ -34,7 +34,7 @@ use crate::sandbox::proxies::ProxySync;
 use crate::stack::Stack;
 pub use cleanup::remove_manifests;
 pub use life::{Context, Plan, SandboxTarget, with_sandbox};
-pub use observe::{Senders, observe, read_configuration, relax};
+pub use observe::{Senders, observe, read_configuration, relax, restart_proxies};
 pub use reconcile::Deployment;
 pub use sender::{Repeat, Sender};
 use store::SandboxDir;

@@ -15,7 +15,7 @@ use crate::cluster::{ApiError, Cluster, preflight};
 use crate::error::{Context, ErrorKind, Result};
 use crate::k8s::condition::{Condition, conditions};
 use crate::k8s::{Object, ObjectKey, reference};
-use crate::prepare::Desired;
+use crate::prepare::{Desired, Prepared};
 use crate::probes::Probes;
 use crate::snapshot::{ProxyState, Snapshot, Stored, configuration};
 
@@ -52,6 +52,10 @@ pub async fn observe(
 
         sandbox.in_trial.store(true, Ordering::Relaxed);
         if deployment.set_form(sandbox, desired, true).await? && snapshot.is_configured() {
+            // Envoy warms a changed cluster for 15 s, and a new proxy is ready sooner. An upgrade's have to stay.
+            if sandbox.has_one_release && desired.objects.values().any(Prepared::relaxes_clusters) {
+                restart_proxies(sandbox).await?;
+            }
             senders = synchronize(sandbox, desired, deployment, &mut snapshot).await?;
         }
         if snapshot.is_configured() {
@@ -90,6 +94,13 @@ pub async fn read_configuration(desired: &Desired, senders: &Senders, snapshot: 
         snapshot.proxies.entry(gateway.clone()).or_default().config = read.get(&proxy.pod).cloned();
     }
     Ok(())
+}
+
+/// Replaces every proxy with one that starts from what the cluster says now.
+pub async fn restart_proxies(sandbox: &Sandbox) -> Result<()> {
+    // A controller that does not catch up is a finding of the snapshot that follows.
+    sandbox.sync.wait_for_controller(LIMIT).await.ok();
+    sandbox.sync.proxies.restart(LIMIT).await
 }
 
 /// Puts limits back out of the way after `observe`, for traffic that goes on.

@@ -94,7 +94,7 @@ SecurityPolicy:
     - {jwt: {providers: [&id {name: id, issuer: one, audiences: [shop], remoteJWKS: {uri: "https://id.example/keys"}}]}}
     - {jwt: {optional: true, providers: [*id]}}
     - opened
-  jwt-audience: [{jwt: {providers: [*id]}}, {jwt: {providers: [{<<: *id, audiences: [shop, till]}]}}, config]
+  jwt-audience: [{jwt: {providers: [*id]}}, {jwt: {providers: [{<<: *id, audiences: [shop, till]}]}}, opened]
   jwt-issuer: [{jwt: {providers: [*id]}}, {jwt: {providers: [{<<: *id, issuer: two}]}}, closed]
   jwt-keys: [{jwt: {providers: [*id]}}, {jwt: {providers: [{<<: *id, remoteJWKS: {uri: "https://id.example/new"}}]}}, config]
   jwt-claim: [{jwt: {providers: [*id]}}, {jwt: {providers: [{<<: *id, claimToHeaders: [{claim: sub, header: x-user}]}]}}, altered]

@@ -84,7 +84,10 @@ impl Table {
                 own.iter().map(|finding| format!("{} {}", word(finding), finding["message"])).collect();
             (!holds).then(|| format!("{entry}: expected {expected}, got {said:?}"))
         });
-        let strays = findings().filter(|finding| self.expected.iter().all(|(entry, _)| *entry != name(finding)));
+        let is_unexplained = |finding: &Value| finding["message"].as_str().unwrap().contains("no edit");
+        let strays = findings().filter(|finding| {
+            is_unexplained(finding) || self.expected.iter().all(|(entry, _)| *entry != name(finding))
+        });
         missed.chain(strays.map(Value::to_string)).collect()
     }
 }

@@ -93,10 +93,13 @@ fn expectation(probe: &Probe, answer: &Answer, backends: &Keys) -> Option<Map<St
     for target in probe.expected.targets() {
         *weights.entry(backends.0.get(&target.key).map_or("", String::as_str)).or_default() += target.weight;
     }
+    // To tell a share below one in twenty from none takes minutes of requests.
+    let is_sampled = weights.len() > 1
+        && weights.values().all(|weight| weight * 20 >= weights.values().sum())
+        && probe.purpose.is_none()
+        && probe.case.login.is_none();
     match (verdict, &probe.expected) {
-        (Verdict::AsAsked, Expected::Backends { pinned: false, .. })
-            if weights.len() > 1 && probe.purpose.is_none() && probe.case.login.is_none() =>
-        {
+        (Verdict::AsAsked, Expected::Backends { pinned: false, .. }) if is_sampled => {
             expect.insert("split".into(), json!(weights));
         }
         (Verdict::AsAsked | Verdict::Unreached(_), Expected::Backends { .. }) => {

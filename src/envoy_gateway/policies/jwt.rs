@@ -194,9 +194,12 @@ impl Feature for Jwt {
             if passes_login && oidc.is_null() {
                 expect(is_lenient("failOpen"), name("token with a wrong signature"), with(0, &good, false), false);
                 let is_allowed = context.caller.provider.is_none() || context.caller.provider == caller.provider;
-                for source in (usize::from(index == 0)..sources.len())
-                    .filter(|_| is_allowed && !needs_claims && context.method().is_some())
-                {
+                let is_plain = is_allowed && !needs_claims && context.method().is_some();
+                for audience in field::texts(provider, "audiences[]").skip(1).filter(|_| is_plain) {
+                    let claims = merged(&good, json!({"aud": audience})).unwrap_or_default();
+                    expect(true, name(&format!("token for {audience}")), with(0, &claims, true), false);
+                }
+                for source in (usize::from(index == 0)..sources.len()).filter(|_| is_plain) {
                     expect(
                         true,
                         name(&format!("good token from source {}", source + 1)),

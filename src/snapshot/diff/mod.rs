@@ -17,8 +17,8 @@ use super::Snapshot;
 use super::configuration::{self, Changed, source_of};
 use crate::envoy_gateway::xds::{container_port, terms};
 use crate::finding::Change;
-use crate::k8s::ObjectKey;
 use crate::k8s::reference::key_of;
+use crate::k8s::{Object, ObjectKey};
 use crate::prepare::Desired;
 use crate::probes::{Probes, SharedCase};
 use crate::routing::Router;
@@ -95,7 +95,10 @@ fn symptom(
     let is_same_rule = match &routes {
         [Some(before), Some(after)] => {
             let is_same_match = revisions[0].matches_of(before) == revisions[1].matches_of(after);
-            edits.later(&before.0) == &after.0 && (is_same_match || before.1 == after.1)
+            let mut rules =
+                revisions[1].desired.objects.get(&after.0).into_iter().flat_map(|it| it.value.items("/spec/rules"));
+            let is_elsewhere = rules.any(|rule| Some(&rule["matches"]) == revisions[0].matches_of(before));
+            edits.later(&before.0) == &after.0 && (is_same_match || (before.1 == after.1 && !is_elsewhere))
         }
         _ => false,
     };
