@@ -135,7 +135,7 @@ impl<'a> Comparison<'a> {
         let work = async {
             deployed.update(sandbox).await?;
             // A running Envoy keeps its last good configuration, which would hide a bad one.
-            recorder.phase("restart", restart_proxies(sandbox)).await?;
+            recorder.phase("restart", restart_proxies(sandbox, &deployed.desired)).await?;
             after = Some(recorder.phase("after", deployed.check_with(sandbox, of_side(&cases, 1))).await?);
             Ok(())
         };

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::proxies::serves;
 use super::sender::Sender;
 use super::{AT_ONCE, Deployment, Sandbox, send};
 use crate::case::{Case, Sending};
@@ -54,7 +55,7 @@ pub async fn observe(
         if deployment.set_form(sandbox, desired, true).await? && snapshot.is_configured() {
             // Envoy warms a changed cluster for 15 s, and a new proxy is ready sooner. An upgrade's have to stay.
             if sandbox.has_one_release && desired.objects.values().any(Prepared::relaxes_clusters) {
-                restart_proxies(sandbox).await?;
+                restart_proxies(sandbox, desired).await?;
             }
             senders = synchronize(sandbox, desired, deployment, &mut snapshot).await?;
         }
@@ -96,11 +97,12 @@ pub async fn read_configuration(desired: &Desired, senders: &Senders, snapshot: 
     Ok(())
 }
 
-/// Replaces every proxy with one that starts from what the cluster says now.
-pub async fn restart_proxies(sandbox: &Sandbox) -> Result<()> {
+/// Replaces the manifests' proxies with ones that start from what the cluster says now.
+pub async fn restart_proxies(sandbox: &Sandbox, desired: &Desired) -> Result<()> {
     // A controller that does not catch up is a finding of the snapshot that follows.
     sandbox.sync.wait_for_controller(LIMIT).await.ok();
-    sandbox.sync.proxies.restart(LIMIT).await
+    let gateways: Vec<_> = desired.values().filter(|object| object.kind() == "Gateway").collect();
+    sandbox.sync.proxies.restart_some(LIMIT, |proxy| gateways.iter().any(|gateway| serves(proxy, gateway))).await
 }
 
 /// Puts limits back out of the way after `observe`, for traffic that goes on.

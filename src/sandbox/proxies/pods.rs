@@ -86,15 +86,20 @@ impl Proxies {
 
     /// Keeps the running proxies from being replaced, as a new controller would have them be.
     pub async fn pause_rollout(&self) -> Result<()> {
-        self.patch_deployments(&json!({"spec": {"paused": true}})).await.map(drop)
+        self.patch_deployments(&json!({"spec": {"paused": true}}), |_| true).await.map(drop)
     }
 
     /// Replaces every proxy with a fresh one. One that never becomes ready is left for `sync` to report.
     pub async fn restart(&self, limit: Duration) -> Result<()> {
+        self.restart_some(limit, |_| true).await
+    }
+
+    /// As `restart`, for the Deployments that `is_wanted` takes.
+    pub async fn restart_some(&self, limit: Duration, is_wanted: impl Fn(&Value) -> bool) -> Result<()> {
         let annotations = json!({"kubectl.kubernetes.io/restartedAt": jiff::Timestamp::now()});
         let patch = json!({"spec": {"paused": false, "template": {"metadata": {"annotations": annotations}}}});
         let deadline = Deadline::new(limit);
-        for patched in self.patch_deployments(&patch).await? {
+        for patched in self.patch_deployments(&patch, is_wanted).await? {
             let generation = |deployment: &Value| deployment["metadata"]["generation"].as_u64();
             let pending = |deployment: &Value| {
                 deployment["metadata"]["uid"] == patched["metadata"]["uid"]
@@ -105,9 +110,11 @@ impl Proxies {
         Ok(())
     }
 
-    async fn patch_deployments(&self, patch: &Value) -> Result<Vec<Value>> {
+    async fn patch_deployments(&self, patch: &Value, is_wanted: impl Fn(&Value) -> bool) -> Result<Vec<Value>> {
         let mut patched = Vec::new();
-        for deployment in self.cluster.list("apps/v1", "Deployment", "", PROXY_SELECTOR).await? {
+        for deployment in
+            self.cluster.list("apps/v1", "Deployment", "", PROXY_SELECTOR).await?.into_iter().filter(is_wanted)
+        {
             match self.cluster.patch(&ObjectRef::of(&deployment), "", patch).await {
                 Err(ApiError::Refused { code: 404, .. }) => {}
                 other => patched.push(other?),
