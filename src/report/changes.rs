@@ -23,7 +23,10 @@ pub fn blocks(findings: &[&Finding], detail: Detail) -> Vec<Block> {
         let fields = vec![
             Field::code("requests", Vec::from_iter(lines(shown).into_iter().chain(more)).join("\n")),
             Field::prose("share", response.share.map(share).unwrap_or_default()),
-            Field::prose("edit", &response.edit),
+            Field::prose(
+                "edit",
+                finding.object.iter().fold(response.edit.clone(), |edit, own| edit.replacen(own, "it", 1)),
+            ),
             Field::code("at", place(finding).unwrap_or_default()),
             Field::code("line", source(finding).unwrap_or_default()),
         ];
@@ -44,9 +47,9 @@ fn lines(requests: &[ChangedRequest]) -> Vec<String> {
         let gateway = it.gateway.as_ref().map(|gateway| format!(" via {}", gateway.trim_start_matches("Gateway/")));
         Text::line(format!("{}{}", it.request, gateway.unwrap_or_default())).to_string()
     };
-    let width = requests.iter().map(|it| named(it).len()).max().unwrap_or_default();
-    let fits = requests.iter().all(|it| width + 2 + it.difference().len() <= LINE);
-    let line = |it: &ChangedRequest| match fits {
+    let fits = |it: &ChangedRequest, width: usize| width.max(named(it).len()) + 2 + it.difference().len() <= LINE;
+    let width = requests.iter().filter(|it| fits(it, 0)).map(|it| named(it).len()).max().unwrap_or_default();
+    let line = |it: &ChangedRequest| match fits(it, width) {
         true => format!("{:width$}  {}", named(it), Text::line(it.difference())),
         false => it
             .answers()

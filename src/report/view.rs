@@ -138,7 +138,7 @@ fn blocks(run: &Run, detail: Detail, is_later_stop: bool, with_phases: bool) -> 
         tables::requests(&changed, "changed answer"),
         tables::requests(if is_counted { &[] } else { &same }, noun),
         Table::new(["Name", "State", "Detail"], crds.collect()).caption("CRDs"),
-        tables::timings(run, with_phases),
+        tables::timings(run, with_phases && (run.compared.is_none() || detail == Detail::Full)),
     ];
     blocks.extend(tables.into_iter().filter(|table| !table.rows.is_empty()).map(Block::Table));
 

@@ -124,7 +124,7 @@ impl<'a> Differences<'a> {
         let finding = finding.object(&edit.manifest().id).field(field).at(&at);
         let overrides =
             context.findings.iter().find(|it| it.code == Code::PolicyOverridden && it.object == finding.object);
-        let effect = overrides.map(|it| format!(", and {}", it.message)).unwrap_or_default();
+        let effect = overrides.map(|it| format!("; {}", it.message)).unwrap_or_default();
         let description = format!("{} {}{effect}", edit.manifest().id, edit.describe(&self.secrets));
         (finding, description)
     }
