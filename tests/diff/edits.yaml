@@ -134,6 +134,10 @@ BackendTrafficPolicy:
     - {rateLimit: {local: {rules: [{limit: {requests: 100000, unit: Hour}}]}}}
     - {rateLimit: {local: {rules: [{limit: {requests: 200000, unit: Hour}}]}}}
     - config
+  global-limit:
+    - {rateLimit: {type: Global, global: {rules: [{clientSelectors: [&each {headers: [{name: x-user, type: Distinct}]}], limit: {requests: 4, unit: Hour}}]}}}
+    - {rateLimit: {type: Global, global: {rules: [{clientSelectors: [*each], limit: {requests: 2, unit: Hour}}]}}}
+    - closed
   keep-alive: [{tcpKeepalive: {idleTime: 20m}}, {tcpKeepalive: {idleTime: 30m}}, config]
   breaker: [null, {circuitBreaker: {maxConnections: 50}}, config]
   balancer: [{loadBalancer: {type: RoundRobin}}, {loadBalancer: {type: Random}}, config]

@@ -12,6 +12,8 @@ pub fn holds(lab: &Lab, place: &[&str]) {
     let report = lab.report(&[&["diff", "before.yaml", "after.yaml"], place].concat(), 1);
     let mistakes = table.mistakes(&report["runs"][0]);
     assert!(mistakes.is_empty(), "{}", mistakes.join("\n"));
+    // Every policy's trials held in both revisions.
+    assert!(!report["runs"][0]["facts"].to_string().contains("before the change"), "{}", report["runs"][0]["facts"]);
 }
 
 struct Table {
@@ -63,7 +65,7 @@ impl Table {
                 }
             }
             objects.push(object("Gateway", "edge", json!({"gatewayClassName": "eg", "listeners": listeners})));
-            let settings = json!({"apiVersion": "gateway.envoyproxy.io/v1alpha1", "kind": "EnvoyGateway", "extensionApis": {"enableLua": true}});
+            let settings = json!({"apiVersion": "gateway.envoyproxy.io/v1alpha1", "kind": "EnvoyGateway", "extensionApis": {"enableLua": true}, "rateLimit": {"backend": {"type": "Redis", "redis": {"url": "redis.example:6379"}}}});
             objects.iter().chain([&settings]).map(|object| format!("---\n{object:#}\n")).collect()
         };
         let expected = entries().map(|(_, (name, entry))| (name.clone(), entry[2].as_str().unwrap().into())).collect();

@@ -11,6 +11,7 @@ use serde_json::{Map, Value, json};
 use super::check::{Checked, Deployed};
 use crate::backend::{Authorizer, Behavior, Protocol};
 use crate::case::ClientCertificate;
+use crate::envoy_gateway::edit::Edit;
 use crate::finding::{Code, Finding};
 use crate::k8s::reference::{is_policy, is_route, key_of};
 use crate::k8s::{Object, ObjectKey};
@@ -53,7 +54,11 @@ pub fn scenario(name: &str, stack: &Stack, deployed: &Deployed, checked: &Checke
         name,
         desired: &deployed.desired,
         deployment: &deployed.deployment,
-        controller_config: stack.controller_config.clone(),
+        controller_config: stack.controller_config.clone().map(|mut config| {
+            // In a scenario, this form asks for the stand-in service.
+            config.get_mut("rateLimit").into_iter().for_each(|settings| *settings = json!({}));
+            config
+        }),
         accepted: accepted.map(|(key, _)| key).collect(),
         answers: deployed
             .probes
@@ -235,8 +240,12 @@ impl Recording<'_> {
                 .chain(&wave.any_order)
                 .filter(|&&index| self.deployment.is_stored(&key_of(&self.desired.objects[index].value)));
             // Limits are raised until the steps that are about them.
-            let form =
-                |it: &'_ Prepared| if is_route(it.value.kind()) { it.value.clone() } else { it.relaxed().clone() };
+            let form = |it: &'_ Prepared| {
+                let mut edit =
+                    Edit::new(if is_route(it.value.kind()) { &it.value } else { it.relaxed() }.clone(), true);
+                edit.raise("spec.rateLimit.global.rules[].limit.requests", 1_000_000);
+                edit.value
+            };
             objects.extend(
                 indices.filter_map(|&index| objects::for_scenario(&form(&self.desired.objects[index]), self.desired)),
             );
