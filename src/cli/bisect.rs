@@ -7,9 +7,9 @@ use super::session::{ProviderArgs, RunArgs, Session};
 use crate::commands::bisect::{Bisection, Release};
 use crate::commands::run::Options;
 use crate::error::{Error, Result};
+use crate::project;
 use crate::sandbox::Plan;
 use crate::stack::{Catalog, Project, StackRequest};
-use crate::{project, scenario};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,8 +35,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let scenarios = scenario::load(&args.targets, args.run.filter.as_deref())?;
+    let (scenarios, clusters) =
+        super::scenarios::load(&args.targets, args.run.filter.as_deref(), &args.source, &args.stack).await?;
     let mut session = Session::open(&args.source, &args.reports)?;
+    if !clusters.is_empty() {
+        session = session.judged_by(&Default::default());
+    }
     let requests = between(&session.catalog, &args.good, &args.bad, &args.stack.request(&session.config))?;
     let place = session.new_place(&args.provider, None, false).await;
     let mut releases = Vec::new();

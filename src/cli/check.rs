@@ -6,6 +6,7 @@ use super::flags::{SourceArgs, StackArgs, VerdictArgs};
 use super::input::{self, InputArgs};
 use super::output::ReportArgs;
 use super::session::{SandboxArgs, Session};
+use super::watch::WatchArgs;
 use crate::commands::check::{self, Checked, Deployed};
 use crate::error::{Error, Result};
 use crate::sandbox::Sandbox;
@@ -32,7 +33,20 @@ pub struct Args {
     pub bundle: BundleArgs,
 }
 
-pub async fn run(args: Args) -> Result<Exit> {
+/// `record` has the other flags too.
+#[derive(clap::Args)]
+#[command(mut_arg("watch", |argument| argument.conflicts_with("bundle")))]
+pub struct Command {
+    #[command(flatten)]
+    args: Args,
+    #[command(flatten)]
+    watch: WatchArgs,
+}
+
+pub async fn run(Command { args, watch }: Command) -> Result<Exit> {
+    if watch.watch {
+        return Box::pin(super::watch::check(&args)).await;
+    }
     check("check", &args, |_, _, _| {}).await
 }
 

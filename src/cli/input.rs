@@ -1,10 +1,12 @@
 //! The flags that say which manifests to read, and how.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
+
+use serde_json::{Value, json};
 
 use super::exit::Exit;
 use super::session::interrupt;
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::fetch::Fetcher;
 use crate::project::{self, Pinned};
 use crate::source::{self, Cluster};
@@ -69,6 +71,52 @@ impl InputArgs {
 
     pub fn has_pipe(&self) -> bool {
         self.manifests.iter().any(|path| path.exists() && !path.is_file() && !path.is_dir())
+    }
+
+    /// The files and folders that are named. A command may read any in the working directory.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        let charts = self.charts.iter().map(|(_, path)| path.into());
+        let others = charts.chain(self.root.clone()).chain(self.commands.first().map(|_| ".".into()));
+        self.manifests.iter().chain(&self.values).cloned().chain(others).collect()
+    }
+
+    /// The same input, as the key `manifests` of a scenario in `file`, or else in the working directory.
+    pub fn for_scenario(&self, file: Option<&Path>) -> Result<Value> {
+        let lacking = [
+            ("--render", !self.commands.is_empty()),
+            ("--root", self.root.is_some()),
+            ("--chart", !self.charts.is_empty()),
+            ("--set", !self.set.is_empty() || !self.set_string.is_empty()),
+            ("--release-name", self.release_name.is_some()),
+            ("standard input", self.manifests.iter().any(|path| path == Path::new("-"))),
+        ];
+        if let Some((what, _)) = lacking.into_iter().find(|(_, is_used)| *is_used) {
+            return Err(Error::input(format!("a scenario cannot name {what}")).help("leave out --no-copy"));
+        }
+        let real = |path: &Path| path.canonicalize().or_input(format_args!("cannot read {}", path.display()));
+        let folder = real(&file.unwrap_or(Path::new("-")).with_file_name("."))?;
+        let relative = |path: &PathBuf| {
+            let path = real(path)?;
+            let shared = folder.components().zip(path.components()).take_while(|(a, b)| a == b).count();
+            let up = folder.components().skip(shared).map(|_| Component::ParentDir);
+            let path: PathBuf = up.chain(path.components().skip(shared)).collect();
+            Ok(if path.as_os_str().is_empty() { ".".into() } else { path.display().to_string() })
+        };
+        let [paths, values] =
+            [&self.manifests, &self.values].map(|all| all.iter().map(relative).collect::<Result<Vec<String>>>());
+        let (paths, variables) = (paths?, self.variables.iter().cloned().collect::<Value>());
+        let namespace = Some(&self.namespace).filter(|name| *name != "default");
+        let options = [
+            ("cluster", json!(self.cluster)),
+            ("namespace", json!(namespace)),
+            ("vars", variables),
+            ("exclude", json!(self.exclude)),
+            ("values", json!(values?)),
+        ];
+        let given = options.into_iter().filter(|(_, value)| ![json!(null), json!([]), json!({})].contains(value));
+        let given: Vec<_> = given.collect();
+        let paths = if let [only] = &paths[..] { json!(only) } else { json!(paths) };
+        Ok(if given.is_empty() { paths } else { [("paths", paths)].into_iter().chain(given).collect() })
     }
 
     /// What to read, as for a cluster that runs `stack`. This takes standard input, if it is named.

@@ -1,10 +1,11 @@
 //! `gatelab list`: the scenarios that `run` would take. It checks their files and starts nothing.
 
 use super::exit::Exit;
+use super::flags::SourceArgs;
 use super::output::print;
 use crate::error::Result;
 use crate::report::printable;
-use crate::scenario::{self, Scenario};
+use crate::scenario::Scenario;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,10 +15,13 @@ pub struct Args {
     /// Only scenarios with this text in their suite, name or file name
     #[arg(long, value_name = "TEXT")]
     filter: Option<String>,
+    #[command(flatten)]
+    source: SourceArgs,
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let scenarios = scenario::load(&args.targets, args.filter.as_deref())?;
+    let (scenarios, _) =
+        super::scenarios::load(&args.targets, args.filter.as_deref(), &args.source, &Default::default()).await?;
     let width = scenarios.iter().map(|scenario| scenario.id().chars().count()).max().unwrap_or_default();
     let row =
         |scenario: &Scenario| printable(&format!("{:width$}  {}", scenario.id(), scenario.name)).replace('\n', r"\n");

@@ -10,12 +10,12 @@ use super::session::{ProviderArgs, RunArgs, Session};
 use crate::commands::matrix;
 use crate::commands::run::Options;
 use crate::error::Result;
+use crate::project;
 use crate::project::config::Config;
 use crate::sandbox::store::ProviderName;
 use crate::sandbox::{Plan, SandboxTarget};
 use crate::stack::matrix::{Axes, Choice, cells};
 use crate::stack::{Catalog, Channel};
-use crate::{project, scenario};
 
 const CORES_PER_CELL: usize = 2;
 const KIB_PER_CELL: usize = 2 << 20;
@@ -84,8 +84,12 @@ impl Lists {
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let scenarios = scenario::load(&args.targets, args.run.filter.as_deref())?;
-    let session = Session::open(&args.source, &args.reports)?;
+    let (scenarios, clusters) =
+        super::scenarios::load(&args.targets, args.run.filter.as_deref(), &args.source, &Default::default()).await?;
+    let mut session = Session::open(&args.source, &args.reports)?;
+    if !clusters.is_empty() {
+        session = session.judged_by(&Default::default());
+    }
     let cells = args.lists.cells(&session.catalog, &session.config)?;
     let base = args.lists.controller.request(&session.config);
     let requests = cells.iter().map(|cell| cell.over(&base));

@@ -23,10 +23,12 @@ mod render;
 mod report;
 mod run;
 mod sandbox;
+mod scenarios;
 mod schema;
 mod session;
 mod upgrade;
 mod versions;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -62,7 +64,7 @@ enum Command {
     /// Check or install the CRDs on a cluster of your own
     Crds(crds::Args),
     /// Apply your own manifests, send a request for every match, and report what the stack does
-    Check(check::Args),
+    Check(check::Command),
     /// Print the objects that `check` would use, with where each came from
     Render(render::Args),
     /// Write a scenario from what the stack does with your manifests

@@ -101,8 +101,13 @@ impl Output {
 
     /// Writes every report and the closing summary. One that fails does not keep the others from being written.
     pub fn finish(&self, report: &Report) -> Result<()> {
+        self.finish_with(report, report)
+    }
+
+    /// As `finish`, with the summary drawn from `shown`.
+    pub fn finish_with(&self, report: &Report, shown: &Report) -> Result<()> {
         let mut results: Vec<Result<()>> = self.targets.iter().map(|target| target.write(report)).collect();
-        results.push(self.summarise(report));
+        results.push(self.summarise(shown));
         let errors: Vec<String> = results.into_iter().filter_map(Result::err).map(|error| error.message).collect();
         if errors.is_empty() { Ok(()) } else { Err(Error::environment(errors.join("; "))) }
     }

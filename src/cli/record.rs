@@ -19,6 +19,9 @@ pub struct Args {
     /// Replace that file if it exists
     #[arg(long, requires = "output")]
     force: bool,
+    /// Name the manifests in place of copying them, so that the scenario tests them as they are when it runs
+    #[arg(long)]
+    no_copy: bool,
     #[command(flatten)]
     check: check::Args,
 }
@@ -32,6 +35,7 @@ pub async fn run(mut args: Args) -> Result<Exit> {
     if args.check.stack.request(&args.check.source.config()?).no_controller {
         return Err(Error::input("record writes down what a controller does, so it cannot go with --no-controller"));
     }
+    let manifests = args.no_copy.then(|| args.check.input.for_scenario(file.as_deref())).transpose()?;
     let draft = file.as_deref().map(|file| draft(file, args.force)).transpose()?;
 
     let paths = args.check.input.manifests.iter().map(|path| path.display().to_string());
@@ -40,7 +44,7 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         format!("as recorded from {}", if sources == ["-"] { "standard input".into() } else { sources.join(", ") });
     let mut scenario = None;
     let exit = check::check("record", &args.check, |sandbox, deployed, checked| {
-        scenario = record::scenario(&name, &sandbox.stack(), deployed, checked);
+        scenario = record::scenario(&name, manifests.as_ref(), &sandbox.stack(), deployed, checked);
     })
     .await?;
     let Some(scenario) = scenario.filter(|_| matches!(exit, Exit::Held | Exit::Failed)) else {

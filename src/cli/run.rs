@@ -2,43 +2,59 @@
 
 use super::bundle::BundleArgs;
 use super::exit::Exit;
-use super::flags::{SourceArgs, StackArgs};
+use super::flags::{SourceArgs, StackArgs, VerdictArgs};
 use super::output::ReportArgs;
+use super::scenarios;
 use super::session::{RunArgs, SandboxArgs, Session};
+use super::watch::WatchArgs;
 use crate::commands::run;
 use crate::error::Result;
-use crate::sandbox::with_sandbox;
-use crate::scenario;
+use crate::sandbox::{SandboxTarget, with_sandbox};
 
 #[derive(clap::Args)]
+#[command(mut_arg("watch", |argument| argument.conflicts_with("bundle")))]
 pub struct Args {
     /// Built-in suites, scenario files, or folders of them [default: every built-in suite]
     #[arg(value_name = "SUITE|FILE|DIR")]
-    targets: Vec<String>,
+    pub targets: Vec<String>,
     #[command(flatten)]
-    run: RunArgs,
+    pub run: RunArgs,
     #[command(flatten)]
-    stack: StackArgs,
+    pub stack: StackArgs,
     #[command(flatten)]
-    sandbox: SandboxArgs,
+    pub sandbox: SandboxArgs,
     #[command(flatten)]
-    source: SourceArgs,
+    pub source: SourceArgs,
     #[command(flatten)]
-    reports: ReportArgs,
+    pub reports: ReportArgs,
     #[command(flatten)]
     bundle: BundleArgs,
+    #[command(flatten)]
+    watch: WatchArgs,
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let scenarios = scenario::load(&args.targets, args.run.filter.as_deref())?;
-    let session = Session::open(&args.source, &args.reports)?;
-    let mut plan = session.plan(&args.sandbox, &args.stack.request(&session.config)).await?;
+    if args.watch.watch {
+        return Box::pin(super::watch::run(&args)).await;
+    }
+    let (scenarios, clusters) =
+        scenarios::load(&args.targets, args.run.filter.as_deref(), &args.source, &args.stack).await?;
+    let mut session = Session::open(&args.source, &args.reports)?;
+    if !clusters.is_empty() {
+        session = session.judged_by(&VerdictArgs::default());
+    }
+    let pinned = scenarios::stack_for(&clusters, &args.stack, &session, &args.sandbox)?;
+    let mut plan = session.plan(&args.sandbox, &pinned.request).await?;
+    if let (Some(manifests), SandboxTarget::New { .. }) = (scenarios::shared_manifests(&scenarios), &plan.place) {
+        manifests.configure(&mut plan.stack);
+    }
     let mut bundle = args.bundle.open("run")?;
     bundle.plan(&mut plan)?;
     bundle.scenarios(None, &args.targets, &scenarios)?;
     bundle.options(&args.run, &session.config);
     let options = run::Options { final_work: true, ..args.run.options(&session.config) };
     let runs = with_sandbox(&session.context, &plan, async |sandbox| run::run(sandbox, &scenarios, &options).await);
-    let runs = runs.await;
+    let mut runs = runs.await;
+    pinned.explain(&mut runs);
     bundle.finish(session, runs)
 }

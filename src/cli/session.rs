@@ -103,7 +103,7 @@ pub struct Session {
     pub context: Context,
     /// How the command will exit, where its runs do not decide that.
     pub exit: Option<Exit>,
-    output: Output,
+    pub output: Output,
     began: Instant,
 }
 

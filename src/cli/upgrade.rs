@@ -77,6 +77,7 @@ pub async fn run(args: Args) -> Result<Exit> {
         [] => Vec::new(),
         targets => scenario::load(targets, args.run.filter.as_deref())?,
     };
+    scenarios.iter().try_for_each(|scenario| scenario.refuse_manifests("upgrade"))?;
     let config = args.source.config()?;
     let from = journey.from.as_deref().map(StackRequest::parse_stack).transpose()?;
     let named = from.unwrap_or_default().over(&args.stack.request(&config));

@@ -7,6 +7,7 @@ pub mod diff;
 pub mod forward;
 pub mod matrix;
 pub mod record;
+pub mod redeploy;
 pub mod run;
 pub mod upgrade;
 pub mod versions;

@@ -116,6 +116,23 @@ impl Recorder {
         self.emit(Event::RunStarted);
     }
 
+    /// Ends the current run and hands it over. Another on the same stack follows at `begin_again`.
+    pub fn take_run(&self) -> Run {
+        let next = self.update(|run| Run {
+            id: run.id.clone(),
+            requested: run.requested.clone(),
+            stack: run.stack.clone(),
+            ..Run::default()
+        });
+        self.end_run(next);
+        self.state().ended.pop().unwrap_or_default()
+    }
+
+    pub fn begin_again(&self) {
+        self.state().began = Instant::now();
+        self.emit(Event::RunStarted);
+    }
+
     pub fn finish(self) -> Vec<Run> {
         self.end_run(Run::default());
         std::mem::take(&mut self.state().ended)

@@ -2,7 +2,9 @@
 
 pub mod config;
 mod pinned;
+mod scenarios;
 mod stack;
 
 pub use pinned::{Pinned, read};
+pub use scenarios::read_for_scenarios;
 pub use stack::{catalog, overlay_path, read_catalog, resolve, running_stack};

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::declared::{Backend, BackendRef, Certificate};
 use super::features::Feature;
 use super::judge::{Conditions, Shape};
+use super::manifests::NamedManifests;
 use super::matcher::Matcher;
 use super::request::RequestStep;
 use super::source::Source;
@@ -25,6 +26,8 @@ pub struct Scenario {
     pub needs: Vec<&'static Feature>,
     /// An `EnvoyGateway` document to merge over the sandbox's own.
     pub controller: Option<Value>,
+    /// The user's own manifests, which it tests in place of objects that it applies.
+    pub manifests: Option<NamedManifests>,
     /// Without a controller it is skipped.
     pub needs_controller: bool,
     /// It changes the controller's settings, or objects outside its own namespaces.

@@ -123,6 +123,7 @@ impl Bundle {
         if self.folder.is_none() {
             return Ok(());
         }
+        scenarios.iter().try_for_each(|scenario| scenario.refuse_manifests("--bundle"))?;
         let mut files = BTreeMap::new();
         for path in scenarios.iter().flat_map(Scenario::inputs) {
             files.insert(tidy(&path)?, yaml::read(&path)?);

@@ -1,5 +1,6 @@
 //! Writes what `check` observed as a scenario that needs no other file.
 
+mod named;
 mod objects;
 mod steps;
 
@@ -36,7 +37,14 @@ struct Recording<'a> {
 }
 
 /// The scenario's text, or `None` if there are no answers that could be expected again.
-pub fn scenario(name: &str, stack: &Stack, deployed: &Deployed, checked: &Checked) -> Option<String> {
+/// With `manifests`, it has that key in place of copies.
+pub fn scenario(
+    name: &str,
+    manifests: Option<&Value>,
+    stack: &Stack,
+    deployed: &Deployed,
+    checked: &Checked,
+) -> Option<String> {
     // `run` sends no request to a proxy that lacks its configuration, and fails on a kind that is ignored.
     let unsteady =
         |finding: &Finding| matches!(finding.code, Code::ConfigRejected | Code::ConfigStalled | Code::KindIgnored);
@@ -67,19 +75,13 @@ pub fn scenario(name: &str, stack: &Stack, deployed: &Deployed, checked: &Checke
             .filter_map(|probe| Some((probe, snapshot.answers.get(&probe.id)?)))
             .collect(),
     };
-    let (text, left_out) = recording.to_yaml();
-    let left_out = (left_out > 0).then(|| {
-        format!(
-            "# {left_out} of its requests are left out, as no step can repeat them.
-"
-        )
-    });
-    Some(format!(
-        "# Written by `gatelab record` on {}.
-{}{text}",
-        stack.id(),
-        left_out.unwrap_or_default()
-    ))
+    let (text, left_out) = match manifests {
+        Some(manifests) => recording.naming(manifests)?,
+        None => recording.to_yaml(),
+    };
+    let left_out =
+        (left_out > 0).then(|| format!("# {left_out} of its requests are left out, as no step can repeat them.\n"));
+    Some(format!("# Written by `gatelab record` on {}.\n{}{text}", stack.id(), left_out.unwrap_or_default()))
 }
 
 /// A scenario's keys for its backends or certificates: the object's name, with its namespace where that is needed.

@@ -3,6 +3,7 @@
 mod attempt;
 mod cleanup;
 mod diagnose;
+mod manifests;
 mod objects;
 mod preconditions;
 mod sample;
@@ -16,11 +17,13 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::redeploy::Current;
 use crate::error::{Error, Result};
 use crate::outcome::{Event, Outcome, ScenarioResult};
 use crate::sandbox::Sandbox;
 use crate::scenario::Scenario;
 use cleanup::CleanupList;
+pub use manifests::named_manifests;
 use preconditions::{Preconditions, Verdict};
 use state::ScenarioRun;
 
@@ -52,6 +55,19 @@ struct Batch<'a> {
 }
 
 pub async fn run(sandbox: &Sandbox, scenarios: &[Scenario], options: &Options) -> Result<()> {
+    run_after(sandbox, scenarios, options, &mut Current::default()).await
+}
+
+/// As `run`, where an earlier run may have left the manifests that its scenarios named.
+pub async fn run_after(
+    sandbox: &Sandbox,
+    scenarios: &[Scenario],
+    options: &Options,
+    current: &mut Current,
+) -> Result<()> {
+    if scenarios.iter().any(|scenario| scenario.manifests.is_none()) {
+        current.clear(sandbox).await?;
+    }
     let batch = Batch {
         sandbox,
         options,
@@ -62,7 +78,8 @@ pub async fn run(sandbox: &Sandbox, scenarios: &[Scenario], options: &Options) -
         left: AtomicUsize::new(0),
     };
     let rounds = |alone: bool| {
-        let chosen = scenarios.iter().filter(move |scenario| scenario.runs_alone == alone);
+        let chosen =
+            scenarios.iter().filter(move |scenario| scenario.runs_alone == alone && scenario.desired().is_none());
         stream::iter((1..=options.repeat).flat_map(move |round| chosen.clone().map(move |scenario| (scenario, round))))
     };
     let all = async {
@@ -70,7 +87,7 @@ pub async fn run(sandbox: &Sandbox, scenarios: &[Scenario], options: &Options) -
             let runs = rounds(alone).map(|(scenario, round)| Box::pin(batch.run(scenario, round)));
             runs.buffer_unordered(jobs).try_collect::<()>().await?;
         }
-        Ok(())
+        Box::pin(batch.run_on_manifests(scenarios, current)).await
     };
     let result = sandbox.recorder.phase("scenarios", all).await;
     let order: HashMap<(&str, &str), usize> =

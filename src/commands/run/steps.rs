@@ -22,6 +22,9 @@ impl ScenarioRun<'_> {
     pub async fn steps(&mut self, result: &mut ScenarioResult, timeout: Duration) -> Result<()> {
         let (sandbox, script) = (self.sandbox, self.script);
         self.materials = script.materials(&sandbox.authority)?;
+        if let Some(desired) = self.scenario.desired() {
+            return self.steps_on(desired, result, timeout).await;
+        }
         self.cleanup.make_namespaces(script).await?;
         sandbox.cluster.apply_all(&self.materials.objects).await?;
         // Backends and proxies take about as long to start, so the steps that only add objects need not wait.
@@ -34,7 +37,12 @@ impl ScenarioRun<'_> {
         Ok(())
     }
 
-    async fn run_each(&mut self, steps: &[Step], result: &mut ScenarioResult, timeout: Duration) -> Result<bool> {
+    pub(super) async fn run_each(
+        &mut self,
+        steps: &[Step],
+        result: &mut ScenarioResult,
+        timeout: Duration,
+    ) -> Result<bool> {
         for step in steps {
             let began = Instant::now();
             let (attempt, mut causes) = match self.step(step, step.timeout.unwrap_or(timeout)).await {

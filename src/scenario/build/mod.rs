@@ -3,6 +3,7 @@
 mod applied;
 mod declarations;
 mod expect;
+mod manifests;
 mod objects;
 mod request;
 mod scope;
@@ -10,6 +11,7 @@ mod stand_ins;
 mod steps;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -20,6 +22,7 @@ use super::namespaces::{Namespaces, PLACEHOLDER};
 use super::source::Source;
 use crate::error::{Error, Result};
 use crate::k8s::{Object, ObjectRef, field};
+use crate::prepare::Desired;
 use crate::secrets::Secrets;
 use crate::yaml::{self, Document};
 
@@ -31,13 +34,9 @@ pub fn scenarios(source: &Source) -> Result<Vec<Scenario>> {
         return Err(Error::input(format!("{}: the file is empty", source.file.name())));
     }
     let check = |(index, document): (usize, &Document)| {
-        let mut reader = Reader { source: source.clone(), namespaces: namespaces.clone() };
+        let mut reader = Reader { source: source.clone(), namespaces: namespaces.clone(), desired: None };
         let scenario = reader.scenario(document, index, documents.len() > 1);
-        scenario.map_err(|error| {
-            let mut secrets = Secrets::default();
-            secrets.learn(document.value.clone());
-            Error { message: secrets.mask(&reader.namespaces.restore(&error.message)), ..error }
-        })
+        scenario.map_err(|error| reader.masked(document, error))
     };
     documents.iter().enumerate().map(check).collect()
 }
@@ -45,7 +44,11 @@ pub fn scenarios(source: &Source) -> Result<Vec<Scenario>> {
 impl Scenario {
     /// The scenario with `namespace` as `${ns}`. Its other namespaces begin with that name.
     pub fn script(&self, namespace: &str) -> Result<Script> {
-        let mut reader = Reader { source: self.source.clone(), namespaces: Namespaces::new(namespace) };
+        let mut reader = Reader {
+            source: self.source.clone(),
+            namespaces: Namespaces::new(namespace),
+            desired: self.desired().cloned(),
+        };
         let document = &documents(&reader.source, &mut reader.namespaces)?[self.document];
         reader.script(document, document.parse()?)
     }
@@ -59,9 +62,17 @@ fn documents(source: &Source, namespaces: &mut Namespaces) -> Result<Vec<Documen
 struct Reader {
     source: Source,
     namespaces: Namespaces,
+    /// The manifests that the scenario names, once they are read.
+    desired: Option<Arc<Desired>>,
 }
 
 impl Reader {
+    fn masked(&self, document: &Document, error: Error) -> Error {
+        let mut secrets = Secrets::default();
+        secrets.learn(document.value.clone());
+        Error { message: secrets.mask(&self.namespaces.restore(&error.message)), ..error }
+    }
+
     fn scenario(&mut self, document: &Document, index: usize, shares_file: bool) -> Result<Scenario> {
         if document.value.get("kind").is_some() && document.value.get("steps").is_none() {
             let error = document.error("", "this is a manifest, not a scenario");
@@ -74,7 +85,9 @@ impl Reader {
         let name = self.namespaces.restore(file.name.trim());
         let needs = needs(document, &file.needs.0)?;
         let controller = file.controller.as_ref().map(|settings| self.controller(document, settings)).transpose()?;
-        let script = self.script(document, file)?;
+        // Steps on the user's own manifests are checked by `bind`, once those are read.
+        let manifests = self.named_manifests(document, &file)?;
+        let script = if manifests.is_some() { Script::default() } else { self.script(document, file)? };
         let actions = || script.steps.iter().map(|step| &step.action);
         let reads_status =
             |step: &super::Step| step.verb == "get" && keys(&step.expected).any(|key| key.starts_with("status"));
@@ -84,11 +97,15 @@ impl Reader {
             file: self.source.file.name(),
             needs,
             needs_controller: controller.is_some()
+                || manifests.is_some()
                 || script.steps.iter().any(reads_status)
                 || actions()
                     .any(|action| matches!(action, Action::Status { .. } | Action::Send(_) | Action::Configure { .. })),
-            runs_alone: controller.is_some() || actions().any(|action| self.reaches_outside(action)),
+            runs_alone: controller.is_some()
+                || manifests.is_some()
+                || actions().any(|action| self.reaches_outside(action)),
             controller,
+            manifests,
             source: self.source.clone(),
             document: index,
             shares_file,
@@ -98,6 +115,7 @@ impl Reader {
     fn script(&mut self, document: &Document, file: format::Scenario) -> Result<Script> {
         refuse_bad_variables(document)?;
         let mut script = self.declarations(document, &file)?;
+        self.declare_stand_ins(document, &mut script);
         script.steps = self.steps(document, file.steps, &script)?;
         script.written = document.value["steps"].clone();
         script.namespaces = self.namespaces.all();

@@ -240,6 +240,6 @@ impl<'a> Inventory<'a> {
         }
         let message =
             format!("{}: in a manifest, write the namespace `{namespace}` as ${{ns.{namespace}}}", manifest.location);
-        Err(crate::error::Error::input(message))
+        Err(crate::error::Error::input(message).help("to test your own manifests in their real namespaces, write `manifests: PATH` in place of `apply` and `backends`"))
     }
 }

@@ -22,7 +22,7 @@ impl Scope<'_> {
             .next()
             .map_or("", |text| text.trim());
         let (mut request, secure) = step.at(step.verb, parse_target(step.verb, target))?;
-        let gateway = self.gateway(step, request.port)?;
+        let gateway = self.gateway(step, request.port, &request.host)?;
         let secure = secure.unwrap_or_else(|| match self.applied.protocol(gateway, request.port) {
             Some(protocol) => matches!(protocol, "HTTPS" | "TLS"),
             None => request.port == 443,
@@ -70,7 +70,7 @@ impl Scope<'_> {
         })
     }
 
-    fn gateway(&self, step: &Written, port: u16) -> Result<&Value> {
+    fn gateway(&self, step: &Written, port: u16, host: &str) -> Result<&Value> {
         let mut found: Vec<&Value> = self.applied.gateways().collect();
         step.refuse(
             step.verb,
@@ -97,6 +97,7 @@ impl Scope<'_> {
                 )?;
             }
         }
+        self.hosts.narrow(&mut found, step, port, host);
         let names: Vec<&str> = found.iter().map(|gateway| gateway.name()).collect();
         if found.len() > 1 {
             found.retain(|gateway| self.applied.protocol(gateway, port).is_some());

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::applied::Applied;
+use super::manifests::Hosts;
 use super::objects::Inventory;
 use crate::error::Result;
 use crate::scenario::declared::BackendRef;
@@ -47,6 +48,8 @@ pub struct Scope<'a> {
     /// The declared backends, and Services that the scenario applies itself.
     pub backends: Arc<[BackendRef]>,
     pub applied: Applied,
+    /// Empty unless the scenario names the user's own manifests.
+    pub hosts: Hosts<'a>,
 }
 
 /// A key with nothing after it looks like a check and is none.

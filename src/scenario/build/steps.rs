@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use super::applied::Applied;
+use super::manifests::Hosts;
 use super::objects::{Given, Inventory};
 use super::scope::{Scope, Written};
 use super::{Reader, expect, keys};
@@ -21,15 +22,19 @@ impl Reader {
         let mut all = Vec::new();
         for (document, keys) in (0..).map_while(|index| file.part(&format!("steps[{index}]"))).zip(steps) {
             let verb = verb(&document)?;
+            self.refuse_changes(&document, verb)?;
             let manifests = [&keys.apply, &keys.delete, &keys.admit, &keys.reject].into_iter().flatten().next();
             let given =
                 manifests.map(|value| self.given(&document, verb, value, keys.namespace.as_deref())).transpose()?;
             all.push((Written { document, verb, keys }, given.unwrap_or_default()));
         }
         let made = all.iter().filter(|(step, _)| step.verb != "delete").flat_map(|(_, given)| &given.manifests);
-        let inventory = Inventory::new(&self.namespaces, script, made);
+        let deployed = self.deployed();
+        let inventory = Inventory::new(&self.namespaces, script, made.chain(&deployed));
         let backends = expect::backends(script, &inventory);
-        let mut scope = Scope { script, inventory, backends, applied: Applied::default() };
+        let hosts = self.desired.as_deref().map(Hosts::new).unwrap_or_default();
+        let mut scope = Scope { script, inventory, backends, applied: Applied::default(), hosts };
+        deployed.iter().for_each(|manifest| scope.applied.add(&manifest.value));
         let lines: Vec<&str> = self.source.file.text.lines().collect();
         all.into_iter().map(|(step, given)| scope.step(&step, given, &lines)).collect()
     }

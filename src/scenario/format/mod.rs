@@ -1,6 +1,7 @@
 //! A scenario file as it is written. The comments on the fields become the JSON Schema's descriptions.
 
 mod expect;
+mod manifests;
 mod schema;
 mod stand_ins;
 
@@ -12,6 +13,7 @@ use serde_json::Value;
 pub use super::shapes::{Names, Scalar, Switch, TextOr, Time};
 use crate::backend::Protocol;
 pub use expect::{Answer, Condition, Received, Refusal, Took};
+pub use manifests::ManifestOptions;
 pub use schema::schema;
 pub use stand_ins::{Behavior, Login, Token};
 
@@ -53,6 +55,10 @@ pub struct Scenario {
     #[serde(default)]
     #[schemars(schema_with = "schema::needs")]
     pub needs: Names,
+    /// Your own manifests, relative to this file. They are deployed as `gatelab check` does it, before the first step.
+    #[serde(default, rename = "manifests")]
+    #[schemars(schema_with = "manifests::schema")]
+    _manifests: serde::de::IgnoredAny,
     /// Settings for the controller: an EnvoyGateway document, or the path of one.
     #[schemars(extend("type" = ["string", "object"]))]
     pub controller: Option<Value>,

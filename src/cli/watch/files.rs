@@ -1,0 +1,65 @@
+//! Notices that files were saved. It polls, which also works on the network and container mounts that send no events.
+
+use std::collections::BTreeSet;
+use std::fs::Metadata;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use ignore::WalkBuilder;
+
+/// The least time between two looks. An editor that saves in several writes is done after as long.
+const PERIOD: Duration = Duration::from_millis(50);
+
+/// The files that may bear on a result.
+#[derive(Default)]
+pub struct Files {
+    /// Each folder, with whether git's ignore files count in it.
+    folders: BTreeSet<(PathBuf, bool)>,
+    files: BTreeSet<PathBuf>,
+}
+
+impl Files {
+    /// Adds a file, or a folder and the git working tree around it, where its bases and charts may be.
+    pub fn add(&mut self, path: &Path) {
+        let Some(folder) = path.canonicalize().ok().filter(|path| path.is_dir()) else {
+            self.files.insert(path.into());
+            return;
+        };
+        let top = folder.ancestors().find(|it| it.join(".git").exists()).map(Path::to_owned);
+        self.folders.extend((top.as_ref() != Some(&folder)).then_some((folder, false)));
+        self.folders.extend(top.map(|top| (top, true)));
+    }
+
+    /// A value that changes whenever one of the files does.
+    pub fn state(&self) -> u64 {
+        let hash = |path: &Path, metadata: Option<Metadata>| {
+            let mut hasher = DefaultHasher::new();
+            (path, metadata.map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()))).hash(&mut hasher);
+            hasher.finish()
+        };
+        let walked = self.folders.iter().flat_map(|(folder, ignores)| {
+            WalkBuilder::new(folder).standard_filters(*ignores).hidden(true).build().flatten()
+        });
+        let walked = walked.map(ignore::DirEntry::into_path).filter(|path| !path.is_dir());
+        walked
+            .chain(self.files.iter().cloned())
+            .fold(0, |sum, path| sum.wrapping_add(hash(&path, path.metadata().ok())))
+    }
+
+    /// Waits until the state is another than `last`, and has come to rest.
+    pub async fn changed(&self, last: u64) {
+        let mut previous = last;
+        loop {
+            let began = Instant::now();
+            let now = self.state();
+            if now != last && now == previous {
+                return;
+            }
+            previous = now;
+            // In a large repository, looking takes a tenth of the time at most.
+            tokio::time::sleep(if now == last { PERIOD.max(began.elapsed() * 10) } else { PERIOD }).await;
+        }
+    }
+}

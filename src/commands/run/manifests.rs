@@ -1,0 +1,94 @@
+//! Runs the scenarios that name the user's own manifests. Those are deployed and checked as `check` does it, once for
+//! all the scenarios that name them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Batch;
+use super::state::ScenarioRun;
+use crate::commands::redeploy::Current;
+use crate::error::Result;
+use crate::k8s::{Manifests, ObjectRef};
+use crate::outcome::{Outcome, ScenarioResult};
+use crate::prepare::Desired;
+use crate::sandbox::remove_manifests;
+use crate::scenario::{Action, Scenario};
+
+/// The different manifests that scenarios name.
+pub fn named_manifests(scenarios: &[Scenario]) -> Vec<Arc<Manifests>> {
+    let mut all: Vec<Arc<Manifests>> = Vec::new();
+    for desired in scenarios.iter().filter_map(Scenario::desired) {
+        if !all.iter().any(|known| Arc::ptr_eq(known, &desired.manifests)) {
+            all.push(desired.manifests.clone());
+        }
+    }
+    all
+}
+
+impl Batch<'_> {
+    /// The scenarios go one at a time, since they share proxies, rate limits and backends.
+    pub(super) async fn run_on_manifests(&self, scenarios: &[Scenario], current: &mut Current) -> Result<()> {
+        let (sandbox, all) = (self.sandbox, named_manifests(scenarios));
+        // Elsewhere each scenario is skipped, and says why.
+        let can_deploy = sandbox.stack().controller && sandbox.provider.abilities().disposable;
+        if can_deploy && !all.is_empty() {
+            sandbox.defer(remove_manifests(sandbox));
+        }
+        for manifests in all {
+            let names_them = |it: &&Scenario| it.desired().is_some_and(|own| Arc::ptr_eq(&own.manifests, &manifests));
+            let run_all = async |current: &mut Current| {
+                if can_deploy {
+                    // This also leaves weights and rate limits as they are written.
+                    current.check(sandbox, manifests.clone()).await?;
+                }
+                for round in 1..=self.options.repeat {
+                    for scenario in scenarios.iter().filter(names_them) {
+                        Box::pin(self.run(scenario, round)).await?;
+                    }
+                }
+                Ok(())
+            };
+            let mut stack = sandbox.stack();
+            manifests.configure(&mut stack);
+            if can_deploy && stack != sandbox.stack() {
+                current.clear(sandbox).await?;
+                let work = async { run_all(current).await.and(current.clear(sandbox).await) };
+                sandbox.with_controller(&stack, work).await?;
+            } else {
+                run_all(current).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl ScenarioRun<'_> {
+    /// Runs the steps from full rate limits, and then gives back the behavior of each backend that they configured.
+    pub(super) async fn steps_on(
+        &mut self,
+        desired: &Desired,
+        result: &mut ScenarioResult,
+        timeout: Duration,
+    ) -> Result<()> {
+        let (sandbox, script) = (self.sandbox, self.script);
+        self.applied = desired.manifests.objects.iter().map(|manifest| ObjectRef::of(&manifest.value)).collect();
+        // Envoy's local limits start anew with the stamp that precedes a scenario's first request.
+        let has_global_limits = sandbox.stack().controller_config.is_some_and(|it| it.get("rateLimit").is_some());
+        if has_global_limits {
+            sandbox.provider.set_rate_limits(true).await?;
+        }
+        let passed = self.run_each(&script.steps, result, timeout).await?;
+        result.outcome = if passed { Outcome::Pass } else { Outcome::Fail };
+        if has_global_limits {
+            sandbox.provider.set_rate_limits(false).await?;
+        }
+        for step in &script.steps {
+            let Action::Configure { backend, .. } = &step.action else { continue };
+            let id = (backend.namespace.clone(), backend.service.clone());
+            for service in desired.services.values().filter(|it| (&it.namespace, &it.name) == (&id.0, &id.1)) {
+                sandbox.provider.set_behavior(std::slice::from_ref(&id), &service.behavior).await?;
+            }
+        }
+        Ok(())
+    }
+}

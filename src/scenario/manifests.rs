@@ -1,0 +1,50 @@
+//! The user's own manifests, where a scenario names them in place of applying objects.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::finding::Location;
+use crate::k8s::ObjectKey;
+use crate::prepare::Desired;
+
+/// What to read, and how. Paths start from the working directory.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ManifestInput {
+    pub paths: Vec<PathBuf>,
+    pub cluster: Option<String>,
+    pub namespace: Option<String>,
+    pub variables: BTreeMap<String, String>,
+    pub excluded: Vec<String>,
+    pub values: Vec<PathBuf>,
+}
+
+impl ManifestInput {
+    /// Whether both name the same files, by whatever way.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let real = |paths: &[PathBuf]| paths.iter().map(|path| path.canonicalize().unwrap_or(path.clone())).collect();
+        let resolved = |it: &Self| Self { paths: real(&it.paths), values: real(&it.values), ..it.clone() };
+        resolved(self) == resolved(other)
+    }
+}
+
+/// A scenario's `manifests`.
+#[derive(Clone)]
+pub struct NamedManifests {
+    pub input: ManifestInput,
+    pub at: Location,
+    /// The manifests with the stand-ins that a sandbox will give them, once they are read. Scenarios that name the same
+    /// ones share this.
+    pub desired: Option<Arc<Desired>>,
+}
+
+/// What scenarios call each backend: its name, or `NAMESPACE/NAME` where several have that name.
+pub fn backend_names(desired: &Desired) -> BTreeMap<ObjectKey, String> {
+    let mut namesakes = HashMap::<&str, usize>::new();
+    desired.services.keys().for_each(|key| *namesakes.entry(&key.name).or_default() += 1);
+    let name = |(key, service): (&ObjectKey, &crate::prepare::Service)| match namesakes[key.name.as_str()] {
+        1 => (key.clone(), key.name.clone()),
+        _ => (key.clone(), format!("{}/{}", key.namespace, service.name)),
+    };
+    desired.services.iter().map(name).collect()
+}
