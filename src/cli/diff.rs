@@ -4,8 +4,6 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use indexmap::IndexMap;
-
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs, VerdictArgs};
 use super::input::{self, InputArgs};
@@ -13,11 +11,9 @@ use super::output::ReportArgs;
 use super::session::{SandboxArgs, Session, interrupt};
 use crate::commands::diff::Comparison;
 use crate::error::{Context, Error, Result};
-use crate::finding::{Code, Finding, Location};
 use crate::outcome::Run;
 use crate::project::config::Config;
-use crate::project::{self, Pinned};
-use crate::snapshot::diff::StackMove;
+use crate::project::{self, Pinned, revisions};
 use crate::source::{Cluster, Export, Options};
 use crate::stack::{Stack, StackRequest};
 
@@ -56,6 +52,8 @@ struct Revision {
     named: StackRequest,
     config: Config,
     clusters: Vec<Cluster>,
+    /// Where the names of its files start.
+    directory: PathBuf,
 }
 
 impl Args {
@@ -68,7 +66,7 @@ impl Args {
             true => Vec::new(),
             false => project::read(options, &fetcher, &project::catalog()?, &named).await?,
         };
-        Ok(Revision { named, config, clusters })
+        Ok(Revision { named, config, clusters, directory: options.directory.clone() })
     }
 
     async fn revisions(&self, mut options: Options) -> Result<([Revision; 2], Option<Export>)> {
@@ -121,75 +119,6 @@ fn from_the_start(mut file: &File) -> Result<impl BufRead> {
     Ok(BufReader::new(file))
 }
 
-/// Clusters are paired by name. Two that are alone are a pair whatever they are called.
-fn pairs(clusters: [Vec<Cluster>; 2]) -> Vec<[Cluster; 2]> {
-    let is_alone = clusters.iter().all(|side| side.len() <= 1);
-    let mut pairs = IndexMap::<String, [Option<Cluster>; 2]>::new();
-    for (side, cluster) in
-        clusters.into_iter().enumerate().rev().flat_map(|(side, all)| all.into_iter().map(move |it| (side, it)))
-    {
-        let name = if is_alone { String::new() } else { cluster.name.clone() };
-        pairs.entry(name).or_default()[side] = Some(cluster);
-    }
-    let complete = |pair: [Option<Cluster>; 2]| {
-        let (name, pins) =
-            pair.iter().flatten().map(|it| (it.name.clone(), it.pins.clone())).next().unwrap_or_default();
-        pair.map(|it| it.unwrap_or_else(|| Cluster::empty(&name, &pins)))
-    };
-    pairs.into_values().map(complete).collect()
-}
-
-/// How the stack differs between the revisions, and the line that says so.
-fn stack_move(stacks: [&Stack; 2], [before, after]: &[Cluster; 2], config: &Config) -> Option<StackMove> {
-    let named = |key: &str| Some(config.locate(key)).filter(|_| config.source.1.contains(key));
-    let pinned = |pin: &Option<crate::source::Pin>| pin.as_ref().map(|pin| pin.at.clone());
-    let parts: [(&str, [String; 2], Option<Location>); 3] = [
-        (
-            "Envoy Gateway",
-            stacks.map(|it| it.envoy_gateway.version.to_string()),
-            named("envoy-gateway").or(pinned(&after.pins.envoy_gateway)),
-        ),
-        (
-            "Gateway API",
-            stacks.map(|it| it.gateway_api.to_string()),
-            named("gateway-api").or(pinned(&after.pins.gateway_api)),
-        ),
-        (
-            "the channel",
-            stacks.map(|it| it.channel.to_string()),
-            named("channel").or(after.pins.channel.clone().map(|it| it.1)),
-        ),
-    ];
-    let moved: Vec<_> = parts.into_iter().filter(|(_, [from, to], _)| from != to).collect();
-    if moved.is_empty() {
-        let settings = after.manifests.settings.as_ref().or(before.manifests.settings.as_ref());
-        let at = settings.map(|settings| settings.origin.locate(&settings.field));
-        let is_changed = stacks[0].controller_config != stacks[1].controller_config;
-        return is_changed.then(|| StackMove { description: "the controller's settings change".into(), at });
-    }
-    let words: Vec<String> =
-        moved.iter().map(|(name, [from, to], _)| format!("{name} moves from {from} to {to}")).collect();
-    Some(StackMove { description: words.join(", and "), at: moved.into_iter().find_map(|(.., at)| at) })
-}
-
-/// A pin that moves while a flag or a running sandbox decides the release.
-fn overridden_pins([before, after]: &[Cluster; 2]) -> Vec<Finding> {
-    let pins = [
-        ("Envoy Gateway", &before.pins.envoy_gateway, &after.pins.envoy_gateway),
-        ("Gateway API", &before.pins.gateway_api, &after.pins.gateway_api),
-    ];
-    let moved = pins.into_iter().filter_map(|(name, old, new)| Some((name, old.as_ref()?, new.as_ref()?)));
-    let finding = |(name, old, new): (&str, &crate::source::Pin, &crate::source::Pin)| {
-        let message = format!(
-            "{name} moves from {} to {}. Changed, not tested: both revisions ran on one release",
-            old.version, new.version
-        );
-        Finding::new(Code::ConfigChanged, message, "leave out --sandbox and the flags or settings that name a release")
-            .at(&new.at)
-    };
-    moved.filter(|(_, old, new)| old.version != new.version).map(finding).collect()
-}
-
 pub async fn run(args: Args) -> Result<Exit> {
     if args.sandbox.kubeconfig.is_some() {
         return Err(Error::input(
@@ -216,7 +145,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     let mut session = Session::open(&args.source, &args.reports)?;
     session.context.rules = args.verdict.rules(&session.config).for_diff().into();
     let mut work = Vec::new();
-    for pair in pairs([before.clusters, after.clusters]) {
+    for pair in revisions::pairs([before.clusters, after.clusters]) {
         let from = input::stack_for(&pair[0], &before.named, &session, &args.sandbox)?;
         let to: Pinned = input::stack_for(&pair[1], &after.named, &session, &args.sandbox)?;
         let plan = session.plan(&args.sandbox, &from.request).await?.for_cluster(&pair[1].name);
@@ -228,8 +157,11 @@ pub async fn run(args: Args) -> Result<Exit> {
         // Kubernetes cannot be upgraded in a sandbox.
         let mut stacks = [plan.stack.clone(), Stack { kubernetes: plan.stack.kubernetes.clone(), ..later }];
         stacks.iter_mut().zip(&pair).for_each(|(stack, cluster)| cluster.manifests.configure(stack));
-        let untested = if stacks[0].id() == stacks[1].id() { overridden_pins(&pair) } else { Vec::new() };
-        let moved = stack_move(stacks.each_ref(), &pair, &after.config).map(|moved| (stacks[1].clone(), moved));
+        let mut untested =
+            if stacks[0].id() == stacks[1].id() { revisions::overridden_pins(&pair) } else { Vec::new() };
+        untested.extend(revisions::unrendered(&pair, [&before.directory, &after.directory], &earlier_file));
+        let moved =
+            revisions::stack_move(stacks.each_ref(), &pair, &after.config).map(|moved| (stacks[1].clone(), moved));
         let mut comparison = Comparison::new(pair.map(|cluster| cluster.manifests), moved, untested, &earlier_file);
         if let Some((name, file)) = &log {
             comparison.read_requests(name, from_the_start(file)?, &stacks[0])?;

@@ -157,7 +157,7 @@ impl<'a> Comparison<'a> {
             findings: &findings,
             earlier_file: self.earlier_file,
         };
-        let differences = diff::compare(revisions.each_ref(), &cases, &edits).findings(&context);
+        let differences = diff::compare(revisions.each_ref(), &cases, &edits, &old).findings(&context);
         let settings = self.settings_changed().filter(|_| !is_upgrade && differences.is_empty());
         let others = [
             self.unread_before(),

@@ -3,6 +3,7 @@
 pub mod config;
 mod pinned;
 mod scenarios;
+pub mod revisions;
 mod stack;
 
 pub use pinned::{Pinned, read};

@@ -60,6 +60,19 @@ fn equal_revisions_and_bad_input_start_no_cluster() {
     let run = lab.report(&["diff", "--base", "main", "k8s"], 0)["runs"][0].take();
     assert_eq!((&run["stack"], &run["compared"]), (&Value::Null, &json!(0)));
 
+    let chart = |host: &str| {
+        format!(
+            "{{apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease, metadata: {{name: web}}, spec: {{chart: {{spec: {{chart: web}}}}, \
+             values: {{route: {{main: {{hostnames: [{host}], parentRefs: [{{name: edge}}]}}}}}}}}}}"
+        )
+    };
+    for (folder, host) in [("old", "a.test"), ("new", "b.test")] {
+        lab.write(&format!("{folder}/shop.yaml"), SHOP);
+        lab.write(&format!("{folder}/web.yaml"), chart(host));
+    }
+    lab.run(&["diff", "old", "old"]).exits(0).says("not read");
+    lab.run(&["diff", "old", "new"]).exits(1).says("Changed, not tested").says("new/web.yaml");
+
     lab.run(&["diff", "k8s"]).exits(2).says("two inputs");
     lab.run(&["diff", "--base", "mian", "k8s"]).exits(2).says("has no revision mian");
     lab.write("nginx.log", "10.0.0.1 - - [02/Jan/2026:03:04:05 +0000] \"GET / HTTP/1.1\" 200 612 \"-\" \"curl\"\n");

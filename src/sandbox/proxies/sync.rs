@@ -229,7 +229,7 @@ impl ProxySync {
 async fn missing_secret(proxies: &[Admin]) -> Option<Finding> {
     for admin in proxies {
         for (listener, target) in admin.unready().await {
-            if let Some(secret) = target.strip_prefix("SdsApi ") {
+            if let Some((_, secret)) = target.split_once("SdsApi ") {
                 let message = format!(
                     "Envoy's listener {listener} stays warming: it waits for the certificate {secret} over SDS"
                 );

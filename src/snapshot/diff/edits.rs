@@ -85,6 +85,11 @@ fn keys(values: [&Value; 2]) -> indexmap::IndexSet<&String> {
     values.into_iter().rev().filter_map(Value::as_object).flat_map(|map| map.keys()).collect()
 }
 
+fn is_alike_but_for_attachment(specs: [&Value; 2]) -> bool {
+    let own = keys(specs).into_iter().filter(|key| *key != "parentRefs" && !key.starts_with("target"));
+    own.into_iter().all(|key| specs[0][key] == specs[1][key])
+}
+
 fn is_same_duration(values: [&Value; 2]) -> bool {
     let [before, after] = values.map(|value| value.as_str()?.parse::<jiff::SignedDuration>().ok());
     before.is_some() && before == after
@@ -135,9 +140,11 @@ impl<'a> Edits<'a> {
             };
             let parts = manifests.each_ref().map(|side| Vec::from_iter(side.iter().map(part)));
             let is_alone = parts.iter().all(|side| side.len() == 1);
-            let is_same = |[before, _]: [usize; 2], likeness: usize| match kind {
+            let is_same = |[before, after]: [usize; 2], likeness: usize| match kind {
                 "Service" | "Namespace" | "Secret" | "ConfigMap" => false,
                 "Gateway" => is_alone || likeness > 1,
+                // What it is attached to may have been renamed too.
+                _ if is_alike_but_for_attachment([parts[0][before], parts[1][after]]) => true,
                 _ => 2 * likeness > parts[0][before].as_object().map_or(0, |spec| spec.len()),
             };
             for pair in align([&parts[0], &parts[1]], is_same) {

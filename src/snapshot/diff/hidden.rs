@@ -88,6 +88,14 @@ impl<'a> Hidden<'a> {
             .collect()
     }
 
+    /// Whether an edit only gives an object, or a reference to one, its new name or place.
+    pub fn is_renaming(&self, edit: &Edit<'_>) -> bool {
+        let follows = |field: &FieldEdit<'_>| {
+            self.edits.renamed.iter().any(|(old, new)| field.values[0] == &old.name && field.values[1] == &new.name)
+        };
+        edit.key == Edit::MOVED || edit.fields.iter().all(|field| follows(field) || is_immaterial(field))
+    }
+
     /// Why the edit could not be tested, if it could not.
     pub fn reason(&self, edit: &Edit<'_>) -> Option<String> {
         let [Some(before), Some(after)] = edit.objects else { return self.of_whole_object(edit) };

@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use super::Snapshot;
 use super::configuration::{self, Changed, source_of};
 use crate::envoy_gateway::xds::{container_port, terms};
-use crate::finding::Change;
+use crate::finding::{Change, Code, Finding};
 use crate::k8s::reference::key_of;
 use crate::k8s::{Object, ObjectKey};
 use crate::prepare::Desired;
@@ -131,11 +131,12 @@ fn symptom(
 }
 
 /// Compares the answers, then Envoy's configuration for what they did not show, and then the edits for what neither
-/// could.
+/// could. `earlier_faults` are those that both revisions have.
 pub fn compare<'a>(
     revisions: [&'a Revision<'a>; 2],
     cases: &'a [SharedCase<'a>],
     edits: &'a Edits<'a>,
+    earlier_faults: &[Finding],
 ) -> Differences<'a> {
     let (mut causes, mut found) =
         (Causes::new(revisions, edits), Differences::new(revisions.map(|it| it.desired), edits));
@@ -197,7 +198,14 @@ pub fn compare<'a>(
 
     let hidden = Hidden::new(revisions.map(|it| it.desired), edits);
     for (index, edit) in edits.list.iter().enumerate() {
-        hidden.reason(edit).into_iter().for_each(|reason| found.add_hidden(index, reason));
+        let object = Some(edit.manifest().id.to_string());
+        let fault = earlier_faults.iter().filter(|fault| fault.is_error()).find(|fault| {
+            let is_final = matches!(fault.code, Code::NotAccepted | Code::ObjectRejected | Code::KindIgnored);
+            matches!(fault.code, Code::ConfigRejected | Code::ConfigStalled) || (is_final && fault.object == object)
+        });
+        let by_fault = fault.filter(|_| !hidden.is_renaming(edit));
+        let by_fault = by_fault.map(|fault| format!("{} keeps it from taking effect, before and after", fault.code));
+        hidden.reason(edit).or(by_fault).into_iter().for_each(|reason| found.add_hidden(index, reason));
     }
     found
 }
