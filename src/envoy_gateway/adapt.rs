@@ -68,7 +68,10 @@ fn weights(edit: &mut Edit) {
 /// Points a Backend at one endpoint, whose address is filled in once its stand-in runs.
 pub fn redirect_backend(edit: &mut Edit, port: u16) {
     let mut endpoint = json!({"ip": {"address": "", "port": port}});
-    if let Some(hostname) = field::values(&edit.value, "spec.endpoints[].hostname").next() {
+    if let Some(hostname) = ["hostname", "fqdn.hostname"]
+        .iter()
+        .find_map(|at| field::values(&edit.value, &format!("spec.endpoints[].{at}")).next())
+    {
         endpoint["hostname"] = hostname.clone();
     }
     let why = "replaced by the address of a stand-in, so that nothing outside is called";

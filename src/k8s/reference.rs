@@ -131,5 +131,7 @@ pub fn resolve(holder: &Value, reference: &Value, role: Role) -> ObjectKey {
         _ => ("", "Secret"),
     };
     let or = |name: &str, default| reference[name].as_str().unwrap_or(default);
-    key(or("group", group), or("kind", kind), or("namespace", holder.namespace()), reference.text("/name"))
+    // Envoy Gateway's own examples give a ConfigMap the group `v1`, which it does not look at.
+    let group = if matches!(role, Role::Entry(_)) && reference["group"] == "v1" { "" } else { or("group", group) };
+    key(group, or("kind", kind), or("namespace", holder.namespace()), reference.text("/name"))
 }

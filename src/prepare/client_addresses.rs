@@ -22,10 +22,11 @@ impl Manifests {
 
 impl Desired {
     pub(super) fn learn_client_addresses(&mut self, sandbox: &SandboxSettings) {
-        // The filter waits for the client's first bytes, which a TCP client may not send, and a merged Gateway's
-        // policy would be another's too.
+        // The filter waits for the client's first bytes, which a TCP client may not send. QUIC has no such
+        // filter, and a merged Gateway's policy would be another's too.
         let is_unfit = |object: &serde_json::Value| {
             object["spec"]["mergeGateways"] == true
+                || field::has(object, "spec.http3")
                 || field::texts(object, "spec.listeners[].protocol").any(|name| name == "TCP")
         };
         if !sandbox.optional_proxy_protocol || self.values().any(is_unfit) {

@@ -1,8 +1,12 @@
 //! Judging answers, without a cluster.
 
 use super::{Answer, MaskedAnswer, Snapshot, Verdict, assess, judge};
+use crate::case::Sending;
+use crate::credentials::claims;
 use crate::envoy_gateway::access_log::LogEntry;
+use crate::envoy_gateway::adapt::SandboxSettings;
 use crate::message::{Echo, Failure, Reply};
+use crate::prepare::Desired;
 use crate::probes::tests::{GATEWAY, envoy, manifests, prepare, route};
 use crate::probes::{Probe, Probes};
 use crate::stack::{Catalog, StackRequest};
@@ -97,4 +101,27 @@ fn a_saved_snapshot_is_judged_without_a_cluster() {
 fn a_probe_has_its_matchs_own_method() {
     let probe = first_probe(&[GATEWAY, &route("name: a", "rules: [{matches: [{method: PUT}]}]")]);
     assert_eq!(probe.to_string(), "PUT http://any.gatelab.test/");
+}
+
+#[test]
+fn a_limit_on_a_claims_header_is_tried_with_that_claim() {
+    let on = "targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: edge}]";
+    let jwt = "jwt: {providers: [{name: id, claimToHeaders: [{claim: plan, header: x-plan}]}]}";
+    let limit = "rateLimit: {local: {rules: [{clientSelectors: [{headers: [{name: x-plan, value: free}]}], limit: {requests: 2}}]}}";
+    let policies = [("SecurityPolicy", jwt), ("BackendTrafficPolicy", limit)]
+        .map(|(kind, spec)| envoy(kind, &format!("{on}, {spec}")));
+    let text =
+        format!("{GATEWAY}{}{}", route("name: a", "rules: [{backendRefs: [{name: x, port: 80}]}]"), policies.concat());
+    let desired = Desired::new(
+        manifests(&text).into(),
+        Some(&SandboxSettings {
+            controller_name: String::new(),
+            proxy: serde_json::json!({}),
+            stubs: true,
+            optional_proxy_protocol: false,
+        }),
+    );
+    let probes = Probes::derive(&desired, |_| true).probes;
+    let burst = probes.iter().find(|probe| matches!(probe.case.sending, Sending::Burst { .. })).unwrap();
+    assert_eq!(claims(burst.case.credentials[0].1.trim_start_matches("Bearer ")).unwrap()["plan"], "free");
 }

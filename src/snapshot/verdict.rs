@@ -106,7 +106,9 @@ fn judge_reply(probe: &Probe, answer: &Answer, reply: &Observed) -> Verdict {
             intercepted(it)
         }
         // A connection that an authorization rule refuses is in no log that gatelab can join.
-        (_, _, Status::Refused) if let Some(it) = responder(&|it| it.is_access_control && !rule.is_admitted) => {
+        (_, _, Status::Refused | Status::Broken)
+            if let Some(it) = responder(&|it| it.is_access_control && !rule.is_admitted) =>
+        {
             intercepted(it)
         }
         (Expected::Status(wanted), _, Status::Http(code)) if wanted == code => Verdict::AsAsked,

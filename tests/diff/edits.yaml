@@ -138,6 +138,17 @@ BackendTrafficPolicy:
     - {rateLimit: {type: Global, global: {rules: [{clientSelectors: [&each {headers: [{name: x-user, type: Distinct}]}], limit: {requests: 4, unit: Hour}}]}}}
     - {rateLimit: {type: Global, global: {rules: [{clientSelectors: [*each], limit: {requests: 2, unit: Hour}}]}}}
     - closed
+  same-inverted:
+    - &inverted
+      rateLimit:
+        type: Global
+        global:
+          rules:
+            - clientSelectors: [{headers: [{name: x-user, type: Distinct}, {name: x-user, value: admin, invert: true}]}]
+              limit: {requests: 2, unit: Hour}
+    - *inverted
+    - none
+  breaker-shut: [null, {circuitBreaker: {maxParallelRequests: 0}}, closed]
   keep-alive: [{tcpKeepalive: {idleTime: 20m}}, {tcpKeepalive: {idleTime: 30m}}, config]
   breaker: [null, {circuitBreaker: {maxConnections: 50}}, config]
   balancer: [{loadBalancer: {type: RoundRobin}}, {loadBalancer: {type: Random}}, config]
@@ -161,6 +172,10 @@ EnvoyExtensionPolicy:
     - {wasm: [{code: {type: Image, image: {url: "images.example/filter:1"}}}]}
     - {wasm: [{code: {type: Image, image: {url: "images.example/filter:2"}}}]}
     - config
+  same-script:
+    - {lua: [{type: ValueRef, valueRef: {group: "", kind: ConfigMap, name: script}}]}
+    - {lua: [{type: ValueRef, valueRef: {group: v1, kind: ConfigMap, name: script}}]}
+    - none
   processor: [{extProc: [{backendRefs: [{name: filter, port: 80}], processingMode: {request: {}}}]}, null, opened]
 
 # Each of these has a listener of its own.

@@ -1,6 +1,6 @@
 //! BackendTrafficPolicy's load balancing, and its settings for connections to backends.
 
-use super::{Feature, Setting};
+use super::{Feature, Responses, Setting};
 use crate::backend::PROXY_PROTOCOL_HEADER;
 use crate::case::{Check, Sending, Want};
 use crate::envoy_gateway::edit::Edit;
@@ -81,7 +81,17 @@ impl Feature for Connections {
         }
     }
 
+    /// A circuit breaker that allows nothing is not raised.
+    fn responses(&self, setting: &Setting<'_>) -> Responses {
+        let is_shut =
+            ["maxConnections", "maxPendingRequests", "maxParallelRequests"].iter().any(|key| setting.value[key] == 0);
+        Responses::from(if is_shut { &["overflow"][..] } else { &[] })
+    }
+
     fn trials(&self, setting: &Setting<'_>, _: &Context<'_>, trials: &mut Trials) {
+        if setting.key != "proxyProtocol" {
+            return;
+        }
         trials
             .checks
             .push(Check::Received(PROXY_PROTOCOL_HEADER.into(), Want::Contains(setting.value.text("/version").into())));

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-use super::{Feature, Responses, Setting};
-use crate::case::{Check, Sending};
+use super::{Feature, Responses, Setting, jwt};
+use crate::case::{Check, Mask, Sending};
 use crate::envoy_gateway::caller::{AddressSource, Caller, edges, named_path, path_fits, range};
 use crate::envoy_gateway::edit::Edit;
 use crate::envoy_gateway::trial::{Context, Trials};
@@ -17,6 +17,17 @@ use crate::routing::pattern::Pattern;
 const LARGEST_LIMIT: u64 = 1000;
 
 const OTHER: &str = "gatelab-other";
+
+/// A value that an inverted condition counts.
+const UNNAMED: &str = "gatelab-unnamed";
+
+/// The headers that authentication sets before the request is counted, whatever the client sent.
+fn set_by_policies(context: &Context<'_>) -> Vec<String> {
+    let mut mask = Mask::default();
+    let settings = context.in_force.settings.iter().filter(|setting| setting.policy.kind() == "SecurityPolicy");
+    settings.for_each(|setting| setting.feature.mask(setting, context.manifests, &mut mask));
+    mask.received.into_keys().collect()
+}
 
 /// A condition of a selector on a header or a query parameter.
 fn conditions(selector: &Value) -> impl Iterator<Item = (RequestPart, &Value)> {
@@ -50,8 +61,15 @@ fn selected(rule: &Value, context: &Context<'_>) -> (Caller, Vec<(RequestPart, S
             let fitting = Pattern::new(condition.text("/type"), condition["value"].as_str().unwrap_or("gatelab"))
                 .samples(|it| vec![it]);
             let is_set = condition["type"] == "Distinct" && sample.get(&part).is_some();
-            let value = if condition["invert"] == true { OTHER } else { fitting.first().map_or(OTHER, String::as_str) };
-            if other.is_empty() && !is_set && condition["invert"] != true {
+            let value =
+                if condition["invert"] == true { UNNAMED } else { fitting.first().map_or(OTHER, String::as_str) };
+            let is_header = |name: &str| part == RequestPart::Header(name.to_lowercase());
+            let mappings = field::values(context.security("jwt"), "providers[].claimToHeaders[]");
+            for mapping in mappings.filter(|mapping| is_header(mapping.text("/header"))) {
+                jwt::set_claim(&mut caller.claims, mapping.text("/claim"), value.into());
+            }
+            let is_own = !set_by_policies(context).iter().any(|name| is_header(name));
+            if other.is_empty() && !is_set && is_own && condition["invert"] != true {
                 other.push((part.clone(), OTHER.into()));
             }
             caller.parts.extend((!is_set).then(|| (part, value.into())));
@@ -110,7 +128,16 @@ fn try_rule(purpose: &str, rule: &Value, limits: &Value, context: &Context<'_>, 
             || rule["cost"]["request"]["from"] == "Metadata"
     };
     let changes_caller = (caller.address, caller.parts.len()) != (context.caller.address, context.caller.parts.len());
-    if !rules.iter().any(|it| std::ptr::eq(*it, rule))
+    let claimed: Vec<String> =
+        field::texts(context.security("jwt"), "providers[].claimToHeaders[].header").map(str::to_lowercase).collect();
+    let is_out_of_reach = |(part, condition): (RequestPart, &Value)| match part {
+        RequestPart::Header(name) => {
+            condition["type"] != "Distinct" && !claimed.contains(&name) && set_by_policies(context).contains(&name)
+        }
+        _ => false,
+    };
+    if rule.items("/clientSelectors").iter().flat_map(conditions).any(is_out_of_reach)
+        || !rules.iter().any(|it| std::ptr::eq(*it, rule))
         || !(context.reaches)(&case)
         || (changes_caller && !context.security("authorization").is_null())
     {

@@ -41,6 +41,10 @@ pub fn retry_trials(
     context: &Context<'_>,
     trials: &mut Trials,
 ) {
+    let breaker = context.traffic("circuitBreaker");
+    if field::has(breaker, "retryBudget") || breaker["maxParallelRetries"] == 0 {
+        return trials.skip("retries", "the circuit breaker may not allow them");
+    }
     let base = backoff.unwrap_or(Duration::from_millis(25));
     let waits: Duration =
         (0..retries.min(100) as u32).map(|retry| base * (2_u32.saturating_pow(retry + 1) - 1).min(10)).sum();
