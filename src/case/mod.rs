@@ -13,13 +13,11 @@ use serde_json::Value;
 use crate::backend::{Authorizer, STEERING_HEADER, Steering};
 use crate::k8s::ObjectKey;
 use crate::message::{Exchange, Request};
+use crate::routing::losers::shown;
 use crate::routing::matches::{RequestPart, Sample};
 use crate::routing::{Decision, Router};
 pub use expectation::{Check, Expected, Target, Want};
 pub use mask::{Mask, Source, VARIES};
-
-/// Headers whose values are credentials, whoever chose them.
-const SENSITIVE: [&str; 6] = ["authorization", "cookie", "api-key", "apikey", "token", "secret"];
 
 /// One request to one Gateway. It says nothing of what should come back, so any revision of the manifests can get it.
 #[derive(Clone)]
@@ -222,10 +220,7 @@ impl Display for Case {
             .headers
             .iter()
             .filter(|(name, _)| ![STEERING_HEADER, "x-echo-set-header"].contains(&name.as_str()));
-        let headers = headers.map(|(name, value)| {
-            let is_credential = SENSITIVE.iter().any(|word| name.contains(word));
-            format!("{name}: {}", if is_credential { "***" } else { value })
-        });
+        let headers = headers.map(|(name, value)| format!("{name}: {}", shown(name, value)));
         let credentials = self.credentials.iter().filter_map(|(part, _)| match part {
             RequestPart::Header(name) => Some(format!("{name}: ***")),
             RequestPart::Cookie(name) => Some(format!("cookie: {name}=***")),

@@ -12,7 +12,6 @@ use crate::error::{Error, Result};
 use crate::sandbox::Sandbox;
 
 #[derive(clap::Args)]
-#[command(mut_arg("manifests", |argument| argument.required_unless_present("commands")))]
 #[command(mut_arg("keep", |argument| argument.help("Leave the sandbox running, with the manifests on it")))]
 #[command(mut_arg("kubeconfig", |argument| argument.hide(true)), mut_arg("context", |argument| argument.hide(true)))]
 #[group(id = "check")]
@@ -43,7 +42,8 @@ pub struct Command {
     watch: WatchArgs,
 }
 
-pub async fn run(Command { args, watch }: Command) -> Result<Exit> {
+pub async fn run(Command { mut args, watch }: Command) -> Result<Exit> {
+    args.input.require(&args.source.config()?)?;
     if watch.watch {
         return Box::pin(super::watch::check(&args)).await;
     }

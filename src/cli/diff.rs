@@ -21,13 +21,13 @@ use crate::stack::{Stack, StackRequest};
 #[command(
     override_usage = "gatelab diff [OPTIONS] <BEFORE> <AFTER>\n       gatelab diff [OPTIONS] --base <REVISION> [MANIFEST]..."
 )]
-#[command(mut_arg("manifests", |argument| argument.help("Two files, folders or repositories; with --base, the working tree's [default: .]")))]
+#[command(mut_arg("manifests", |argument| argument.help("Two files, folders or repositories; with --base, the working tree's [default: `manifests` in gatelab.yaml, else .]")))]
 #[command(mut_arg("fail_on", |argument| argument.help("Fail only on errors and on these: opened, closed, rerouted, altered, `warning`, or codes [default: any difference]")))]
 #[command(mut_arg("keep", |argument| argument.help("Leave the sandbox running, with the later revision on it")))]
 #[command(mut_arg("kubeconfig", |argument| argument.hide(true)), mut_arg("context", |argument| argument.hide(true)))]
 #[group(id = "diff")]
 pub struct Args {
-    /// Compare the working tree with this git revision
+    /// Compare the working tree with this git revision [default: HEAD, if gatelab.yaml names the manifests]
     #[arg(long, value_name = "REVISION")]
     base: Option<String>,
     /// Also send the requests of this file: Envoy's access log, or a list of URLs
@@ -119,7 +119,11 @@ fn from_the_start(mut file: &File) -> Result<impl BufRead> {
     Ok(BufReader::new(file))
 }
 
-pub async fn run(args: Args) -> Result<Exit> {
+pub async fn run(mut args: Args) -> Result<Exit> {
+    if args.input.is_empty() {
+        args.input.default_to(&args.source.config()?)?;
+        args.base = args.base.take().or((!args.input.is_empty()).then(|| "HEAD".into()));
+    }
     if args.sandbox.kubeconfig.is_some() {
         return Err(Error::input(
             "manifests go in under their own names, which on a cluster of yours could replace live objects",

@@ -2,13 +2,19 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use walkdir::{DirEntry, WalkDir};
 
 use super::exit::Exit;
 use super::output::print;
 use crate::error::{Context, Error, Result};
+use crate::fetch::{Cache, Fetcher};
+use crate::k8s::GATEWAY_GROUP;
 use crate::project::{self, config};
-use crate::stack::StackRequest;
+use crate::stack::{Stack, StackRequest};
+use crate::{source, yaml};
 
 const SCENARIO: &str = "scenarios/hello.yaml";
 
@@ -21,7 +27,17 @@ pub struct Args {
 
 pub async fn run(Args { folder }: Args) -> Result<Exit> {
     let stack = project::resolve(&project::catalog()?, &StackRequest::default())?;
-    let settings = include_str!("starter/gatelab.yaml").replace("VERSION", &stack.envoy_gateway.version.to_string());
+    let mut settings = include_str!("starter/gatelab.yaml").to_owned();
+    let has_manifests = has_manifests(&folder);
+    if has_manifests {
+        settings = settings.replace("# manifests: k8s ", "manifests: .     ");
+        // A version here would win over the one that the repository pins, and fall behind it.
+        if pins_controller(&folder, &stack).await {
+            settings = settings
+                .replace("envoy-gateway: VERSION", "# envoy-gateway: VERSION  # default: what the manifests pin");
+        }
+    }
+    let settings = settings.replace("VERSION", &stack.envoy_gateway.version.to_string());
     let mut files = vec![(config::FILE, settings.as_str()), (SCENARIO, include_str!("starter/hello.yaml"))];
     let mut lines = Vec::new();
     files.retain(|(name, _)| {
@@ -35,6 +51,8 @@ pub async fn run(Args { folder }: Args) -> Result<Exit> {
             Error::input(format!("nothing to write: {}", lines.join("; "))).help("init never overwrites a file")
         );
     }
+    let names_manifests = has_manifests && files.iter().any(|(name, _)| *name == config::FILE);
+    let next = if names_manifests { "gatelab check".into() } else { format!("gatelab run {SCENARIO}") };
     for (name, text) in files {
         let path = folder.join(name);
         let write = || {
@@ -45,6 +63,35 @@ pub async fn run(Args { folder }: Args) -> Result<Exit> {
         lines.push(format!("wrote {}", path.display()));
     }
     let there = if folder.as_os_str() == "." { String::new() } else { format!(", in {}", folder.display()) };
-    print(format_args!("{}\n\nNext{there}: gatelab run {SCENARIO}", lines.join("\n")))?;
+    print(format_args!("{}\n\nNext{there}: {next}", lines.join("\n")))?;
     Ok(Exit::Held)
+}
+
+/// Whether a YAML file below the folder holds routes, or has Flux or Argo CD deploy what may.
+fn has_manifests(folder: &Path) -> bool {
+    let is_shown = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.');
+    let files = WalkDir::new(folder).into_iter().filter_entry(is_shown).flatten().filter(|it| it.file_type().is_file());
+    let mut texts = files
+        .filter(|file| file.path().extension().is_some_and(|it| it == "yaml" || it == "yml"))
+        .filter_map(|file| yaml::read(file.path()).ok());
+    texts.any(|text| [GATEWAY_GROUP, "toolkit.fluxcd.io", "argoproj.io"].iter().any(|group| text.contains(group)))
+}
+
+/// It downloads nothing.
+async fn pins_controller(folder: &Path, stack: &Stack) -> bool {
+    let Ok(cache) = Cache::locate() else { return false };
+    let (options, fetcher) =
+        (source::Options::new(vec![folder.into()], stack), Fetcher::new(cache, None, true, Duration::ZERO));
+    let clusters = Box::pin(source::read(&options, &fetcher, |_| None)).await.unwrap_or_default();
+    clusters.iter().any(|cluster| cluster.pins.envoy_gateway.is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_first_scenario_is_not_taken_for_a_manifest() {
+        use crate::probes::tests::{GATEWAY, manifests};
+        let read = manifests(&format!("{GATEWAY}---\n{}", include_str!("starter/hello.yaml")));
+        assert_eq!((read.objects.len(), read.findings), (1, Vec::new()));
+    }
 }

@@ -8,6 +8,7 @@ use super::exit::Exit;
 use super::session::interrupt;
 use crate::error::{Context, Error, Result};
 use crate::fetch::Fetcher;
+use crate::project::config::Config;
 use crate::project::{self, Pinned};
 use crate::source::{self, Cluster};
 use crate::stack::{Stack, StackRequest};
@@ -16,7 +17,7 @@ use crate::yaml;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Input")]
 pub struct InputArgs {
-    /// Files, folders, kustomizations, charts, a Flux or Argo CD repository, or - for standard input
+    /// Files, folders, kustomizations, charts, a Flux or Argo CD repository, or - for standard input [default: `manifests` in gatelab.yaml]
     #[arg(value_name = "MANIFEST", help_heading = None)]
     pub manifests: Vec<PathBuf>,
     /// The namespace of objects that name none
@@ -117,6 +118,24 @@ impl InputArgs {
         let given: Vec<_> = given.collect();
         let paths = if let [only] = &paths[..] { json!(only) } else { json!(paths) };
         Ok(if given.is_empty() { paths } else { [("paths", paths)].into_iter().chain(given).collect() })
+    }
+
+    /// Takes the `manifests` of gatelab.yaml, if the command line names no input.
+    pub fn default_to(&mut self, config: &Config) -> Result<()> {
+        if self.is_empty() {
+            if let Some(path) = config.manifests.0.iter().find(|path| !path.exists()) {
+                return Err(Error::input(format!("{}: {} does not exist", config.locate("manifests"), path.display())));
+            }
+            self.manifests.clone_from(&config.manifests.0);
+        }
+        Ok(())
+    }
+
+    /// As `default_to`, for a command that cannot do without input.
+    pub fn require(&mut self, config: &Config) -> Result<()> {
+        self.default_to(config)?;
+        let help = "name a file or folder, or set `manifests` in gatelab.yaml, as `gatelab init` does";
+        if self.is_empty() { Err(Error::input("no manifests are named").help(help)) } else { Ok(()) }
     }
 
     /// What to read, as for a cluster that runs `stack`. This takes standard input, if it is named.

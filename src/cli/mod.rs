@@ -9,6 +9,7 @@ mod crds;
 mod diff;
 mod doctor;
 mod exit;
+mod explain;
 mod flags;
 mod init;
 mod input;
@@ -65,6 +66,8 @@ enum Command {
     Crds(crds::Args),
     /// Apply your own manifests, send a request for every match, and report what the stack does
     Check(check::Command),
+    /// Send one request to your manifests, and show where it went and why
+    Explain(explain::Args),
     /// Print the objects that `check` would use, with where each came from
     Render(render::Args),
     /// Write a scenario from what the stack does with your manifests
@@ -83,7 +86,7 @@ enum Command {
     Forward(sandbox::forward::Args),
     /// Show the built-in scenarios, or check and show your own
     List(list::Args),
-    /// Write a first scenario and a gatelab.yaml
+    /// Write a gatelab.yaml for this repository, and a first scenario
     Init(init::Args),
     /// Print the JSON Schema of scenario files, for editors
     Schema,
@@ -110,6 +113,7 @@ async fn dispatch(command: Command) -> Result<Exit> {
         Command::Bisect(args) => bisect::run(args).await,
         Command::Crds(args) => crds::run(args).await,
         Command::Check(args) => check::run(args).await,
+        Command::Explain(args) => explain::run(args).await,
         Command::Render(args) => render::run(args).await,
         Command::Record(args) => record::run(args).await,
         Command::Up(args) => sandbox::up::run(args).await,

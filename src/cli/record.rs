@@ -27,6 +27,7 @@ pub struct Args {
 }
 
 pub async fn run(mut args: Args) -> Result<Exit> {
+    args.check.input.require(&args.check.source.config()?)?;
     let file = args.output.take().filter(|path| path != Path::new("-"));
     let ReportArgs { json, junit, markdown, html } = &args.check.reports;
     if file.is_none() && [json, junit, markdown, html].into_iter().flatten().any(|report| report == Path::new("-")) {

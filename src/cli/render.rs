@@ -10,7 +10,6 @@ use crate::source::Cluster;
 use crate::yaml;
 
 #[derive(clap::Args)]
-#[command(mut_arg("manifests", |argument| argument.required_unless_present("commands")))]
 pub struct Args {
     #[command(flatten)]
     input: InputArgs,
@@ -20,7 +19,8 @@ pub struct Args {
     source: SourceArgs,
 }
 
-pub async fn run(args: Args) -> Result<Exit> {
+pub async fn run(mut args: Args) -> Result<Exit> {
+    args.input.require(&args.source.config()?)?;
     let config = args.source.config()?;
     let clusters = args.input.read(&args.source.fetcher(&config)?, &args.stack.request(&config)).await?;
     for cluster in &clusters {

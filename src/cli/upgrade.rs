@@ -64,7 +64,8 @@ struct JourneyArgs {
     scenario: Vec<String>,
 }
 
-pub async fn run(args: Args) -> Result<Exit> {
+pub async fn run(mut args: Args) -> Result<Exit> {
+    args.input.default_to(&args.source.config()?)?;
     let Args { journey, .. } = &args;
     if args.sandbox.kubeconfig.is_some() {
         return Err(Error::input("upgrade replaces CRDs, controller and proxies, so it refuses a cluster of your own")

@@ -9,6 +9,7 @@ use crate::outcome::{Coverage, Outcome, Run, Share};
 use crate::prepare::Desired;
 use crate::probes::Probes;
 use crate::sandbox::{self, Context, Deployment, Plan, Sandbox, SandboxTarget, Senders, with_sandbox};
+use crate::snapshot::map::Map;
 use crate::snapshot::{Assessment, Snapshot, assess};
 
 /// One revision of the manifests on a sandbox, with the probes that follow from what the API server took.
@@ -126,6 +127,13 @@ pub async fn run(
     let work = async |sandbox: &Sandbox| {
         let mut deployed = Deployed::new(sandbox, manifests.clone()).await?;
         let checked = deployed.check_and_record(sandbox).await?;
+        if checked.snapshot.controller {
+            let map = Map::new(&deployed.desired, &deployed.probes, &checked.snapshot).entries();
+            sandbox.recorder.update(|run| run.map = map);
+        }
+        if keep {
+            sandbox.remember(&deployed.desired, &checked.snapshot).await?;
+        }
         seen(sandbox, &deployed, &checked);
         Ok(())
     };

@@ -22,6 +22,7 @@ use crate::routing::Router;
 use crate::sandbox::{Context, Plan, Sandbox, restart_proxies};
 use crate::snapshot::coverage;
 use crate::snapshot::diff::{self, Edits, Revision, StackMove};
+use crate::snapshot::map::Map;
 use crate::stack::Stack;
 
 /// Two revisions of one cluster's manifests, the earlier first.
@@ -158,6 +159,9 @@ impl<'a> Comparison<'a> {
             earlier_file: self.earlier_file,
         };
         let differences = diff::compare(revisions.each_ref(), &cases, &edits, &old).findings(&context);
+        let mut map = Map::new(&deployed.desired, &probes[1], &snapshot);
+        map.mark_changes(&Map::new(&base, &probes[0], &before.snapshot), &cases, &differences);
+        recorder.update(|run| run.map = map.entries());
         let settings = self.settings_changed().filter(|_| !is_upgrade && differences.is_empty());
         let others = [
             self.unread_before(),

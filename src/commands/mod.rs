@@ -4,6 +4,7 @@ pub mod bisect;
 pub mod check;
 pub mod crds;
 pub mod diff;
+pub mod explain;
 pub mod forward;
 pub mod matrix;
 pub mod record;

@@ -1,6 +1,7 @@
 //! The result tree from which every report is drawn. The JSON report is this tree, so its field names are a contract.
 
 mod recorder;
+mod routes;
 mod rules;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use serde_json::Value;
 
 use crate::finding::Finding;
 pub use recorder::{Event, Listener, Recorder};
+pub use routes::{Access, Cited, Exchanged, Explanation, MapEntry};
 pub use rules::{Allow, FailOn, Rules};
 
 pub const SCHEMA: u32 = 1;
@@ -75,6 +77,12 @@ pub struct Run {
     /// The requests that were derived from users' manifests, with their answers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub probes: Vec<ProbeResult>,
+    /// Every match on every host name, from `check` and `diff`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub map: Vec<MapEntry>,
+    /// What `explain` found, for each Gateway that takes its request.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub explanations: Vec<Explanation>,
     /// How many requests `diff` sent to both revisions.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub compared: Option<usize>,

@@ -23,6 +23,9 @@ const OTHER_SPELLING: &str = "gatelab.yml";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Config {
+    /// What to read where the command line names nothing.
+    #[serde(skip_serializing_if = "List::is_empty")]
+    pub manifests: List<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub envoy_gateway: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -174,6 +177,7 @@ impl Config {
         self.mirror.iter_mut().filter(|mirror| !DownloadMirror::is_url(mirror)).for_each(rebase);
         // A preset's name is a bare word.
         self.kind_config.iter_mut().filter(|name| name.contains(['/', '.'])).for_each(rebase);
+        self.manifests.0.iter_mut().for_each(|path| *path = folder.join(&path));
         self.controller_config = self.controller_config.take().map(|path| folder.join(path));
     }
 

@@ -1,19 +1,25 @@
-//! One page that needs no script and no other file.
+//! One page that needs no other file.
 
 use askama::Template;
 
 use super::document::{Block, Detail, Document, Tone};
+use super::map::{self, Map};
+use super::text::Text;
 use super::view;
-use crate::outcome::Report;
+use crate::outcome::{Access, Report};
 
 #[derive(Template)]
 #[template(path = "report.html")]
-struct Page {
+struct Page<'r> {
     document: Document,
+    maps: Vec<Map<'r>>,
+    script: &'static str,
+    script_hash: String,
 }
 
 pub fn render(report: &Report) -> askama::Result<String> {
-    Page { document: view::document(report, Detail::Full, true) }.render()
+    let document = view::document(report, Detail::Full, true);
+    Page { document, maps: map::maps(report), script: map::SCRIPT, script_hash: map::script_hash() }.render()
 }
 
 impl Tone {

@@ -3,9 +3,11 @@
 mod cards;
 mod changes;
 mod document;
+mod explanation;
 mod grid;
 mod html;
 mod junit;
+mod map;
 mod markdown;
 mod progress;
 mod saved;

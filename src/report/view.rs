@@ -3,7 +3,7 @@
 use super::document::{Block, Cell, Detail, Document, Section, Table};
 use super::tables::{self, rounds, tally};
 use super::text::{self, Text, count};
-use super::{cards, changes, grid};
+use super::{cards, changes, explanation, grid};
 use crate::finding::{Code, Severity};
 use crate::outcome::{Coverage, Outcome, Report, Run, Share};
 
@@ -31,6 +31,7 @@ pub fn document(report: &Report, detail: Detail, with_phases: bool) -> Document 
     let total = Run { coverage: last.reduce(Coverage::plus), ..Run::default() };
     let (verdict, counts) = match (report.command.as_str(), report.outcome, unread(&total)) {
         ("up", Outcome::Pass, _) => (Cell::neutral("ready"), "the sandbox is running; nothing was checked".into()),
+        ("explain", Outcome::Pass, _) => (Cell::neutral("explained"), counts),
         (_, outcome, Some(unread)) => (Cell::label(outcome), format!("{unread}; {counts}")),
         (_, outcome, None) => (Cell::label(outcome), counts),
     };
@@ -126,6 +127,7 @@ pub fn checked(run: &Run) -> Option<String> {
 /// What needs action, then the tables, then a line for each other thing.
 fn blocks(run: &Run, detail: Detail, is_later_stop: bool, with_phases: bool) -> Vec<Block> {
     let mut blocks = trouble(run, detail, None);
+    blocks.extend(run.explanations.iter().map(explanation::card));
     let crds = run.crds.iter().map(|crd| [&crd.name, &crd.state, &crd.detail].map(Cell::plain).into());
     let (changed, same): (Vec<_>, Vec<_>) = run
         .probes

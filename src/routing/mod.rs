@@ -1,5 +1,6 @@
 //! Gateway API's rules for which route takes a request, as Envoy Gateway applies them.
 
+pub mod losers;
 pub mod matches;
 pub mod pattern;
 pub mod topology;

@@ -48,13 +48,15 @@ pub struct Plan {
     pub place: SandboxTarget,
     /// Proxies keep upstream's drain settings, so that requests lost in a roll can be measured.
     pub rehearsal: bool,
+    /// A sandbox that is running keeps the GatewayClass that earlier manifests put in place of its own.
+    pub as_found: bool,
     /// A folder in which to save the logs at the end.
     pub logs: Option<PathBuf>,
 }
 
 impl Plan {
     pub fn new(stack: Stack, requested: BTreeMap<String, String>, place: SandboxTarget) -> Self {
-        Self { stack, requested, place, rehearsal: false, logs: None }
+        Self { stack, requested, place, rehearsal: false, as_found: false, logs: None }
     }
 
     /// Names the repository's cluster or overlay that it is for, if that has a name.
@@ -152,7 +154,10 @@ async fn live(
         let (sandbox, pending) = start::cluster(context, plan, site, recorder).await?;
         let sandbox = started.get_or_init(|| sandbox);
         let working = async {
-            sandbox.prepare(pending).await?;
+            match plan.place {
+                SandboxTarget::Kept(_) if plan.as_found => sandbox.observe_stack().await?,
+                _ => sandbox.prepare(pending).await?,
+            }
             ready = true;
             work(sandbox).await
         };

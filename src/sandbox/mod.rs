@@ -2,6 +2,7 @@
 
 mod cleanup;
 mod client;
+mod kept;
 mod life;
 pub mod login;
 mod observe;
@@ -36,6 +37,7 @@ pub use cleanup::remove_manifests;
 pub use life::{Context, Plan, SandboxTarget, with_sandbox};
 pub use observe::{Senders, observe, read_configuration, relax, restart_proxies};
 pub use reconcile::Deployment;
+pub use send::under_each_verdict;
 pub use sender::{Repeat, Sender};
 use store::SandboxDir;
 

@@ -3,12 +3,15 @@
 mod answer;
 mod assess;
 mod checks;
+mod cite;
 pub mod compare;
 mod conditions;
 pub mod configuration;
 pub mod coverage;
 pub mod diff;
+pub mod explain;
 mod findings;
+pub mod map;
 mod masked;
 mod rejection;
 #[cfg(test)]

@@ -1,6 +1,7 @@
 # Defaults for gatelab's flags in this folder. Name the versions that you run in production.
 # `gatelab versions` lists them.
 envoy-gateway: VERSION
+# manifests: k8s         # what check, diff and explain read when you name nothing
 # gateway-api: v1.5.1    # default: the release that the controller was built for
 # channel: standard      # default: experimental
 # kubernetes: "1.33"

@@ -175,12 +175,9 @@ impl<'a> Differences<'a> {
     pub fn findings(&self, context: &Context<'_>) -> Vec<Finding> {
         let mut groups: Vec<(Change, Cause, Vec<&Answered<'_>>)> = Vec::new();
         for (cause, answers) in &self.answers {
-            // One refusal in place of another goes with what else the edit did.
-            let first = answers.iter().map(|it| it.difference.change).min().unwrap_or(Change::Altered);
             let mut by_change = BTreeMap::<Change, Vec<&Answered<'_>>>::new();
             for answered in answers {
-                let Difference { change, is_refused, .. } = answered.difference;
-                by_change.entry(if is_refused { first } else { change }).or_default().push(answered);
+                by_change.entry(answered.difference.change).or_default().push(answered);
             }
             groups.extend(by_change.into_iter().map(|(change, answers)| (change, *cause, answers)));
         }
