@@ -33,6 +33,9 @@ pub struct Args {
     /// Also send the requests of this file: Envoy's access log, or a list of URLs
     #[arg(long, value_name = "FILE")]
     requests: Option<PathBuf>,
+    /// The input is gatelab.yaml's, and so may have been another at the earlier revision.
+    #[arg(skip)]
+    is_configured: bool,
     #[command(flatten)]
     input: InputArgs,
     #[command(flatten)]
@@ -90,8 +93,10 @@ impl Args {
         }
         let export = Export::new(base, options.paths.first().map_or(Path::new("."), |path| path)).await?;
         let after = self.revision(&options, None).await?;
-        let before =
-            self.revision(&export.options(&options).await?, export.counterpart(Path::new(".")).as_deref()).await;
+        let (mut earlier, folder) = (export.options(&options).await?, export.counterpart(Path::new(".")));
+        let config = folder.as_deref().filter(|_| self.is_configured).map(Config::of_folder).transpose()?.flatten();
+        earlier.paths = config.map(|config| config.manifests.0).filter(|own| !own.is_empty()).unwrap_or(earlier.paths);
+        let before = self.revision(&earlier, folder.as_deref()).await;
         let before = before.map_err(|error| Error {
             message: format!("at {base}: {}", export.with_git_names(&error.message)),
             ..error
@@ -122,6 +127,7 @@ fn from_the_start(mut file: &File) -> Result<impl BufRead> {
 pub async fn run(mut args: Args) -> Result<Exit> {
     if args.input.is_empty() {
         args.input.default_to(&args.source.config()?)?;
+        args.is_configured = !args.input.is_empty();
         args.base = args.base.take().or((!args.input.is_empty()).then(|| "HEAD".into()));
     }
     if args.sandbox.kubeconfig.is_some() {

@@ -5,7 +5,6 @@
 //! it refused, and can keep a changed cluster warming for 15 s. So the more has changed, the more is replaced.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::Value;
 
@@ -15,9 +14,6 @@ use crate::k8s::reference::{is_policy, is_route};
 use crate::k8s::{Manifests, ObjectKey, field};
 use crate::prepare::{Desired, waves};
 use crate::sandbox::{self, Sandbox};
-
-/// For fresh proxies to become ready.
-const RESTART: Duration = Duration::from_secs(60);
 
 /// The fields that decide which controller, Gateway or route an object belongs to.
 const ATTACHMENT: [&str; 7] = [
@@ -78,9 +74,7 @@ impl Current {
                 deployed.desired = desired;
                 deployed.update(sandbox).await?;
                 if replace == Replace::Proxies && sandbox.stack().controller {
-                    // A controller that does not catch up is a finding of the check that follows.
-                    sandbox.sync.wait_for_controller(RESTART).await.ok();
-                    sandbox.recorder.phase("restart", sandbox.sync.proxies.restart(RESTART)).await?;
+                    sandbox.recorder.phase("restart", sandbox::restart_proxies(sandbox, &deployed.desired)).await?;
                 }
                 return Ok(deployed);
             }

@@ -24,7 +24,7 @@ pub struct Manifest {
 
 impl Manifest {
     /// Says which object, field, file and line a finding is about.
-    pub fn blame(&self, finding: Finding, field: &str) -> Finding {
+    pub fn located(&self, finding: Finding, field: &str) -> Finding {
         finding.object(&self.id).field(field).at(&self.locate(field))
     }
 
@@ -78,10 +78,10 @@ impl Manifests {
         self.index.get(key).map(|&index| &self.objects[index]).or_else(|| self.support.get(key))
     }
 
-    /// As `Manifest::blame`. An object that is not the user's has no file.
-    pub fn blame(&self, finding: Finding, id: &ObjectKey, field: &str) -> Finding {
+    /// As `Manifest::located`. An object that is not the user's has no file.
+    pub fn located(&self, finding: Finding, id: &ObjectKey, field: &str) -> Finding {
         match self.get(id) {
-            Some(manifest) => manifest.blame(finding, field),
+            Some(manifest) => manifest.located(finding, field),
             None => finding.object(id).field(field),
         }
     }

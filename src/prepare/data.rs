@@ -140,11 +140,11 @@ impl Desired {
                     data.copy_flaws(&Form::of(&given.value));
                     let message =
                         "a Secret's data is never used; its stand-in has the same entries, with made-up values";
-                    note = given.blame(Finding::new(Code::StandIn, message, "nothing to change"), "data");
+                    note = given.located(Finding::new(Code::StandIn, message, "nothing to change"), "data");
                 }
                 (Some(given), Some(_)) if data.authority => {
                     let message = "replaced by the sandbox's authority, which signs the stand-ins' certificates";
-                    note = given.blame(Finding::new(Code::Adapted, message, NOT_COVERED), "data");
+                    note = given.located(Finding::new(Code::Adapted, message, NOT_COVERED), "data");
                 }
                 (_, Some(entries)) => {
                     let holds_keys = data.entries.contains_key("jwks");

@@ -39,7 +39,7 @@ impl Desired {
 
         for (key, object) in &self.objects {
             let own = self.misspelt_class(&object.value, sandbox);
-            self.findings.extend(own.map(|(finding, field)| manifests.blame(finding, key, field)));
+            self.findings.extend(own.map(|(finding, field)| manifests.located(finding, key, field)));
             for reference in references(&object.value) {
                 let to = &reference.to;
                 if manifests.get(to).is_some() || manifests.foreign.contains(to) {
@@ -62,7 +62,7 @@ impl Desired {
                     _ => None,
                 };
                 self.misspelt.extend(found.as_ref().filter(|finding| finding.is_error()).map(|_| to.clone()));
-                self.findings.extend(found.map(|finding| manifests.blame(finding, key, &reference.field)));
+                self.findings.extend(found.map(|finding| manifests.located(finding, key, &reference.field)));
             }
         }
     }
@@ -103,7 +103,7 @@ impl Desired {
                 let message = format!("the policy's target {typed} does not exist, so it misses {meant}{effect}");
                 let remedy = format!("if {meant} was meant, correct the target, or the policy's namespace");
                 let severity = if is_open { Severity::Error } else { Severity::Warning };
-                findings.push(self.blame(
+                findings.push(self.located(
                     Finding::new(Code::PolicyUnattached, message, remedy).severity(severity),
                     key,
                     &field,
@@ -138,7 +138,7 @@ impl Desired {
                     message,
                     "set sectionName to the port's name, not its number, or leave it out",
                 );
-                findings.push(policy.blame(finding.severity(severity), &format!("{}.sectionName", target.field)));
+                findings.push(policy.located(finding.severity(severity), &format!("{}.sectionName", target.field)));
             }
         }
         findings

@@ -127,10 +127,10 @@ impl Desired {
     }
 
     /// Points a finding at one of an object's fields or, for a stand-in, at the reference to it.
-    pub fn blame(&self, finding: Finding, key: &ObjectKey, field: &str) -> Finding {
+    pub fn located(&self, finding: Finding, key: &ObjectKey, field: &str) -> Finding {
         match self.objects.get(key).and_then(|object| object.stands_in.as_ref()) {
-            Some((source, reference)) => self.manifests.blame(finding, source, reference).object(key),
-            None => self.manifests.blame(finding, key, field),
+            Some((source, reference)) => self.manifests.located(finding, source, reference).object(key),
+            None => self.manifests.located(finding, key, field),
         }
     }
 
@@ -144,7 +144,7 @@ impl Desired {
     fn note(&self, cause: usize, field: &str, invented: &ObjectKey, message: &str, remedy: &str) -> Finding {
         let (source, field) = self.origin(cause, field);
         let message = if source == *invented { message.into() } else { format!("{message}, as {source} needs it") };
-        self.manifests.blame(Finding::new(Code::StandIn, message, remedy), &source, &field).object(invented)
+        self.manifests.located(Finding::new(Code::StandIn, message, remedy), &source, &field).object(invented)
     }
 
     fn adapt(&mut self, index: usize, change: impl FnOnce(&mut Edit)) {
@@ -153,7 +153,7 @@ impl Desired {
         change(&mut edit);
         self.objects[index].value = edit.value;
         for change in edit.changes {
-            let note = self.blame(Finding::new(Code::Adapted, change.reason, change.remedy), &key, &change.field);
+            let note = self.located(Finding::new(Code::Adapted, change.reason, change.remedy), &key, &change.field);
             self.findings.push(note);
         }
     }

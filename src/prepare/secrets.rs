@@ -82,7 +82,7 @@ impl Desired {
                         .severity(severity);
                     findings.extend(
                         said.insert((reference.to.clone(), entry, cause))
-                            .then(|| secret.blame(finding, "metadata.name")),
+                            .then(|| secret.located(finding, "metadata.name")),
                     );
                 }
             }
@@ -119,7 +119,7 @@ impl Desired {
                 // Clients may use only some of a wildcard's names.
                 let finding = finding.severity(if host.starts_with('*') { Severity::Warning } else { Severity::Error });
                 findings.extend(
-                    said.insert((secrets[0].id.clone(), host)).then(|| secrets[0].blame(finding, "metadata.name")),
+                    said.insert((secrets[0].id.clone(), host)).then(|| secrets[0].located(finding, "metadata.name")),
                 );
             }
         }

@@ -156,7 +156,7 @@ impl Probes {
             }
         }
         let findings = obstacles.into_iter().map(|(why, remedy)| Finding::new(Code::NotProbed, why, remedy));
-        self.findings.extend(findings.map(|finding| desired.blame(finding, &key_of(route.value), &matched.field)));
+        self.findings.extend(findings.map(|finding| desired.located(finding, &key_of(route.value), &matched.field)));
     }
 
     fn add(&mut self, Derived { own, trials, skipped }: Derived) {

@@ -53,7 +53,7 @@ pub fn findings(desired: &Desired, router: &Router<'_>) -> Vec<Finding> {
                 "repeat the settings in this policy, or set mergeType",
             ),
         };
-        desired.blame(Finding::new(Code::PolicyOverridden, message, remedy), &by, "spec")
+        desired.located(Finding::new(Code::PolicyOverridden, message, remedy), &by, "spec")
     };
     found.into_iter().map(finding).collect()
 }

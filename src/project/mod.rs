@@ -2,8 +2,8 @@
 
 pub mod config;
 mod pinned;
-mod scenarios;
 pub mod revisions;
+mod scenarios;
 mod stack;
 
 pub use pinned::{Pinned, read};

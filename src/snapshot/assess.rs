@@ -93,7 +93,7 @@ impl<'a> Faults<'a> {
 
 fn located(desired: &Desired, key: &ObjectKey, finding: Finding) -> Finding {
     let field = finding.field.clone().unwrap_or_default();
-    desired.blame(finding, key, &field)
+    desired.located(finding, key, &field)
 }
 
 pub fn assess(desired: &Desired, probes: &Probes, snapshot: &Snapshot, stack: &Stack) -> Assessment {

@@ -22,7 +22,7 @@ pub fn objects(manifests: &Manifests, first: &Snapshot, now: &Snapshot) -> Vec<F
         let changes = spec(&manifest.value["spec"], &before.spec, &after.spec);
         findings.extend(changes.into_iter().chain(conditions(&before.conditions, &after.conditions)).map(|finding| {
             let field = finding.field.clone().unwrap_or_default();
-            manifest.blame(finding, &field)
+            manifest.located(finding, &field)
         }));
     }
     findings
@@ -148,7 +148,7 @@ pub fn add_answers(
                 .into(),
         };
         let finding = Finding::new(Code::ResponseChanged, format!("{probe}: {}", differences.join("; ")), remedy);
-        changed.push(manifests.blame(finding, &probe.rule.route, &probe.rule.field));
+        changed.push(manifests.located(finding, &probe.rule.route, &probe.rule.field));
     }
     let place = |finding: &Finding| (finding.object.clone(), finding.field.clone());
     let places: HashSet<_> = changed.iter().map(place).collect();

@@ -186,7 +186,7 @@ pub fn between_releases(desired: &Desired, before: &Snapshot, after: &Snapshot) 
         let remedy = "read the release notes, and set the value in a policy if the old one matters";
         // Backends see the decision to sample in every request's trace context.
         let severity = if words == terms::SAMPLING { Severity::Warning } else { Severity::Note };
-        Some(desired.blame(
+        Some(desired.located(
             Finding::new(Code::ConfigChanged, message, remedy).severity(severity),
             objects.first()?,
             "spec",

@@ -59,7 +59,7 @@ pub fn measure(desired: &Desired, probes: &Probes, judged: &[(&Probe, &Answer, V
     let note = |(subject, reason): (Subject, Option<String>)| {
         let finding =
             Finding::new(Code::NotExercised, reason?, "nothing to change; test it by other means if you rely on it");
-        Some(desired.blame(finding, &subject.object, &subject.field))
+        Some(desired.located(finding, &subject.object, &subject.field))
     };
     (coverage, unexercised.into_iter().filter_map(note).collect())
 }

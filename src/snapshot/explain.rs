@@ -169,7 +169,7 @@ impl<'r, 'a> Question<'r, 'a> {
                       policy can change the route";
         let finding = Finding::new(Code::UnexpectedAnswer, message, remedy);
         let blamed = self.predicted.or(self.winner(answer));
-        Some(blamed.iter().fold(finding, |finding, it| desired.blame(finding, &key_of(it.route), &it.field)))
+        Some(blamed.iter().fold(finding, |finding, it| desired.located(finding, &key_of(it.route), &it.field)))
     }
 }
 

@@ -41,7 +41,7 @@ pub fn of_answers(
             _ => (of_match(probe, answer, verdict, explained), &rule.route, &rule.field),
         };
         let finding = finding.filter(|finding| said.insert((object, field, finding.code, finding.severity)));
-        findings.extend(finding.map(|finding| desired.blame(finding, object, field)));
+        findings.extend(finding.map(|finding| desired.located(finding, object, field)));
     }
     findings
 }

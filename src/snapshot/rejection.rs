@@ -23,9 +23,9 @@ pub(super) fn trace(finding: Finding, gateway: &ObjectKey, desired: &Desired) ->
     match quoted.max_by_key(|(_, _, text)| text.len()).filter(|_| finding.code == Code::ConfigRejected) {
         Some((manifest, field, text)) if text.contains('%') => {
             let remedy = "write each literal % as %%: Envoy reads the text as a format string".into();
-            manifest.blame(Finding { remedy, ..finding }, &field)
+            manifest.located(Finding { remedy, ..finding }, &field)
         }
-        Some((manifest, field, _)) => manifest.blame(finding, &field),
-        None => desired.blame(finding, gateway, "spec"),
+        Some((manifest, field, _)) => manifest.located(finding, &field),
+        None => desired.located(finding, gateway, "spec"),
     }
 }

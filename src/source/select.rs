@@ -47,7 +47,7 @@ pub fn manifests(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
 
     let renamed = settings.as_ref().map(|settings| settings.value.text("/gateway/controllerName"));
     let foreign = ownership::foreign(&Vec::from_iter(objects.iter().map(|object| &object.value)), renamed);
-    let doubt = |it: &Manifest| Some(it.blame(ownership::doubt(&it.value, &foreign)?, "spec.gatewayClassName"));
+    let doubt = |it: &Manifest| Some(it.located(ownership::doubt(&it.value, &foreign)?, "spec.gatewayClassName"));
     out.findings.extend(objects.iter().filter_map(doubt));
     let objects = keep(objects, |key| !foreign.contains(key), |_| "of another controller".into(), out)?;
     let mut objects: Vec<Manifest> = objects.into_values().collect();

@@ -174,7 +174,9 @@ impl<'a> Progress<'a> {
                 && plural.starts_with(kind.trim_end_matches('y'))
                 && plural.len() <= kind.len() + 2
         });
-        let Some(located) = user.map(|manifest| manifest.blame(finding.clone(), "apiVersion")) else { return finding };
+        let Some(located) = user.map(|manifest| manifest.located(finding.clone(), "apiVersion")) else {
+            return finding;
+        };
         Finding { file: located.file, line: located.line, ..finding }
     }
 
@@ -242,7 +244,7 @@ impl<'a> Progress<'a> {
                 format!("the controller started before {kind} {version} was served, and looks only at its start");
             let finding = Finding::new(Code::KindIgnored, message, "restart the controller after changing the CRDs");
             let objects = now.objects.keys().filter(|id| id.group == *group && id.kind == *kind);
-            findings.extend(objects.map(|id| self.manifests.blame(finding.clone(), id, "kind")));
+            findings.extend(objects.map(|id| self.manifests.located(finding.clone(), id, "kind")));
         }
         Ok(findings)
     }

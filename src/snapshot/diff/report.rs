@@ -107,7 +107,7 @@ impl<'a> Differences<'a> {
             let finding = route
                 .or(symptom.gateways[1].as_ref())
                 .iter()
-                .fold(finding, |it, key| self.revisions[1].blame(it, key, "spec"));
+                .fold(finding, |it, key| self.revisions[1].located(it, key, "spec"));
             return match context.stack {
                 Some(StackMove { description, at }) => {
                     (at.iter().fold(Finding { field: None, ..finding }, Finding::at), description.clone())
