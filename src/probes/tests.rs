@@ -127,9 +127,14 @@ fn nothing_names_the_outside_or_holds_a_secret_once_it_is_prepared() {
     let strings = desired.objects.values().flat_map(|object| crate::k8s::field::strings(&object.value, ""));
     let outside: Vec<String> =
         strings.filter(|(_, text)| text.contains("outside.test")).map(|(field, _)| field).collect();
-    // Nothing dials these: they are a name to check, a page to redirect to and a route's own host.
-    let expected =
-        ["spec.oidc.provider.issuer", "spec.oidc.provider.authorizationEndpoint", "spec.tls.sni", "spec.hostnames[0]"];
+    // Nothing dials these: they are names to check or to send, a page to redirect to and a route's own host.
+    let expected = [
+        "spec.oidc.provider.issuer",
+        "spec.oidc.provider.authorizationEndpoint",
+        "spec.tls.sni",
+        "spec.endpoints[0].hostname",
+        "spec.hostnames[0]",
+    ];
     assert!(outside.iter().all(|field| expected.contains(&field.as_str())), "{outside:?}");
     assert!(desired.objects.values().all(|object| object.value.kind() != "ReferenceGrant"));
 }
