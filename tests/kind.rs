@@ -72,7 +72,7 @@ fn a_cluster_from_up_to_down_and_a_second_from_its_saved_crds() {
 
     another_gatelab_leaves_it_alone(&name);
     its_verdicts_equal_locals(&lab, &name);
-    table::holds(&lab, &["--sandbox", &name]);
+    diff_catches_every_edit(&lab, &name);
     named_by_kubeconfig_it_is_left_as_it_was(&lab, &name);
     its_gateways_can_be_reached_and_their_logs_read(&lab, &name);
     without_stand_in_servers_it_still_runs_what_needs_none(&lab, &name);
@@ -135,6 +135,13 @@ fn its_verdicts_equal_locals(lab: &Lab, name: &str) {
         assert_eq!(outcome, if scenario.contains("wrongly") { "fail" } else { "pass" }, "{scenario}");
     }
     assert_eq!(on_kind, verdicts(&lab.report(&["run", &own], 1)));
+}
+
+fn diff_catches_every_edit(lab: &Lab, name: &str) {
+    table::holds(lab, &["--sandbox", name]);
+    eventually("its namespace is gone", || {
+        !lab.kubectl(name, &["get", "namespaces"]).stdout.contains("gatelab-stand-in")
+    });
 }
 
 fn named_by_kubeconfig_it_is_left_as_it_was(lab: &Lab, name: &str) {
