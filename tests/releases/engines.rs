@@ -23,6 +23,10 @@ fn serve_engine(user: &User, component: &str) -> String {
     for path in ["/version", "/v1.41/version"] {
         user.server.serve(path, [Reply::ok(version.to_string())]);
     }
+    let facts = json!({"Architecture": std::env::consts::ARCH, "OSType": "linux"});
+    for path in ["/info", "/v1.41/info"] {
+        user.server.serve(path, [Reply::ok(facts.to_string())]);
+    }
     user.server.url().replace("http://", "")
 }
 
