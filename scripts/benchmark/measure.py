@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,10 +23,13 @@ FOUR_SUITES = ["tls-passthrough", "cors", "grpc", "cross-namespace"]
 BASELINE = "by-hand-first-reply"
 # The most that each measurement may take, as a multiple of another.
 GOALS = [
-    ("kind-first-reply", BASELINE, 0.6),
-    ("kind-four-suites", BASELINE, 0.8),
-    ("local-first-reply", BASELINE, 0.125),
-    ("warm-four-suites", BASELINE, 0.06),
+    ("kind-first-reply", BASELINE, 0.4),
+    ("kind-four-suites", BASELINE, 0.55),
+    ("local-first-reply", BASELINE, 0.08),
+    ("warm-four-suites", BASELINE, 0.03),
+    ("watch-save", BASELINE, 0.02),
+    ("explain-warm", BASELINE, 0.007),
+    ("check-1000", BASELINE, 0.35),
     ("check-100-policies", "check-100", 2),
     ("diff-100", "check-100", 1.5),
     ("check-1000", "check-100", 10),
@@ -61,13 +66,18 @@ def busy_seconds() -> float:
 def timed(*command: str | Path) -> Sample:
     """Runs a command that has to succeed, since the time of a failure means nothing."""
     with tempfile.TemporaryFile("w+") as output:
-        began, busy, peak = time.monotonic(), busy_seconds(), 0.0
+        began, busy, peak, ended = time.monotonic(), busy_seconds(), 0.0, threading.Event()
+
+        def follow_memory(pid: int) -> None:
+            nonlocal peak
+            while not ended.wait(0.1):
+                peak = max(peak, own_peak_mib(pid))
+
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as process:
-            while process.returncode is None:
-                peak = max(peak, own_peak_mib(process.pid))
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(0.1)
+            threading.Thread(target=follow_memory, args=[process.pid], daemon=True).start()
+            process.wait()
         seconds, busy = time.monotonic() - began, busy_seconds() - busy
+        ended.set()
         output.seek(0)
         if process.returncode:
             sys.exit(f"{' '.join(map(str, command))} exited with {process.returncode}:\n{output.read()}")
@@ -107,15 +117,40 @@ def warm_four_suites() -> Sample:
         return gatelab("run", *FOUR_SUITES, "--sandbox", "warm")
 
 
-def floor(provider: str) -> Sample:
-    """The objects that the four suites need, started by kubectl: no request is sent and nothing is checked."""
-    Path("floor.yaml").write_text(workload.like_four_suites(with_pods=provider == "kind"))
+def watch_save() -> Sample:
+    """From the save that reroutes one route of 100 to the end of its verdict."""
+    routes = Path("routes.yaml")
+    routes.write_text(workload.many_routes(100))
+    command = [os.environ["GATELAB_BIN"], "check", routes, "--provider", "local", "--watch"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+
+        def verdict() -> str:
+            return "".join(itertools.takewhile(lambda line: "waiting for a save" not in line, process.stdout or []))
+
+        try:
+            verdict()
+            # Nobody saves sooner, and gatelab first reads the files once more.
+            time.sleep(1)
+            edited, began, busy = workload.many_routes(100, first_backend="app-1"), time.monotonic(), busy_seconds()
+            routes.write_text(edited)
+            output = verdict()
+            seconds, busy = time.monotonic() - began, busy_seconds() - busy
+        finally:
+            process.send_signal(signal.SIGINT)
+            process.communicate()
+    if "PASS" not in output or "-> 200 from default/app-1" not in output:
+        sys.exit(f"the save did not show as one rerouted request:\n{output}")
+    return {"seconds": round(seconds, 2), "busySeconds": round(busy, 2), "peakMiB": 0, "output": output}
+
+
+def explain_warm() -> Sample:
+    Path("routes.yaml").write_text(workload.many_routes(100))
     with sandboxes_removed():
-        up = gatelab("up", "floor", "--provider", provider)
-        objects = timed(HERE / "floor", gatelab("kubeconfig", "floor")["output"].strip(), "floor.yaml")
-        parts = [up, objects, gatelab("down", "floor")] if provider == "kind" else [objects]
-    seconds, busy = sum(part["seconds"] for part in parts), sum(part["busySeconds"] for part in parts)
-    return {**objects, "seconds": round(seconds, 2), "busySeconds": round(busy, 2)}
+        gatelab("check", "routes.yaml", "--provider", "local", "--keep", "--sandbox", "warm")
+        result = gatelab("explain", "http://app-7.test/app-7", "routes.yaml", "--sandbox", "warm")
+    if "200 from" not in result["output"]:
+        sys.exit(f"the request reached no backend:\n{result['output']}")
+    return result
 
 
 def check(routes: int, with_policies: bool = False) -> Sample:
@@ -154,8 +189,8 @@ MEASUREMENTS = {
     "kind-four-suites": lambda: gatelab("run", *FOUR_SUITES, "--provider", "kind"),
     "local-first-reply": lambda: first_reply("local"),
     "warm-four-suites": warm_four_suites,
-    "floor-kind": lambda: floor("kind"),
-    "floor-warm": lambda: floor("local"),
+    "watch-save": watch_save,
+    "explain-warm": explain_warm,
     "check-100": lambda: check(100),
     "check-100-policies": lambda: check(100, with_policies=True),
     "diff-100": lambda: diff(100),
@@ -209,7 +244,7 @@ def main() -> None:
         summary = summarise(measure(options.only or list(MEASUREMENTS), options.rounds))
 
     for name, seconds in summary["seconds"].items():
-        print(f"{name:44}{seconds:8.1f} s, with {summary['busySeconds'][name]:.1f} s of processor time")
+        print(f"{name:44}{seconds:8.2f} s, with {summary['busySeconds'][name]:.1f} s of processor time")
     for goal in summary["goals"]:
         print(f"{goal['name']:44}{goal['measured']:8.3g}   goal {goal['limit']}: {'met' if goal['met'] else 'MISSED'}")
     if report:

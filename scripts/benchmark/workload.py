@@ -1,17 +1,14 @@
 """The manifests that the benchmark applies."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
 Object = dict[str, Any]
-# How many backends each of the 14 scenarios of the four suites has.
-BACKENDS = [2] * 3 + [1] * 11
 
 
 def manifest(kind: str, name: str, spec: Object) -> Object:
-    version = "v1" if kind in ("Pod", "Service") else "gateway.networking.k8s.io/v1"
+    version = "v1" if kind == "Service" else "gateway.networking.k8s.io/v1"
     return {"apiVersion": version, "kind": kind, "metadata": {"name": name, "labels": {"app": name}}, "spec": spec}
 
 
@@ -27,10 +24,6 @@ def route(name: str, parent: str, services: list[str]) -> Object:
 
 def service(name: str) -> Object:
     return manifest("Service", name, {"selector": {"app": name}, "ports": [{"port": 80}]})
-
-
-def pod(name: str) -> Object:
-    return manifest("Pod", name, {"containers": [{"name": "echo", "image": os.environ["ECHO_IMAGE"]}]})
 
 
 def stream(objects: list[Object]) -> str:
@@ -86,14 +79,3 @@ def flux_repository(top: Path, count: int) -> Path:
         (top / name).parent.mkdir(parents=True, exist_ok=True)
         (top / name).write_text(text)
     return top / "releases/app-0/release.yaml"
-
-
-def like_four_suites(with_pods: bool) -> str:
-    """As many Gateways, routes and backends as the four suites have. Gateways come last, which is quickest."""
-    objects, gateways = [], []
-    for number, count in enumerate(BACKENDS):
-        name = f"edge-{number}"
-        backends = [f"{name}-backend-{each}" for each in range(count)]
-        objects += [*map(service, backends), *map(pod, backends if with_pods else []), route(name, name, backends)]
-        gateways.append(gateway(name))
-    return stream(objects + gateways)

@@ -3,17 +3,20 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs, VerdictArgs};
 use super::input::{self, InputArgs};
 use super::output::ReportArgs;
 use super::session::{SandboxArgs, Session, interrupt};
-use crate::commands::diff::Comparison;
+use super::watch::WatchArgs;
+use crate::commands::diff::{Comparison, FileName};
 use crate::error::{Context, Error, Result};
 use crate::outcome::Run;
 use crate::project::config::Config;
 use crate::project::{self, Pinned, revisions};
+use crate::sandbox::Plan;
 use crate::source::{Cluster, Export, Options};
 use crate::stack::{Stack, StackRequest};
 
@@ -29,7 +32,7 @@ use crate::stack::{Stack, StackRequest};
 pub struct Args {
     /// Compare the working tree with this git revision [default: HEAD, if gatelab.yaml names the manifests]
     #[arg(long, value_name = "REVISION")]
-    base: Option<String>,
+    pub base: Option<String>,
     /// Also send the requests of this file: Envoy's access log, or a list of URLs
     #[arg(long, value_name = "FILE")]
     requests: Option<PathBuf>,
@@ -37,17 +40,38 @@ pub struct Args {
     #[arg(skip)]
     is_configured: bool,
     #[command(flatten)]
-    input: InputArgs,
+    pub input: InputArgs,
     #[command(flatten)]
     stack: StackArgs,
     #[command(flatten)]
-    sandbox: SandboxArgs,
+    pub sandbox: SandboxArgs,
     #[command(flatten)]
     source: SourceArgs,
     #[command(flatten)]
     reports: ReportArgs,
     #[command(flatten)]
     verdict: VerdictArgs,
+    #[command(flatten)]
+    watch: WatchArgs,
+}
+
+/// The file of `--requests`, with its name.
+pub type Log = (String, File);
+
+/// Both revisions, and the export of git's that the earlier was read from.
+pub struct Revisions([Revision; 2], Option<Export>);
+
+impl Revisions {
+    pub fn clusters(&self) -> impl Iterator<Item = &[Cluster]> {
+        self.0.iter().map(|revision| &revision.clusters[..])
+    }
+}
+
+/// The two revisions of one cluster, ready to be compared.
+pub struct Pair {
+    pub comparison: Comparison,
+    pub plan: Plan,
+    pub pinned: [Pinned; 2],
 }
 
 /// One revision as it was read.
@@ -72,17 +96,14 @@ impl Args {
         Ok(Revision { named, config, clusters, directory: options.directory.clone() })
     }
 
-    async fn revisions(&self, mut options: Options) -> Result<([Revision; 2], Option<Export>)> {
+    pub async fn revisions(&self, mut options: Options) -> Result<Revisions> {
         let Some(base) = &self.base else {
-            let [before, after] = options.paths.as_slice() else {
-                let error = Error::input(format!("diff compares two inputs, and got {}", options.paths.len()));
-                return Err(error.help("run `gatelab diff BEFORE AFTER`, or `gatelab diff --base REVISION .`"));
-            };
+            let [before, after] = two_inputs(&options.paths)?;
             let read = async |path: &PathBuf| {
                 let stdin = options.stdin.clone().filter(|_| path == Path::new("-"));
                 self.revision(&Options { paths: vec![path.clone()], stdin, ..options.clone() }, Some(path)).await
             };
-            return Ok(([read(before).await?, read(after).await?], None));
+            return Ok(Revisions([read(before).await?, read(after).await?], None));
         };
         if options.stdin.is_some() {
             return Err(Error::input("--base cannot give standard input as it was at another revision")
@@ -101,11 +122,11 @@ impl Args {
             message: format!("at {base}: {}", export.with_git_names(&error.message)),
             ..error
         })?;
-        Ok(([before, after], Some(export)))
+        Ok(Revisions([before, after], Some(export)))
     }
 
     /// The log, which several clusters each read. A pipe is kept in a temporary file for that.
-    fn log(&self) -> Result<Option<(String, File)>> {
+    fn log(&self) -> Result<Option<Log>> {
         let Some(path) = &self.requests else { return Ok(None) };
         let (name, reading) = (path.display().to_string(), format!("cannot read {}", path.display()));
         if path.is_file() {
@@ -117,6 +138,49 @@ impl Args {
         std::io::copy(&mut pipe, &mut copy).or_input(reading)?;
         Ok(Some((name, copy)))
     }
+
+    pub fn session(&self) -> Result<Session> {
+        let mut session = Session::open(&self.source, &self.reports)?;
+        session.context.rules = self.verdict.rules(&session.config).for_diff().into();
+        Ok(session)
+    }
+
+    pub async fn pairs(&self, session: &Session, revisions: Revisions, log: Option<&Log>) -> Result<Vec<Pair>> {
+        let Revisions([before, after], export) = revisions;
+        let earlier_file: FileName =
+            Rc::new(move |name| export.as_ref().map_or(name.into(), |export| export.file(name)));
+        let mut pairs = Vec::new();
+        for pair in revisions::pairs([before.clusters, after.clusters]) {
+            let from = input::stack_for(&pair[0], &before.named, session, &self.sandbox)?;
+            let to = input::stack_for(&pair[1], &after.named, session, &self.sandbox)?;
+            let plan = session.plan(&self.sandbox, &from.request).await?.for_cluster(&pair[1].name);
+            let later = if from.request == to.request {
+                plan.stack.clone()
+            } else {
+                session.plan(&self.sandbox, &to.request).await?.stack
+            };
+            // Kubernetes cannot be upgraded in a sandbox.
+            let mut stacks = [plan.stack.clone(), Stack { kubernetes: plan.stack.kubernetes.clone(), ..later }];
+            stacks.iter_mut().zip(&pair).for_each(|(stack, cluster)| cluster.manifests.configure(stack));
+            let mut untested =
+                if stacks[0].id() == stacks[1].id() { revisions::overridden_pins(&pair) } else { Vec::new() };
+            untested.extend(revisions::unrendered(&pair, [&before.directory, &after.directory], &*earlier_file));
+            let moved =
+                revisions::stack_move(stacks.each_ref(), &pair, &after.config).map(|moved| (stacks[1].clone(), moved));
+            let mut comparison =
+                Comparison::new(pair.map(|cluster| cluster.manifests), moved, untested, earlier_file.clone());
+            if let Some((name, file)) = log {
+                comparison.read_requests(name, from_the_start(file)?, &stacks[0])?;
+            }
+            pairs.push(Pair { comparison, plan, pinned: [from, to] });
+        }
+        Ok(pairs)
+    }
+}
+
+fn two_inputs(paths: &[PathBuf]) -> Result<&[PathBuf; 2]> {
+    let error = Error::input(format!("diff compares two inputs, and got {}", paths.len()));
+    paths.try_into().map_err(|_| error.help("run `gatelab diff BEFORE AFTER`, or `gatelab diff --base REVISION .`"))
 }
 
 fn from_the_start(mut file: &File) -> Result<impl BufRead> {
@@ -142,46 +206,25 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         return Err(Error::input("diff compares answers, and with --no-controller there are none")
             .help("`gatelab check` validates without a controller"));
     }
+    if args.base.is_none() {
+        two_inputs(&args.input.manifests)?;
+    }
+    if args.watch.watch {
+        return Box::pin(super::watch::diff(&args, &first, args.log()?.as_ref())).await;
+    }
     // Pipes are read before signals are caught, so that Ctrl-C still ends a wait for them.
     let (log, reading) = (args.log()?, Box::pin(args.revisions(args.input.options(&first)?)));
     let read =
         if args.input.has_pipe() { Some(reading.await) } else { interrupt()?.run_until_cancelled(reading).await };
-    let Some(([before, after], export)) = read.transpose()? else { return Ok(Exit::Interrupted) };
-    let earlier_file = |name: &str| export.as_ref().map_or(name.into(), |export| export.file(name));
+    let Some(revisions) = read.transpose()? else { return Ok(Exit::Interrupted) };
     if args.sandbox.keep {
-        input::require_one(&after.clusters, "--keep")?;
+        input::require_one(&revisions.0[1].clusters, "--keep")?;
     }
-
-    let mut session = Session::open(&args.source, &args.reports)?;
-    session.context.rules = args.verdict.rules(&session.config).for_diff().into();
-    let mut work = Vec::new();
-    for pair in revisions::pairs([before.clusters, after.clusters]) {
-        let from = input::stack_for(&pair[0], &before.named, &session, &args.sandbox)?;
-        let to: Pinned = input::stack_for(&pair[1], &after.named, &session, &args.sandbox)?;
-        let plan = session.plan(&args.sandbox, &from.request).await?.for_cluster(&pair[1].name);
-        let later = if from.request == to.request {
-            plan.stack.clone()
-        } else {
-            session.plan(&args.sandbox, &to.request).await?.stack
-        };
-        // Kubernetes cannot be upgraded in a sandbox.
-        let mut stacks = [plan.stack.clone(), Stack { kubernetes: plan.stack.kubernetes.clone(), ..later }];
-        stacks.iter_mut().zip(&pair).for_each(|(stack, cluster)| cluster.manifests.configure(stack));
-        let mut untested =
-            if stacks[0].id() == stacks[1].id() { revisions::overridden_pins(&pair) } else { Vec::new() };
-        untested.extend(revisions::unrendered(&pair, [&before.directory, &after.directory], &earlier_file));
-        let moved =
-            revisions::stack_move(stacks.each_ref(), &pair, &after.config).map(|moved| (stacks[1].clone(), moved));
-        let mut comparison = Comparison::new(pair.map(|cluster| cluster.manifests), moved, untested, &earlier_file);
-        if let Some((name, file)) = &log {
-            comparison.read_requests(name, from_the_start(file)?, &stacks[0])?;
-        }
-        work.push((comparison, plan, to));
-    }
-    let mut runs: Vec<Run> = Vec::new();
-    for (comparison, plan, pinned) in work.iter().take_while(|_| !session.context.interrupt.is_cancelled()) {
+    let (session, mut runs) = (args.session()?, Vec::<Run>::new());
+    let pairs = args.pairs(&session, revisions, log.as_ref()).await?;
+    for Pair { comparison, plan, pinned } in pairs.iter().take_while(|_| !session.context.interrupt.is_cancelled()) {
         let mut own = comparison.run(&session.context, plan, args.sandbox.keep).await;
-        pinned.explain(&mut own);
+        pinned[1].explain(&mut own);
         runs.extend(own);
     }
     session.finish("diff", runs)

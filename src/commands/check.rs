@@ -28,13 +28,18 @@ pub struct Checked {
     pub senders: Senders,
 }
 
+/// Adapts the manifests to the sandbox, and adds to the current run what was skipped or stood in for.
+pub fn prepare(sandbox: &Sandbox, manifests: Arc<Manifests>) -> Desired {
+    let settings = sandbox.settings(manifests.names_addresses());
+    let desired = Desired::new(manifests, settings.as_ref());
+    sandbox.recorder.update(|run| run.skipped.clone_from(&desired.manifests.skipped));
+    sandbox.recorder.findings(desired.findings.iter().cloned());
+    desired
+}
+
 impl Deployed {
     pub async fn new(sandbox: &Sandbox, manifests: Arc<Manifests>) -> Result<Self> {
-        let settings = sandbox.settings(manifests.names_addresses());
-        let desired = Desired::new(manifests, settings.as_ref());
-        sandbox.recorder.update(|run| run.skipped.clone_from(&desired.manifests.skipped));
-        sandbox.recorder.findings(desired.findings.iter().cloned());
-        Self::with(sandbox, desired).await
+        Self::with(sandbox, prepare(sandbox, manifests)).await
     }
 
     /// As `new`, with nothing recorded.
@@ -73,6 +78,14 @@ impl Deployed {
         sandbox.recorder.update(|run| checked.assessment.record(run));
         sandbox.recorder.findings(checked.assessment.findings.iter().cloned());
         Ok(checked)
+    }
+
+    /// Adds the map to the current run.
+    pub fn record_map(&self, sandbox: &Sandbox, snapshot: &Snapshot) {
+        if snapshot.controller {
+            let map = Map::new(&self.desired, &self.probes, snapshot).entries();
+            sandbox.recorder.update(|run| run.map = map);
+        }
     }
 }
 
@@ -127,10 +140,7 @@ pub async fn run(
     let work = async |sandbox: &Sandbox| {
         let mut deployed = Deployed::new(sandbox, manifests.clone()).await?;
         let checked = deployed.check_and_record(sandbox).await?;
-        if checked.snapshot.controller {
-            let map = Map::new(&deployed.desired, &deployed.probes, &checked.snapshot).entries();
-            sandbox.recorder.update(|run| run.map = map);
-        }
+        deployed.record_map(sandbox, &checked.snapshot);
         if keep {
             sandbox.remember(&deployed.desired, &checked.snapshot).await?;
         }

@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 use std::io::BufRead;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::check::{Checked, Deployed, with_manifests};
+use super::check::{Checked, with_manifests};
+use super::redeploy::Current;
 use super::upgrade::{Order, Progress};
 use crate::case::Case;
 use crate::envoy_gateway::adapt::SandboxSettings;
@@ -15,7 +17,7 @@ use crate::error::Result;
 use crate::finding::{Code, Finding, Severity};
 use crate::k8s::reference::{is_listener_set, key_of};
 use crate::k8s::{Manifests, ObjectKey};
-use crate::outcome::{Outcome, Run};
+use crate::outcome::{Outcome, Recorder, Run};
 use crate::prepare::Desired;
 use crate::probes::{Probes, Replay, SharedCase, shared_cases};
 use crate::routing::Router;
@@ -26,23 +28,40 @@ use crate::snapshot::map::Map;
 use crate::stack::Stack;
 
 /// Two revisions of one cluster's manifests, the earlier first.
-pub struct Comparison<'a> {
-    manifests: [Arc<Manifests>; 2],
+pub struct Comparison {
+    pub manifests: [Arc<Manifests>; 2],
     /// The stack that the later revision runs on, where the change moves it.
     later_stack: Option<(Stack, StackMove)>,
     /// The changes of release that cannot be rehearsed.
-    untested: Vec<Finding>,
+    pub untested: Vec<Finding>,
     replay: Option<Replay>,
-    /// Says how a file of the earlier revision is shown.
-    earlier_file: &'a dyn Fn(&str) -> String,
+    earlier_file: FileName,
 }
 
-impl<'a> Comparison<'a> {
+/// Says how a file of the earlier revision is shown.
+pub type FileName = Rc<dyn Fn(&str) -> String>;
+
+/// What one comparison leaves to the next on the same sandbox.
+#[derive(Default)]
+pub struct Compared {
+    /// The later revision.
+    current: Current,
+    before: Option<Before>,
+}
+
+/// What the earlier revision answered, and what it was deployed from.
+struct Before {
+    manifests: Arc<Manifests>,
+    names_addresses: bool,
+    checked: Arc<Checked>,
+}
+
+impl Comparison {
     pub fn new(
         [base, mut head]: [Manifests; 2],
         later_stack: Option<(Stack, StackMove)>,
         untested: Vec<Finding>,
-        earlier_file: &'a dyn Fn(&str) -> String,
+        earlier_file: FileName,
     ) -> Self {
         head.age_like(&base);
         Self { manifests: [base.into(), head.into()], later_stack, untested, replay: None, earlier_file }
@@ -78,38 +97,64 @@ impl<'a> Comparison<'a> {
         self.later_stack.is_none() && documents(&self.manifests[0]) == documents(&self.manifests[1])
     }
 
-    pub async fn run(&self, context: &Context, plan: &Plan, keep: bool) -> Vec<Run> {
+    fn record_equal(&self, recorder: &Recorder, spared: &str) {
         let head = &self.manifests[1];
+        recorder.findings(head.findings.iter().chain(&self.untested).cloned());
+        recorder.update(|run| {
+            (run.skipped, run.coverage) = (head.skipped.clone(), Some(coverage::of_reading(head)));
+            match head.objects.len() {
+                0 => run.reason = Some("neither revision holds an object of Gateway API or Envoy Gateway".into()),
+                count => {
+                    (run.outcome, run.compared) = (Outcome::Pass, Some(0));
+                    run.facts.push(format!("both revisions render to the same {count} objects, so {spared}"));
+                }
+            }
+        });
+    }
+
+    pub async fn run(&self, context: &Context, plan: &Plan, keep: bool) -> Vec<Run> {
         if self.is_equal() {
             let recorder = context.recorder(plan);
-            recorder.findings(head.findings.iter().chain(&self.untested).cloned());
-            recorder.update(|run| {
-                (run.skipped, run.coverage) = (head.skipped.clone(), Some(coverage::of_reading(head)));
-                match head.objects.len() {
-                    0 => run.reason = Some("neither revision holds an object of Gateway API or Envoy Gateway".into()),
-                    count => {
-                        (run.outcome, run.compared) = (Outcome::Pass, Some(0));
-                        run.facts.push(format!(
-                            "both revisions render to the same {count} objects, so no cluster was started"
-                        ));
-                    }
-                }
-            });
+            self.record_equal(&recorder, "no cluster was started");
             return recorder.finish();
         }
         let plan = Plan { rehearsal: self.moves_release(&plan.stack), ..plan.clone() };
-        with_manifests(context, &plan, &self.manifests[0], keep, async |sandbox| self.compare(sandbox).await).await
+        let work = async |sandbox: &Sandbox| self.compare(sandbox, &mut Compared::default()).await;
+        with_manifests(context, &plan, &self.manifests[0], keep, work).await
     }
 
-    fn moves_release(&self, from: &Stack) -> bool {
-        self.later_stack.as_ref().is_some_and(|(stack, _)| stack.id() != from.id())
-    }
-
-    async fn compare(&self, sandbox: &Sandbox) -> Result<()> {
-        let recorder = &sandbox.recorder;
-        let Some(settings) = sandbox.settings(self.manifests.iter().any(|it| it.names_addresses())) else {
+    /// As `run`, on a sandbox that has the earlier revision's stack.
+    pub async fn run_after(&self, sandbox: &Sandbox, last: &mut Compared) -> Result<()> {
+        if self.is_equal() {
+            self.record_equal(&sandbox.recorder, "no request was sent");
             return Ok(());
-        };
+        }
+        self.compare(sandbox, last).await
+    }
+
+    pub fn later_stack(&self) -> Option<&Stack> {
+        self.later_stack.as_ref().map(|(stack, _)| stack)
+    }
+
+    pub fn moves_release(&self, from: &Stack) -> bool {
+        self.later_stack().is_some_and(|stack| stack.id() != from.id())
+    }
+
+    fn names_addresses(&self) -> bool {
+        self.manifests.iter().any(|it| it.names_addresses())
+    }
+
+    /// Whether the earlier revision need not be deployed again, since it has answered all these cases.
+    fn is_answered_by(&self, before: &Before, cases: &[&Case]) -> bool {
+        self.later_stack.is_none()
+            && before.names_addresses == self.names_addresses()
+            && before.manifests.documents().eq(self.manifests[0].documents())
+            && cases.iter().all(|case| before.checked.snapshot.answers.contains_key(&case.id()))
+    }
+
+    async fn compare(&self, sandbox: &Sandbox, last: &mut Compared) -> Result<()> {
+        let (recorder, names_addresses) = (&sandbox.recorder, self.names_addresses());
+        let Some(settings) = sandbox.settings(names_addresses) else { return Ok(()) };
         let ([base, head], edits) = (self.prepare(&settings), Edits::between([&self.manifests[0], &self.manifests[1]]));
         recorder.update(|run| run.skipped.clone_from(&head.manifests.skipped));
 
@@ -119,33 +164,45 @@ impl<'a> Comparison<'a> {
         let cases =
             shared_cases([(&routers[0], &probes[0]), (&routers[1], &probes[1])], &edits.renamed, self.replay.as_ref());
         drop(routers);
-        let mut deployed = Deployed::with(sandbox, base).await?;
-        deployed.reads_configuration = true;
-        let before = Arc::new(recorder.phase("before", deployed.check_with(sandbox, of_side(&cases, 0))).await?);
-        let earlier = [deployed.desired.findings.clone(), before.assessment.findings.clone()].concat();
 
         let (mut rehearsed, is_upgrade) = (Vec::new(), self.moves_release(&sandbox.stack()));
-        let later_stack = self.later_stack.as_ref().map(|(stack, _)| stack);
-        if let Some(stack) = later_stack.filter(|_| is_upgrade) {
-            let mut progress = Progress::new(sandbox, &mut deployed, before.clone(), &mut earlier.clone()).await?;
-            progress.go_to(stack, Order::CrdsFirst, false).await?;
-            drop(progress);
-            rehearsed = recorder.update(|run| std::mem::take(&mut run.findings));
-        }
-        let (base, mut after) = (std::mem::replace(&mut deployed.desired, head), None);
+        let is_usable = |it: &Before| self.is_answered_by(it, &of_side(&cases, 0)) && last.current.can_become(&head);
+        let answered = last.before.take().filter(is_usable).map(|before| before.checked);
+        let (is_deployed, mut after) = (answered.is_some(), None);
+        let (mut deployed, base, before) = match answered {
+            Some(before) => (last.current.deploy(sandbox, head).await?, base, before),
+            None => {
+                let mut deployed = last.current.deploy(sandbox, base).await?;
+                deployed.reads_configuration = true;
+                let before =
+                    Arc::new(recorder.phase("before", deployed.check_with(sandbox, of_side(&cases, 0))).await?);
+                if let Some(stack) = self.later_stack().filter(|_| is_upgrade) {
+                    let mut known = [deployed.desired.findings.clone(), before.assessment.findings.clone()].concat();
+                    let mut progress = Progress::new(sandbox, &mut deployed, before.clone(), &mut known).await?;
+                    progress.go_to(stack, Order::CrdsFirst, false).await?;
+                    drop(progress);
+                    rehearsed = recorder.update(|run| std::mem::take(&mut run.findings));
+                }
+                let base = std::mem::replace(&mut deployed.desired, head);
+                (deployed, base, before)
+            }
+        };
         let work = async {
-            deployed.update(sandbox).await?;
-            // A running Envoy keeps its last good configuration, which would hide a bad one.
-            recorder.phase("restart", restart_proxies(sandbox, &deployed.desired)).await?;
+            if !is_deployed {
+                deployed.update(sandbox).await?;
+                // A running Envoy keeps its last good configuration, which would hide a bad one.
+                recorder.phase("restart", restart_proxies(sandbox, &deployed.desired)).await?;
+            }
             after = Some(recorder.phase("after", deployed.check_with(sandbox, of_side(&cases, 1))).await?);
             Ok(())
         };
-        match later_stack.filter(|_| !is_upgrade) {
+        match self.later_stack().filter(|_| !is_upgrade) {
             Some(stack) => sandbox.with_controller(stack, work).await?,
             None => work.await?,
         }
         let Some(Checked { snapshot, assessment, .. }) = after else { return Ok(()) };
 
+        let earlier = [base.findings.clone(), before.assessment.findings.clone()].concat();
         let mut findings = [deployed.desired.findings.clone(), assessment.findings.clone()].concat();
         let old = diff::take_earlier(&earlier, &mut findings, &edits);
         let revisions = [
@@ -156,7 +213,7 @@ impl<'a> Comparison<'a> {
             stack: self.later_stack.as_ref().map(|(_, moved)| moved),
             replay: self.replay.as_ref(),
             findings: &findings,
-            earlier_file: self.earlier_file,
+            earlier_file: &*self.earlier_file,
         };
         let differences = diff::compare(revisions.each_ref(), &cases, &edits, &old).findings(&context);
         let mut map = Map::new(&deployed.desired, &probes[1], &snapshot);
@@ -175,6 +232,10 @@ impl<'a> Comparison<'a> {
             (run.outcome, run.compared) = (run.outcome.max(Outcome::Pass), Some(cases.len()));
             run.facts.extend(self.replay.as_ref().map(Replay::fact).into_iter().chain(there_before(&old)));
         });
+        if self.later_stack.is_none() {
+            last.current.keep(deployed, &snapshot);
+            last.before = Some(Before { manifests: self.manifests[0].clone(), names_addresses, checked: before });
+        }
         Ok(())
     }
 
@@ -183,7 +244,7 @@ impl<'a> Comparison<'a> {
         let [base, head] = &self.manifests;
         let unread = base.findings.iter().filter(|it| it.code == Code::NotRendered && base.unread != head.unread);
         let shown = |it: &Finding| Finding {
-            file: it.file.as_deref().map(self.earlier_file),
+            file: it.file.as_deref().map(&*self.earlier_file),
             message: format!("before the change, {}", it.message),
             ..it.clone()
         };

@@ -8,12 +8,13 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::check::{Checked, Deployed};
+use super::check::{self, Checked, Deployed};
 use crate::error::Result;
 use crate::k8s::reference::{is_policy, is_route};
 use crate::k8s::{Manifests, ObjectKey, field};
 use crate::prepare::{Desired, waves};
 use crate::sandbox::{self, Sandbox};
+use crate::snapshot::Snapshot;
 
 /// The fields that decide which controller, Gateway or route an object belongs to.
 const ATTACHMENT: [&str; 7] = [
@@ -44,15 +45,19 @@ enum Replace {
 }
 
 impl Current {
-    /// Deploys and checks the manifests, and adds the findings to the current run.
-    pub async fn check(&mut self, sandbox: &Sandbox, manifests: Arc<Manifests>) -> Result<Checked> {
-        let mut deployed = self.deploy(sandbox, manifests).await?;
+    /// Deploys and checks the manifests, and adds the findings to the current run. `seen` is shown the result.
+    pub async fn check(
+        &mut self,
+        sandbox: &Sandbox,
+        manifests: Arc<Manifests>,
+        seen: impl FnOnce(&Deployed, &Checked),
+    ) -> Result<()> {
+        let mut deployed = self.deploy(sandbox, check::prepare(sandbox, manifests)).await?;
         let checked = sandbox.recorder.phase("probes", deployed.check(sandbox)).await?;
         sandbox.recorder.findings(checked.assessment.findings.iter().cloned());
-        // An object whose change was refused is still there as it was before.
-        let is_refused = checked.snapshot.admission.iter().any(|(_, finding)| finding.is_error());
-        self.deployed = (checked.snapshot.is_configured() && !is_refused).then_some(deployed);
-        Ok(checked)
+        seen(&deployed, &checked);
+        self.keep(deployed, &checked.snapshot);
+        Ok(())
     }
 
     /// Takes the manifests off the sandbox.
@@ -64,13 +69,16 @@ impl Current {
         Ok(())
     }
 
-    async fn deploy(&mut self, sandbox: &Sandbox, manifests: Arc<Manifests>) -> Result<Deployed> {
+    /// Whether `deploy` would build on what is there.
+    pub fn can_become(&self, desired: &Desired) -> bool {
+        self.deployed.as_ref().is_some_and(|deployed| to_replace(&deployed.desired, desired) < Replace::Everything)
+    }
+
+    /// The next revision builds on this one only if it is handed back to `keep`.
+    pub async fn deploy(&mut self, sandbox: &Sandbox, desired: Desired) -> Result<Deployed> {
         if let Some(mut deployed) = self.deployed.take() {
-            let desired = Desired::new(manifests.clone(), sandbox.settings(manifests.names_addresses()).as_ref());
             let replace = to_replace(&deployed.desired, &desired);
             if replace < Replace::Everything {
-                sandbox.recorder.update(|run| run.skipped.clone_from(&manifests.skipped));
-                sandbox.recorder.findings(desired.findings.iter().cloned());
                 deployed.desired = desired;
                 deployed.update(sandbox).await?;
                 if replace == Replace::Proxies && sandbox.stack().controller {
@@ -81,7 +89,13 @@ impl Current {
         }
         self.clear(sandbox).await?;
         self.is_used = true;
-        Deployed::new(sandbox, manifests).await
+        Deployed::with(sandbox, desired).await
+    }
+
+    pub fn keep(&mut self, deployed: Deployed, snapshot: &Snapshot) {
+        // An object whose change was refused is still there as it was before.
+        let is_refused = snapshot.admission.iter().any(|(_, finding)| finding.is_error());
+        self.deployed = (snapshot.is_configured() && !is_refused).then_some(deployed);
     }
 }
 

@@ -143,6 +143,9 @@ pub struct ScenarioResult {
     /// Which round of `--repeat` this was, from 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub round: Option<u32>,
+    /// It passed on the proxy that scenarios share.
+    #[serde(default, rename = "sharedProxy", skip_serializing_if = "std::ops::Not::not")]
+    pub shared_proxy: bool,
     pub outcome: Outcome,
     pub reason: Option<String>,
     /// Seconds from the start of the run.

@@ -170,6 +170,23 @@ impl Sandbox {
         Ok(())
     }
 
+    /// Whether the controller is known to take `mergeGateways`, and nobody needs the proxies to be as users run them.
+    pub fn can_merge_gateways(&self) -> bool {
+        let stack = self.stack();
+        self.has_one_release && stack.controller && stack.controller_config.is_none()
+    }
+
+    /// Makes a class like the sandbox's own, whose Gateways all share one proxy. It is never removed, since the
+    /// controller removes a proxy only while its class is there.
+    pub async fn write_merging_class(&self, name: &str) -> Result<()> {
+        let (namespace, mut spec) = (&self.sync.marker.namespace, self.written_out(&self.proxy_spec));
+        spec["mergeGateways"] = true.into();
+        let mut proxy = class::envoy_proxy(namespace, &self.owner, &spec);
+        let mut class = class::gateway_class(name, &self.controller_name(), namespace, &self.owner);
+        (proxy["metadata"]["name"], class["spec"]["parametersRef"]["name"]) = (name.into(), name.into());
+        Ok(self.cluster.apply_all(&[proxy, class]).await?)
+    }
+
     /// Records the versions that the cluster really has.
     pub async fn observe_stack(&self) -> Result<()> {
         let (server, installed) = (self.cluster.read("/version").await?, crds::leading(&self.cluster).await?);

@@ -15,6 +15,7 @@ mod model;
 mod namespaces;
 mod request;
 mod shapes;
+mod sharing;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -29,3 +30,4 @@ pub use matcher::Matcher;
 pub use model::{Action, Manifest, Scenario, Script, Step};
 pub use namespaces::is_label;
 pub use request::{RequestStep, new_id};
+pub use sharing::CLASS;

@@ -7,9 +7,12 @@ use crate::cli::check::Args;
 use crate::cli::exit::Exit;
 use crate::cli::input;
 use crate::cli::session::Session;
+use crate::commands::check::{Checked, Deployed};
+use crate::commands::redeploy::Current;
 use crate::error::{Error, Result};
 use crate::k8s::Manifests;
 use crate::project;
+use crate::sandbox::Sandbox;
 
 pub async fn check(args: &Args) -> Result<Exit> {
     let session = Session::open(&args.source, &args.reports)?.judged_by(&args.verdict);
@@ -27,14 +30,15 @@ pub async fn check(args: &Args) -> Result<Exit> {
             return Err(Error::input(format!("the manifests hold no object of Gateway API or Envoy Gateway{causes}")));
         }
         read.manifests(&manifests);
-        Ok(Save { content: manifests.clone(), pinned, settings: manifests })
+        Ok(Save { content: manifests.clone(), pinned, settings: manifests, upgrades: false })
     };
     let watch = Watch { command: "check", session: &session, sandbox: &args.sandbox, paths: args.input.paths() };
-    watch
-        .run(read, async |sandbox, manifests: &Arc<Manifests>, current| {
-            let checked = current.check(sandbox, manifests.clone()).await?;
+    let judge = async |sandbox: &Sandbox, manifests: &Arc<Manifests>, current: &mut Current| {
+        let record = |deployed: &Deployed, checked: &Checked| {
             sandbox.recorder.update(|run| checked.assessment.record(run));
-            Ok(())
-        })
-        .await
+            deployed.record_map(sandbox, &checked.snapshot);
+        };
+        current.check(sandbox, manifests.clone(), record).await
+    };
+    watch.run(read, judge).await
 }

@@ -1,6 +1,7 @@
 //! `--watch`: keeps a sandbox, and gives a new verdict whenever the input is saved.
 
 mod check;
+mod diff;
 mod files;
 mod run;
 
@@ -12,15 +13,15 @@ use super::exit::Exit;
 use super::output::tell;
 use super::session::{SandboxArgs, Session};
 use crate::commands::check::with_manifests;
-use crate::commands::redeploy::Current;
 use crate::error::{Error, ErrorKind, Result};
 use crate::finding::Severity;
 use crate::k8s::Manifests;
 use crate::outcome::{Outcome, Run};
 use crate::project::Pinned;
 use crate::report::changes_since;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Plan, Sandbox};
 pub use check::check;
+pub use diff::diff;
 use files::Files;
 pub use run::run;
 
@@ -37,12 +38,17 @@ pub struct Save<T> {
     pub pinned: Pinned,
     /// The manifests whose settings the controller starts with.
     pub settings: Arc<Manifests>,
+    /// Judging it upgrades the sandbox, which is then of no use to another save.
+    pub upgrades: bool,
 }
 
 impl<T> Save<T> {
     fn needs_the_sandbox_of(&self, other: &Self) -> bool {
         let settings = |save: &Self| save.settings.settings.as_ref().map(|settings| settings.value.clone());
-        self.pinned.request == other.pinned.request && settings(self) == settings(other)
+        self.pinned.request == other.pinned.request
+            && settings(self) == settings(other)
+            && !self.upgrades
+            && !other.upgrades
     }
 }
 
@@ -61,6 +67,11 @@ impl Fingerprint {
         }
         let Manifests { findings, skipped, unused_services, .. } = manifests;
         format!("{findings:?}{skipped:?}{unused_services:?}").hash(&mut self.hasher);
+    }
+
+    /// For what has no file of the user's.
+    pub fn value(&mut self, value: impl Hash) {
+        value.hash(&mut self.hasher);
     }
 
     pub fn file(&mut self, path: PathBuf) {
@@ -120,10 +131,11 @@ pub struct Watch<'a> {
 
 impl Watch<'_> {
     /// Ends only at Ctrl-C, or when no sandbox can run. A change of stack or of the controller's settings starts another.
-    pub async fn run<T>(
+    /// `judge` keeps a `State` from one save to the next, for as long as the sandbox lasts.
+    pub async fn run<T, State: Default>(
         &self,
         read: impl AsyncFn(&mut Fingerprint) -> Result<Save<T>>,
-        judge: impl AsyncFn(&Sandbox, &T, &mut Current) -> Result<()>,
+        judge: impl AsyncFn(&Sandbox, &T, &mut State) -> Result<()>,
     ) -> Result<Exit> {
         let (session, interrupt) = (self.session, &self.session.context.interrupt);
         let mut saves = Saves { read, files: self.files()?, state: 0, last: None };
@@ -136,11 +148,12 @@ impl Watch<'_> {
                     None => return Ok(Exit::Interrupted),
                 },
             };
-            let (plan, settings) = (session.plan(self.sandbox, &save.pinned.request).await?, save.settings.clone());
+            let plan = Plan { rehearsal: save.upgrades, ..session.plan(self.sandbox, &save.pinned.request).await? };
+            let settings = save.settings.clone();
             let work = async |sandbox: &Sandbox| {
-                let mut current = Current::default();
+                let mut state = State::default();
                 loop {
-                    match Box::pin(judge(sandbox, &save.content, &mut current)).await {
+                    match Box::pin(judge(sandbox, &save.content, &mut state)).await {
                         Err(error) if error.kind == ErrorKind::Environment => return Err(error),
                         Err(error) => sandbox.recorder.abort(&error),
                         Ok(()) => {}

@@ -31,7 +31,8 @@ pub async fn run(args: &Args) -> Result<Exit> {
         let clusters = project::read_for_scenarios(&mut scenarios, &session.context.fetcher, &named).await?;
         named_manifests(&scenarios).iter().for_each(|manifests| read.manifests(manifests));
         let pinned = stack_for(&clusters, &args.stack, &session, &args.sandbox)?;
-        Ok(Save { settings: shared_manifests(&scenarios).unwrap_or_default(), content: scenarios, pinned })
+        let settings = shared_manifests(&scenarios).unwrap_or_default();
+        Ok(Save { content: scenarios, pinned, settings, upgrades: false })
     };
     let watch = Watch { command: "run", session: &session, sandbox: &args.sandbox, paths };
     watch

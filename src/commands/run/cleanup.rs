@@ -13,7 +13,6 @@ use crate::error::Result;
 use crate::k8s::{Object, ObjectRef};
 use crate::provider::Provider;
 use crate::sandbox::Sandbox;
-use crate::scenario::Script;
 
 const SCENARIO_LABEL: &str = "gatelab/scenario";
 
@@ -67,14 +66,14 @@ impl CleanupList {
         self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn update<T>(&self, script: &Script, change: impl FnOnce(&mut Changes) -> T) -> T {
-        change(self.open().entry(script.namespaces[0].clone()).or_default())
+    fn update<T>(&self, namespaces: &[String], change: impl FnOnce(&mut Changes) -> T) -> T {
+        change(self.open().entry(namespaces[0].clone()).or_default())
     }
 
-    pub async fn make_namespaces(&self, script: &Script) -> Result<()> {
-        self.update(script, |changes| changes.namespaces.clone_from(&script.namespaces));
+    pub async fn make_namespaces(&self, namespaces: &[String]) -> Result<()> {
+        self.update(namespaces, |changes| changes.namespaces = namespaces.into());
         let namespaces: Vec<Value> =
-            script.namespaces.iter().map(|name| self.labelled(class::namespace(name, &self.owner))).collect();
+            namespaces.iter().map(|name| self.labelled(class::namespace(name, &self.owner))).collect();
         Ok(self.cluster.apply_all(&namespaces).await?)
     }
 
@@ -86,30 +85,30 @@ impl CleanupList {
     }
 
     /// Call this before changing `object`.
-    pub async fn note(&self, script: &Script, object: &ObjectRef) -> Result<()> {
+    pub async fn note(&self, namespaces: &[String], object: &ObjectRef) -> Result<()> {
         let home = if object.kind == "Namespace" { &object.name } else { &object.namespace };
-        if script.namespaces.contains(home) {
+        if namespaces.contains(home) {
             if object.kind == "Gateway" {
-                self.update(script, |changes| changes.gateways.push(object.clone()));
+                self.update(namespaces, |changes| changes.gateways.push(object.clone()));
             }
-        } else if self.update(script, |changes| changes.outside.iter().all(|(known, _)| known != object)) {
+        } else if self.update(namespaces, |changes| changes.outside.iter().all(|(known, _)| known != object)) {
             let before = match self.cluster.get(object).await {
                 Err(ApiError::NotServed { .. }) => return Ok(()),
                 other => other?,
             };
-            self.update(script, |changes| changes.outside.push((object.clone(), before)));
+            self.update(namespaces, |changes| changes.outside.push((object.clone(), before)));
         }
         Ok(())
     }
 
     /// Leaves a scenario's objects for the user to look at, until the next run.
-    pub fn leave(&self, script: &Script) {
-        self.open().remove(&script.namespaces[0]);
+    pub fn leave(&self, namespaces: &[String]) {
+        self.open().remove(&namespaces[0]);
     }
 
-    pub async fn remove(&self, script: &Script) -> Result<()> {
-        self.undo(self.update(script, |changes| changes.clone())).await?;
-        self.leave(script);
+    pub async fn remove(&self, namespaces: &[String]) -> Result<()> {
+        self.undo(self.update(namespaces, |changes| changes.clone())).await?;
+        self.leave(namespaces);
         Ok(())
     }
 

@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::objects::CLASS;
 use super::state::ScenarioRun;
 use crate::error::Error;
 use crate::k8s::condition::conditions;
 use crate::k8s::{Object, ObjectRef};
 use crate::message::{Exchange, Request};
-use crate::scenario::{Action, Step, new_id};
+use crate::scenario::{Action, CLASS, Step, new_id};
 use crate::{shell, yaml};
 
 const LOCAL_PORT: u16 = 8888;

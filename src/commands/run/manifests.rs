@@ -39,11 +39,11 @@ impl Batch<'_> {
             let run_all = async |current: &mut Current| {
                 if can_deploy {
                     // This also leaves weights and rate limits as they are written.
-                    current.check(sandbox, manifests.clone()).await?;
+                    current.check(sandbox, manifests.clone(), |_, _| {}).await?;
                 }
                 for round in 1..=self.options.repeat {
                     for scenario in scenarios.iter().filter(names_them) {
-                        Box::pin(self.run(scenario, round)).await?;
+                        Box::pin(self.run(scenario, round, None)).await?;
                     }
                 }
                 Ok(())

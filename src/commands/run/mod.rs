@@ -7,6 +7,7 @@ mod manifests;
 mod objects;
 mod preconditions;
 mod sample;
+mod shared;
 mod state;
 mod steps;
 mod traffic;
@@ -25,6 +26,7 @@ use crate::scenario::Scenario;
 use cleanup::CleanupList;
 pub use manifests::named_manifests;
 use preconditions::{Preconditions, Verdict};
+use shared::SharedProxy;
 use state::ScenarioRun;
 
 /// Each failed scenario that is left for inspection keeps an Envoy running.
@@ -32,6 +34,9 @@ const MOST_LEFT: usize = 10;
 
 /// How many finished scenarios may stay until the end of a run.
 const MOST_IDLE: usize = 16;
+
+/// Fewer scenarios than this start their own proxies as quickly as they would share one.
+const FEWEST_SHARING: usize = 3;
 
 #[derive(Clone, Copy)]
 pub struct Options {
@@ -83,10 +88,13 @@ pub async fn run_after(
         stream::iter((1..=options.repeat).flat_map(move |round| chosen.clone().map(move |scenario| (scenario, round))))
     };
     let all = async {
-        for (alone, jobs) in [(false, options.jobs), (true, 1)] {
-            let runs = rounds(alone).map(|(scenario, round)| Box::pin(batch.run(scenario, round)));
-            runs.buffer_unordered(jobs).try_collect::<()>().await?;
+        let shared = batch.start_shared_proxy(scenarios).await?;
+        let runs = rounds(false).map(|(scenario, round)| Box::pin(batch.run(scenario, round, shared.as_ref())));
+        runs.buffer_unordered(options.jobs).try_collect::<()>().await?;
+        if let Some(shared) = &shared {
+            batch.release(&shared.namespaces).await?;
         }
+        rounds(true).then(|(scenario, round)| Box::pin(batch.run(scenario, round, None))).try_collect::<()>().await?;
         Box::pin(batch.run_on_manifests(scenarios, current)).await
     };
     let result = sandbox.recorder.phase("scenarios", all).await;
@@ -98,7 +106,28 @@ pub async fn run_after(
 }
 
 impl Batch<'_> {
-    async fn run(&self, scenario: &Scenario, round: u32) -> Result<()> {
+    /// `--repeat` is there to find flakes, which a second try would hide.
+    async fn start_shared_proxy(&self, scenarios: &[Scenario]) -> Result<Option<SharedProxy<'_>>> {
+        let can_share = |scenario: &&Scenario| {
+            !scenario.runs_alone
+                && scenario.script(&cleanup::new_namespace()).is_ok_and(|it| it.movable_ports().is_some())
+        };
+        let is_wanted = self.options.jobs > 1
+            && self.options.repeat == 1
+            && self.sandbox.can_merge_gateways()
+            && scenarios.iter().filter(can_share).nth(FEWEST_SHARING - 1).is_some();
+        Ok(if is_wanted { Some(SharedProxy::start(self.sandbox, &self.cleanup).await?) } else { None })
+    }
+
+    /// Removes what a scenario made, or leaves that to the end of the run.
+    async fn release(&self, namespaces: &[String]) -> Result<()> {
+        if !self.options.final_work || self.waiting.load(Ordering::Relaxed) >= self.last_wave {
+            self.cleanup.remove(namespaces).await?;
+        }
+        Ok(())
+    }
+
+    async fn run(&self, scenario: &Scenario, round: u32, shared: Option<&SharedProxy<'_>>) -> Result<()> {
         let (sandbox, recorder) = (self.sandbox, &self.sandbox.recorder);
         self.waiting.fetch_sub(1, Ordering::Relaxed);
         recorder.emit(Event::ScenarioStarted { suite: &scenario.suite, name: &scenario.name });
@@ -110,10 +139,25 @@ impl Batch<'_> {
             start: recorder.elapsed(),
             ..ScenarioResult::default()
         };
-        let script = scenario.script(&cleanup::new_namespace())?;
+        let mut script = scenario.script(&cleanup::new_namespace())?;
         let stack = preconditions::stack_for(scenario, &sandbox.stack());
+        let (verdict, mut failure) = (self.preconditions.judge(scenario, &script, &stack).await?, None);
+        if let (Verdict::Run, Some(shared)) = (&verdict, shared)
+            && let Some(share) = script.movable_ports().and_then(|ports| shared.share(ports))
+        {
+            let mut run =
+                ScenarioRun { share: Some(share), ..ScenarioRun::new(sandbox, scenario, &script, &self.cleanup) };
+            let mut first = ScenarioResult { shared_proxy: true, ..result.clone() };
+            if run.steps(&mut first, self.options.timeout).await.is_ok() && first.outcome == Outcome::Pass {
+                recorder.scenario(ScenarioResult { seconds: recorder.elapsed() - first.start, ..first });
+                return self.release(&script.namespaces).await;
+            }
+            failure = first.reason.filter(|_| !shared.is_spoilt());
+            self.cleanup.remove(&script.namespaces).await?;
+            script = scenario.script(&cleanup::new_namespace())?;
+        }
         let mut run = ScenarioRun::new(sandbox, scenario, &script, &self.cleanup);
-        let ended = match self.preconditions.judge(scenario, &script, &stack).await? {
+        let ended = match verdict {
             Verdict::Skip(reason) => {
                 recorder.scenario(ScenarioResult { reason: Some(reason), ..result });
                 return Ok(());
@@ -131,15 +175,19 @@ impl Batch<'_> {
         }
         result.seconds = recorder.elapsed() - result.start;
         let outcome = result.outcome;
+        if let Some(failure) = failure.filter(|_| outcome == Outcome::Pass) {
+            let fact =
+                format!("{} passed on a proxy of its own, after failing on the shared one ({failure})", scenario.id());
+            recorder.update(|run| run.facts.push(fact));
+        }
         recorder.scenario(result);
         if outcome == Outcome::Error {
             return ended;
         }
         if outcome == Outcome::Fail && run.can_stay() && self.left.fetch_add(1, Ordering::Relaxed) < MOST_LEFT {
-            self.cleanup.leave(&script);
-        } else if !self.options.final_work || self.waiting.load(Ordering::Relaxed) >= self.last_wave {
-            self.cleanup.remove(&script).await?;
+            self.cleanup.leave(&script.namespaces);
+            return Ok(());
         }
-        Ok(())
+        self.release(&script.namespaces).await
     }
 }

@@ -10,10 +10,7 @@ use crate::cluster::wait::Deadline;
 use crate::cluster::{ApiError, ApiResult, Write};
 use crate::error::Result;
 use crate::k8s::{Object, ObjectRef};
-use crate::scenario::{Conditions, Manifest, Matcher, Shape};
-
-/// What scenarios call the sandbox's GatewayClass, which has another name on a cluster of the user's own.
-pub const CLASS: &str = "eg";
+use crate::scenario::{CLASS, Conditions, Manifest, Matcher, Shape};
 
 /// The least time allowed for what a scenario cannot hurry: a proxy's start, or a busy controller's catching up.
 pub const SETUP: Duration = Duration::from_secs(90);
@@ -48,6 +45,7 @@ impl ScenarioRun<'_> {
         let mut object = manifest.value.clone();
         if object.kind() == "Gateway" && object.text("/spec/gatewayClassName") == CLASS {
             object["spec"]["gatewayClassName"] = self.sandbox.class.as_str().into();
+            self.share.iter().for_each(|share| share.adapt(&mut object));
         }
         if object.kind() == "Namespace" && self.script.namespaces.iter().any(|own| own == object.name()) {
             object = self.cleanup.labelled(object);
@@ -66,7 +64,7 @@ impl ScenarioRun<'_> {
     pub async fn apply(&mut self, manifests: &[Manifest]) -> Result<Attempt> {
         for manifest in manifests {
             let id = ObjectRef::of(&manifest.value);
-            self.cleanup.note(self.script, &id).await?;
+            self.cleanup.note(&self.script.namespaces, &id).await?;
             if let Err(error) = self.write(manifest, Write::default()).await {
                 return refusal(error, describe(manifest), "to be stored");
             }
@@ -81,7 +79,7 @@ impl ScenarioRun<'_> {
     pub async fn delete(&mut self, objects: &[ObjectRef], limit: Duration) -> Result<Attempt> {
         let (cluster, deadline) = (&self.sandbox.cluster, Deadline::new(limit));
         for object in objects {
-            self.cleanup.note(self.script, object).await?;
+            self.cleanup.note(&self.script.namespaces, object).await?;
             match cluster.delete(object).await {
                 Ok(true) => {}
                 Ok(false) => return Ok(Attempt::wrong(&object.to_string(), "an object to delete", "there is none")),

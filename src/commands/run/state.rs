@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::cleanup::CleanupList;
+use super::shared::Share;
 use crate::finding::Finding;
 use crate::k8s::ObjectRef;
 use crate::sandbox::{Sandbox, Sender};
@@ -23,6 +24,8 @@ pub struct ScenarioRun<'a> {
     pub controller_is_current: bool,
     /// By Gateway, the proxies that have the last change.
     pub senders: HashMap<ObjectRef, Sender>,
+    /// Its part of the shared proxy, if it runs there. Only a pass counts then.
+    pub share: Option<Share<'a>>,
 }
 
 impl<'a> ScenarioRun<'a> {
@@ -38,11 +41,15 @@ impl<'a> ScenarioRun<'a> {
             applied,
             controller_is_current: false,
             senders,
+            share: None,
         }
     }
 
     /// Adds findings to the run. Many scenarios can run into the same one, and the run lists it once.
     pub fn record(&self, findings: &[Finding]) {
+        if self.share.is_some() {
+            return;
+        }
         self.sandbox.recorder.update(|run| {
             for finding in findings {
                 let finding = Finding { message: self.secrets.mask(&finding.message), ..finding.clone() };

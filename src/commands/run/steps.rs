@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::attempt::Attempt;
+use super::shared;
 use super::state::ScenarioRun;
 use crate::backend::Backend;
 use crate::error::{ErrorKind, Result};
@@ -25,7 +26,7 @@ impl ScenarioRun<'_> {
         if let Some(desired) = self.scenario.desired() {
             return self.steps_on(desired, result, timeout).await;
         }
-        self.cleanup.make_namespaces(script).await?;
+        self.cleanup.make_namespaces(&script.namespaces).await?;
         sandbox.cluster.apply_all(&self.materials.objects).await?;
         // Backends and proxies take about as long to start, so the steps that only add objects need not wait.
         let independent = |step: &&Step| matches!(&step.action, Action::Apply(manifests) if manifests.iter().all(|it| it.value.kind() != "Service"));
@@ -44,8 +45,9 @@ impl ScenarioRun<'_> {
         timeout: Duration,
     ) -> Result<bool> {
         for step in steps {
-            let began = Instant::now();
-            let (attempt, mut causes) = match self.step(step, step.timeout.unwrap_or(timeout)).await {
+            let (began, limit) = (Instant::now(), step.timeout.unwrap_or(timeout));
+            let limit = if self.share.is_some() { limit.min(shared::STEP_LIMIT) } else { limit };
+            let (attempt, mut causes) = match self.step(step, limit).await {
                 Ok(attempt) => (attempt, Vec::new()),
                 Err(error) if error.kind == ErrorKind::Stack => {
                     self.record(&error.findings);
@@ -68,7 +70,7 @@ impl ScenarioRun<'_> {
                 ..StepResult::default()
             };
             self.secrets.learn(report.actual.clone());
-            if report.outcome == Outcome::Fail {
+            if report.outcome == Outcome::Fail && self.share.is_none() {
                 causes.extend(self.likely_causes(step, &report.actual).await);
                 (report.causes, report.repeat) = (causes, self.repeat_commands(step));
             }

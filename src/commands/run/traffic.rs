@@ -101,6 +101,9 @@ impl ScenarioRun<'_> {
     }
 
     async fn sender(&mut self, step: &RequestStep, limit: Duration) -> Result<Option<Sender>> {
+        if let Some(share) = self.share.as_ref().filter(|_| self.senders.is_empty()) {
+            self.senders.insert(step.gateway.clone(), share.sender().await?);
+        }
         if !self.senders.contains_key(&step.gateway) {
             let synced = self.sandbox.sync.wait_for_gateway(&step.gateway, limit.max(SETUP)).await?;
             if !synced.findings.is_empty() {

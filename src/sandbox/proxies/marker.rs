@@ -4,14 +4,12 @@
 //! keeps a route of its own, changes it, and waits for its status. The controller translates everything at once, so
 //! that status comes from a translation that saw every earlier change.
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
-use tokio::time::timeout;
 use uuid::Uuid;
 
+use super::Rounds;
 use crate::cluster::wait::Deadline;
 use crate::cluster::{ApiResult, Cluster};
 use crate::k8s::{GATEWAY_GROUP, Object, ObjectRef};
@@ -21,15 +19,12 @@ pub const SYNC_LABEL: &str = "gatelab/sync";
 pub struct Marker {
     pub namespace: String,
     pub class: String,
-    /// How many rounds have begun. They go one at a time, and each serves all who asked before it began.
-    begun: AtomicU64,
-    /// The number of the last round that ended well. Whoever holds this runs the next.
-    answered: Mutex<u64>,
+    rounds: Rounds,
 }
 
 impl Marker {
     pub fn new(namespace: &str, class: &str) -> Self {
-        Self { namespace: namespace.into(), class: class.into(), begun: AtomicU64::new(0), answered: Mutex::new(0) }
+        Self { namespace: namespace.into(), class: class.into(), rounds: Rounds::default() }
     }
 
     /// No controller knows the listener's protocol, so this Gateway gets a status but no proxy.
@@ -46,19 +41,8 @@ impl Marker {
     /// Says whether the controller caught up in time. One translation's statuses are written in no fixed order, so it
     /// takes a second round to know that all of the first are there.
     pub(super) async fn pass(&self, cluster: &Cluster, limit: Duration) -> ApiResult<bool> {
-        let (deadline, mut due) = (Deadline::new(limit), self.begun.load(Ordering::SeqCst) + 1);
-        for _ in 0..2 {
-            let Ok(mut answered) = timeout(limit, self.answered.lock()).await else { return Ok(false) };
-            if *answered < due {
-                let number = self.begun.fetch_add(1, Ordering::SeqCst) + 1;
-                if !self.round(cluster, &deadline).await? {
-                    return Ok(false);
-                }
-                *answered = number;
-            }
-            due = *answered + 1;
-        }
-        Ok(true)
+        let deadline = Deadline::new(limit);
+        self.rounds.twice(limit, async || self.round(cluster, &deadline).await).await
     }
 
     async fn round(&self, cluster: &Cluster, deadline: &Deadline) -> ApiResult<bool> {

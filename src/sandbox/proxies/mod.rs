@@ -5,9 +5,11 @@ mod controller;
 mod marker;
 mod pods;
 mod proxy;
+mod rounds;
 mod sync;
 
 pub use controller::ProxySync;
 pub use marker::{Marker, SYNC_LABEL};
 pub use pods::{Proxies, serves};
 pub use proxy::Proxy;
+pub use rounds::Rounds;

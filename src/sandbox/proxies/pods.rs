@@ -1,5 +1,6 @@
 //! Finding a Gateway's proxies among the Deployments, Pods and Services that the controller makes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -60,6 +61,7 @@ impl Proxies {
         }
         let proxy = |pod: &Arc<Value>| Proxy {
             pod: PodRef::of(pod),
+            moved_ports: BTreeMap::new(),
             labels: pod["metadata"]["labels"].clone(),
             provider: self.provider.clone(),
             services: self.services.clone(),

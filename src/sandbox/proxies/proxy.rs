@@ -1,5 +1,6 @@
 //! One running Envoy, and sending probes to its listeners.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +23,8 @@ const SERVICE_LAG: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub struct Proxy {
     pub pod: PodRef,
+    /// Where the listeners are that requests know by another port.
+    pub moved_ports: BTreeMap<u16, u16>,
     pub(super) labels: Value,
     pub(super) provider: Arc<dyn Provider>,
     pub(super) services: Arc<Mirror>,
@@ -35,9 +38,13 @@ impl Proxy {
         self.services.find(own).first().map(|service| Value::clone(service))
     }
 
+    fn listener_port(&self, port: u16) -> u16 {
+        self.moved_ports.get(&port).copied().unwrap_or(port)
+    }
+
     /// The container's port behind a listener's, if the Service has it.
     fn exposed(&self, port: u16, transport: &str) -> Option<u16> {
-        let service = self.service()?;
+        let (service, port) = (self.service()?, self.listener_port(port));
         let entry = service
             .items("/spec/ports")
             .iter()
@@ -50,7 +57,7 @@ impl Proxy {
     }
 
     fn target_port(&self, port: u16, transport: &str) -> u16 {
-        self.exposed(port, transport).unwrap_or(xds::container_port(port))
+        self.exposed(port, transport).unwrap_or(xds::container_port(self.listener_port(port)))
     }
 
     /// A stream to a listener's port.

@@ -1,0 +1,122 @@
+//! One Envoy for many scenarios, by `mergeGateways`. Starting an Envoy costs more than most scenarios do.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use super::cleanup::{CleanupList, new_namespace};
+use crate::error::{Error, Result};
+use crate::k8s::{GATEWAY_GROUP, Object, ObjectRef};
+use crate::sandbox::proxies::Rounds;
+use crate::sandbox::{Sandbox, Sender};
+
+const NAME: &str = "gatelab-shared";
+
+/// Above Envoy's own ports, and below those that the kernel picks for outgoing connections.
+const PORTS: std::ops::Range<u32> = 20_000..32_000;
+
+const SYNC_LIMIT: Duration = Duration::from_secs(45);
+
+/// The longest that a step waits to hold. The run alone that follows a failure has the whole timeout.
+pub const STEP_LIMIT: Duration = Duration::from_secs(2);
+
+pub struct SharedProxy<'a> {
+    sandbox: &'a Sandbox,
+    pub namespaces: [String; 1],
+    /// A Gateway of gatelab's own, whose stamp speaks for all that were written before it.
+    gateway: ObjectRef,
+    next_port: AtomicU32,
+    rounds: Rounds,
+    sender: Mutex<Option<Sender>>,
+    /// Envoy has refused or missed a change, and whose it was is not known.
+    is_spoilt: AtomicBool,
+}
+
+/// One scenario's part of the proxy.
+pub struct Share<'a> {
+    proxy: &'a SharedProxy<'a>,
+    /// By the port that the scenario names.
+    ports: BTreeMap<u16, u16>,
+}
+
+impl<'a> SharedProxy<'a> {
+    pub async fn start(sandbox: &'a Sandbox, cleanup: &CleanupList) -> Result<Self> {
+        let (cluster, namespaces) = (&sandbox.cluster, [new_namespace()]);
+        let object = |kind: &str, spec: Value| {
+            let metadata = json!({"name": NAME, "namespace": namespaces[0]});
+            json!({"apiVersion": GATEWAY_GROUP, "kind": kind, "metadata": metadata, "spec": spec})
+        };
+        let listener = json!({"name": "http", "port": 80, "protocol": "HTTP"});
+        let gateway = object("Gateway", json!({"gatewayClassName": NAME, "listeners": [listener]}));
+        let rule = json!({"filters": [{"type": "RequestRedirect", "requestRedirect": {"scheme": "https"}}]});
+        let route = object("HTTPRoute", json!({"parentRefs": [{"name": NAME}], "rules": [rule]}));
+        let id = ObjectRef::of(&gateway);
+        let clear = async {
+            // The Gateways of a run that was killed would still hold their ports.
+            let all = cluster.list(GATEWAY_GROUP, "Gateway", "", "").await?;
+            for left in all.iter().filter(|gateway| gateway.text("/spec/gatewayClassName") == NAME) {
+                cluster.delete(&ObjectRef::of(left)).await?;
+            }
+            Ok(())
+        };
+        tokio::try_join!(clear, sandbox.write_merging_class(NAME), cleanup.make_namespaces(&namespaces))?;
+        cleanup.note(&namespaces, &id).await?;
+        cluster.apply_all(&[route, gateway]).await?;
+        Ok(Self {
+            sandbox,
+            namespaces,
+            gateway: id,
+            next_port: AtomicU32::new(PORTS.start),
+            rounds: Rounds::default(),
+            sender: Mutex::default(),
+            is_spoilt: AtomicBool::new(false),
+        })
+    }
+
+    pub fn is_spoilt(&self) -> bool {
+        self.is_spoilt.load(Ordering::SeqCst)
+    }
+
+    /// No port is given out twice, so that no request can meet another scenario's listener.
+    pub fn share(&'a self, ports: BTreeSet<u16>) -> Option<Share<'a>> {
+        let moved = |port: u16| {
+            let free = self.next_port.fetch_add(1, Ordering::Relaxed);
+            Some((port, u16::try_from(free).ok().filter(|_| PORTS.contains(&free))?))
+        };
+        let ports = ports.into_iter().map(moved).collect::<Option<_>>()?;
+        (!self.is_spoilt()).then_some(Share { proxy: self, ports })
+    }
+
+    async fn round(&self) -> Result<bool> {
+        if !self.is_spoilt() {
+            let synced = self.sandbox.sync.wait_for_gateway(&self.gateway, SYNC_LIMIT).await;
+            let sender = synced.ok().filter(|synced| synced.findings.is_empty()).and_then(|synced| synced.sender);
+            self.is_spoilt.store(sender.is_none(), Ordering::SeqCst);
+            *self.sender.lock().await = sender;
+        }
+        Ok(!self.is_spoilt())
+    }
+}
+
+impl Share<'_> {
+    /// Moves a scenario's Gateway to the shared proxy.
+    pub fn adapt(&self, gateway: &mut Value) {
+        gateway["spec"]["gatewayClassName"] = NAME.into();
+        for listener in gateway["spec"]["listeners"].as_array_mut().into_iter().flatten() {
+            listener["port"] = json!(self.ports.iter().find(|(own, _)| listener["port"] == **own).map(|(_, to)| to));
+        }
+    }
+
+    /// Waits until the proxy has everything that was written before this call. That takes two stamps: while Envoy is
+    /// busy with another scenario's listener, a route table can overtake the listeners of its own translation.
+    pub async fn sender(&self) -> Result<Sender> {
+        let is_current = self.proxy.rounds.twice(SYNC_LIMIT, async || self.proxy.round().await).await?;
+        let mut sender = (self.proxy.sender.lock().await.clone().filter(|_| is_current))
+            .ok_or_else(|| Error::environment("the shared proxy does not have the last change"))?;
+        sender.proxy.moved_ports.clone_from(&self.ports);
+        Ok(sender)
+    }
+}
