@@ -93,6 +93,10 @@ fn forms_and_faults_on_a_sandbox_that_stays() {
     let run = on(&[&fixture("faults.yaml"), "--no-controller"], 1);
     assert_eq!((findings(&run, "object-rejected").len(), items(&run["findings"]).len()), (1, 2));
 
+    let run = on(&[&fixture("trust-bundle.yaml")], 0);
+    assert_eq!(rows(&run)[0], "GET http://vault.test/ -> 200 vault");
+    finding(&run, "adapted", "BackendTLSPolicy/default/vault", "does not serve ClusterTrustBundles");
+
     let run = on(&[&fixture("percent.yaml")], 1);
     assert_eq!(finding(&run, "config-rejected", "HTTPRouteFilter/default/notice", "%%")["line"], 6);
     lab.write("fixed.yaml", fs::read_to_string(fixture("percent.yaml")).unwrap().replace('%', "%%"));

@@ -96,6 +96,7 @@ fn a_scenario_that_does_not_fit_its_manifests_is_refused_before_a_cluster_starts
         lab.run(&["run", "tests"]).exits(2).says("tests/staff.yaml:").says(message);
     }
     lab.run(&["check", "-", "--watch"]).exits(2).says("--watch needs files or folders");
+    lab.run(&["diff", "k8s", "--watch"]).exits(2).says("diff compares two inputs");
     assert!(!lab.path(".state").exists());
 }
 
@@ -169,6 +170,41 @@ fn check_gives_a_verdict_on_each_save_and_cleans_up() {
     watching.shows(&["+ ", "policy-unattached"]);
     let report: serde_json::Value = serde_json::from_slice(&fs::read(lab.path("report")).unwrap()).unwrap();
     assert_eq!(findings(&report["runs"][0], "policy-unattached").len(), 1);
+    assert!(report["runs"][0]["map"].to_string().contains("library/people"), "{report:#}");
+    assert_eq!(watching.interrupt(), Some(130));
+    assert_eq!(lab.processes(), []);
+}
+
+#[test]
+fn diff_compares_each_save_with_the_earlier_revision() {
+    let Some(_turn) = common::cluster() else { return };
+    let lab = library();
+    lab.write("old/site.yaml", SITE);
+    lab.write("old/policies.yaml", POLICIES);
+    let mut watching = Watching::start(&lab, &["diff", "old", "k8s"]);
+    watching.shows(&["PASS", "the same 5 objects"]);
+    let mut save = |file: &str, text: String, expected: &[&str], deploys_before: bool| {
+        lab.write(file, text);
+        watching.shows(&["since the last verdict"]);
+        let report: serde_json::Value = serde_json::from_slice(&fs::read(lab.path("report")).unwrap()).unwrap();
+        let run = &report["runs"][0];
+        let errors = items(&run["findings"]).iter().filter(|finding| finding["severity"] == "error");
+        let mut changes: Vec<_> = errors.map(|it| it["change"].as_str().or(it["code"].as_str()).unwrap()).collect();
+        changes.sort();
+        changes.dedup();
+        assert_eq!(changes, expected, "{run:#}");
+        assert_eq!(items(&run["phases"]).iter().any(|phase| phase["name"] == "before"), deploys_before, "{run:#}");
+    };
+    save("k8s/site.yaml", SITE.replace("desk", "lobby"), &["rerouted"], true);
+    save("k8s/site.yaml", SITE.replace("name: staff,", "name: staff, annotations: {a: b},"), &[], false);
+    save("k8s/policies.yaml", POLICIES.replace("  jwt:\n", "  jwt:\n    optional: true\n"), &["opened"], false);
+    // Only the earlier revision can say what it makes of a host that is new.
+    save("k8s/site.yaml", SITE.replace("[books.test]", "[books.test, maps.test]"), &["opened"], true);
+    save("k8s/policies.yaml", POLICIES.split("---").last().unwrap().into(), &["opened"], true);
+    lab.write("k8s/policies.yaml", POLICIES);
+    watching.shows(&["since the last verdict"]);
+    lab.write("old/site.yaml", SITE.replace("[books.test]", "[books.test, maps.test]"));
+    watching.shows(&["PASS", "the same 5 objects"]);
     assert_eq!(watching.interrupt(), Some(130));
     assert_eq!(lab.processes(), []);
 }

@@ -70,8 +70,7 @@ impl Comparison {
     /// Reads a log of real requests. That needs no sandbox, so a bad one is refused before any starts.
     pub fn read_requests(&mut self, name: &str, log: impl BufRead, stack: &Stack) -> Result<()> {
         let controller_name = config::controller_name(stack).into();
-        let settings =
-            SandboxSettings { controller_name, proxy: json!({}), stubs: true, optional_proxy_protocol: false };
+        let settings = SandboxSettings { controller_name, proxy: json!({}), stubs: true, ..SandboxSettings::default() };
         let desired = self.prepare(&settings);
         let routers = desired.each_ref().map(|desired| Router::new(desired.topology()));
         self.replay = Some(Replay::read(name, log, routers.each_ref())?);

@@ -3,14 +3,16 @@
 use serde_json::{Value, json};
 
 use super::edit::{Edit, merged, without};
-use super::{envoy_proxy, policies};
-use crate::k8s::reference::is_route;
+use super::{NOT_COVERED, envoy_proxy, policies, references};
+use crate::k8s::reference::{Reference, Role, is_route};
 use crate::k8s::{Object, field};
+use crate::pki::CA_CONFIG_MAP;
 
 /// A weighted backend is left with at least one in this many requests, so that sampling is sure to reach it.
 const LEAST_SHARE: u64 = 20;
 
 /// What a sandbox asks of the objects in it.
+#[derive(Default)]
 pub struct SandboxSettings {
     pub controller_name: String,
     /// The spec of an EnvoyProxy that runs there.
@@ -19,6 +21,8 @@ pub struct SandboxSettings {
     pub stubs: bool,
     /// Probes have to choose their address, and the controller can make a PROXY protocol header optional for that.
     pub optional_proxy_protocol: bool,
+    /// The controller's release reads ClusterTrustBundles.
+    pub trust_bundles: bool,
 }
 
 pub fn adapt(edit: &mut Edit, sandbox: &SandboxSettings) {
@@ -40,6 +44,19 @@ pub fn adapt(edit: &mut Edit, sandbox: &SandboxSettings) {
         "Backend" => edit.trust("spec.tls"),
         "XBackend" => edit.outside("spec.externalHostname.hostname", "stand-in.invalid"),
         kind => policies::of_kind(kind).for_each(|feature| feature.adapt(edit)),
+    }
+    if sandbox.trust_bundles {
+        trust_bundles(edit);
+    }
+}
+
+fn trust_bundles(edit: &mut Edit) {
+    let is_bundle = |it: &Reference<'_>| it.role == Role::Authority && it.to.kind == "ClusterTrustBundle";
+    let fields: Vec<String> = references(&edit.value).into_iter().filter(is_bundle).map(|it| it.field).collect();
+    for path in fields {
+        field::set(&mut edit.value, &path, json!({"group": "", "kind": "ConfigMap", "name": CA_CONFIG_MAP}));
+        let why = "replaced by the sandbox's authority: a sandbox does not serve ClusterTrustBundles, and your cluster has to";
+        edit.note(&path, why, NOT_COVERED);
     }
 }
 

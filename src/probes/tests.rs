@@ -63,7 +63,7 @@ pub fn prepare(manifests: Manifests) -> Desired {
             controller_name: CONTROLLER_NAME.into(),
             proxy: json!({"concurrency": 1}),
             stubs: false,
-            optional_proxy_protocol: false,
+            ..SandboxSettings::default()
         }),
     )
 }

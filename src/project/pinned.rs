@@ -57,7 +57,10 @@ impl Pinned {
     ) -> Result<String> {
         let (flag, asked) = (format!("--{}", project.key()), if version.is_empty() { "*" } else { version });
         if let Some(named) = named {
-            self.facts.push(format!("{project} {asked} is pinned at {at}; {named} was asked for instead"));
+            let is_same = range::version(asked).is_some()
+                && range::version(asked) == named.rsplit(' ').next().and_then(range::version);
+            let instead = if is_same { String::new() } else { format!("; {named} was asked for instead") };
+            self.facts.push(format!("{project} {asked} is pinned at {at}{instead}"));
             return Ok(named.clone());
         }
         let known: Vec<String> = catalog.versions(project).iter().map(ToString::to_string).collect();

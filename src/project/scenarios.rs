@@ -68,6 +68,6 @@ async fn read_input(input: &ManifestInput, fetcher: &Fetcher, named: &StackReque
     }
     manifests.configure(&mut stack);
     let controller_name = config::controller_name(&stack).into();
-    let settings = SandboxSettings { controller_name, proxy: json!({}), stubs: true, optional_proxy_protocol: false };
+    let settings = SandboxSettings { controller_name, proxy: json!({}), stubs: true, ..SandboxSettings::default() };
     Ok((Desired::new(manifests.into(), Some(&settings)), cluster))
 }

@@ -157,7 +157,10 @@ impl Screen {
             let value = match field.name {
                 "repeat" => field.value.lines().map(|line| wrap_command(line, width)).collect::<Vec<_>>().join("\n"),
                 _ if field.code && field.value.contains('\n') => field.value.to_string(),
-                _ => wrap(&field.value, width, 0),
+                _ => {
+                    let hanging = |line: &str| wrap(line, width, line.len() - line.trim_start_matches(' ').len());
+                    field.value.lines().map(hanging).collect::<Vec<_>>().join("\n")
+                }
             };
             for (index, line) in value.lines().enumerate() {
                 let name = match (index, field.name) {

@@ -8,7 +8,7 @@ use crate::k8s::reference::key_of;
 use crate::k8s::{Object, field};
 
 /// Headers whose values are credentials, whoever chose them.
-const SENSITIVE: [&str; 6] = ["authorization", "cookie", "api-key", "apikey", "token", "secret"];
+const SENSITIVE: [&str; 8] = ["authorization", "cookie", "api-key", "api_key", "apikey", "token", "secret", "password"];
 
 /// By how many characters a path or host name may differ and still be a near miss.
 const NEAR: usize = 2;

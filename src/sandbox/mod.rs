@@ -105,6 +105,7 @@ impl Sandbox {
             proxy: self.proxy_spec.clone(),
             stubs: self.provider.abilities().stubs,
             optional_proxy_protocol: names_addresses && stack.envoy_gateway.version.minor() >= (1, 5),
+            trust_bundles: stack.envoy_gateway.version.minor() >= (1, 5),
         })
     }
 

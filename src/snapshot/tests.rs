@@ -118,7 +118,7 @@ fn a_limit_on_a_claims_header_is_tried_with_that_claim() {
             controller_name: String::new(),
             proxy: serde_json::json!({}),
             stubs: true,
-            optional_proxy_protocol: false,
+            ..SandboxSettings::default()
         }),
     );
     let probes = Probes::derive(&desired, |_| true).probes;

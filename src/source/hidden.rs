@@ -56,6 +56,10 @@ pub fn in_file(file: &File) -> Contents {
 /// What an object is or describes. `place` names it if it has no name of its own, as a chart's values have none.
 pub fn in_object(object: &Value, place: &str) -> Contents {
     let mut contents = Contents::default();
+    // A scenario's routes are a test's, and are not deployed.
+    if object.kind().is_empty() && object["name"].is_string() && object["steps"].is_array() {
+        return contents;
+    }
     let is_ours = object.group().starts_with("gateway.") || object.text("/apiVersion").starts_with("ENC[");
     let holders = [
         "",
@@ -146,10 +150,6 @@ fn policies_in_values(value: &Value, found: &mut impl FnMut(&str)) {
 /// The gap that an object is, if it describes routes or policies and nothing renders it.
 pub fn unrendered(resource: &Resource) -> Option<Gap> {
     let (object, at) = (&resource.value, || resource.locate(""));
-    // A scenario's routes are a test's, and are not deployed.
-    if object.kind().is_empty() && object["name"].is_string() && object["steps"].is_array() {
-        return None;
-    }
     let is_sealed = is_encrypted(object);
     let contents = in_object(object, "");
     let is_set = (object.group(), object.kind()) == ("fluxcd.controlplane.io", "ResourceSet");

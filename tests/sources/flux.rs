@@ -52,6 +52,7 @@ fn kustomizations_are_followed_with_all_that_they_add() {
         .write("guard/kustomization.yaml", "kind: Component\nresources: [policy.yaml]")
         .write("guard/policy.yaml", policy);
     repository.write("docs/idea.yaml", route("idea", "${IDEA}"));
+    repository.write("tests/hello.yaml", include_str!("../../src/cli/starter/hello.yaml"));
     let ran = repository.render(&[]);
     is_silent(
         has_routes(&ran, &["shop/shop shop.lab.test", "wiki/my-wiki wiki.lab.test"])

@@ -165,3 +165,40 @@ fn only_what_echo_basic_cannot_do_needs_the_stand_in_servers() {
         assert_eq!(super::script(step).needs_stubs(), needs, "{step}");
     }
 }
+
+#[test]
+fn only_what_cannot_pass_by_it_shares_a_proxy() {
+    let text = "name: a test
+backends: {web: {}}
+steps:
+  - apply:
+      - {apiVersion: gateway.networking.k8s.io/v1, kind: Gateway, metadata: {name: edge}, spec: {gatewayClassName: eg, listeners: [{name: a, port: 80, protocol: HTTP}]}}
+      - {apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {name: web}, spec: {parentRefs: [{name: edge}], rules: [{backendRefs: [{name: web, port: 80}]}]}}
+  - status: HTTPRoute/web
+    expect: {Accepted: true}
+  - http: GET http://web.test/
+    expect: {status: 200}
+";
+    let ports = |text: &str| read(text).unwrap().script("lab").unwrap().movable_ports();
+    assert_eq!(ports(text), Some([80].into()));
+    for (from, to) in [
+        ("gatewayClassName: eg", "gatewayClassName: gee"),
+        ("gatewayClassName: eg", "gatewayClassName: eg, addresses: []"),
+        ("protocol: HTTP}", "protocol: HTTP}, {name: b, port: 10080, protocol: HTTP}"),
+        ("protocol: HTTP}", "protocol: HTTP}, {name: b, port: 0, protocol: HTTP}"),
+        ("[{name: edge}]", "[{name: edge, port: 81}]"),
+        ("rules: [{", "rules: [{filters: [{type: RequestRedirect}], "),
+        ("port: 80}]}]", "port: 80}, {name: other, port: 80}]}]"),
+        ("status: HTTPRoute/web", "status: Gateway/edge"),
+        ("web.test/", "web.test:81/"),
+        ("{status: 200}", "{refused: true}"),
+        ("{status: 200}", "{took: {max: 1s}}"),
+        ("{status: 200}", "{status: 200}\n  - delete: Gateway/edge"),
+        (
+            "  - status",
+            "  - apply: {apiVersion: gateway.envoyproxy.io/v1alpha1, kind: SecurityPolicy, metadata: {name: a}}\n  - status",
+        ),
+    ] {
+        assert_eq!(ports(&text.replace(from, to)), None, "{to}");
+    }
+}
