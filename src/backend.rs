@@ -1,5 +1,6 @@
 //! What gatelab asks a provider to run behind a Service: a stand-in server of its own, or upstream's echo-basic.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
 use serde::{Deserialize, Serialize};
@@ -92,6 +93,9 @@ pub struct Backend {
     pub certificate: Option<KeyPair>,
     /// Every request gets the echo: echo-basic's own paths and parameters (`/status/`, `?delay=`) mean nothing.
     pub plain_paths: bool,
+    /// The Service's.
+    #[serde(skip)]
+    pub labels: BTreeMap<String, String>,
 }
 
 /// Where a running backend is reached.
@@ -184,9 +188,11 @@ impl Backend {
             }
             entry
         });
+        let mut labels = self.labels.clone();
+        labels.insert(BACKEND_LABEL.into(), self.name.clone());
         json!({
             "apiVersion": "v1", "kind": "Service",
-            "metadata": {"name": self.name, "namespace": self.namespace, "labels": {BACKEND_LABEL: self.name}},
+            "metadata": {"name": self.name, "namespace": self.namespace, "labels": labels},
             "spec": {"selector": {BACKEND_LABEL: self.name}, "ports": ports.collect::<Vec<Value>>()},
         })
     }

@@ -159,6 +159,16 @@ impl Drop for Watching<'_> {
 fn check_gives_a_verdict_on_each_save_and_cleans_up() {
     let Some(_turn) = common::cluster() else { return };
     let lab = library();
+    // Unlike `library`, the namespace `default` is not removed with all that is in it.
+    lab.write(
+        "k8s/lobby.yaml",
+        SITE.split("\n---")
+            .take(2)
+            .collect::<Vec<_>>()
+            .join("\n---")
+            .replace("library", "default")
+            .replace("books", "lobby"),
+    );
     let mut watching = Watching::start(&lab, &["check", "k8s"]);
     watching.shows(&["PASS"]);
     lab.write("k8s/site.yaml", SITE.replace("[books.test]", "[books.test"));

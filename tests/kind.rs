@@ -218,6 +218,21 @@ fn an_api_server_that_dies_ends_the_run(lab: &Lab, name: &str) {
 }
 
 #[test]
+fn a_preloaded_node_image_is_taken_and_nothing_is_copied() {
+    let Some(_turn) = common::kind() else { return };
+    let (lab, containers) = (Lab::new(), || docker(&["ps", "--all", "--quiet"]).stdout);
+    let before = containers();
+    let fetched = lab.run(&["cache", "fetch", "--preload"]);
+    let image = fetched.exits(0).stdout.lines().last().unwrap();
+    let ran = lab.run(&["-v", "run", "cors", "--provider", "kind"]);
+    docker(&["rmi", image]).exits(0);
+    ran.exits(0).says(&format!("Ensuring node image ({image})"));
+    assert!(image.starts_with("gatelab.invalid/node:") && !ran.stderr.contains("loaded missing"), "{}", ran.all());
+    assert!(!ran.stderr.contains("not unpacked"), "{}", ran.stderr);
+    assert_eq!(containers(), before);
+}
+
+#[test]
 fn a_signal_while_the_cluster_is_made_leaves_no_container() {
     let Some(_turn) = common::kind() else { return };
     let (lab, name) = (Lab::new(), unique("signal"));

@@ -12,7 +12,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -111,6 +111,15 @@ def first_reply(provider: str) -> Sample:
         return gatelab("run", HERE / "first-reply.yaml", "--provider", provider, "--keep")
 
 
+def preloaded(measurement: Callable[[], Sample]) -> Sample:
+    """With a node image that holds the stack's images, which is removed again."""
+    image = gatelab("cache", "fetch", "--preload")["output"].split()[-1]
+    try:
+        return measurement()
+    finally:
+        timed("docker", "rmi", image)
+
+
 def warm_four_suites() -> Sample:
     with sandboxes_removed():
         gatelab("up", "warm", "--provider", "local")
@@ -185,8 +194,9 @@ def diff(routes: int) -> Sample:
 
 MEASUREMENTS = {
     BASELINE: by_hand,
-    "kind-first-reply": lambda: first_reply("kind"),
-    "kind-four-suites": lambda: gatelab("run", *FOUR_SUITES, "--provider", "kind"),
+    "kind-first-reply": lambda: preloaded(lambda: first_reply("kind")),
+    "kind-first-reply-copying": lambda: first_reply("kind"),
+    "kind-four-suites": lambda: preloaded(lambda: gatelab("run", *FOUR_SUITES, "--provider", "kind")),
     "local-first-reply": lambda: first_reply("local"),
     "warm-four-suites": warm_four_suites,
     "watch-save": watch_save,

@@ -51,6 +51,9 @@ enum Action {
 
 #[derive(clap::Args)]
 struct FetchArgs {
+    /// Also make a kind node image that holds the stack's images, from which its clusters then start
+    #[arg(long)]
+    preload: bool,
     #[command(flatten)]
     input: InputArgs,
     #[command(flatten)]
@@ -156,6 +159,7 @@ async fn fetch_stack(args: &FetchArgs, config: &Config, fetcher: Fetcher, stack:
 
     // The local provider's programs are fetched for `auto` too, since the engine may be down when they are needed.
     let provider = args.provider.provider.or(config.provider).unwrap_or_default();
+    let provider = if args.preload { ProviderChoice::Kind } else { provider };
     if provider != ProviderChoice::Kind {
         fetch_for_local(&fetcher, &stack).await?;
     }
@@ -165,11 +169,11 @@ async fn fetch_stack(args: &FetchArgs, config: &Config, fetcher: Fetcher, stack:
     let engine = kind::check_engine().await;
     if engine.is_ok() || provider == ProviderChoice::Kind {
         print(format!("kind at {}", kind::program(&stack, &fetcher).await?.display()))?;
-        if let Err(Unusable::Absent(_)) = engine {
+        if let (Err(Unusable::Absent(_)), false) = (engine, args.preload) {
             return print("no images, as no Docker engine answers");
         }
         let options = args.provider.kind_options(config);
-        print(Kind::new("", Path::new(""), options, fetcher)?.pull_images(&stack).await?.join("\n"))?;
+        print(Kind::new("", Path::new(""), options, fetcher)?.pull_images(&stack, args.preload).await?.join("\n"))?;
     }
     Ok(())
 }

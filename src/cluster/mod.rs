@@ -118,6 +118,14 @@ impl Cluster {
         Ok(self.write(object, Write::default()).await?.object)
     }
 
+    /// For an object that is most likely new. Creating costs the server less than applying does.
+    pub async fn create_or_apply(&self, object: &Value) -> ApiResult<Value> {
+        match self.write(object, Write { create: true, dry_run: false }).await {
+            Err(ApiError::Refused { code: 409, .. }) => self.apply(object).await,
+            other => Ok(other?.object),
+        }
+    }
+
     /// Applies objects whose order does not matter, a few at a time.
     pub async fn apply_all(&self, objects: &[Value]) -> ApiResult<()> {
         let writes: Vec<_> = objects.iter().map(|object| self.apply(object)).collect();

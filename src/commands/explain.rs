@@ -65,7 +65,11 @@ async fn explain(
     for mut question in questions {
         let gateway = question.case.gateway.clone();
         if !is_synced {
-            let synced = sandbox.sync.wait_for_gateway(&gateway.address(), SYNC_LIMIT).await?;
+            // A new stamp takes a translation, and is needed only to start local rate limits anew.
+            let synced = match desired.values().any(|object| object["spec"].get("rateLimit").is_some()) {
+                true => sandbox.sync.wait_for_gateway(&gateway.address(), SYNC_LIMIT).await?,
+                false => sandbox.sync.find_gateway(&gateway.address(), SYNC_LIMIT).await?,
+            };
             sandbox.recorder.findings(synced.findings);
             senders.extend(synced.sender.map(|sender| (gateway, sender)));
         }

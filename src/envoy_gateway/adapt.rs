@@ -54,7 +54,9 @@ fn trust_bundles(edit: &mut Edit) {
     let is_bundle = |it: &Reference<'_>| it.role == Role::Authority && it.to.kind == "ClusterTrustBundle";
     let fields: Vec<String> = references(&edit.value).into_iter().filter(is_bundle).map(|it| it.field).collect();
     for path in fields {
-        field::set(&mut edit.value, &path, json!({"group": "", "kind": "ConfigMap", "name": CA_CONFIG_MAP}));
+        if let Some(reference) = field::get_mut(&mut edit.value, &path) {
+            *reference = json!({"group": "", "kind": "ConfigMap", "name": CA_CONFIG_MAP});
+        }
         let why = "replaced by the sandbox's authority: a sandbox does not serve ClusterTrustBundles, and your cluster has to";
         edit.note(&path, why, NOT_COVERED);
     }

@@ -29,7 +29,7 @@ pub async fn run_backends(provider: &impl Provider, cluster: &Cluster, backends:
             json!({"name": port.name, "port": port.protocol.target_port(), "protocol": port.protocol.transport()})
         });
         let slice = endpoint_slice(&backend.namespace, &backend.name, ports.collect(), &replicas);
-        let (service, _) = tokio::try_join!(cluster.apply(&service), cluster.apply(&slice))?;
+        let (service, _) = tokio::try_join!(cluster.create_or_apply(&service), cluster.create_or_apply(&slice))?;
         Ok(Addresses { service: cluster_ip(&service)?, replicas })
     };
     let writes: Vec<_> = backends.iter().zip(replicas).map(|(backend, replicas)| publish(backend, replicas)).collect();

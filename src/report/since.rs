@@ -11,7 +11,8 @@ const MOST_LINES: usize = 30;
 /// A line for each answer, finding and scenario that is new, gone or different.
 pub fn changes_since(last: &Run, now: &Run) -> Vec<String> {
     let mut lines = Vec::new();
-    for results in [answers, scenarios, findings] {
+    // The findings of `diff` are the answers that matter there.
+    for results in [answers, scenarios, findings].into_iter().skip(usize::from(now.compared.is_some())) {
         let (before, after) = (results(last), results(now));
         for (subject, result) in &after {
             match before.get(subject) {

@@ -1,11 +1,13 @@
 //! Brings a sandbox's namespaces, Secrets, ConfigMaps and backends to what a revision of the manifests needs.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
+use super::cleanup::LABEL;
 use super::reconcile::{Deployment, create, digest, taken};
 use super::validate::refusals;
 use super::{AT_ONCE, Sandbox};
@@ -118,8 +120,15 @@ impl Deployment {
             }
         }
         let wanted: Vec<_> = desired.services.iter().filter(|(key, _)| !self.backends.contains_key(*key)).collect();
-        let claims =
-            wanted.iter().map(|(_, service)| claim(sandbox, service, self.standing.contains(&service.namespace)));
+        let homes: HashSet<&String> = wanted.iter().map(|(_, service)| &service.namespace).collect();
+        for namespace in homes.into_iter().filter(|namespace| self.standing.contains(*namespace)) {
+            let held = sandbox.cluster.list("v1", "Service", namespace, "").await?;
+            let held: HashSet<ObjectKey> = held.iter().map(reference::key_of).collect();
+            if let Some(key) = wanted.iter().map(|(_, service)| service.key()).find(|key| held.contains(key)) {
+                return Err(taken(&key));
+            }
+        }
+        let claims = wanted.iter().map(|(_, service)| backend(sandbox, service));
         let claims: Vec<_> = stream::iter(claims.collect::<Vec<_>>()).buffered(AT_ONCE).try_collect().await?;
         let (mut backends, mut services) = (Vec::new(), Vec::new());
         for ((key, service), claim) in wanted.into_iter().zip(claims) {
@@ -183,8 +192,8 @@ async fn namespace(sandbox: &Sandbox, name: &str, labels: Value) -> Result<Optio
     }
 }
 
-/// Makes sure that a stand-in's Service is gatelab's to write, and can be written, before any of them is run.
-async fn claim(sandbox: &Sandbox, service: &Service, is_standing: bool) -> Result<Result<Backend, Vec<Finding>>> {
+/// A stand-in, or why the API server would refuse its Service.
+async fn backend(sandbox: &Sandbox, service: &Service) -> Result<Result<Backend, Vec<Finding>>> {
     let names: Vec<String> = service.names.iter().filter(|name| name.is_ascii()).cloned().collect();
     let backend = Backend {
         namespace: service.namespace.clone(),
@@ -192,6 +201,7 @@ async fn claim(sandbox: &Sandbox, service: &Service, is_standing: bool) -> Resul
         ports: service.ports.clone(),
         replicas: 1,
         plain_paths: true,
+        labels: [(LABEL.into(), "true".into())].into(),
         certificate: service
             .uses_tls()
             .then(|| sandbox.authority.issue("gatelab stand-in", &names, Usage::Server))
@@ -200,10 +210,10 @@ async fn claim(sandbox: &Sandbox, service: &Service, is_standing: bool) -> Resul
     let plain = is_label(&service.name)
         && service.name.starts_with(char::is_alphabetic)
         && service.ports.iter().all(|port| is_label(&port.name));
-    if plain && !is_standing {
+    if plain {
         return Ok(Ok(backend));
     }
-    match create(sandbox, &backend.service(), plain && !sandbox.stays).await {
+    match create(sandbox, &backend.service(), true).await {
         Ok(_) => Ok(Ok(backend)),
         Err(ApiError::Refused { code: 409, .. }) => Err(taken(&service.key())),
         refused => Ok(Err(refusals(refused)?)),

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use std::collections::BTreeMap;
+
 use serde_json::json;
 
 use super::declared::{Holder, Materials};
@@ -29,7 +31,7 @@ impl Script {
         backends.map(|backend| ((backend.id.namespace.clone(), backend.id.service.clone()), &backend.behavior))
     }
 
-    fn mentions(&self, name: &str) -> bool {
+    pub fn mentions(&self, name: &str) -> bool {
         self.steps.iter().any(|step| {
             matches!(&step.action, Action::Apply(all) if all.iter().any(|one| one.value.to_string().contains(name)))
         })
@@ -74,6 +76,7 @@ impl Script {
             materials.pairs.extend(certificate.clone().map(|pair| (Holder::Backend(id.name.clone()), pair)));
             materials.backends.push(Backend {
                 plain_paths: backend.plain_paths,
+                labels: BTreeMap::new(),
                 namespace: id.namespace.clone(),
                 name: id.service.clone(),
                 ports: backend.ports.clone(),

@@ -16,10 +16,13 @@ pub async fn diff(args: &Args, stack: &Stack, log: Option<&Log>) -> Result<Exit>
     let read = async |read: &mut Fingerprint| {
         let revisions = args.revisions(args.input.options(stack)?).await?;
         revisions.clusters().try_for_each(|clusters| input::require_one(clusters, "--watch"))?;
-        let Some(Pair { comparison, plan, pinned: [pinned, _] }) = args.pairs(&session, revisions, log).await?.pop()
+        let Some(Pair { comparison, plan, pinned: [from, mut pinned] }) =
+            args.pairs(&session, revisions, log).await?.pop()
         else {
             return Err(Error::input("neither revision holds an object of Gateway API or Envoy Gateway"));
         };
+        // The sandbox starts on the earlier stack, and the report speaks of the later.
+        pinned.request = from.request;
         let [before, after] = comparison.manifests.clone();
         read.manifests(&after);
         match args.base {

@@ -207,14 +207,14 @@ impl Watch<'_> {
             run.findings.retain(|finding| finding.severity > Severity::Note);
         }
         self.session.output.finish_with(&report, &shown)?;
-        let now = report.runs.pop();
+        let now = report.runs.pop().filter(|run| run.outcome != Outcome::Error);
         match last.as_ref().zip(now.as_ref()).map(|(last, now)| changes_since(last, now)) {
             None => {}
             Some(lines) if lines.is_empty() => tell("\nsince the last verdict, no result has changed"),
             Some(lines) => tell(format!("\nsince the last verdict:\n  {}", lines.join("\n  "))),
         }
         tell(format!("\n{WAITING}"));
-        *last = now;
+        *last = now.or(last.take());
         Ok(())
     }
 }

@@ -27,6 +27,10 @@ impl ScenarioRun<'_> {
             return self.steps_on(desired, result, timeout).await;
         }
         self.cleanup.make_namespaces(&script.namespaces).await?;
+        if self.share.is_some() {
+            // Nobody can look at its namespaces there.
+            self.materials.objects.retain(|object| script.mentions(object.name()));
+        }
         sandbox.cluster.apply_all(&self.materials.objects).await?;
         // Backends and proxies take about as long to start, so the steps that only add objects need not wait.
         let independent = |step: &&Step| matches!(&step.action, Action::Apply(manifests) if manifests.iter().all(|it| it.value.kind() != "Service"));

@@ -30,6 +30,10 @@ pub struct Config {
 }
 
 impl Config {
+    pub fn is_single_node(&self) -> bool {
+        self.name == PRESETS[0].0
+    }
+
     pub fn load(choice: Option<&str>) -> Result<Self> {
         let name = choice.unwrap_or(PRESETS[0].0).to_owned();
         let preset = PRESETS.iter().find(|(preset, _)| *preset == name);

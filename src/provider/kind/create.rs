@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
+use tempfile::NamedTempFile;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStderr, Command};
 
@@ -25,7 +26,7 @@ impl Creation {
     pub fn start(kind: &Path, name: &str, kubeconfig: &Path, config: &Config, image: Option<&str>) -> Result<Self> {
         let file = kubeconfig.with_file_name("kind.yaml");
         std::fs::write(&file, &config.text).or_environment(format!("cannot write {}", file.display()))?;
-        let mut command = Command::new(kind);
+        let mut command = command(kind);
         command
             .args(["create", "cluster", "--name", name])
             .arg("--config")
@@ -35,9 +36,7 @@ impl Creation {
         command.args(image.iter().flat_map(|image| ["--image", image]));
         // gatelab removes the nodes itself, whichever way the creation ends.
         command.arg("--retain");
-        // Otherwise kind may pick Podman, whose containers the engine would not show.
-        command.env("KIND_EXPERIMENTAL_PROVIDER", "docker");
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).process_group(0).kill_on_drop(true);
+        command.stdout(Stdio::null()).stderr(Stdio::piped());
         let mut child = command.spawn().or_environment(format!("cannot run {}", kind.display()))?;
         let lines = BufReader::new(child.stderr.take().expect("it is piped")).lines();
         Ok(Self { child, lines, printed: String::new(), config_name: config.name.clone() })
@@ -51,6 +50,11 @@ impl Creation {
     /// From here on kind no longer restarts a node's containerd.
     pub async fn nodes_configured(&mut self) -> Result<()> {
         self.reaches("Starting control-plane").await
+    }
+
+    /// What kind does after this on a single node, it does with kubectl.
+    pub async fn control_plane_started(&mut self) -> Result<()> {
+        self.reaches("Installing CNI").await
     }
 
     async fn reaches(&mut self, step: &str) -> Result<()> {
@@ -91,6 +95,25 @@ impl Creation {
         let _ = self.child.kill().await;
         Some(Helpers { group, since: Instant::now() })
     }
+}
+
+/// kind itself writes a cluster's kubeconfig only at its very end.
+pub async fn early_kubeconfig(kind: &Path, name: &str) -> Result<NamedTempFile> {
+    let doing = "cannot get the kubeconfig from kind";
+    let file = NamedTempFile::new().or_environment(doing)?;
+    let mut command = command(kind);
+    command
+        .args(["get", "kubeconfig", "--name", name])
+        .stdout(file.reopen().or_environment(doing)?)
+        .stderr(Stdio::null());
+    if command.status().await.or_environment(doing)?.success() { Ok(file) } else { Err(Error::environment(doing)) }
+}
+
+fn command(kind: &Path) -> Command {
+    let mut command = Command::new(kind);
+    // Otherwise kind may pick Podman, whose containers the engine would not show.
+    command.env("KIND_EXPERIMENTAL_PROVIDER", "docker").stdin(Stdio::null()).process_group(0).kill_on_drop(true);
+    command
 }
 
 /// The docker commands of a kind that was ended. They are left to finish, because the engine would go on making a

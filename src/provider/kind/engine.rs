@@ -7,8 +7,10 @@ use std::time::Duration;
 use bollard::Docker;
 use bollard::errors::Error as DockerError;
 use bollard::exec::StartExecResults;
-use bollard::models::{ContainerSummaryStateEnum, ExecConfig, SystemInfo};
-use bollard::query_parameters::{ListContainersOptionsBuilder, RemoveContainerOptionsBuilder};
+use bollard::models::{ContainerConfig, ContainerSummaryStateEnum, ExecConfig, SystemInfo};
+use bollard::query_parameters::{
+    CommitContainerOptionsBuilder, ListContainersOptionsBuilder, RemoveContainerOptionsBuilder,
+};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt};
 use tokio::io::AsyncWriteExt;
@@ -106,6 +108,21 @@ impl Engine {
             Err(DockerError::DockerResponseServerError { status_code: 404, .. }) => Ok(false),
             other => other.map(|_| true).or_environment(self.failed(&format!("looking for {image}"))),
         }
+    }
+
+    pub async fn image_id(&self, image: &str) -> Result<String> {
+        let found =
+            self.docker.inspect_image(image).await.or_environment(self.failed(&format!("looking for {image}")))?;
+        Ok(found.id.unwrap_or_default())
+    }
+
+    /// Makes the image `name` of a container, to start as the image `like` does.
+    pub async fn commit(&self, container: &str, like: &str, name: &str) -> Result<()> {
+        let doing = self.failed(&format!("making {name}"));
+        let own = self.docker.inspect_image(like).await.or_environment(&doing)?.config.unwrap_or_default();
+        let config = ContainerConfig { entrypoint: own.entrypoint, cmd: own.cmd, ..ContainerConfig::default() };
+        let options = CommitContainerOptionsBuilder::new().container(container).repo(name).pause(false).build();
+        self.docker.commit_container(options, config).await.map(drop).or_environment(doing)
     }
 
     /// Pulls with the `docker` program, since only it knows the user's registry logins.

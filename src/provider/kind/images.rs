@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 
 use backon::Retryable;
+use bytes::Bytes;
 use futures::future::try_join_all;
-use futures::stream;
+use futures::{Stream, stream};
 use tokio::sync::Mutex;
 
 use super::engine::Engine;
@@ -13,17 +14,41 @@ use crate::fetch::{backoff, progress};
 use crate::provider::pods::ECHO_IMAGE;
 use crate::stack::Stack;
 
-/// The script that imports an archive in a node. Rootless engines and ZFS use another snapshotter than overlayfs, and
-/// containerd 2 unpacks for those only with `--local`. `kind load` would import every platform, and fails where the
-/// engine holds only its own.
-pub const IMPORT: &str = r#"
+/// Waits for a node's containerd. Rootless engines and ZFS have it use another snapshotter than overlayfs.
+const FIND_SNAPSHOTTER: &str = r#"
 until ctr version > /dev/null 2>&1; do sleep 0.2; done
 snapshotter=$(sed -n 's/^ *snapshotter = "\(.*\)"/\1/p' /etc/containerd/config.toml | head -n 1)
+"#;
+
+/// containerd 2 unpacks for other snapshotters only with `--local`. `kind load` would import every platform, and fails
+/// where the engine holds only its own.
+const IMPORT: &str = r#"
 ctr --namespace k8s.io images import --local --snapshotter "${snapshotter:-overlayfs}" - && exit
 # The engine reports the failure only once the rest of the archive has been read.
 cat > /dev/null
 exit 1
 "#;
+
+/// ctr has no command that only unpacks.
+const UNPACK: &str = r#"
+for image in $images; do
+  folder=$(mktemp -d)
+  ctr --namespace k8s.io images mount --snapshotter "${snapshotter:-overlayfs}" "$image" "$folder"
+  ctr --namespace k8s.io images unmount --snapshotter "${snapshotter:-overlayfs}" --rm "$folder"
+done
+"#;
+
+pub async fn import(engine: &Engine, node: &str, archive: impl Stream<Item = Result<Bytes>> + Send) -> Result<()> {
+    engine.shell(node, &format!("{FIND_SNAPSHOTTER}{IMPORT}"), archive).await.map(drop)
+}
+
+/// Does for images that a node holds what the first pod of each would otherwise wait for.
+pub async fn unpack(engine: &Engine, node: &str, images: &[String]) {
+    let script = format!("images='{}'{FIND_SNAPSHOTTER}{UNPACK}", images.join(" "));
+    if let Err(error) = engine.shell(node, &script, stream::empty()).await {
+        tracing::debug!("the images were not unpacked: {error}");
+    }
+}
 
 /// The images that a stack's pods run, in the order in which they are needed.
 pub fn of_stack(stack: &Stack) -> Vec<String> {
@@ -86,7 +111,7 @@ impl Images {
         for image in &missing {
             provide(&self.engine, image, self.offline).await?;
         }
-        let Err(error) = self.engine.shell(node, IMPORT, self.engine.export(&missing)).await else {
+        let Err(error) = import(&self.engine, node, self.engine.export(&missing)).await else {
             tracing::debug!(?missing, node, "loaded");
             return Ok(());
         };

@@ -5,7 +5,9 @@ mod config;
 mod create;
 mod engine;
 mod images;
+mod preloaded;
 mod saved;
+mod start;
 mod stubs;
 mod stubs_image;
 mod usable;
@@ -16,7 +18,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::future::{OptionFuture, try_join_all};
+use futures::future::try_join_all;
 use futures::stream;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -29,9 +31,8 @@ use crate::backend::{Addresses, Backend};
 use crate::cluster::Cluster;
 use crate::cluster::wait::Deadline;
 use crate::error::{Context, Error, Result};
-use crate::fetch::{Fetcher, Program};
+use crate::fetch::{Fetcher, Program, progress};
 use crate::k8s::{CONTROLLER_NAMESPACE, Object, ObjectRef};
-use crate::private;
 use crate::stack::{Stack, Version};
 use crate::stream::Stream;
 use crate::stubs::control::Control;
@@ -112,12 +113,21 @@ impl Kind {
         })
     }
 
-    /// Gives the current engine every image that a cluster with this stack needs, and names them.
-    pub async fn pull_images(&self, stack: &Stack) -> Result<Vec<String>> {
+    /// Gives the current engine every image that a cluster with this stack needs, and names them. With `preload`, the
+    /// last is a node image that holds the others.
+    pub async fn pull_images(&self, stack: &Stack, preload: bool) -> Result<Vec<String>> {
         let engine = Engine::current().await?;
         // Where the stand-in servers' build is a download, this leaves it in the cache.
         Build::find(engine.facts().await?.architecture.as_deref().unwrap_or_default(), &self.fetcher).await?;
-        self.pull_into(&engine, stack).await
+        let mut pulled = self.pull_into(&engine, stack).await?;
+        if preload && stack.controller {
+            let node = self.node_image(stack)?;
+            let node = node
+                .ok_or_else(|| Error::input("--preload cannot replace the images that a kind configuration names"))?;
+            let _spinner = progress::spinner("making a node image that holds the others".into());
+            pulled.push(preloaded::build(&engine, node, &images::of_stack(stack)).await?);
+        }
+        Ok(pulled)
     }
 
     async fn pull_into(&self, engine: &Engine, stack: &Stack) -> Result<Vec<String>> {
@@ -125,17 +135,6 @@ impl Kind {
             self.node_image(stack)?.map(Into::into).into_iter().chain(images::of_stack(stack)).collect();
         try_join_all(wanted.iter().map(|image| images::provide(engine, image, self.fetcher.offline()))).await?;
         Ok(wanted)
-    }
-
-    /// The current engine. Where the user has made up for what it lacks, it need not be one that `auto` would take.
-    async fn pick_engine(&self) -> Result<Engine> {
-        let engine =
-            if self.config.names_api_address { Engine::current().await? } else { usable::reachable_engine().await? };
-        let network = std::env::var("KIND_EXPERIMENTAL_DOCKER_NETWORK").unwrap_or("kind".into());
-        if !engine.has_network(&network).await {
-            usable::check_not_podman(&engine).await?;
-        }
-        Ok(engine)
     }
 
     fn engine_file(&self) -> PathBuf {
@@ -154,16 +153,6 @@ impl Kind {
         PodRef { namespace: "kube-system".into(), name: format!("etcd-{}", self.control_plane()) }
     }
 
-    async fn claim(&self, engine: &Engine) -> Result<()> {
-        if let Some(node) = engine.nodes(&self.name).await?.first() {
-            let error =
-                Error::input(format!("a kind cluster named {} exists already, with the node {}", self.name, node.name));
-            return Err(error.help(format!("pick another name, or run `kind delete cluster --name {}`", self.name)));
-        }
-        let claim = serde_json::json!(EngineRecord { schema: 1, engine: engine.endpoint.clone() });
-        private::write(&self.engine_file(), claim.to_string())
-    }
-
     /// The engine in which this cluster was made.
     async fn engine(&self) -> Result<&Engine> {
         let claimed = async || {
@@ -178,28 +167,6 @@ impl Kind {
         let engine = self.engine().await?;
         let loader = self.images.get_or_init(|| Images::new(engine.clone(), &self.name, self.fetcher.offline()));
         loader.load(images).await
-    }
-
-    /// Runs kind to its end. Much of kubeadm's time is spent waiting, so the images move meanwhile.
-    async fn create(
-        &self,
-        creation: &mut Creation,
-        engine: &Engine,
-        stack: &Stack,
-        stubs: Option<Build>,
-    ) -> Result<()> {
-        creation.nodes_booted().await?;
-        if self.config.is_preset
-            && let Err(error) = engine.shell(&self.control_plane(), config::TUNE_NODE, stream::empty()).await
-        {
-            tracing::debug!("the node was not tuned: {error}");
-        }
-        creation.nodes_configured().await?;
-        let load = async {
-            self.load(&images::of_stack(stack)).await?;
-            OptionFuture::from(stubs.map(|build| self.load_stubs(build))).await.transpose()
-        };
-        tokio::try_join!(creation.finished(), load).map(drop)
     }
 
     fn pods(&self) -> Result<&Arc<Pods>> {
@@ -260,36 +227,7 @@ impl Provider for Kind {
     }
 
     async fn start(&self, stack: &Stack, crds: &str) -> Result<Started> {
-        let node_image = self.node_image(stack)?;
-        let engine = self.pick_engine().await?;
-        let kind = program(stack, &self.fetcher).await?;
-        let facts = engine.facts().await?;
-        checks::cgroups(&facts, stack)?;
-        let stubs = match stack.controller && self.config.has_ipv4 {
-            true => Build::find(facts.architecture.as_deref().unwrap_or_default(), &self.fetcher).await?,
-            false => None,
-        };
-        let has_stubs = stubs.is_some();
-        self.pull_into(&engine, stack).await?;
-        self.claim(&engine).await?;
-
-        let mut creation = self.creation.lock().await;
-        let creation =
-            creation.insert(Creation::start(&kind, &self.name, &self.kubeconfig(), &self.config, node_image)?);
-        self.create(creation, &engine, stack, stubs).await?;
-        let cluster = self.attach().await?;
-        let version = cluster.read("/version").await.map_err(|error| {
-            Error::environment(format!("kind made the cluster, but its API server does not answer here: {error}"))
-                .help(format!("most likely the engine is on another machine or network: {}", usable::ELSEWHERE_HELP))
-        })?;
-        if has_stubs {
-            self.start_stubs().await?;
-        }
-        if stack.controller {
-            let (pods, objects) = (self.pods()?.clone(), self.fetcher.manifests(stack).await?.controller_objects()?);
-            self.preparation.lock().await.spawn(async move { pods.prepare_controller(&objects).await });
-        }
-        Ok(Started { has_crds: self.restore_crds(&cluster, version.text("/gitVersion"), crds).await?, cluster })
+        self.create(stack, crds).await
     }
 
     async fn attach(&self) -> Result<Cluster> {

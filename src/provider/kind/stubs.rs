@@ -47,7 +47,7 @@ impl Kind {
     /// Puts the image in the node.
     pub(super) async fn load_stubs(&self, build: Build) -> Result<()> {
         let archive = stream::once(build.into_image());
-        self.engine().await?.shell(&self.control_plane(), images::IMPORT, archive).await.map(drop)
+        images::import(self.engine().await?, &self.control_plane(), archive).await
     }
 
     /// Creates the pod, and the routes to it.

@@ -89,6 +89,19 @@ impl ProxySync {
             Err(ApiError::Refused { code: 404, .. }) => return Ok(Synced::default()),
             other => other?,
         };
+        self.wait_for_stamp(id, gateway, limit).await
+    }
+
+    /// As `wait_for_gateway`, where nothing has been written since the last call for this Gateway.
+    pub async fn find_gateway(&self, id: &ObjectRef, limit: Duration) -> Result<Synced> {
+        match self.cluster.get(&ObjectRef { api_version: GATEWAY_GROUP.into(), ..id.clone() }).await? {
+            Some(gateway) => self.wait_for_stamp(id, gateway, limit).await,
+            None => Ok(Synced::default()),
+        }
+    }
+
+    async fn wait_for_stamp(&self, id: &ObjectRef, gateway: Value, limit: Duration) -> Result<Synced> {
+        let stamp = gateway["metadata"]["annotations"][format!("{ENVOY_GROUP}/{STAMP}")].text("");
         let (deadline, mut unchanged_since) = (Deadline::new(limit), Instant::now());
         let (mut last, mut programmed): (Option<Progress>, Option<Programmed>) = (None, None);
         let mut proxies: Vec<Admin> = Vec::new();
@@ -97,7 +110,7 @@ impl ProxySync {
             if !running.iter().map(|proxy| &proxy.pod).eq(proxies.iter().map(|admin| &admin.proxy.pod)) {
                 proxies = running.into_iter().map(Admin::new).collect();
             }
-            let progress = if proxies.is_empty() { None } else { Progress::take(&proxies, id, &stamp).await.ok() };
+            let progress = if proxies.is_empty() { None } else { Progress::take(&proxies, id, stamp).await.ok() };
             if progress != last {
                 (last, unchanged_since) = (progress, Instant::now());
             }

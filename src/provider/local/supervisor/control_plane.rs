@@ -103,7 +103,8 @@ fn api_server(program: &Path, port: u16) -> Command {
         "--tls-private-key-file=api.key",
         "--token-auth-file=tokens.csv",
         "--anonymous-auth=false",
-        "--authorization-mode=RBAC",
+        // gatelab and the controller are in system:masters, which is exempt. RBAC would write 150 roles as it starts.
+        "--authorization-mode=AlwaysDeny",
         "--service-account-key-file=api.crt",
         "--service-account-signing-key-file=api.key",
         "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
