@@ -1,8 +1,6 @@
 //! Issues the certificates that a scenario declares, and turns its declarations into things to create.
 
-use std::collections::HashMap;
-
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde_json::json;
 

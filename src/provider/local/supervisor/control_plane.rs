@@ -103,8 +103,7 @@ fn api_server(program: &Path, port: u16) -> Command {
         "--tls-private-key-file=api.key",
         "--token-auth-file=tokens.csv",
         "--anonymous-auth=false",
-        // gatelab and the controller are in system:masters, which is exempt. RBAC would write 150 roles as it starts.
-        "--authorization-mode=AlwaysDeny",
+        "--authorization-mode=RBAC",
         "--service-account-key-file=api.crt",
         "--service-account-signing-key-file=api.key",
         "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
