@@ -212,7 +212,7 @@ fn diff_compares_each_save_with_the_earlier_revision() {
     save("k8s/site.yaml", SITE.replace("[books.test]", "[books.test, maps.test]"), &["opened"], true);
     save("k8s/policies.yaml", POLICIES.split("---").last().unwrap().into(), &["opened"], true);
     lab.write("k8s/policies.yaml", POLICIES);
-    watching.shows(&["since the last verdict"]);
+    watching.shows(&["since the last verdict", "- GET http://staff.test/", "opened (401 -> 200"]);
     lab.write("old/site.yaml", SITE.replace("[books.test]", "[books.test, maps.test]"));
     watching.shows(&["PASS", "the same 5 objects"]);
     assert_eq!(watching.interrupt(), Some(130));

@@ -131,7 +131,7 @@ fn the_language_works_and_a_failure_says_why() {
     assert!(!ran.exits(1).all().contains("HIDDEN"), "{}", ran.all());
     let report: Value = serde_json::from_str(&ran.stdout).unwrap();
     let scenarios = items(&report["runs"][0]["scenarios"]);
-    assert_eq!(scenarios.len(), 20);
+    assert_eq!(scenarios.len(), 21);
     for scenario in scenarios {
         if scenario["file"].as_str().unwrap().ends_with("failing.yaml") {
             let step = items(&scenario["steps"]).last().unwrap();

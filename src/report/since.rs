@@ -11,8 +11,8 @@ const MOST_LINES: usize = 30;
 /// A line for each answer, finding and scenario that is new, gone or different.
 pub fn changes_since(last: &Run, now: &Run) -> Vec<String> {
     let mut lines = Vec::new();
-    // The findings of `diff` are the answers that matter there.
-    for results in [answers, scenarios, findings].into_iter().skip(usize::from(now.compared.is_some())) {
+    let requests = if now.compared.is_some() { differences } else { answers };
+    for results in [requests, scenarios, findings] {
         let (before, after) = (results(last), results(now));
         for (subject, result) in &after {
             match before.get(subject) {
@@ -55,6 +55,18 @@ fn answers(run: &Run) -> IndexMap<String, String> {
     }))
 }
 
+/// The requests that `diff` found to be answered differently.
+fn differences(run: &Run) -> IndexMap<String, String> {
+    let changes = run.findings.iter().filter_map(|finding| finding.response.as_deref());
+    by_subject(changes.flat_map(|change| {
+        change.requests.iter().map(|it| {
+            let via = it.gateway.iter().map(|gateway| format!(" via {gateway}")).collect::<String>();
+            let parts = it.answers().into_iter().chain(it.details.iter().cloned()).collect::<Vec<_>>();
+            (format!("{}{via}", it.request), format!("{} ({})", change.change, parts.join(", ")))
+        })
+    }))
+}
+
 fn scenarios(run: &Run) -> IndexMap<String, String> {
     by_subject(run.scenarios.iter().map(|it| (cards::qualified(&it.suite, &it.name), it.outcome.to_string())))
 }
@@ -65,5 +77,5 @@ fn findings(run: &Run) -> IndexMap<String, String> {
         let object = finding.object.iter().map(|object| format!(" on {object}")).collect::<String>();
         (format!("{} {}{object}", finding.severity, finding.code), finding.message.lines().take(1).collect())
     };
-    by_subject(run.findings.iter().filter(|finding| finding.severity > Severity::Note).map(result))
+    by_subject(run.findings.iter().filter(|it| it.severity > Severity::Note && it.response.is_none()).map(result))
 }

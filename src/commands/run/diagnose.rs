@@ -55,12 +55,18 @@ fn wrong_listener(request: &Request, gateway: &ObjectRef, objects: &[Value]) -> 
 }
 
 /// What it means that Envoy answered by itself.
-fn own_answer(request: &Request, actual: &Value, objects: &[Value]) -> Option<String> {
+fn own_answer(request: &Request, gateway: &ObjectRef, actual: &Value, objects: &[Value]) -> Option<String> {
     let status = actual["status"].as_u64().filter(|_| actual["echo"].is_null())?;
     match (status, actual.text("/body").trim()) {
         (404, "") => {
             let routes = objects.iter().filter(|object| object.kind() == "HTTPRoute").take(MOST_CAUSES);
+            let is_elsewhere = |parent: &Value| {
+                parent["kind"].as_str().is_none_or(|kind| kind == "Gateway") && parent["name"] != gateway.name
+            };
             let hosts = |route: &Value| match route.items("/spec/hostnames") {
+                _ if route.items("/spec/parentRefs").iter().all(is_elsewhere) => {
+                    format!("HTTPRoute/{} is not attached to Gateway/{}", route.name(), gateway.name)
+                }
                 [] => format!("HTTPRoute/{} is for any host", route.name()),
                 _ => format!("HTTPRoute/{} is for {}", route.name(), route["spec"]["hostnames"]),
             };
@@ -96,7 +102,7 @@ impl ScenarioRun<'_> {
             Action::Send(sent) => {
                 let request = sent.request(&self.materials, "");
                 causes.extend(wrong_listener(&request, &sent.gateway, &objects));
-                causes.extend(own_answer(&request, actual, &objects).filter(|_| causes.is_empty()));
+                causes.extend(own_answer(&request, &sent.gateway, actual, &objects).filter(|_| causes.is_empty()));
             }
             Action::Status { object, .. } if actual.is_null() => {
                 let names = self.applied.iter().filter(|id| id.kind == object.kind).map(|id| id.name.as_str());
