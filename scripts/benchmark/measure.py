@@ -147,7 +147,7 @@ def watch_save() -> Sample:
         finally:
             process.send_signal(signal.SIGINT)
             process.communicate()
-    if "PASS" not in output or "-> 200 from default/app-1" not in output:
+    if "PASS" not in output or "-> 200 from app-1" not in output:
         sys.exit(f"the save did not show as one rerouted request:\n{output}")
     return {"seconds": round(seconds, 2), "busySeconds": round(busy, 2), "peakMiB": 0, "output": output}
 

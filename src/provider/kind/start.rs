@@ -85,7 +85,7 @@ impl Kind {
             Error::environment(format!("kind made the cluster, but its API server does not answer here: {error}"))
                 .help(format!("most likely the engine is on another machine or network: {}", usable::ELSEWHERE_HELP))
         })?;
-        self.pods.get_or_init(|| Pods::new(cluster).into());
+        self.pods.get_or_init(|| Pods::new(cluster).on_single_node(self.config.is_single_node()).into());
         Ok(version.text("/gitVersion").into())
     }
 

@@ -28,10 +28,24 @@ impl Pods {
         for job in of_kind("Job") {
             // A Job's pod template cannot change.
             self.cluster.delete(&ObjectRef::of(job)).await?;
-            let job = self.cluster.apply(job).await?;
+            let job = self.cluster.apply(&self.past_kube_proxy(job.clone())).await?;
             self.wait_for_certificates(&job).await?;
         }
         Ok(())
+    }
+
+    /// On a single node, a workload can start before kube-proxy has made the API server's Service work. It would exit,
+    /// and sit out ten seconds of back-off.
+    fn past_kube_proxy(&self, mut workload: Value) -> Value {
+        if self.is_single_node {
+            let container = &mut workload["spec"]["template"]["spec"]["containers"][0];
+            let direct = [
+                json!({"name": "KUBERNETES_SERVICE_HOST", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}}),
+                json!({"name": "KUBERNETES_SERVICE_PORT", "value": "6443"}),
+            ];
+            container["env"] = [container.items("/env"), &direct].concat().into();
+        }
+        workload
     }
 
     async fn wait_for_certificates(&self, job: &Value) -> Result<()> {
@@ -72,9 +86,8 @@ impl Pods {
         }
         self.cluster.apply_all(&settings).await?;
         let deployments = objects.iter().filter(|object| object.kind() == "Deployment");
-        self.cluster
-            .apply_all(&deployments.map(|deployment| for_sandbox(deployment.clone(), &start)).collect::<Vec<_>>())
-            .await?;
+        let deployments = deployments.map(|deployment| self.past_kube_proxy(for_sandbox(deployment.clone(), &start)));
+        self.cluster.apply_all(&deployments.collect::<Vec<_>>()).await?;
         let deadline = Deadline::new(LIMIT);
         loop {
             let pods = self.pods(CONTROLLER_NAMESPACE, SELECTOR).await?;

@@ -26,11 +26,17 @@ pub struct Pods {
     backends: OnceLock<Mirror>,
     /// How often each controller pod had restarted when first seen. What happened before is not this run's finding.
     restarts: Mutex<HashMap<String, u64>>,
+    /// Every pod runs on the API server's node.
+    is_single_node: bool,
 }
 
 impl Pods {
     pub fn new(cluster: Cluster) -> Self {
-        Self { cluster, backends: OnceLock::new(), restarts: Mutex::default() }
+        Self { cluster, backends: OnceLock::new(), restarts: Mutex::default(), is_single_node: false }
+    }
+
+    pub fn on_single_node(self, is_single_node: bool) -> Self {
+        Self { is_single_node, ..self }
     }
 
     pub fn cluster(&self) -> &Cluster {
