@@ -3,6 +3,7 @@
 pub mod crds;
 mod discovery;
 mod error;
+mod loopback;
 pub mod preflight;
 pub mod wait;
 pub mod watch;
@@ -59,11 +60,11 @@ impl Cluster {
         let mut config = kube::Config::from_custom_kubeconfig(file, &options).await.or_input(&doing)?;
         // Hidden retries would distort timings and readiness polls.
         config.default_retry = false;
-        if config.cluster_url.host() == Some("127.0.0.1") {
-            config.proxy_url = None;
-        }
-        let client = kube::Client::try_from(config).or_input(&doing)?;
-        Ok(Self { client, discovery: Discovery::default() })
+        let client = match config.cluster_url.host() {
+            Some("127.0.0.1") => loopback::client(config),
+            _ => kube::Client::try_from(config),
+        };
+        Ok(Self { client: client.or_input(&doing)?, discovery: Discovery::default() })
     }
 
     /// For watches, logs and port-forwards.

@@ -25,6 +25,9 @@ use crate::stream::Duplex;
 use crate::traffic::line::GREETING;
 use crate::traffic::tls;
 
+/// Enough to tell a PROXY protocol header by. Envoy keeps a connection to each of a thousand backends.
+const PEEK_BYTES: usize = 256;
+
 /// Far more than one step sends, so a mirrored request is still there when it is looked for.
 const LOG_LINES: usize = 10_000;
 
@@ -130,7 +133,7 @@ impl Replica {
         }
         let socket = stream.as_fd().try_clone_to_owned()?;
         // A request is failed by ending its connection with an error, which the client must see as a reset.
-        let served = self.converse(protocol, client, BufReader::new(stream)).await;
+        let served = self.converse(protocol, client, BufReader::with_capacity(PEEK_BYTES, stream)).await;
         if served.is_err() && !protocol.uses_tls() {
             TcpStream::from_std(socket.into())?.set_zero_linger()?;
         }
@@ -144,10 +147,16 @@ impl Replica {
         mut stream: BufReader<TcpStream>,
     ) -> Served {
         let proxied = proxy_protocol::read(&mut stream).await?;
-        let mut visit = Visit { replica: self.clone(), protocol, client, tls: None, proxied };
+        let visit = Visit { replica: self.clone(), protocol, client, tls: None, proxied };
         if !protocol.uses_tls() {
             return visit.speak(stream).await;
         }
+        // Unboxed, its state would take room in every plain connection too.
+        Box::pin(self.converse_securely(visit, stream)).await
+    }
+
+    async fn converse_securely(&self, mut visit: Visit, stream: BufReader<TcpStream>) -> Served {
+        let protocol = visit.protocol;
         let mut config = self.tls.clone().ok_or("the backend has no certificate")?;
         config.alpn_protocols = match protocol {
             Protocol::Https => vec![b"h2".into(), b"http/1.1".into()],

@@ -12,6 +12,7 @@ mod state;
 mod steps;
 mod traffic;
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -22,7 +23,7 @@ use super::redeploy::Current;
 use crate::error::{Error, Result};
 use crate::outcome::{Event, Outcome, ScenarioResult};
 use crate::sandbox::Sandbox;
-use crate::scenario::Scenario;
+use crate::scenario::{Action, Scenario};
 use cleanup::CleanupList;
 pub use manifests::named_manifests;
 use preconditions::{Preconditions, Verdict};
@@ -82,9 +83,12 @@ pub async fn run_after(
         last_wave: if scenarios.iter().any(|scenario| scenario.runs_alone) { 1 } else { options.jobs.max(MOST_IDLE) },
         left: AtomicUsize::new(0),
     };
+    let mut queue = Vec::from_iter(scenarios);
+    if options.jobs > 1 {
+        queue.sort_by_cached_key(|scenario| Reverse(changes(scenario)));
+    }
     let rounds = |alone: bool| {
-        let chosen =
-            scenarios.iter().filter(move |scenario| scenario.runs_alone == alone && scenario.desired().is_none());
+        let chosen = queue.iter().filter(move |scenario| scenario.runs_alone == alone && scenario.desired().is_none());
         stream::iter((1..=options.repeat).flat_map(move |round| chosen.clone().map(move |scenario| (scenario, round))))
     };
     let all = async {
@@ -103,6 +107,13 @@ pub async fn run_after(
     let place = |result: &ScenarioResult| (order.get(&(&*result.file, &*result.name)).copied(), result.round);
     sandbox.recorder.update(|run| run.scenarios.sort_by_key(place));
     result
+}
+
+/// Each change is a wait for Envoy. Scenarios with many start first, so that the run does not end on one of them.
+fn changes(scenario: &Scenario) -> usize {
+    let script = scenario.script(&cleanup::new_namespace()).ok().filter(|_| !scenario.runs_alone);
+    let steps = script.iter().flat_map(|script| &script.steps);
+    steps.filter(|step| matches!(step.action, Action::Apply(_) | Action::Delete(_))).count()
 }
 
 impl Batch<'_> {
