@@ -78,13 +78,18 @@ runs:
       uses: actions/cache/restore@v5
       with:
         path: ${{ runner.temp }}/gatelab/cache
-        key: ${{ steps.keys.outputs.downloads }}-${{ hashFiles('**/gatelab.yaml') }}
+        # A saved key ends in a digest of the contents. The newest for the same inputs is taken, or else any.
+        key: ${{ steps.keys.outputs.downloads }}
+        restore-keys: |
+          ${{ steps.keys.outputs.downloads }}-
+          ${{ steps.keys.outputs.any-downloads }}-
 
+    # It also runs if gatelab could not be installed, and then sets the outputs for a failed environment.
     - id: run
-      if: inputs.command != ''
+      if: ${{ !cancelled() && inputs.command != '' }}
       shell: bash
-      working-directory: ${{ inputs.working-directory }}
       env:
+        INPUT_WORKING_DIRECTORY: ${{ inputs.working-directory }}
         INPUT_COMMAND: ${{ inputs.command }}
         INPUT_ARGS: ${{ inputs.args }}
         INPUT_ENVOY_GATEWAY: ${{ inputs.envoy-gateway }}
@@ -107,10 +112,18 @@ runs:
       run: '"$GITHUB_ACTION_PATH/scripts/action/comment" "$REPORT"'
 
     # A failed test has downloaded as much as a passed one. After any other failure the cache may be half full.
-    - if: >-
-        always() && steps.downloads.outcome == 'success' && steps.downloads.outputs.cache-hit != 'true'
+    - id: contents
+      if: >-
+        always() && steps.downloads.outcome == 'success'
         && (steps.run.outputs.exit-code == '0' || steps.run.outputs.exit-code == '1')
+      shell: bash
+      env:
+        PREFIX: ${{ steps.keys.outputs.downloads }}
+      run: '"$GITHUB_ACTION_PATH/scripts/action/contents"'
+    - if: >-
+        always() && steps.contents.outputs.key != ''
+        && steps.contents.outputs.key != steps.downloads.outputs.cache-matched-key
       uses: actions/cache/save@v5
       with:
         path: ${{ runner.temp }}/gatelab/cache
-        key: ${{ steps.downloads.outputs.cache-primary-key }}
+        key: ${{ steps.contents.outputs.key }}

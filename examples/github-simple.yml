@@ -2,7 +2,11 @@
 # Copy it to .github/workflows/, and replace OWNER/gatelab@REF with where you keep gatelab.
 name: gateway
 
-on: pull_request
+on:
+  pull_request:
+  # A pull request can use only its own cache and that of its target branch. Name your default branch here.
+  push:
+    branches: [main]
 
 permissions:
   contents: read
@@ -12,6 +16,15 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 2
+          persist-credentials: false
+      # What is checked out is the merge, so its first parent is the target branch.
+      - name: Take gatelab.yaml from the target branch, so that a change cannot allow its own faults
+        if: github.event_name == 'pull_request'
+        run: |
+          rm -rf gatelab.yaml gatelab.yml
+          git ls-tree --name-only HEAD^1 gatelab.yaml gatelab.yml | xargs -r git checkout HEAD^1 --
       - uses: OWNER/gatelab@REF
         with:
           command: check

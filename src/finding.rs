@@ -43,6 +43,7 @@ pub enum Code {
     NoBackend,
     NoLongerChecked,
     AllowUnused,
+    SettingsChanged,
     ResponseChanged,
     ConfigChanged,
     StatusChanged,
@@ -82,6 +83,7 @@ impl Code {
             | Self::StatusWarning
             | Self::NoBackend
             | Self::AllowUnused
+            | Self::SettingsChanged
             | Self::PolicyUnattached => Severity::Warning,
             _ => Severity::Error,
         }
@@ -97,7 +99,7 @@ pub struct Finding {
     pub field: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
-    /// The text of that line, unless it could hold a credential.
+    /// The entry of that line that the finding is about, unless it could hold a credential.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
     /// The phase of an upgrade after which it first showed.

@@ -2,6 +2,7 @@
 
 mod backend;
 mod case;
+mod child;
 mod cli;
 mod cluster;
 mod commands;
@@ -10,9 +11,11 @@ mod envoy_gateway;
 mod error;
 mod fetch;
 mod finding;
+mod inert;
 mod k8s;
 mod message;
 mod outcome;
+mod paths;
 mod pki;
 mod prepare;
 mod private;
@@ -32,10 +35,14 @@ mod spelling;
 mod stack;
 mod stream;
 mod stubs;
+mod terminal;
 mod traffic;
 mod yaml;
 
 fn main() -> std::process::ExitCode {
     process::prepare();
-    provider::local::run_internal_command().or_else(stubs::command::run_if_asked).unwrap_or_else(cli::main)
+    provider::local::run_internal_command()
+        .or_else(stubs::command::run_if_asked)
+        .or_else(child::run_reaper_if_asked)
+        .unwrap_or_else(cli::main)
 }

@@ -6,9 +6,9 @@ use regex::Regex;
 use walkdir::WalkDir;
 
 /// A module may use only those that come after it.
-const ORDER: &str = "cli commands report project source sandbox provider stubs cluster fetch traffic process \
-                     snapshot scenario secrets probes prepare envoy_gateway case routing outcome stack k8s message yaml \
-                     pki backend credentials private shell spelling stream error finding";
+const ORDER: &str = "cli commands report project source sandbox provider stubs cluster fetch traffic child process \
+                     terminal snapshot scenario probes prepare envoy_gateway case routing outcome stack secrets k8s \
+                     message yaml pki backend credentials private paths shell inert spelling stream error finding";
 
 /// From here on, no module talks to a cluster, a network or a child process.
 const FIRST_PURE: &str = "snapshot";
@@ -50,4 +50,17 @@ fn imports_point_down_and_judging_needs_no_cluster() {
         );
     }
     assert_eq!(wrong, [""; 0]);
+}
+
+/// What does not pass `terminal` is neither masked nor made inert.
+#[test]
+fn only_the_terminal_module_prints() {
+    let prints = Regex::new(r"io::std(out|err)\b|\be?print(ln)?!").unwrap();
+    // A sandbox's own processes print to their log files.
+    let is_exempt = |name: &str| ["terminal.rs", "provider/local/", "stubs/"].iter().any(|it| name.starts_with(it));
+    let root = concat!(env!("CARGO_MANIFEST_DIR"), "/src/");
+    for file in WalkDir::new(root).into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
+        let name = file.path().strip_prefix(root).unwrap().to_str().unwrap();
+        assert!(is_exempt(name) || !prints.is_match(&fs::read_to_string(file.path()).unwrap()), "{name} prints");
+    }
 }

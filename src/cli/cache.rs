@@ -8,7 +8,6 @@ use indicatif::{HumanBytes, HumanDuration};
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs};
 use super::input::InputArgs;
-use super::output::{print, tell};
 use super::session::{ProviderArgs, interrupt};
 use crate::error::Result;
 use crate::fetch::{Cache, Entry, Fetcher, Origin, Program};
@@ -18,6 +17,7 @@ use crate::project::config::{Config, ProviderChoice};
 use crate::provider::kind::{self, Kind, Unusable};
 use crate::source::Cluster;
 use crate::stack::{Stack, Version};
+use crate::terminal::{print, tell};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -88,7 +88,7 @@ pub async fn unless_interrupted(work: impl Future<Output = Result<()>>) -> Resul
 /// Every entry, with a word for where it came from. A program with no seal was put there by hand.
 fn contents(cache: &Cache) -> Vec<(Entry, &'static str)> {
     let origin = |entry: Entry| {
-        let word = if entry.origin() == Some(Origin::Downloaded) { "downloaded" } else { ADDED };
+        let word = if matches!(entry.origin(), None | Some(Origin::Added(_))) { ADDED } else { "downloaded" };
         (entry, word)
     };
     let downloads = ["manifests", "charts", "sources"].into_iter().flat_map(|folder| cache.entries(folder));
@@ -111,7 +111,12 @@ fn list(cache: &Cache) -> Result<()> {
     for (entry, origin) in &contents {
         let (name, size, age) = (entry.name(), entry.size(), HumanDuration(entry.age()));
         let damaged = if *origin != SAVED && entry.looks_damaged() { ", damaged" } else { "" };
-        text += &format!("{name:width$}  {:>11}  {origin} {age} ago{damaged}\n", HumanBytes(size).to_string());
+        let source = match entry.origin() {
+            Some(Origin::Mirror(mirror)) => format!(" from {mirror}"),
+            Some(Origin::Downloaded) if name.starts_with("programs/") => " from an unrecorded source, not used".into(),
+            _ => String::new(),
+        };
+        text += &format!("{name:width$}  {:>11}  {origin} {age} ago{source}{damaged}\n", HumanBytes(size).to_string());
         total += size;
     }
     print(format!("{text}{} in {}\n", HumanBytes(total), cache.root().display()))

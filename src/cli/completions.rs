@@ -3,8 +3,8 @@
 use clap::CommandFactory;
 use clap_complete::Shell;
 
+use super::Cli;
 use super::exit::Exit;
-use super::{Cli, output};
 use crate::error::Result;
 
 #[derive(clap::Args)]
@@ -16,6 +16,6 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<Exit> {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "gatelab", &mut script);
-    output::print(String::from_utf8_lossy(&script))?;
+    crate::terminal::print_document(String::from_utf8_lossy(&script))?;
     Ok(Exit::Held)
 }

@@ -14,9 +14,10 @@ use super::watch::WatchArgs;
 use crate::commands::diff::{Comparison, FileName};
 use crate::error::{Context, Error, Result};
 use crate::outcome::Run;
+use crate::paths;
 use crate::project::config::Config;
-use crate::project::{self, Pinned, revisions};
-use crate::sandbox::Plan;
+use crate::project::{self, DiffSettings, Pinned, revisions};
+use crate::sandbox::{Plan, SandboxTarget};
 use crate::source::{Cluster, Export, Options};
 use crate::stack::{Stack, StackRequest};
 
@@ -36,9 +37,9 @@ pub struct Args {
     /// Also send the requests of this file: Envoy's access log, or a list of URLs
     #[arg(long, value_name = "FILE")]
     requests: Option<PathBuf>,
-    /// The input is gatelab.yaml's, and so may have been another at the earlier revision.
+    /// The command line names no input, so gatelab.yaml does. These are the paths for a revision whose file has none.
     #[arg(skip)]
-    is_configured: bool,
+    default_input: Option<Vec<PathBuf>>,
     #[command(flatten)]
     pub input: InputArgs,
     #[command(flatten)]
@@ -58,12 +59,17 @@ pub struct Args {
 /// The file of `--requests`, with its name.
 pub type Log = (String, File);
 
-/// Both revisions, and the export of git's that the earlier was read from.
-pub struct Revisions([Revision; 2], Option<Export>);
+pub struct Revisions {
+    before: Revision,
+    after: Revision,
+    pub settings: DiffSettings,
+    /// The export of git's that the earlier was read from.
+    export: Option<Export>,
+}
 
 impl Revisions {
-    pub fn clusters(&self) -> impl Iterator<Item = &[Cluster]> {
-        self.0.iter().map(|revision| &revision.clusters[..])
+    pub fn clusters(&self) -> [&[Cluster]; 2] {
+        [&self.before.clusters, &self.after.clusters]
     }
 }
 
@@ -77,58 +83,66 @@ pub struct Pair {
 /// One revision as it was read.
 struct Revision {
     named: StackRequest,
-    config: Config,
     clusters: Vec<Cluster>,
     /// Where the names of its files start.
     directory: PathBuf,
 }
 
 impl Args {
-    /// `folder` is where the revision's own `gatelab.yaml` may be, whose versions then count.
-    async fn revision(&self, options: &Options, folder: Option<&Path>) -> Result<Revision> {
-        let own = folder.filter(|_| self.source.config.is_none()).map(Config::of_folder).transpose()?.flatten();
-        let config = own.map_or_else(|| self.source.config(), Ok)?;
-        let (named, fetcher) = (self.stack.request(&config), self.source.fetcher(&self.source.config()?)?);
+    /// `config` is the file that names the revision's stack.
+    async fn revision(&self, options: &Options, config: &Config, settings: &DiffSettings) -> Result<Revision> {
+        let (named, fetcher) = (self.stack.request(config), self.source.fetcher(&settings.effective())?);
         let clusters = match options.paths.is_empty() && options.commands.is_empty() {
             true => Vec::new(),
             false => project::read(options, &fetcher, &project::catalog()?, &named).await?,
         };
-        Ok(Revision { named, config, clusters, directory: options.directory.clone() })
+        Ok(Revision { named, clusters, directory: options.directory.clone() })
     }
 
-    pub async fn revisions(&self, mut options: Options) -> Result<Revisions> {
+    /// The settings of both revisions and, with `--base`, the export that has the earlier.
+    pub async fn settings(&self, options: &Options) -> Result<(DiffSettings, Option<Export>)> {
+        let (own, named) = (self.source.config()?, self.source.config.as_deref());
+        options.refuse_outward_links()?;
         let Some(base) = &self.base else {
-            let [before, after] = two_inputs(&options.paths)?;
-            let read = async |path: &PathBuf| {
-                let stdin = options.stdin.clone().filter(|_| path == Path::new("-"));
-                self.revision(&Options { paths: vec![path.clone()], stdin, ..options.clone() }, Some(path)).await
-            };
-            return Ok(Revisions([read(before).await?, read(after).await?], None));
+            return Ok((DiffSettings::for_inputs(own, named, two_inputs(&options.paths)?)?, None));
         };
         if options.stdin.is_some() {
             return Err(Error::input("--base cannot give standard input as it was at another revision")
                 .help("pass the command that prints it as --render"));
         }
-        if options.paths.is_empty() && options.commands.is_empty() {
-            options.paths.push(".".into());
-        }
         let export = Export::new(base, options.paths.first().map_or(Path::new("."), |path| path)).await?;
-        let after = self.revision(&options, None).await?;
-        let (mut earlier, folder) = (export.options(&options).await?, export.counterpart(Path::new(".")));
-        let config = folder.as_deref().filter(|_| self.is_configured).map(Config::of_folder).transpose()?.flatten();
-        earlier.paths = config.map(|config| config.manifests.0).filter(|own| !own.is_empty()).unwrap_or(earlier.paths);
-        let before = self.revision(&earlier, folder.as_deref()).await;
-        let before = before.map_err(|error| Error {
-            message: format!("at {base}: {}", export.with_git_names(&error.message)),
-            ..error
-        })?;
-        Ok(Revisions([before, after], Some(export)))
+        let settings = DiffSettings::for_export(own, named, &export).map_err(|error| export.blame(error))?;
+        Ok((settings, Some(export)))
+    }
+
+    pub async fn revisions(&self, options: Options) -> Result<Revisions> {
+        let (settings, export) = self.settings(&options).await?;
+        let with_paths = |paths: Vec<PathBuf>| Options { paths, ..options.clone() };
+        let Some(export) = export else {
+            let [before, after] = two_inputs(&options.paths)?.clone().map(|path| {
+                let stdin = options.stdin.clone().filter(|_| path == Path::new("-"));
+                Options { stdin, ..with_paths(vec![path]) }
+            });
+            let before = self.revision(&before, &settings.earlier, &settings).await?;
+            let after = self.revision(&after, &settings.later, &settings).await?;
+            return Ok(Revisions { before, after, settings, export: None });
+        };
+        let [earlier, later] = match &self.default_input {
+            Some(default) => settings.manifests(default).map(with_paths),
+            None => [options.clone(), options.clone()],
+        };
+        let after = self.revision(&later, &settings.later, &settings).await?;
+        let earlier = export.options(&earlier).await?;
+        let before =
+            self.revision(&earlier, &settings.earlier, &settings).await.map_err(|error| export.blame(error))?;
+        Ok(Revisions { before, after, settings, export: Some(export) })
     }
 
     /// The log, which several clusters each read. A pipe is kept in a temporary file for that.
     fn log(&self) -> Result<Option<Log>> {
         let Some(path) = &self.requests else { return Ok(None) };
         let (name, reading) = (path.display().to_string(), format!("cannot read {}", path.display()));
+        paths::refuse_outward_links(path)?;
         if path.is_file() {
             return Ok(Some((name, File::open(path).or_input(reading)?)));
         }
@@ -139,17 +153,18 @@ impl Args {
         Ok(Some((name, copy)))
     }
 
-    pub fn session(&self) -> Result<Session> {
-        let mut session = Session::open(&self.source, &self.reports)?;
+    pub fn session(&self, settings: &DiffSettings) -> Result<Session> {
+        let mut session = Session::open_with(settings.effective(), &self.source, &self.reports)?;
         session.context.rules = self.verdict.rules(&session.config).for_diff().into();
         Ok(session)
     }
 
     pub async fn pairs(&self, session: &Session, revisions: Revisions, log: Option<&Log>) -> Result<Vec<Pair>> {
-        let Revisions([before, after], export) = revisions;
+        let Revisions { before, after, settings, export } = revisions;
         let earlier_file: FileName =
             Rc::new(move |name| export.as_ref().map_or(name.into(), |export| export.file(name)));
         let mut pairs = Vec::new();
+        let mut edited_settings = settings.edits(&*earlier_file);
         for pair in revisions::pairs([before.clusters, after.clusters]) {
             let from = input::stack_for(&pair[0], &before.named, session, &self.sandbox)?;
             let to = input::stack_for(&pair[1], &after.named, session, &self.sandbox)?;
@@ -165,16 +180,28 @@ impl Args {
             let mut untested =
                 if stacks[0].id() == stacks[1].id() { revisions::overridden_pins(&pair) } else { Vec::new() };
             untested.extend(revisions::unrendered(&pair, [&before.directory, &after.directory], &*earlier_file));
-            let moved =
-                revisions::stack_move(stacks.each_ref(), &pair, &after.config).map(|moved| (stacks[1].clone(), moved));
+            let moved = revisions::stack_move(stacks.each_ref(), &pair, &settings.later)
+                .map(|moved| (stacks[1].clone(), moved));
+            let is_borrowed = settings.borrows_stack && self.file_chose_stack(session, &plan, &pair[0]);
             let mut comparison =
                 Comparison::new(pair.map(|cluster| cluster.manifests), moved, untested, earlier_file.clone());
+            comparison.untested.append(&mut edited_settings);
+            if is_borrowed {
+                comparison.untested.push(settings.borrowed_stack(!comparison.is_equal()));
+            }
             if let Some((name, file)) = log {
                 comparison.read_requests(name, from_the_start(file)?, &stacks[0])?;
             }
             pairs.push(Pair { comparison, plan, pinned: [from, to] });
         }
         Ok(pairs)
+    }
+
+    /// Whether a cluster would have run on another stack if there had been no gatelab.yaml.
+    fn file_chose_stack(&self, session: &Session, plan: &Plan, cluster: &Cluster) -> bool {
+        let without_file = Pinned::new(&session.catalog, &self.stack.request(&Config::default()), &cluster.pins)
+            .and_then(|pinned| project::resolve(&session.catalog, &pinned.request));
+        matches!(plan.place, SandboxTarget::New { .. }) && without_file.ok().as_ref() != Some(&plan.stack)
     }
 }
 
@@ -191,7 +218,8 @@ fn from_the_start(mut file: &File) -> Result<impl BufRead> {
 pub async fn run(mut args: Args) -> Result<Exit> {
     if args.input.is_empty() {
         args.input.default_to(&args.source.config()?)?;
-        args.is_configured = !args.input.is_empty();
+        // Without --base, the command has no input but the working tree's `manifests`.
+        args.default_input = Some(if args.base.is_some() { vec![".".into()] } else { args.input.manifests.clone() });
         args.base = args.base.take().or((!args.input.is_empty()).then(|| "HEAD".into()));
     }
     if args.sandbox.kubeconfig.is_some() {
@@ -218,9 +246,9 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         if args.input.has_pipe() { Some(reading.await) } else { interrupt()?.run_until_cancelled(reading).await };
     let Some(revisions) = read.transpose()? else { return Ok(Exit::Interrupted) };
     if args.sandbox.keep {
-        input::require_one(&revisions.0[1].clusters, "--keep")?;
+        input::require_one(&revisions.after.clusters, "--keep")?;
     }
-    let (session, mut runs) = (args.session()?, Vec::<Run>::new());
+    let (session, mut runs) = (args.session(&revisions.settings)?, Vec::<Run>::new());
     let pairs = args.pairs(&session, revisions, log.as_ref()).await?;
     for Pair { comparison, plan, pinned } in pairs.iter().take_while(|_| !session.context.interrupt.is_cancelled()) {
         let mut own = comparison.run(&session.context, plan, args.sandbox.keep).await;

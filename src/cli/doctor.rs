@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs};
-use super::output::print;
 use crate::error::Result;
 use crate::fetch::{Fetcher, Program};
 use crate::project;
 use crate::project::config::ProviderChoice;
 use crate::provider::{kind, local};
 use crate::stack::Stack;
+use crate::terminal::print;
 
 #[derive(clap::Args)]
 pub struct Args {

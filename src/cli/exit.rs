@@ -54,7 +54,7 @@ impl From<ErrorKind> for Exit {
 /// Prints the error, if there is one, and picks the code.
 pub fn code(result: Result<Exit>) -> ExitCode {
     let exit = result.unwrap_or_else(|error| {
-        super::output::tell(format!("error: {error}"));
+        crate::terminal::tell(format!("error: {error}"));
         error.kind.into()
     });
     ExitCode::from(exit as u8)

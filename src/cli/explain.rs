@@ -1,6 +1,7 @@
 //! `gatelab explain`: where does this URL go, and why?
 
 use http::{HeaderName, HeaderValue, Method};
+use serde_json::{Value, json};
 use url::{Position, Url};
 
 use super::exit::Exit;
@@ -11,6 +12,7 @@ use super::session::{SandboxArgs, Session};
 use crate::commands::explain;
 use crate::error::{Error, Result};
 use crate::message::{Exchange, Request, Tls};
+use crate::secrets;
 
 #[derive(clap::Args)]
 #[command(mut_arg("keep", |argument| argument.help("Leave the sandbox running with the manifests on it, so that the next explain is quick")))]
@@ -68,6 +70,8 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         return Err(error.help("`gatelab render` shows what could not be read"));
     };
     let Args { url, method, .. } = &args;
+    let typed = json!({"url": url.as_str(), "headers": Value::from_iter(args.headers.iter().cloned())});
+    secrets::hide_typed(typed);
     let path = url[Position::BeforePath..Position::AfterQuery].into();
     let exchange = Exchange::Http { method: method.to_string(), path, body: String::new() };
     let request = Request {

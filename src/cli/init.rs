@@ -8,13 +8,13 @@ use std::time::Duration;
 use walkdir::{DirEntry, WalkDir};
 
 use super::exit::Exit;
-use super::output::print;
 use crate::error::{Context, Error, Result};
 use crate::fetch::{Cache, Fetcher};
 use crate::k8s::GATEWAY_GROUP;
 use crate::project::{self, config};
 use crate::stack::{Stack, StackRequest};
-use crate::{source, yaml};
+use crate::terminal::print;
+use crate::{paths, source, yaml};
 
 const SCENARIO: &str = "scenarios/hello.yaml";
 
@@ -55,6 +55,7 @@ pub async fn run(Args { folder }: Args) -> Result<Exit> {
     let next = if names_manifests { "gatelab check".into() } else { format!("gatelab run {SCENARIO}") };
     for (name, text) in files {
         let path = folder.join(name);
+        paths::refuse_outward_links(&path)?;
         let write = || {
             fs::create_dir_all(path.parent().unwrap_or(&folder))?;
             File::create_new(&path)?.write_all(text.as_bytes())

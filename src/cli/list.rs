@@ -2,10 +2,10 @@
 
 use super::exit::Exit;
 use super::flags::SourceArgs;
-use super::output::print;
 use crate::error::Result;
-use crate::report::printable;
+use crate::inert::printable;
 use crate::scenario::Scenario;
+use crate::terminal::print;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,8 +5,8 @@ use std::io;
 use clap::{Command, CommandFactory};
 use clap_mangen::Man;
 
+use super::Cli;
 use super::exit::Exit;
-use super::{Cli, output};
 use crate::error::{Context, Result};
 
 pub(super) const EXIT_CODES: [(Exit, &str); 5] = [
@@ -18,7 +18,7 @@ pub(super) const EXIT_CODES: [(Exit, &str); 5] = [
 ];
 
 pub async fn run() -> Result<Exit> {
-    output::print(page().or_environment("cannot draw the manual")?)?;
+    crate::terminal::print_document(page().or_environment("cannot draw the manual")?)?;
     Ok(Exit::Held)
 }
 

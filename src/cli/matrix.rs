@@ -5,17 +5,18 @@ use std::num::NonZeroUsize;
 use super::bundle::BundleArgs;
 use super::exit::Exit;
 use super::flags::{ControllerArgs, SourceArgs};
-use super::output::{ReportArgs, print};
+use super::output::ReportArgs;
 use super::session::{ProviderArgs, RunArgs, Session};
 use crate::commands::matrix;
 use crate::commands::run::Options;
 use crate::error::Result;
-use crate::project;
 use crate::project::config::Config;
 use crate::sandbox::store::ProviderName;
 use crate::sandbox::{Plan, SandboxTarget};
 use crate::stack::matrix::{Axes, Choice, cells};
 use crate::stack::{Catalog, Channel};
+use crate::terminal::print_document;
+use crate::{inert, project};
 
 const CORES_PER_CELL: usize = 2;
 const KIB_PER_CELL: usize = 2 << 20;
@@ -97,7 +98,7 @@ pub async fn run(args: Args) -> Result<Exit> {
         .map(|request| Ok((project::resolve(&session.catalog, &request)?, request.requested())))
         .collect::<Result<_>>()?;
     if args.plan {
-        return print(serde_json::json!({"include": cells})).map(|()| Exit::Held);
+        return print_document(inert::json(&serde_json::json!({"include": cells}).to_string())).map(|()| Exit::Held);
     }
 
     let place = session.new_place(&args.provider, None, false).await;

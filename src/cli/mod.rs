@@ -37,6 +37,7 @@ use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
 use crate::error::{Context, Result};
+use crate::{child, terminal};
 use exit::Exit;
 
 /// Test Gateway API routes and upgrades on Envoy Gateway, with real traffic in a throw-away cluster.
@@ -145,12 +146,15 @@ pub fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     crate::traffic::tls::install_provider();
     let level = ["off", "gatelab=debug", "gatelab=trace"][usize::from(cli.verbose.min(2))];
-    let tracing = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(level)).with_writer(std::io::stderr);
+    let tracing = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(level)).with_writer(|| terminal::Log);
     tracing.with_ansi(console::colors_enabled_stderr()).log_internal_errors(false).init();
     let runtime = tokio::runtime::Runtime::new().or_environment("cannot start");
-    exit::code(runtime.and_then(|runtime| {
-        let exit = runtime.block_on(dispatch(cli.command));
+    child::remove_abandoned_scratch();
+    let result = runtime.and_then(|runtime| {
+        let result = runtime.block_on(dispatch(cli.command));
         runtime.shutdown_background();
-        exit
-    }))
+        result
+    });
+    child::dismiss_reaper();
+    exit::code(result)
 }

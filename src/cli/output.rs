@@ -1,41 +1,17 @@
 //! Where progress, the closing summary and the reports go.
 
-use std::fmt::Display;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use console::Term;
 
 use crate::error::{Context, Error, Result};
-use crate::fetch;
 use crate::outcome::{Listener, Report};
-use crate::report::{self, Format, Progress, Screen, WIDEST};
-
-/// Writes to standard output, ending with a line break. A reader that has had enough, as `head` does, is no error.
-pub fn print(text: impl Display) -> Result<()> {
-    let mut text = text.to_string();
-    if !text.is_empty() && !text.ends_with('\n') {
-        text.push('\n');
-    }
-    match write_out(&text) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        result => result.or_environment("cannot write to standard output"),
-    }
-}
-
-/// Writes a line to standard error, if that is still open.
-pub fn tell(text: impl Display) {
-    fetch::bars().suspend(|| {
-        drop(writeln!(io::stderr(), "{}", report::without_commands(&report::printable(&text.to_string()))))
-    });
-}
-
-fn write_out(text: &str) -> io::Result<()> {
-    let mut stdout = io::stdout().lock();
-    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())
-}
+use crate::report::{self, Format, Masked, Progress, Screen, WIDEST};
+use crate::terminal::{self, tell};
+use crate::{inert, paths};
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Reports")]
@@ -85,12 +61,13 @@ impl Output {
             if let Some(other) = targets.iter().find(is_same) {
                 return Err(Error::input(format!("{} and {flag} both name {}", other.flag, path.display())));
             }
+            paths::refuse_outward_links(&path)?;
             let held = try_writing(&path).or_input(format!("cannot write the {flag} report to {}", path.display()))?;
             targets.push(Target { flag, format, path, _held: held });
         }
         // Redrawing would overwrite the lines of -v.
-        let is_live = !fetch::bars().is_hidden() && !stderr_screen().verbose;
-        let progress = Progress::new(is_live.then(|| fetch::bars().clone()), stderr_screen());
+        let is_live = !terminal::bars().is_hidden() && !stderr_screen().verbose;
+        let progress = Progress::new(is_live.then(|| terminal::bars().clone()), stderr_screen());
         Ok(Self { targets, progress: Arc::new(progress), shows_progress: true })
     }
 
@@ -106,21 +83,22 @@ impl Output {
 
     /// As `finish`, with the summary drawn from `shown`.
     pub fn finish_with(&self, report: &Report, shown: &Report) -> Result<()> {
-        let mut results: Vec<Result<()>> = self.targets.iter().map(|target| target.write(report)).collect();
+        let report = Masked::new(report)?;
+        let mut results: Vec<Result<()>> = self.targets.iter().map(|target| target.write(&report)).collect();
         results.push(self.summarise(shown));
         let errors: Vec<String> = results.into_iter().filter_map(Result::err).map(|error| error.message).collect();
         if errors.is_empty() { Ok(()) } else { Err(Error::environment(errors.join("; "))) }
     }
 
     fn summarise(&self, report: &Report) -> Result<()> {
-        let summary = |screen| report::summary(report, screen, !self.shows_progress);
+        let masked = Masked::new(report)?;
+        let summary = |screen| report::summary(&masked, screen, !self.shows_progress);
         // `record` prints its scenario on standard output.
         if report.command == "record" || self.targets.iter().any(|target| is_stdout(&target.path)) {
-            // With standard error closed, there is nobody left to tell.
-            let _ = io::stderr().write_all(summary(stderr_screen()).as_bytes());
+            terminal::tell_drawn(&summary(stderr_screen()));
             return Ok(());
         }
-        match write_out(&summary(screen(&Term::stdout(), console::colors_enabled()))) {
+        match terminal::print_drawn(&summary(screen(&Term::stdout(), console::colors_enabled()))) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => {
                 tell(format!(
                     "note: the summary is cut short, because standard output was closed; the outcome is {}",
@@ -134,10 +112,10 @@ impl Output {
 }
 
 impl Target {
-    fn write(&self, report: &Report) -> Result<()> {
+    fn write(&self, report: &Masked) -> Result<()> {
         let text = self.format.render(report)?;
         let (written, place) = match is_stdout(&self.path) {
-            true => (write_out(&text), "standard output".into()),
+            true => (terminal::write_document(&inert::without_commands(&text)), "standard output".into()),
             false => (fs::write(&self.path, text), self.path.to_string_lossy()),
         };
         written.or_environment(format!("cannot write the {} report to {place}", self.flag))

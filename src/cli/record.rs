@@ -1,15 +1,18 @@
 //! `gatelab record`: writes a scenario from what the stack does with the manifests.
 
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
+use super::check;
 use super::exit::Exit;
 use super::output::ReportArgs;
-use super::{check, output};
 use crate::commands::record;
 use crate::error::{Context, Error, Result};
+use crate::paths;
+use crate::terminal::{print_document, tell};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,7 +40,7 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         return Err(Error::input("record writes down what a controller does, so it cannot go with --no-controller"));
     }
     let manifests = args.no_copy.then(|| args.check.input.for_scenario(file.as_deref())).transpose()?;
-    let draft = file.as_deref().map(|file| draft(file, args.force)).transpose()?;
+    file.iter().try_for_each(|file| check_writable(file, args.force))?;
 
     let paths = args.check.input.manifests.iter().map(|path| path.display().to_string());
     let sources: Vec<String> = paths.chain(args.check.input.commands.iter().map(|_| "a command".into())).collect();
@@ -49,33 +52,39 @@ pub async fn run(mut args: Args) -> Result<Exit> {
     })
     .await?;
     let Some(scenario) = scenario.filter(|_| matches!(exit, Exit::Held | Exit::Failed)) else {
-        output::tell("no scenario was written, as there are no answers that could be expected again");
+        tell("no scenario was written, as there are no answers that could be expected again");
         return Ok(if exit == Exit::Held { Exit::Usage } else { exit });
     };
-    match file.zip(draft) {
-        None => output::print(&scenario)?,
-        Some((file, mut draft)) => {
+    match file {
+        None => print_document(&scenario)?,
+        Some(file) => {
+            let mut draft = draft(&file)?;
             let doing = format!("cannot write {}", file.display());
             draft.write_all(scenario.as_bytes()).or_environment(&doing)?;
             if args.force { draft.persist(&file) } else { draft.persist_noclobber(&file) }.or_input(&doing)?;
-            output::tell(format!("wrote {}; try it with `gatelab run`", file.display()));
+            tell(format!("wrote {}; try it with `gatelab run`", file.display()));
         }
     }
     if exit == Exit::Failed {
-        output::tell("the scenario expects what was seen, the faults above included");
+        tell("the scenario expects what was seen, the faults above included");
     }
     Ok(exit)
 }
 
-/// Made before the sandbox, so that a path that cannot be written costs no time.
-fn draft(file: &Path, force: bool) -> Result<NamedTempFile> {
-    use std::os::unix::fs::PermissionsExt;
+/// Runs before the sandbox starts, so that a path that cannot be written costs no time.
+fn check_writable(file: &Path, force: bool) -> Result<()> {
+    paths::refuse_outward_links(file)?;
     if file.is_dir() {
         return Err(Error::input(format!("{} is a folder", file.display())).help("name a file in it"));
     }
     if file.symlink_metadata().is_ok() && !force {
         return Err(Error::input(format!("{} exists", file.display())).help("name another file, or pass --force"));
     }
+    draft(file).map(drop)
+}
+
+/// A temporary file beside `file`, which can take its place in one step.
+fn draft(file: &Path) -> Result<NamedTempFile> {
     let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let draft = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder);
     draft.or_input(format_args!("cannot write {}", file.display()))

@@ -3,11 +3,12 @@
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs};
 use super::input::InputArgs;
-use super::output::{print, tell};
 use crate::error::Result;
 use crate::finding::{Finding, Severity};
+use crate::secrets::{self, Replacement};
 use crate::source::Cluster;
-use crate::yaml;
+use crate::terminal::{print_document, tell};
+use crate::{inert, yaml};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,7 +25,7 @@ pub async fn run(mut args: Args) -> Result<Exit> {
     let config = args.source.config()?;
     let clusters = args.input.read(&args.source.fetcher(&config)?, &args.stack.request(&config)).await?;
     for cluster in &clusters {
-        print(documents(cluster))?;
+        print_document(documents(cluster))?;
         let name = if clusters.len() > 1 { format!("{}: ", cluster.name) } else { String::new() };
         cluster.manifests.findings.iter().for_each(|finding| tell(one_line(&format!("{name}{}", describe(finding)))));
     }
@@ -36,14 +37,15 @@ pub async fn run(mut args: Args) -> Result<Exit> {
 }
 
 fn documents(Cluster { name, manifests, pins, .. }: &Cluster) -> String {
-    let comment = |text: String| format!("# {}\n", one_line(&text));
+    let comment = |text: String| inert::without_commands(&format!("# {}\n", one_line(&secrets::mask_long(&text))));
     let cluster = if name.is_empty() { String::new() } else { comment(format!("Cluster: {name}")) };
     let mut text = String::new();
     for (project, pin) in [("Envoy Gateway", &pins.envoy_gateway), ("Gateway API", &pins.gateway_api)] {
         text.extend(pin.iter().map(|pin| comment(format!("{project} {} is pinned at {}", pin.version, pin.at))));
     }
-    for (value, at) in manifests.documents() {
-        text += &format!("---\n{cluster}{}{}", comment(format!("Source: {at}")), yaml::to_string(&value));
+    for (mut value, at) in manifests.documents() {
+        secrets::mask_document(&mut value, Replacement::Name);
+        text += &format!("---\n{cluster}{}{}", comment(format!("Source: {at}")), yaml::to_inert_string(&value));
     }
     text
 }
@@ -56,5 +58,5 @@ fn describe(finding: &Finding) -> String {
 
 /// A name with a line break in it must not end a comment, or start a line of a CI system's commands.
 fn one_line(text: &str) -> String {
-    text.replace(|c: char| c.is_control() || ['\u{2028}', '\u{2029}'].contains(&c), " ")
+    text.replace(inert::is_special, " ")
 }

@@ -8,7 +8,7 @@ use super::exit::Exit;
 use super::output::{Output, ReportArgs};
 use crate::error::{Context, Error, Result};
 use crate::outcome::Report;
-use crate::report;
+use crate::{paths, report};
 
 /// In bytes.
 const LARGEST: u64 = 512 << 20;
@@ -33,6 +33,7 @@ pub async fn run(args: Args) -> Result<Exit> {
 fn read(file: &Path) -> Result<Report> {
     let name = if file == "-" { "standard input".into() } else { file.to_string_lossy() };
     let doing = format!("cannot read {name}");
+    paths::refuse_outward_links(file)?;
     let source: Box<dyn Read> =
         if file == "-" { Box::new(io::stdin()) } else { Box::new(File::open(file).or_input(&doing)?) };
     let mut bytes = Vec::new();

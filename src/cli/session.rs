@@ -122,7 +122,12 @@ pub fn interrupt() -> Result<CancellationToken> {
 
 impl Session {
     pub fn open(source: &SourceArgs, reports: &ReportArgs) -> Result<Self> {
-        let (began, config) = (Instant::now(), source.config()?);
+        Self::open_with(source.config()?, source, reports)
+    }
+
+    /// As `open`, with other settings than those of the file that `source` names.
+    pub fn open_with(config: Config, source: &SourceArgs, reports: &ReportArgs) -> Result<Self> {
+        let began = Instant::now();
         let (catalog, fetcher) = (project::catalog()?, source.fetcher(&config)?);
         config.check_versions(&catalog)?;
         let output = Output::open(reports)?;

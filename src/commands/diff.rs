@@ -32,7 +32,7 @@ pub struct Comparison {
     pub manifests: [Arc<Manifests>; 2],
     /// The stack that the later revision runs on, where the change moves it.
     later_stack: Option<(Stack, StackMove)>,
-    /// The changes of release that cannot be rehearsed.
+    /// The changes that no request can show, such as a release that cannot be rehearsed or an edit to `allow`.
     pub untested: Vec<Finding>,
     replay: Option<Replay>,
     earlier_file: FileName,
@@ -90,7 +90,7 @@ impl Comparison {
         [Desired::new(base.clone(), Some(settings)), Desired::without(head.clone(), Some(settings), deleted)]
     }
 
-    fn is_equal(&self) -> bool {
+    pub fn is_equal(&self) -> bool {
         let documents =
             |manifests: &Manifests| manifests.documents().map(|(value, _)| value).collect::<HashSet<Value>>();
         self.later_stack.is_none() && documents(&self.manifests[0]) == documents(&self.manifests[1])

@@ -4,6 +4,7 @@ use std::fs::{self, File, Metadata, Permissions, TryLockError};
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
 
 use etcetera::BaseStrategy;
@@ -12,6 +13,7 @@ use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
 use crate::error::{Context, Error, Result};
+use crate::paths;
 
 const SEAL: &str = ".seal";
 const PARTIAL: &str = "partial";
@@ -30,7 +32,12 @@ pub struct Entry {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Origin {
+    /// From a place that was not recorded. No program or release manifest of this origin is used.
     Downloaded,
+    /// From where its makers publish it.
+    Upstream,
+    /// From this folder or server, without any password.
+    Mirror(String),
     /// A file of the user's, with what identified it when it was copied.
     Added(String),
 }
@@ -40,6 +47,8 @@ pub enum State {
     Absent,
     Intact,
     Damaged,
+    /// It is intact, and came from a place that this run does not trust.
+    Untrusted,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,6 +67,7 @@ impl Cache {
             Some(root) => std::path::absolute(root).or_input("cannot use GATELAB_CACHE")?,
             None => etcetera::choose_base_strategy().or_environment("set GATELAB_CACHE")?.cache_dir().join("gatelab"),
         };
+        refuse_committed(&root)?;
         Ok(Self { root })
     }
 
@@ -191,6 +201,21 @@ impl Entry {
         Error::environment(format!("the cache entry {path} is damaged, and cannot be fetched again: {}", cause.message))
     }
 
+    /// The error for an entry from another source that could not be replaced.
+    pub(super) fn untrusted(&self, cause: &Error) -> Error {
+        let (source, remedy) = match self.origin() {
+            Some(Origin::Mirror(mirror)) => (format!("the mirror {mirror}"), "name that mirror with --mirror"),
+            _ => ("a source that was not recorded".into(), "take it with `gatelab cache add`"),
+        };
+        let message = format!(
+            "the cache's {} came from {source}, which this run does not trust, and it cannot be fetched again: {}",
+            self.name(),
+            cause.message
+        );
+        Error::environment(message)
+            .help(format!("run `gatelab cache fetch` while online or, if you trust it, {remedy}"))
+    }
+
     /// The contents of a small entry and their SHA-256, if they are as they were stored.
     pub(super) fn read(&self) -> Result<(Vec<u8>, String), State> {
         let bytes = fs::read(&self.path).map_err(|_| State::Absent)?;
@@ -236,6 +261,23 @@ impl Entry {
         let _ = fs::remove_file(self.seal_path());
         Ok(())
     }
+}
+
+/// Some CI systems keep caches only inside the checkout, where a pull request can commit a program under any name.
+fn refuse_committed(root: &Path) -> Result<()> {
+    let existing = root.ancestors().find(|folder| folder.symlink_metadata().is_ok()).unwrap_or(root);
+    // A link is judged where it stands, so the search for a working tree starts above it.
+    let Some(repository) = existing.parent().and_then(paths::git_root) else { return Ok(()) };
+    let relative = root.strip_prefix(repository).unwrap_or(root);
+    let link = relative.ancestors().find(|part| repository.join(part).is_symlink());
+    let mut git = Command::new("git");
+    git.args(["-c", "core.fsmonitor=false", "-c", "safe.directory=*", "--literal-pathspecs", "ls-files", "--"]);
+    git.arg(link.unwrap_or(relative)).current_dir(repository).stdin(Stdio::null());
+    git.env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE");
+    let listed = git.output().map(|output| output.stdout).unwrap_or_default();
+    let Some(file) = String::from_utf8_lossy(&listed).lines().next().map(str::to_owned) else { return Ok(()) };
+    let message = format!("git tracks {file}, so the repository could choose the programs in gatelab's cache");
+    Err(Error::input(message).help("remove it from the repository, or set GATELAB_CACHE to a folder outside it"))
 }
 
 fn modified(metadata: &Metadata) -> (i64, i64) {

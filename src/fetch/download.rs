@@ -11,6 +11,7 @@ use indicatif::HumanBytes;
 use reqwest::{Client, StatusCode, redirect};
 use url::Url;
 
+use super::cache::{Entry, Origin};
 use super::progress;
 use crate::error::{Context, Error, Result, causes};
 
@@ -26,6 +27,13 @@ pub enum DownloadMirror {
 impl DownloadMirror {
     pub fn is_url(text: &str) -> bool {
         text.starts_with("https://") || text.starts_with("http://")
+    }
+
+    fn origin(&self) -> Origin {
+        Origin::Mirror(match self {
+            Self::Folder(folder) => folder.display().to_string(),
+            Self::Server(url) => shown(url).trim_end_matches('/').into(),
+        })
     }
 
     pub fn parse(text: &str) -> Result<Self> {
@@ -83,6 +91,23 @@ impl Downloader {
         Self { mirror, offline, stall_timeout, client: OnceLock::new() }
     }
 
+    /// Where a download of `url` comes from.
+    pub fn origin_of(&self, url: &str) -> Origin {
+        match self.mirror.as_ref().filter(|_| Url::parse(url).is_ok_and(|url| url.scheme() == "https")) {
+            Some(mirror) => mirror.origin(),
+            None => Origin::Upstream,
+        }
+    }
+
+    /// Whether this run may use a cache entry. A file with no seal was put there by hand, by the cache's owner.
+    pub fn trusts(&self, entry: &Entry) -> bool {
+        match entry.origin() {
+            None | Some(Origin::Upstream | Origin::Added(_)) => true,
+            Some(Origin::Downloaded) => false,
+            Some(origin) => self.mirror.as_ref().is_some_and(|mirror| mirror.origin() == origin),
+        }
+    }
+
     pub fn is_offline(&self) -> bool {
         self.offline
     }
@@ -111,6 +136,10 @@ impl Downloader {
         let mirror = self.mirror.as_ref().filter(|_| parsed.scheme() == "https");
         let path = &parsed[url::Position::BeforeHost..url::Position::AfterPath];
         match mirror {
+            // A manifest can name any URL, and `..` is a valid host.
+            Some(_) if path.split('/').any(|part| part == "..") => {
+                Err(Error::input(format!("{} leads outside the mirror", shown(&parsed))))
+            }
             Some(DownloadMirror::Folder(folder)) => Ok(DownloadSource::File(folder.join(path))),
             _ if self.offline => {
                 let message = format!("{} is not in the cache, and gatelab is offline", shown(&parsed));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::cache::{Origin, State};
+use super::cache::State;
 use super::download::{Failure, verify};
 use super::release::{self, ReleaseAsset};
 use super::{Fetcher, blocking};
@@ -117,6 +117,8 @@ impl Fetcher {
         let entry = self.cache.entry(asset.entry());
         let cached = || match entry.read()? {
             (_, sha256) if pin.is_some_and(|pin| pin != sha256) => Err(State::Damaged),
+            // The catalog's checksum vouches for a file wherever it came from.
+            _ if pin.is_none() && !self.downloader.trusts(&entry) => Err(State::Untrusted),
             (bytes, sha256) => Ok(ReleaseFile::new(&entry.path.display().to_string(), &bytes, sha256)),
         };
         if let Ok(manifest) = cached() {
@@ -126,6 +128,7 @@ impl Fetcher {
         match (cached(), self.downloader.check_available(&asset.url())) {
             (Ok(manifest), _) => Ok(manifest),
             (Err(State::Damaged), Err(error)) => Err(entry.damaged(&error).into()),
+            (Err(State::Untrusted), Err(error)) => Err(entry.untrusted(&error).into()),
             _ => self.refresh(asset, pin).await,
         }
     }
@@ -149,7 +152,7 @@ impl Fetcher {
         if !self.cache.is_read_only() {
             let mut file = self.cache.scratch()?;
             self.cache.writing(file.write_all(&bytes))?;
-            self.cache.entry(asset.entry()).store(file, 0o644, Origin::Downloaded)?;
+            self.cache.entry(asset.entry()).store(file, 0o644, self.downloader.origin_of(&asset.url()))?;
         }
         Ok(manifest)
     }

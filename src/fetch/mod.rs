@@ -18,7 +18,6 @@ pub use download::{DownloadMirror, backoff};
 pub use github::GitHub;
 pub use manifests::{ReleaseFiles, read_bundle};
 pub use programs::{HELM, Program};
-pub use progress::bars;
 
 /// The cache, with the means to fill it.
 #[derive(Clone)]

@@ -164,20 +164,21 @@ impl Fetcher {
     async fn install(&self, program: Program, wanted: &Version, published: &Version) -> Result<Installed> {
         let installed =
             |version: &Version| Installed { path: program.entry(&self.cache, version).path, version: version.clone() };
-        let mut damaged = None;
+        let mut unusable = None;
         for version in [wanted, published] {
             match self.state(program, version).await? {
                 State::Intact => return Ok(installed(version)),
-                State::Damaged => damaged = Some(program.entry(&self.cache, version)),
                 State::Absent => {}
+                state => unusable = Some((state, program.entry(&self.cache, version))),
             }
         }
         let add = format!("`gatelab cache add {program} {wanted} FILE` takes one that you have");
         let asset =
             program.asset(published).and_then(|asset| self.downloader.check_available(&asset.url).map(|()| asset));
-        match (asset, damaged) {
+        match (asset, unusable) {
             (Ok(asset), _) => self.download(program, published, asset).await.map(|()| installed(published)),
-            (Err(error), Some(entry)) => Err(entry.damaged(&error).help(add)),
+            (Err(error), Some((State::Untrusted, entry))) => Err(entry.untrusted(&error)),
+            (Err(error), Some((_, entry))) => Err(entry.damaged(&error).help(add)),
             (Err(error), None) => match self.nearest_cached(program, wanted).await? {
                 Some(version) => Ok(installed(&version)),
                 None => Err(Error::environment(format!("{program} {wanted} is missing: {}", error.message))
@@ -188,8 +189,12 @@ impl Fetcher {
 
     async fn state(&self, program: Program, version: &Version) -> Result<State> {
         let entry = program.entry(&self.cache, version);
+        let is_trusted = self.downloader.trusts(&entry);
         blocking(move || {
             let state = entry.state();
+            if state == State::Intact && !is_trusted {
+                return Ok(State::Untrusted);
+            }
             let runs = fs::metadata(&entry.path).is_ok_and(|metadata| metadata.mode() & 0o111 != 0);
             // Some ways of saving a cache, such as zip files, lose the mode and nothing else.
             let fix = || fs::set_permissions(&entry.path, fs::Permissions::from_mode(EXECUTABLE));
@@ -234,8 +239,8 @@ impl Fetcher {
         for (program, file) in programs {
             // An archive must not replace a sibling that the user added or that is running.
             if self.state(program, version).await? != State::Intact {
-                let entry = program.entry(&self.cache, version);
-                blocking(move || entry.store(file, EXECUTABLE, Origin::Downloaded)).await?;
+                let (entry, origin) = (program.entry(&self.cache, version), self.downloader.origin_of(&asset.url));
+                blocking(move || entry.store(file, EXECUTABLE, origin)).await?;
             }
         }
         Ok(())

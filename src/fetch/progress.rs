@@ -1,16 +1,10 @@
 //! Progress of downloads and image pulls: live lines on a terminal, and one plain line each elsewhere.
 
-use std::io::{self, Write};
-use std::sync::LazyLock;
 use std::time::Duration;
 
-use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
-/// The live lines on standard error. Whatever else draws there has to share them with the downloads.
-pub fn bars() -> &'static MultiProgress {
-    static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
-    &BARS
-}
+use crate::terminal::{self, bars};
 
 /// A bar for the download of `url`, which must hold no credential.
 pub fn download(url: &str, length: Option<u64>) -> ProgressBar {
@@ -32,7 +26,6 @@ pub fn spinner(message: String) -> ProgressBar {
 
 fn say_off_terminal(line: &str) {
     if bars().is_hidden() {
-        // A closed standard error must not fail the download.
-        let _ = writeln!(io::stderr(), "{line}");
+        terminal::tell(line);
     }
 }

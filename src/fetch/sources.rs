@@ -19,9 +19,13 @@ impl Cache {
     }
 
     pub fn put(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        self.put_from(name, bytes, Origin::Downloaded)
+    }
+
+    fn put_from(&self, name: &str, bytes: &[u8], origin: Origin) -> Result<()> {
         let mut file = self.scratch()?;
         self.writing(file.write_all(bytes))?;
-        self.entry(name).store(file, 0o644, Origin::Downloaded)
+        self.entry(name).store(file, 0o644, origin)
     }
 }
 
@@ -31,12 +35,12 @@ impl Fetcher {
         static FIXED: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"[^/]/v?[0-9]+\.[0-9]+\.[0-9]+/|/[0-9a-f]{40}/").expect("it is valid"));
         let name = format!("sources/{:.32}", hex::encode(Sha256::digest(url)));
-        let bytes = match self.cache.get(&name) {
+        let bytes = match self.cache.get(&name).filter(|_| self.downloader.trusts(&self.cache.entry(&name))) {
             Some(bytes) if FIXED.is_match(url) || self.downloader.check_available(url).is_err() => bytes,
             _ => {
                 let bytes = self.downloader.get(url, LARGEST, || Ok(Vec::new()), async |bytes, _| Ok(bytes)).await?;
                 if !self.cache.is_read_only() {
-                    self.cache.put(&name, &bytes)?;
+                    self.cache.put_from(&name, &bytes, self.downloader.origin_of(url))?;
                 }
                 bytes
             }

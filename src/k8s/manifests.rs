@@ -103,10 +103,13 @@ impl Manifests {
         settings.chain(objects)
     }
 
-    /// One rendered stream that reads back as these manifests.
-    pub fn to_yaml(&self) -> String {
-        let documents: Vec<String> = self.documents().map(|(value, _)| yaml::to_string(&value)).collect();
-        documents.join("---\n").replace("${", "$${")
+    /// One rendered stream that reads back as these manifests, after `mask` has changed each document.
+    pub fn to_yaml(&self, mask: impl Fn(&mut Value)) -> String {
+        let masked = self.documents().map(|(mut value, _)| {
+            mask(&mut value);
+            yaml::to_string(&value)
+        });
+        Vec::from_iter(masked).join("---\n").replace("${", "$${")
     }
 
     /// Puts the objects that an earlier revision had first, in its order: applying a change makes nothing younger.

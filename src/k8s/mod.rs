@@ -9,4 +9,4 @@ mod resource;
 
 pub use manifests::{Manifest, Manifests, Settings, Unread};
 pub use object::*;
-pub use resource::{Origin, Resource};
+pub use resource::{FromSecret, Origin, Resource};

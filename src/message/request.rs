@@ -135,7 +135,12 @@ impl Request {
                     method => add(&["-X", method]),
                 }
                 if !body.is_empty() {
-                    add(&["--data-raw", body]);
+                    self.without_defaults(&mut add, &["Content-Type", "Expect"]);
+                    add(&if shell::survives_printing(body) { ["--data-raw", body] } else { ["--data-binary", "@-"] });
+                }
+                // In a URL, curl would percent-encode it.
+                if !path.is_ascii() {
+                    add(&["--request-target", path]);
                 }
                 add(&[&format!("{}://{}{path}", self.scheme(), self.origin())]);
             }
@@ -171,12 +176,20 @@ impl Request {
             }
             Exchange::Tcp => add(&["nc", "-w", "1", "127.0.0.1", &local_port.to_string()]),
         }
-        let input = match self.exchange {
-            Exchange::Http { .. } | Exchange::WebSocket { .. } => "",
-            Exchange::Grpc { .. } => r"printf '\0\0\0\0\0' | ",
-            Exchange::Tls | Exchange::Tcp | Exchange::Udp => "(echo TEST; sleep 1) | ",
+        let input = match &self.exchange {
+            Exchange::Http { body, .. } if !shell::survives_printing(body) => format!("{} | ", shell::printf(body)),
+            Exchange::Http { .. } | Exchange::WebSocket { .. } => String::new(),
+            Exchange::Grpc { .. } => r"printf '\0\0\0\0\0' | ".into(),
+            Exchange::Tls | Exchange::Tcp | Exchange::Udp => "(echo TEST; sleep 1) | ".into(),
         };
         format!("{input}{}", shell::line(words))
+    }
+
+    /// Keeps curl from adding those of its own headers that the request lacks, since a route may match on any of them.
+    fn without_defaults(&self, add: &mut impl FnMut(&[&str]), names: &[&str]) {
+        for name in names.iter().filter(|name| !self.headers.iter().any(|(own, _)| own.eq_ignore_ascii_case(name))) {
+            add(&["-H", &format!("{name}:")]);
+        }
     }
 
     fn curl(&self, add: &mut impl FnMut(&[&str]), address: &str, ca_file: &str, client: bool) {
@@ -198,6 +211,7 @@ impl Request {
         if let Some(address) = self.proxy_protocol {
             add(&["--haproxy-clientip", &address.to_string()]);
         }
+        self.without_defaults(add, &["User-Agent", "Accept"]);
         for (name, value) in &self.headers {
             // To curl, a name with nothing after its colon means that the header is left out.
             add(&["-H", &if value.is_empty() { format!("{name};") } else { format!("{name}: {value}") }]);

@@ -6,9 +6,12 @@ use std::fmt::{self, Display};
 use indexmap::IndexMap;
 
 use super::{Probe, Probes, Replay, near_misses};
-use crate::case::{Case, CaseId};
+use crate::case::{Case, CaseId, ClientCertificate};
 use crate::k8s::ObjectKey;
+use crate::message::Exchange;
 use crate::routing::Router;
+use crate::routing::matches::RequestPart;
+use crate::routing::topology::ANY_HOST;
 
 pub struct SharedCase<'a> {
     /// As the earlier and the later revision get it. They differ only where the Gateway was renamed.
@@ -18,6 +21,15 @@ pub struct SharedCase<'a> {
     /// Places among the requests of the log.
     pub logged: Vec<usize>,
     purpose: Option<&'a str>,
+    /// How a request that only the log has is shown. Its own path may hold a token.
+    by_rule: Option<String>,
+}
+
+impl SharedCase<'_> {
+    /// Whether it comes from the log, and not from the manifests as well.
+    pub fn is_only_logged(&self) -> bool {
+        self.by_rule.is_some()
+    }
 }
 
 /// `renamed` has the later key of each object that has another name now.
@@ -32,8 +44,12 @@ pub fn shared_cases<'a>(
         let later = renamed.get(&case.gateway).unwrap_or(&case.gateway);
         let cases =
             [earlier.get(later).unwrap_or(&later), later].map(|it| Case { gateway: it.clone(), ..case.clone() });
-        let shared =
-            all.entry(cases[1].id()).or_insert(SharedCase { cases, purpose, probes: Vec::new(), logged: Vec::new() });
+        let by_rule = logged.map(|_| by_rule([revisions[0].0, revisions[1].0], &cases));
+        let new = SharedCase { cases, purpose, by_rule, probes: Vec::new(), logged: Vec::new() };
+        let shared = all.entry(new.cases[1].id()).or_insert(new);
+        if logged.is_none() {
+            shared.by_rule = None;
+        }
         shared.probes.extend(probe);
         shared.logged.extend(logged);
     };
@@ -49,12 +65,30 @@ pub fn shared_cases<'a>(
     all.into_values().collect()
 }
 
+/// Such as `GET http://*.shop.test/... (logged: prefix /reset)`, by the rule that takes it now, or else took it before.
+fn by_rule(routers: [&Router<'_>; 2], cases: &[Case; 2]) -> String {
+    let decisions = || routers.into_iter().zip(cases).rev().filter_map(|(it, case)| Some((it, case.decision(it)?)));
+    let mut request = cases[1].request.clone();
+    let host = decisions().find_map(|(router, it)| router.virtual_host(&it.listener.socket, &request.host));
+    request.host = host.map_or(ANY_HOST.into(), |(_, pattern)| pattern);
+    if let Exchange::Http { path, .. } = &mut request.exchange {
+        *path = "/...".into();
+    }
+    let rule = decisions().find_map(|(_, it)| it.matched).map_or("no rule takes it".into(), ToString::to_string);
+    // The values of a logged query are among the credentials, and the rule names those.
+    let has_credentials = cases[1].credentials.iter().any(|(part, _)| !matches!(part, RequestPart::Query(_)))
+        || cases[1].login.is_some()
+        || cases[1].certificate != ClientCertificate::None;
+    format!("{request} (logged: {rule}{})", if has_credentials { "; with credentials" } else { "" })
+}
+
 /// The request, and what it tries.
 impl Display for SharedCase<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.purpose {
-            Some(purpose) => write!(f, "{} ({purpose})", self.cases[1].request),
-            None => self.cases[1].fmt(f),
+        match (&self.by_rule, self.purpose) {
+            (Some(by_rule), _) => f.write_str(by_rule),
+            (None, Some(purpose)) => write!(f, "{} ({purpose})", self.cases[1].request),
+            (None, None) => self.cases[1].fmt(f),
         }
     }
 }

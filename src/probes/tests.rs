@@ -122,7 +122,7 @@ fn a_broken_file_is_an_error_only_if_it_speaks_of_gateway_api() {
 #[test]
 fn nothing_names_the_outside_or_holds_a_secret_once_it_is_prepared() {
     let read = read_path(PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/check/policies")).ok().unwrap();
-    assert!(!read.to_yaml().contains("do-not-show-this"));
+    assert!(!read.to_yaml(|_| {}).contains("do-not-show-this"));
     let desired = prepare(read);
     let strings = desired.objects.values().flat_map(|object| crate::k8s::field::strings(&object.value, ""));
     let outside: Vec<String> =
@@ -155,7 +155,7 @@ fn what_is_rendered_reads_back_the_same() {
     let first = manifests(&[GATEWAY, &dumped].concat());
     let values =
         |read: &Manifests| read.objects.iter().map(|object| (object.value.clone(), object.created)).collect::<Vec<_>>();
-    assert_eq!(values(&manifests(&first.to_yaml())), values(&first));
+    assert_eq!(values(&manifests(&first.to_yaml(|_| {}))), values(&first));
 }
 
 /// The warnings and errors that need no cluster, as `severity code field`.

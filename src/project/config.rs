@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
+use super::untrusted;
 use crate::error::{Error, Result};
 use crate::fetch::DownloadMirror;
 use crate::finding::Location;
@@ -63,6 +64,9 @@ pub struct Config {
     /// The file's name and text. It is read once, since it may be a pipe.
     #[serde(skip)]
     pub source: (String, String),
+    /// The folder that holds the file, where its paths start.
+    #[serde(skip)]
+    pub folder: PathBuf,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -110,34 +114,74 @@ impl<T> List<T> {
 }
 
 impl Config {
-    /// `file`, else the current folder's if it has one.
-    fn find(file: Option<&Path>) -> Result<Option<&Path>> {
-        let present: Vec<&Path> = [FILE, OTHER_SPELLING].map(Path::new).into_iter().filter(|it| it.exists()).collect();
-        if file.is_none() && present.len() > 1 {
-            let error = Error::input(format!("this folder has both {FILE} and {OTHER_SPELLING}"));
-            return Err(error.help("remove one, or choose with --config"));
+    /// The file that the user named, or else the current folder's if it has one.
+    pub fn load(named: Option<&Path>) -> Result<Self> {
+        match named {
+            Some(file) => Self::read(file),
+            None => Ok(Self::found_in(Path::new(""))?.unwrap_or_default()),
         }
-        Ok(file.or(present.first().copied()))
     }
 
-    pub fn load(file: Option<&Path>) -> Result<Self> {
-        let Some(file) = Self::find(file)? else { return Ok(Self::default()) };
+    /// The file in a folder, if it has one. Nobody has vouched for it, so some settings are refused.
+    pub fn found_in(folder: &Path) -> Result<Option<Self>> {
+        let config = Self::file_in(folder)?.map(|file| Self::read(&file)).transpose()?;
+        config.iter().try_for_each(untrusted::check)?;
+        Ok(config)
+    }
+
+    /// As `found_in`, for the earlier revision of a `diff`. Settings that such a file may not make are dropped where
+    /// they say nothing about the revision, so that the change which removes them can still be compared.
+    pub fn found_in_earlier(folder: &Path) -> Result<Option<Self>> {
+        let Some(file) = Self::file_in(folder)? else { return Ok(None) };
+        let config = Self { mirror: None, node_image: None, kind_config: None, matrix: None, ..Self::read(&file)? };
+        untrusted::check(&config)?;
+        Ok(Some(config))
+    }
+
+    fn file_in(folder: &Path) -> Result<Option<PathBuf>> {
+        let mut present = [FILE, OTHER_SPELLING].map(|name| folder.join(name)).into_iter().filter(|it| it.exists());
+        match (present.next(), present.next()) {
+            (Some(first), Some(second)) => {
+                let error = Error::input(format!("there are both {} and {}", first.display(), second.display()));
+                Err(error.help("remove one, or choose with --config"))
+            }
+            (file, _) => Ok(file),
+        }
+    }
+
+    fn read(file: &Path) -> Result<Self> {
         let source = (file.display().to_string(), yaml::read(file)?);
-        let mut config = Self { source: source.clone(), ..yaml::from_str(&source.0, &source.1)? };
+        let folder = file.with_file_name("");
+        let mut config = Self { source: source.clone(), folder, ..yaml::from_str(&source.0, &source.1)? };
         for index in 0..config.allow.len() {
             config.allow[index].at = config.locate(&format!("allow[{index}]"));
             if config.allow[index].reason.trim().is_empty() {
                 return Err(Error::input(format!("{}: an entry of `allow` needs a reason", config.allow[index].at)));
             }
         }
-        config.rebase(file.parent().unwrap_or(Path::new("")));
+        config.rebase();
         Ok(config)
     }
 
-    /// The file in a folder, if it has one.
-    pub fn of_folder(folder: &Path) -> Result<Option<Self>> {
-        let file = [FILE, OTHER_SPELLING].map(|name| folder.join(name)).into_iter().find(|file| file.is_file());
-        file.map(|file| Self::load(Some(&file))).transpose()
+    /// Whether it was read from a file.
+    pub fn exists(&self) -> bool {
+        !self.source.0.is_empty()
+    }
+
+    /// One of its paths as the file has it.
+    pub fn as_written<'p>(&self, path: &'p Path) -> &'p Path {
+        path.strip_prefix(&self.folder).unwrap_or(path)
+    }
+
+    /// Every release, file or URL of Gateway API that could be installed, each with its key.
+    pub(super) fn gateway_api_choices(&self) -> Vec<(&'static str, &str)> {
+        let mut choices = Vec::from_iter(self.gateway_api.iter().map(|text| ("gateway-api", text.as_str())));
+        if let Some(matrix) = &self.matrix {
+            let included = matrix.include.iter().filter_map(|choice| choice.gateway_api.as_deref());
+            choices.extend(matrix.gateway_api.0.iter().map(|text| ("matrix.gateway-api", text.as_str())));
+            choices.extend(included.map(|text| ("matrix.include", text)));
+        }
+        choices
     }
 
     pub fn locate(&self, field: &str) -> Location {
@@ -166,7 +210,8 @@ impl Config {
     }
 
     /// Makes the paths, which are relative to the file, usable from the current folder.
-    fn rebase(&mut self, folder: &Path) {
+    fn rebase(&mut self) {
+        let folder = &self.folder;
         let rebase = |path: &mut String| *path = folder.join(&path).display().to_string();
         let in_matrix = self.matrix.iter_mut().flat_map(|matrix| {
             let choices = matrix.include.iter_mut().chain(&mut matrix.exclude);
@@ -291,7 +336,8 @@ mod tests {
         let axes = config.matrix.as_ref().unwrap().axes();
         assert_eq!(config.kubernetes.as_deref(), Some("1.30"));
         assert_eq!([axes.kubernetes, axes.gateway_api], [["1.30", "1.31"], ["1.10", "1.20"]]);
-        assert_eq!(Config { source: config.source.clone(), ..load(&yaml::to_string(&config)).0.unwrap() }, config);
+        let again = load(&yaml::to_string(&config)).0.unwrap();
+        assert_eq!(Config { source: config.source.clone(), folder: config.folder.clone(), ..again }, config);
     }
 
     #[test]

@@ -21,7 +21,11 @@ pub fn overlay_path() -> Result<PathBuf> {
 
 /// A catalog file by itself. One that does not exist is empty.
 pub fn read_catalog(path: &Path) -> Result<Catalog> {
-    if path.exists() { Catalog::parse(&path.display().to_string(), &yaml::read(path)?) } else { Ok(Catalog::empty()) }
+    if path.exists() {
+        Catalog::parse(&path.display().to_string(), &yaml::read_trusted(path)?)
+    } else {
+        Ok(Catalog::empty())
+    }
 }
 
 /// The built-in catalog with the user's overlay.

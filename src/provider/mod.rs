@@ -172,7 +172,7 @@ pub trait Provider: Send + Sync {
 
 /// The end of a log, short enough for a message.
 pub fn log_end(log: &str) -> String {
-    let lines: Vec<String> = log.lines().rev().take(12).map(|line| format!("{line:.400}")).collect();
+    let lines: Vec<String> = log.lines().rev().take(12).map(|line| crate::secrets::cut(line, 400)).collect();
     lines.into_iter().rev().collect::<Vec<String>>().join("\n")
 }
 

@@ -75,7 +75,7 @@ pub fn scenario(scenario: &ScenarioResult) -> Card {
             fields.push(Field::prose("actual", keyed(&mismatch.actual)));
         }
         fields.extend(step.causes.iter().map(|cause| Field::prose("likely cause", cause)));
-        fields.push(Field::code("repeat", step.repeat.join("\n")));
+        fields.push(Field { name: "repeat", value: Text::commands(&step.repeat), code: true });
         let json = |value: &Value| if value.is_null() { String::new() } else { format!("{value:#}") };
         evidence.extend([Field::code("expected", json(&step.expected)), Field::code("actual", json(&step.actual))]);
     }
@@ -136,6 +136,7 @@ fn counted_as(finding: &Finding) -> Option<(&'static str, String)> {
     let kind = || finding.object.as_deref().and_then(|object| object.split('/').next()).unwrap_or("other").into();
     match finding.code {
         _ if finding.severity > Severity::Note => None,
+        Code::ResponseChanged | Code::ConfigChanged => None,
         code if finding.allowed.is_some() => Some(("allowed", code.to_string())),
         Code::StandIn => Some(("stand-ins for", kind())),
         Code::Adapted => Some(("adapted", kind())),
@@ -175,7 +176,7 @@ pub fn counts<'a>(numbers: impl Iterator<Item = (&'a str, usize)>, detail: Detai
 
 /// The findings' cards. The gravest come first, and among them what an upgrade caused.
 pub fn findings<'a>(findings: impl Iterator<Item = &'a Finding>, detail: Detail) -> Vec<Block> {
-    let is_change = |finding: &&Finding| finding.response.is_some() && finding.allowed.is_none();
+    let is_change = |finding: &&Finding| finding.response.is_some();
     let (changes, findings): (Vec<&Finding>, Vec<&Finding>) = findings.partition(is_change);
     let mut groups = IndexMap::<(Reverse<Severity>, bool, Code), Vec<&Finding>>::new();
     for finding in findings.into_iter().filter(|finding| detail == Detail::Full || counted_as(finding).is_none()) {

@@ -27,6 +27,7 @@ pub fn blocks(findings: &[&Finding], detail: Detail) -> Vec<Block> {
                 "edit",
                 finding.object.iter().fold(response.edit.clone(), |edit, own| edit.replacen(own, "it", 1)),
             ),
+            Field::prose("allowed", finding.allowed.as_deref().unwrap_or_default()),
             Field::code("at", place(finding).unwrap_or_default()),
             Field::code("line", source(finding).unwrap_or_default()),
         ];
@@ -70,7 +71,8 @@ fn share(share: f64) -> String {
 
 /// Whether a finding is one of the differences that `counts` counts.
 pub fn is_difference(finding: &Finding) -> bool {
-    matches!(finding.code, Code::ResponseChanged | Code::ConfigChanged) && finding.severity > Severity::Note
+    matches!(finding.code, Code::ResponseChanged | Code::ConfigChanged)
+        && (finding.severity > Severity::Note || finding.allowed.is_some())
 }
 
 /// Such as `3 of 120 requests differ: 1 opened, 2 rerouted`.
@@ -90,9 +92,14 @@ pub fn counts(run: &Run) -> Option<String> {
         _ => format!("{} of {}", kinds.join(", "), count(compared, "request")),
     };
     let settings = differences.len() - responses().count();
-    Some(if settings > 0 {
-        format!("{answers}; {} that no request showed", count(settings, "change"))
-    } else {
-        answers
-    })
+    let mut parts = vec![answers];
+    if settings > 0 {
+        parts.push(format!("{} that no request showed", count(settings, "change")));
+    }
+    match differences.iter().filter(|finding| finding.allowed.is_some()).count() {
+        0 => {}
+        allowed if allowed == differences.len() => parts.push("all allowed".into()),
+        allowed => parts.push(format!("{} allowed", count(allowed, "difference"))),
+    }
+    Some(parts.join("; "))
 }

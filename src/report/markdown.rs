@@ -26,14 +26,45 @@ pub fn render(report: &Report) -> String {
     paragraphs.join("\n\n") + "\n"
 }
 
-/// Escapes the characters that mean something within a line. No escape stops GitHub from reading `@name` as a mention
-/// or `#1` as a reference, so a space of no width parts those.
+/// A line of text as Markdown that reads the same and does nothing.
+///
+/// No escape stops GitHub or GitLab from making a link, a mention, a reference or an emoji of a word, because they look
+/// for those after rendering. They leave code alone, so any word that could be one is set as code.
 fn escape(text: &str) -> String {
-    static MENTION: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"@\b|#\d|(?i)\bGH-\d").expect("a valid pattern"));
-    let escaped: String =
-        text.chars().flat_map(|c| r"\`*_[]<>|&~#$".contains(c).then_some('\\').into_iter().chain([c])).collect();
-    let part = |found: &Captures<'_>| format!("{}&#8203;{}", &found[0][..1], &found[0][1..]);
-    MENTION.replace_all(&escaped, part).into()
+    // Outside code, a pipe can be escaped in a table too. Punctuation around a word is not part of it.
+    static WORD: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(\(*)([^\s|]+?)([).,;:]*)(\s|\||$)|\|").expect("a valid pattern"));
+    let escaped = WORD.replace_all(text, |found: &Captures<'_>| match found.get(2) {
+        Some(word) if could_be_live(found[0].trim_end()) || (word.start() == 0 && text.starts_with('/')) => {
+            format!("{}{}{}{}", &found[1], code(word.as_str()), &found[3], with_backslashes(&found[4]))
+        }
+        _ => with_backslashes(&found[0]),
+    });
+    escaped.into()
+}
+
+fn could_be_live(word: &str) -> bool {
+    static LIVE: LazyLock<Regex> = LazyLock::new(|| {
+        let links = r"://|www\.|@";
+        // GitLab has merge requests, labels, milestones, epics and snippets, and forms such as `[issue:1]`.
+        let references = r#"[#!~%&$^][\w"{]|\bgh-\d|\b(?-i:[A-Z][A-Z0-9_]+)-\d|\b[0-9a-f]{7,64}\b|\[\w+:|\*\w+:|\[\["#;
+        Regex::new(&format!(r"(?i){links}|{references}|:[\w+-]+:")).expect("a valid pattern")
+    });
+    LIVE.is_match(word)
+}
+
+fn with_backslashes(text: &str) -> String {
+    text.chars().flat_map(|c| r"\`*_[]<>|&~#$".contains(c).then_some('\\').into_iter().chain([c])).collect()
+}
+
+fn longest_run_of_backticks(text: &str) -> usize {
+    text.split(|c| c != '`').map(str::len).max().unwrap_or_default()
+}
+
+fn code(text: &str) -> String {
+    let fence = "`".repeat(longest_run_of_backticks(text) + 1);
+    let gap = if text.contains('`') { " " } else { "" };
+    format!("{fence}{gap}{text}{gap}{fence}")
 }
 
 fn cell(cell: &Cell) -> String {
@@ -73,15 +104,12 @@ fn card(card: &Card) -> String {
     for field in &card.fields {
         let name = if field.name.is_empty() { "note" } else { field.name };
         text += &format!("\n- **{name}:**");
-        let longest_run = field.value.split(|c| c != '`').map(str::len).max().unwrap_or_default();
         if field.value.contains('\n') {
-            let fence = "`".repeat(longest_run.max(2) + 1);
+            let fence = "`".repeat(longest_run_of_backticks(&field.value).max(2) + 1);
             let lines = [fence.as_str()].into_iter().chain(field.value.lines()).chain([fence.as_str()]);
             text.extend(lines.map(|line| format!("\n  {line}")));
         } else if field.code {
-            let fence = "`".repeat(longest_run + 1);
-            let gap = if longest_run > 0 { " " } else { "" };
-            text += &format!(" {fence}{gap}{}{gap}{fence}", field.value);
+            text += &format!(" {}", code(&field.value));
         } else {
             text += &format!(" {}", escape(&field.value));
         }

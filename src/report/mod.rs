@@ -9,7 +9,9 @@ mod html;
 mod junit;
 mod map;
 mod markdown;
+mod masked;
 mod progress;
+mod quote;
 mod saved;
 mod since;
 mod source;
@@ -19,13 +21,13 @@ mod text;
 mod view;
 
 use crate::error::{Context, Result};
-use crate::outcome::Report;
+use crate::inert;
+pub use masked::Masked;
 pub use progress::Progress;
+pub use quote::quote_sources;
 pub use saved::{merge, parse};
 pub use since::changes_since;
-pub use source::quote_sources;
 pub use terminal::{Screen, WIDEST, summary};
-pub use text::{printable, without_commands};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -36,13 +38,13 @@ pub enum Format {
 }
 
 impl Format {
-    pub fn render(self, report: &Report) -> Result<String> {
+    pub fn render(self, Masked(report): &Masked) -> Result<String> {
         let doing = "cannot draw the report";
-        match self {
-            Self::Json => Ok(serde_json::to_string_pretty(report).or_environment(doing)? + "\n"),
-            Self::Junit => junit::render(report).or_environment(doing),
-            Self::Markdown => Ok(markdown::render(report)),
-            Self::Html => html::render(report).or_environment(doing),
-        }
+        Ok(match self {
+            Self::Json => inert::json(&serde_json::to_string_pretty(report).or_environment(doing)?) + "\n",
+            Self::Junit => inert::markup(&junit::render(report).or_environment(doing)?),
+            Self::Markdown => markdown::render(report),
+            Self::Html => inert::markup(&html::render(report).or_environment(doing)?),
+        })
     }
 }

@@ -1,7 +1,6 @@
 //! Progress on standard error: a line for each phase and scenario that ends, and a spinner while it runs.
 
 use std::collections::HashMap;
-use std::io::Write;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -12,6 +11,7 @@ use super::document::Cell;
 use super::text::{self, Text};
 use super::{Screen, cards, grid};
 use crate::outcome::{Event, Outcome};
+use crate::{secrets, terminal};
 
 pub struct Progress {
     /// `None` where lines cannot be redrawn.
@@ -82,14 +82,14 @@ impl Progress {
         self.write(&format!(
             "{}  {}",
             self.screen.styled(&format!("{word:<12}"), Style::new().dim()),
-            Text::line(what)
+            Text::line(secrets::mask_long(what))
         ));
     }
 
     fn ended(&self, label: Cell, seconds: f64, what: &str, reason: &str) {
         let word = self.screen.toned(&format!("{:<5}", label.label), label.tone);
         let line = format!("{word} {:>6}  {}", text::seconds(seconds), Text::line(what));
-        let reason = Text::gist(reason, 200);
+        let reason = Text::gist(&secrets::mask(reason), 200);
         let dim = |text: &str| self.screen.styled(text, Style::new().dim());
         if reason.is_empty() {
             self.write(&line);
@@ -101,13 +101,7 @@ impl Progress {
     }
 
     fn write(&self, line: &str) {
-        let line = text::without_commands(&self.screen.wrap(line, 14));
-        // Progress that cannot be shown is no reason to stop the run.
-        let write = || drop(std::io::stderr().write_all(format!("{line}\n").as_bytes()));
-        match &self.live {
-            Some(bars) => bars.suspend(write),
-            None => write(),
-        }
+        terminal::tell_drawn(&format!("{}\n", self.screen.wrap(line, 14)));
     }
 }
 

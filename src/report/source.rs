@@ -1,55 +1,15 @@
 //! The user's own line under a finding or a failed step, and the paths that name it.
 
-use std::collections::HashMap;
-use std::path::{Component, Path, PathBuf};
-use std::sync::LazyLock;
+use std::path::Path;
 
 use console::measure_text_width;
-use regex::Regex;
 
 use super::text::Text;
-use crate::finding::{Finding, Severity};
-use crate::outcome::Run;
-use crate::secrets::Secrets;
-use crate::yaml;
+use crate::paths;
 
-/// A longer line is a whole object or file, and is not kept.
-const LONGEST_KEPT: usize = 400;
 /// How many characters of a line are drawn, and how many of them come before the caret in a line that is cut.
 const DRAWN: usize = 72;
 const LEAD: usize = 24;
-
-/// `${name}` is not YAML inside braces.
-static VARIABLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$\{[^{}\n]*\}").expect("a valid pattern"));
-static LOOKS_SECRET: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r#"(?i)(password|token|secret|key|credential|data)["']?\s*[:=]|\b(basic|bearer) |://[^/\s]*@|cookie"#;
-    Regex::new(pattern).expect("a valid pattern")
-});
-
-/// Gives errors and warnings the text of their lines, unless that could hold a credential.
-pub fn quote_sources(runs: &mut [Run]) {
-    let mut by_file = HashMap::<String, Vec<&mut Finding>>::new();
-    for finding in runs.iter_mut().flat_map(|run| &mut run.findings) {
-        let is_secret = finding.object.as_ref().is_some_and(|object| object.starts_with("Secret/"));
-        if let Some(file) = finding.file.clone().filter(|_| finding.severity > Severity::Note && !is_secret) {
-            by_file.entry(file).or_default().push(finding);
-        }
-    }
-    // A pipe has been read already, and opening it again would wait for ever.
-    for (file, findings) in by_file.into_iter().filter(|(file, _)| Path::new(file).is_file()) {
-        let Ok(text) = yaml::read(Path::new(&file)) else { continue };
-        let Ok(values) = yaml::values(&file, &VARIABLE.replace_all(&text, "variable")) else { continue };
-        let (lines, mut secrets) = (Vec::from_iter(text.lines()), Secrets::default());
-        secrets.learn(values.into());
-        let is_safe = |line: &&&str| {
-            line.len() <= LONGEST_KEPT && !LOOKS_SECRET.is_match(line) && secrets.mask_traffic(line) == **line
-        };
-        for finding in findings {
-            let line = finding.line.and_then(|line| lines.get((line as usize).checked_sub(1)?));
-            finding.source = line.filter(is_safe).map(|line| line.trim().into());
-        }
-    }
-}
 
 /// Draws a line with carets under the last key of `field`, or else under all of it.
 pub fn snippet(number: u32, line: &str, field: Option<&str>) -> String {
@@ -73,14 +33,7 @@ pub fn tidy(path: &str) -> String {
     if !path.starts_with('/') && !path.contains("./") || path.contains("://") {
         return path.into();
     }
-    let mut tidy = PathBuf::new();
-    for part in Path::new(path).components().filter(|part| *part != Component::CurDir) {
-        if part == Component::ParentDir && tidy.file_name().is_some() {
-            tidy.pop();
-        } else {
-            tidy.push(part);
-        }
-    }
+    let tidy = paths::tidy(Path::new(path));
     let inside = std::env::current_dir()
         .ok()
         .filter(|here| here.parent().is_some())
@@ -92,7 +45,6 @@ pub fn tidy(path: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::finding::{Code, Location};
 
     #[test]
     fn the_caret_stands_under_the_fields_key_however_long_the_line() {
@@ -101,19 +53,6 @@ mod tests {
         let drawn = snippet(3, &format!("{{a: {}, retry: 2}}", "x".repeat(200)), Some("spec.retry"));
         let (line, carets) = drawn.split_once('\n').unwrap();
         assert!(line.len() < 80 && line.find("retry") == carets.find("^^^^^"), "{drawn}");
-    }
-
-    #[test]
-    fn a_line_that_could_hold_a_credential_is_not_quoted() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let text = "kind: Secret\nstringData:\n  pin: open-sesame\n---\nset:\n- name: X-Api-Key\n  value: abc\n\
-                    url: http://ann:pw@shop.test\npath: /open-sesame\nport: 80\n";
-        std::fs::write(&file, text).unwrap();
-        let at = |line| Location { file: file.path().display().to_string(), line };
-        let findings = [3, 7, 8, 9, 10].map(|line| Finding::new(Code::NotAccepted, "", "").at(&at(line)));
-        let mut runs = [Run { findings: findings.into(), ..Run::default() }];
-        quote_sources(&mut runs);
-        assert_eq!(Vec::from_iter(runs[0].findings.iter().filter_map(|it| it.source.as_deref())), ["port: 80"]);
     }
 
     #[test]

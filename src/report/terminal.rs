@@ -3,8 +3,7 @@
 use console::{Alignment, Style, measure_text_width, pad_str};
 
 use super::document::{Block, Cell, Detail, Field, Table, Tone};
-use super::{text, view};
-use crate::outcome::Report;
+use super::{Masked, view};
 
 /// No line is longer than this, however wide the terminal.
 pub const WIDEST: usize = 100;
@@ -18,7 +17,7 @@ pub struct Screen {
 }
 
 /// `with_phases` is false where progress lines have shown them already.
-pub fn summary(report: &Report, screen: Screen, with_phases: bool) -> String {
+pub fn summary(Masked(report): &Masked, screen: Screen, with_phases: bool) -> String {
     let document = view::document(report, if screen.verbose { Detail::Full } else { Detail::Brief }, with_phases);
     let mut paragraphs = Vec::new();
     for section in &document.sections {
@@ -33,7 +32,7 @@ pub fn summary(report: &Report, screen: Screen, with_phases: bool) -> String {
     let verdict = screen.toned(&document.verdict.label.to_uppercase(), document.verdict.tone);
     let last = document.coverage.iter().map(ToString::to_string).chain([format!("{verdict}  {}", document.summary)]);
     paragraphs.push(last.map(|line| screen.wrap(&line, 2)).collect::<Vec<_>>().join("\n"));
-    text::without_commands(&format!("\n{}\n", paragraphs.join("\n\n")))
+    format!("\n{}\n", paragraphs.join("\n\n"))
 }
 
 fn wrap(text: &str, width: usize, indent: usize) -> String {

@@ -2,9 +2,8 @@
 
 use std::fmt::{self, Display};
 use std::ops::Deref;
-use std::sync::LazyLock;
 
-use regex::Regex;
+use crate::inert::{escape, printable};
 
 /// Past this a value is cut, in every format but JSON.
 const LONGEST: usize = 8000;
@@ -21,6 +20,11 @@ impl Text {
 
     pub fn lines(text: impl Display) -> Self {
         Self(printable(shortened(&text.to_string(), LONGEST).trim_end()))
+    }
+
+    /// Commands to paste, which are of no use once they are cut.
+    pub fn commands(lines: &[String]) -> Self {
+        Self(printable(&lines.join("\n")))
     }
 
     /// The start of the first line, for a table.
@@ -41,30 +45,6 @@ impl Display for Text {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)
     }
-}
-
-/// Spells out control characters, except for line breaks and tabs.
-pub fn printable(text: &str) -> String {
-    escape(text, &['\n', '\t'])
-}
-
-/// Spells out a line break that comes before `::`, since CI systems obey a line that starts so.
-pub fn without_commands(text: &str) -> String {
-    static COMMAND: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\n\s*::").expect("a valid pattern"));
-    COMMAND.replace_all(text, r"\n::").into()
-}
-
-fn escape(text: &str, kept: &[char]) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        let is_special = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}');
-        if (c.is_control() || is_special) && !kept.contains(&c) {
-            safe.extend(c.escape_default());
-        } else {
-            safe.push(c);
-        }
-    }
-    safe
 }
 
 fn shortened(text: &str, length: usize) -> String {

@@ -6,9 +6,7 @@ use super::topology::{ANY_HOST, Listener, covers};
 use super::{Route, Router};
 use crate::k8s::reference::key_of;
 use crate::k8s::{Object, field};
-
-/// Headers whose values are credentials, whoever chose them.
-const SENSITIVE: [&str; 8] = ["authorization", "cookie", "api-key", "api_key", "apikey", "token", "secret", "password"];
+use crate::secrets::is_credential;
 
 /// By how many characters a path or host name may differ and still be a near miss.
 const NEAR: usize = 2;
@@ -31,7 +29,7 @@ fn miss(reason: String, distance: usize) -> Option<Miss> {
 
 /// A header's value as a report may show it.
 pub fn shown<'v>(name: &str, value: &'v str) -> &'v str {
-    if SENSITIVE.iter().any(|word| name.contains(word)) { "***" } else { value }
+    if is_credential(name) { "***" } else { value }
 }
 
 impl<'a> Router<'a> {

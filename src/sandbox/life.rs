@@ -20,6 +20,7 @@ use crate::outcome::{Listener, Recorder, Rules, Run};
 use crate::provider::existing::Existing;
 use crate::provider::kind::KindOptions;
 use crate::provider::{Log, PROXY_SELECTOR, PodRef};
+use crate::secrets;
 use crate::stack::Stack;
 
 const HEALTH_PERIOD: Duration = Duration::from_millis(500);
@@ -234,6 +235,7 @@ impl Sandbox {
     async fn save_logs(&self, folder: &Path) -> Result<()> {
         let doing = format!("cannot save the logs in {}", folder.display());
         std::fs::create_dir_all(folder).or_environment(&doing)?;
+        self.dir.iter().try_for_each(SandboxDir::hide_secrets)?;
         let mut logs = Vec::new();
         // The logs of a cluster that the user named are about more than this run.
         if self.dir.is_some() {
@@ -244,7 +246,7 @@ impl Sandbox {
         }
         for (name, log) in logs {
             if let Ok(text) = self.provider.log(&log).await {
-                std::fs::write(folder.join(format!("{name}.log")), text).or_environment(&doing)?;
+                std::fs::write(folder.join(format!("{name}.log")), secrets::mask(&text)).or_environment(&doing)?;
             }
         }
         Ok(())

@@ -71,7 +71,7 @@ async fn redirect(
     match (reply.headers.get("location"), &reply.echo) {
         (Some(location), None) if (300..400).contains(&status) => Ok((location, reply)),
         (_, Some(echo)) => Err(got(format!("{status} from the backend {}", echo.service))),
-        _ => Err(got(format!("{status} {:.200}", reply.body.trim()).trim_end().into())),
+        _ => Err(got(format!("{status} {}", crate::secrets::cut(reply.body.trim(), 200)).trim_end().into())),
     }
 }
 

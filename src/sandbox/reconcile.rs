@@ -63,6 +63,7 @@ impl Deployment {
 
     pub async fn reconcile(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<()> {
         self.as_written = false;
+        sandbox.dir.iter().try_for_each(|dir| dir.save_secrets())?;
         sandbox.recorder.phase("stand-ins", self.stand_in(sandbox, desired)).await?;
         sandbox.recorder.phase("manifests", self.write_objects(sandbox, desired)).await
     }

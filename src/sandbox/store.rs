@@ -14,11 +14,11 @@ use crate::backend::KeyPair;
 use crate::error::{Context, Error, Result};
 use crate::fetch::Fetcher;
 use crate::pki::Authority;
-use crate::private;
 use crate::provider::Provider;
 use crate::provider::kind::{Kind, KindOptions};
 use crate::provider::local::Local;
 use crate::stack::Stack;
+use crate::{private, secrets};
 
 const SCHEMA: u32 = 1;
 /// etcd reserves its write-ahead log in files of this many bytes.
@@ -156,6 +156,30 @@ impl SandboxDir {
             return Err(Error::environment(format!("{doing}: a newer gatelab wrote it")));
         }
         Ok(record)
+    }
+
+    fn secrets_file(&self) -> PathBuf {
+        self.folder.join("masked.json")
+    }
+
+    fn saved_secrets(&self) -> Result<BTreeMap<String, String>> {
+        let doing = format!("cannot read {}", self.secrets_file().display());
+        match fs::read(self.secrets_file()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(BTreeMap::new()),
+            bytes => serde_json::from_slice(&bytes.or_environment(&doing)?).or_environment(&doing),
+        }
+    }
+
+    /// Notes what is masked of the manifests that go into the sandbox. Its logs can quote them long after this command.
+    pub fn save_secrets(&self) -> Result<()> {
+        let mut values = self.saved_secrets()?;
+        values.extend(secrets::saved_values());
+        private::write(&self.secrets_file(), serde_json::json!(values).to_string())
+    }
+
+    /// Has this command mask what earlier ones put into the sandbox.
+    pub fn hide_secrets(&self) -> Result<()> {
+        self.saved_secrets().map(|values| secrets::hide_saved(&values))
     }
 
     /// Some file systems do not tell their size.

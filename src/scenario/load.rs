@@ -66,7 +66,7 @@ fn find(target: &str) -> Result<Vec<Source>> {
     let suite = built_in(target);
     if path.is_dir() {
         let files = source::read_folder(path, usize::MAX)?.into_iter().filter(may_be_scenario);
-        let own: Vec<Source> = files.map(|file| Source::new(file, false)).collect();
+        let own: Vec<Source> = files.map(Source::found).collect();
         return [own, suite].into_iter().find(|sources| !sources.is_empty()).ok_or_else(|| {
             Error::input(format!("{target} holds no scenario"))
                 .help("a scenario is a YAML file with `steps`; for plain manifests, use `gatelab check`")

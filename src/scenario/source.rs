@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use walkdir::WalkDir;
 
 use crate::error::{Context, Error, Result};
-use crate::yaml;
+use crate::{paths, yaml};
 
 pub static SCENARIOS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/scenarios");
 static FIXTURES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/fixtures");
@@ -38,19 +38,37 @@ impl File {
 pub struct Source {
     pub file: File,
     built_in: bool,
+    /// For a scenario that was found in a folder: the git working tree outside which it may name no path.
+    repository: Option<PathBuf>,
     /// By the path as the scenario gives it.
     named: IndexMap<String, Vec<File>>,
 }
 
 impl Source {
     pub fn new(file: File, built_in: bool) -> Self {
-        Self { file, built_in, named: IndexMap::new() }
+        Self { file, built_in, repository: None, named: IndexMap::new() }
+    }
+
+    /// A scenario that the user did not name, so that it may be one that a stranger's change has added.
+    pub fn found(file: File) -> Self {
+        let real = file.path.canonicalize().unwrap_or_default();
+        Self { repository: paths::git_root(&real).map(Into::into), ..Self::new(file, false) }
+    }
+
+    /// Refuses a path that this scenario may not name.
+    pub fn check_path(&self, path: &Path) -> Result<()> {
+        if !self.repository.as_ref().is_some_and(|repository| paths::leaves(path, repository)) {
+            return Ok(());
+        }
+        let error = Error::input(format!("{} leads outside the repository", path.display()));
+        Err(error.help("a scenario that was found in a folder may not do that; if you trust it, name its file"))
     }
 
     /// The file at a path relative to the scenario, or the manifests in that folder.
     pub fn files(&mut self, relative: &str) -> Result<Vec<File>> {
         if !self.named.contains_key(relative) {
             let path = self.file.path.with_file_name("").join(relative);
+            self.check_path(&path)?;
             let files = if self.built_in { vec![fixture(&path)?] } else { on_disk(&path)? };
             self.named.insert(relative.into(), files);
         }

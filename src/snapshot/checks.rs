@@ -3,6 +3,7 @@
 use super::{Answer, Observed, Status};
 use crate::case::{Check, VARIES, Want};
 use crate::probes::Rule;
+use crate::secrets;
 
 /// A count falls further than this many standard deviations from its mean less than once in ten million samples.
 const DEVIATIONS: f64 = 5.5;
@@ -40,7 +41,7 @@ fn wrong_reply(check: &Check, reply: &Observed) -> Option<String> {
         Check::Header(name, want) => {
             differs(&format!("the header {name}"), want, reply.headers.get(name).map(String::as_str))
         }
-        Check::Body(body) => (reply.body != *body).then(|| format!("the body is {:?}", format!("{:.80}", reply.body))),
+        Check::Body(body) => (reply.body != *body).then(|| format!("the body is {:?}", secrets::cut(&reply.body, 80))),
         Check::Location(wanted) => {
             let location = reply.headers.get("location").map(|location| without_query(location));
             differs("Location", &is(&wanted[0]), location.as_deref())
@@ -62,10 +63,13 @@ fn differs(what: &str, want: &Want, value: Option<&str>) -> Option<String> {
     let list = |text: &str| Vec::from_iter(text.split(',').map(str::trim)).join(",");
     let (holds, wanted) = match want {
         _ if value == Some(VARIES) && !matches!(want, Want::Absent) => return None,
-        Want::Is(wanted) => (value.map(list) == Some(list(wanted)), format!("should be {wanted:?}")),
-        Want::Contains(part) => {
-            (value.is_some_and(|value| list(value).contains(&list(part))), format!("should contain {part:?}"))
+        Want::Is(wanted) => {
+            (value.map(list) == Some(list(wanted)), format!("should be {:?}", secrets::mask_traffic(wanted)))
         }
+        Want::Contains(part) => (
+            value.is_some_and(|value| list(value).contains(&list(part))),
+            format!("should contain {:?}", secrets::mask_traffic(part)),
+        ),
         Want::IsNot(other) if other.is_empty() => (value.is_some(), "should be there".into()),
         Want::IsNot(other) => (value != Some(other), "should not be".into()),
         Want::Absent => (value.is_none(), "should be absent".into()),
@@ -73,7 +77,7 @@ fn differs(what: &str, want: &Want, value: Option<&str>) -> Option<String> {
     (!holds).then(|| {
         format!(
             "{what} is {} and {wanted}",
-            value.map_or("absent".into(), |value| format!("{:?}", format!("{value:.120}")))
+            value.map_or("absent".into(), |value| format!("{:?}", secrets::cut(&secrets::mask_traffic(value), 120)))
         )
     })
 }

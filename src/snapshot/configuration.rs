@@ -12,7 +12,7 @@ use crate::finding::{Code, Finding, Severity};
 use crate::k8s::reference::{self, Role, is_backend, is_listener_set};
 use crate::k8s::{GATEWAY_GROUP, ObjectKey, field};
 use crate::prepare::Desired;
-use crate::secrets::Secrets;
+use crate::secrets;
 
 /// How many characters of a value are shown.
 const SHOWN: usize = 80;
@@ -137,9 +137,13 @@ pub fn compare<'a>(configs: [&'a ProxyConfig; 2], observed: &BTreeSet<(u16, [&st
     changed
 }
 
-/// Two texts without what they begin and end with alike, where they are too long to show whole.
+/// Two values as a report shows them: masked, and without what they begin with alike if they are too long.
 pub fn where_different(texts: [&str; 2]) -> [String; 2] {
-    let [first, second] = texts.map(|text| Vec::from_iter(text.split_whitespace()).join(" "));
+    let masked = texts.map(secrets::mask_traffic);
+    if masked[0] == masked[1] && texts[0] != texts[1] {
+        return [where_different([&masked[0]; 2])[0].clone(), "another secret value".into()];
+    }
+    let [first, second] = masked.map(|text| Vec::from_iter(text.split_whitespace()).join(" "));
     let shared = first.chars().zip(second.chars()).take_while(|(a, b)| a == b).count();
     let is_long = [&first, &second].iter().any(|text| text.chars().count() > SHOWN);
     let skipped = if is_long { shared.saturating_sub(SHOWN / 3) } else { 0 };
@@ -150,10 +154,9 @@ pub fn where_different(texts: [&str; 2]) -> [String; 2] {
 }
 
 /// Such as `thresholds.max_connections: 10 -> 20`, for the first few.
-pub fn in_words<'a>(settings: impl IntoIterator<Item = &'a SettingChange>, secrets: &Secrets) -> String {
+pub fn in_words<'a>(settings: impl IntoIterator<Item = &'a SettingChange>) -> String {
     let line = |SettingChange { path, values }: &SettingChange| {
-        let values = values.each_ref().map(|value| secrets.mask_traffic(value.as_deref().unwrap_or("not set")));
-        let [before, after] = where_different([&values[0], &values[1]]);
+        let [before, after] = where_different(values.each_ref().map(|value| value.as_deref().unwrap_or("not set")));
         let parts: Vec<&str> = path.split('.').collect();
         format!("{}: {before} -> {after}", parts[parts.len().saturating_sub(2)..].join("."))
     };
@@ -178,11 +181,10 @@ pub fn between_releases(desired: &Desired, before: &Snapshot, after: &Snapshot) 
             }
         }
     }
-    let secrets = super::secrets_of([desired]);
     let finding = |(words, (objects, settings)): (&str, (BTreeSet<ObjectKey>, BTreeSet<SettingChange>))| {
         let others =
             if objects.len() > 1 { format!(", here and in {} more", objects.len() - 1) } else { String::new() };
-        let message = format!("this release sets {words} differently{others}: {}", in_words(&settings, &secrets));
+        let message = format!("this release sets {words} differently{others}: {}", in_words(&settings));
         let remedy = "read the release notes, and set the value in a policy if the old one matters";
         // Backends see the decision to sample in every request's trace context.
         let severity = if words == terms::SAMPLING { Severity::Warning } else { Severity::Note };

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::Answer;
 use super::cite::{self, cite};
-use super::{Answer, secrets_of};
 use crate::case::{Case, VARIES};
 use crate::envoy_gateway::access_log::{LogEntry, rule_prefix};
 use crate::envoy_gateway::precedence::InForce;
@@ -148,8 +148,8 @@ impl<'r, 'a> Question<'r, 'a> {
                 let text = format!("{}, by {}", it.lost.join(", "), key_of(it.by));
                 cite(desired, it.of, &format!("spec.{}", it.lost[0]), text)
             })),
-            answer: exchanged(desired, answer),
-            with_credentials: with_credentials.map(|answer| exchanged(desired, answer)),
+            answer: exchanged(answer),
+            with_credentials: with_credentials.map(exchanged),
         };
         let matches = winner.into_iter().chain(self.predicted).chain(losers.iter().map(|it| it.matched));
         let involved = matches.map(|it| it.route).chain(in_force.attached).chain([listener.owner, listener.gateway]);
@@ -185,16 +185,16 @@ fn names(log: &LogEntry, matched: &Match<'_>) -> bool {
     rest.is_some_and(|rest| index.is_none_or(|index| rest.split('/').nth(1) == Some(index)))
 }
 
-fn exchanged(desired: &Desired, answer: &Answer) -> Exchanged {
-    let (secrets, reply) = (secrets_of([desired]), answer.replies.first().cloned().unwrap_or_default());
+fn exchanged(answer: &Answer) -> Exchanged {
+    let reply = answer.replies.first().cloned().unwrap_or_default();
     let lines = |headers: &BTreeMap<String, String>| {
         let stable = headers.iter().filter(|(_, value)| *value != VARIES);
-        stable.map(|(name, value)| secrets.mask(&format!("{name}: {}", shown(name, value)))).collect()
+        stable.map(|(name, value)| format!("{name}: {}", shown(name, value))).collect()
     };
     Exchanged {
         status: reply.status.to_string(),
         headers: lines(&reply.headers),
-        body: secrets.mask(&reply.body),
+        body: reply.body,
         backend: reply.backend.as_ref().map(|key| format!("{}/{}", key.namespace, key.name)),
         received_headers: lines(&reply.received),
         received_host: reply.host,

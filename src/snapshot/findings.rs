@@ -47,7 +47,11 @@ pub fn of_answers(
 }
 
 fn logged(answer: &Answer) -> String {
-    answer.log.as_ref().map(|log| format!(" (Envoy logged {:.120})", log.details)).unwrap_or_default()
+    answer
+        .log
+        .as_ref()
+        .map(|log| format!(" (Envoy logged {})", crate::secrets::cut(&log.details, 120)))
+        .unwrap_or_default()
 }
 
 fn of_trial(probe: &Probe, answer: &Answer, verdict: &Verdict) -> Option<Finding> {

@@ -28,8 +28,6 @@ use crate::envoy_gateway::xds::ProxyConfig;
 use crate::finding::Finding;
 use crate::k8s::ObjectKey;
 use crate::k8s::condition::Condition;
-use crate::prepare::Desired;
-use crate::secrets::Secrets;
 pub use answer::{Answer, Observed, Status};
 pub use assess::{Assessment, assess};
 pub use masked::{MaskedAnswer, MaskedReply};
@@ -75,12 +73,4 @@ pub struct ProxyState {
     /// Only where it is to be compared.
     #[serde(skip)]
     pub config: Option<std::sync::Arc<ProxyConfig>>,
-}
-
-/// The credentials that the manifests spell out, as in a header that a filter sets.
-fn secrets_of<'a>(revisions: impl IntoIterator<Item = &'a Desired>) -> Secrets {
-    let mut secrets = Secrets::default();
-    let objects = revisions.into_iter().flat_map(|desired| &desired.manifests.objects);
-    secrets.learn(objects.map(|manifest| manifest.value.clone()).collect());
-    secrets
 }

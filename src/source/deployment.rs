@@ -7,10 +7,10 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::rendered::{Gap, Rendered};
-use super::{Renderer, argo, flux};
+use super::{Renderer, argo, flux, secrets};
 use crate::error::Error;
 use crate::k8s::reference::is_cluster_wide;
-use crate::k8s::{Object, Resource, field};
+use crate::k8s::{FromSecret, Object, Resource, field};
 
 /// A chart can make an Application that renders the chart under a new name, without end.
 const MAX_ROUNDS: usize = 50;
@@ -76,6 +76,14 @@ impl Task {
             _ => flux::destination(&self.resource.value),
         };
         other.unwrap_or_else(|| self.home.clone())
+    }
+
+    /// The secrets that it can put into what it deploys directly, as with a patch or a namespace. Those in a
+    /// HelmRelease's values are followed through the chart instead.
+    fn secrets_outside_values(&self) -> Vec<FromSecret> {
+        let mut object = self.resource.value.clone();
+        field::remove(&mut object, "spec.values");
+        secrets::held_by(&object, self.resource.secrets())
     }
 
     /// Charts come last, since they need the most from the others and are fetched only for clusters that are checked.
@@ -185,6 +193,7 @@ impl Renderer<'_> {
                     let subject = format!("the {} {}", holder.value.kind(), holder.value.name());
                     out.gaps.push(Gap::new(subject, holder.locate("spec.path"), error));
                 }
+                secrets::pass_on(&task.secrets_outside_values(), &mut out.resources);
                 (task.destination(), out)
             });
             for (cluster, out) in join_all(work.map(Box::pin)).await {

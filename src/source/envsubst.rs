@@ -14,13 +14,24 @@ pub struct BadSyntax;
 
 /// Fills every variable, and turns `$$` into `$`.
 pub fn expand(text: &str, lookup: &mut Lookup<'_>) -> Result<String, BadSyntax> {
+    expand_and_show(text, lookup, &mut |_, _| {})
+}
+
+/// As `expand`, and shows `seen` each outermost `${...}` as it is written, with what it came to.
+pub fn expand_and_show(
+    text: &str,
+    lookup: &mut Lookup<'_>,
+    seen: &mut dyn FnMut(&str, &str),
+) -> Result<String, BadSyntax> {
     let mut parser = Parser { rest: text, lookup, depth: 0 };
     let mut expanded = String::new();
     while let Some((before, after)) = parser.rest.split_once('$') {
         expanded += before;
         parser.rest = after;
         if parser.take(&["{"]).is_some() {
-            expanded += &parser.variable()?;
+            let value = parser.variable()?;
+            seen(&format!("${}", &after[..after.len() - parser.rest.len()]), &value);
+            expanded += &value;
         } else {
             parser.take(&["$"]);
             expanded.push('$');

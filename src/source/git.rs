@@ -2,11 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use tokio::process::Command;
-
 use super::run::{self, digest};
 use super::tree::Tree;
 use super::{Renderer, range};
+use crate::child::{self, Scratch};
 use crate::error::{Context, Error, Result};
 
 pub const OFFLINE: &str = "not in the cache, and gatelab is offline";
@@ -103,9 +102,11 @@ impl Renderer<'_> {
         }
         let _turn = self.downloads.acquire().await;
         let writing = "cannot write to the cache";
-        let scratch = tempfile::tempdir_in(cache.folder("git")?).or_environment(writing)?;
+        let scratch = Scratch::new_in(&cache.folder("git")?)?;
+        let checkout = scratch.path().join("checkout");
+        std::fs::create_dir(&checkout).or_environment(writing)?;
         let git = async |arguments: &[&str]| {
-            let mut command = Command::new("git");
+            let mut command = child::command("git");
             command.args([
                 "-c",
                 "core.hooksPath=/dev/null",
@@ -116,11 +117,7 @@ impl Renderer<'_> {
             ]);
             // `ext::` runs a program, and `file://` reads any repository on this machine.
             command.env("GIT_ALLOW_PROTOCOL", "https:http:ssh:git").env("GIT_TERMINAL_PROMPT", "0");
-            command
-                .env("GIT_LFS_SKIP_SMUDGE", "1")
-                .env_remove("GIT_INDEX_FILE")
-                .args(arguments)
-                .current_dir(scratch.path());
+            command.env("GIT_LFS_SKIP_SMUDGE", "1").env_remove("GIT_INDEX_FILE").args(arguments).current_dir(&checkout);
             let failed = |complaint: String| {
                 Error::environment(format!("git failed: {:.300}", complaint.replace(url, &identity(url))))
             };
@@ -141,9 +138,9 @@ impl Renderer<'_> {
         let folder = folder_of(&commit);
         if !folder.exists() {
             git(&["checkout", "--quiet", "--detach", "FETCH_HEAD"]).await?;
-            std::fs::remove_dir_all(scratch.path().join(".git")).or_environment(writing)?;
+            std::fs::remove_dir_all(checkout.join(".git")).or_environment(writing)?;
             // This fails if another run has just put the same files there.
-            let _ = std::fs::rename(scratch.path(), &folder);
+            let _ = std::fs::rename(&checkout, &folder);
         }
         cache.put(&pointer, commit.as_bytes())?;
         folder.canonicalize().or_environment(writing)

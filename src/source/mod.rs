@@ -23,6 +23,7 @@ pub mod range;
 mod rendered;
 mod revision;
 mod run;
+mod secrets;
 mod select;
 mod stand_in;
 mod tree;
@@ -38,12 +39,13 @@ use std::rc::Rc;
 use indexmap::IndexSet;
 use tokio::sync::{self, Semaphore};
 
-use crate::error::{Context, Error, Result};
+use crate::child::{self, Finished};
+use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
 use crate::finding::Finding;
 use crate::k8s::{Manifests, Resource};
 use crate::stack::{Kubernetes, Stack};
-use crate::yaml;
+use crate::{paths, terminal, yaml};
 use discover::Input;
 pub use helm::api_versions;
 pub use pins::{Pin, Pins};
@@ -115,6 +117,16 @@ impl Options {
             kubernetes,
             api_versions,
         }
+    }
+
+    /// Refuses a named path that has become a link to somewhere outside the repository and outside `--root`.
+    pub fn refuse_outward_links(&self) -> Result<()> {
+        let root = self.root.as_ref().map(|root| self.directory.join(root));
+        root.iter().try_for_each(|root| paths::refuse_outward_links(root))?;
+        let trusted = root.and_then(|root| root.canonicalize().ok());
+        let charts = self.charts.iter().map(|(_, path)| path);
+        let mut named = self.paths.iter().chain(&self.values).chain(charts);
+        named.try_for_each(|path| paths::refuse_outward_links_except(&self.directory.join(path), trusted.as_deref()))
     }
 }
 
@@ -293,7 +305,7 @@ impl<'a> Renderer<'a> {
             tree: tree.clone(),
             exclusions: glob::Exclusions::new(&options.excluded, directory, starts)?,
             is_part_of_repository: !named_folders.iter().any(is_whole)
-                && tree::git_root(&tree.base).is_some_and(|root| root == tree.base),
+                && paths::git_root(&tree.base).is_some_and(|root| root == tree.base),
             named_folders,
             remotes: RefCell::new(remotes.iter().map(|url| git::identity(url)).collect()),
             values,
@@ -312,14 +324,16 @@ impl<'a> Renderer<'a> {
     }
 }
 
-/// Runs a command of `--render`. Its complaints go straight to the user.
+/// Runs a command of `--render`, and passes on to the user what it writes to standard error.
 async fn output_of(command: &str, name: &str, workspace: &Workspace) -> Result<String> {
-    let mut shell = tokio::process::Command::new("sh");
-    shell.args(["-c", command]).current_dir(&workspace.directory).kill_on_drop(true);
-    let child = shell.stdin(std::process::Stdio::null()).stdout(std::process::Stdio::piped()).spawn();
-    let output = child.or_environment("cannot run sh")?.wait_with_output().await.or_environment("cannot run sh")?;
-    if !output.status.success() {
-        return Err(Error::input(format!("the command of --render failed with {}", output.status)));
+    let mut shell = child::command("/bin/sh");
+    let finished = child::run(shell.args(["-c", command]).current_dir(&workspace.directory), "the command of --render");
+    let Finished { status, stdout, stderr } = finished.await?;
+    if !stderr.is_empty() {
+        terminal::tell(stderr.trim_end());
     }
-    yaml::read_from(name, output.stdout.as_slice())
+    if !status.success() {
+        return Err(Error::input(format!("the command of --render failed with {status}")));
+    }
+    yaml::read_from(name, stdout.as_slice())
 }

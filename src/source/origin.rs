@@ -8,7 +8,7 @@ use super::hidden;
 use super::tree::File;
 use crate::error::Result;
 use crate::finding::Location;
-use crate::k8s::{Object, Origin, Resource, field};
+use crate::k8s::{FromSecret, Object, Origin, Resource, field};
 use crate::yaml::{self, Document};
 
 /// A part of another resource, such as a HelmRelease's `spec.values`.
@@ -21,6 +21,10 @@ impl Origin for Part {
     fn locate(&self, _: &Value, field: &str) -> Location {
         let dot = if field.is_empty() || field.starts_with('[') || self.field.is_empty() { "" } else { "." };
         self.holder.locate(&format!("{}{dot}{field}", self.field))
+    }
+
+    fn secrets(&self) -> &[FromSecret] {
+        self.holder.secrets()
     }
 }
 
@@ -48,6 +52,10 @@ impl Origin for Embedded {
             at.line += line;
         }
         at
+    }
+
+    fn secrets(&self) -> &[FromSecret] {
+        self.holder.secrets()
     }
 }
 

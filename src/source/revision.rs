@@ -2,16 +2,14 @@
 //! there, so the working tree, the index and the refs stay as they are.
 
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
-
-use tempfile::TempDir;
-use tokio::process::Command;
 
 use super::{Options, git};
+use crate::child::{self, Finished, Scratch};
 use crate::error::{Context, Error, Result};
+use crate::paths;
 
 pub struct Export {
-    scratch: TempDir,
+    scratch: Scratch,
     revision: String,
     /// The top of the working tree, and its counterpart here.
     top: PathBuf,
@@ -20,17 +18,19 @@ pub struct Export {
 
 /// What git prints, or else its complaint.
 async fn run(folder: &Path, index: Option<&Path>, arguments: &[&str]) -> Result<Result<String, String>> {
-    let mut git = Command::new("git");
+    let mut git = child::command("git");
     for setting in ["hooksPath=/dev/null", "fsmonitor=false", "splitIndex=false", "sparseCheckout=false"] {
         git.arg("-c").arg(format!("core.{setting}"));
     }
     // A hook that runs gatelab has these set for its own repository.
     git.env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE");
     git.envs(index.map(|index| ("GIT_INDEX_FILE", index))).env("GIT_LFS_SKIP_SMUDGE", "1");
-    git.args(arguments).current_dir(folder).stdin(Stdio::null()).kill_on_drop(true);
-    let output = git.output().await.or_environment("cannot run git")?;
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end().to_owned();
-    Ok(if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) })
+    let Finished { status, stdout, stderr } = child::run(git.args(arguments).current_dir(folder), "git").await?;
+    match status.code() {
+        Some(0) => Ok(Ok(String::from_utf8_lossy(&stdout).trim_end().into())),
+        Some(126 | 127) => Err(Error::environment(format!("cannot run git: {}", stderr.trim_end()))),
+        _ => Ok(Err(stderr.trim_end().into())),
+    }
 }
 
 impl Export {
@@ -54,15 +54,9 @@ impl Export {
                     .help("name a branch, tag or commit; `git fetch` brings a remote's"),
             });
         };
-        let scratch =
-            tempfile::Builder::new().prefix("gatelab-base-").tempdir().or_environment("cannot make a folder")?;
+        let scratch = Scratch::new()?;
         // Flux's and Argo CD's sources are recognised by the folder's name too.
-        let root = scratch
-            .path()
-            .canonicalize()
-            .or_environment("cannot make a folder")?
-            .join("tree")
-            .join(top.file_name().unwrap_or_default());
+        let root = scratch.path().join("tree").join(top.file_name().unwrap_or_default());
         let export = Self { scratch, revision: revision.into(), top, root };
         export.write(&export.top, &commit, &export.root).await?;
         std::fs::create_dir(export.root.join(".git")).or_environment("cannot make a folder")?;
@@ -79,7 +73,8 @@ impl Export {
         };
         std::fs::create_dir_all(target).or_environment("cannot make a folder")?;
         git(Some(&index), &["read-tree", commit]).await?;
-        git(Some(&index), &["checkout-index", "--all", &format!("--prefix={}/", target.display())]).await?;
+        // With the target as its working tree, git does not read the change's `.gitattributes`.
+        git(Some(&index), &[&format!("--work-tree={}", target.display()), "checkout-index", "--all"]).await?;
         for entry in git(Some(&index), &["ls-files", "--stage", "-z"]).await?.split('\0') {
             let Some((commit, path)) = entry.strip_prefix("160000 ").and_then(|rest| rest.split_once(" 0\t")) else {
                 continue;
@@ -103,9 +98,16 @@ impl Export {
         Ok(())
     }
 
-    /// The counterpart of a path in the working tree.
+    /// The counterpart of a path in the working tree. Links within the tree are not followed, because the change may
+    /// have made them.
     pub fn counterpart(&self, path: &Path) -> Option<PathBuf> {
-        Some(self.root.join(path.canonicalize().ok()?.strip_prefix(&self.top).ok()?))
+        let path = paths::absolute(path).ok()?;
+        let mut folders: Vec<&Path> = path.ancestors().collect();
+        folders.reverse();
+        folders.into_iter().find_map(|folder| {
+            let entered = folder.canonicalize().ok()?.strip_prefix(&self.top).ok()?.to_owned();
+            Some(paths::tidy(&self.root.join(entered).join(path.strip_prefix(folder).ok()?)))
+        })
     }
 
     /// The options that read the same input at this revision. A path that it did not have yet is left out.
@@ -116,16 +118,15 @@ impl Export {
                 Error::input(format!("--base cannot give {}, which is not in {}", path.display(), self.top.display()))
             };
             let counterpart = self.counterpart(path).ok_or_else(outside)?;
+            let exists = counterpart.symlink_metadata().is_ok();
             let real = path.canonicalize().unwrap_or_default();
-            if !counterpart.exists()
-                && run(&self.top, None, &["check-ignore", "--quiet", &real.to_string_lossy()]).await?.is_ok()
-            {
+            if !exists && run(&self.top, None, &["check-ignore", "--quiet", &real.to_string_lossy()]).await?.is_ok() {
                 let error = Error::input(format!("git ignores {}, so no revision has it", path.display()));
                 return Err(
                     error.help("name the files that it is made from, or pass the command that makes it as --render")
                 );
             }
-            paths.extend(counterpart.exists().then_some(counterpart));
+            paths.extend(exists.then_some(counterpart));
         }
         let moved =
             |path: &PathBuf| self.counterpart(path).or_else(|| path.canonicalize().ok()).filter(|it| it.exists());
@@ -140,8 +141,14 @@ impl Export {
         })
     }
 
+    /// An error in this export's files, as one of its revision.
+    pub fn blame(&self, error: Error) -> Error {
+        let help = error.help.as_deref().map(|help| self.with_git_names(help));
+        Error { message: format!("at {}: {}", self.revision, self.with_git_names(&error.message)), help, ..error }
+    }
+
     /// A text in which this export's files are named as git names them, such as `main:apps/shop.yaml`.
-    pub fn with_git_names(&self, text: &str) -> String {
+    fn with_git_names(&self, text: &str) -> String {
         text.replace(&format!("{}/", self.root.display()), &format!("{}:", self.revision))
     }
 

@@ -3,17 +3,16 @@
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
-use std::process::Stdio;
 use std::time::Duration;
 
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
 use super::{Renderer, tree};
+use crate::child::{self, Finished, Scratch};
 use crate::error::{Context, Error, Result};
 use crate::fetch::{HELM, Program};
 use crate::k8s::{field, is_crd};
@@ -21,7 +20,6 @@ use crate::yaml;
 
 /// A template can loop for ever.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
-const OUTPUT_LIMIT: u64 = 64 << 20;
 
 pub type Files = BTreeMap<String, Vec<u8>>;
 
@@ -78,10 +76,10 @@ impl Renderer<'_> {
         }
 
         let _turn = self.cores.acquire().await;
-        let folder = tempfile::tempdir().or_environment("cannot make a temporary folder")?;
+        let folder = Scratch::new()?;
         write(folder.path(), &files()?)?;
         tracing::debug!("running {program} {}", arguments.last().map_or("", String::as_str));
-        let mut command = Command::new(&path);
+        let mut command = child::command(&path);
         // With no PATH and an empty home, there is no git, no plugin, no credential and no cluster to be found.
         command.args(arguments).current_dir(folder.path()).env_clear().env("HOME", folder.path().join("home"));
         if is_script(&path) {
@@ -89,12 +87,10 @@ impl Renderer<'_> {
             command.envs(std::env::vars_os()).env("GIT_ALLOW_PROTOCOL", "none");
         }
         command.env("KUBECONFIG", "/dev/null").env("HELM_PLUGINS", folder.path().join("home"));
+        command.env("TMPDIR", folder.path());
         let result = match output(&mut command, &program.to_string()).await? {
             Ok(text) => parse(&text),
-            Err(complaint) => {
-                let real = folder.path().canonicalize().unwrap_or_default();
-                Err(complaint.replace(&format!("{}/", real.display()), ""))
-            }
+            Err(complaint) => Err(complaint.replace(&format!("{}/", folder.path().display()), "")),
         };
         // A result is used from memory, so a cache that cannot be written only costs time.
         if let Some(sealed) = serde_json::to_vec(&result).ok().and_then(|json| seal(&key, json)) {
@@ -124,37 +120,23 @@ fn write(folder: &Path, files: &Files) -> Result<()> {
     Ok(())
 }
 
-/// What a program prints. The inner error is its complaint, if it ended by itself with a status of 1 or 128.
+/// What a command of `child::command` prints. The inner error is its complaint, if it ended by itself with a status of
+/// 1 or 128. A complaint can quote the program's input, so the caller has to mask it.
 pub async fn output(command: &mut Command, name: &str) -> Result<Result<String, String>> {
-    let running = format!("cannot run {name}");
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-    let mut child = command.spawn().or_environment(&running)?;
-    let (Some(stdout), Some(stderr)) = (child.stdout.take(), child.stderr.take()) else {
-        return Err(Error::environment(running));
-    };
-    let (mut printed, mut complaint) = (Vec::new(), Vec::new());
-    let work = async {
-        let reading = async { stdout.take(OUTPUT_LIMIT).read_to_end(&mut printed).await };
-        tokio::try_join!(reading, async { stderr.take(OUTPUT_LIMIT).read_to_end(&mut complaint).await })?;
-        child.wait().await
-    };
-    let status = tokio::time::timeout(TIME_LIMIT, work).await;
     let late = |_| Error::environment(format!("{name} did not end within {}", humantime::format_duration(TIME_LIMIT)));
-    let status = status.map_err(late)?.or_environment(&running)?;
-    let complaint = String::from_utf8_lossy(&complaint);
+    let Finished { status, stdout, stderr } =
+        tokio::time::timeout(TIME_LIMIT, child::run(command, name)).await.map_err(late)??;
     let is_aside =
         |line: &&str| ["# Warning", "WARNING", "level=", "Use --debug"].iter().any(|start| line.starts_with(start));
-    let complaint: Vec<&str> =
-        complaint.lines().filter(|line| !is_aside(line)).flat_map(str::split_whitespace).collect();
-    let complaint =
-        complaint.strip_prefix(&["Error:"]).or(complaint.strip_prefix(&["error:"])).unwrap_or(&complaint).join(" ");
+    let words: Vec<&str> = stderr.lines().filter(|line| !is_aside(line)).flat_map(str::split_whitespace).collect();
+    let complaint = words.strip_prefix(&["Error:"]).or(words.strip_prefix(&["error:"])).unwrap_or(&words).join(" ");
     match status.code() {
-        _ if printed.len() as u64 == OUTPUT_LIMIT => {
-            Err(Error::input(format!("{name} printed more than the limit of {} MiB", OUTPUT_LIMIT >> 20)))
-        }
-        Some(0) => Ok(Ok(String::from_utf8_lossy(&printed).into_owned())),
+        Some(0) => Ok(Ok(String::from_utf8_lossy(&stdout).into_owned())),
         Some(1 | 128) => Ok(Err(complaint)),
-        _ => Err(Error::environment(format!("{name} failed with {status}: {complaint:.300}"))),
+        // The shell could not start it, so it has read nothing.
+        Some(126 | 127) => Err(Error::environment(format!("cannot run {name}: {complaint:.300}"))),
+        // What it printed as it crashed is left out, because that can hold its input.
+        _ => Err(Error::environment(format!("{name} crashed with {status}"))),
     }
 }
 

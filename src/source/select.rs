@@ -8,6 +8,7 @@ use indexmap::map::Entry;
 use super::objects::Sorted;
 use super::pins::Pins;
 use super::rendered::{self, Rendered};
+use super::secrets::ClusterSecrets;
 use super::{COMMAND, hidden, stand_in, variables};
 use crate::envoy_gateway::{self, ownership};
 use crate::error::{Error, Result};
@@ -15,7 +16,16 @@ use crate::finding::Code;
 use crate::k8s::reference::{self, Role, is_route, key_of};
 use crate::k8s::{Manifest, Manifests, Object, ObjectKey, Settings, field};
 
-pub fn manifests(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
+/// From here on, every output masks the secrets that are in the result, or in the error.
+pub fn manifests(rendered: Rendered) -> Result<(Manifests, Pins)> {
+    let secrets = ClusterSecrets::of(&rendered);
+    let (manifests, pins) = select(rendered).inspect_err(|error| secrets.hide([].iter(), &[&error.to_string()]))?;
+    let messages = manifests.findings.iter().flat_map(|finding| [finding.message.as_str(), &finding.remedy]);
+    secrets.hide(manifests.objects.iter().chain(manifests.support.values()), &Vec::from_iter(messages));
+    Ok((manifests, pins))
+}
+
+fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
     if let Some(error) = rendered.errors.first() {
         return Err(error.clone());
     }

@@ -2,13 +2,15 @@
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 
+use crate::child::Scratch;
 use crate::error::{Context, Error, Result};
 use crate::finding::Location;
 use crate::k8s::{Object, Resource, field};
+use crate::paths::{is_inside, tidy};
 use crate::yaml::{self, Document};
 
 /// Links between folders can make a small tree endless.
@@ -94,7 +96,7 @@ struct Shared {
     /// Folders and files, each with the name that the user gave it. Empty for a repository that is not the user's.
     names: Vec<(PathBuf, PathBuf)>,
     /// Folders of gatelab's own that hold links into the roots.
-    scratch: RefCell<Vec<tempfile::TempDir>>,
+    scratch: RefCell<Vec<Scratch>>,
     files: RefCell<HashMap<PathBuf, Result<Arc<File>>>>,
 }
 
@@ -127,9 +129,8 @@ impl Tree {
 
     /// An empty tree, to be filled with links into this one.
     pub fn scratch(&self) -> Result<Self> {
-        let making = "cannot make a temporary folder";
-        let folder = tempfile::tempdir().or_environment(making)?;
-        let base = folder.path().canonicalize().or_environment(making)?;
+        let folder = Scratch::new()?;
+        let base = folder.path().to_owned();
         self.shared.scratch.borrow_mut().push(folder);
         self.allow(&base);
         Ok(self.with_base(base))
@@ -149,16 +150,13 @@ impl Tree {
         self.base.join(path.trim_start_matches('/'))
     }
 
-    /// Resolves links and `..`, and refuses what then lies outside. `.git` counts as outside, as it may hold a token.
+    /// Resolves links and `..`, and refuses what then lies outside.
     pub fn resolve(&self, path: &Path) -> Result<PathBuf> {
         let real = path.canonicalize().map_err(|error| match error.kind() {
             std::io::ErrorKind::NotFound => Error::input(format!("{} does not exist", self.name(path))),
             _ => Error::input(format!("cannot read {}: {error}", self.name(path))),
         })?;
-        let is_inside = |root: &PathBuf| {
-            real.strip_prefix(root).is_ok_and(|rest| !rest.iter().any(|part| part.eq_ignore_ascii_case(".git")))
-        };
-        if self.shared.roots.borrow().iter().any(is_inside) {
+        if self.shared.roots.borrow().iter().any(|root| is_inside(&real, root)) {
             return Ok(real);
         }
         let error = Error::input(format!("{} leads outside the repository", self.name(path)));
@@ -166,7 +164,7 @@ impl Tree {
     }
 
     fn is_users(&self, path: &Path) -> bool {
-        let is_scratch = |folder: &tempfile::TempDir| path.iter().any(|part| Some(part) == folder.path().file_name());
+        let is_scratch = |folder: &Scratch| path.iter().any(|part| Some(part) == folder.path().file_name());
         !self.shared.names.is_empty() && !self.shared.scratch.borrow().iter().any(is_scratch)
     }
 
@@ -261,24 +259,6 @@ impl Tree {
     }
 }
 
-/// Takes `.` and `..` out of a path without looking at the disk.
-pub fn tidy(path: &Path) -> PathBuf {
-    let mut tidy = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::CurDir => {}
-            Component::ParentDir if tidy.file_name().is_some() => drop(tidy.pop()),
-            part => tidy.push(part),
-        }
-    }
-    tidy
-}
-
 pub fn is_hidden(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
-}
-
-/// The top of the git working tree that holds a path.
-pub fn git_root(path: &Path) -> Option<&Path> {
-    path.ancestors().find(|folder| folder.join(".git").exists())
 }

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::Options;
 use super::discover::{may_deploy, paths_in};
-use super::tree::{Tree, git_root, is_hidden};
+use super::tree::{Tree, is_hidden};
 use crate::error::{Context, Result};
+use crate::paths::git_root;
 use crate::yaml;
 
 pub struct Named {
@@ -32,6 +33,7 @@ impl Workspace {
             // A pipe, as from `<(helm template)`, has no path but the one given.
             Ok(joined.canonicalize().ok().filter(|real| real.exists()).unwrap_or(joined))
         };
+        options.refuse_outward_links()?;
         let directory = real(Path::new("."))?;
         let own_root = options.root.as_deref().map(real).transpose()?;
         let (mut named, mut roots) = (Vec::new(), Vec::from_iter(own_root.clone()));

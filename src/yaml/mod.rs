@@ -19,6 +19,7 @@ use serde_json::Value;
 
 use crate::error::{Context, Error, Result};
 use crate::finding::Location;
+use crate::{inert, paths};
 use node::{Node, Problem};
 use parse::Duplicates;
 
@@ -71,7 +72,14 @@ pub fn is_file_name(path: &Path) -> bool {
     ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known))
 }
 
+/// Reads a file, unless a link in a repository leads its path outside.
 pub fn read(path: &Path) -> Result<String> {
+    paths::refuse_outward_links(path)?;
+    read_trusted(path)
+}
+
+/// Reads a file whose place no repository chose, wherever its links lead.
+pub fn read_trusted(path: &Path) -> Result<String> {
     let name = path.display().to_string();
     read_from(&name, File::open(path).or_input(format_args!("cannot read {name}"))?)
 }
@@ -137,6 +145,13 @@ pub fn values(file: &str, text: &str) -> Result<Vec<Value>> {
 
 pub fn to_string(value: &impl Serialize) -> String {
     serde_saphyr::to_string(value).expect("gatelab's data has only string keys")
+}
+
+/// A document that reads back as `value`, and that a terminal or a CI system can be shown as it is. One that needs
+/// escapes for that is written as JSON, which is YAML too.
+pub fn to_inert_string(value: &Value) -> String {
+    let text = to_string(value);
+    if inert::is_inert(&text) { text } else { inert::json(&format!("{value:#}\n")) }
 }
 
 /// Says which of `known` was probably meant, or lists them all.

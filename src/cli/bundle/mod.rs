@@ -4,25 +4,25 @@ mod secrets;
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
 use super::exit::Exit;
-use super::output::tell;
 use super::session::{RunArgs, Session};
 use crate::error::{Context, Error, Result};
 use crate::k8s::Manifests;
 use crate::outcome::{Report, Run};
 use crate::project::config::{self, Config, ProviderChoice};
-use crate::report::Format;
+use crate::report::{Format, Masked};
 use crate::sandbox::store::{ProviderName, SandboxDir};
 use crate::sandbox::{Plan, SandboxTarget};
 use crate::scenario::Scenario;
-use crate::secrets::Secrets;
+use crate::secrets::{Replacement, Secrets, mask_document};
 use crate::stack::matrix::Choice;
 use crate::stack::{self, Stack};
-use crate::{shell, yaml};
+use crate::terminal::tell;
+use crate::{paths, shell, yaml};
 
 const LOGS: &str = "logs";
 
@@ -51,6 +51,7 @@ impl BundleArgs {
     pub fn open(&self, command: &'static str) -> Result<Bundle> {
         if let Some(folder) = &self.bundle {
             let doing = format!("cannot use {} for --bundle", folder.display());
+            paths::refuse_outward_links(folder)?;
             fs::create_dir_all(folder).or_input(&doing)?;
             if fs::read_dir(folder).or_input(&doing)?.next().is_some() {
                 return Err(Error::input(format!("{doing}: it is not empty")).help("name a new folder"));
@@ -113,7 +114,7 @@ impl Bundle {
 
     pub fn manifests(&mut self, manifests: &Manifests) {
         if self.folder.is_some() {
-            let path = self.input("manifests", manifests.to_yaml());
+            let path = self.input("manifests", manifests.to_yaml(|value| mask_document(value, Replacement::StandIn)));
             self.arguments.push(path);
         }
     }
@@ -126,9 +127,10 @@ impl Bundle {
         scenarios.iter().try_for_each(|scenario| scenario.refuse_manifests("--bundle"))?;
         let mut files = BTreeMap::new();
         for path in scenarios.iter().flat_map(Scenario::inputs) {
-            files.insert(tidy(&path)?, yaml::read(&path)?);
+            files.insert(paths::absolute(&path)?, yaml::read(&path)?);
         }
-        let places = targets.iter().map(|target| tidy(Path::new(target))).collect::<Result<Vec<PathBuf>>>()?;
+        let places =
+            targets.iter().map(|target| paths::absolute(Path::new(target))).collect::<Result<Vec<PathBuf>>>()?;
         let is_copied = |place: &&PathBuf| files.keys().any(|file| file.starts_with(place));
         let copied: Vec<&PathBuf> = places.iter().filter(is_copied).collect();
         let folders = copied.iter().copied().chain(files.keys()).filter_map(|path| match files.contains_key(path) {
@@ -239,33 +241,29 @@ impl Bundle {
         let mut tree = serde_json::to_value(report).or_environment(&doing)?;
         secrets.mask_value(&mut tree, Secrets::mask);
         let report: Report = serde_json::from_value(tree).or_environment(&doing)?;
-        write(&folder.join("report.json"), &Format::Json.render(&report)?)?;
-        write(&folder.join("report.html"), &Format::Html.render(&report)?)?;
+        let masked = Masked::new(&report)?;
+        write(&folder.join("report.json"), &Format::Json.render(&masked)?)?;
+        write(&folder.join("report.html"), &Format::Html.render(&masked)?)?;
         write(&folder.join(config::FILE), &yaml::to_string(&self.config))?;
 
-        let words = ["gatelab", self.command].into_iter().chain(self.arguments.iter().map(String::as_str));
+        let mut words = vec!["gatelab", self.command];
+        words.extend(self.arguments.iter().map(String::as_str));
+        let mut caution = "";
+        if Config::found_in(folder).is_err() {
+            words.extend(["--config", config::FILE]);
+            caution = "\n`gatelab.yaml` chooses an image, a mount or a download, which gatelab takes only from a file that \
+                       you name with `--config`. Read it before you run the command.\n";
+        }
         let command = shell::line(words);
         let readme = format!(
             "# A gatelab run\n\ngatelab {} made this folder, and the outcome was: {}. To repeat the run, in this \
              folder:\n\n    {command}\n\n`gatelab.yaml` has the versions, `inputs/` what was read, `logs/` the programs' \
-             logs, and `report.html` and `report.json` the result. The data of every Secret is blank or replaced.\n",
+             logs, and `report.html` and `report.json` the result. The data of every Secret is blank or replaced.\n\
+             {caution}",
             env!("CARGO_PKG_VERSION"),
             report.outcome,
         );
         write(&folder.join("README.md"), &readme)?;
         Ok(command)
     }
-}
-
-/// An absolute path with no `..`. Links stay as they are, since a scenario names its files by them.
-fn tidy(path: &Path) -> Result<PathBuf> {
-    let mut tidy = PathBuf::new();
-    for part in std::path::absolute(path).or_input(format!("cannot find {}", path.display()))?.components() {
-        if part == Component::ParentDir {
-            tidy.pop();
-        } else {
-            tidy.push(part);
-        }
-    }
-    Ok(tidy)
 }

@@ -1,10 +1,10 @@
 //! `gatelab down`: removes sandboxes, running or dead.
 
 use crate::cli::exit::Exit;
-use crate::cli::output::print;
 use crate::cli::session::DEFAULT_SANDBOX;
 use crate::error::Result;
 use crate::sandbox::store::SandboxDir;
+use crate::terminal::print;
 
 #[derive(clap::Args)]
 pub struct Args {

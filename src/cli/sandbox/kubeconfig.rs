@@ -1,10 +1,10 @@
 //! `gatelab kubeconfig`: how kubectl reaches a sandbox.
 
 use crate::cli::exit::Exit;
-use crate::cli::output::print;
 use crate::cli::session::DEFAULT_SANDBOX;
 use crate::error::{Context, Result};
 use crate::sandbox::store::SandboxDir;
+use crate::terminal::print_document;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,6 +21,9 @@ pub async fn run(args: Args) -> Result<Exit> {
     dir.running(&super::fetcher()?).await?;
     let path = dir.kubeconfig();
     let contents = std::fs::read_to_string(&path).or_environment(format!("cannot read {}", path.display()))?;
-    print(format!("{}\n", if args.contents { contents.trim_end().into() } else { path.display().to_string() }))?;
+    print_document(format!(
+        "{}\n",
+        if args.contents { contents.trim_end().into() } else { path.display().to_string() }
+    ))?;
     Ok(Exit::Held)
 }

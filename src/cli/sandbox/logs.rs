@@ -1,11 +1,11 @@
 //! `gatelab logs`: what a sandbox's programs have said.
 
 use crate::cli::exit::Exit;
-use crate::cli::output::print;
 use crate::cli::session::DEFAULT_SANDBOX;
 use crate::error::Result;
 use crate::provider::{Log, PROXY_SELECTOR, PodRef, Provider};
 use crate::sandbox::store::SandboxDir;
+use crate::terminal::print;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,6 +31,7 @@ enum Source {
 pub async fn run(args: Args) -> Result<Exit> {
     let dir = SandboxDir::named(&args.name)?;
     let provider = dir.reopen(&super::fetcher()?)?;
+    dir.hide_secrets()?;
     let sources = match args.of {
         named if !named.is_empty() => named,
         _ if dir.record()?.stack.controller && provider.is_running().await? => {

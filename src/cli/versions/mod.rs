@@ -9,12 +9,12 @@ use url::Url;
 use super::cache::unless_interrupted;
 use super::exit::Exit;
 use super::flags::SourceArgs;
-use super::output::print;
 use crate::commands::versions::CatalogEditor;
 use crate::error::{Error, Result};
 use crate::fetch::GitHub;
 use crate::project;
 use crate::stack::{Project, Version};
+use crate::terminal::print;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]

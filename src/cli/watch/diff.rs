@@ -10,12 +10,12 @@ use crate::sandbox::Sandbox;
 use crate::stack::Stack;
 
 pub async fn diff(args: &Args, stack: &Stack, log: Option<&Log>) -> Result<Exit> {
-    let session = args.session()?;
+    let session = args.session(&args.settings(&args.input.options(stack)?).await?.0)?;
     let mut paths = args.input.paths();
     paths.extend((paths.is_empty() && args.base.is_some()).then(|| ".".into()));
     let read = async |read: &mut Fingerprint| {
         let revisions = args.revisions(args.input.options(stack)?).await?;
-        revisions.clusters().try_for_each(|clusters| input::require_one(clusters, "--watch"))?;
+        revisions.clusters().into_iter().try_for_each(|clusters| input::require_one(clusters, "--watch"))?;
         let Some(Pair { comparison, plan, pinned: [from, mut pinned] }) =
             args.pairs(&session, revisions, log).await?.pop()
         else {

@@ -10,7 +10,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::exit::Exit;
-use super::output::tell;
 use super::session::{SandboxArgs, Session};
 use crate::commands::check::with_manifests;
 use crate::error::{Error, ErrorKind, Result};
@@ -20,6 +19,7 @@ use crate::outcome::{Outcome, Run};
 use crate::project::Pinned;
 use crate::report::changes_since;
 use crate::sandbox::{Plan, Sandbox};
+use crate::terminal::tell;
 pub use check::check;
 pub use diff::diff;
 use files::Files;

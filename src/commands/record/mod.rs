@@ -19,6 +19,7 @@ use crate::k8s::{Object, ObjectKey};
 use crate::prepare::{Desired, Prepared, STAND_IN, waves};
 use crate::probes::Probe;
 use crate::sandbox::Deployment;
+use crate::secrets::{self, Replacement};
 use crate::snapshot::Answer;
 use crate::stack::Stack;
 use crate::yaml;
@@ -75,13 +76,20 @@ pub fn scenario(
             .filter_map(|probe| Some((probe, snapshot.answers.get(&probe.id)?)))
             .collect(),
     };
-    let (text, left_out) = match manifests {
+    let (mut scenario, left_out) = match manifests {
         Some(manifests) => recording.naming(manifests)?,
-        None => recording.to_yaml(),
+        None => recording.with_copies(),
     };
-    let left_out =
-        (left_out > 0).then(|| format!("# {left_out} of its requests are left out, as no step can repeat them.\n"));
-    Some(format!("# Written by `gatelab record` on {}.\n{}{text}", stack.id(), left_out.unwrap_or_default()))
+    let mut text = format!("# Written by `gatelab record` on {}.\n", stack.id());
+    if left_out > 0 {
+        text += &format!("# {left_out} of its requests are left out, as no step can repeat them.\n");
+    }
+    let unmasked = scenario.clone();
+    secrets::mask_document(&mut scenario, Replacement::StandIn);
+    if scenario != unmasked {
+        text += "# Credentials and values from Secrets are replaced by made-up ones.\n";
+    }
+    Some(text + &yaml::to_inert_string(&scenario))
 }
 
 /// A scenario's keys for its backends or certificates: the object's name, with its namespace where that is needed.
@@ -116,8 +124,8 @@ fn behavior(behavior: &Behavior) -> Map<String, Value> {
 }
 
 impl Recording<'_> {
-    /// The text, and how many probes it lacks.
-    fn to_yaml(&self) -> (String, usize) {
+    /// The scenario, and how many probes it lacks.
+    fn with_copies(&self) -> (Value, usize) {
         let backends = Keys::new(self.desired.services.iter().map(|(key, service)| (key, service.name.as_str())));
         let mut scenario = Map::new();
         scenario.insert("name".into(), self.name.into());
@@ -135,7 +143,7 @@ impl Recording<'_> {
             scenario.insert("needs".into(), json!(["StandInServers"]));
         }
         scenario.insert("steps".into(), self.applies().into_iter().chain(statuses).chain(requests).collect());
-        (yaml::to_string(&scenario), self.answers.len() - recorded)
+        (scenario.into(), self.answers.len() - recorded)
     }
 
     /// The steps for the probes, and how many probes they cover. Those under one verdict of the stand-in authorizers

@@ -14,6 +14,10 @@ const PRESETS: [(&str, &str); 2] = [
 const TUNING: &str = include_str!("../../../kind-config/tuning.yaml");
 pub const TUNE_NODE: &str = include_str!("../../../kind-config/tune-node.sh");
 
+pub fn is_preset(name: &str) -> bool {
+    PRESETS.iter().any(|(preset, _)| *preset == name)
+}
+
 /// A kind configuration, with what gatelab has to know of it.
 #[derive(Debug)]
 pub struct Config {

@@ -37,6 +37,7 @@ use crate::stack::{Stack, Version};
 use crate::stream::Stream;
 use crate::stubs::control::Control;
 use config::Config;
+pub use config::is_preset;
 use create::{Creation, Helpers};
 use engine::Engine;
 use images::Images;

@@ -41,7 +41,7 @@ impl ProxySync {
     pub(super) async fn stalled(&self, message: String) -> Finding {
         let log = self.provider.log(&Log::Controller).await.unwrap_or_default();
         let message = match log.lines().rev().take(200).find(|line| line.to_lowercase().contains("\terror\t")) {
-            Some(line) => format!("{message}. The controller's last error: {line:.600}"),
+            Some(line) => format!("{message}. The controller's last error: {}", crate::secrets::cut(line, 600)),
             None => message,
         };
         let remedy = "run again with --keep and read `gatelab logs`; on a slow machine, raise --timeout";

@@ -231,7 +231,8 @@ impl ProxySync {
         let log = self.provider.log(&Log::Proxy(proxy.pod.clone())).await.unwrap_or_default();
         let reason =
             log.rsplit_once(" rejected: ").map_or("its log gives no reason".into(), |(_, rest)| rejection(rest));
-        let message = format!("Envoy refused its configuration, whatever the status says: {reason:.600}");
+        let reason = crate::secrets::cut(&reason, 600);
+        let message = format!("Envoy refused its configuration, whatever the status says: {reason}");
         let remedy =
             "change what Envoy names; a running proxy keeps its last good configuration, and a new one has none";
         Finding::new(Code::ConfigRejected, message, remedy).object(id)

@@ -86,7 +86,10 @@ impl Reader {
         }
         let located = |paths: Names| {
             let locate = |relative: &String| match beside(&self.source.file.path, relative) {
-                path if path.exists() && !relative.is_empty() => Ok(path),
+                path if path.exists() && !relative.is_empty() => {
+                    self.source.check_path(&path).map_err(|error| document.error("manifests", error))?;
+                    Ok(path)
+                }
                 path => Err(document
                     .error("manifests", format!("{}: no such file or folder", path.display()))
                     .help("paths start from the scenario's folder")),

@@ -11,6 +11,7 @@ use crate::case::{Case, Check, Sending, Source, VARIES};
 use crate::finding::Change;
 use crate::k8s::ObjectKey;
 use crate::probes::{Probe, Rule};
+use crate::secrets;
 use crate::snapshot::checks::{self, Unmet};
 use crate::snapshot::configuration::where_different;
 use crate::snapshot::{Answer, Observed, Status};
@@ -49,6 +50,27 @@ pub struct Difference {
     pub details: Vec<String>,
     /// Neither revision serves the request.
     pub is_refused: bool,
+}
+
+impl Difference {
+    /// The answers and the details, without anything that can repeat the request's path, query or `host`. A rewrite can
+    /// rearrange those in any way, so a detail only names its part, and a redirect keeps only a host of its own.
+    pub fn without_request(&self, host: &str) -> ([String; 2], Vec<String>) {
+        let answers = self.answers.each_ref().map(|answer| {
+            let Some((status, location)) = answer.split_once(" to ") else { return answer.clone() };
+            match url::Url::parse(location) {
+                Ok(url) if url.host_str() == Some(host) => {
+                    format!("{status} to {}://(the same host)/...", url.scheme())
+                }
+                Ok(url) => format!("{status} to {}/...", url.origin().ascii_serialization()),
+                Err(_) => format!("{status} to ..."),
+            }
+        });
+        let parts = self.details.iter().filter_map(|detail| Some(detail.split_once(": ")?.0));
+        let is_location_hidden = answers[0] == answers[1] && self.answers[0] != self.answers[1];
+        let parts = parts.chain(is_location_hidden.then_some("header location"));
+        (answers, BTreeSet::from_iter(parts).iter().map(|part| format!("{part} differs")).collect())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -266,6 +288,8 @@ pub fn compare(case: &Case, probes: &[&Probe], sides: [Side<'_>; 2], edits: &Edi
             _ => status,
         }
     });
-    details.retain(|detail| answers[0] == answers[1] || !detail.starts_with("header location"));
+    // Two locations that differ only in a Secret's value are shown alike, and then the detail has to say so.
+    let is_shown_alike = secrets::mask(&answers[0]) == secrets::mask(&answers[1]);
+    details.retain(|detail| is_shown_alike || !detail.starts_with("header location"));
     Some(Difference { change, answers, details, is_refused: is_served == [false; 2] })
 }

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::finding::Location;
 use crate::k8s::{Manifest, Manifests, ObjectKey, field, reference};
-use crate::secrets::Secrets;
+use crate::secrets::{self, Replacement};
 use crate::snapshot::configuration::where_different;
 
 /// Above this many pairs, the items of two lists are not searched for their likes.
@@ -280,7 +280,7 @@ impl<'a> Edit<'a> {
         (first.paths[side].clone(), side, self.objects[side].unwrap_or(manifest).locate(&first.paths[side]))
     }
 
-    pub fn describe(&self, secrets: &Secrets) -> String {
+    pub fn describe(&self) -> String {
         match self.objects {
             [None, _] => return "was added".into(),
             [_, None] => return "was removed".into(),
@@ -289,10 +289,14 @@ impl<'a> Edit<'a> {
             _ => {}
         }
         let line = |FieldEdit { paths, values }: &FieldEdit<'_>| {
-            let shown = values.map(|value| {
-                let mut value = json!(value);
-                secrets.mask_value(&mut value, Secrets::mask_traffic);
-                value.as_str().map_or_else(|| value.to_string().replace('"', "").replace(',', ", "), String::from)
+            // Text is masked by `where_different`. A mapping is masked first, while its quotes are still there.
+            let shown = values.map(|value| match value {
+                Value::String(text) => text.clone(),
+                other => {
+                    let mut masked = other.clone();
+                    secrets::mask_document(&mut masked, Replacement::Name);
+                    masked.to_string().replace('"', "").replace(',', ", ")
+                }
             });
             let [before, after] = where_different([&shown[0], &shown[1]]);
             let [old, new] = paths.each_ref().map(|path| path.trim_start_matches("spec."));

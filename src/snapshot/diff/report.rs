@@ -1,11 +1,9 @@
 //! Groups differences by their cause, and writes each group as a finding.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::sync::LazyLock;
+use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexMap;
-use regex::Regex;
 
 use super::answers::Difference;
 use super::causes::Symptom;
@@ -15,9 +13,7 @@ use crate::finding::{Change, ChangedRequest, Code, Finding, Location, ResponseCh
 use crate::k8s::ObjectKey;
 use crate::prepare::Desired;
 use crate::probes::{Replay, SharedCase};
-use crate::secrets::Secrets;
 use crate::snapshot::configuration::{SettingChange, in_words};
-use crate::snapshot::secrets_of;
 
 /// A change of release, or of the controller's settings, which explains what no edit to an object does.
 pub struct StackMove {
@@ -37,7 +33,6 @@ struct Answered<'a> {
 pub struct Differences<'a> {
     revisions: [&'a Desired; 2],
     edits: &'a Edits<'a>,
-    secrets: Secrets,
     answers: IndexMap<Cause, Vec<Answered<'a>>>,
     /// By cause and, for those that have none, by what the settings are for.
     settings: IndexMap<(Cause, &'static str), (Symptom, BTreeSet<SettingChange>)>,
@@ -57,7 +52,7 @@ pub struct Context<'a> {
 impl<'a> Differences<'a> {
     pub(super) fn new(revisions: [&'a Desired; 2], edits: &'a Edits<'a>) -> Self {
         let (answers, settings, hidden) = Default::default();
-        Self { secrets: secrets_of(revisions), revisions, edits, answers, settings, hidden }
+        Self { revisions, edits, answers, settings, hidden }
     }
 
     pub(super) fn add_answer(
@@ -125,28 +120,29 @@ impl<'a> Differences<'a> {
         let overrides =
             context.findings.iter().find(|it| it.code == Code::PolicyOverridden && it.object == finding.object);
         let effect = overrides.map(|it| format!("; {}", it.message)).unwrap_or_default();
-        let description = format!("{} {}{effect}", edit.manifest().id, edit.describe(&self.secrets));
+        let description = format!("{} {}{effect}", edit.manifest().id, edit.describe());
         (finding, description)
     }
 
-    fn request(&self, answered: &Answered<'_>, has_many_gateways: bool, replay: Option<&Replay>) -> ChangedRequest {
-        static QUERY_VALUE: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r#"([?&][^=&\s]+=)[^&\s"]*"#).expect("it is valid"));
-        let Answered { shared, difference, .. } = answered;
-        let shown = |text: &String| match self.secrets.mask(text) {
-            text if shared.logged.is_empty() => text,
-            text => QUERY_VALUE.replace_all(&text, "$1***").into(),
-        };
-        ChangedRequest {
-            request: shown(&shared.to_string()),
-            gateway: has_many_gateways.then(|| shared.cases[1].gateway.to_string()),
-            before: shown(&difference.answers[0]),
-            after: shown(&difference.answers[1]),
-            details: difference.details.iter().map(shown).collect(),
-            log_lines: replay
-                .filter(|_| !shared.logged.is_empty())
-                .map(|replay| replay.lines_of(shared.logged.iter().copied())),
+    /// One entry for each way in which a request is shown. The logged requests of one rule are shown alike.
+    fn requests(&self, answers: &[&Answered<'_>], replay: Option<&Replay>) -> Vec<ChangedRequest> {
+        let has_many_gateways = self.revisions[1].objects.keys().filter(|key| key.kind == "Gateway").count() > 1;
+        let mut alike = IndexMap::<_, Vec<&Answered<'_>>>::new();
+        for answered in answers {
+            let gateway = has_many_gateways.then(|| answered.shared.cases[1].gateway.to_string());
+            alike.entry((answered.shared.to_string(), gateway)).or_default().push(answered);
         }
+        let entry = |((request, gateway), all): ((String, Option<String>), Vec<&Answered<'_>>)| {
+            let Answered { shared, difference, .. } = all[0];
+            let ([before, after], details) = match shared.is_only_logged() {
+                true => difference.without_request(&shared.cases[1].request.host),
+                false => (difference.answers.clone(), difference.details.clone()),
+            };
+            let logged: Vec<usize> = all.iter().flat_map(|it| it.shared.logged.iter().copied()).collect();
+            let log_lines = replay.filter(|_| !logged.is_empty()).map(|replay| replay.lines_of(logged.into_iter()));
+            ChangedRequest { request, gateway, before, after, details, log_lines }
+        };
+        alike.into_iter().map(entry).collect()
     }
 
     fn response_changed(
@@ -156,11 +152,7 @@ impl<'a> Differences<'a> {
         answers: &[&Answered<'_>],
         context: &Context<'_>,
     ) -> Finding {
-        let has_many_gateways = self.revisions[1].objects.keys().filter(|key| key.kind == "Gateway").count() > 1;
-        let mut known = HashSet::new();
-        let mut requests: Vec<ChangedRequest> =
-            answers.iter().map(|it| self.request(it, has_many_gateways, context.replay)).collect();
-        requests.retain(|it| known.insert((it.request.clone(), it.gateway.clone())));
+        let requests = self.requests(answers, context.replay);
         let remedy = "nothing, if the change is meant to do that";
         let finding = Finding::new(Code::ResponseChanged, "", remedy).severity(Severity::Warning);
         let (finding, edit) = self.located(finding, cause, &answers[0].symptom, context);
@@ -204,7 +196,7 @@ impl<'a> Differences<'a> {
         for ((cause, _), (symptom, settings)) in &self.settings {
             let words: indexmap::IndexSet<&str> =
                 settings.iter().map(|setting| terms::of(&setting.path).words).collect();
-            let (words, settings) = (Vec::from_iter(words).join(", "), in_words(settings, &self.secrets));
+            let (words, settings) = (Vec::from_iter(words).join(", "), in_words(settings));
             findings.push(config_changed(
                 *cause,
                 symptom,

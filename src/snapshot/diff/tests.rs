@@ -6,7 +6,6 @@ use crate::prepare::Desired;
 use crate::probes::Replay;
 use crate::probes::tests::{GATEWAY, envoy, manifests, prepare, route};
 use crate::routing::Router;
-use crate::secrets::Secrets;
 
 fn revisions(texts: [&str; 2]) -> [Desired; 2] {
     texts.map(|text| prepare(manifests(&format!("{GATEWAY}{text}"))))
@@ -15,7 +14,7 @@ fn revisions(texts: [&str; 2]) -> [Desired; 2] {
 fn described(texts: [&str; 2]) -> Vec<String> {
     let [before, after] = revisions(texts);
     let edits = Edits::between([&before.manifests, &after.manifests]);
-    edits.list.iter().map(|edit| edit.describe(&Secrets::default())).collect()
+    edits.list.iter().map(|edit| edit.describe()).collect()
 }
 
 fn untested(texts: [&str; 2]) -> usize {

@@ -15,10 +15,12 @@ use super::helm::{ChartSource, Published, Release, Set, scalar};
 use super::kustomize::{self, Build, Root};
 use super::pins::Pin;
 use super::rendered::{Gap, RENDER_IT, Rendered};
-use super::tree::{Tree, is_hidden, tidy};
+use super::secrets::held_by;
+use super::tree::{Tree, is_hidden};
 use super::{Renderer, files, glob, hidden, origin};
 use crate::error::{Error, Result};
-use crate::k8s::{Object, Resource, field};
+use crate::k8s::{FromSecret, Object, Resource, field};
+use crate::paths::tidy;
 
 const IN_CLUSTER: &str = "https://kubernetes.default.svc";
 
@@ -235,6 +237,7 @@ impl Renderer<'_> {
             release.sets.push(Set {
                 assignment,
                 is_string: parameter["forceString"] == true,
+                secret: held_by(&parameter["value"], source.secrets()).pop().map(|it| FromSecret { value, ..it }),
                 at: source.locate(&field),
             });
         }

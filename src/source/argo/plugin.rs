@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 
 use crate::finding::{Code, Finding};
-use crate::k8s::{Object, Resource, field};
+use crate::k8s::{FromSecret, Object, Resource, field};
 use crate::source::helm::scalar;
 use crate::source::rendered::{RENDER_IT, Rendered};
 use crate::source::stand_in::{self, StandIn};
@@ -51,6 +51,7 @@ impl Renderer<'_> {
             if !has_plugin && !field::strings(&resource.value, "").iter().any(|(_, text)| text.contains('<')) {
                 continue;
             }
+            let mut secrets = Vec::new();
             variables::fill_where(
                 &mut resource.value,
                 if has_plugin { &['$', '<'] } else { &['<'] },
@@ -71,10 +72,15 @@ impl Renderer<'_> {
                             value
                         }
                     };
-                    let text = PLACEHOLDER.replace_all(text, |found: &Captures<'_>| lookup(&found[1], false));
+                    let text = PLACEHOLDER.replace_all(text, |found: &Captures<'_>| {
+                        // A placeholder stands for a value in a vault, so one that the user gives is the real secret.
+                        secrets.extend(given(&found[1]).map(|value| FromSecret::new(&value, &found[1])));
+                        lookup(&found[1], false)
+                    });
                     Ok(if has_plugin { envsubst::expand_leniently(&text, &mut lookup) } else { text.into() })
                 },
             );
+            resource.add_secrets(secrets);
         }
         if has_plugin && resources.iter().any(|resource| resource.value.group().starts_with("gateway.")) {
             let message = format!(

@@ -13,12 +13,13 @@ use regex::Regex;
 
 use super::deployment::{Deployer, Deployment, applies_folders};
 use super::rendered::Rendered;
-use super::tree::{File, tidy};
+use super::tree::File;
 use super::workspace::Named;
 use super::{Renderer, hidden};
 use crate::error::{Error, Result};
 use crate::k8s::reference::is_route;
 use crate::k8s::{Object, Resource};
+use crate::paths::tidy;
 pub use clusters::{Variant, label};
 pub use inputs::Input;
 use inputs::Kind;

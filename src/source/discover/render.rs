@@ -41,7 +41,12 @@ impl Renderer<'_> {
                 release.values.clone_from(&self.values);
                 let set = |is_string| {
                     let at = &at;
-                    move |assignment: &String| Set { assignment: assignment.clone(), is_string, at: at.clone() }
+                    move |assignment: &String| Set {
+                        assignment: assignment.clone(),
+                        is_string,
+                        secret: None,
+                        at: at.clone(),
+                    }
                 };
                 release.sets =
                     options.sets.iter().map(set(false)).chain(options.string_sets.iter().map(set(true))).collect();

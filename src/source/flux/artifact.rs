@@ -6,8 +6,9 @@ use serde_json::Value;
 
 use crate::error::{Context, Error, Result};
 use crate::k8s::{Object, Resource, field};
+use crate::paths::tidy;
 use crate::source::deployment::Index;
-use crate::source::tree::{Tree, tidy};
+use crate::source::tree::Tree;
 use crate::source::{Renderer, glob};
 
 impl Renderer<'_> {
@@ -64,7 +65,7 @@ fn copied(tree: &Tree, from: &str, to: &str, copy: &Value) -> Result<Vec<(PathBu
 fn place(tree: &Tree, file: &Path, path: &Path, is_merged: bool) -> Result<()> {
     let writing = "cannot write a temporary file";
     std::fs::create_dir_all(path.parent().unwrap_or(path)).or_environment(writing)?;
-    let earlier = (is_merged && path.is_file()).then(|| crate::yaml::read(path)).transpose()?;
+    let earlier = (is_merged && path.is_file()).then(|| crate::yaml::read_trusted(path)).transpose()?;
     // What is there may be a link to a file of the user's, which must not be written through.
     let _ = std::fs::remove_file(path);
     let Some(earlier) = earlier else { return std::os::unix::fs::symlink(file, path).or_environment(writing) };

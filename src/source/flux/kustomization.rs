@@ -24,7 +24,7 @@ impl Renderer<'_> {
                 format!("{}/{path}?ref={}", source.value.text("/spec/url"), super::revision(&source.value).text());
             (address, source.locate("spec.ref"))
         });
-        if self.exclusions.has(&crate::source::tree::tidy(&self.tree.join(path)))
+        if self.exclusions.has(&crate::paths::tidy(&self.tree.join(path)))
             || upstream.is_some_and(|(url, at)| out.pins.address(&url, &at))
         {
             return Ok(());

@@ -5,12 +5,13 @@ use sha2::{Digest, Sha256};
 
 use super::{add_common_metadata, entries, key, revision, undefined};
 use crate::error::{Error, Result};
-use crate::k8s::{Object, Resource, field};
+use crate::k8s::{FromSecret, Object, Resource, field};
 use crate::source::deployment::{Index, set_namespace};
 use crate::source::helm::{ChartSource, Published, Release, Set, scalar};
 use crate::source::kustomize::{Build, Root};
 use crate::source::pins::Pin;
 use crate::source::rendered::{Gap, Rendered};
+use crate::source::secrets::{each_text, held_by};
 use crate::source::stand_in::{self, StandIn};
 use crate::source::{Renderer, files, origin};
 
@@ -169,6 +170,12 @@ impl Renderer<'_> {
             };
         out.values_from.insert(name.into());
         if let Some(path) = reference["targetPath"].as_str().filter(|path| !path.is_empty()) {
+            let is_secret = |text: &&String| {
+                let inherited = found.as_ref().map_or(&[][..], Resource::secrets);
+                kind == "Secret" || !held_by(&text.as_str().into(), inherited).is_empty()
+            };
+            let secret =
+                text.as_ref().ok().filter(is_secret).map(|it| FromSecret::new(it.trim_matches(['"', '\'']), path));
             let text = text.unwrap_or_else(|why| {
                 let value = stand_in::value(entry, path, "${}");
                 out.stand_ins.push(StandIn {
@@ -180,7 +187,6 @@ impl Renderer<'_> {
                 });
                 value
             });
-            release.secrets.extend((kind == "Secret").then(|| text.clone()));
             let is_quoted = ['"', '\''].iter().any(|&quote| text.starts_with(quote) && text.ends_with(quote));
             let text = match reference["literal"] == true {
                 true => {
@@ -192,6 +198,7 @@ impl Renderer<'_> {
             release.sets.push(Set {
                 assignment: format!("{path}={text}"),
                 is_string: is_quoted || reference["literal"] == true,
+                secret,
                 at,
             });
             return Ok(());
@@ -201,10 +208,16 @@ impl Renderer<'_> {
         let values = if kind == "Secret" {
             // A finding draws the line that it points at, so none points into a Secret.
             let values = crate::yaml::values(&format!("the Secret {name}"), &text)?;
-            release
-                .secrets
-                .extend(values.iter().flat_map(|values| field::strings(values, "")).map(|(_, text)| text.to_owned()));
-            values.into_iter().map(|values| Resource::new(values, at.clone())).collect()
+            let secret = |values: Value| {
+                let mut secrets = Vec::new();
+                each_text(&values, "", &mut |at, text| {
+                    secrets.push(FromSecret::new(text, &at.trim_start_matches('/').replace('/', ".")));
+                });
+                let mut values = Resource::new(values, at.clone());
+                values.add_secrets(secrets);
+                values
+            };
+            values.into_iter().map(secret).collect()
         } else {
             origin::embedded(&found, &format!("data.{entry}"), &text)?
         };

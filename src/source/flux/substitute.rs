@@ -1,14 +1,16 @@
 //! A Kustomization's `postBuild`: where its variables come from, and what stands in for those that cannot be read.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use super::{entries, key};
 use crate::error::Error;
 use crate::finding::{Code, Finding, Location, Severity};
-use crate::k8s::{Object, Resource, field};
+use crate::k8s::{FromSecret, Object, Resource, field};
 use crate::source::deployment::{Index, Task};
 use crate::source::helm::scalar;
 use crate::source::rendered::{Contents, Gap, Rendered};
+use crate::source::secrets::held_by;
 use crate::source::stand_in::{self, StandIn};
 use crate::source::{Renderer, envsubst, hidden, variables};
 
@@ -20,6 +22,34 @@ struct Scope {
     variables: BTreeMap<String, Result<String, Unknown>>,
     /// There is a source of which not even the names are known, so any variable may be in it.
     others: Option<Unknown>,
+    /// For each variable that a source declares, whether it is a Secret's or holds a value of one.
+    is_secret: BTreeMap<String, bool>,
+    /// One of the sources that could not be read is a Secret.
+    has_unread_secret: bool,
+}
+
+impl Scope {
+    /// Declares a variable of `source`, which is a ConfigMap, a Secret or the Kustomization itself.
+    fn declare(&mut self, name: String, value: Result<String, Unknown>, source: &Resource) {
+        let holds_secret =
+            value.as_ref().is_ok_and(|text| !held_by(&text.as_str().into(), source.secrets()).is_empty());
+        self.is_secret.insert(name.clone(), holds_secret || source.value.kind() == "Secret");
+        self.variables.insert(name, value);
+    }
+
+    /// It holds for a value of `--var` too, which is the real one where the Secret is encrypted.
+    fn is_secret(&self, name: &str) -> bool {
+        self.is_secret.get(name).copied().unwrap_or(self.has_unread_secret)
+    }
+}
+
+/// The secrets that an expression such as `${DOMAIN/./-}` put into an object, where it read the variable `name`.
+fn filled_in(expression: &str, result: &str, (name, value): (String, String)) -> Vec<FromSecret> {
+    let shown = if result == value { format!("${{{name}}}") } else { expression.into() };
+    // Flux reads a filled value as YAML again, so that a list or a quoted text ends up in pieces.
+    let read = crate::yaml::values("", &format!("value: {result}")).unwrap_or_default();
+    let pieces = read.iter().flat_map(|value| field::strings(value, "")).map(|(_, text)| text);
+    [result].into_iter().chain(pieces).map(|it| FromSecret { value: it.trim().into(), name: shown.clone() }).collect()
 }
 
 impl Renderer<'_> {
@@ -37,14 +67,14 @@ impl Renderer<'_> {
                 .or(own)
                 .cloned()
                 .or_else(|| self.referent(holder, reference, index));
+            scope.has_unread_secret |= kind == "Secret" && found.as_ref().is_none_or(|it| it.value.kind() != kind);
             match found {
                 Some(found) if found.value.kind() == kind => {
                     let sealed = || (format!("the {kind} {name} is encrypted by SOPS"), holder.locate(&field));
                     let is_sealed = |value: &String| value.contains("ENC[AES");
-                    let read = entries(&found.value)
-                        .into_iter()
-                        .map(|(name, value)| (name, value.filter(|it| !is_sealed(it)).ok_or_else(sealed)));
-                    scope.variables.extend(read);
+                    for (name, value) in entries(&found.value) {
+                        scope.declare(name, value.filter(|it| !is_sealed(it)).ok_or_else(sealed), &found);
+                    }
                 }
                 Some(found) => {
                     scope.others = Some((
@@ -66,7 +96,7 @@ impl Renderer<'_> {
             scope.others.get_or_insert_with(|| (why.into(), holder.locate("")));
         }
         let inline = holder.value["spec"]["postBuild"]["substitute"].as_object().into_iter().flatten();
-        scope.variables.extend(inline.map(|(name, value)| (name.clone(), Ok(scalar(value)))));
+        inline.for_each(|(name, value)| scope.declare(name.clone(), Ok(scalar(value)), holder));
         scope
     }
 
@@ -87,11 +117,21 @@ impl Renderer<'_> {
         scope.variables.extend(self.options.variables.iter().map(|(name, value)| (name.clone(), Ok(value.clone()))));
         let (holder, mut fault) = (&task.resource.value, None);
         for resource in built.iter_mut().filter(|resource| !variables::is_opted_out(&resource.value)) {
-            let mut unset = Vec::new();
+            let (mut unset, mut secrets) = (Vec::new(), Vec::new());
             variables::fill(&mut resource.value, &mut |text, field| {
-                envsubst::expand(text, &mut |name, has_default| {
+                let secret_read = Cell::new(None);
+                let mut seen = |expression: &str, result: &str| {
+                    secrets.extend(secret_read.take().into_iter().flat_map(|read| filled_in(expression, result, read)));
+                };
+                let mut lookup = |name: &str, has_default: bool| {
                     let (why, at) = match (scope.variables.get(name), &scope.others) {
-                        (Some(Ok(value)), _) => return value.replace('\n', ""),
+                        (Some(Ok(value)), _) => {
+                            let value = value.replace('\n', "");
+                            if scope.is_secret(name) && !value.is_empty() {
+                                secret_read.set(Some((name.to_owned(), value.clone())));
+                            }
+                            return value;
+                        }
                         (Some(Err(unknown)), _) => unknown.clone(),
                         (None, Some(unknown)) if !has_default && !name.starts_with(char::is_numeric) => unknown.clone(),
                         (None, _) => {
@@ -102,8 +142,10 @@ impl Renderer<'_> {
                     let value = stand_in::value(name, field, text);
                     out.stand_ins.push(StandIn { name: name.into(), value: value.clone(), why, at, is_variable: true });
                     value
-                })
+                };
+                envsubst::expand_and_show(text, &mut lookup, &mut seen)
             });
+            resource.add_secrets(secrets);
             let is_ours = resource.value.group().starts_with("gateway.");
             for (name, field) in unset.iter().filter(|(_, field)| is_ours || field.contains(".hostnames[")) {
                 let message = format!(

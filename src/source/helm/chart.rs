@@ -14,7 +14,7 @@ use crate::error::{Context, Error, Result};
 use crate::k8s::{Object, Resource, field};
 use crate::source::pins::{CONTROLLER_CHART, CRDS_CHART, Pin, Pins};
 use crate::source::run::{self, Files};
-use crate::source::tree::{self, File, Tree};
+use crate::source::tree::{File, Tree};
 use crate::source::{Renderer, hidden};
 
 /// Helm's own limit on a chart once it is unpacked.
@@ -298,6 +298,6 @@ pub fn named(path: &Path, repository: &Tree) -> Result<ChartSource> {
     if repository.resolve(&real).is_ok() {
         return Ok(ChartSource::Local(repository.clone(), real));
     }
-    let root = tree::git_root(&real).or(real.parent()).unwrap_or(&real);
+    let root = crate::paths::git_root(&real).or(real.parent()).unwrap_or(&real);
     Ok(ChartSource::Local(Tree::foreign(root.into()), real))
 }

@@ -3,6 +3,7 @@
 mod capabilities;
 mod chart;
 mod pull;
+mod secrets;
 mod values;
 
 use std::path::{Path, PathBuf};
@@ -10,17 +11,19 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::deployment::Deployer;
 use super::git::Revision;
 use super::origin::{self, Templated};
 use super::pins::{CONTROLLER_CHART, CRDS_CHART, Pin};
 use super::rendered::{CHART, Contents, Gap, Rendered};
 use super::run::{self, Files, Output};
-use super::tree::{Tree, tidy};
+use super::tree::Tree;
 use super::{Renderer, files, hidden};
 use crate::error::{Error, Result};
 use crate::fetch::Program;
 use crate::finding::Location;
 use crate::k8s::{Object, Resource, field};
+use crate::paths::tidy;
 pub use capabilities::api_versions;
 pub use chart::{Chart, named};
 pub use pull::Published;
@@ -42,6 +45,7 @@ pub enum ChartSource {
 }
 
 /// A chart with its values.
+#[derive(Clone)]
 pub struct Release {
     pub name: String,
     pub namespace: String,
@@ -57,18 +61,16 @@ pub struct Release {
     /// The weakest first.
     pub values: Vec<Resource>,
     pub sets: Vec<Set>,
-    /// Values that came from Secrets, which no message may quote.
-    pub secrets: Vec<String>,
     pub at: Location,
 }
 
 impl Release {
     pub fn new(name: &str, namespace: &str, chart: &str, source: ChartSource, at: Location) -> Self {
-        let (chart_values, values, sets, secrets) = Default::default();
+        let (chart_values, values, sets) = Default::default();
         let (name, namespace, version) =
             (name.into(), namespace.into(), Pin { version: String::new(), at: at.clone() });
         let chart = chart.trim_end_matches('/').rsplit('/').next().unwrap_or_default().into();
-        Self { name, namespace, source, chart, version, chart_values, has_defaults: true, values, sets, secrets, at }
+        Self { name, namespace, source, chart, version, chart_values, has_defaults: true, values, sets, at }
     }
 
     fn subject(&self) -> String {
@@ -180,13 +182,22 @@ impl Renderer<'_> {
             }
         }
         let error = match self.template(&release, &chart).await {
-            Ok(outputs) => {
+            Ok(Ok(outputs)) => {
                 out.gaps.extend(missing);
                 let resource = |Output { template, value }| {
                     let template = template.split_once('/').and_then(|(_, path)| chart.sources.get(path)).cloned();
                     Resource::new(value, Templated { values: values.clone(), template, release: release.at.clone() })
                 };
-                return Some(outputs.into_iter().map(resource).collect());
+                let mut resources: Vec<Resource> = outputs.into_iter().map(resource).collect();
+                self.follow_secrets(&release, &chart, &mut resources).await;
+                return Some(resources);
+            }
+            Ok(Err(complaint)) => {
+                // A template's error comes last, after the chain of templates that led to it.
+                let cause = complaint.rsplit("error calling include: ").next().unwrap_or_default();
+                let cause = release.masked_complaint(cause.trim_start_matches("template: "), &values);
+                Error::input(format!("helm template failed: {cause:.400}"))
+                    .help("fix the chart or its values; `gatelab render` tries again without a cluster")
             }
             Err(error) => error,
         };
@@ -209,7 +220,28 @@ impl Renderer<'_> {
         None
     }
 
-    async fn template(&self, release: &Release, chart: &Chart) -> Result<Vec<Output>> {
+    /// Tells each of a release's objects what it has from Secrets.
+    async fn follow_secrets(&self, release: &Release, chart: &Chart, resources: &mut [Resource]) {
+        let secrets = release.secrets();
+        if secrets.is_empty() {
+            return;
+        }
+        let matters = |it: &Resource| it.value.group().starts_with("gateway.") || Deployer::of(&it.value).is_some();
+        let mut twins = Vec::new();
+        if resources.iter().any(matters)
+            && let Ok(Ok(outputs)) = self.template(&release.scrambled(), chart).await
+            && outputs.iter().map(|it| it.value.kind()).eq(resources.iter().map(|it| it.value.kind()))
+        {
+            twins = outputs;
+        }
+        for (index, resource) in resources.iter_mut().enumerate() {
+            let twin = twins.get(index).map(|twin| &twin.value);
+            resource.add_secrets(secrets::reached(&resource.value, twin, &secrets));
+        }
+    }
+
+    /// The inner error is Helm's complaint.
+    async fn template(&self, release: &Release, chart: &Chart) -> Result<Result<Vec<Output>, String>> {
         let mut arguments = vec![
             "template".into(),
             "--skip-tests".into(),
@@ -240,16 +272,7 @@ impl Renderer<'_> {
             let texts = texts.enumerate().map(|(index, text)| (format!("values-{index}.yaml"), text));
             Ok(own.into_iter().map(|(path, bytes)| (format!("chart/{path}"), bytes)).chain(texts).collect::<Files>())
         };
-        let rendered =
-            self.run(Program::Helm, &arguments, &run::digest([&inputs].into_iter().chain(&values)), files).await?;
-        rendered.map_err(|complaint| {
-            let secrets = release.secrets.iter().filter(|secret| secret.len() > 3);
-            let complaint = secrets.fold(complaint, |text, secret| text.replace(secret, "[hidden]"));
-            // A template's error comes last, after the chain of templates that led to it.
-            let cause = complaint.rsplit_once("error calling include: ").map_or(complaint.as_str(), |(_, cause)| cause);
-            Error::input(format!("helm template failed: {:.400}", cause.trim_start_matches("template: ")))
-                .help("fix the chart or its values; `gatelab render` tries again without a cluster")
-        })
+        self.run(Program::Helm, &arguments, &run::digest([&inputs].into_iter().chain(&values)), files).await
     }
 }
 

@@ -1,8 +1,8 @@
 //! Gets a chart from a Helm repository or an OCI registry, with `helm pull`, and keeps it in the cache.
 
-use tokio::process::Command;
 use url::{Host, Url};
 
+use crate::child::{self, Scratch};
 use crate::error::{Context, Error, Result};
 use crate::fetch::Program;
 use crate::source::run::{self, digest};
@@ -95,8 +95,8 @@ impl Renderer<'_> {
         if let Some(error) = self.silent_hosts.borrow().get(host) {
             return Err(error.clone());
         }
-        let folder = tempfile::tempdir().or_environment("cannot make a temporary folder")?;
-        let mut command = Command::new(helm);
+        let folder = Scratch::new()?;
+        let mut command = child::command(helm);
         // The user's environment stays, for proxies and for the logins of `helm registry login`.
         command.arg("pull").args(arguments).current_dir(folder.path());
         command

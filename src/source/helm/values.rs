@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::finding::Location;
-use crate::k8s::Resource;
+use crate::k8s::{FromSecret, Resource};
 
 /// One of Helm's `--set` flags.
 #[derive(Clone)]
@@ -11,6 +11,8 @@ pub struct Set {
     /// `PATH=VALUE`, or several with commas between.
     pub assignment: String,
     pub is_string: bool,
+    /// Its value, if that came from a Secret.
+    pub secret: Option<FromSecret>,
     pub at: Location,
 }
 

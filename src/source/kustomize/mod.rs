@@ -3,6 +3,7 @@
 mod partial;
 mod references;
 mod remote;
+mod secrets;
 mod stage;
 
 use std::path::{Path, PathBuf};
@@ -13,12 +14,13 @@ use serde_json::{Value, json};
 use super::origin::{Base, Built, Entry, Patch};
 use super::rendered::{Contents, Gap, Rendered};
 use super::run::{self, Output};
+use super::secrets::pass_on;
 use super::tree::Tree;
 use super::{Renderer, hidden};
 use crate::error::{Error, Result};
 use crate::fetch::Program;
 use crate::finding::Location;
-use crate::k8s::{Object, Resource};
+use crate::k8s::{FromSecret, Object, Resource};
 pub use references::uses;
 use stage::Stage;
 
@@ -60,7 +62,7 @@ impl Renderer<'_> {
         let top = Box::pin(stage.root(&build)).await;
         let built = match stage.failure.take() {
             Some((at, error)) => Err((at, error)),
-            None => self.build(&mut stage, &top, &build.at).await.map_err(|error| (build.at.clone(), error)),
+            None => self.build(&mut stage, &top, &build).await.map_err(|error| (build.at.clone(), error)),
         };
         let (at, error) = match built {
             Ok(resources) => return Some(resources),
@@ -88,7 +90,8 @@ impl Renderer<'_> {
         None
     }
 
-    async fn build(&self, stage: &mut Stage<'_, '_>, top: &str, at: &Location) -> Result<Vec<Resource>> {
+    async fn build(&self, stage: &mut Stage<'_, '_>, top: &str, build: &Build) -> Result<Vec<Resource>> {
+        let at = &build.at;
         if let Err(error) = self.program(Program::Kubectl).await {
             stage.out.errors.push(error.clone());
             return Err(error);
@@ -105,9 +108,16 @@ impl Renderer<'_> {
         }
         // kustomize's default restriction stays: it reads no file outside the folder of the kustomization that names it.
         let arguments = ["kustomize".into(), top.into()];
-        let built = self.run(Program::Kubectl, &arguments, &run::digest_of_files(&files), || Ok(files)).await?;
-        let outputs = built
-            .map_err(|complaint| Error::input(format!("kubectl kustomize failed: {}", stage.reword(&complaint))))?;
+        let built = self.run(Program::Kubectl, &arguments, &run::digest_of_files(&files), || Ok(files.clone())).await?;
+        let given = stage.bases.values().flat_map(|base| if let Base::Rendered(all) = base { &all[..] } else { &[] });
+        let mut followed: Vec<FromSecret> = given.flat_map(Resource::secrets).cloned().collect();
+        let outputs = built.map_err(|complaint| {
+            followed.extend(build.overlay.iter().flat_map(Resource::secrets).cloned());
+            let complaint = stage.reword(&complaint);
+            let complaint = secrets::masked_complaint(&complaint, &files, &followed);
+            Error::input(format!("kubectl kustomize failed: {complaint:.400}"))
+        })?;
+        followed.extend(secrets::copied(&files, &outputs));
         let patches: Arc<[Patch]> = std::mem::take(&mut stage.patches).into();
         let entries: Arc<[Entry]> = std::mem::take(&mut stage.entries).into();
         let resource = |Output { mut value, .. }| {
@@ -118,7 +128,9 @@ impl Renderer<'_> {
                 Built { base, patches: patches.clone(), entries: entries.clone(), kustomization: at.clone() },
             )
         };
-        Ok(outputs.into_iter().map(resource).collect())
+        let mut resources: Vec<Resource> = outputs.into_iter().map(resource).collect();
+        pass_on(&followed, &mut resources);
+        Ok(resources)
     }
 }
 

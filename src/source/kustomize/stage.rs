@@ -119,7 +119,7 @@ impl<'s, 'r> Stage<'s, 'r> {
         for (copy, own) in self.names.iter().filter(|(copy, _)| copy.starts_with("folder")) {
             text = text.replace(&format!("{copy}/file"), "file").replace(&format!("../{copy}"), own);
         }
-        format!("{:.400}", self.names.iter().fold(text, |text, (copy, own)| text.replace(copy, own)))
+        self.names.iter().fold(text, |text, (copy, own)| text.replace(copy, own))
     }
 
     fn or_fail<T>(&mut self, result: Result<T>, at: &Location) -> Option<T> {

@@ -1,5 +1,5 @@
-//! Masks Secrets' data and credentials in reports, logs and bundles. Each value gets one placeholder wherever it
-//! shows, so that a reader can still see which values are equal, and a bundled scenario still matches its Secret.
+//! Secrets' data and credentials as a document spells them out. Each value gets one placeholder wherever it shows, so
+//! that a reader can still see which values are equal, and a bundled scenario still matches its Secret.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{LazyLock, OnceLock};
@@ -12,8 +12,15 @@ use serde_json::Value;
 
 use crate::k8s::{Object, field};
 
-static CREDENTIAL_HEADER: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i)(^|[-_])(authorization|cookie|api[-_]?key|token|secret|password)$").expect("a valid pattern")
+static CREDENTIAL_NAME: LazyLock<Regex> = LazyLock::new(|| {
+    let endings = "authorization|cookie|api[-_]?key|token|secret|password|credentials?|signature";
+    let words = "key|auth|jwt|pass|passwd|pwd|sig|session|session[-_]?id";
+    Regex::new(&format!("(?i)({endings}|(^|[-_ ])({words}))$")).expect("a valid pattern")
+});
+/// The password in a URL, or a parameter of its query.
+static IN_URL: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r#"://[^/\s:@]*:(?<password>[^/\s@]+)@|[?&](?<name>[\w.-]+)=(?<value>[^&\s"'#]+)"#;
+    Regex::new(pattern).expect("a valid pattern")
 });
 static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\w+").expect("a valid pattern"));
 
@@ -29,8 +36,13 @@ pub struct Secrets {
     finder: OnceLock<(AhoCorasick, Vec<String>)>,
 }
 
+/// Whether a header, a cookie or a query parameter of this name holds a credential, whoever chose its value.
+pub fn is_credential(name: &str) -> bool {
+    CREDENTIAL_NAME.is_match(name)
+}
+
 /// A value such as `80` or `password`, which outside a request is more likely a port or a file's name.
-fn is_short(value: &str) -> bool {
+pub fn is_short(value: &str) -> bool {
     value.len() < if value.bytes().all(|byte| byte.is_ascii_lowercase()) { 10 } else { 6 }
 }
 
@@ -53,7 +65,7 @@ pub fn each_entry(secret: &mut Value, mut visit: impl FnMut(&mut Value, bool)) {
 }
 
 /// The ways in which a gateway or a backend may send `text` back.
-fn encodings(text: &str) -> Vec<String> {
+pub(super) fn encodings(text: &str) -> Vec<String> {
     let unquoted = |quoted: String| quoted[1..quoted.len() - 1].to_owned();
     let json = unquoted(Value::from(text).to_string());
     let go_json = json.replace('<', r"\u003c").replace('>', r"\u003e").replace('&', r"\u0026");
@@ -71,17 +83,27 @@ fn encodings(text: &str) -> Vec<String> {
     all
 }
 
+/// A credential can come back without its scheme, and a password without its user.
+fn credential_parts(text: &str) -> Vec<String> {
+    let has_scheme = |(scheme, _): &(&str, &str)| ["basic", "bearer"].contains(&&*scheme.to_lowercase());
+    let token = text.trim().split_once(' ').filter(has_scheme).map_or(text, |(_, token)| token).trim();
+    // A matcher may name the scheme alone.
+    if has_scheme(&(token, "")) {
+        return Vec::new();
+    }
+    let decoded = BASE64_STANDARD.decode(token).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+    let password = decoded.as_deref().unwrap_or(token).split_once(':').map(|(_, password)| password.trim());
+    let password = password.filter(|password| !is_short(password) && !password.starts_with("//"));
+    [token].into_iter().chain(password).map(String::from).collect()
+}
+
 impl Secrets {
     /// Notes the Secrets' data and the credential headers in objects, scenarios or replies.
     pub fn learn(&mut self, mut value: Value) {
         each_secret(&mut value, |secret| {
             each_entry(secret, |entry, is_encoded| self.learn_entry(entry.as_str().unwrap_or_default(), is_encoded));
         });
-        field::visit(&mut value, &mut |part| {
-            let patterns = ["credentialInjection.header", "apiKeyAuth.extractFrom[].headers[]"];
-            let names = patterns.into_iter().flat_map(|pattern| field::texts(part, pattern));
-            self.headers.extend(names.map(str::to_lowercase));
-        });
+        self.learn_header_names(&mut value);
         let mut found = Vec::new();
         self.each_credential(&mut value, |name, text| found.push((name.to_lowercase(), text.clone())));
         for (name, text) in found {
@@ -93,10 +115,57 @@ impl Secrets {
         }
     }
 
+    /// Notes the headers and query parameters that policies and filters name as holding a credential.
+    pub(super) fn learn_header_names(&mut self, value: &mut Value) {
+        field::visit(value, &mut |part| {
+            let patterns = [
+                "credentialInjection.header",
+                "apiKeyAuth.extractFrom[].headers[]",
+                "apiKeyAuth.extractFrom[].params[]",
+            ];
+            let names = patterns.into_iter().flat_map(|pattern| field::texts(part, pattern));
+            self.headers.extend(names.map(str::to_lowercase));
+        });
+    }
+
+    fn is_credential(&self, name: &str) -> bool {
+        is_credential(name) || self.headers.contains(&name.to_lowercase())
+    }
+
+    /// The credentials in a document's headers, matches and URLs, each with the name that it stands under.
+    pub fn credentials_in(&self, value: &mut Value) -> Vec<(String, String)> {
+        let mut found = Vec::new();
+        self.each_credential(value, |name, text| {
+            // Envoy fills a template such as `%REQ(x-user)%` for each request.
+            if text.starts_with('%') && text.ends_with('%') {
+                return;
+            }
+            if name.to_lowercase().ends_with("cookie") {
+                let cookies = text.split(';').take(if name.eq_ignore_ascii_case("cookie") { usize::MAX } else { 1 });
+                let pairs = cookies.filter_map(|pair| pair.trim().split_once('='));
+                found.extend(pairs.map(|(name, value)| (name.into(), value.trim_matches('"').into())));
+            } else {
+                found.extend(credential_parts(text).into_iter().map(|part| (name.to_owned(), part)));
+            }
+        });
+        for (_, text) in field::strings(value, "") {
+            for part in IN_URL.captures_iter(text) {
+                match part.name("password") {
+                    Some(password) => found.push(("password".into(), password.as_str().into())),
+                    None if self.is_credential(&part["name"]) => {
+                        found.push((part["name"].into(), part["value"].into()))
+                    }
+                    None => {}
+                }
+            }
+        }
+        found
+    }
+
     /// Calls `visit` with the name and value of each credential header, under `headers` or as `{name, value}`.
     pub fn each_credential(&self, value: &mut Value, mut visit: impl FnMut(&str, &mut String)) {
         let mut header = |name: &str, value: &mut Value| {
-            if CREDENTIAL_HEADER.is_match(name) || self.headers.contains(&name.to_lowercase()) {
+            if self.is_credential(name) {
                 field::visit(value, &mut |part| {
                     if let Value::String(text) = part {
                         visit(name, text);
@@ -127,19 +196,9 @@ impl Secrets {
         }
     }
 
-    /// A credential can come back without its scheme, and a password without its user.
     fn learn_credential(&mut self, text: &str) {
-        let has_scheme = |(scheme, _): &(&str, &str)| ["basic", "bearer"].contains(&&*scheme.to_lowercase());
-        let token = text.trim().split_once(' ').filter(has_scheme).map_or(text, |(_, token)| token).trim();
-        // A matcher may name the scheme alone.
-        if has_scheme(&(token, "")) {
-            return;
-        }
-        self.add(token);
-        let decoded = BASE64_STANDARD.decode(token).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-        let password = decoded.as_deref().unwrap_or(token).split_once(':').map(|(_, password)| password.trim());
-        if let Some(password) = password.filter(|password| !is_short(password) && !password.starts_with("//")) {
-            self.add(password);
+        for part in credential_parts(text) {
+            self.add(&part);
         }
     }
 
@@ -154,7 +213,7 @@ impl Secrets {
         }
     }
 
-    fn add(&mut self, text: &str) -> String {
+    pub(super) fn add(&mut self, text: &str) -> String {
         if let Some(known) = self.placeholders.get(text) {
             return known.clone();
         }
@@ -168,7 +227,7 @@ impl Secrets {
         placeholder
     }
 
-    fn insert(&mut self, text: String, placeholder: &str) {
+    pub(super) fn insert(&mut self, text: String, placeholder: &str) {
         if !text.is_empty() && !self.placeholders.contains_key(&text) {
             self.placeholders.insert(text, placeholder.into());
             self.finder.take();

@@ -1,0 +1,134 @@
+//! Follows Secrets' values through a chart, and keeps values out of Helm's error messages.
+//!
+//! Helm does not say where a value went, and a template can encode, cut or hash it. So the chart is rendered a second
+//! time with the secret values scrambled. Whatever comes out differently came from a Secret.
+
+use std::collections::HashMap;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use indexmap::IndexSet;
+use serde_json::Value;
+
+use super::{Release, Set};
+use crate::k8s::{FromSecret, Resource, field};
+use crate::secrets::{Followed, Replacement, is_credential, is_short};
+use crate::source::secrets::{as_found_in, each_text, mask_with_words};
+
+impl Release {
+    /// The values that came into it from Secrets.
+    pub(super) fn secrets(&self) -> Vec<FromSecret> {
+        let in_values = self.values.iter().flat_map(Resource::secrets);
+        let all = in_values.chain(self.sets.iter().filter_map(|set| set.secret.as_ref()));
+        Vec::from_iter(IndexSet::<FromSecret>::from_iter(all.filter(|secret| !secret.value.is_empty()).cloned()))
+    }
+
+    /// The same release, with every value from a Secret scrambled.
+    pub(super) fn scrambled(&self) -> Self {
+        let mut release = self.clone();
+        for values in &mut release.values {
+            let secrets = values.secrets().to_vec();
+            field::visit(&mut values.value, &mut |part| {
+                if let Value::String(text) = part {
+                    *text = scramble_within(text, &secrets);
+                }
+            });
+        }
+        for Set { assignment, .. } in release.sets.iter_mut().filter(|set| set.secret.is_some()) {
+            if let Some((path, value)) = assignment.split_once('=') {
+                *assignment = format!("{path}={}", scramble(value));
+            }
+        }
+        release
+    }
+
+    /// Helm's complaint without the values that it quotes. Each is shown as its path. `values` are all that went in.
+    pub(super) fn masked_complaint(&self, complaint: &str, values: &[Resource]) -> String {
+        let complaint = mask_with_words(complaint, &self.secrets());
+        let mut masks = Followed::default();
+        for (path, value) in values.iter().flat_map(|values| field::strings(&values.value, "")) {
+            let value = Vec::from_iter(value.split_whitespace()).join(" ");
+            let is_quoted = ['"', '\''].iter().any(|quote| complaint.contains(&format!("{quote}{value}{quote}")));
+            // A short word that is not in quotes is more likely to be one of Helm's own.
+            let is_telling = !is_short(&value) || is_quoted || is_credential(&path.replace('.', "-"));
+            if is_telling && value != self.chart {
+                masks.add(&value, &format!("${{{path}}}"));
+            }
+        }
+        masks.replace(&complaint, Replacement::Name)
+    }
+}
+
+/// Replaces each letter and digit by another, so that the text keeps its shape and passes the same checks.
+fn scramble(text: &str) -> String {
+    let rotate = |c: char, first: u8, count: u8| char::from(first + (c as u8 - first + count / 2) % count);
+    let other = |c: char| match c {
+        'a'..='z' => rotate(c, b'a', 26),
+        'A'..='Z' => rotate(c, b'A', 26),
+        '0'..='9' => rotate(c, b'0', 10),
+        _ => c,
+    };
+    text.chars().map(other).collect()
+}
+
+fn scramble_within(text: &str, secrets: &[FromSecret]) -> String {
+    let values = secrets.iter().map(|secret| secret.value.as_str()).filter(|it| !it.is_empty() && text.contains(it));
+    let values: Vec<&str> = values.collect();
+    if values.is_empty() {
+        return text.into();
+    }
+    let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&values);
+    let scrambled = Vec::from_iter(values.iter().map(|value| scramble(value)));
+    finder.expect("the input's limits are far below the finder's").replace_all(text, &scrambled)
+}
+
+/// What a rendered object has from Secrets. `twin` is the same object from the scrambled release. Without one, a value
+/// counts wherever it stands unchanged.
+pub fn reached(object: &Value, twin: Option<&Value>, secrets: &[FromSecret]) -> Vec<FromSecret> {
+    let mut twins = HashMap::new();
+    twin.iter().for_each(|twin| each_text(twin, "", &mut |at, text| _ = twins.insert(at.to_owned(), text.to_owned())));
+    let mut reached = Vec::new();
+    each_text(object, "", &mut |at, text| {
+        let twin = twins.get(at).map(String::as_str);
+        // A number in the values is not scrambled, so the twin says nothing about it.
+        let is_chance = |secret: &FromSecret| {
+            secret.value.contains(|c: char| c.is_ascii_alphabetic())
+                && twin.is_some_and(|it| it.contains(&secret.value))
+        };
+        let whole: Vec<FromSecret> =
+            secrets.iter().filter(|it| text.contains(&it.value) && !is_chance(it)).cloned().collect();
+        reached.extend(whole.iter().filter_map(|secret| as_found_in(text, secret)));
+        if let Some(twin) = twin.filter(|twin| *twin != text && scramble_within(text, &whole) != *twin) {
+            let name = if let [only] = secrets { only.name.clone() } else { "${SECRET}".into() };
+            reached.push(FromSecret { value: differing_part(text, twin).into(), name });
+        }
+    });
+    reached
+}
+
+/// A text without the whole words that it begins and ends with as another does.
+fn differing_part<'t>(text: &'t str, other: &str) -> &'t str {
+    let is_boundary = |c: char| !c.is_alphanumeric();
+    let words = text.split_inclusive(is_boundary).zip(other.split_inclusive(is_boundary));
+    let start: usize = words.take_while(|(own, other)| own == other).map(|(word, _)| word.len()).sum();
+    let (rest, other) = (&text[start..], &other[start..]);
+    let shared = rest.chars().rev().zip(other.chars().rev()).take_while(|(own, other)| own == other);
+    let end = rest.len() - shared.map(|(c, _)| c.len_utf8()).sum::<usize>();
+    &rest[..rest[end..].find(is_boundary).map_or(rest.len(), |more| end + more)]
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_value_is_followed_through_a_function_and_not_into_a_field_that_only_equals_it() {
+        let secrets = [FromSecret::new("shop", "user"), FromSecret::new("Tr0ub4dor", "password")];
+        let object = json!({"name": "shop", "plain": "is Tr0ub4dor", "hashed": "sha1=77a1c0de; v=1"});
+        let twin = json!({"name": "shop", "plain": "is Ge5ho9qbe", "hashed": "sha1=70be11ee; v=1"});
+        let values = |twin| Vec::from_iter(reached(&object, twin, &secrets).into_iter().map(|it| it.value));
+        assert_eq!(values(Some(&twin)), ["Tr0ub4dor", "77a1c0de"]);
+        assert_eq!(values(None), ["shop", "Tr0ub4dor"]);
+    }
+}
