@@ -166,6 +166,47 @@ async fn the_request_goes_out_as_given() {
 }
 
 #[tokio::test]
+async fn a_printed_curl_command_sends_the_same_bytes() {
+    // curl and hyper order and capitalise their headers differently.
+    let tidy = |sent: &[u8]| {
+        let text = String::from_utf8_lossy(sent).into_owned();
+        let (head, body) = text.split_once("\r\n\r\n").unwrap_or_default();
+        let header = |line: &str| {
+            line.split_once(": ").map_or(line.into(), |(name, it)| format!("{}: {it}", name.to_lowercase()))
+        };
+        (std::collections::BTreeSet::from_iter(head.lines().map(header)), body.to_owned())
+    };
+    for body in ["one\ntwo\n", "@file", "-a\t'100%' \"$HOME\" \\n \0 ##[error] \u{202e}\r\n::b", "a  b"] {
+        let exchange =
+            Exchange::Http { method: "PUT".into(), path: "/caf\u{e9}/../[1]?a=$b".into(), body: body.into() };
+        let mut request = Request::new(exchange, "shop.test", 80);
+        request.headers = vec![("X-A".into(), "a\t\"b\" ##[c] !d".into()), ("Accept".into(), "text/html".into())];
+
+        let (client, mut server) = tokio::io::duplex(4096);
+        let sending = tokio::spawn({
+            let request = request.clone();
+            async move { send(Box::new(client), &request).await }
+        });
+        let mut sent = Vec::new();
+        while !sent.ends_with(body.as_bytes()) {
+            assert!(server.read_buf(&mut sent).await.unwrap() > 0);
+        }
+        sending.abort();
+
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let command = request.command(listener.local_addr().unwrap().port(), "");
+        assert!(!command.contains('\n') && crate::inert::is_inert(&command), "{command}");
+        let mut shell = tokio::process::Command::new("sh");
+        let mut curl = shell.args(["-c", &command]).stdout(std::process::Stdio::null()).spawn().unwrap();
+        let (mut stream, mut pasted) = (listener.accept().await.unwrap().0, Vec::new());
+        stream.write_all(OK).await.unwrap();
+        stream.read_to_end(&mut pasted).await.unwrap();
+        curl.wait().await.unwrap();
+        assert_eq!(tidy(&pasted), tidy(&sent), "{command}");
+    }
+}
+
+#[tokio::test]
 async fn a_request_that_cannot_go_out_as_given_or_a_long_body_fails() {
     let get = |path| Request::get("shop.test", 80, path);
     let injected = Request { headers: vec![("a".into(), "b\r\nc: d".into())], ..get("/") };

@@ -34,6 +34,29 @@ fn a_damaged_entry_is_named_offline_and_fetched_again_online() {
 }
 
 #[test]
+fn a_program_from_a_mirror_serves_only_runs_that_name_that_mirror() {
+    let (user, fetch) = with_a_filled_cache();
+    let mirror = user.server.url();
+    user.run("cache list").expect(0, &[&format!("ago from {mirror}")]);
+    let offline = |mirror: &str| {
+        crate::Said::from(user.command(&format!("{fetch} --offline")).env("GATELAB_MIRROR", mirror).output().unwrap())
+    };
+    offline(&mirror).expect(0, &[]);
+    for other in ["", "http://127.0.0.1:1/other"] {
+        offline(other).expect(3, &[&format!("came from the mirror {mirror}"), "name that mirror"]);
+    }
+
+    // This is the seal of a release that did not record the source.
+    let path = user.path(&format!("{KIND}.seal"));
+    let mut seal: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    seal["origin"] = "downloaded".into();
+    fs::write(&path, seal.to_string()).unwrap();
+    offline(&mirror).expect(3, &["programs/kind/v0.31.0/kind came from a source that was not recorded"]);
+    user.run(&fetch).expect(0, &[]);
+    offline(&mirror).expect(0, &[]);
+}
+
+#[test]
 fn a_warm_start_reads_no_program_and_prune_reads_them_all() {
     let (user, fetch) = with_a_filled_cache();
     let stored = fs::metadata(user.path(KIND)).unwrap().modified().unwrap();
