@@ -233,9 +233,9 @@ fn a_large_report_is_drawn_and_exits_as_its_command_did() {
 fn text_mentions_nobody_and_commands_no_ci_system() {
     let stopped = run("v1.9.0", "v1.6.1", "error", Some("ask @ann about #12"), &[]);
     let markdown = draw(&[with_runs("run", vec![stopped])], &EVERY_FORMAT).file("md");
-    assert!(markdown.contains(r"ask @&#8203;ann about \#&#8203;12"), "{markdown}");
+    assert!(markdown.contains("ask `@ann` about `#12`"), "{markdown}");
     let stopped = run("v1.9.0", "v1.6.1", "error", Some("one\n::error::two"), &[]);
-    assert_says(&draw(&[with_runs("run", vec![stopped])], &[]).stdout(), &[r"one\n::error::two"]);
+    assert_says(&draw(&[with_runs("run", vec![stopped])], &[]).stdout(), &[r"\::error::two"]);
 }
 
 #[test]

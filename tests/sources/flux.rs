@@ -109,9 +109,10 @@ fn what_is_encrypted_gets_a_stand_in_or_is_named() {
     )
     .says("domain.test stands in for the variable DOMAIN, as the Secret sealed is encrypted by SOPS")
     .says("what is guarded by SecurityPolicy/default/login looks open");
+    // The value takes the place of a Secret's, so it is shown as its variable.
     has_routes(
         &repository.render(&["--var", "DOMAIN=own.test"]),
-        &["default/a a.own.test", "default/b shop-domain.own.test"],
+        &["default/a a.${DOMAIN}", "default/b shop-domain.${DOMAIN}"],
     );
 }
 

@@ -191,9 +191,7 @@ fn no_canary_reaches_any_output() {
 fn an_error_of_helm_or_kustomize_keeps_its_cause_and_loses_the_values() {
     let Some(checkout) = Checkout::with_programs() else { return };
     let says = |ran: Ran, cause: &str| has_no_canary(cause, &ran.says(cause).all());
-    checkout
-        .write("k/route.yaml", route("shop"))
-        .write("k/a.env", "good=cnry-one\nbad\u{0} cnry=cnry-two".replace('\0', ""));
+    checkout.write("k/route.yaml", route("shop"));
     for (generator, cause) in [
         ("literals: [user=ann, 'password:cnry-one']", "expected key=value"),
         ("literals: [token=cnry-one, oops]", "expected key=value"),

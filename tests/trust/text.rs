@@ -27,7 +27,7 @@ fn no_workflow_command_reaches_the_terminal_and_documents_keep_their_values() {
     let checkout = Checkout::new();
     let long = format!("{} ::error::boom", "wide ".repeat(17));
     for text in
-        ["##[error]boom", "x\n::error::boom", "::error::boom", "x\r ::error::boom", "##vso[task.complete]", &long]
+        ["##[error]boom", "x\n::error::boom", "::error::boom", "x\r ::error::boom", "##vso[task.complete]boom", &long]
     {
         checkout.write("report.json", report(text));
         for format in ["", "--json -", "--junit -", "--markdown -", "--html -"] {
