@@ -53,8 +53,10 @@ pub fn refuse_outward_links(path: &Path) -> Result<()> {
 
 /// As `refuse_outward_links`, where the user also trusts all that lies in the resolved folder `trusted`.
 pub fn refuse_outward_links_except(path: &Path, trusted: Option<&Path>) -> Result<()> {
-    let mut prefix = PathBuf::new();
-    for part in path.components() {
+    // A link on the way to a working tree is the user's own, even if it lies in another, such as a home folder's.
+    let is_named_top = |folder: &&Path| !folder.is_symlink() && folder.join(".git").exists();
+    let mut prefix = path.ancestors().find(is_named_top).map(Path::to_owned).unwrap_or_default();
+    for part in path.components().skip(prefix.components().count()) {
         let folder = Path::new(".").join(&prefix);
         prefix.push(part);
         if !prefix.is_symlink() {
@@ -84,7 +86,7 @@ mod tests {
     fn a_link_in_a_working_tree_may_lead_only_into_that_tree() {
         let folder = tempfile::tempdir().unwrap();
         let top = folder.path().canonicalize().unwrap();
-        for name in ["repo/.git", "repo/own", "outside"] {
+        for name in ["repo/.git", "repo/own", "outside/project/.git"] {
             fs::create_dir_all(top.join(name)).unwrap();
         }
         for (link, target) in [
@@ -93,16 +95,24 @@ mod tests {
             ("repo/chain", "out"),
             ("repo/git", ".git"),
             ("repo/dangling", "../outside/new"),
+            ("repo/other", "../outside/project"),
             ("shortcut", "repo"),
         ] {
             symlink(target, top.join(link)).unwrap();
         }
-        for allowed in ["repo/in", "repo/in/new.md", "shortcut/own", "outside", "repo/../outside"] {
+        for allowed in ["repo/in", "repo/in/new.md", "shortcut/own", "outside", "repo/../outside", "repo/out/project"] {
             assert!(refuse_outward_links(&top.join(allowed)).is_ok(), "{allowed}");
         }
-        for refused in
-            ["repo/out", "repo/out/", "repo/out/a", "repo/chain", "repo/git", "repo/dangling", "shortcut/out"]
-        {
+        for refused in [
+            "repo/out",
+            "repo/out/",
+            "repo/out/a",
+            "repo/chain",
+            "repo/git",
+            "repo/dangling",
+            "repo/other",
+            "shortcut/out",
+        ] {
             assert!(refuse_outward_links(&top.join(refused)).is_err(), "{refused}");
         }
         assert!(refuse_outward_links_except(&top.join("repo/out"), Some(&top)).is_ok());

@@ -102,16 +102,17 @@ impl Args {
     /// The settings of both revisions and, with `--base`, the export that has the earlier.
     pub async fn settings(&self, options: &Options) -> Result<(DiffSettings, Option<Export>)> {
         let (own, named) = (self.source.config()?, self.source.config.as_deref());
+        let flags = self.stack.request(&Config::default());
         options.refuse_outward_links()?;
         let Some(base) = &self.base else {
-            return Ok((DiffSettings::for_inputs(own, named, two_inputs(&options.paths)?)?, None));
+            return Ok((DiffSettings::for_inputs(own, named, &flags, two_inputs(&options.paths)?)?, None));
         };
         if options.stdin.is_some() {
             return Err(Error::input("--base cannot give standard input as it was at another revision")
                 .help("pass the command that prints it as --render"));
         }
         let export = Export::new(base, options.paths.first().map_or(Path::new("."), |path| path)).await?;
-        let settings = DiffSettings::for_export(own, named, &export).map_err(|error| export.blame(error))?;
+        let settings = DiffSettings::for_export(own, named, &flags, &export).map_err(|error| export.blame(error))?;
         Ok((settings, Some(export)))
     }
 

@@ -130,11 +130,15 @@ impl Config {
     }
 
     /// As `found_in`, for the earlier revision of a `diff`. Settings that such a file may not make are dropped where
-    /// they say nothing about the revision, so that the change which removes them can still be compared.
-    pub fn found_in_earlier(folder: &Path) -> Result<Option<Self>> {
+    /// they say nothing about the revision, or where `flags` replace them, so that the change which removes them can
+    /// still be compared.
+    pub fn found_in_earlier(folder: &Path, flags: &StackRequest) -> Result<Option<Self>> {
         let Some(file) = Self::file_in(folder)? else { return Ok(None) };
-        let config = Self { mirror: None, node_image: None, kind_config: None, matrix: None, ..Self::read(&file)? };
-        untrusted::check(&config)?;
+        let mut config = Self { mirror: None, node_image: None, kind_config: None, matrix: None, ..Self::read(&file)? };
+        config.gateway_api.take_if(|_| flags.gateway_api.is_some());
+        config.controller_config.take_if(|_| flags.controller_config.is_some());
+        let help = "give that setting as a flag; or, if you trust the file, name a copy of it with --config";
+        untrusted::check(&config).map_err(|error| error.help(help))?;
         Ok(Some(config))
     }
 

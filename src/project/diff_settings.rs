@@ -12,6 +12,7 @@ use crate::finding::{Code, Finding, Location, Severity};
 use crate::outcome::Allow;
 use crate::paths;
 use crate::source::Export;
+use crate::stack::StackRequest;
 
 pub struct DiffSettings {
     /// The files that name each revision's stack.
@@ -43,30 +44,46 @@ impl DiffSettings {
         }
     }
 
-    /// For `diff --base`. `named` is the file of `--config`, from which `own` was then read.
-    pub fn for_export(own: Config, named: Option<&Path>, export: &Export) -> Result<Self> {
+    /// For the file of `--config`, which the earlier revision may have at `counterpart`. A file that it lacks was put
+    /// there by whoever named it.
+    fn of_named_file(own: Config, counterpart: Option<PathBuf>) -> Result<Self> {
+        let judge = match counterpart.filter(|file| file.is_file()) {
+            Some(file) => Config::load(Some(&file))?,
+            None => own.clone(),
+        };
+        Ok(Self { judge, ..Self::neutral(own) })
+    }
+
+    /// For `diff --base`. `named` is the file of `--config`, from which `own` was then read. `flags` is the stack that
+    /// the command line names.
+    pub fn for_export(own: Config, named: Option<&Path>, flags: &StackRequest, export: &Export) -> Result<Self> {
         if let Some(file) = named {
-            // A file that the earlier revision lacks was put there by whoever named it.
-            let before = export.counterpart(file).filter(|file| file.is_file());
-            let judge = before.map_or_else(|| Ok(own.clone()), |file| Config::load(Some(&file)))?;
-            return Ok(Self { judge, ..Self::neutral(own) });
+            return Self::of_named_file(own, export.counterpart(file));
         }
         Ok(match export.counterpart(Path::new(".")) {
-            Some(folder) => Self::of_change(own, Config::found_in_earlier(&folder)?),
+            Some(folder) => Self::of_change(own, Config::found_in_earlier(&folder, flags)?),
             None => Self::neutral(own),
         })
     }
 
     /// For `diff BEFORE AFTER`, where each may have a file of its own.
-    pub fn for_inputs(own: Config, named: Option<&Path>, [before, after]: &[PathBuf; 2]) -> Result<Self> {
-        if named.is_some() {
-            return Ok(Self::neutral(own));
+    pub fn for_inputs(
+        own: Config,
+        named: Option<&Path>,
+        flags: &StackRequest,
+        [before, after]: &[PathBuf; 2],
+    ) -> Result<Self> {
+        let earlier_folder = earlier_working_folder(before, after)?;
+        if let Some(file) = named {
+            let (file, here) = (paths::absolute(file)?, paths::absolute(Path::new("."))?);
+            let counterpart = earlier_folder.zip(file.strip_prefix(here).ok()).map(|(folder, file)| folder.join(file));
+            return Self::of_named_file(own, counterpart);
         }
-        let mut settings = match earlier_working_folder(before, after)? {
-            Some(folder) => Self::of_change(own, Config::found_in_earlier(&folder)?),
+        let mut settings = match earlier_folder {
+            Some(folder) => Self::of_change(own, Config::found_in_earlier(&folder, flags)?),
             None => Self::neutral(own),
         };
-        let (in_before, in_after) = (Config::found_in_earlier(before)?, Config::found_in(after)?);
+        let (in_before, in_after) = (Config::found_in_earlier(before, flags)?, Config::found_in(after)?);
         if !settings.own.exists() && !settings.judge.exists() {
             settings.judge = in_before.clone().unwrap_or_default();
             settings.next_judge = in_after.clone().unwrap_or_default();

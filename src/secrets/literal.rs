@@ -65,7 +65,7 @@ pub fn each_entry(secret: &mut Value, mut visit: impl FnMut(&mut Value, bool)) {
 }
 
 /// The ways in which a gateway or a backend may send `text` back.
-pub(super) fn encodings(text: &str) -> Vec<String> {
+pub fn encodings(text: &str) -> Vec<String> {
     let unquoted = |quoted: String| quoted[1..quoted.len() - 1].to_owned();
     let json = unquoted(Value::from(text).to_string());
     let go_json = json.replace('<', r"\u003c").replace('>', r"\u003e").replace('&', r"\u0026");
@@ -167,7 +167,9 @@ impl Secrets {
         let mut header = |name: &str, value: &mut Value| {
             if self.is_credential(name) {
                 field::visit(value, &mut |part| {
-                    if let Value::String(text) = part {
+                    // Such as the value of Access-Control-Allow-Credentials.
+                    let is_switch = ["true", "false"].contains(&part.text(""));
+                    if let (Value::String(text), false) = (part, is_switch) {
                         visit(name, text);
                     }
                 });

@@ -8,7 +8,8 @@ mod literal;
 mod registry;
 
 pub use followed::{Followed, Replacement};
-pub use literal::{Secrets, each_entry, each_secret, is_credential, is_short};
+pub use literal::{Secrets, each_entry, each_secret, encodings, is_credential, is_short};
 pub use registry::{
-    cut, hide_manifests, hide_saved, hide_typed, mask, mask_document, mask_long, mask_traffic, saved_values,
+    cut, hide_manifests, hide_saved, hide_typed, is_enumerated, mask, mask_document, mask_long, mask_traffic,
+    saved_values,
 };

@@ -14,6 +14,11 @@ use crate::k8s::{FromSecret, field};
 /// A shorter credential is a placeholder, as in `?token=1`.
 const SHORTEST_CREDENTIAL: usize = 3;
 
+/// Whether an entry of a mapping is a field with a fixed set of values. Masking one would hide the API's own words.
+pub fn is_enumerated(key: &str, value: &Value) -> bool {
+    value.is_string() && ["apiVersion", "kind", "group", "type", "protocol", "scheme", "method", "from"].contains(&key)
+}
+
 #[derive(Default)]
 struct Registry {
     followed: Followed,
@@ -97,7 +102,9 @@ impl Registry {
         let names = self.followed.replace(&Vec::from_iter(names).join("\n"), Replacement::Name);
         let public = self.followed.replace(&text, Replacement::Name);
         for value in occurring(secret_data, &public).into_iter().filter(|value| !names.contains(value)) {
-            self.hide_literal(value);
+            let placeholder = self.hide_literal(value);
+            // This gives it a stand-in of its own shape, so that a path stays a path in a file that runs again.
+            self.followed.add(value, &placeholder);
         }
         for object in objects {
             self.literal.learn_header_names(&mut (*object).clone());
@@ -155,7 +162,12 @@ impl Registry {
     }
 
     fn mask_document(&self, document: &mut Value, with: Replacement) {
-        field::visit(document, &mut |part| match part {
+        self.mask_part(document, with);
+        self.literal.each_credential(document, |_, text| *text = self.literal.mask_traffic(text));
+    }
+
+    fn mask_part(&self, part: &mut Value, with: Replacement) {
+        match part {
             Value::String(text) => *text = self.mask(text, with),
             Value::Number(number) => {
                 let masked = self.followed.replace_long(&number.to_string(), with);
@@ -163,24 +175,37 @@ impl Registry {
                     *part = masked.parse().unwrap_or(Value::String(masked));
                 }
             }
-            // A key is more likely to be a field's name than a short value.
+            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_part(item, with)),
             Value::Object(map) => {
-                let mask = |key: &str| self.literal.mask(&self.followed.replace_long(key, with));
-                *map = std::mem::take(map).into_iter().map(|(key, value)| (mask(&key), value)).collect();
+                for (key, mut value) in std::mem::take(map) {
+                    if !is_enumerated(&key, &value) {
+                        self.mask_part(&mut value, with);
+                    }
+                    // A key is more likely to be a field's name than a short value.
+                    map.insert(self.literal.mask(&self.followed.replace_long(&key, with)), value);
+                }
             }
             _ => {}
-        });
-        self.literal.each_credential(document, |_, text| *text = self.literal.mask_traffic(text));
+        }
     }
 }
 
-/// Those of the values that are long enough to recognise, and that the text holds.
+/// Those of the values that are long enough to recognise, and that the text holds by themselves: not as a piece of a
+/// longer word, path or host name.
 fn occurring<'v>(values: &'v [String], text: &str) -> Vec<&'v str> {
     let values: Vec<&str> = values.iter().map(|value| value.trim()).filter(|value| !is_short(value)).collect();
     let finder = AhoCorasick::new(&values).expect("the input's limits are far below the finder's");
-    let found: indexmap::IndexSet<usize> =
-        finder.find_overlapping_iter(text).map(|it| it.pattern().as_usize()).collect();
-    found.into_iter().map(|index| values[index]).collect()
+    let is_word_part = |c: char| c.is_alphanumeric() || "-_.".contains(c);
+    let mut found = indexmap::IndexSet::new();
+    for place in finder.find_overlapping_iter(text) {
+        let value = values[place.pattern().as_usize()];
+        let (before, after) = (&text[..place.start()], &text[place.end()..]);
+        let is_start_of_path = value.starts_with('/') && after.starts_with('/');
+        if !before.ends_with(is_word_part) && !after.starts_with(is_word_part) && !is_start_of_path {
+            found.insert(value);
+        }
+    }
+    Vec::from_iter(found)
 }
 
 #[cfg(test)]
@@ -209,6 +234,25 @@ mod tests {
         let mut object = json!({"hostname": "*.home.example", "hostnames": ["nas.home.example"]});
         registry(&object, &[("nas.home.example", "HOST")], &[]).mask_document(&mut object, Replacement::StandIn);
         assert_eq!(object, json!({"hostname": "*.home.example", "hostnames": ["secret-1.home.example"]}));
+    }
+
+    #[test]
+    fn the_apis_own_words_and_ordinary_values_stay_as_they_are() {
+        let plain = json!({
+            "apiVersion": "gateway.networking.k8s.io/v1",
+            "path": {"type": "PathPrefix", "value": "/api/v1/users"},
+            "set": [{"name": "Access-Control-Allow-Credentials", "value": "true"}],
+        });
+        let mut masked = plain.clone();
+        registry(&plain, &[("gateway", "APP")], &["/api/v1", "Prefix"]).mask_document(&mut masked, Replacement::Name);
+        assert_eq!(masked, plain);
+    }
+
+    #[test]
+    fn a_path_that_a_secret_repeats_stays_a_path_in_a_file_that_runs_again() {
+        let mut object = json!({"value": "/hooks/4f1c9a77"});
+        registry(&object, &[], &["/hooks/4f1c9a77"]).mask_document(&mut object, Replacement::StandIn);
+        assert_eq!(object["value"], "/secret-1");
     }
 
     #[test]

@@ -117,9 +117,13 @@ impl Export {
             let outside = || {
                 Error::input(format!("--base cannot give {}, which is not in {}", path.display(), self.top.display()))
             };
-            let counterpart = self.counterpart(path).ok_or_else(outside)?;
-            let exists = counterpart.symlink_metadata().is_ok();
             let real = path.canonicalize().unwrap_or_default();
+            let mut counterpart = self.counterpart(path).ok_or_else(outside)?;
+            // Where the revision has nothing at the path, a link there narrows nothing, and is followed.
+            if counterpart.symlink_metadata().is_err() && path.exists() {
+                counterpart = self.counterpart(&real).ok_or_else(outside)?;
+            }
+            let exists = counterpart.symlink_metadata().is_ok();
             if !exists && run(&self.top, None, &["check-ignore", "--quiet", &real.to_string_lossy()]).await?.is_ok() {
                 let error = Error::input(format!("git ignores {}, so no revision has it", path.display()));
                 return Err(

@@ -10,10 +10,10 @@ use serde_json::Value;
 use super::flux;
 use super::rendered::Rendered;
 use crate::k8s::{FromSecret, Manifest, Object, Resource};
-use crate::secrets::{self, is_short};
+use crate::secrets::{self, is_enumerated, is_short};
 
-/// Fields with a fixed set of values. Masking one would hide the API's own words, and no secret.
-const ENUMERATED: [&str; 8] = ["apiVersion", "kind", "group", "type", "protocol", "scheme", "method", "from"];
+/// The mappings in which users choose the keys.
+const FREE_FORM: [&str; 4] = ["/labels", "/annotations", "/matchLabels", "/data"];
 
 /// Calls `see` with the JSON pointer and the text of each part of an object that could be a secret. A short number is a
 /// port or a weight.
@@ -25,10 +25,13 @@ pub fn each_text(value: &Value, pointer: &str, see: &mut impl FnMut(&str, &str))
             items.iter().enumerate().for_each(|(index, item)| each_text(item, &format!("{pointer}/{index}"), see));
         }
         Value::Object(map) => {
-            for (key, item) in
-                map.iter().filter(|(key, item)| !(item.is_string() && ENUMERATED.contains(&key.as_str())))
-            {
-                each_text(item, &format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1")), see);
+            let is_free_form = FREE_FORM.iter().any(|name| pointer.ends_with(name));
+            for (key, item) in map.iter().filter(|(key, item)| !is_enumerated(key, item)) {
+                let pointer = format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"));
+                if is_free_form {
+                    see(&format!("{pointer}#key"), key);
+                }
+                each_text(item, &pointer, see);
             }
         }
         _ => {}
@@ -70,14 +73,23 @@ pub fn pass_on(secrets: &[FromSecret], resources: &mut [Resource]) {
 /// What one cluster's Secrets hold, and the values that came from them into any of its objects.
 pub struct ClusterSecrets {
     data: Vec<String>,
-    followed: IndexSet<FromSecret>,
+    /// The values that a message about an object that is not checked could quote.
+    quotable: IndexSet<FromSecret>,
 }
 
 impl ClusterSecrets {
     pub fn of(rendered: &Rendered) -> Self {
         let secrets = rendered.resources.iter().filter(|resource| resource.value.kind() == "Secret");
         let data = secrets.flat_map(|secret| flux::entries(&secret.value).into_values().flatten()).collect();
-        Self { data, followed: rendered.resources.iter().flat_map(Resource::secrets).cloned().collect() }
+        let mut quotable = IndexSet::new();
+        for resource in &rendered.resources {
+            quotable.extend(resource.secrets().iter().filter(|secret| !is_short(&secret.value)).cloned());
+            // A short word can stand in a message by chance, unless it is part of what the message is about.
+            for place in ["path", "url", "chart", "ref"] {
+                quotable.extend(held_by(&resource.value["spec"][place], resource.secrets()));
+            }
+        }
+        Self { data, quotable }
     }
 
     /// Has every output mask the secrets in the objects that are checked, and in the `messages` about the others.
@@ -88,10 +100,8 @@ impl ClusterSecrets {
             followed.extend(held_by(&manifest.value, manifest.origin.secrets()));
         }
         // The address of a chart or a repository, for one, shows only where it could not be fetched.
-        let is_quoted = |secret: &&FromSecret| {
-            !is_short(&secret.value) && messages.iter().any(|message| message.contains(&secret.value))
-        };
-        followed.extend(self.followed.iter().filter(is_quoted).cloned());
+        let is_quoted = |secret: &&FromSecret| messages.iter().any(|message| message.contains(&secret.value));
+        followed.extend(self.quotable.iter().filter(is_quoted).cloned());
         secrets::hide_manifests(&objects, &Vec::from_iter(followed), &self.data);
     }
 }

@@ -57,6 +57,7 @@ fn allow_and_fail_on_come_from_the_earlier_revision_and_an_edit_to_them_is_repor
         checkout.lab.run(&["diff", "main", "repo"]).exits(code).says(edit);
         if !before.is_empty() {
             checkout.run("diff --base main . --config gatelab.yaml").exits(code).says(edit);
+            checkout.run("diff ../main . --config gatelab.yaml").exits(code).says(edit);
         }
     }
     let checkout = edited("{}");
@@ -78,6 +79,9 @@ fn a_change_cannot_narrow_what_is_read() {
     fs::remove_dir_all(checkout.path("apps")).unwrap();
     checkout.link("apps", "copy").run("diff --base main k8s apps").exits(1).says("Changed, not tested");
 
+    // A link that the earlier revision has nothing in place of is followed.
+    edited("").link("current", "k8s").run("diff --base main current").exits(0).says("the same 2 objects");
+
     // A folder that has moved is followed.
     let checkout = edited("manifests: k8s");
     checkout.git(&["mv", "k8s", "deploy"]).write("gatelab.yaml", "manifests: deploy");
@@ -88,6 +92,10 @@ fn a_change_cannot_narrow_what_is_read() {
 fn the_change_that_removes_a_refused_setting_can_be_compared() {
     let checkout = edited("mirror: vendor\nnode-image: theirs");
     checkout.write("gatelab.yaml", "").run("diff --base main k8s").exits(0);
+
+    let checkout = edited("gateway-api: https://bundles.test/crds.yaml");
+    checkout.write("gatelab.yaml", "").run("diff --base main k8s").exits(2).says("give that setting as a flag");
+    checkout.run("diff --base main k8s --gateway-api 1.6").exits(0);
 }
 
 #[test]

@@ -219,3 +219,40 @@ fn an_error_of_helm_or_kustomize_keeps_its_cause_and_loses_the_values() {
         says(checkout.write("release.yaml", release(values)).run("render release.yaml"), cause);
     }
 }
+
+#[test]
+fn a_value_is_followed_where_another_steers_the_chart_and_into_keys_and_messages() {
+    let Some(checkout) = Checkout::with_programs() else { return };
+    let open = "{{ if eq .Values.mode \"public\" }}{matches: [{path: {value: /open}}]}, {{ end }}";
+    let template = setting("web", "web", "{name: X-A, value: cnry{{ .Values.word | sha1sum }} }");
+    checkout.chart("chart", &template.replace("rules: [", &format!("rules: [{open}")));
+    checkout.write("chart/values.schema.json", r#"{"properties": {"mode": {"enum": ["public"]}}}"#);
+    let source = "sourceRef: {kind: GitRepository, name: flux-system}";
+    let flux = "apiVersion: kustomize.toolkit.fluxcd.io/v1, kind: Kustomization";
+    let secret = "apiVersion: v1, kind: Secret";
+    checkout.write(
+        "flux.yaml",
+        format!(
+            "{{{flux}, metadata: {{name: apps}}, spec: {{path: ./apps, {source}, \
+               postBuild: {{substituteFrom: [{{kind: Secret, name: vars}}]}}}}}}
+---
+{{{secret}, metadata: {{name: vars}}, stringData: {{ZONE: cnry-zone.test, TENANT: cnrylow}}}}"
+        ),
+    );
+    checkout.write(
+        "apps/all.yaml",
+        format!(
+            "{{{secret}, metadata: {{name: v}}, stringData: {{values.yaml: '{{mode: public, word: Cnry9f8e7d}}'}}}}
+---
+{{apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease, metadata: {{name: web}},
+ spec: {{chart: {{spec: {{chart: ./chart, {source}}}}}, valuesFrom: [{{kind: Secret, name: v}}]}}}}
+---
+{{{flux}, metadata: {{name: tenant}}, spec: {{path: './tenants/${{TENANT}}', {source}}}}}
+{}",
+            route("shop").replace("{name: shop}", "{name: shop, annotations: {'${ZONE}/owner': team}}")
+        ),
+    );
+    let ran = checkout.run("render .");
+    has_no_canary("render", &ran.exits(0).all());
+    ran.says("value: /open").says("name: web").says("${ZONE}/owner").says("./tenants/${TENANT}");
+}

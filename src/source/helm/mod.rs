@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use self::secrets::{Scrambled, Twin};
 use super::deployment::Deployer;
 use super::git::Revision;
 use super::origin::{self, Templated};
@@ -227,15 +228,24 @@ impl Renderer<'_> {
             return;
         }
         let matters = |it: &Resource| it.value.group().starts_with("gateway.") || Deployer::of(&it.value).is_some();
-        let mut twins = Vec::new();
-        if resources.iter().any(matters)
-            && let Ok(Ok(outputs)) = self.template(&release.scrambled(), chart).await
-            && outputs.iter().map(|it| it.value.kind()).eq(resources.iter().map(|it| it.value.kind()))
-        {
-            twins = outputs;
+        let (mut twins, mut scrambled) = (Vec::new(), Scrambled::All);
+        let is_twin = |(resource, output): (&Resource, &Output)| {
+            resource.value.kind() == output.value.kind()
+                && (!matters(resource) || secrets::have_one_shape(&resource.value, &output.value))
+        };
+        if resources.iter().any(matters) {
+            for which in [Scrambled::All, Scrambled::LongOnes] {
+                if let Ok(Ok(outputs)) = self.template(&release.scrambled(which), chart).await
+                    && outputs.len() == resources.len()
+                    && resources.iter().zip(&outputs).all(is_twin)
+                {
+                    (twins, scrambled) = (outputs, which);
+                    break;
+                }
+            }
         }
         for (index, resource) in resources.iter_mut().enumerate() {
-            let twin = twins.get(index).map(|twin| &twin.value);
+            let twin = twins.get(index).map(|twin| Twin { object: &twin.value, scrambled });
             resource.add_secrets(secrets::reached(&resource.value, twin, &secrets));
         }
     }

@@ -1,7 +1,8 @@
 //! Follows Secrets' values through a chart, and keeps values out of Helm's error messages.
 //!
 //! Helm does not say where a value went, and a template can encode, cut or hash it. So the chart is rendered a second
-//! time with the secret values scrambled. Whatever comes out differently came from a Secret.
+//! time with the secret values scrambled. Whatever comes out differently came from a Secret. A short value such as
+//! `info` or `public` often steers the template or has to fit its schema, so a third try leaves those as they are.
 
 use std::collections::HashMap;
 
@@ -11,8 +12,28 @@ use serde_json::Value;
 
 use super::{Release, Set};
 use crate::k8s::{FromSecret, Resource, field};
-use crate::secrets::{Followed, Replacement, is_credential, is_short};
+use crate::secrets::{Followed, Replacement, encodings, is_credential, is_short};
 use crate::source::secrets::{as_found_in, each_text, mask_with_words};
+
+/// Which of a release's secret values are scrambled.
+#[derive(Clone, Copy)]
+pub enum Scrambled {
+    All,
+    LongOnes,
+}
+
+impl Scrambled {
+    fn covers(self, secret: &FromSecret) -> bool {
+        matches!(self, Self::All) || !is_short(&secret.value)
+    }
+}
+
+/// An object as the scrambled release renders it.
+#[derive(Clone, Copy)]
+pub struct Twin<'a> {
+    pub object: &'a Value,
+    pub scrambled: Scrambled,
+}
 
 impl Release {
     /// The values that came into it from Secrets.
@@ -22,18 +43,19 @@ impl Release {
         Vec::from_iter(IndexSet::<FromSecret>::from_iter(all.filter(|secret| !secret.value.is_empty()).cloned()))
     }
 
-    /// The same release, with every value from a Secret scrambled.
-    pub(super) fn scrambled(&self) -> Self {
+    /// The same release, with values from Secrets scrambled.
+    pub(super) fn scrambled(&self, which: Scrambled) -> Self {
         let mut release = self.clone();
         for values in &mut release.values {
-            let secrets = values.secrets().to_vec();
+            let secrets = Vec::from_iter(values.secrets().iter().filter(|secret| which.covers(secret)).cloned());
             field::visit(&mut values.value, &mut |part| {
                 if let Value::String(text) = part {
                     *text = scramble_within(text, &secrets);
                 }
             });
         }
-        for Set { assignment, .. } in release.sets.iter_mut().filter(|set| set.secret.is_some()) {
+        for Set { assignment, .. } in release.sets.iter_mut().filter(|set| set.secret.iter().any(|it| which.covers(it)))
+        {
             if let Some((path, value)) = assignment.split_once('=') {
                 *assignment = format!("{path}={}", scramble(value));
             }
@@ -81,17 +103,52 @@ fn scramble_within(text: &str, secrets: &[FromSecret]) -> String {
     finder.expect("the input's limits are far below the finder's").replace_all(text, &scrambled)
 }
 
-/// What a rendered object has from Secrets. `twin` is the same object from the scrambled release. Without one, a value
-/// counts wherever it stands unchanged.
-pub fn reached(object: &Value, twin: Option<&Value>, secrets: &[FromSecret]) -> Vec<FromSecret> {
+/// Whether the fields of two objects can be compared by their places.
+pub fn have_one_shape(object: &Value, twin: &Value) -> bool {
+    match (object, twin) {
+        (Value::Array(own), Value::Array(other)) => {
+            own.len() == other.len() && own.iter().zip(other).all(|(own, other)| have_one_shape(own, other))
+        }
+        (Value::Object(own), Value::Object(other)) => {
+            own.len() == other.len() && own.values().zip(other.values()).all(|(own, other)| have_one_shape(own, other))
+        }
+        _ => true,
+    }
+}
+
+/// The long secrets that a text holds in another case, encoded or cut short. This is all that can be told of a field
+/// that has no twin.
+fn disguised_in(text: &str, secrets: &[FromSecret]) -> Vec<FromSecret> {
+    let mut found = Vec::new();
+    for secret in secrets.iter().filter(|secret| !is_short(&secret.value)) {
+        let value = secret.value.to_lowercase();
+        if text.to_lowercase().contains(&value) || encodings(&secret.value).iter().any(|it| text.contains(it)) {
+            found.push(secret.clone());
+        }
+        let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !is_short(word));
+        let starts = words.filter(|word| word.len() < value.len() && value.starts_with(&word.to_lowercase()));
+        found.extend(starts.map(|word| FromSecret { value: word.into(), name: secret.name.clone() }));
+    }
+    found
+}
+
+/// What a rendered object has from Secrets. Without a twin, a value counts wherever it can be recognised.
+pub fn reached(object: &Value, twin: Option<Twin<'_>>, secrets: &[FromSecret]) -> Vec<FromSecret> {
     let mut twins = HashMap::new();
-    twin.iter().for_each(|twin| each_text(twin, "", &mut |at, text| _ = twins.insert(at.to_owned(), text.to_owned())));
+    if let Some(twin) = twin {
+        each_text(twin.object, "", &mut |at, text| _ = twins.insert(at.to_owned(), text.to_owned()));
+    }
+    let is_scrambled = |secret: &FromSecret| twin.is_some_and(|twin| twin.scrambled.covers(secret));
     let mut reached = Vec::new();
     each_text(object, "", &mut |at, text| {
         let twin = twins.get(at).map(String::as_str);
+        if twin.is_none() {
+            reached.extend(disguised_in(text, secrets));
+        }
         // A number in the values is not scrambled, so the twin says nothing about it.
         let is_chance = |secret: &FromSecret| {
-            secret.value.contains(|c: char| c.is_ascii_alphabetic())
+            is_scrambled(secret)
+                && secret.value.contains(|c: char| c.is_ascii_alphabetic())
                 && twin.is_some_and(|it| it.contains(&secret.value))
         };
         let whole: Vec<FromSecret> =
@@ -127,8 +184,18 @@ mod tests {
         let secrets = [FromSecret::new("shop", "user"), FromSecret::new("Tr0ub4dor", "password")];
         let object = json!({"name": "shop", "plain": "is Tr0ub4dor", "hashed": "sha1=77a1c0de; v=1"});
         let twin = json!({"name": "shop", "plain": "is Ge5ho9qbe", "hashed": "sha1=70be11ee; v=1"});
-        let values = |twin| Vec::from_iter(reached(&object, twin, &secrets).into_iter().map(|it| it.value));
-        assert_eq!(values(Some(&twin)), ["Tr0ub4dor", "77a1c0de"]);
+        let values = |twin| {
+            Vec::from_iter(IndexSet::<_>::from_iter(reached(&object, twin, &secrets)).into_iter().map(|it| it.value))
+        };
+        assert_eq!(values(Some(Twin { object: &twin, scrambled: Scrambled::All })), ["Tr0ub4dor", "77a1c0de"]);
         assert_eq!(values(None), ["shop", "Tr0ub4dor"]);
+    }
+
+    #[test]
+    fn without_a_twin_a_value_is_still_recognised_after_common_functions() {
+        let secrets = [FromSecret::new("Tr0ub4dor-horse", "password")];
+        for text in ["TR0UB4DOR-HORSE", "VHIwdWI0ZG9yLWhvcnNl", "id=Tr0ub4d"] {
+            assert!(!reached(&json!({"value": text}), None, &secrets).is_empty(), "{text}");
+        }
     }
 }
