@@ -3,6 +3,7 @@
 mod comment;
 #[path = "../common/mod.rs"]
 mod common;
+mod pinned;
 mod table;
 
 use std::process::Command;

@@ -6,9 +6,7 @@ use crate::common::{Lab, items};
 
 /// Runs `diff` on the table's two revisions. `place` are the flags that say where.
 pub fn holds(lab: &Lab, place: &[&str]) {
-    let table = Table::new();
-    lab.write("before.yaml", &table.revisions[0]);
-    lab.write("after.yaml", &table.revisions[1]);
+    let table = write(lab);
     let report = lab.report(&[&["diff", "before.yaml", "after.yaml"], place].concat(), 1);
     let mistakes = table.mistakes(&report["runs"][0]);
     assert!(mistakes.is_empty(), "{}", mistakes.join("\n"));
@@ -16,7 +14,15 @@ pub fn holds(lab: &Lab, place: &[&str]) {
     assert!(!report["runs"][0]["facts"].to_string().contains("before the change"), "{}", report["runs"][0]["facts"]);
 }
 
-struct Table {
+/// Writes the table's two revisions as `before.yaml` and `after.yaml`.
+pub fn write(lab: &Lab) -> Table {
+    let table = Table::new();
+    lab.write("before.yaml", &table.revisions[0]);
+    lab.write("after.yaml", &table.revisions[1]);
+    table
+}
+
+pub struct Table {
     revisions: [String; 2],
     /// Each entry's name, and what must be said of it.
     expected: Vec<(String, String)>,
