@@ -1,43 +1,18 @@
 //! Tests Gateway API routes and upgrades on Envoy Gateway with real traffic.
 
-mod backend;
-mod case;
-mod child;
+mod analysis;
 mod cli;
-mod cluster;
 mod commands;
-mod credentials;
-mod envoy_gateway;
-mod error;
 mod fetch;
-mod finding;
-mod inert;
-mod k8s;
-mod message;
-mod outcome;
-mod paths;
-mod pki;
-mod prepare;
-mod private;
-mod probes;
-mod process;
+mod model;
 mod project;
-mod provider;
 mod report;
-mod routing;
+mod runtime;
 mod sandbox;
 mod scenario;
-mod secrets;
-mod shell;
-mod snapshot;
 mod source;
-mod spelling;
-mod stack;
-mod stream;
-mod stubs;
-mod terminal;
-mod traffic;
-mod yaml;
+
+use runtime::{child, process, provider, stubs};
 
 fn main() -> std::process::ExitCode {
     process::prepare();

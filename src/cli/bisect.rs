@@ -6,10 +6,10 @@ use super::output::ReportArgs;
 use super::session::{ProviderArgs, RunArgs, Session};
 use crate::commands::bisect::{Bisection, Release};
 use crate::commands::run::Options;
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
+use crate::model::stack::{Catalog, Project, StackRequest};
 use crate::project;
 use crate::sandbox::Plan;
-use crate::stack::{Catalog, Project, StackRequest};
 
 #[derive(clap::Args)]
 pub struct Args {

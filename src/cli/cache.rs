@@ -9,15 +9,15 @@ use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs};
 use super::input::InputArgs;
 use super::session::{ProviderArgs, interrupt};
-use crate::error::Result;
 use crate::fetch::{Cache, Entry, Fetcher, Origin, Program};
-use crate::finding::Code;
+use crate::model::error::Result;
+use crate::model::finding::Code;
+use crate::model::stack::{Stack, Version};
+use crate::model::terminal::{print, tell};
 use crate::project;
 use crate::project::config::{Config, ProviderChoice};
-use crate::provider::kind::{self, Kind, Unusable};
+use crate::runtime::provider::kind::{self, Kind, Unusable};
 use crate::source::Cluster;
-use crate::stack::{Stack, Version};
-use crate::terminal::{print, tell};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,7 +8,7 @@ use super::output::ReportArgs;
 use super::session::{SandboxArgs, Session};
 use super::watch::WatchArgs;
 use crate::commands::check::{self, Checked, Deployed};
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 use crate::sandbox::Sandbox;
 
 #[derive(clap::Args)]

@@ -5,7 +5,7 @@ use clap_complete::Shell;
 
 use super::Cli;
 use super::exit::Exit;
-use crate::error::Result;
+use crate::model::error::Result;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,6 +16,6 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<Exit> {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "gatelab", &mut script);
-    crate::terminal::print_document(String::from_utf8_lossy(&script))?;
+    crate::model::terminal::print_document(String::from_utf8_lossy(&script))?;
     Ok(Exit::Held)
 }

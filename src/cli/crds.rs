@@ -7,10 +7,10 @@ use super::flags::{SourceArgs, StackArgs};
 use super::output::ReportArgs;
 use super::session::Session;
 use crate::commands::crds::{self, Job, Only};
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
+use crate::model::stack::Channel;
 use crate::project;
 use crate::sandbox::store::SandboxDir;
-use crate::stack::Channel;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -12,14 +12,14 @@ use super::output::ReportArgs;
 use super::session::{SandboxArgs, Session, interrupt};
 use super::watch::WatchArgs;
 use crate::commands::diff::{Comparison, FileName};
-use crate::error::{Context, Error, Result};
-use crate::outcome::Run;
-use crate::paths;
+use crate::model::error::{Context, Error, Result};
+use crate::model::outcome::Run;
+use crate::model::paths;
+use crate::model::stack::{Stack, StackRequest};
 use crate::project::config::Config;
 use crate::project::{self, DiffSettings, Pinned, revisions};
 use crate::sandbox::{Plan, SandboxTarget};
 use crate::source::{Cluster, Export, Options};
-use crate::stack::{Stack, StackRequest};
 
 #[derive(clap::Args)]
 #[command(

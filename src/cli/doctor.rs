@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs};
-use crate::error::Result;
 use crate::fetch::{Fetcher, Program};
+use crate::model::error::Result;
+use crate::model::stack::Stack;
+use crate::model::terminal::print;
 use crate::project;
 use crate::project::config::ProviderChoice;
-use crate::provider::{kind, local};
-use crate::stack::Stack;
-use crate::terminal::print;
+use crate::runtime::provider::{kind, local};
 
 #[derive(clap::Args)]
 pub struct Args {

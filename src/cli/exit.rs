@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
-use crate::error::{ErrorKind, Result};
-use crate::outcome::{Outcome, Report};
+use crate::model::error::{ErrorKind, Result};
+use crate::model::outcome::{Outcome, Report};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -54,7 +54,7 @@ impl From<ErrorKind> for Exit {
 /// Prints the error, if there is one, and picks the code.
 pub fn code(result: Result<Exit>) -> ExitCode {
     let exit = result.unwrap_or_else(|error| {
-        crate::terminal::tell(format!("error: {error}"));
+        crate::model::terminal::tell(format!("error: {error}"));
         error.kind.into()
     });
     ExitCode::from(exit as u8)

@@ -10,9 +10,9 @@ use super::input::{self, InputArgs};
 use super::output::ReportArgs;
 use super::session::{SandboxArgs, Session};
 use crate::commands::explain;
-use crate::error::{Error, Result};
-use crate::message::{Exchange, Request, Tls};
-use crate::secrets;
+use crate::model::error::{Error, Result};
+use crate::model::message::{Exchange, Request, Tls};
+use crate::model::secrets;
 
 #[derive(clap::Args)]
 #[command(mut_arg("keep", |argument| argument.help("Leave the sandbox running with the manifests on it, so that the next explain is quick")))]

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 
-use crate::error::Result;
 use crate::fetch::{Cache, DownloadMirror, Fetcher};
-use crate::outcome::{FailOn, Rules};
+use crate::model::error::Result;
+use crate::model::outcome::{FailOn, Rules};
+use crate::model::stack::{Channel, StackRequest};
 use crate::project::config::{Config, Timeout};
-use crate::stack::{Channel, StackRequest};
 
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(15);
 

@@ -8,13 +8,14 @@ use std::time::Duration;
 use walkdir::{DirEntry, WalkDir};
 
 use super::exit::Exit;
-use crate::error::{Context, Error, Result};
 use crate::fetch::{Cache, Fetcher};
-use crate::k8s::GATEWAY_GROUP;
+use crate::model::error::{Context, Error, Result};
+use crate::model::k8s::GATEWAY_GROUP;
+use crate::model::stack::{Stack, StackRequest};
+use crate::model::terminal::print;
+use crate::model::{paths, yaml};
 use crate::project::{self, config};
-use crate::stack::{Stack, StackRequest};
-use crate::terminal::print;
-use crate::{paths, source, yaml};
+use crate::source;
 
 const SCENARIO: &str = "scenarios/hello.yaml";
 
@@ -91,7 +92,7 @@ async fn pins_controller(folder: &Path, stack: &Stack) -> bool {
 mod tests {
     #[test]
     fn the_first_scenario_is_not_taken_for_a_manifest() {
-        use crate::probes::tests::{GATEWAY, manifests};
+        use crate::analysis::probes::tests::{GATEWAY, manifests};
         let read = manifests(&format!("{GATEWAY}---\n{}", include_str!("starter/hello.yaml")));
         assert_eq!((read.objects.len(), read.findings), (1, Vec::new()));
     }

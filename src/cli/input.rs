@@ -6,13 +6,13 @@ use serde_json::{Value, json};
 
 use super::exit::Exit;
 use super::session::interrupt;
-use crate::error::{Context, Error, Result};
 use crate::fetch::Fetcher;
+use crate::model::error::{Context, Error, Result};
+use crate::model::stack::{Stack, StackRequest};
+use crate::model::yaml;
 use crate::project::config::Config;
 use crate::project::{self, Pinned};
 use crate::source::{self, Cluster};
-use crate::stack::{Stack, StackRequest};
-use crate::yaml;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Input")]

@@ -2,10 +2,10 @@
 
 use super::exit::Exit;
 use super::flags::SourceArgs;
-use crate::error::Result;
-use crate::inert::printable;
+use crate::model::error::Result;
+use crate::model::inert::printable;
+use crate::model::terminal::print;
 use crate::scenario::Scenario;
-use crate::terminal::print;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -7,7 +7,7 @@ use clap_mangen::Man;
 
 use super::Cli;
 use super::exit::Exit;
-use crate::error::{Context, Result};
+use crate::model::error::{Context, Result};
 
 pub(super) const EXIT_CODES: [(Exit, &str); 5] = [
     (Exit::Held, "Something was checked and all of it held"),
@@ -18,7 +18,7 @@ pub(super) const EXIT_CODES: [(Exit, &str); 5] = [
 ];
 
 pub async fn run() -> Result<Exit> {
-    crate::terminal::print_document(page().or_environment("cannot draw the manual")?)?;
+    crate::model::terminal::print_document(page().or_environment("cannot draw the manual")?)?;
     Ok(Exit::Held)
 }
 

@@ -36,8 +36,9 @@ use std::process::ExitCode;
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
-use crate::error::{Context, Result};
-use crate::{child, terminal};
+use crate::model::error::{Context, Result};
+use crate::model::terminal;
+use crate::runtime::child;
 use exit::Exit;
 
 /// Test Gateway API routes and upgrades on Envoy Gateway, with real traffic in a throw-away cluster.
@@ -144,7 +145,7 @@ fn without_empty_variables(command: clap::Command) -> clap::Command {
 pub fn main() -> ExitCode {
     let matches = without_empty_variables(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    crate::traffic::tls::install_provider();
+    crate::runtime::traffic::tls::install_provider();
     let level = ["off", "gatelab=debug", "gatelab=trace"][usize::from(cli.verbose.min(2))];
     let tracing = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(level)).with_writer(|| terminal::Log);
     tracing.with_ansi(console::colors_enabled_stderr()).log_internal_errors(false).init();

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use console::Term;
 
-use crate::error::{Context, Error, Result};
-use crate::outcome::{Listener, Report};
+use crate::model::error::{Context, Error, Result};
+use crate::model::outcome::{Listener, Report};
+use crate::model::terminal::{self, tell};
+use crate::model::{inert, paths};
 use crate::report::{self, Format, Masked, Progress, Screen, WIDEST};
-use crate::terminal::{self, tell};
-use crate::{inert, paths};
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Reports")]

@@ -10,9 +10,9 @@ use super::check;
 use super::exit::Exit;
 use super::output::ReportArgs;
 use crate::commands::record;
-use crate::error::{Context, Error, Result};
-use crate::paths;
-use crate::terminal::{print_document, tell};
+use crate::model::error::{Context, Error, Result};
+use crate::model::paths;
+use crate::model::terminal::{print_document, tell};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,12 +3,12 @@
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs};
 use super::input::InputArgs;
-use crate::error::Result;
-use crate::finding::{Finding, Severity};
-use crate::secrets::{self, Replacement};
+use crate::model::error::Result;
+use crate::model::finding::{Finding, Severity};
+use crate::model::secrets::{self, Replacement};
+use crate::model::terminal::{print_document, tell};
+use crate::model::{inert, yaml};
 use crate::source::Cluster;
-use crate::terminal::{print_document, tell};
-use crate::{inert, yaml};
 
 #[derive(clap::Args)]
 pub struct Args {

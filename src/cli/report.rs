@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use super::exit::Exit;
 use super::output::{Output, ReportArgs};
-use crate::error::{Context, Error, Result};
-use crate::outcome::Report;
-use crate::{paths, report};
+use crate::model::error::{Context, Error, Result};
+use crate::model::outcome::Report;
+use crate::model::paths;
+use crate::report;
 
 /// In bytes.
 const LARGEST: u64 = 512 << 20;

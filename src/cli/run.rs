@@ -8,7 +8,7 @@ use super::scenarios;
 use super::session::{RunArgs, SandboxArgs, Session};
 use super::watch::WatchArgs;
 use crate::commands::run;
-use crate::error::Result;
+use crate::model::error::Result;
 use crate::sandbox::{SandboxTarget, with_sandbox};
 
 #[derive(clap::Args)]

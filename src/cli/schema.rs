@@ -1,9 +1,9 @@
 //! `gatelab schema`: the JSON Schema of scenario files.
 
 use super::exit::Exit;
-use crate::error::Result;
+use crate::model::error::Result;
+use crate::model::terminal::print_document;
 use crate::scenario;
-use crate::terminal::print_document;
 
 pub async fn run() -> Result<Exit> {
     print_document(format_args!("{:#}", scenario::schema()))?;

@@ -12,15 +12,15 @@ use super::exit::Exit;
 use super::flags::{SourceArgs, VerdictArgs};
 use super::output::{Output, ReportArgs};
 use crate::commands::run;
-use crate::error::{Context as _, Result};
-use crate::outcome::{Event, Report, Run};
+use crate::model::error::{Context as _, Result};
+use crate::model::outcome::{Event, Report, Run};
+use crate::model::stack::{Catalog, StackRequest};
 use crate::project;
 use crate::project::config::{Config, ProviderChoice, Timeout};
-use crate::provider::existing::Existing;
-use crate::provider::kind::{self, KindOptions, Unusable};
+use crate::runtime::provider::existing::Existing;
+use crate::runtime::provider::kind::{self, KindOptions, Unusable};
 use crate::sandbox::store::{ProviderName, SandboxDir};
 use crate::sandbox::{Context, Plan, SandboxTarget};
-use crate::stack::{Catalog, StackRequest};
 
 pub const DEFAULT_SANDBOX: &str = "default";
 

@@ -9,11 +9,11 @@ use super::input::{self, InputArgs};
 use super::output::ReportArgs;
 use super::session::{RunArgs, SandboxArgs, Session};
 use crate::commands::upgrade::{Order, Rehearsal, Stop};
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
+use crate::model::stack::{Catalog, StackRequest};
 use crate::project::Pinned;
 use crate::sandbox::SandboxTarget;
 use crate::source::Cluster;
-use crate::stack::{Catalog, StackRequest};
 use crate::{project, scenario};
 
 #[derive(clap::Args)]

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::run;
-use crate::error::{Error, Result};
-use crate::finding::Severity;
-use crate::outcome::{Outcome, Run};
+use crate::model::error::{Error, Result};
+use crate::model::finding::Severity;
+use crate::model::outcome::{Outcome, Run};
 use crate::sandbox::{Context, Plan, with_sandbox};
 use crate::scenario::Scenario;
 

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::case::Case;
-use crate::error::Result;
-use crate::k8s::{Manifests, Unread};
-use crate::outcome::{Coverage, Outcome, Run, Share};
-use crate::prepare::Desired;
-use crate::probes::Probes;
+use crate::analysis::case::Case;
+use crate::analysis::prepare::Desired;
+use crate::analysis::probes::Probes;
+use crate::analysis::snapshot::map::Map;
+use crate::analysis::snapshot::{Assessment, Snapshot, assess};
+use crate::model::error::Result;
+use crate::model::k8s::{Manifests, Unread};
+use crate::model::outcome::{Coverage, Outcome, Run, Share};
 use crate::sandbox::{self, Context, Deployment, Plan, Sandbox, SandboxTarget, Senders, with_sandbox};
-use crate::snapshot::map::Map;
-use crate::snapshot::{Assessment, Snapshot, assess};
 
 /// One revision of the manifests on a sandbox, with the probes that follow from what the API server took.
 pub struct Deployed {

@@ -5,15 +5,15 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::cluster::crds::plan::{self, Action, Step};
-use crate::cluster::crds::{self, Installed};
-use crate::cluster::{Cluster, preflight};
-use crate::error::{Error, Result};
-use crate::outcome::{CrdResult, ObservedStack, Outcome, Recorder, Run};
-use crate::provider::Provider;
-use crate::provider::existing::{self, Existing, Running};
+use crate::model::error::{Error, Result};
+use crate::model::outcome::{CrdResult, ObservedStack, Outcome, Recorder, Run};
+use crate::model::stack::{Catalog, Stack, StackRequest, Version};
+use crate::runtime::cluster::crds::plan::{self, Action, Step};
+use crate::runtime::cluster::crds::{self, Installed};
+use crate::runtime::cluster::{Cluster, preflight};
+use crate::runtime::provider::Provider;
+use crate::runtime::provider::existing::{self, Existing, Running};
 use crate::sandbox::Context;
-use crate::stack::{Catalog, Stack, StackRequest, Version};
 
 #[derive(Clone, Copy)]
 pub enum Job {

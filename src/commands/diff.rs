@@ -10,22 +10,22 @@ use serde_json::{Value, json};
 use super::check::{Checked, with_manifests};
 use super::redeploy::Current;
 use super::upgrade::{Order, Progress};
-use crate::case::Case;
-use crate::envoy_gateway::adapt::SandboxSettings;
-use crate::envoy_gateway::config;
-use crate::error::Result;
-use crate::finding::{Code, Finding, Severity};
-use crate::k8s::reference::{is_listener_set, key_of};
-use crate::k8s::{Manifests, ObjectKey};
-use crate::outcome::{Outcome, Recorder, Run};
-use crate::prepare::Desired;
-use crate::probes::{Probes, Replay, SharedCase, shared_cases};
-use crate::routing::Router;
+use crate::analysis::case::Case;
+use crate::analysis::envoy_gateway::adapt::SandboxSettings;
+use crate::analysis::envoy_gateway::config;
+use crate::analysis::prepare::Desired;
+use crate::analysis::probes::{Probes, Replay, SharedCase, shared_cases};
+use crate::analysis::routing::Router;
+use crate::analysis::snapshot::coverage;
+use crate::analysis::snapshot::diff::{self, Edits, Revision, StackMove};
+use crate::analysis::snapshot::map::Map;
+use crate::model::error::Result;
+use crate::model::finding::{Code, Finding, Severity};
+use crate::model::k8s::reference::{is_listener_set, key_of};
+use crate::model::k8s::{Manifests, ObjectKey};
+use crate::model::outcome::{Outcome, Recorder, Run};
+use crate::model::stack::Stack;
 use crate::sandbox::{Context, Plan, Sandbox, restart_proxies};
-use crate::snapshot::coverage;
-use crate::snapshot::diff::{self, Edits, Revision, StackMove};
-use crate::snapshot::map::Map;
-use crate::stack::Stack;
 
 /// Two revisions of one cluster's manifests, the earlier first.
 pub struct Comparison {

@@ -6,20 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::check::{Checked, Deployed, with_manifests};
-use crate::case::{Case, Sending};
-use crate::error::{Error, Result};
-use crate::finding::{Code, Finding, Severity};
-use crate::k8s::Manifests;
-use crate::k8s::reference::key_of;
-use crate::message::Request;
-use crate::outcome::{Outcome, Run};
-use crate::prepare::Desired;
-use crate::probes::Probes;
-use crate::routing::Router;
-use crate::routing::topology::Topology;
+use crate::analysis::case::{Case, Sending};
+use crate::analysis::prepare::Desired;
+use crate::analysis::probes::Probes;
+use crate::analysis::routing::Router;
+use crate::analysis::routing::topology::Topology;
+use crate::analysis::snapshot::explain::Question;
+use crate::analysis::snapshot::{Answer, Snapshot, Status, assess};
+use crate::model::error::{Error, Result};
+use crate::model::finding::{Code, Finding, Severity};
+use crate::model::k8s::Manifests;
+use crate::model::k8s::reference::key_of;
+use crate::model::message::Request;
+use crate::model::outcome::{Outcome, Run};
 use crate::sandbox::{self, Context, Plan, Sandbox, SandboxTarget, Senders};
-use crate::snapshot::explain::Question;
-use crate::snapshot::{Answer, Snapshot, Status, assess};
 
 /// For a proxy that has the manifests already to show that it is up to date.
 const SYNC_LIMIT: Duration = Duration::from_secs(60);

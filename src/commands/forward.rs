@@ -8,11 +8,11 @@ use serde_json::Value;
 use tokio::io::copy_bidirectional;
 use tokio::net::TcpListener;
 
-use crate::cluster::Cluster;
-use crate::cluster::wait::Deadline;
-use crate::error::{Context, Error, Result};
-use crate::k8s::{GATEWAY_GROUP, Object};
-use crate::provider::Provider;
+use crate::model::error::{Context, Error, Result};
+use crate::model::k8s::{GATEWAY_GROUP, Object};
+use crate::runtime::cluster::Cluster;
+use crate::runtime::cluster::wait::Deadline;
+use crate::runtime::provider::Provider;
 use crate::sandbox::proxies::{Proxies, SYNC_LABEL};
 
 /// A listener's port, and the local one where the user chose it.

@@ -6,13 +6,13 @@ use futures::StreamExt;
 use serde_json::Value;
 
 use super::run;
-use crate::cluster::{crds, preflight};
-use crate::error::{Error, Result};
-use crate::k8s::Object;
-use crate::outcome::Run;
+use crate::model::error::{Error, Result};
+use crate::model::k8s::Object;
+use crate::model::outcome::Run;
+use crate::model::stack::Stack;
+use crate::runtime::cluster::{crds, preflight};
 use crate::sandbox::{Context, Plan, with_sandbox};
 use crate::scenario::Scenario;
-use crate::stack::Stack;
 
 /// Returns a run for each plan, in their order. What goes wrong in a cell stays in its run.
 pub async fn run(

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::check::{self, Checked, Deployed};
-use crate::error::Result;
-use crate::k8s::reference::{is_policy, is_route};
-use crate::k8s::{Manifests, ObjectKey, field};
-use crate::prepare::{Desired, waves};
+use crate::analysis::prepare::{Desired, waves};
+use crate::analysis::snapshot::Snapshot;
+use crate::model::error::Result;
+use crate::model::k8s::reference::{is_policy, is_route};
+use crate::model::k8s::{Manifests, ObjectKey, field};
 use crate::sandbox::{self, Sandbox};
-use crate::snapshot::Snapshot;
 
 /// The fields that decide which controller, Gateway or route an object belongs to.
 const ATTACHMENT: [&str; 7] = [

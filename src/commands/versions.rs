@@ -5,11 +5,12 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::error::{Context, Error, Result};
 use crate::fetch::{Fetcher, GitHub};
-use crate::stack::catalog::KubernetesRelease;
-use crate::stack::{Catalog, Project, Version};
-use crate::{project, yaml};
+use crate::model::error::{Context, Error, Result};
+use crate::model::stack::catalog::KubernetesRelease;
+use crate::model::stack::{Catalog, Project, Version};
+use crate::model::yaml;
+use crate::project;
 
 /// An editor of one catalog file.
 pub struct CatalogEditor {

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
-use crate::error::{Context, Error, Result};
-use crate::paths;
+use crate::model::error::{Context, Error, Result};
+use crate::model::paths;
 
 const SEAL: &str = ".seal";
 const PARTIAL: &str = "partial";

@@ -13,7 +13,7 @@ use url::Url;
 
 use super::cache::{Entry, Origin};
 use super::progress;
-use crate::error::{Context, Error, Result, causes};
+use crate::model::error::{Context, Error, Result, causes};
 
 const RETRIES: usize = 2;
 

@@ -11,8 +11,8 @@ use url::Url;
 
 use super::Fetcher;
 use super::download::{DownloadSource, Failure, backoff, shown};
-use crate::error::{Context, Error, Result};
-use crate::stack::Version;
+use crate::model::error::{Context, Error, Result};
+use crate::model::stack::Version;
 
 const MOST_PAGES: usize = 50;
 /// A rate limit that ends sooner than this is waited out.

@@ -11,10 +11,10 @@ use super::cache::State;
 use super::download::{Failure, verify};
 use super::release::{self, ReleaseAsset};
 use super::{Fetcher, blocking};
-use crate::error::{Error, Result};
-use crate::k8s::{ENVOY_GROUP, Object, SAFE_UPGRADES, is_crd};
-use crate::stack::{Bundle, Stack};
-use crate::yaml;
+use crate::model::error::{Error, Result};
+use crate::model::k8s::{ENVOY_GROUP, Object, SAFE_UPGRADES, is_crd};
+use crate::model::stack::{Bundle, Stack};
+use crate::model::yaml;
 
 const LARGEST: u64 = 64 << 20;
 

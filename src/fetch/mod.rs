@@ -12,7 +12,7 @@ mod sources;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::error::{Context, Result};
+use crate::model::error::{Context, Result};
 pub use cache::{Cache, Entry, Origin};
 pub use download::{DownloadMirror, backoff};
 pub use github::GitHub;

@@ -13,10 +13,10 @@ use tempfile::NamedTempFile;
 use super::cache::{Entry, Origin, State, digest};
 use super::download::{Failure, verify};
 use super::{Cache, Fetcher, blocking};
-use crate::error::{Context, Error, Result};
-use crate::k8s::Object;
-use crate::stack::{Kubernetes, Version};
-use crate::yaml;
+use crate::model::error::{Context, Error, Result};
+use crate::model::k8s::Object;
+use crate::model::stack::{Kubernetes, Version};
+use crate::model::yaml;
 
 /// The release of Helm that is downloaded where PATH has none.
 pub const HELM: &str = "v4.2.0";

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
-use crate::terminal::{self, bars};
+use crate::model::terminal::{self, bars};
 
 /// A bar for the download of `url`, which must hold no credential.
 pub fn download(url: &str, length: Option<u64>) -> ProgressBar {

@@ -7,10 +7,10 @@ use sha2::{Digest, Sha256};
 use super::Fetcher;
 use super::download::Failure;
 use super::manifests::ReleaseFile;
-use crate::error::{Error, Result};
-use crate::k8s::{ENVOY_GROUP, GATEWAY_GROUP, Object, is_crd};
-use crate::stack::catalog::{EnvoyGatewayRelease, GatewayApiRelease};
-use crate::stack::{Channel, Version};
+use crate::model::error::{Error, Result};
+use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP, Object, is_crd};
+use crate::model::stack::catalog::{EnvoyGatewayRelease, GatewayApiRelease};
+use crate::model::stack::{Channel, Version};
 
 const BUNDLE_VERSION: &str = "/metadata/annotations/gateway.networking.k8s.io~1bundle-version";
 const CHANNEL: &str = "/metadata/annotations/gateway.networking.k8s.io~1channel";

@@ -7,8 +7,8 @@ use regex::Regex;
 use sha2::{Digest, Sha256};
 
 use super::{Cache, Fetcher, Origin};
-use crate::error::Result;
-use crate::yaml;
+use crate::model::error::Result;
+use crate::model::yaml;
 
 const LARGEST: u64 = 16 << 20;
 

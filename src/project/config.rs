@@ -10,13 +10,13 @@ use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
 use super::untrusted;
-use crate::error::{Error, Result};
 use crate::fetch::DownloadMirror;
-use crate::finding::Location;
-use crate::outcome::{Allow, FailOn};
-use crate::stack::matrix::{Axes, Choice};
-use crate::stack::{Bundle, Catalog, Channel, Minor, Project, StackRequest, Version};
-use crate::yaml;
+use crate::model::error::{Error, Result};
+use crate::model::finding::Location;
+use crate::model::outcome::{Allow, FailOn};
+use crate::model::stack::matrix::{Axes, Choice};
+use crate::model::stack::{Bundle, Catalog, Channel, Minor, Project, StackRequest, Version};
+use crate::model::yaml;
 
 pub const FILE: &str = "gatelab.yaml";
 const OTHER_SPELLING: &str = "gatelab.yml";

@@ -7,12 +7,12 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::config::{Config, List};
-use crate::error::Result;
-use crate::finding::{Code, Finding, Location, Severity};
-use crate::outcome::Allow;
-use crate::paths;
+use crate::model::error::Result;
+use crate::model::finding::{Code, Finding, Location, Severity};
+use crate::model::outcome::Allow;
+use crate::model::paths;
+use crate::model::stack::StackRequest;
 use crate::source::Export;
-use crate::stack::StackRequest;
 
 pub struct DiffSettings {
     /// The files that name each revision's stack.

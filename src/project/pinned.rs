@@ -1,10 +1,10 @@
 //! The stack that a repository pins, under whatever the user named.
 
-use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
-use crate::outcome::{Outcome, Run};
+use crate::model::error::{Error, Result};
+use crate::model::outcome::{Outcome, Run};
+use crate::model::stack::{Catalog, Project, StackRequest};
 use crate::source::{self, Cluster, Options, Pin, Pins, range};
-use crate::stack::{Catalog, Project, StackRequest};
 
 /// Reads the clusters of a repository, with each one's charts told about the Gateway API that it will be checked on.
 pub async fn read(

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 
 use super::config::Config;
-use crate::finding::{Code, Finding, Location};
-use crate::snapshot::diff::StackMove;
+use crate::analysis::snapshot::diff::StackMove;
+use crate::model::finding::{Code, Finding, Location};
+use crate::model::stack::Stack;
 use crate::source::{Cluster, Pin};
-use crate::stack::Stack;
 
 /// Clusters are paired by name. Two that are alone are a pair whatever they are called.
 pub fn pairs(clusters: [Vec<Cluster>; 2]) -> Vec<[Cluster; 2]> {

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::{catalog, read};
-use crate::envoy_gateway::adapt::SandboxSettings;
-use crate::envoy_gateway::config;
-use crate::error::{Error, Result};
+use crate::analysis::envoy_gateway::adapt::SandboxSettings;
+use crate::analysis::envoy_gateway::config;
+use crate::analysis::prepare::Desired;
 use crate::fetch::Fetcher;
-use crate::prepare::Desired;
+use crate::model::error::{Error, Result};
+use crate::model::stack::StackRequest;
 use crate::scenario::{ManifestInput, Scenario};
 use crate::source::{Cluster, Options};
-use crate::stack::StackRequest;
 
 /// Reads the manifests that scenarios name, each input once, and checks the steps against them. Returns each input's
 /// cluster, for its pins.

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use etcetera::BaseStrategy;
 use serde_json::{Value, json};
 
-use crate::error::{Context, Error, Result};
-use crate::k8s::Object;
-use crate::stack::{Bundle, Catalog, Stack, StackRequest, Version};
-use crate::{fetch, yaml};
+use crate::fetch;
+use crate::model::error::{Context, Error, Result};
+use crate::model::k8s::Object;
+use crate::model::stack::{Bundle, Catalog, Stack, StackRequest, Version};
+use crate::model::yaml;
 
 /// The file that holds the releases which the user added.
 pub fn overlay_path() -> Result<PathBuf> {

@@ -8,12 +8,12 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::config::Config;
-use crate::error::{Error, Result};
-use crate::finding::Location;
-use crate::k8s::{Object, field, is_crd};
-use crate::provider::kind;
-use crate::stack::Bundle;
-use crate::{paths, yaml};
+use crate::model::error::{Error, Result};
+use crate::model::finding::Location;
+use crate::model::k8s::{Object, field, is_crd};
+use crate::model::stack::Bundle;
+use crate::model::{paths, yaml};
+use crate::runtime::provider::kind;
 
 /// The controller's settings that name no image, volume, file or extension server. A new setting of upstream's is
 /// refused until it is listed here.

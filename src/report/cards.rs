@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::document::{Block, Card, Cell, Detail, Field};
 use super::source::{snippet, tidy};
 use super::text::{self, Text};
-use crate::finding::{Code, Finding, Severity};
-use crate::outcome::{Outcome, Phase, Run, ScenarioResult, StepResult};
+use crate::model::finding::{Code, Finding, Severity};
+use crate::model::outcome::{Outcome, Phase, Run, ScenarioResult, StepResult};
 
 /// How many notes or warnings of one code a brief report shows.
 const SHOWN_OF_A_CODE: usize = 10;

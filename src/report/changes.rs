@@ -3,8 +3,8 @@
 use super::cards::{card, place, source};
 use super::document::{Block, Cell, Detail, Field};
 use super::text::{Text, count};
-use crate::finding::{Change, ChangedRequest, Code, Finding, Severity};
-use crate::outcome::Run;
+use crate::model::finding::{Change, ChangedRequest, Code, Finding, Severity};
+use crate::model::outcome::Run;
 
 /// How many entries a brief report shows, and how many requests of each.
 const ENTRIES: usize = 25;

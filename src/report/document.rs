@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use super::text::Text;
-use crate::finding::Severity;
-use crate::outcome::Outcome;
+use crate::model::finding::Severity;
+use crate::model::outcome::Outcome;
 
 /// How much a report says.
 #[derive(Clone, Copy, PartialEq, Eq)]

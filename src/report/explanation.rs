@@ -2,7 +2,7 @@
 
 use super::document::{Block, Card, Cell, Field};
 use super::text::Text;
-use crate::outcome::{Cited, Exchanged, Explanation};
+use crate::model::outcome::{Cited, Exchanged, Explanation};
 
 /// The JSON report has them all.
 const MOST_LOSERS: usize = 8;

@@ -7,8 +7,8 @@ use indexmap::{IndexMap, IndexSet};
 use super::cards::scenario_reason;
 use super::document::{Block, Cell, Row, Table};
 use super::text::{self, Text};
-use crate::finding::{Code, Finding, Severity};
-use crate::outcome::{Outcome, Run};
+use crate::model::finding::{Code, Finding, Severity};
+use crate::model::outcome::{Outcome, Run};
 
 /// With more releases of the controller than this, each gets a row instead of a column.
 const MOST_COLUMNS: usize = 4;

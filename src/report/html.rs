@@ -6,7 +6,7 @@ use super::document::{Block, Detail, Document, Tone};
 use super::map::{self, Map};
 use super::text::Text;
 use super::view;
-use crate::outcome::{Access, Report};
+use crate::model::outcome::{Access, Report};
 
 #[derive(Template)]
 #[template(path = "report.html")]

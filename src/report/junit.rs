@@ -8,7 +8,7 @@ use quick_junit::{NonSuccessKind, SerializeError, TestCase, TestCaseStatus, Test
 use super::document::Card;
 use super::text::Text;
 use super::{Screen, cards, grid, view};
-use crate::outcome::{Outcome, Report, Run};
+use crate::model::outcome::{Outcome, Report, Run};
 
 pub fn render(report: &Report) -> Result<String, SerializeError> {
     let mut junit = quick_junit::Report::new("gatelab");

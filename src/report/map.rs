@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 
 use super::text::{Text, count};
-use crate::outcome::{Access, MapEntry, Report, Run};
+use crate::model::outcome::{Access, MapEntry, Report, Run};
 
 pub const SCRIPT: &str = include_str!("../../templates/map.js");
 

@@ -6,7 +6,7 @@ use regex::{Captures, Regex};
 
 use super::document::{Block, Card, Cell, Detail, Table, Tone};
 use super::view;
-use crate::outcome::Report;
+use crate::model::outcome::Report;
 
 /// A table with a caption starts folded when it has more rows than this.
 const OPEN_ROWS: usize = 20;

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use crate::error::{Context, Result};
-use crate::outcome::Report;
-use crate::secrets;
+use crate::model::error::{Context, Result};
+use crate::model::outcome::Report;
+use crate::model::secrets;
 
 /// Keys whose values are gatelab's own words, which programs match.
 const OWN_WORDS: [&str; 8] = ["command", "outcome", "code", "severity", "change", "access", "verb", "stack"];
@@ -44,7 +44,7 @@ fn mask_tree(tree: &mut Value) {
 }
 
 fn mask_strings(value: &mut Value, mask: fn(&str) -> String) {
-    crate::k8s::field::visit(value, &mut |part| {
+    crate::model::k8s::field::visit(value, &mut |part| {
         if let Value::String(text) = part {
             *text = mask(text);
         }

@@ -20,8 +20,8 @@ mod terminal;
 mod text;
 mod view;
 
-use crate::error::{Context, Result};
-use crate::inert;
+use crate::model::error::{Context, Result};
+use crate::model::inert;
 pub use masked::Masked;
 pub use progress::Progress;
 pub use quote::quote_sources;

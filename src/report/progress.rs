@@ -10,8 +10,8 @@ use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use super::document::Cell;
 use super::text::{self, Text};
 use super::{Screen, cards, grid};
-use crate::outcome::{Event, Outcome};
-use crate::{secrets, terminal};
+use crate::model::outcome::{Event, Outcome};
+use crate::model::{secrets, terminal};
 
 pub struct Progress {
     /// `None` where lines cannot be redrawn.

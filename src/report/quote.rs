@@ -8,10 +8,10 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use crate::finding::{Finding, Severity};
-use crate::outcome::Run;
-use crate::secrets::{self, Secrets};
-use crate::yaml;
+use crate::model::finding::{Finding, Severity};
+use crate::model::outcome::Run;
+use crate::model::secrets::{self, Secrets};
+use crate::model::yaml;
 
 /// A longer entry is a whole object or script, and is not quoted.
 const LONGEST: usize = 400;
@@ -141,7 +141,7 @@ fn entry_of(line: &str, finding: &Finding) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::finding::{Code, Location};
+    use crate::model::finding::{Code, Location};
 
     #[test]
     fn only_the_key_that_a_finding_is_about_is_quoted() {

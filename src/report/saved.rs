@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use crate::error::{Context, Error, Result};
-use crate::outcome::{Report, SCHEMA};
+use crate::model::error::{Context, Error, Result};
+use crate::model::outcome::{Report, SCHEMA};
 
 pub fn parse(file: &str, text: &str) -> Result<Report> {
     #[derive(Deserialize)]

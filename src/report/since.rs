@@ -3,8 +3,8 @@
 use indexmap::IndexMap;
 
 use super::cards;
-use crate::finding::{Finding, Severity};
-use crate::outcome::Run;
+use crate::model::finding::{Finding, Severity};
+use crate::model::outcome::Run;
 
 const MOST_LINES: usize = 30;
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use console::measure_text_width;
 
 use super::text::Text;
-use crate::paths;
+use crate::model::paths;
 
 /// How many characters of a line are drawn, and how many of them come before the caret in a line that is cut.
 const DRAWN: usize = 72;

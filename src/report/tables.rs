@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::cards;
 use super::document::{Cell, Row, Span, Table};
 use super::text::{self, Text, count};
-use crate::outcome::{Outcome, Phase, ProbeResult, Run, ScenarioResult};
+use crate::model::outcome::{Outcome, Phase, ProbeResult, Run, ScenarioResult};
 
 /// A terminal folds a table with more rows than this.
 const LONG: usize = 20;

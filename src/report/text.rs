@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::ops::Deref;
 
-use crate::inert::{escape, printable};
+use crate::model::inert::{escape, printable};
 
 /// Past this a value is cut, in every format but JSON.
 const LONGEST: usize = 8000;

@@ -4,8 +4,8 @@ use super::document::{Block, Cell, Detail, Document, Section, Table};
 use super::tables::{self, rounds, tally};
 use super::text::{self, Text, count};
 use super::{cards, changes, explanation, grid};
-use crate::finding::{Code, Severity};
-use crate::outcome::{Coverage, Outcome, Report, Run, Share};
+use crate::model::finding::{Code, Severity};
+use crate::model::outcome::{Coverage, Outcome, Report, Run, Share};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Layout {

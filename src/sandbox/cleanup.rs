@@ -8,13 +8,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use super::AT_ONCE;
-use crate::backend::{BACKEND_LABEL, secret_name};
-use crate::cluster::Cluster;
-use crate::cluster::wait::Deadline;
-use crate::envoy_gateway::class;
-use crate::error::Result;
-use crate::k8s::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectRef};
-use crate::provider::{PROXY_SELECTOR, Provider};
+use crate::analysis::envoy_gateway::class;
+use crate::model::backend::{BACKEND_LABEL, secret_name};
+use crate::model::error::Result;
+use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectRef};
+use crate::runtime::cluster::Cluster;
+use crate::runtime::cluster::wait::Deadline;
+use crate::runtime::provider::{PROXY_SELECTOR, Provider};
 use crate::sandbox::Sandbox;
 use crate::sandbox::proxies::serves;
 

@@ -11,11 +11,11 @@ use super::Sandbox;
 use super::cleanup::LABEL;
 use super::proxies::SYNC_LABEL;
 use super::reconcile::digest;
-use crate::error::Result;
-use crate::k8s::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Object};
-use crate::prepare::Desired;
-use crate::private;
-use crate::snapshot::Snapshot;
+use crate::analysis::prepare::Desired;
+use crate::analysis::snapshot::Snapshot;
+use crate::model::error::Result;
+use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Object};
+use crate::model::private;
 
 #[derive(Deserialize, Serialize)]
 struct Kept<S> {

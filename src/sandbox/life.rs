@@ -13,15 +13,15 @@ use uuid::Uuid;
 use super::Sandbox;
 use super::start::{self, Site};
 use super::store::{ProviderName, Record, SandboxDir};
-use crate::error::{Context as _, Error, ErrorKind, Result};
 use crate::fetch::Fetcher;
-use crate::k8s::Object;
-use crate::outcome::{Listener, Recorder, Rules, Run};
-use crate::provider::existing::Existing;
-use crate::provider::kind::KindOptions;
-use crate::provider::{Log, PROXY_SELECTOR, PodRef};
-use crate::secrets;
-use crate::stack::Stack;
+use crate::model::error::{Context as _, Error, ErrorKind, Result};
+use crate::model::k8s::Object;
+use crate::model::outcome::{Listener, Recorder, Rules, Run};
+use crate::model::secrets;
+use crate::model::stack::Stack;
+use crate::runtime::provider::existing::Existing;
+use crate::runtime::provider::kind::KindOptions;
+use crate::runtime::provider::{Log, PROXY_SELECTOR, PodRef};
 
 const HEALTH_PERIOD: Duration = Duration::from_millis(500);
 

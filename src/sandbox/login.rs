@@ -5,8 +5,8 @@ use serde_json::Value;
 use url::{Position, Url};
 
 use super::sender::{Repeat, Sender};
-use crate::credentials;
-use crate::message::{Exchange, Reply, Request};
+use crate::model::credentials;
+use crate::model::message::{Exchange, Reply, Request};
 
 /// What a browser holds after a login.
 #[derive(Clone, Debug, Default)]
@@ -71,7 +71,7 @@ async fn redirect(
     match (reply.headers.get("location"), &reply.echo) {
         (Some(location), None) if (300..400).contains(&status) => Ok((location, reply)),
         (_, Some(echo)) => Err(got(format!("{status} from the backend {}", echo.service))),
-        _ => Err(got(format!("{status} {}", crate::secrets::cut(reply.body.trim(), 200)).trim_end().into())),
+        _ => Err(got(format!("{status} {}", crate::model::secrets::cut(reply.body.trim(), 200)).trim_end().into())),
     }
 }
 

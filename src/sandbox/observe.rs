@@ -10,15 +10,15 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::proxies::serves;
 use super::sender::Sender;
 use super::{AT_ONCE, Deployment, Sandbox, send};
-use crate::case::{Case, Sending};
-use crate::cluster::wait::Deadline;
-use crate::cluster::{ApiError, Cluster, preflight};
-use crate::error::{Context, ErrorKind, Result};
-use crate::k8s::condition::{Condition, conditions};
-use crate::k8s::{Object, ObjectKey, reference};
-use crate::prepare::{Desired, Prepared};
-use crate::probes::Probes;
-use crate::snapshot::{ProxyState, Snapshot, Stored, configuration};
+use crate::analysis::case::{Case, Sending};
+use crate::analysis::prepare::{Desired, Prepared};
+use crate::analysis::probes::Probes;
+use crate::analysis::snapshot::{ProxyState, Snapshot, Stored, configuration};
+use crate::model::error::{Context, ErrorKind, Result};
+use crate::model::k8s::condition::{Condition, conditions};
+use crate::model::k8s::{Object, ObjectKey, reference};
+use crate::runtime::cluster::wait::Deadline;
+use crate::runtime::cluster::{ApiError, Cluster, preflight};
 
 /// For a proxy to start and take its configuration. Every object adds `PER_OBJECT` to it.
 const LIMIT: Duration = Duration::from_secs(60);

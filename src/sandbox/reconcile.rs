@@ -15,14 +15,14 @@ use super::stand_ins::Running;
 use super::store::SandboxDir;
 use super::validate::{deprecations, dry_run, refusals};
 use super::{AT_ONCE, Sandbox};
-use crate::cluster::{ApiError, ApiResult, Write, Written};
-use crate::envoy_gateway::access_log;
-use crate::error::{Error, Result};
-use crate::finding::Finding;
-use crate::k8s::reference::key_of;
-use crate::k8s::{Object, ObjectKey, ObjectRef};
-use crate::prepare::{Desired, Prepared, waves};
-use crate::routing::topology::Labels;
+use crate::analysis::envoy_gateway::access_log;
+use crate::analysis::prepare::{Desired, Prepared, waves};
+use crate::analysis::routing::topology::Labels;
+use crate::model::error::{Error, Result};
+use crate::model::finding::Finding;
+use crate::model::k8s::reference::key_of;
+use crate::model::k8s::{Object, ObjectKey, ObjectRef};
+use crate::runtime::cluster::{ApiError, ApiResult, Write, Written};
 
 /// What has been put on a sandbox, and what the API server said of it.
 #[derive(Default)]

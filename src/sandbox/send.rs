@@ -10,16 +10,16 @@ use futures::{StreamExt, stream};
 
 use super::client::Client;
 use super::{AT_ONCE, Sandbox, Senders};
-use crate::backend::{Authorizer, Behavior};
-use crate::case::{Case, CaseId, Sending};
-use crate::cluster::wait::Deadline;
-use crate::envoy_gateway::access_log;
-use crate::error::Result;
-use crate::message::Exchange;
-use crate::prepare::Desired;
-use crate::probes::Probes;
-use crate::provider::{Log, PodRef};
-use crate::snapshot::{Answer, Status};
+use crate::analysis::case::{Case, CaseId, Sending};
+use crate::analysis::envoy_gateway::access_log;
+use crate::analysis::prepare::Desired;
+use crate::analysis::probes::Probes;
+use crate::analysis::snapshot::{Answer, Status};
+use crate::model::backend::{Authorizer, Behavior};
+use crate::model::error::Result;
+use crate::model::message::Exchange;
+use crate::runtime::cluster::wait::Deadline;
+use crate::runtime::provider::{Log, PodRef};
 
 type Answers = BTreeMap<CaseId, Answer>;
 

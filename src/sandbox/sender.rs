@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 
 use super::proxies::Proxy;
-use crate::message::{Failure, Reply, Request};
-use crate::traffic::Connection;
+use crate::model::message::{Failure, Reply, Request};
+use crate::runtime::traffic::Connection;
 
 /// How long an answer that no backend gave must last where nothing has proved that Envoy is up to date.
 const UNPROVEN_WAIT: Duration = Duration::from_secs(1);

@@ -11,15 +11,15 @@ use super::cleanup::LABEL;
 use super::reconcile::{Deployment, create, digest, taken};
 use super::validate::refusals;
 use super::{AT_ONCE, Sandbox};
-use crate::backend::{Backend, Behavior};
-use crate::cluster::ApiError;
-use crate::cluster::wait::Deadline;
-use crate::envoy_gateway::class::{self, TRUST_KEY};
-use crate::error::{Error, Result};
-use crate::finding::Finding;
-use crate::k8s::{CONTROLLER_NAMESPACE, ObjectKey, ObjectRef, is_ending, reference};
-use crate::pki::Usage;
-use crate::prepare::{Desired, Service};
+use crate::analysis::envoy_gateway::class::{self, TRUST_KEY};
+use crate::analysis::prepare::{Desired, Service};
+use crate::model::backend::{Backend, Behavior};
+use crate::model::error::{Error, Result};
+use crate::model::finding::Finding;
+use crate::model::k8s::{CONTROLLER_NAMESPACE, ObjectKey, ObjectRef, is_ending, reference};
+use crate::model::pki::Usage;
+use crate::runtime::cluster::ApiError;
+use crate::runtime::cluster::wait::Deadline;
 use crate::scenario::is_label;
 
 /// A node runs 110 pods at most, and the stack needs some of them.

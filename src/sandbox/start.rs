@@ -9,16 +9,16 @@ use uuid::Uuid;
 
 use super::store::SandboxDir;
 use super::{Context, FIRST_STATUS, Plan, Sandbox, SandboxTarget};
-use crate::cluster::wait::Deadline;
-use crate::cluster::{Cluster, crds, preflight};
-use crate::envoy_gateway::class::{self, OWNER_LABEL};
-use crate::error::{Error, Result};
+use crate::analysis::envoy_gateway::class::{self, OWNER_LABEL};
 use crate::fetch::ReleaseFiles;
-use crate::finding::Finding;
-use crate::k8s::{GATEWAY_GROUP, ObjectRef};
-use crate::outcome::Recorder;
-use crate::pki::Authority;
-use crate::provider::Provider;
+use crate::model::error::{Error, Result};
+use crate::model::finding::Finding;
+use crate::model::k8s::{GATEWAY_GROUP, ObjectRef};
+use crate::model::outcome::Recorder;
+use crate::model::pki::Authority;
+use crate::runtime::cluster::wait::Deadline;
+use crate::runtime::cluster::{Cluster, crds, preflight};
+use crate::runtime::provider::Provider;
 use crate::sandbox::proxies::{Marker, ProxySync};
 
 /// Where a sandbox is or will be, before anything runs there.

@@ -10,15 +10,15 @@ use etcetera::BaseStrategy;
 use nix::sys::statvfs::statvfs;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::KeyPair;
-use crate::error::{Context, Error, Result};
 use crate::fetch::Fetcher;
-use crate::pki::Authority;
-use crate::provider::Provider;
-use crate::provider::kind::{Kind, KindOptions};
-use crate::provider::local::Local;
-use crate::stack::Stack;
-use crate::{private, secrets};
+use crate::model::backend::KeyPair;
+use crate::model::error::{Context, Error, Result};
+use crate::model::pki::Authority;
+use crate::model::stack::Stack;
+use crate::model::{private, secrets};
+use crate::runtime::provider::Provider;
+use crate::runtime::provider::kind::{Kind, KindOptions};
+use crate::runtime::provider::local::Local;
 
 const SCHEMA: u32 = 1;
 /// etcd reserves its write-ahead log in files of this many bytes.
@@ -190,7 +190,7 @@ impl SandboxDir {
 
     /// On a full disk a program fails in any number of ways, and cannot write the log that would say why.
     pub fn blame_disk(&self, error: Error) -> Error {
-        if error.kind != crate::error::ErrorKind::Environment || self.has_room(LEAST_ROOM) {
+        if error.kind != crate::model::error::ErrorKind::Environment || self.has_room(LEAST_ROOM) {
             return error;
         }
         Error::environment(format!("too little space left on device for {}: {}", self.folder.display(), error.message))

@@ -7,11 +7,11 @@ use http::Method;
 use regex::Regex;
 use serde_json::Value;
 
-use crate::cluster::{ApiError, ApiResult, Cluster, Write, Written};
-use crate::error::Result;
-use crate::finding::{Code, Finding};
-use crate::k8s::reference::key_of;
-use crate::k8s::{Manifest, Manifests, ObjectKey};
+use crate::model::error::Result;
+use crate::model::finding::{Code, Finding};
+use crate::model::k8s::reference::key_of;
+use crate::model::k8s::{Manifest, Manifests, ObjectKey};
+use crate::runtime::cluster::{ApiError, ApiResult, Cluster, Write, Written};
 
 /// A dry-run create, since applying an unchanged object passes even where the schema has become stricter.
 pub(super) async fn dry_run(cluster: &Cluster, object: &Value) -> Result<Vec<Finding>> {

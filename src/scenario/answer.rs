@@ -6,8 +6,8 @@ use super::declared::{Holder, Materials};
 use super::format::{Received, Took};
 use super::matcher::{Matcher, shown};
 use super::request::RequestStep;
-use crate::message::{Certificate, Echo, Failure, Headers, Reply};
-use crate::outcome::Mismatch;
+use crate::model::message::{Certificate, Echo, Failure, Headers, Reply};
+use crate::model::outcome::Mismatch;
 
 impl RequestStep {
     pub fn judge(&self, answer: &Result<Reply, Failure>, materials: &Materials) -> Vec<Mismatch> {

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use crate::backend::{self, BackendPort, Behavior, KeyPair};
+use crate::model::backend::{self, BackendPort, Behavior, KeyPair};
 
 /// A backend that a step names.
 #[derive(Clone, Debug, PartialEq)]

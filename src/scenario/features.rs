@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::k8s::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Object};
-use crate::stack::Stack;
+use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Object};
+use crate::model::stack::Stack;
 
 /// The features that are the provider's to judge.
 pub const PODS: &str = "Pods";

@@ -1,6 +1,6 @@
 //! What has to be known of Kubernetes' kinds before there is a cluster to ask.
 
-use crate::k8s::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP};
+use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP};
 
 /// The kinds that a step can name without the scenario having a manifest of that kind.
 const KNOWN: [(&str, &[&str]); 7] = [

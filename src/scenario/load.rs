@@ -6,8 +6,8 @@ use std::path::Path;
 use super::build;
 use super::model::Scenario;
 use super::source::{self, File, SCENARIOS, Source};
-use crate::error::{Error, Result};
-use crate::yaml;
+use crate::model::error::{Error, Result};
+use crate::model::yaml;
 
 /// The names of the built-in suites.
 fn suites() -> Vec<&'static str> {

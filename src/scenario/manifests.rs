@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::finding::Location;
-use crate::k8s::ObjectKey;
-use crate::prepare::Desired;
+use crate::analysis::prepare::Desired;
+use crate::model::finding::Location;
+use crate::model::k8s::ObjectKey;
 
 /// What to read, and how. Paths start from the working directory.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -42,7 +42,7 @@ pub struct NamedManifests {
 pub fn backend_names(desired: &Desired) -> BTreeMap<ObjectKey, String> {
     let mut namesakes = HashMap::<&str, usize>::new();
     desired.services.keys().for_each(|key| *namesakes.entry(&key.name).or_default() += 1);
-    let name = |(key, service): (&ObjectKey, &crate::prepare::Service)| match namesakes[key.name.as_str()] {
+    let name = |(key, service): (&ObjectKey, &crate::analysis::prepare::Service)| match namesakes[key.name.as_str()] {
         1 => (key.clone(), key.name.clone()),
         _ => (key.clone(), format!("{}/{}", key.namespace, service.name)),
     };

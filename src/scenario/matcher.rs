@@ -8,7 +8,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 
 use super::shapes::TextOr;
-use crate::outcome::Mismatch;
+use crate::model::outcome::Mismatch;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "TextOr<Tests>")]

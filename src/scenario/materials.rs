@@ -7,10 +7,10 @@ use serde_json::json;
 use super::declared::{Holder, Materials};
 use super::model::{Action, Script};
 use super::request::RequestStep;
-use crate::backend::{Backend, Behavior};
-use crate::credentials;
-use crate::error::Result;
-use crate::pki::{self, Authority, Usage};
+use crate::model::backend::{Backend, Behavior};
+use crate::model::credentials;
+use crate::model::error::Result;
+use crate::model::pki::{self, Authority, Usage};
 
 /// The ConfigMap that holds the stand-in issuer's key set, under `jwks`.
 const JWKS_CONFIG_MAP: &str = "gatelab-jwks";

@@ -12,10 +12,10 @@ use super::manifests::NamedManifests;
 use super::matcher::Matcher;
 use super::request::RequestStep;
 use super::source::Source;
-use crate::backend::Behavior;
-use crate::finding::Location;
-use crate::k8s::ObjectRef;
-use crate::secrets::Secrets;
+use crate::model::backend::Behavior;
+use crate::model::finding::Location;
+use crate::model::k8s::ObjectRef;
+use crate::model::secrets::Secrets;
 
 /// A checked scenario, before it has namespaces.
 #[derive(Clone)]

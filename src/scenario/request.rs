@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::declared::{Holder, Materials};
 use super::format::{Login, Respond, Session};
 use super::judge::Expect;
-use crate::k8s::ObjectRef;
-use crate::message::{Exchange, Reply, Request, Tls};
+use crate::model::k8s::ObjectRef;
+use crate::model::message::{Exchange, Reply, Request, Tls};
 
 /// How many tries fail when `respond` has a status and no `failFirst`: more than any gateway makes.
 const ALWAYS: u32 = 1000;

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::model::{Action, Script};
 use super::request::{Effects, RequestStep};
-use crate::k8s::{GATEWAY_GROUP, Object, field};
+use crate::model::k8s::{GATEWAY_GROUP, Object, field};
 
 /// What scenarios call the sandbox's GatewayClass, which has another name on a cluster of the user's own.
 pub const CLASS: &str = "eg";

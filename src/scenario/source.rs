@@ -8,8 +8,8 @@ use include_dir::{Dir, include_dir};
 use indexmap::IndexMap;
 use walkdir::WalkDir;
 
-use crate::error::{Context, Error, Result};
-use crate::{paths, yaml};
+use crate::model::error::{Context, Error, Result};
+use crate::model::{paths, yaml};
 
 pub static SCENARIOS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/scenarios");
 static FIXTURES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/fixtures");

@@ -8,9 +8,9 @@ use serde_json::Value;
 
 use super::rendered::{Gap, Rendered};
 use super::{Renderer, argo, flux, secrets};
-use crate::error::Error;
-use crate::k8s::reference::is_cluster_wide;
-use crate::k8s::{FromSecret, Object, Resource, field};
+use crate::model::error::Error;
+use crate::model::k8s::reference::is_cluster_wide;
+use crate::model::k8s::{FromSecret, Object, Resource, field};
 
 /// A chart can make an Application that renders the chart under a new name, without end.
 const MAX_ROUNDS: usize = 50;

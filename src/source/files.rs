@@ -4,9 +4,9 @@ use super::rendered::{Gap, Rendered};
 use super::tree::File;
 use super::variables::{self, Variables};
 use super::{deployment, hidden};
-use crate::error::{Error, Result};
-use crate::finding::Location;
-use crate::k8s::Resource;
+use crate::model::error::{Error, Result};
+use crate::model::finding::Location;
+use crate::model::k8s::Resource;
 
 /// The objects of a file. One that the user did not name may fail to parse, unless it speaks of Gateway API.
 pub fn objects(file: &File, is_named: bool, wanted_at: &Location, out: &mut Rendered) -> Vec<Resource> {

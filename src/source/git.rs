@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use super::run::{self, digest};
 use super::tree::Tree;
 use super::{Renderer, range};
-use crate::child::{self, Scratch};
-use crate::error::{Context, Error, Result};
+use crate::model::error::{Context, Error, Result};
+use crate::runtime::child::{self, Scratch};
 
 pub const OFFLINE: &str = "not in the cache, and gatelab is offline";
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobMatcher};
 
-use crate::error::{Context, Result};
+use crate::model::error::{Context, Result};
 
 /// A pattern whose `*` stops at a slash.
 pub fn paths(pattern: &str) -> Result<GlobMatcher> {

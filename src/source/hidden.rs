@@ -7,11 +7,11 @@ use serde_json::Value;
 
 use super::rendered::{Contents, Gap};
 use super::tree::File;
-use crate::error::Error;
-use crate::finding::Location;
-use crate::k8s::reference::{is_policy, is_route};
-use crate::k8s::{Object, ObjectRef, Resource, field};
-use crate::yaml::Document;
+use crate::model::error::Error;
+use crate::model::finding::Location;
+use crate::model::k8s::reference::{is_policy, is_route};
+use crate::model::k8s::{Object, ObjectRef, Resource, field};
+use crate::model::yaml::Document;
 
 static MENTION: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r#"gateway\.(networking\.(x-)?k8s|envoyproxy)\.io/v|kind"?: *"?(HTTP|GRPC|TLS|TCP|UDP)Route(?-u:\b)|parentRefs"#;
@@ -207,7 +207,7 @@ fn is_broken_by_actions(text: &str) -> bool {
             }
         }
     }
-    crate::yaml::documents("", &ACTION.replace_all(text, "x")).is_ok()
+    crate::model::yaml::documents("", &ACTION.replace_all(text, "x")).is_ok()
 }
 
 pub fn is_encrypted(document: &Value) -> bool {

@@ -5,9 +5,9 @@ use serde_json::{Map, Value, json};
 use super::deployment::Deployer;
 use super::hidden;
 use super::rendered::Rendered;
-use crate::envoy_gateway::secrets;
-use crate::error::Result;
-use crate::k8s::{
+use crate::analysis::envoy_gateway::secrets;
+use crate::model::error::Result;
+use crate::model::k8s::{
     ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Manifest, Object, ObjectRef, Resource, Settings, field, reference,
     split_api_version,
 };

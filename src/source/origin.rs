@@ -6,10 +6,10 @@ use serde_json::Value;
 
 use super::hidden;
 use super::tree::File;
-use crate::error::Result;
-use crate::finding::Location;
-use crate::k8s::{FromSecret, Object, Origin, Resource, field};
-use crate::yaml::{self, Document};
+use crate::model::error::Result;
+use crate::model::finding::Location;
+use crate::model::k8s::{FromSecret, Object, Origin, Resource, field};
+use crate::model::yaml::{self, Document};
 
 /// A part of another resource, such as a HelmRelease's `spec.values`.
 struct Part {

@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use super::git;
 use super::tree::File;
-use crate::finding::Location;
-use crate::k8s::{Object, Resource, field, is_crd};
-use crate::stack::Channel;
+use crate::model::finding::Location;
+use crate::model::k8s::{Object, Resource, field, is_crd};
+use crate::model::stack::Channel;
 
 pub const CONTROLLER_CHART: &str = "gateway-helm";
 pub const CRDS_CHART: &str = "gateway-crds-helm";

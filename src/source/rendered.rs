@@ -8,9 +8,9 @@ use indexmap::IndexMap;
 
 use super::pins::Pins;
 use super::stand_in::StandIn;
-use crate::error::Error;
-use crate::finding::{Code, Finding, Location};
-use crate::k8s::{Resource, Unread};
+use crate::model::error::Error;
+use crate::model::finding::{Code, Finding, Location};
+use crate::model::k8s::{Resource, Unread};
 
 /// How many subjects one finding names.
 const NAMED: usize = 8;

@@ -4,9 +4,9 @@
 use std::path::{Path, PathBuf};
 
 use super::{Options, git};
-use crate::child::{self, Finished, Scratch};
-use crate::error::{Context, Error, Result};
-use crate::paths;
+use crate::model::error::{Context, Error, Result};
+use crate::model::paths;
+use crate::runtime::child::{self, Finished, Scratch};
 
 pub struct Export {
     scratch: Scratch,

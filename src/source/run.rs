@@ -12,11 +12,11 @@ use sha2::{Digest, Sha256};
 use tokio::process::Command;
 
 use super::{Renderer, tree};
-use crate::child::{self, Finished, Scratch};
-use crate::error::{Context, Error, Result};
 use crate::fetch::{HELM, Program};
-use crate::k8s::{field, is_crd};
-use crate::yaml;
+use crate::model::error::{Context, Error, Result};
+use crate::model::k8s::{field, is_crd};
+use crate::model::yaml;
+use crate::runtime::child::{self, Finished, Scratch};
 
 /// A template can loop for ever.
 const TIME_LIMIT: Duration = Duration::from_secs(120);

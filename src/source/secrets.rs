@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use super::flux;
 use super::rendered::Rendered;
-use crate::k8s::{FromSecret, Manifest, Object, Resource};
-use crate::secrets::{self, is_enumerated, is_short};
+use crate::model::k8s::{FromSecret, Manifest, Object, Resource};
+use crate::model::secrets::{self, is_enumerated, is_short};
 
 /// The mappings in which users choose the keys.
 const FREE_FORM: [&str; 4] = ["/labels", "/annotations", "/matchLabels", "/data"];

@@ -10,11 +10,11 @@ use super::pins::Pins;
 use super::rendered::{self, Rendered};
 use super::secrets::ClusterSecrets;
 use super::{COMMAND, hidden, stand_in, variables};
-use crate::envoy_gateway::{self, ownership};
-use crate::error::{Error, Result};
-use crate::finding::Code;
-use crate::k8s::reference::{self, Role, is_route, key_of};
-use crate::k8s::{Manifest, Manifests, Object, ObjectKey, Settings, field};
+use crate::analysis::envoy_gateway::{self, ownership};
+use crate::model::error::{Error, Result};
+use crate::model::finding::Code;
+use crate::model::k8s::reference::{self, Role, is_route, key_of};
+use crate::model::k8s::{Manifest, Manifests, Object, ObjectKey, Settings, field};
 
 /// From here on, every output masks the secrets that are in the result, or in the error.
 pub fn manifests(rendered: Rendered) -> Result<(Manifests, Pins)> {
@@ -95,7 +95,7 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
 /// Has another cluster's report name what could not be read for one that has nothing to check.
 pub fn carry_over(from: Manifests, to: &mut Manifests) {
     let is_new =
-        |finding: &crate::finding::Finding| finding.code == Code::NotRendered && !to.findings.contains(finding);
+        |finding: &crate::model::finding::Finding| finding.code == Code::NotRendered && !to.findings.contains(finding);
     let new: Vec<_> = from.findings.into_iter().filter(is_new).collect();
     to.unread.sources += new.len().min(from.unread.sources);
     to.findings.extend(new);

@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::rendered::Rendered;
 use super::run::digest;
-use crate::finding::{Code, Finding, Location};
-use crate::k8s::reference::{self, Role, is_route, key_of};
-use crate::k8s::{Manifest, Object, Resource, field};
+use crate::model::finding::{Code, Finding, Location};
+use crate::model::k8s::reference::{self, Role, is_route, key_of};
+use crate::model::k8s::{Manifest, Object, Resource, field};
 
 #[derive(Clone)]
 pub struct StandIn {

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 
-use crate::child::Scratch;
-use crate::error::{Context, Error, Result};
-use crate::finding::Location;
-use crate::k8s::{Object, Resource, field};
-use crate::paths::{is_inside, tidy};
-use crate::yaml::{self, Document};
+use crate::model::error::{Context, Error, Result};
+use crate::model::finding::Location;
+use crate::model::k8s::{Object, Resource, field};
+use crate::model::paths::{is_inside, tidy};
+use crate::model::yaml::{self, Document};
+use crate::runtime::child::Scratch;
 
 /// Links between folders can make a small tree endless.
 const MAX_ENTRIES: usize = 500_000;

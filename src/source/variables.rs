@@ -7,8 +7,8 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::envsubst::{self, BadSyntax};
-use crate::k8s::field;
-use crate::yaml;
+use crate::model::k8s::field;
+use crate::model::yaml;
 
 pub type Variables = BTreeMap<String, String>;
 

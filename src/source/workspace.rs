@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use super::Options;
 use super::discover::{may_deploy, paths_in};
 use super::tree::{Tree, is_hidden};
-use crate::error::{Context, Result};
-use crate::paths::git_root;
-use crate::yaml;
+use crate::model::error::{Context, Result};
+use crate::model::paths::git_root;
+use crate::model::yaml;
 
 pub struct Named {
     pub shown: PathBuf,

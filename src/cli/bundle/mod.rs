@@ -10,19 +10,19 @@ use walkdir::WalkDir;
 
 use super::exit::Exit;
 use super::session::{RunArgs, Session};
-use crate::error::{Context, Error, Result};
-use crate::k8s::Manifests;
-use crate::outcome::{Report, Run};
+use crate::model::error::{Context, Error, Result};
+use crate::model::k8s::Manifests;
+use crate::model::outcome::{Report, Run};
+use crate::model::secrets::{Replacement, Secrets, mask_document};
+use crate::model::stack::matrix::Choice;
+use crate::model::stack::{self, Stack};
+use crate::model::terminal::tell;
+use crate::model::{paths, shell, yaml};
 use crate::project::config::{self, Config, ProviderChoice};
 use crate::report::{Format, Masked};
 use crate::sandbox::store::{ProviderName, SandboxDir};
 use crate::sandbox::{Plan, SandboxTarget};
 use crate::scenario::Scenario;
-use crate::secrets::{Replacement, Secrets, mask_document};
-use crate::stack::matrix::Choice;
-use crate::stack::{self, Stack};
-use crate::terminal::tell;
-use crate::{paths, shell, yaml};
 
 const LOGS: &str = "logs";
 

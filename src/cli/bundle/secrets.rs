@@ -6,10 +6,10 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use crate::error::Result;
-use crate::k8s::Object;
-use crate::secrets::{Secrets, each_entry, each_secret};
-use crate::yaml;
+use crate::model::error::Result;
+use crate::model::k8s::Object;
+use crate::model::secrets::{Secrets, each_entry, each_secret};
+use crate::model::yaml;
 
 static VARIABLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$\{([\w.-]+)\}").expect("a valid pattern"));
 static MASKED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"__gatelab_([\w.-]+?)_end__").expect("a valid pattern"));

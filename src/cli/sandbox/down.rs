@@ -2,9 +2,9 @@
 
 use crate::cli::exit::Exit;
 use crate::cli::session::DEFAULT_SANDBOX;
-use crate::error::Result;
+use crate::model::error::Result;
+use crate::model::terminal::print;
 use crate::sandbox::store::SandboxDir;
-use crate::terminal::print;
 
 #[derive(clap::Args)]
 pub struct Args {

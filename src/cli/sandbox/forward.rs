@@ -5,9 +5,9 @@ use std::time::Duration;
 use crate::cli::exit::Exit;
 use crate::cli::session::{DEFAULT_SANDBOX, interrupt};
 use crate::commands::forward::{self, PortPair};
-use crate::error::Result;
+use crate::model::error::Result;
+use crate::model::terminal::print;
 use crate::sandbox::store::SandboxDir;
-use crate::terminal::print;
 
 #[derive(clap::Args)]
 pub struct Args {

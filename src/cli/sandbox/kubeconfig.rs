@@ -2,9 +2,9 @@
 
 use crate::cli::exit::Exit;
 use crate::cli::session::DEFAULT_SANDBOX;
-use crate::error::{Context, Result};
+use crate::model::error::{Context, Result};
+use crate::model::terminal::print_document;
 use crate::sandbox::store::SandboxDir;
-use crate::terminal::print_document;
 
 #[derive(clap::Args)]
 pub struct Args {

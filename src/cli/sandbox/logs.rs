@@ -2,10 +2,10 @@
 
 use crate::cli::exit::Exit;
 use crate::cli::session::DEFAULT_SANDBOX;
-use crate::error::Result;
-use crate::provider::{Log, PROXY_SELECTOR, PodRef, Provider};
+use crate::model::error::Result;
+use crate::model::terminal::print;
+use crate::runtime::provider::{Log, PROXY_SELECTOR, PodRef, Provider};
 use crate::sandbox::store::SandboxDir;
-use crate::terminal::print;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,8 +8,8 @@ pub mod status;
 pub mod up;
 
 use super::flags::SourceArgs;
-use crate::error::Result;
 use crate::fetch::Fetcher;
+use crate::model::error::Result;
 use crate::project::config::Config;
 
 /// These commands download nothing, so no setting can get in their way.

@@ -3,9 +3,9 @@
 use comfy_table::{Table, presets};
 
 use crate::cli::exit::Exit;
-use crate::error::{ErrorKind, Result};
+use crate::model::error::{ErrorKind, Result};
+use crate::model::terminal::print;
 use crate::sandbox::store::SandboxDir;
-use crate::terminal::print;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -10,11 +10,11 @@ use super::cache::unless_interrupted;
 use super::exit::Exit;
 use super::flags::SourceArgs;
 use crate::commands::versions::CatalogEditor;
-use crate::error::{Error, Result};
 use crate::fetch::GitHub;
+use crate::model::error::{Error, Result};
+use crate::model::stack::{Project, Version};
+use crate::model::terminal::print;
 use crate::project;
-use crate::stack::{Project, Version};
-use crate::terminal::print;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]

@@ -2,8 +2,8 @@
 
 use comfy_table::{Table, presets};
 
-use crate::error::Result;
-use crate::stack::{Bundle, COMPATIBILITY_TABLE, Catalog, Channel, Project, StackRequest, Version};
+use crate::model::error::Result;
+use crate::model::stack::{Bundle, COMPATIBILITY_TABLE, Catalog, Channel, Project, StackRequest, Version};
 
 /// Every release with what goes with it, newest first. `added` is the user's overlay.
 pub fn draw(catalog: &Catalog, added: &Catalog) -> Result<String> {

@@ -9,8 +9,8 @@ use crate::cli::input;
 use crate::cli::session::Session;
 use crate::commands::check::{Checked, Deployed};
 use crate::commands::redeploy::Current;
-use crate::error::{Error, Result};
-use crate::k8s::Manifests;
+use crate::model::error::{Error, Result};
+use crate::model::k8s::Manifests;
 use crate::project;
 use crate::sandbox::Sandbox;
 

@@ -5,9 +5,9 @@ use crate::cli::diff::{Args, Log, Pair};
 use crate::cli::exit::Exit;
 use crate::cli::input;
 use crate::commands::diff::{Compared, Comparison};
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
+use crate::model::stack::Stack;
 use crate::sandbox::Sandbox;
-use crate::stack::Stack;
 
 pub async fn diff(args: &Args, stack: &Stack, log: Option<&Log>) -> Result<Exit> {
     let session = args.session(&args.settings(&args.input.options(stack)?).await?.0)?;

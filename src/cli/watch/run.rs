@@ -9,7 +9,7 @@ use crate::cli::run::Args;
 use crate::cli::scenarios::{shared_manifests, stack_for};
 use crate::cli::session::Session;
 use crate::commands::run::{named_manifests, run_after};
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 use crate::project;
 use crate::scenario::{self, Scenario};
 

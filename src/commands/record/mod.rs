@@ -10,19 +10,19 @@ use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 
 use super::check::{Checked, Deployed};
-use crate::backend::{Authorizer, Behavior, Protocol};
-use crate::case::ClientCertificate;
-use crate::envoy_gateway::edit::Edit;
-use crate::finding::{Code, Finding};
-use crate::k8s::reference::{is_policy, is_route, key_of};
-use crate::k8s::{Object, ObjectKey};
-use crate::prepare::{Desired, Prepared, STAND_IN, waves};
-use crate::probes::Probe;
+use crate::analysis::case::ClientCertificate;
+use crate::analysis::envoy_gateway::edit::Edit;
+use crate::analysis::prepare::{Desired, Prepared, STAND_IN, waves};
+use crate::analysis::probes::Probe;
+use crate::analysis::snapshot::Answer;
+use crate::model::backend::{Authorizer, Behavior, Protocol};
+use crate::model::finding::{Code, Finding};
+use crate::model::k8s::reference::{is_policy, is_route, key_of};
+use crate::model::k8s::{Object, ObjectKey};
+use crate::model::secrets::{self, Replacement};
+use crate::model::stack::Stack;
+use crate::model::yaml;
 use crate::sandbox::Deployment;
-use crate::secrets::{self, Replacement};
-use crate::snapshot::Answer;
-use crate::stack::Stack;
-use crate::yaml;
 
 /// The key of the certificate that probes present.
 const CLIENT: &str = "gatelab-client";

@@ -3,12 +3,12 @@
 use serde_json::{Value, json};
 
 use super::{CLIENT, Keys, Recording, steps};
-use crate::backend::Authorizer;
-use crate::case::{ClientCertificate, Sending};
-use crate::k8s::field;
-use crate::probes::Probe;
+use crate::analysis::case::{ClientCertificate, Sending};
+use crate::analysis::probes::Probe;
+use crate::model::backend::Authorizer;
+use crate::model::k8s::field;
+use crate::model::secrets::{self, Replacement};
 use crate::scenario::backend_names;
-use crate::secrets::{self, Replacement};
 
 impl Recording<'_> {
     /// `manifests` is the value of that key. Returns the scenario and how many probes it lacks, unless it lacks all.

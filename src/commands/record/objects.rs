@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
-use crate::credentials;
-use crate::envoy_gateway::edit::{Edit, merged};
-use crate::envoy_gateway::references;
-use crate::k8s::reference::{Role, class_key, is_backend};
-use crate::k8s::{Object, field};
-use crate::pki::CA_CONFIG_MAP;
-use crate::prepare::{Desired, STAND_IN};
-use crate::routing::topology::NAME_LABEL;
+use crate::analysis::envoy_gateway::edit::{Edit, merged};
+use crate::analysis::envoy_gateway::references;
+use crate::analysis::prepare::{Desired, STAND_IN};
+use crate::analysis::routing::topology::NAME_LABEL;
+use crate::model::credentials;
+use crate::model::k8s::reference::{Role, class_key, is_backend};
+use crate::model::k8s::{Object, field};
+use crate::model::pki::CA_CONFIG_MAP;
 
 /// The name of the backend that gives tokens to the logins of one namespace.
 pub const PROVIDER: &str = "gatelab-oidc";

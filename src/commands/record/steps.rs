@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Map, Value, json};
 
 use super::{CLIENT, Keys};
-use crate::case::{Check, ClientCertificate, Expected, Sending, Source, VARIES};
-use crate::envoy_gateway::edit::merged;
-use crate::k8s::reference::is_backend;
-use crate::message::Exchange;
-use crate::probes::Probe;
-use crate::snapshot::{Answer, MaskedAnswer, MaskedReply, Status, Verdict, judge};
+use crate::analysis::case::{Check, ClientCertificate, Expected, Sending, Source, VARIES};
+use crate::analysis::envoy_gateway::edit::merged;
+use crate::analysis::probes::Probe;
+use crate::analysis::snapshot::{Answer, MaskedAnswer, MaskedReply, Status, Verdict, judge};
+use crate::model::k8s::reference::is_backend;
+use crate::model::message::Exchange;
 
 /// In requests a second. A limit that fills faster would let one more through on a slow machine.
 const FASTEST_REFILL: f64 = 0.1;

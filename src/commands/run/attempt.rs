@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use crate::outcome::Mismatch;
+use crate::model::outcome::Mismatch;
 
 /// What a step saw, and where that differs from what it expects.
 #[derive(Default)]

@@ -7,11 +7,11 @@ use futures::future::try_join_all;
 use serde_json::Value;
 use uuid::Uuid;
 
-use crate::cluster::{ApiError, Cluster};
-use crate::envoy_gateway::class;
-use crate::error::Result;
-use crate::k8s::{Object, ObjectRef};
-use crate::provider::Provider;
+use crate::analysis::envoy_gateway::class;
+use crate::model::error::Result;
+use crate::model::k8s::{Object, ObjectRef};
+use crate::runtime::cluster::{ApiError, Cluster};
+use crate::runtime::provider::Provider;
 use crate::sandbox::Sandbox;
 
 const SCENARIO_LABEL: &str = "gatelab/scenario";

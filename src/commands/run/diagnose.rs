@@ -5,12 +5,12 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::state::ScenarioRun;
-use crate::error::Error;
-use crate::k8s::condition::conditions;
-use crate::k8s::{Object, ObjectRef};
-use crate::message::{Exchange, Request};
+use crate::model::error::Error;
+use crate::model::k8s::condition::conditions;
+use crate::model::k8s::{Object, ObjectRef};
+use crate::model::message::{Exchange, Request};
+use crate::model::{shell, yaml};
 use crate::scenario::{Action, CLASS, Step, new_id};
-use crate::{shell, yaml};
 
 const LOCAL_PORT: u16 = 8888;
 const MOST_CAUSES: usize = 6;

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use super::Batch;
 use super::state::ScenarioRun;
+use crate::analysis::prepare::Desired;
 use crate::commands::redeploy::Current;
-use crate::error::Result;
-use crate::k8s::{Manifests, ObjectRef};
-use crate::outcome::{Outcome, ScenarioResult};
-use crate::prepare::Desired;
+use crate::model::error::Result;
+use crate::model::k8s::{Manifests, ObjectRef};
+use crate::model::outcome::{Outcome, ScenarioResult};
 use crate::sandbox::remove_manifests;
 use crate::scenario::{Action, Scenario};
 

@@ -20,8 +20,8 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::redeploy::Current;
-use crate::error::{Error, Result};
-use crate::outcome::{Event, Outcome, ScenarioResult};
+use crate::model::error::{Error, Result};
+use crate::model::outcome::{Event, Outcome, ScenarioResult};
 use crate::sandbox::Sandbox;
 use crate::scenario::{Action, Scenario};
 use cleanup::CleanupList;

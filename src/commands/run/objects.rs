@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::attempt::Attempt;
 use super::state::ScenarioRun;
-use crate::cluster::wait::Deadline;
-use crate::cluster::{ApiError, ApiResult, Write};
-use crate::error::Result;
-use crate::k8s::{Object, ObjectRef};
+use crate::model::error::Result;
+use crate::model::k8s::{Object, ObjectRef};
+use crate::runtime::cluster::wait::Deadline;
+use crate::runtime::cluster::{ApiError, ApiResult, Write};
 use crate::scenario::{CLASS, Conditions, Manifest, Matcher, Shape};
 
 /// The least time allowed for what a scenario cannot hurry: a proxy's start, or a busy controller's catching up.

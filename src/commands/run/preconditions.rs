@@ -6,13 +6,13 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use crate::cluster::{crds, preflight};
-use crate::envoy_gateway::config::use_stand_in_rate_limits;
-use crate::error::{Error, Result};
-use crate::k8s::Object;
+use crate::analysis::envoy_gateway::config::use_stand_in_rate_limits;
+use crate::model::error::{Error, Result};
+use crate::model::k8s::Object;
+use crate::model::stack::Stack;
+use crate::runtime::cluster::{crds, preflight};
 use crate::sandbox::Sandbox;
 use crate::scenario::{Action, Scenario, Script, WORKLOADS, features};
-use crate::stack::Stack;
 
 pub enum Verdict {
     Run,

@@ -4,7 +4,7 @@
 use serde_json::json;
 
 use super::attempt::Attempt;
-use crate::message::{Failure, Reply, Request};
+use crate::model::message::{Failure, Reply, Request};
 use crate::sandbox::{Repeat, Sender};
 use crate::scenario::{Expect, Materials, RequestStep, new_id};
 

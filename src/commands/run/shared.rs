@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::cleanup::{CleanupList, new_namespace};
-use crate::error::{Error, Result};
-use crate::k8s::{GATEWAY_GROUP, Object, ObjectRef};
+use crate::model::error::{Error, Result};
+use crate::model::k8s::{GATEWAY_GROUP, Object, ObjectRef};
 use crate::sandbox::proxies::Rounds;
 use crate::sandbox::{Sandbox, Sender};
 

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use super::cleanup::CleanupList;
 use super::shared::Share;
-use crate::finding::Finding;
-use crate::k8s::ObjectRef;
+use crate::model::finding::Finding;
+use crate::model::k8s::ObjectRef;
+use crate::model::secrets::Secrets;
 use crate::sandbox::{Sandbox, Sender};
 use crate::scenario::{Materials, Scenario, Script};
-use crate::secrets::Secrets;
 
 /// One round of one scenario.
 pub struct ScenarioRun<'a> {

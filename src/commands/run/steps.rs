@@ -7,13 +7,13 @@ use serde_json::Value;
 use super::attempt::Attempt;
 use super::shared;
 use super::state::ScenarioRun;
-use crate::backend::Backend;
-use crate::error::{ErrorKind, Result};
-use crate::k8s::Object;
-use crate::outcome::{Mismatch, Outcome, ScenarioResult, StepResult};
+use crate::model::backend::Backend;
+use crate::model::error::{ErrorKind, Result};
+use crate::model::k8s::Object;
+use crate::model::outcome::{Mismatch, Outcome, ScenarioResult, StepResult};
+use crate::model::secrets::Secrets;
 use crate::sandbox::Sandbox;
 use crate::scenario::{Action, Scenario, Script, Step};
-use crate::secrets::Secrets;
 
 /// How much of a body or another value a report keeps, in bytes.
 const LONGEST_VALUE: usize = 500;

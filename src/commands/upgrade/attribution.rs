@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::finding::{Code, Finding, Severity};
+use crate::model::finding::{Code, Finding, Severity};
 
 /// What makes two findings the same problem. Releases reword their messages, so those count only where gatelab wrote
 /// them from a comparison.

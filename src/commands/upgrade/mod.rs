@@ -9,13 +9,13 @@ use std::sync::Arc;
 
 use super::check::Deployed;
 use super::run;
-use crate::error::Result;
-use crate::finding::{Code, Finding};
-use crate::k8s::Manifests;
-use crate::outcome::{Outcome, Run, ScenarioResult};
+use crate::model::error::Result;
+use crate::model::finding::{Code, Finding};
+use crate::model::k8s::Manifests;
+use crate::model::outcome::{Outcome, Run, ScenarioResult};
+use crate::model::stack::Stack;
 use crate::sandbox::{Context, Plan, Sandbox, with_sandbox};
 use crate::scenario::Scenario;
-use crate::stack::Stack;
 pub use phases::Progress;
 
 pub struct Stop {

@@ -8,16 +8,16 @@ use serde_json::Value;
 use super::Order;
 use super::attribution::Attribution;
 use super::traffic::{Measured, Traffic};
-use crate::cluster::wait::Deadline;
-use crate::cluster::{crds, preflight};
+use crate::analysis::snapshot::{Snapshot, compare, configuration};
 use crate::commands::check::{Checked, Deployed};
-use crate::error::{ErrorKind, Result};
-use crate::finding::{Code, Finding};
-use crate::k8s::{Manifests, is_ending};
-use crate::provider::PROXY_SELECTOR;
+use crate::model::error::{ErrorKind, Result};
+use crate::model::finding::{Code, Finding};
+use crate::model::k8s::{Manifests, is_ending};
+use crate::model::stack::{Stack, Watch};
+use crate::runtime::cluster::wait::Deadline;
+use crate::runtime::cluster::{crds, preflight};
+use crate::runtime::provider::PROXY_SELECTOR;
 use crate::sandbox::{self, Sandbox};
-use crate::snapshot::{Snapshot, compare, configuration};
-use crate::stack::{Stack, Watch};
 
 /// For proxies to be replaced. Upstream lets an old one drain for a minute.
 const ROLL: Duration = Duration::from_secs(120);

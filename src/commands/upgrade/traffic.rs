@@ -8,14 +8,14 @@ use futures::{StreamExt, stream};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+use crate::analysis::snapshot::Answer;
 use crate::commands::check::{Checked, Deployed};
-use crate::error::Result;
-use crate::finding::{Code, Finding};
-use crate::k8s::ObjectKey;
-use crate::message::{Exchange, Failure, Reply, Request};
+use crate::model::error::Result;
+use crate::model::finding::{Code, Finding};
+use crate::model::k8s::ObjectKey;
+use crate::model::message::{Exchange, Failure, Reply, Request};
+use crate::runtime::traffic;
 use crate::sandbox::Sandbox;
-use crate::snapshot::Answer;
-use crate::traffic;
 
 const PAUSE: Duration = Duration::from_millis(50);
 

@@ -7,10 +7,10 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::Proxy;
-use crate::cluster::escape;
-use crate::k8s::{Object, ObjectRef};
-use crate::message::{Failure, Request};
-use crate::traffic::Connection;
+use crate::model::k8s::{Object, ObjectRef};
+use crate::model::message::{Failure, Request};
+use crate::runtime::cluster::escape;
+use crate::runtime::traffic::Connection;
 
 const ADMIN_PORT: u16 = 19000;
 const DUMP_LIMIT: usize = 256 << 20;

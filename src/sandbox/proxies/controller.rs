@@ -7,11 +7,11 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 
 use super::{Marker, Proxies};
-use crate::cluster::Cluster;
-use crate::error::{Error, Result};
-use crate::finding::{Code, Finding};
-use crate::outcome::Recorder;
-use crate::provider::{Log, PodRef, Provider};
+use crate::model::error::{Error, Result};
+use crate::model::finding::{Code, Finding};
+use crate::model::outcome::Recorder;
+use crate::runtime::cluster::Cluster;
+use crate::runtime::provider::{Log, PodRef, Provider};
 
 pub struct ProxySync {
     pub marker: Marker,
@@ -41,7 +41,7 @@ impl ProxySync {
     pub(super) async fn stalled(&self, message: String) -> Finding {
         let log = self.provider.log(&Log::Controller).await.unwrap_or_default();
         let message = match log.lines().rev().take(200).find(|line| line.to_lowercase().contains("\terror\t")) {
-            Some(line) => format!("{message}. The controller's last error: {}", crate::secrets::cut(line, 600)),
+            Some(line) => format!("{message}. The controller's last error: {}", crate::model::secrets::cut(line, 600)),
             None => message,
         };
         let remedy = "run again with --keep and read `gatelab logs`; on a slow machine, raise --timeout";

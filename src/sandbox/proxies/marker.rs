@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::Rounds;
-use crate::cluster::wait::Deadline;
-use crate::cluster::{ApiResult, Cluster};
-use crate::k8s::{GATEWAY_GROUP, Object, ObjectRef};
+use crate::model::k8s::{GATEWAY_GROUP, Object, ObjectRef};
+use crate::runtime::cluster::wait::Deadline;
+use crate::runtime::cluster::{ApiResult, Cluster};
 
 pub const SYNC_LABEL: &str = "gatelab/sync";
 

@@ -7,12 +7,12 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::Proxy;
-use crate::cluster::wait::Deadline;
-use crate::cluster::watch::{Kind, Mirror};
-use crate::cluster::{ApiError, Cluster};
-use crate::error::Result;
-use crate::k8s::{Object, ObjectRef, is_ending, is_ready};
-use crate::provider::{Log, PROXY_SELECTOR, PodRef, Provider, log_end};
+use crate::model::error::Result;
+use crate::model::k8s::{Object, ObjectRef, is_ending, is_ready};
+use crate::runtime::cluster::wait::Deadline;
+use crate::runtime::cluster::watch::{Kind, Mirror};
+use crate::runtime::cluster::{ApiError, Cluster};
+use crate::runtime::provider::{Log, PROXY_SELECTOR, PodRef, Provider, log_end};
 
 const OWNING: &str = "gateway.envoyproxy.io/owning-gateway";
 

@@ -7,15 +7,15 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::admin::Admin;
-use crate::cluster::escape;
-use crate::cluster::wait::Deadline;
-use crate::cluster::watch::Mirror;
-use crate::envoy_gateway::xds;
-use crate::k8s::{Object, selects};
-use crate::message::{Exchange, Failure, Reply, Request};
-use crate::provider::{PodRef, Provider};
-use crate::stream::Stream;
-use crate::traffic::Connection;
+use crate::analysis::envoy_gateway::xds;
+use crate::model::k8s::{Object, selects};
+use crate::model::message::{Exchange, Failure, Reply, Request};
+use crate::runtime::cluster::escape;
+use crate::runtime::cluster::wait::Deadline;
+use crate::runtime::cluster::watch::Mirror;
+use crate::runtime::provider::{PodRef, Provider};
+use crate::runtime::stream::Stream;
+use crate::runtime::traffic::Connection;
 
 /// The controller writes the Service and sends the listener separately, so either may come first.
 const SERVICE_LAG: Duration = Duration::from_secs(5);

@@ -12,14 +12,14 @@ use uuid::Uuid;
 
 use super::admin::{Admin, Counters, STAMP, Stamped};
 use super::{Proxy, ProxySync};
-use crate::cluster::ApiError;
-use crate::cluster::wait::Deadline;
-use crate::error::Result;
-use crate::finding::{Code, Finding};
-use crate::k8s::condition::{Scope, conditions};
-use crate::k8s::{ENVOY_GROUP, GATEWAY_GROUP, Object, ObjectRef};
-use crate::message::Failure;
-use crate::provider::Log;
+use crate::model::error::Result;
+use crate::model::finding::{Code, Finding};
+use crate::model::k8s::condition::{Scope, conditions};
+use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP, Object, ObjectRef};
+use crate::model::message::Failure;
+use crate::runtime::cluster::ApiError;
+use crate::runtime::cluster::wait::Deadline;
+use crate::runtime::provider::Log;
 use crate::sandbox::Sender;
 
 /// How long Envoy must have taken no update, after the controller caught up, to count as having them all.
@@ -231,7 +231,7 @@ impl ProxySync {
         let log = self.provider.log(&Log::Proxy(proxy.pod.clone())).await.unwrap_or_default();
         let reason =
             log.rsplit_once(" rejected: ").map_or("its log gives no reason".into(), |(_, rest)| rejection(rest));
-        let reason = crate::secrets::cut(&reason, 600);
+        let reason = crate::model::secrets::cut(&reason, 600);
         let message = format!("Envoy refused its configuration, whatever the status says: {reason}");
         let remedy =
             "change what Envoy names; a running proxy keeps its last good configuration, and a new one has none";

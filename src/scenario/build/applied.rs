@@ -3,8 +3,8 @@
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use crate::k8s::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectRef, field};
-use crate::routing::topology::covers;
+use crate::analysis::routing::topology::covers;
+use crate::model::k8s::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectRef, field};
 use crate::scenario::kinds::WORKLOADS;
 use crate::scenario::request::Effects;
 

@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 
 use super::{Reader, stand_ins};
-use crate::backend::{BackendPort, Protocol};
-use crate::error::Result;
-use crate::pki::CA_CONFIG_MAP;
+use crate::model::backend::{BackendPort, Protocol};
+use crate::model::error::Result;
+use crate::model::pki::CA_CONFIG_MAP;
+use crate::model::yaml::Document;
 use crate::scenario::declared::{Backend, BackendRef, Certificate};
 use crate::scenario::format::{self, Switch};
 use crate::scenario::model::Script;
 use crate::scenario::namespaces::is_label;
-use crate::yaml::Document;
 
 const MAX_REPLICAS: u32 = 20;
 

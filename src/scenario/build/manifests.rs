@@ -7,16 +7,16 @@ use serde_json::Value;
 
 use super::scope::Written;
 use super::{Reader, documents};
-use crate::error::{Error, Result};
-use crate::k8s::Object;
-use crate::prepare::Desired;
-use crate::routing::topology::patterns_of;
+use crate::analysis::prepare::Desired;
+use crate::analysis::routing::topology::patterns_of;
+use crate::model::error::{Error, Result};
+use crate::model::k8s::Object;
+use crate::model::yaml::Document;
 use crate::scenario::declared::{Backend, BackendRef};
 use crate::scenario::format::{self, ManifestOptions, Names, Switch};
 use crate::scenario::manifests::{ManifestInput, NamedManifests, backend_names};
 use crate::scenario::model::{Manifest, Scenario, Script};
 use crate::scenario::namespaces::{Namespaces, PLACEHOLDER, is_label};
-use crate::yaml::Document;
 
 impl Scenario {
     /// Gives the scenario the manifests that it names, and checks its steps against them.

@@ -20,11 +20,11 @@ use super::format;
 use super::model::{Action, Scenario, Script};
 use super::namespaces::{Namespaces, PLACEHOLDER};
 use super::source::Source;
-use crate::error::{Error, Result};
-use crate::k8s::{Object, ObjectRef, field};
-use crate::prepare::Desired;
-use crate::secrets::Secrets;
-use crate::yaml::{self, Document};
+use crate::analysis::prepare::Desired;
+use crate::model::error::{Error, Result};
+use crate::model::k8s::{Object, ObjectRef, field};
+use crate::model::secrets::Secrets;
+use crate::model::yaml::{self, Document};
 
 /// Checks every scenario in a file.
 pub fn scenarios(source: &Source) -> Result<Vec<Scenario>> {

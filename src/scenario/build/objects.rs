@@ -6,13 +6,13 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::{Reader, refuse_bad_variables};
-use crate::error::Result;
-use crate::k8s::{CONTROLLER_NAMESPACE, Object, ObjectRef};
-use crate::pki::CA_CONFIG_MAP;
+use crate::model::error::Result;
+use crate::model::k8s::{CONTROLLER_NAMESPACE, Object, ObjectRef};
+use crate::model::pki::CA_CONFIG_MAP;
+use crate::model::yaml::{self, Document};
 use crate::scenario::kinds;
 use crate::scenario::model::{Manifest, Script};
 use crate::scenario::namespaces::{Namespaces, is_label};
-use crate::yaml::{self, Document};
 
 /// Namespaces that are there in every sandbox.
 const STANDING: [&str; 3] = ["default", "kube-system", CONTROLLER_NAMESPACE];
@@ -240,6 +240,6 @@ impl<'a> Inventory<'a> {
         }
         let message =
             format!("{}: in a manifest, write the namespace `{namespace}` as ${{ns.{namespace}}}", manifest.location);
-        Err(crate::error::Error::input(message).help("to test your own manifests in their real namespaces, write `manifests: PATH` in place of `apply` and `backends`"))
+        Err(crate::model::error::Error::input(message).help("to test your own manifests in their real namespaces, write `manifests: PATH` in place of `apply` and `backends`"))
     }
 }

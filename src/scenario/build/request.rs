@@ -5,13 +5,13 @@ use http::{HeaderName, HeaderValue, Method};
 use serde_json::Value;
 
 use super::scope::{Scope, Written};
-use crate::error::Result;
-use crate::k8s::{Object, ObjectRef};
-use crate::message::{Exchange, Request, Tls};
+use crate::model::error::Result;
+use crate::model::k8s::{Object, ObjectRef};
+use crate::model::message::{Exchange, Request, Tls};
+use crate::model::yaml;
 use crate::scenario::declared::Holder;
 use crate::scenario::format::Respond;
 use crate::scenario::request::RequestStep;
-use crate::yaml;
 
 impl Scope<'_> {
     pub fn request(&self, step: &Written) -> Result<RequestStep> {

@@ -7,11 +7,11 @@ use serde_json::Value;
 use super::applied::Applied;
 use super::manifests::Hosts;
 use super::objects::Inventory;
-use crate::error::Result;
+use crate::model::error::Result;
+use crate::model::yaml::Document;
 use crate::scenario::declared::BackendRef;
 use crate::scenario::format;
 use crate::scenario::model::Script;
-use crate::yaml::Document;
 
 /// A step as it is written.
 pub struct Written {

@@ -5,13 +5,13 @@ use http::{HeaderName, HeaderValue};
 use serde_json::Value;
 
 use super::scope::{Scope, Written};
-use crate::backend::{Behavior, Protocol, Steering};
-use crate::credentials;
-use crate::error::Result;
-use crate::message::{Exchange, Request, TlsVersion};
+use crate::model::backend::{Behavior, Protocol, Steering};
+use crate::model::credentials;
+use crate::model::error::Result;
+use crate::model::message::{Exchange, Request, TlsVersion};
+use crate::model::yaml;
 use crate::scenario::format;
 use crate::scenario::model::{Action, Script};
-use crate::yaml;
 
 const LONGEST_BODY: usize = 16 << 20;
 

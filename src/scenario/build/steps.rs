@@ -8,13 +8,13 @@ use super::manifests::Hosts;
 use super::objects::{Given, Inventory};
 use super::scope::{Scope, Written};
 use super::{Reader, expect, keys};
-use crate::error::Result;
-use crate::k8s::{Object, ObjectRef};
+use crate::model::error::Result;
+use crate::model::k8s::{Object, ObjectRef};
+use crate::model::yaml::Document;
 use crate::scenario::format::{self, Refusal, TextOr, VERBS};
 use crate::scenario::judge::{Conditions, Parent, Shape};
 use crate::scenario::matcher::Matcher;
 use crate::scenario::model::{Action, Script, Step};
-use crate::yaml::Document;
 
 impl Reader {
     pub(super) fn steps(&mut self, file: &Document, steps: Vec<format::Step>, script: &Script) -> Result<Vec<Step>> {

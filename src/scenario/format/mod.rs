@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub use super::shapes::{Names, Scalar, Switch, TextOr, Time};
-use crate::backend::Protocol;
+use crate::model::backend::Protocol;
 pub use expect::{Answer, Condition, Received, Refusal, Took};
 pub use manifests::ManifestOptions;
 pub use schema::schema;

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Names, Scalar};
-use crate::backend::Authorizer;
+use crate::model::backend::Authorizer;
 
 /// The parts that a backend plays besides the echo.
 #[derive(Deserialize, JsonSchema)]

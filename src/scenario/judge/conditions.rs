@@ -3,9 +3,9 @@
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use crate::k8s::Object;
-use crate::k8s::condition::{self, Condition};
-use crate::outcome::Mismatch;
+use crate::model::k8s::Object;
+use crate::model::k8s::condition::{self, Condition};
+use crate::model::outcome::Mismatch;
 use crate::scenario::format;
 use crate::scenario::matcher::{Matcher, shown};
 

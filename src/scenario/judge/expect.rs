@@ -6,8 +6,8 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::split::Split;
-use crate::message::{Echo, Reply};
-use crate::outcome::Mismatch;
+use crate::model::message::{Echo, Reply};
+use crate::model::outcome::Mismatch;
 use crate::scenario::declared::{BackendRef, Holder};
 use crate::scenario::format::{Received, Took};
 use crate::scenario::matcher::Matcher;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use crate::outcome::Mismatch;
+use crate::model::outcome::Mismatch;
 
 /// A count falls further than this many standard deviations from its mean about once in 10,000 samples.
 const DEVIATIONS: f64 = 3.89;

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::k8s::{Object, field};
-use crate::outcome::Mismatch;
+use crate::model::k8s::{Object, field};
+use crate::model::outcome::Mismatch;
 use crate::scenario::matcher::{Matcher, shown};
 
 /// What an object, or a part of one, must look like.

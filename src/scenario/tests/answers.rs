@@ -7,8 +7,8 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::{keys, probe, script};
-use crate::message::{Certificate, Echo, Failure, Reply};
-use crate::pki::Authority;
+use crate::model::message::{Certificate, Echo, Failure, Reply};
+use crate::model::pki::Authority;
 use crate::scenario::Materials;
 
 fn from(namespace: &str, pod: &str) -> Reply {

@@ -42,6 +42,6 @@ fn probe(step: &str) -> Box<RequestStep> {
     probe
 }
 
-fn keys(mismatches: Vec<crate::outcome::Mismatch>) -> Vec<String> {
+fn keys(mismatches: Vec<crate::model::outcome::Mismatch>) -> Vec<String> {
     mismatches.into_iter().map(|mismatch| mismatch.key).collect()
 }

@@ -7,9 +7,9 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::{OPENING, read, with_step};
+use crate::model::yaml;
 use crate::scenario::judge::Split;
 use crate::scenario::{Matcher, Shape};
-use crate::yaml;
 
 fn matcher(form: Value) -> Matcher {
     yaml::from_str("matcher", &form.to_string()).unwrap()

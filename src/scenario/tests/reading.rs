@@ -5,10 +5,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{OPENING, action, probe, read, script, with_step};
-use crate::k8s::{Object, ObjectRef};
-use crate::pki::Authority;
+use crate::model::k8s::{Object, ObjectRef};
+use crate::model::pki::Authority;
+use crate::model::stack::{Catalog, StackRequest};
 use crate::scenario::{Action, Materials, features, load};
-use crate::stack::{Catalog, StackRequest};
 
 #[test]
 fn every_built_in_scenario_loads_and_has_a_name_of_its_own() {

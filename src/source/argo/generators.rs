@@ -6,14 +6,14 @@ use serde_json::{Value, json};
 
 use super::template::{Language, flatten, normalize};
 use super::{IN_CLUSTER, revision};
-use crate::error::{Error, Result};
-use crate::k8s::{Object, Resource, field};
+use crate::model::error::{Error, Result};
+use crate::model::k8s::{Object, Resource, field};
+use crate::model::yaml;
 use crate::source::deployment::{Index, MAX_DEPLOYERS};
 use crate::source::helm::scalar;
 use crate::source::rendered::{Gap, Rendered};
 use crate::source::tree::is_hidden;
 use crate::source::{Renderer, flux, glob, origin};
-use crate::yaml;
 
 struct Generation<'a> {
     renderer: &'a Renderer<'a>,

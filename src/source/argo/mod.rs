@@ -18,9 +18,9 @@ use super::rendered::{Gap, RENDER_IT, Rendered};
 use super::secrets::held_by;
 use super::tree::{Tree, is_hidden};
 use super::{Renderer, files, glob, hidden, origin};
-use crate::error::{Error, Result};
-use crate::k8s::{FromSecret, Object, Resource, field};
-use crate::paths::tidy;
+use crate::model::error::{Error, Result};
+use crate::model::k8s::{FromSecret, Object, Resource, field};
+use crate::model::paths::tidy;
 
 const IN_CLUSTER: &str = "https://kubernetes.default.svc";
 
@@ -200,7 +200,7 @@ impl Renderer<'_> {
                 }
                 _ if path.contains("://") => {
                     let text = self.fetcher.remote_file(path).await?;
-                    let values = crate::yaml::values(&git::identity(path), &text)?;
+                    let values = crate::model::yaml::values(&git::identity(path), &text)?;
                     release.values.extend(
                         values.into_iter().map(|values| Resource::new(values, source.locate("helm.valueFiles"))),
                     );
@@ -271,7 +271,7 @@ impl Renderer<'_> {
                 program = Some(("jsonnet", format!("jsonnet -y {}", tree.name(&found.path))));
             } else if found.path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("helmfile.yaml")) {
                 program = Some(("helmfile", format!("helmfile template -f {}", tree.name(&found.path))));
-            } else if found.real.is_err() || (!found.is_folder && crate::yaml::is_file_name(&found.path)) {
+            } else if found.real.is_err() || (!found.is_folder && crate::model::yaml::is_file_name(&found.path)) {
                 match found.real.and_then(|real| tree.read(&real)) {
                     Ok(file) if file.text.contains("+argocd:skip-file-rendering") => {
                         _ = out.files.insert(file.path.clone())
@@ -285,7 +285,7 @@ impl Renderer<'_> {
         let error = match program {
             Some((program, command)) => {
                 Error::input(format!("it is written in {program}, and gatelab runs no program of a repository's"))
-                    .help(format!("{RENDER_IT}, such as --render {}", crate::shell::line([&command])))
+                    .help(format!("{RENDER_IT}, such as --render {}", crate::model::shell::line([&command])))
             }
             None if is_plugins => Error::input("a plugin renders it, and gatelab runs no program of a repository's"),
             None => return Ok(resources),

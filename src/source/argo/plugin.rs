@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use crate::finding::{Code, Finding};
-use crate::k8s::{FromSecret, Object, Resource, field};
+use crate::model::finding::{Code, Finding};
+use crate::model::k8s::{FromSecret, Object, Resource, field};
 use crate::source::helm::scalar;
 use crate::source::rendered::{RENDER_IT, Rendered};
 use crate::source::stand_in::{self, StandIn};

@@ -7,10 +7,10 @@ use gotmpl::{MissingKey, Template, TemplateError};
 use regex::{Captures, Regex};
 use serde_json::{Map, Value, json};
 
-use crate::error::{Error, Result};
-use crate::k8s::{Object, field};
+use crate::model::error::{Error, Result};
+use crate::model::k8s::{Object, field};
+use crate::model::yaml;
 use crate::source::helm::scalar;
-use crate::yaml;
 
 const MAX_BYTES: usize = 1 << 20;
 

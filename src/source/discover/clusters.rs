@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Root;
 use super::inputs::{Input, Kind};
-use crate::k8s::Object;
+use crate::model::k8s::Object;
 use crate::source::deployment::{Deployer, Deployment};
 use crate::source::tree::Tree;
 
@@ -27,7 +27,7 @@ pub struct Variant {
 fn below<'a>(path: &'a Path, parents: &[&str]) -> Option<&'a str> {
     let parts: Vec<&str> = path.iter().filter_map(|part| part.to_str()).collect();
     let name = parts.windows(2).rev().find(|pair| parents.contains(&pair[0]))?[1];
-    (!SHARED.contains(&name) && !crate::yaml::is_file_name(name.as_ref())).then_some(name)
+    (!SHARED.contains(&name) && !crate::model::yaml::is_file_name(name.as_ref())).then_some(name)
 }
 
 /// The NAME of a path in `clusters/NAME`.

@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
-use crate::error::{Error, Result};
-use crate::k8s::Object;
+use crate::model::error::{Error, Result};
+use crate::model::k8s::Object;
+use crate::model::yaml;
 use crate::source::kustomize::{self, is_kustomization};
 use crate::source::rendered::Rendered;
 use crate::source::tree::{File, is_hidden};
 use crate::source::workspace::Named;
 use crate::source::{Renderer, files};
-use crate::yaml;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {

@@ -16,10 +16,10 @@ use super::rendered::Rendered;
 use super::tree::File;
 use super::workspace::Named;
 use super::{Renderer, hidden};
-use crate::error::{Error, Result};
-use crate::k8s::reference::is_route;
-use crate::k8s::{Object, Resource};
-use crate::paths::tidy;
+use crate::model::error::{Error, Result};
+use crate::model::k8s::reference::is_route;
+use crate::model::k8s::{Object, Resource};
+use crate::model::paths::tidy;
 pub use clusters::{Variant, label};
 pub use inputs::Input;
 use inputs::Kind;
@@ -308,7 +308,7 @@ impl Renderer<'_> {
         });
         let is_artifact = |it: &Resource| {
             kind == "ExternalArtifact"
-                && crate::k8s::field::texts(&it.value, "spec.artifacts[].name").any(|it| it == name)
+                && crate::model::k8s::field::texts(&it.value, "spec.artifacts[].name").any(|it| it == name)
         };
         let fits = |it: &&Resource| {
             ((it.value.kind(), it.value.name()) == (kind, name) || is_artifact(it))

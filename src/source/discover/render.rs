@@ -1,9 +1,9 @@
 //! Renders one input by itself.
 
 use super::inputs::{Input, Kind, first};
-use crate::error::Error;
-use crate::finding::Location;
-use crate::k8s::Object;
+use crate::model::error::Error;
+use crate::model::finding::Location;
+use crate::model::k8s::Object;
 use crate::source::deployment::set_namespace;
 use crate::source::helm::{ChartSource, Release, Set};
 use crate::source::kustomize::{Build, Root};

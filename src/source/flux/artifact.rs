@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::error::{Context, Error, Result};
-use crate::k8s::{Object, Resource, field};
-use crate::paths::tidy;
+use crate::model::error::{Context, Error, Result};
+use crate::model::k8s::{Object, Resource, field};
+use crate::model::paths::tidy;
 use crate::source::deployment::Index;
 use crate::source::tree::Tree;
 use crate::source::{Renderer, glob};
@@ -65,11 +65,11 @@ fn copied(tree: &Tree, from: &str, to: &str, copy: &Value) -> Result<Vec<(PathBu
 fn place(tree: &Tree, file: &Path, path: &Path, is_merged: bool) -> Result<()> {
     let writing = "cannot write a temporary file";
     std::fs::create_dir_all(path.parent().unwrap_or(path)).or_environment(writing)?;
-    let earlier = (is_merged && path.is_file()).then(|| crate::yaml::read_trusted(path)).transpose()?;
+    let earlier = (is_merged && path.is_file()).then(|| crate::model::yaml::read_trusted(path)).transpose()?;
     // What is there may be a link to a file of the user's, which must not be written through.
     let _ = std::fs::remove_file(path);
     let Some(earlier) = earlier else { return std::os::unix::fs::symlink(file, path).or_environment(writing) };
-    let mut merged = crate::yaml::values(&tree.name(path), &earlier)?.pop().unwrap_or_default();
+    let mut merged = crate::model::yaml::values(&tree.name(path), &earlier)?.pop().unwrap_or_default();
     tree.read(file)?.documents()?.iter().for_each(|values| json_patch::merge(&mut merged, &values.value));
     std::fs::write(path, merged.to_string()).or_environment(writing)
 }

@@ -6,8 +6,8 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde_json::json;
 
 use super::add_common_metadata;
-use crate::error::Result;
-use crate::k8s::{Object, field};
+use crate::model::error::Result;
+use crate::model::k8s::{Object, field};
 use crate::source::deployment::{Index, Task};
 use crate::source::kustomize::{self, Build, Root};
 use crate::source::rendered::Rendered;
@@ -24,7 +24,7 @@ impl Renderer<'_> {
                 format!("{}/{path}?ref={}", source.value.text("/spec/url"), super::revision(&source.value).text());
             (address, source.locate("spec.ref"))
         });
-        if self.exclusions.has(&crate::paths::tidy(&self.tree.join(path)))
+        if self.exclusions.has(&crate::model::paths::tidy(&self.tree.join(path)))
             || upstream.is_some_and(|(url, at)| out.pins.address(&url, &at))
         {
             return Ok(());

@@ -15,8 +15,8 @@ use super::git::Revision;
 use super::helm::scalar;
 use super::tree::Tree;
 use super::{Renderer, origin};
-use crate::error::{Error, Result};
-use crate::k8s::{Object, Resource, field};
+use crate::model::error::{Error, Result};
+use crate::model::k8s::{Object, Resource, field};
 
 /// The name that `flux bootstrap` and the Flux Operator give the repository's own source.
 const BOOTSTRAP: &str = "flux-system";

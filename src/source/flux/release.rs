@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{add_common_metadata, entries, key, revision, undefined};
-use crate::error::{Error, Result};
-use crate::k8s::{FromSecret, Object, Resource, field};
+use crate::model::error::{Error, Result};
+use crate::model::k8s::{FromSecret, Object, Resource, field};
 use crate::source::deployment::{Index, set_namespace};
 use crate::source::helm::{ChartSource, Published, Release, Set, scalar};
 use crate::source::kustomize::{Build, Root};
@@ -207,7 +207,7 @@ impl Renderer<'_> {
         let Some(found) = found else { return Ok(()) };
         let values = if kind == "Secret" {
             // A finding draws the line that it points at, so none points into a Secret.
-            let values = crate::yaml::values(&format!("the Secret {name}"), &text)?;
+            let values = crate::model::yaml::values(&format!("the Secret {name}"), &text)?;
             let secret = |values: Value| {
                 let mut secrets = Vec::new();
                 each_text(&values, "", &mut |at, text| {

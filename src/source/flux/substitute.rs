@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use super::{entries, key};
-use crate::error::Error;
-use crate::finding::{Code, Finding, Location, Severity};
-use crate::k8s::{FromSecret, Object, Resource, field};
+use crate::model::error::Error;
+use crate::model::finding::{Code, Finding, Location, Severity};
+use crate::model::k8s::{FromSecret, Object, Resource, field};
 use crate::source::deployment::{Index, Task};
 use crate::source::helm::scalar;
 use crate::source::rendered::{Contents, Gap, Rendered};
@@ -47,7 +47,7 @@ impl Scope {
 fn filled_in(expression: &str, result: &str, (name, value): (String, String)) -> Vec<FromSecret> {
     let shown = if result == value { format!("${{{name}}}") } else { expression.into() };
     // Flux reads a filled value as YAML again, so that a list or a quoted text ends up in pieces.
-    let read = crate::yaml::values("", &format!("value: {result}")).unwrap_or_default();
+    let read = crate::model::yaml::values("", &format!("value: {result}")).unwrap_or_default();
     let pieces = read.iter().flat_map(|value| field::strings(value, "")).map(|(_, text)| text);
     [result].into_iter().chain(pieces).map(|it| FromSecret { value: it.trim().into(), name: shown.clone() }).collect()
 }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use crate::k8s::{ENVOY_GROUP, GATEWAY_GROUP};
-use crate::stack::Version;
+use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP};
+use crate::model::stack::Version;
 
 /// Gateway API's kinds, each with the minor releases whose experimental channel serves a version.
 const GATEWAY_API: [(&str, &str, Range<u64>); 8] = [

@@ -10,8 +10,8 @@ use ignore::gitignore::GitignoreBuilder;
 use serde_json::Value;
 
 use super::{ChartSource, Published, scalar};
-use crate::error::{Context, Error, Result};
-use crate::k8s::{Object, Resource, field};
+use crate::model::error::{Context, Error, Result};
+use crate::model::k8s::{Object, Resource, field};
 use crate::source::pins::{CONTROLLER_CHART, CRDS_CHART, Pin, Pins};
 use crate::source::run::{self, Files};
 use crate::source::tree::{File, Tree};
@@ -183,7 +183,7 @@ impl Renderer<'_> {
             if found.is_folder {
                 continue;
             }
-            let is_text = crate::yaml::is_file_name(&real);
+            let is_text = crate::model::yaml::is_file_name(&real);
             if let Some(file) = is_text.then(|| tree.read_named(&real).ok()).flatten().filter(|file| file.is_users) {
                 if path.starts_with("crds/") {
                     chart.pins.crds(&file);
@@ -298,6 +298,6 @@ pub fn named(path: &Path, repository: &Tree) -> Result<ChartSource> {
     if repository.resolve(&real).is_ok() {
         return Ok(ChartSource::Local(repository.clone(), real));
     }
-    let root = crate::paths::git_root(&real).or(real.parent()).unwrap_or(&real);
+    let root = crate::model::paths::git_root(&real).or(real.parent()).unwrap_or(&real);
     Ok(ChartSource::Local(Tree::foreign(root.into()), real))
 }

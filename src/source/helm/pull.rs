@@ -2,9 +2,9 @@
 
 use url::{Host, Url};
 
-use crate::child::{self, Scratch};
-use crate::error::{Context, Error, Result};
 use crate::fetch::Program;
+use crate::model::error::{Context, Error, Result};
+use crate::runtime::child::{self, Scratch};
 use crate::source::run::{self, digest};
 use crate::source::{Renderer, git, range};
 

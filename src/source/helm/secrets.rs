@@ -11,8 +11,8 @@ use indexmap::IndexSet;
 use serde_json::Value;
 
 use super::{Release, Set};
-use crate::k8s::{FromSecret, Resource, field};
-use crate::secrets::{Followed, Replacement, encodings, is_credential, is_short};
+use crate::model::k8s::{FromSecret, Resource, field};
+use crate::model::secrets::{Followed, Replacement, encodings, is_credential, is_short};
 use crate::source::secrets::{as_found_in, each_text, mask_with_words};
 
 /// Which of a release's secret values are scrambled.

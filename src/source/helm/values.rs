@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::finding::Location;
-use crate::k8s::{FromSecret, Resource};
+use crate::model::finding::Location;
+use crate::model::k8s::{FromSecret, Resource};
 
 /// One of Helm's `--set` flags.
 #[derive(Clone)]

@@ -17,10 +17,10 @@ use super::run::{self, Output};
 use super::secrets::pass_on;
 use super::tree::Tree;
 use super::{Renderer, hidden};
-use crate::error::{Error, Result};
 use crate::fetch::Program;
-use crate::finding::Location;
-use crate::k8s::{FromSecret, Object, Resource};
+use crate::model::error::{Error, Result};
+use crate::model::finding::Location;
+use crate::model::k8s::{FromSecret, Object, Resource};
 pub use references::uses;
 use stage::Stage;
 

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::k8s::{Object, field};
+use crate::model::k8s::{Object, field};
+use crate::model::yaml;
 use crate::source::origin::Base;
 use crate::source::run::Files;
-use crate::yaml;
 
 /// kustomize fails on a patch or a generator whose object is not there, but not on a `target` that selects nothing.
 pub fn tolerate(kustomizations: &mut [(String, Value)], files: &Files, bases: &BTreeMap<String, Base>) {

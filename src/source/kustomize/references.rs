@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 use serde_json::Value;
 
 use super::file_in;
-use crate::k8s::field;
+use crate::model::k8s::field;
 use crate::source::tree::Tree;
 
 /// Fields whose entries give objects.
@@ -77,7 +77,9 @@ pub fn uses(tree: &Tree, kustomization: &Path, may_leave: bool) -> IndexSet<Path
                 field::texts(&document.value, "helmCharts[].version").map(|version| format!("{name}-{version}"));
             let charts = vendored.chain([name.into()]).filter_map(|folder| tree.resolve(&home.join(folder)).ok());
             let found = charts
-                .flat_map(|chart| tree.walk(&chart, |path, is_folder| is_folder || crate::yaml::is_file_name(path)))
+                .flat_map(|chart| {
+                    tree.walk(&chart, |path, is_folder| is_folder || crate::model::yaml::is_file_name(path))
+                })
                 .flatten();
             files.extend(found.filter(|found| !found.is_folder).filter_map(|found| found.real.ok()));
         }

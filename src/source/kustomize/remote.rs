@@ -27,7 +27,7 @@ pub fn parse(entry: &str) -> Option<Remote> {
     let is_forge = ["github.com/", "gitlab.com/", "codeberg.org/", "bitbucket.org/"]
         .iter()
         .any(|host| address[start..].starts_with(host));
-    if address.starts_with("http") && (crate::yaml::is_file_name(address.as_ref()) || !(is_git || is_forge)) {
+    if address.starts_with("http") && (crate::model::yaml::is_file_name(address.as_ref()) || !(is_git || is_forge)) {
         return Some(Remote::File);
     }
     // Unless it is marked, a repository is the first two parts of the path.

@@ -5,11 +5,11 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use crate::k8s::{FromSecret, Object, field};
+use crate::model::k8s::{FromSecret, Object, field};
+use crate::model::yaml;
 use crate::source::flux;
 use crate::source::run::{Files, Output};
 use crate::source::secrets::mask_with_words;
-use crate::yaml;
 
 /// The documents of the staged files that hold one of these words, each with its folder. Patches and plugins'
 /// configurations that are written in place count too.
@@ -55,7 +55,7 @@ fn entries(files: &Files) -> Vec<(String, String)> {
             let keyed = field::texts(generator, "files[]").map(pair);
             entries.extend(keyed.map(|(key, name)| (key, content(&name).into_owned())));
         }
-        crate::secrets::each_secret(&mut document, |secret| entries.extend(entries_of(secret)));
+        crate::model::secrets::each_secret(&mut document, |secret| entries.extend(entries_of(secret)));
     }
     entries
 }

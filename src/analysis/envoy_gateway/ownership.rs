@@ -1,0 +1,79 @@
+//! Which objects are Envoy Gateway's, and which belong to other controllers or to a service mesh.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use super::config::CONTROLLER_NAME;
+use crate::model::finding::{Code, Finding, Severity};
+use crate::model::k8s::reference::{self, Reference, Role, class_key, is_listener_set, is_policy, is_route, key_of};
+use crate::model::k8s::{ENVOY_GROUP, Object, ObjectKey};
+use crate::model::spelling::is_misspelling;
+
+/// Whether a GatewayClass's `controllerName` was meant for Envoy Gateway, however it is spelt.
+pub fn is_meant_for_us(controller: &str) -> bool {
+    controller.is_empty()
+        || controller.starts_with(ENVOY_GROUP)
+        || strsim::osa_distance(controller, CONTROLLER_NAME) <= 3
+}
+
+/// Parts of the names that other controllers give the classes which they make.
+const OTHER_CLASSES: [&str; 14] = [
+    "istio",
+    "cilium",
+    "nginx",
+    "traefik",
+    "kong",
+    "gke-",
+    "contour",
+    "kgateway",
+    "agentgateway",
+    "gloo",
+    "amazon",
+    "azure",
+    "cloudflare",
+    "tailscale",
+];
+
+/// A warning for a Gateway that is taken for another controller's only because its class is not in the manifests.
+pub fn doubt(gateway: &Value, foreign: &HashSet<ObjectKey>) -> Option<Finding> {
+    let class = gateway["spec"]["gatewayClassName"].as_str().filter(|_| foreign.contains(&key_of(gateway)))?;
+    let is_known = foreign.contains(&class_key(class)) || OTHER_CLASSES.iter().any(|part| class.contains(part));
+    let message =
+        format!("the GatewayClass {class} is not in the manifests, so this Gateway and its routes were not checked");
+    let remedy = "correct the name, or add that GatewayClass to the input, whichever controller's it is";
+    (!is_known).then(|| Finding::new(Code::UnknownReference, message, remedy).severity(Severity::Warning))
+}
+
+/// The keys of other controllers' objects. `renamed` is the name that the controller's settings give it.
+pub fn foreign(objects: &[&Value], renamed: Option<&str>) -> HashSet<ObjectKey> {
+    let (ours, theirs): (Vec<&Value>, Vec<&Value>) =
+        objects.iter().filter(|object| object.kind() == "GatewayClass").partition(|class| {
+            let controller = class.text("/spec/controllerName");
+            is_meant_for_us(controller) || renamed == Some(controller)
+        });
+    let mut foreign: HashSet<ObjectKey> = theirs.into_iter().map(key_of).collect();
+    for gateway in objects.iter().filter(|object| object.kind() == "Gateway") {
+        let class = gateway.text("/spec/gatewayClassName");
+        let is_ours = |own: &&Value| own.name() == class || is_misspelling(class, own.name());
+        // Other controllers make their own classes, so manifests that have Envoy Gateway's lack theirs.
+        if foreign.contains(&class_key(class)) || !(ours.is_empty() || class.is_empty() || ours.iter().any(is_ours)) {
+            foreign.insert(key_of(gateway));
+        }
+    }
+    let levels: [fn(&str) -> bool; 3] = [is_listener_set, is_route, is_policy];
+    for level in levels {
+        for object in objects.iter().filter(|object| level(object.kind())) {
+            let mut owners = reference::find(object, &[]);
+            owners.retain(|reference| matches!(reference.role, Role::Parent | Role::Target));
+            let is_theirs = |owner: &Reference<'_>| {
+                let is_mesh = ["Service", "ServiceEntry"].contains(&owner.to.kind.as_str());
+                foreign.contains(&owner.to) || (owner.role == Role::Parent && is_mesh)
+            };
+            if !owners.is_empty() && owners.iter().all(is_theirs) {
+                foreign.insert(key_of(object));
+            }
+        }
+    }
+    foreign
+}

@@ -1,0 +1,76 @@
+//! SecurityPolicy `apiKeyAuth`.
+
+use super::{Feature, Responses, Setting};
+use crate::analysis::case::{Case, Check, Mask, Want};
+use crate::analysis::envoy_gateway::caller::Caller;
+use crate::analysis::envoy_gateway::trial::{Context, Trials};
+use crate::analysis::routing::matches::RequestPart;
+use crate::model::k8s::reference::{self, Patterns, Role};
+use crate::model::k8s::{Manifests, ObjectKey, field};
+
+/// The client's name and key in the stand-in for a Secret.
+pub fn stand_in_key(secret: &ObjectKey) -> String {
+    format!("gatelab-{}-{}", secret.namespace, secret.name)
+}
+
+fn keys(setting: &Setting<'_>) -> Vec<String> {
+    let secrets = field::values(&setting.value, "credentialRefs[]");
+    secrets.map(|secret| stand_in_key(&reference::resolve(setting.policy, secret, Role::ApiKeys))).collect()
+}
+
+/// Where a key may be sent.
+fn parts(setting: &Setting<'_>) -> Vec<RequestPart> {
+    let names = |part: &str| field::texts(&setting.value, &format!("extractFrom[].{part}[]"));
+    let headers = names("headers").map(|name| RequestPart::Header(name.to_lowercase()));
+    let parameters = names("params").map(|name| RequestPart::Query(name.into()));
+    headers.chain(parameters).chain(names("cookies").map(|name| RequestPart::Cookie(name.into()))).collect()
+}
+
+pub struct ApiKey;
+
+impl Feature for ApiKey {
+    fn references(&self) -> Patterns {
+        &[("spec.apiKeyAuth.credentialRefs[]", Role::ApiKeys)]
+    }
+
+    fn is_access_control(&self) -> bool {
+        true
+    }
+
+    fn responses(&self, _: &Setting<'_>) -> Responses {
+        Responses::from(&["api_key"][..])
+    }
+
+    fn admit(&self, setting: &Setting<'_>, context: &Context<'_>, _: &Caller, case: &mut Case) -> bool {
+        let credential = parts(setting).into_iter().next().zip(keys(setting).into_iter().next());
+        let can_carry = !matches!(credential, Some((RequestPart::Query(_), _))) || context.method().is_some();
+        case.credentials.extend(credential);
+        can_carry
+    }
+
+    fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
+        let (parts, keys) = (parts(setting), keys(setting));
+        let (Some(first), Some(key)) = (parts.first(), keys.first()) else { return };
+        let with = |part: &RequestPart, key: &str| {
+            let mut case = context.without(setting);
+            case.credentials.push((part.clone(), key.into()));
+            case
+        };
+        trials.denied("no API key", context.without(setting)).on_every_match();
+        trials.denied("wrong API key", with(first, "gatelab-wrong"));
+        for (index, part) in parts.iter().enumerate().skip(1).filter(|_| context.method().is_some()) {
+            trials.served(format!("API key from source {}", index + 1), with(part, key));
+        }
+        for (index, key) in keys.iter().enumerate().skip(1) {
+            trials.served(format!("API key of Secret {}", index + 1), with(first, key));
+        }
+        trials.checks.extend(setting.value["forwardClientIDHeader"].as_str().map(|name| Check::received(name, key)));
+        if let (RequestPart::Header(name), true) = (first, setting.value["sanitize"] == true) {
+            trials.checks.push(Check::Received(name.clone(), Want::Absent));
+        }
+    }
+
+    fn mask(&self, setting: &Setting<'_>, _: &Manifests, mask: &mut Mask) {
+        mask.forwarded(setting.value["forwardClientIDHeader"].as_str());
+    }
+}

@@ -1,0 +1,72 @@
+//! ClientTrafficPolicy's ways of learning a client's address.
+
+use serde_json::json;
+
+use super::{Feature, Responses, Setting};
+use crate::analysis::case::Case;
+use crate::analysis::envoy_gateway::caller::{Caller, SOME_ADDRESS};
+use crate::analysis::envoy_gateway::edit::Edit;
+use crate::analysis::envoy_gateway::trial::{Context, Trials};
+use crate::model::k8s::Object;
+use crate::model::k8s::reference::key_of;
+
+pub struct Detection;
+
+impl Feature for Detection {
+    fn adapt(&self, policy: &mut Edit) {
+        let why = "the loopback is added, since the probes come from there as from a trusted proxy";
+        policy.replace("spec.clientIPDetection.xForwardedFor.trustedCIDRs", why, |ranges| {
+            Some([ranges.as_array()?.as_slice(), &[json!("127.0.0.1/32"), json!("::1/128")]].concat().into())
+        });
+    }
+
+    fn responses(&self, _: &Setting<'_>) -> Responses {
+        Responses::from(&["ip_detection"][..])
+    }
+
+    fn admit(&self, setting: &Setting<'_>, context: &Context<'_>, _: &Caller, case: &mut Case) -> bool {
+        let header = &setting.value["customHeader"];
+        if header["failClosed"] == true && context.is_http() {
+            *case = case.clone().with_header(header.text("/name"), &SOME_ADDRESS.to_string());
+        }
+        true
+    }
+
+    fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
+        if setting.value["customHeader"]["failClosed"] == true {
+            let caller = Caller { address: None, ..context.caller.clone() };
+            trials.denied("no client address", Case { login: None, ..context.admitted(&caller, Some(setting)).0 });
+        }
+    }
+}
+
+fn is_required(setting: &Setting<'_>) -> bool {
+    *setting.value == true || (setting.value.is_object() && setting.value["optional"] != true)
+}
+
+pub struct ProxyProtocol;
+
+impl Feature for ProxyProtocol {
+    fn admit(&self, setting: &Setting<'_>, _: &Context<'_>, _: &Caller, case: &mut Case) -> bool {
+        if is_required(setting) {
+            case.request.proxy_protocol = Some(SOME_ADDRESS);
+        }
+        true
+    }
+
+    fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
+        let mut case = context.case();
+        if is_required(setting) {
+            case.request.proxy_protocol = None;
+            trials.denied("no PROXY protocol header", Case { login: None, ..case });
+        } else if setting.value.is_object()
+            && context
+                .manifests
+                .get(&key_of(setting.policy))
+                .is_some_and(|own| own.value["spec"][setting.key].is_object())
+        {
+            case.request.proxy_protocol.get_or_insert(SOME_ADDRESS);
+            trials.served("with a PROXY protocol header", case);
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! SecurityPolicy `oidc`.
+
+use serde_json::{Value, json};
+use url::Url;
+
+use super::{Call, Feature, Responses, Setting, jwt};
+use crate::analysis::case::{Case, Check, Login, Want};
+use crate::analysis::envoy_gateway::caller::Caller;
+use crate::analysis::envoy_gateway::edit::{Edit, merged};
+use crate::analysis::envoy_gateway::trial::{Context, Trials};
+use crate::analysis::routing::matches::RequestPart;
+use crate::model::backend::Behavior;
+use crate::model::k8s::reference::{Patterns, Role};
+use crate::model::k8s::{Object, field};
+use crate::model::message::Exchange;
+
+pub struct Oidc;
+
+impl Feature for Oidc {
+    fn references(&self) -> Patterns {
+        &[
+            ("spec.oidc.clientIDRef", Role::Entry("client-id")),
+            ("spec.oidc.clientSecret", Role::Entry("client-secret")),
+            ("spec.oidc.provider.backendRef", Role::HttpService),
+        ]
+    }
+
+    fn adapt(&self, policy: &mut Edit) {
+        let why = "OIDC discovery is left out and the endpoints are made up, so that the issuer is not called";
+        policy.replace("spec.oidc.provider", why, |provider| {
+            let endpoint = |key: &str, path: &str| {
+                provider[key]
+                    .as_str()
+                    .map_or_else(|| format!("{}/{path}", provider.text("/issuer").trim_end_matches('/')), Into::into)
+            };
+            let (authorization, token) =
+                (endpoint("authorizationEndpoint", "authorize"), endpoint("tokenEndpoint", "token"));
+            merged(provider, json!({"authorizationEndpoint": authorization, "tokenEndpoint": token}))
+        });
+        // Envoy only redirects the client to the other endpoint.
+        policy.url("spec.oidc.provider.tokenEndpoint");
+    }
+
+    fn calls(&self, policy: &Value) -> Vec<Call> {
+        let provider = &policy["spec"]["oidc"]["provider"];
+        let call = |url: Url| {
+            let behavior = Behavior { token_paths: vec![url.path().into()], ..Behavior::default() };
+            Call { url: Some(url), behavior, ..Call::to(policy, provider) }
+        };
+        Vec::from_iter(Url::parse(provider.text("/tokenEndpoint")).ok().map(call))
+    }
+
+    fn needs_stubs(&self) -> bool {
+        true
+    }
+
+    fn is_access_control(&self) -> bool {
+        true
+    }
+
+    fn responses(&self, _: &Setting<'_>) -> Responses {
+        Responses::from(&["oauth"][..])
+    }
+
+    fn admit(&self, setting: &Setting<'_>, context: &Context<'_>, caller: &Caller, case: &mut Case) -> bool {
+        let (oidc, jwt) = (&setting.value, context.security("jwt"));
+        if context.method().is_none() || (oidc["passThroughAuthHeader"] == true && !jwt.is_null()) {
+            return !jwt.is_null();
+        }
+        log_in(oidc, context, caller, case)
+    }
+
+    fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
+        let oidc = &*setting.value;
+        let mut anonymous = context.without(setting);
+        anonymous.credentials.retain(|_| oidc["passThroughAuthHeader"] != true);
+        let trial = trials.denied("not logged in", anonymous.clone()).on_every_match();
+        if context.method().is_none() || field::has(oidc, "denyRedirect") && !anonymous.request.headers.is_empty() {
+            return;
+        }
+        let provider = oidc.text("/provider/authorizationEndpoint").split('?').next().unwrap_or_default();
+        trial.check([Check::Location(vec![provider.into()])]);
+        for header in oidc.items("/denyRedirect/headers").iter().filter(|header| header["type"] != "RegularExpression")
+        {
+            let case = anonymous.clone().with_header(header.text("/name"), header.text("/value"));
+            trials.denied(format!("not logged in, with {}", header.text("/name")), case).check([Check::Status(401)]);
+        }
+        let mut session = anonymous;
+        if !log_in(oidc, context, &context.caller, &mut session) {
+            return trials.skip("login", "its redirectURL is on a host that the route does not name");
+        }
+        if context.security("jwt").is_null() {
+            let forwarded = (oidc["forwardAccessToken"] == true)
+                .then(|| Check::Received("authorization".into(), Want::Contains("Bearer ".into())));
+            trials.served("login", session.clone()).check(forwarded.filter(|_| context.is_proxied()));
+        }
+        let logout = session
+            .with(RequestPart::Method, "GET")
+            .with(RequestPart::Path, oidc["logoutPath"].as_str().unwrap_or("/logout"));
+        // The default path may lie outside the routes, and nobody be sent there.
+        if oidc["logoutPath"].is_string() || (context.reaches)(&logout) {
+            trials.checked("logout", logout).check([Check::Status(302), Check::fact("session", "ended")]);
+        }
+    }
+}
+
+/// Has a case log in first. A made-up host name gives way to that of `redirectURL`, where the session's cookies are set.
+fn log_in(oidc: &Value, context: &Context<'_>, caller: &Caller, case: &mut Case) -> bool {
+    let mut claims = jwt::good_claims(context.security("jwt"), context, caller);
+    for (claim, value) in [("iss", &oidc["provider"]["issuer"]), ("aud", &oidc["clientID"])] {
+        if claims[claim].is_null() && value.is_string() {
+            claims[claim] = value.clone();
+        }
+    }
+    let Exchange::Http { path, .. } = &case.request.exchange else { return false };
+    case.login = Some(Login { path: path.clone(), claims });
+    let callback = Url::parse(oidc.text("/redirectURL")).ok();
+    let host = callback
+        .as_ref()
+        .and_then(Url::domain)
+        .filter(|host| !host.contains('%') && case.request.host.contains("gatelab"));
+    let Some(host) = host else { return true };
+    let mut moved = case.clone();
+    moved.request.host = host.into();
+    let is_served = (context.reaches)(&moved);
+    if is_served {
+        *case = moved;
+    }
+    is_served
+}

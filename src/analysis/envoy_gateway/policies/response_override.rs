@@ -1,0 +1,82 @@
+//! BackendTrafficPolicy `responseOverride`.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{Feature, Responses, Setting, stored_text};
+use crate::analysis::case::{Check, Mask};
+use crate::analysis::envoy_gateway::filters;
+use crate::analysis::envoy_gateway::trial::{Context, Trials};
+use crate::model::backend::Steering;
+use crate::model::k8s::reference::{Patterns, Role};
+use crate::model::k8s::{Manifests, Object, field};
+
+/// The first and last status of each of an entry's ranges.
+fn ranges(entry: &Value) -> impl Iterator<Item = (u16, u16)> {
+    entry.items("/match/statusCodes").iter().filter_map(|it| match field::port(&it["value"]) {
+        Some(status) => Some((status, status)),
+        None => field::port(&it["range"]["start"]).zip(field::port(&it["range"]["end"])),
+    })
+}
+
+/// The status that an entry puts in the other's place.
+fn new_status(entry: &Value) -> Option<u16> {
+    match entry.get("redirect") {
+        Some(redirect) => field::port(&redirect["statusCode"]).or(Some(302)),
+        None => field::port(&entry["response"]["statusCode"]),
+    }
+}
+
+pub struct ResponseOverride;
+
+impl Feature for ResponseOverride {
+    fn references(&self) -> Patterns {
+        &[("spec.responseOverride[].response.body.valueRef", Role::Entry("response.body"))]
+    }
+
+    fn responses(&self, setting: &Setting<'_>) -> Responses {
+        let entries = || setting.value.as_array().into_iter().flatten();
+        let of_success = entries().flat_map(ranges).any(|(first, last)| (first..=last).contains(&200));
+        Responses {
+            statuses: entries().filter_map(new_status).chain(of_success.then_some(200)).collect(),
+            ..Responses::default()
+        }
+    }
+
+    fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
+        let entries = setting.value.as_array().map_or(&[][..], Vec::as_slice);
+        if !context.is_proxied() || context.method() == Some("HEAD") {
+            return;
+        }
+        let answering = |status| context.case().steered(Steering { status: Some(status), ..Steering::default() });
+        let taker = |status: u16| {
+            entries.iter().position(|entry| ranges(entry).any(|(first, last)| (first..=last).contains(&status)))
+        };
+        for (index, entry) in entries.iter().enumerate() {
+            if entry["source"] == "Local" || field::has(entry, "match.responseHeaders") {
+                trials.skip(format!("override {index}"), "it is for the gateway's own answers, or goes by a header");
+                continue;
+            }
+            let statuses: BTreeSet<u16> = ranges(entry).flat_map(<[u16; 2]>::from).collect();
+            for status in
+                statuses.into_iter().filter(|status| (200..600).contains(status) && taker(*status) == Some(index))
+            {
+                let checks = filters::fixed_response(&entry["response"], setting.policy, context);
+                trials
+                    .checked(format!("override of {status}"), answering(status))
+                    .check([Check::Status(new_status(entry).unwrap_or(status))])
+                    .check(checks);
+            }
+        }
+        if let Some(status) = [418, 202].into_iter().find(|status| taker(*status).is_none()) {
+            trials.served("a status that is not overridden", answering(status)).check([Check::Status(status)]);
+        }
+    }
+
+    fn mask(&self, setting: &Setting<'_>, manifests: &Manifests, mask: &mut Mask) {
+        for response in setting.value.as_array().into_iter().flatten().map(|entry| &entry["response"]) {
+            mask.fixed_response(response, &stored_text(setting.policy, &response["body"]["valueRef"], manifests));
+        }
+    }
+}

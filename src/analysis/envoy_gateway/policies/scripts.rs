@@ -1,0 +1,82 @@
+//! Code of the user's own in the proxy: EnvoyExtensionPolicy's `lua` and modules, and EnvoyPatchPolicy.
+
+use serde_json::Value;
+
+use super::{Feature, Responses, Setting, stored_text};
+use crate::analysis::case::Mask;
+use crate::analysis::envoy_gateway::edit::Edit;
+use crate::analysis::envoy_gateway::trial::{Context, Trials};
+use crate::model::k8s::reference::{Patterns, Role};
+use crate::model::k8s::{Manifests, Object, field};
+
+pub struct Lua;
+
+impl Feature for Lua {
+    fn references(&self) -> Patterns {
+        &[("spec.lua[].valueRef", Role::Entry("lua"))]
+    }
+
+    fn adapt(&self, policy: &mut Edit) {
+        policy.remove("spec.wasm", "removed: the Wasm module would have to be downloaded");
+        policy.remove("spec.dynamicModule", "removed: a sandbox lacks the module");
+    }
+
+    fn responses(&self, _: &Setting<'_>) -> Responses {
+        Responses::from(&["lua_response"][..])
+    }
+
+    fn trials(&self, _: &Setting<'_>, _: &Context<'_>, trials: &mut Trials) {
+        trials.skip("scripts", "they run, but gatelab cannot know what they are meant to do");
+    }
+
+    fn mask(&self, setting: &Setting<'_>, manifests: &Manifests, mask: &mut Mask) {
+        for script in setting.value.as_array().into_iter().flatten() {
+            mask.script(&(stored_text(setting.policy, &script["valueRef"], manifests) + script.text("/inline")));
+        }
+    }
+}
+
+pub struct Patches;
+
+impl Feature for Patches {
+    fn adapt(&self, policy: &mut Edit) {
+        policy.remove_if(
+            "spec.jsonPatches[]",
+            "removed: it would let Envoy call servers outside the sandbox",
+            |patch| {
+                let text = patch["operation"].to_string().to_lowercase().replace('_', "");
+                ["dynamicforwardproxy", "originaldst", "googlegrpc"].iter().any(|word| text.contains(word))
+            },
+        );
+        let why = "its addresses are changed to the proxy's loopback, so that nothing outside is called";
+        policy.replace("spec.jsonPatches[].operation", why, |operation| {
+            let confine = |address: &mut Value| {
+                if address.as_str().is_some_and(|address| !["0.0.0.0", "::"].contains(&address)) {
+                    *address = "127.0.0.1".into();
+                }
+            };
+            let mut operation = operation.clone();
+            let aimed = ["/path", "/jsonPath"].iter().any(|key| operation.text(key).ends_with("address"));
+            let value = operation.get_mut("value")?;
+            if aimed {
+                confine(value);
+            }
+            field::visit(value, &mut |part| part.get_mut("address").into_iter().for_each(confine));
+            Some(operation)
+        });
+    }
+
+    fn responses(&self, _: &Setting<'_>) -> Responses {
+        Responses { any: true, ..Responses::default() }
+    }
+
+    fn trials(&self, _: &Setting<'_>, _: &Context<'_>, trials: &mut Trials) {
+        trials.skip("patches", "they apply, but gatelab cannot know what they are meant to do");
+    }
+
+    fn mask(&self, setting: &Setting<'_>, _: &Manifests, mask: &mut Mask) {
+        for patch in setting.value.as_array().into_iter().flatten() {
+            mask.script(&patch["operation"]["value"].to_string().replace("\\\"", "\""));
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! Stands in for backends, on the ports and with the protocols that their callers expect.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+
+use super::Desired;
+use super::data::certificate_name;
+use crate::analysis::envoy_gateway::{adapt, references};
+use crate::model::backend::{BackendPort, Behavior, Protocol};
+use crate::model::k8s::reference::{self, Reference, Role, is_backend, key_of};
+use crate::model::k8s::{Object, ObjectKey, field};
+
+/// The port of the Service behind a Backend, which itself needs none.
+const BACKEND_PORT: u16 = 80;
+
+/// A stand-in server behind a Service.
+#[derive(Debug, Default)]
+pub struct Service {
+    pub namespace: String,
+    pub name: String,
+    pub ports: Vec<BackendPort>,
+    /// The names that its certificate must hold.
+    pub names: BTreeSet<String>,
+    pub has_tls_policy: bool,
+    /// It stands behind a Backend, whose endpoint gets its address.
+    pub is_backend: bool,
+    /// The names that proxies resolve to it.
+    pub hosts: BTreeSet<String>,
+    pub behavior: Behavior,
+    pub is_authorizer: bool,
+    pub is_processor: bool,
+}
+
+/// What callers say to one port.
+#[derive(Clone, Copy, Default)]
+struct Use {
+    http: bool,
+    http2: bool,
+    tcp: bool,
+    tls: bool,
+    udp: bool,
+}
+
+impl Use {
+    /// gRPC gets an HTTP/2 server: upstream's gRPC echo does not say who it is when called by a user's method.
+    fn protocol(self) -> Protocol {
+        match (self.tls, self.http || self.http2 || !self.tcp) {
+            (true, true) => Protocol::Https,
+            (true, false) => Protocol::Tls,
+            (false, true) if self.http2 => Protocol::H2c,
+            (false, true) => Protocol::Http,
+            (false, false) => Protocol::Tcp,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Wanted {
+    cause: usize,
+    field: String,
+    ports: BTreeMap<u16, Use>,
+    names: BTreeSet<String>,
+    /// The names of the ports that a BackendTLSPolicy covers. An empty one stands for all.
+    secured: Vec<String>,
+}
+
+impl Desired {
+    pub(super) fn stand_in_services(&mut self) {
+        let (wanted, manifests) = (self.wanted_services(), self.manifests.clone());
+        let mut taken: HashSet<ObjectKey> = wanted.keys().cloned().collect();
+        for (key, wanted) in wanted {
+            let given = manifests.get(&key).map(|manifest| &manifest.value);
+            if let Some(given) = given.filter(|service| service["spec"]["type"] == "ExternalName") {
+                // Envoy Gateway does not follow the name, and an echo in its place would hide that.
+                let spec = json!({"type": "ExternalName", "externalName": "stand-in.invalid", "ports": given["spec"]["ports"]});
+                self.add(&key, spec, wanted.cause, &wanted.field);
+                continue;
+            }
+            let (namespace, name) = (key.namespace.clone(), key.name.clone());
+            let mut service = Service { namespace, name, names: wanted.names.clone(), ..Service::default() };
+            service.has_tls_policy = !wanted.secured.is_empty();
+            if key.kind == "Service" {
+                service.open_ports(given, &wanted);
+            } else if self.stand_behind_backend(&key, &wanted, &mut service) {
+                service.name = free_name(&key, &mut taken);
+            } else {
+                continue;
+            }
+            let used =
+                service.ports.iter().filter(|port| wanted.ports.contains_key(&port.port) && key.kind == "Service");
+            let on: Vec<String> = used.map(|port| port.port.to_string()).collect();
+            let on = if on.is_empty() { String::new() } else { format!(" on port {}", on.join(", ")) };
+            let (message, remedy) = match given {
+                Some(_) => (format!("an echo server answers for it{on}"), "nothing to change".into()),
+                None => (
+                    format!("the {} is not in the manifests, so an echo server answers for it{on}", key.kind),
+                    format!("add the {} to the manifests to check its name and ports too", key.kind),
+                ),
+            };
+            self.findings.push(self.note(wanted.cause, &wanted.field, &key, &message, &remedy));
+            self.services.insert(key, service);
+        }
+    }
+
+    fn wanted_services(&self) -> BTreeMap<ObjectKey, Wanted> {
+        let topology = self.topology();
+        let mut all: BTreeMap<ObjectKey, Wanted> = BTreeMap::new();
+        for (cause, holder) in self.values().enumerate() {
+            let attachments = topology.attachments(holder);
+            // Even a Backend that nothing uses must not keep its addresses.
+            let own = Some(key_of(holder)).filter(is_backend);
+            let own = own.map(|to| Reference { field: "spec".into(), role: Role::Backend, to, value: &Value::Null });
+            for Reference { field, role, to, value } in references(holder).into_iter().chain(own) {
+                let port = match role {
+                    Role::Backend | Role::HttpService | Role::GrpcService if is_backend(&to) => Some(BACKEND_PORT),
+                    Role::Backend | Role::HttpService | Role::GrpcService if to.kind == "Service" => {
+                        field::port(&value["port"])
+                    }
+                    _ => None,
+                };
+                let Some(port) =
+                    port.filter(|_| (is_backend(&to) || to.group.is_empty()) && !self.misspelt.contains(&to))
+                else {
+                    continue;
+                };
+                let wanted = all.entry(to).or_insert_with(|| Wanted { cause, field, ..Wanted::default() });
+                let usage = wanted.ports.entry(port).or_default();
+                match holder.kind() {
+                    "Backend" => {}
+                    "UDPRoute" => usage.udp = true,
+                    "TCPRoute" | "TLSRoute" => usage.tcp = true,
+                    kind if kind == "GRPCRoute" || role == Role::GrpcService => usage.http2 = true,
+                    _ => usage.http = true,
+                }
+                usage.tls |=
+                    attachments.iter().any(|attachment| topology.listeners[attachment.listener].passes_tls_through());
+                // Where nothing names the backend, Envoy expects its certificate to fit the request's host.
+                let hosts = attachments.iter().flat_map(|attachment| &attachment.hosts).map(String::as_str);
+                let rewritten = field::texts(holder, "spec.rules[].filters[].urlRewrite.hostname");
+                wanted.names.extend(hosts.chain(rewritten).map(certificate_name));
+            }
+        }
+        for policy in self.values().filter(|object| object.kind() == "BackendTLSPolicy") {
+            for target in reference::with_role(policy, Role::Target) {
+                let Some(wanted) = all.get_mut(&target.to) else { continue };
+                wanted.secured.push(target.value.text("/sectionName").into());
+                let names = ["hostname", "subjectAltNames[].hostname", "subjectAltNames[].uri"];
+                let names = names.iter().flat_map(|name| field::texts(&policy["spec"]["validation"], name));
+                wanted.names.extend(names.map(Into::into));
+            }
+        }
+        all
+    }
+
+    /// Returns false for a Backend that is left as it is.
+    fn stand_behind_backend(&mut self, key: &ObjectKey, wanted: &Wanted, service: &mut Service) -> bool {
+        let index = self.objects.get_index_of(key).unwrap_or_else(|| {
+            self.add(key, json!({}), wanted.cause, &wanted.field);
+            self.objects.len() - 1
+        });
+        let spec = &self.objects[index].value["spec"];
+        // The controller refuses a loopback address, and that verdict should show.
+        let loopback =
+            |endpoint: &Value| endpoint.text("/ip/address").parse().is_ok_and(|address: IpAddr| address.is_loopback());
+        if !spec.items("/endpoints").is_empty() && spec.items("/endpoints").iter().all(loopback) {
+            return false;
+        }
+        let mut usage = wanted.ports.get(&BACKEND_PORT).copied().unwrap_or_default();
+        usage.tls |= !wanted.secured.is_empty() || field::has(spec, "tls");
+        usage.http2 |= field::texts(spec, "appProtocols[]").any(|protocol| protocol.ends_with("/h2c"));
+        let own_names = ["tls.sni", "endpoints[].hostname", "endpoints[].fqdn.hostname"];
+        service.names.extend(own_names.iter().flat_map(|pattern| field::texts(spec, pattern)).map(Into::into));
+        let (endpoints, protocol) =
+            (spec.items("/endpoints"), if usage.udp { Protocol::Udp } else { usage.protocol() });
+        let hosts: Option<BTreeSet<String>> =
+            endpoints.iter().map(|it| it["fqdn"]["hostname"].as_str().map(str::to_lowercase)).collect();
+        let is_free = |host: &String| self.services.values().all(|other| !other.hosts.contains(host));
+        service.hosts = hosts.filter(|hosts| self.stubs && hosts.iter().all(is_free)).unwrap_or_default();
+        let named =
+            endpoints.iter().filter_map(|it| field::port(&it["fqdn"]["port"]).or(field::port(&it["ip"]["port"])));
+        let mut ports: BTreeSet<u16> = named.filter(|_| self.stubs).collect();
+        ports.extend(ports.is_empty().then_some(BACKEND_PORT));
+        service.ports.extend(ports.into_iter().map(|port| BackendPort {
+            name: format!("port-{port}"),
+            port,
+            protocol,
+        }));
+        service.is_backend = true;
+        if service.hosts.is_empty() {
+            // Only the stand-in servers' Services can be reached by their cluster IPs on every provider.
+            let port = if self.stubs { service.ports[0].port } else { protocol.target_port() };
+            self.adapt(index, |edit| adapt::redirect_backend(edit, port));
+        }
+        true
+    }
+}
+
+/// A name for the Service behind a Backend: one DNS label, which no other Service has.
+fn free_name(backend: &ObjectKey, taken: &mut HashSet<ObjectKey>) -> String {
+    let label: String =
+        backend.name.chars().filter(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || *c == '-').take(48).collect();
+    let own = (label == backend.name && label.starts_with(char::is_alphabetic)).then(|| label.clone());
+    let mut candidates = own.into_iter().chain((1..).map(|number| format!("backend-{label}-{number}")));
+    candidates.find(|name| taken.insert(reference::key("", "Service", &backend.namespace, name))).unwrap_or_default()
+}
+
+impl Service {
+    /// The protocol of the port that a reference names.
+    pub fn protocol(&self, reference: &Value) -> Option<Protocol> {
+        let fits = |port: &&BackendPort| self.is_backend || reference["port"] == port.port;
+        self.ports.iter().find(fits).map(|port| port.protocol)
+    }
+
+    pub fn key(&self) -> ObjectKey {
+        reference::key("", "Service", &self.namespace, &self.name)
+    }
+
+    pub fn uses_tls(&self) -> bool {
+        self.ports.iter().any(|port| port.protocol.uses_tls())
+    }
+
+    /// The user's own Service decides which ports there are, so that a route to any other fails as it would.
+    fn open_ports(&mut self, given: Option<&Value>, wanted: &Wanted) {
+        let mut sections = wanted.secured.iter().filter(|section| !section.is_empty());
+        let invented = wanted.ports.iter().flat_map(|(port, usage)| {
+            let tcp = (!usage.udp || usage.tcp || usage.http).then(|| json!({"name": sections.next(), "port": port}));
+            tcp.into_iter()
+                .chain(usage.udp.then(|| json!({"name": format!("udp-{port}"), "port": port, "protocol": "UDP"})))
+        });
+        let ports: Vec<Value> =
+            given.map_or_else(|| invented.collect(), |service| service.items("/spec/ports").to_vec());
+        for entry in ports {
+            let Some(port) = field::port(&entry["port"]) else { continue };
+            let name = entry["name"].as_str().map_or_else(|| format!("port-{port}"), Into::into);
+            let mut usage = wanted.ports.get(&port).copied().unwrap_or_default();
+            usage.tls |= wanted.secured.iter().any(|section| section.is_empty() || *section == name);
+            usage.http2 |= ["kubernetes.io/h2c", "grpc"].contains(&entry.text("/appProtocol")) && usage.http;
+            if entry["protocol"] == "UDP" {
+                self.ports.push(BackendPort { name, port, protocol: Protocol::Udp });
+            } else if self.ports.iter().all(|known| known.port != port || known.protocol == Protocol::Udp) {
+                self.ports.push(BackendPort { name, port, protocol: usage.protocol() });
+            }
+        }
+        if self.ports.is_empty() {
+            self.ports.push(BackendPort { name: "unused".into(), port: u16::MAX, protocol: Protocol::Http });
+        }
+    }
+}

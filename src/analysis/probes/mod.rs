@@ -1,0 +1,209 @@
+//! Probes: for every match on every listener and host name, a request that no other match should take, with what the
+//! manifests ask for in answer.
+
+mod near_misses;
+mod overrides;
+mod redirects;
+mod replay;
+mod request;
+mod rule;
+mod shared;
+#[cfg(test)]
+pub mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use crate::analysis::case::{Case, CaseId, Check, Expected};
+use crate::analysis::prepare::Desired;
+use crate::analysis::routing::matches::{RequestPart, Sample, matches};
+use crate::analysis::routing::topology::Topology;
+use crate::analysis::routing::{Route, Router, Shadowed};
+use crate::model::finding::{Code, Finding};
+use crate::model::k8s::reference::{self, Role, key_of};
+use crate::model::k8s::{Object, ObjectKey, field};
+pub use redirects::Entrances;
+pub use replay::Replay;
+use rule::Derived;
+pub use rule::{Responder, Rule};
+pub use shared::{SharedCase, shared_cases};
+
+const STATUS_ONLY: &str = "nothing to change; the route's status was checked";
+
+/// A backend with a share of 1 in n is missed by this many times n requests less than once in a billion tries.
+const SAMPLES_PER_SHARE: u64 = 21;
+
+/// One case, and what the manifests ask for in answer to it.
+pub struct Probe {
+    pub rule: Arc<Rule>,
+    pub case: Case,
+    pub id: CaseId,
+    pub expected: Expected,
+    pub checks: Vec<Check>,
+    /// What it tries. The match's own request, with all that its policies ask for, has none.
+    pub purpose: Option<String>,
+    /// The settings that it shows at work.
+    pub subjects: Vec<Subject>,
+}
+
+/// A key of a policy's spec, or a field of a route's rule.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Subject {
+    pub object: ObjectKey,
+    pub field: String,
+}
+
+#[derive(Default)]
+pub struct Probes {
+    pub probes: Vec<Probe>,
+    /// Where a match has no request, and which policies override others.
+    pub findings: Vec<Finding>,
+    /// The trials that could be made on no match, by subject and purpose, with the reason.
+    pub skipped: BTreeMap<(Subject, String), String>,
+    tried: HashSet<(Subject, String)>,
+    /// How many matches the routes have.
+    pub matches: usize,
+    /// By the Service of each backend that shares a rule with others.
+    pub spreads: HashMap<ObjectKey, Spread>,
+    /// By how Envoy's names for their routes begin.
+    pub rules: HashMap<String, Arc<Rule>>,
+    pub entrances: Entrances,
+}
+
+/// How to sample a request that several backends can answer.
+#[derive(Clone, Copy, Default)]
+pub struct Spread {
+    pub backends: usize,
+    /// How many requests are sure to reach them all.
+    pub samples: usize,
+}
+
+impl Spread {
+    /// `None` if the rule sends equal requests to one backend.
+    pub fn of(rule: &Rule) -> Option<Self> {
+        let services: BTreeSet<&ObjectKey> = rule.targets.iter().map(|target| &target.service).collect();
+        let weights = || rule.targets.iter().map(|target| target.weight.min(1_000_000));
+        let samples = SAMPLES_PER_SHARE * weights().sum::<u64>().div_ceil(weights().min().unwrap_or(1)).min(40);
+        (services.len() > 1 && !rule.is_pinned).then_some(Self { backends: services.len(), samples: samples as usize })
+    }
+}
+
+/// Why a match has no request, and what to do about it.
+type Obstacle = (String, &'static str);
+
+impl Probes {
+    /// `is_stored` says which objects the API server took.
+    pub fn derive(desired: &Desired, is_stored: impl Fn(&ObjectKey) -> bool) -> Self {
+        let (stored, refused): (Vec<_>, Vec<_>) = desired.values().partition(|object| is_stored(&key_of(object)));
+        let router = Router::new(Topology::new(stored.into_iter(), &desired.namespaces));
+        let refused = refused.into_iter().filter(|object| reference::is_route(object.kind()));
+        let mut derived = Self {
+            matches: router.matches.len() + refused.map(|route| matches(route, &router.topology).len()).sum::<usize>(),
+            entrances: Entrances::new(&router),
+            ..Self::default()
+        };
+        for route in &router.routes {
+            route.matches.clone().for_each(|index| derived.add_match(desired, &router, route, index));
+        }
+        derived.skipped.retain(|trial, _| !derived.tried.contains(trial));
+        derived.findings.extend(overrides::findings(desired, &router));
+        derived
+    }
+
+    fn add_match(&mut self, desired: &Desired, router: &Router<'_>, route: &Route<'_>, index: usize) {
+        let matched = &router.matches[index];
+        let mut obstacles = unattached(route, &router.topology);
+        for attachment in &route.attachments {
+            let listener = &router.topology.listeners[attachment.listener];
+            for pattern in &attachment.hosts {
+                let sample = match route.value.kind() {
+                    "UDPRoute" => Ok(("any.gatelab.test".into(), Sample { path: String::new(), values: Vec::new() })),
+                    _ => router.sample(index, listener, pattern),
+                };
+                let obstacle = match sample {
+                    Ok(_) if route.value.kind() == "UDPRoute" && !desired.stubs => {
+                        ("UDP needs gatelab's stand-in servers".into(), STATUS_ONLY)
+                    }
+                    Ok((_, sample)) if sample.get(&RequestPart::Method) == Some("CONNECT") => {
+                        ("gatelab sends no CONNECT".into(), STATUS_ONLY)
+                    }
+                    Ok((host, sample)) => {
+                        self.add(rule::derive(desired, router, matched, listener, &host, &sample));
+                        continue;
+                    }
+                    Err(Shadowed::ByListener) => (
+                        format!(
+                            "requests for {pattern} go to a more specific listener than {}",
+                            listener.spec.text("/name")
+                        ),
+                        "nothing to change if the route attaches to that listener too",
+                    ),
+                    Err(Shadowed::ByMatch(host, rival)) => (
+                        format!(
+                            "on {host}, {} {} takes precedence and gets its requests",
+                            key_of(rival.route),
+                            rival.field
+                        ),
+                        "remove this match, or make it differ from that one",
+                    ),
+                    Err(Shadowed::NoSample) => {
+                        ("no request was found that fits the match".into(), "send one of your own from a scenario")
+                    }
+                };
+                if !obstacles.contains(&obstacle) {
+                    obstacles.push(obstacle);
+                }
+            }
+        }
+        let findings = obstacles.into_iter().map(|(why, remedy)| Finding::new(Code::NotProbed, why, remedy));
+        self.findings.extend(findings.map(|finding| desired.located(finding, &key_of(route.value), &matched.field)));
+    }
+
+    fn add(&mut self, Derived { own, trials, skipped }: Derived) {
+        self.add_spread(&own);
+        self.skipped.extend(skipped);
+        let is_new = |(probe, on_every_match): &(Probe, bool)| {
+            self.tried.insert((probe.subjects[0].clone(), probe.purpose.clone().unwrap_or_default())) || *on_every_match
+        };
+        // The requests that lack credentials come first, as a reader of the table expects.
+        let (first, rest): (Vec<_>, Vec<_>) =
+            trials.into_iter().filter(is_new).partition(|(_, on_every_match)| *on_every_match);
+        self.probes.extend(first.into_iter().chain([(own, true)]).chain(rest).map(|(probe, _)| probe));
+    }
+
+    fn add_spread(&mut self, probe: &Probe) {
+        self.rules.insert(probe.rule.envoy_route.clone(), probe.rule.clone());
+        let Some(own) = Spread::of(&probe.rule) else { return };
+        for target in &probe.rule.targets {
+            let spread = self.spreads.entry(target.service.clone()).or_default();
+            *spread = Spread { backends: spread.backends.max(own.backends), samples: spread.samples.max(own.samples) };
+        }
+    }
+}
+
+/// The parents of a route that do not take it.
+fn unattached(route: &Route<'_>, topology: &Topology<'_>) -> Vec<Obstacle> {
+    if !field::has(route.value, "spec.parentRefs[]") {
+        return vec![("the route names no parent".into(), "add parentRefs")];
+    }
+    let parents = reference::with_role(route.value, Role::Parent);
+    let parents = parents.filter(|parent| route.attachments.iter().all(|attachment| attachment.parent != parent.field));
+    let obstacle = |parent: reference::Reference<'_>| match topology.get(&parent.to) {
+        Some(_) => (format!("no listener of {} takes the route", parent.to), "see the route's other findings"),
+        None => (
+            format!("{} is missing, was refused, or is another controller's", parent.to),
+            "see any findings on that parent",
+        ),
+    };
+    parents.map(obstacle).collect()
+}
+
+/// The request, and what it tries.
+impl std::fmt::Display for Probe {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.purpose {
+            Some(purpose) => write!(f, "{} ({purpose})", self.case.request),
+            None => self.case.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! The matches of a route, the requests that fit them, and which of several matches takes a request.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::pattern::Pattern;
+use crate::analysis::routing::topology::Topology;
+use crate::model::k8s::reference::{self, Role};
+use crate::model::k8s::{Object, field};
+
+const GRPC_SERVICE: &str = "gatelab.Probe";
+const GRPC_METHOD: &str = "Call";
+
+/// A part of a request that a match or a policy looks at.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum RequestPart {
+    Method,
+    /// In lower case.
+    Header(String),
+    Cookie(String),
+    Query(String),
+    /// In a match, how Envoy Gateway tests for a gRPC method of any service.
+    Path,
+}
+
+pub enum Path {
+    /// Without a trailing slash.
+    Prefix(String),
+    Whole(Pattern),
+}
+
+impl Path {
+    pub fn fits(&self, path: &str) -> bool {
+        match self {
+            Self::Prefix(prefix) => {
+                path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+            }
+            Self::Whole(pattern) => pattern.fits(path),
+        }
+    }
+}
+
+/// One match of one rule of a route.
+pub struct Match<'a> {
+    pub route: &'a Value,
+    pub rule: &'a Value,
+    pub rule_index: usize,
+    /// Such as `spec.rules[0].matches[1]`, or the rule itself if it has no matches.
+    pub field: String,
+    pub path: Path,
+    pub conditions: Vec<(RequestPart, Pattern)>,
+    /// Paths that fit, the plainest first.
+    paths: Vec<String>,
+}
+
+/// A request, as far as routing looks at it.
+pub struct Sample {
+    pub path: String,
+    pub values: Vec<(RequestPart, String)>,
+}
+
+impl Sample {
+    pub fn get(&self, place: &RequestPart) -> Option<&str> {
+        let found = self.values.iter().find(|(other, _)| other == place).map(|(_, value)| value.as_str());
+        if *place == RequestPart::Path { Some(&self.path) } else { found }
+    }
+}
+
+pub fn matches<'a>(route: &'a Value, topology: &Topology<'a>) -> Vec<Match<'a>> {
+    let mut rules = field::each(route, "spec.rules[]");
+    if !matches!(route.kind(), "HTTPRoute" | "GRPCRoute") {
+        // All the rules of such a route share its connections.
+        rules.truncate(1);
+    } else if rules.is_empty() && route.kind() == "HTTPRoute" {
+        rules.push(("spec".into(), &Value::Null));
+    }
+    let mut all = Vec::new();
+    for (rule_index, (rule_field, rule)) in rules.into_iter().enumerate() {
+        let written = field::each(rule, "matches[]").into_iter();
+        let mut written: Vec<_> = written.map(|(path, value)| (field::join(&rule_field, &path), value)).collect();
+        if written.is_empty() {
+            written.push((rule_field, &Value::Null));
+        }
+        let cookies = filters(route, rule, topology).flat_map(|filter| filter.items("/spec/matches/0/cookies"));
+        let cookies: Vec<_> = cookies.map(|cookie| condition(cookie, RequestPart::Cookie)).collect();
+        for (field, value) in written {
+            let mut conditions = cookies.clone();
+            let headers = value.items("/headers").iter();
+            conditions.extend(headers.map(|header| condition(header, |name| RequestPart::Header(name.to_lowercase()))));
+            conditions
+                .extend(value.items("/queryParams").iter().map(|parameter| condition(parameter, RequestPart::Query)));
+            conditions
+                .extend(value["method"].as_str().map(|method| (RequestPart::Method, Pattern::Exact(method.into()))));
+            conditions.sort_by(|a, b| a.0.cmp(&b.0));
+            conditions.dedup_by(|a, b| a.0 == b.0);
+            let (path, paths) = match route.kind() {
+                "GRPCRoute" => grpc_path(&value["method"], &mut conditions),
+                _ => http_path(&value["path"]),
+            };
+            all.push(Match { route, rule, rule_index, field, path, conditions, paths });
+        }
+    }
+    all
+}
+
+/// The HTTPRouteFilters that a rule names.
+pub fn filters<'a>(route: &'a Value, rule: &'a Value, topology: &Topology<'a>) -> impl Iterator<Item = &'a Value> {
+    let named = field::values(rule, "filters[].extensionRef");
+    named.filter_map(|filter| topology.get(&reference::resolve(route, filter, Role::Filter)))
+}
+
+fn condition(value: &Value, place: impl Fn(String) -> RequestPart) -> (RequestPart, Pattern) {
+    (place(value.text("/name").into()), Pattern::new(value.text("/type"), value.text("/value")))
+}
+
+fn http_path(path: &Value) -> (Path, Vec<String>) {
+    let value = path["value"].as_str().unwrap_or("/");
+    if ["", "PathPrefix"].contains(&path.text("/type")) {
+        let prefix = value.trim_end_matches('/');
+        let paths = [value.into(), format!("{prefix}/gatelab"), format!("{prefix}/0/gatelab-probe.txt")];
+        return (Path::Prefix(prefix.into()), paths.into());
+    }
+    whole(Pattern::new(path.text("/type"), value))
+}
+
+fn whole(pattern: Pattern) -> (Path, Vec<String>) {
+    let mut paths =
+        pattern.samples(|sample| vec![format!("/{sample}"), format!("/{}", sample.get(1..).unwrap_or_default())]);
+    // Envoy would tidy these before it matched them.
+    paths.retain(|path| !["//", "/./", "/../", "?", "#"].iter().any(|part| path.contains(part)));
+    paths.retain(|path| path.parse::<http::uri::PathAndQuery>().is_ok());
+    (Path::Whole(pattern), paths)
+}
+
+fn grpc_path(method: &Value, conditions: &mut Vec<(RequestPart, Pattern)>) -> (Path, Vec<String>) {
+    let (service, name) = (method["service"].as_str(), method["method"].as_str());
+    if method["type"] == "RegularExpression" {
+        let text = format!("/{}/{}", service.unwrap_or("[a-z][a-z_0-9.]*"), name.unwrap_or("[A-Za-z_][A-Za-z_0-9]*"));
+        return whole(Pattern::new("RegularExpression", &text));
+    }
+    let path = format!("/{}/{}", service.unwrap_or(GRPC_SERVICE), name.unwrap_or(GRPC_METHOD));
+    match (service, name) {
+        (Some(_), Some(_)) => (Path::Whole(Pattern::Exact(path.clone())), vec![path]),
+        (Some(service), None) => (Path::Prefix(format!("/{service}")), vec![path, format!("/{service}/GatelabProbe")]),
+        (None, name) => {
+            let suffix = |name| Pattern::new("RegularExpression", &format!(".*/{}", regex::escape(name)));
+            conditions.extend(name.map(|name| (RequestPart::Path, suffix(name))));
+            (Path::Prefix(String::new()), vec![path])
+        }
+    }
+}
+
+impl Match<'_> {
+    /// Requests that fit, the plainest first. The others are for when a sibling would take that one.
+    pub fn samples(&self) -> Vec<Sample> {
+        let usable =
+            |value: String| Vec::from_iter(Some(value).filter(|value| !value.is_empty() && value.trim() == value));
+        let conditions = self.conditions.iter().filter(|(place, _)| *place != RequestPart::Path);
+        let choices: Vec<(&RequestPart, Vec<String>)> =
+            conditions.map(|(place, pattern)| (place, pattern.samples(usable))).collect();
+        if choices.iter().any(|(_, values)| values.is_empty()) {
+            return Vec::new();
+        }
+        let methods: &[&str] = match self.route.kind() {
+            "HTTPRoute" if choices.iter().all(|(place, _)| **place != RequestPart::Method) => {
+                &["GET", "POST", "PUT", "PATCH", "DELETE"]
+            }
+            _ => &["POST"],
+        };
+        let mut samples = Vec::new();
+        for method in methods {
+            for variant in 0..choices.iter().map(|(_, values)| values.len()).max().unwrap_or(1) {
+                let values =
+                    choices.iter().map(|(place, values)| ((*place).clone(), values[variant % values.len()].clone()));
+                // The first entry for a place counts, so a method that the match names wins over this one.
+                let values: Vec<_> = values.chain([(RequestPart::Method, (*method).into())]).collect();
+                samples.extend(self.paths.iter().map(|path| Sample { path: path.clone(), values: values.clone() }));
+            }
+        }
+        samples
+    }
+
+    /// The path that a request of this match has after a rewrite's or a redirect's `path` modifier.
+    pub fn modified_path(&self, modifier: &Value, path: &str) -> String {
+        match (modifier["replaceFullPath"].as_str(), modifier["replacePrefixMatch"].as_str(), &self.path) {
+            (Some(full), ..) => full.into(),
+            (_, Some(new), Path::Prefix(old)) => {
+                let modified = format!("{}{}", new.trim_end_matches('/'), path.strip_prefix(old).unwrap_or(path));
+                if modified.is_empty() { "/".into() } else { modified }
+            }
+            _ => path.into(),
+        }
+    }
+
+    /// Whether the request arrives at one of the paths that upstream's echo server keeps for its own ends.
+    pub fn hides_backend(&self, path: &str) -> bool {
+        let rewrite = field::values(self.rule, "filters[].urlRewrite.path").next().unwrap_or(&Value::Null);
+        let arrives = self.modified_path(rewrite, path);
+        ["/health", "/ws"].contains(&arrives.as_str())
+            || ["/status/", "/retry/"].iter().any(|own| format!("{arrives}/").starts_with(own))
+    }
+
+    /// Envoy Gateway's order of precedence: the greater is tried first.
+    pub fn rank(&self) -> [usize; 8] {
+        let (class, length) = match &self.path {
+            Path::Whole(pattern) => (1 + usize::from(pattern.is_exact()), pattern.text().len()),
+            Path::Prefix(prefix) => (0, prefix.len()),
+        };
+        let mut rank = [class, length, 0, 0, 0, 0, 0, 0];
+        for (place, pattern) in &self.conditions {
+            let slot = match place {
+                RequestPart::Method | RequestPart::Header(_) | RequestPart::Path => 2,
+                RequestPart::Cookie(_) => 4,
+                RequestPart::Query(_) => 6,
+            };
+            rank[slot] += 1;
+            rank[slot + 1] += usize::from(pattern.is_exact());
+        }
+        rank
+    }
+}
+
+/// The matches that compete on one host name, by their places in a list of all matches, which is oldest first.
+#[derive(Default)]
+pub struct VirtualHost {
+    exact: HashMap<String, Vec<usize>>,
+    prefixes: HashMap<String, Vec<usize>>,
+    expressions: Vec<usize>,
+}
+
+impl VirtualHost {
+    pub fn add(&mut self, index: usize, path: &Path) {
+        match path {
+            Path::Prefix(prefix) => self.prefixes.entry(prefix.clone()).or_default().push(index),
+            Path::Whole(Pattern::Exact(path)) => self.exact.entry(path.clone()).or_default().push(index),
+            Path::Whole(_) => self.expressions.push(index),
+        }
+    }
+
+    /// The match that takes a request, and whether it does so only by being older than another.
+    pub fn winner(&self, all: &[Match<'_>], sample: &Sample, in_order: bool) -> Option<(usize, bool)> {
+        let path = sample.path.as_str();
+        let prefixes = path.match_indices('/').map(|(slash, _)| &path[..slash]).chain([path]);
+        let indexed = prefixes.filter_map(|prefix| self.prefixes.get(prefix)).chain(self.exact.get(path)).flatten();
+        let fits = |index: &&usize| matches!(&all[**index].path, Path::Whole(pattern) if pattern.fits(path));
+        let holds =
+            |(place, pattern): &(RequestPart, Pattern)| sample.get(place).is_some_and(|value| pattern.fits(value));
+        let rivals = indexed
+            .chain(self.expressions.iter().filter(fits))
+            .filter(|&&index| all[index].conditions.iter().all(holds));
+        let mut ranked: Vec<_> =
+            rivals.map(|&index| (Reverse((!in_order).then(|| all[index].rank())), index)).collect();
+        ranked.sort_unstable();
+        let &(rank, first) = ranked.first()?;
+        Some((first, ranked.get(1).is_some_and(|&(other, _)| other == rank)))
+    }
+}

@@ -1,0 +1,225 @@
+//! How an object, its conditions and its answers differ from those in an earlier snapshot.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use super::{Answer, MaskedAnswer, Snapshot};
+use crate::analysis::probes::{Probe, Probes};
+use crate::model::finding::{Code, Finding, Severity};
+use crate::model::k8s::Manifests;
+use crate::model::k8s::condition::{Condition, Scope};
+use crate::model::k8s::reference::key_of;
+
+/// What changed in the stored objects and their conditions.
+pub fn objects(manifests: &Manifests, first: &Snapshot, now: &Snapshot) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for manifest in &manifests.objects {
+        let key = key_of(&manifest.value);
+        let Some((before, after)) = first.objects.get(&key).zip(now.objects.get(&key)) else {
+            continue;
+        };
+        let changes = spec(&manifest.value["spec"], &before.spec, &after.spec);
+        findings.extend(changes.into_iter().chain(conditions(&before.conditions, &after.conditions)).map(|finding| {
+            let field = finding.field.clone().unwrap_or_default();
+            manifest.located(finding, &field)
+        }));
+    }
+    findings
+}
+
+/// Compares two readings of a `spec` that nobody wrote to in between. `written` is the `spec` in the user's file.
+fn spec(written: &Value, before: &Value, after: &Value) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    walk("spec", written, before, after, &mut findings);
+    findings
+}
+
+fn walk(path: &str, written: &Value, before: &Value, after: &Value, findings: &mut Vec<Finding>) {
+    match (before, after) {
+        _ if before == after => {}
+        (Value::Object(old), Value::Object(new)) => {
+            for key in old.keys().chain(new.keys().filter(|key| !old.contains_key(*key))) {
+                let written = written.get(key).unwrap_or(&Value::Null);
+                walk(&format!("{path}.{key}"), written, &before[key], &after[key], findings);
+            }
+        }
+        (Value::Array(old), Value::Array(new)) => {
+            for index in 0..old.len().max(new.len()) {
+                walk(&format!("{path}[{index}]"), &written[index], &before[index], &after[index], findings);
+            }
+        }
+        (_, Value::Null) => findings.push(pruned(path, written, before).field(path)),
+        _ => findings.push(defaulted(path, before, after).field(path)),
+    }
+}
+
+fn last_key(path: &str) -> &str {
+    path.rsplit('.').next().unwrap_or(path)
+}
+
+fn pruned(path: &str, written: &Value, before: &Value) -> Finding {
+    let key = last_key(path);
+    if written.is_null() {
+        let message = format!("`{key}: {before}`, a default of the old CRD, vanished from the stored object");
+        let remedy = "nothing, unless you relied on that default";
+        return Finding { severity: Severity::Warning, ..Finding::new(Code::FieldPruned, message, remedy) };
+    }
+    let message = format!("`{key}` vanished from the stored object with no warning, as the new CRD has no such field");
+    let remedy = format!(
+        "stay on a release and channel that has `{key}`, or take it out of the manifest before the upgrade. The old \
+         CRD brings it back only until the object is next written"
+    );
+    Finding::new(Code::FieldPruned, message, remedy)
+}
+
+fn defaulted(path: &str, before: &Value, after: &Value) -> Finding {
+    let key = last_key(path);
+    let instead = if before.is_null() { String::new() } else { format!(", where it read {before}") };
+    let message = format!("the new CRD puts `{key}: {after}` into the stored object{instead}");
+    let remedy = format!("set `{key}` in the manifest, to choose the value yourself and keep GitOps diffs quiet");
+    Finding::new(Code::DefaultAdded, message, remedy)
+}
+
+/// Messages are left out, since releases reword them.
+fn conditions(before: &[Condition], after: &[Condition]) -> Vec<Finding> {
+    let twin =
+        |list: &'_ [Condition], of: &Condition| list.iter().position(|c| c.scope == of.scope && c.kind == of.kind);
+    let changed = after.iter().map(|new| (twin(before, new).map(|index| &before[index]), Some(new)));
+    let gone = before.iter().filter(|old| twin(after, old).is_none()).map(|old| (Some(old), None));
+    changed.chain(gone).filter_map(|(old, new)| condition(old, new)).collect()
+}
+
+fn condition(old: Option<&Condition>, new: Option<&Condition>) -> Option<Finding> {
+    let state = |condition: Option<&Condition>| {
+        condition.map_or("absent".into(), |condition| format!("{} ({})", condition.status, condition.reason))
+    };
+    let (was, is, subject) = (state(old), state(new), new.or(old)?);
+    if was == is {
+        return None;
+    }
+    let worse = !old.is_some_and(Condition::is_bad)
+        && new.map_or(["Accepted", "Programmed"].contains(&subject.kind.as_str()), Condition::is_bad);
+    let message = format!("{}{} went from {was} to {is}", subject.kind, scope(subject));
+    let finding = match new.filter(|_| worse) {
+        Some(new) => {
+            Finding::new(Code::StatusChanged, message, format!("fix what the controller says: {}", new.message))
+        }
+        None if worse => Finding::new(Code::StatusChanged, message, "see what the release notes say of this kind"),
+        None => Finding::new(Code::StatusChanged, message, "nothing, unless an alert or a health check reads it"),
+    };
+    Some(Finding { severity: if worse { Severity::Error } else { Severity::Note }, ..finding }.field("status"))
+}
+
+fn scope(condition: &Condition) -> String {
+    match &condition.scope {
+        Scope::Object => String::new(),
+        Scope::Parent { kind, namespace, name, section: None } => format!(" on {kind}/{namespace}/{name}"),
+        Scope::Parent { kind, namespace, name, section: Some(section) } => {
+            format!(" on listener {section} of {kind}/{namespace}/{name}")
+        }
+        Scope::Listener(name) => format!(" on listener {name}"),
+    }
+}
+
+/// Adds the changed answers to `findings`, among whose errors their cause is sought.
+pub fn add_answers(
+    manifests: &Manifests,
+    probes: &Probes,
+    first: &Snapshot,
+    now: &Snapshot,
+    findings: &mut Vec<Finding>,
+) {
+    let mut changed = Vec::new();
+    for probe in &probes.probes {
+        let Some((before, after)) = first.answers.get(&probe.id).zip(now.answers.get(&probe.id)) else { continue };
+        let differences = MaskedAnswer::new(probe, after).differences(&MaskedAnswer::new(probe, before));
+        if differences.is_empty() {
+            continue;
+        }
+        let involved: Vec<Option<String>> = probe.rule.depends_on.iter().map(|key| Some(key.to_string())).collect();
+        let causes = findings.iter().filter_map(|it| Some(((!involved.contains(&it.object), likelihood(it)?), it)));
+        let remedy = match causes.min_by_key(|(rank, _)| *rank) {
+            Some((_, cause)) => {
+                format!("fix the likely cause, {} on {}", cause.code, cause.object.as_deref().unwrap_or("the stack"))
+            }
+            None => "no status or refusal explains it, so this release treats the route differently: look in its \
+                     release notes for the features that the route and its policies use"
+                .into(),
+        };
+        let finding = Finding::new(Code::ResponseChanged, format!("{probe}: {}", differences.join("; ")), remedy);
+        changed.push(manifests.located(finding, &probe.rule.route, &probe.rule.field));
+    }
+    let place = |finding: &Finding| (finding.object.clone(), finding.field.clone());
+    let places: HashSet<_> = changed.iter().map(place).collect();
+    findings.retain(|finding| finding.code != Code::UnexpectedAnswer || !places.contains(&place(finding)));
+    findings.extend(changed);
+}
+
+/// The rank of a finding among those that can change an answer, the likeliest first.
+fn likelihood(finding: &Finding) -> Option<usize> {
+    let causes = [Code::ConfigRejected, Code::ConfigStalled, Code::NotAccepted, Code::KindIgnored, Code::FieldPruned];
+    causes.iter().position(|code| *code == finding.code && finding.is_error())
+}
+
+/// For each answered probe, in the order of the report's table, the earlier answer if the later one differs.
+pub fn earlier_answers(probes: &Probes, earlier: &Snapshot, now: &Snapshot) -> Vec<Option<String>> {
+    let answered = probes.probes.iter().filter_map(|probe| Some((probe, now.answers.get(&probe.id)?)));
+    let show = |(probe, new): (&Probe, &Answer)| {
+        let [old, new] = [earlier.answers.get(&probe.id)?, new].map(|answer| MaskedAnswer::new(probe, answer));
+        let differences = new.differences(&old);
+        match old.to_string() {
+            _ if differences.is_empty() => None,
+            shown if shown == new.to_string() => Some(differences.join("; ")),
+            shown => Some(shown),
+        }
+    };
+    answered.map(show).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::k8s::condition as status;
+
+    fn summary(findings: &[Finding]) -> Vec<String> {
+        findings.iter().map(|f| format!("{} {} {}", f.severity, f.code, f.field.as_deref().unwrap())).collect()
+    }
+
+    #[test]
+    fn a_lost_field_is_an_error_only_if_the_user_wrote_it() {
+        let written = json!({"rules": [{"retry": {"attempts": 2}}]});
+        let before = json!({"rules": [{"retry": {"attempts": 2}, "weight": 1}]});
+        let after = json!({"rules": [{"failOpen": false}]});
+        assert_eq!(
+            summary(&spec(&written, &before, &after)),
+            [
+                "error field-pruned spec.rules[0].retry",
+                "warning field-pruned spec.rules[0].weight",
+                "warning default-added spec.rules[0].failOpen",
+            ]
+        );
+        assert_eq!(spec(&written, &before, &before), []);
+    }
+
+    #[test]
+    fn a_condition_is_an_error_only_if_it_got_worse() {
+        let read = |status: &str, reason: &str, message: &str| {
+            let condition = json!({"type": "Accepted", "status": status, "reason": reason, "message": message});
+            status::conditions(&json!({"status": {"conditions": [condition]}}))
+        };
+        let severities = |before: &[Condition], after: &[Condition]| -> Vec<Severity> {
+            conditions(before, after).iter().map(|finding| finding.severity).collect()
+        };
+        let (good, bad) = (read("True", "Accepted", "fine"), read("False", "Invalid", "no"));
+        assert_eq!(severities(&good, &read("True", "Accepted", "reworded")), []);
+        assert_eq!(severities(&good, &bad), [Severity::Error]);
+        assert_eq!(severities(&good, &[]), [Severity::Error]);
+        assert_eq!(severities(&[], &bad), [Severity::Error]);
+        assert_eq!(severities(&bad, &good), [Severity::Note]);
+        assert_eq!(severities(&bad, &read("False", "Conflicted", "no")), [Severity::Note]);
+        assert_eq!(severities(&[], &good), [Severity::Note]);
+    }
+}

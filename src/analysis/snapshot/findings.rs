@@ -1,0 +1,164 @@
+//! The findings that follow from probes' answers.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::{Answer, MaskedAnswer, Verdict};
+use crate::analysis::case::Expected;
+use crate::analysis::prepare::Desired;
+use crate::analysis::probes::Probe;
+use crate::model::finding::{Code, Finding};
+use crate::model::k8s::ObjectKey;
+
+const READ_THE_LOG: &str = "run again with --keep, and read the proxy's log with `gatelab logs`";
+
+/// `faulty` has the objects with an error, which explains any wrong answer that depends on them.
+pub fn of_answers(
+    desired: &Desired,
+    judged: &[(&Probe, &Answer, Verdict)],
+    faulty: &HashSet<&ObjectKey>,
+) -> Vec<Finding> {
+    let is_sound =
+        |verdict: &Verdict| matches!(verdict, Verdict::AsAsked | Verdict::Unreached(_) | Verdict::Intercepted(_));
+    let own = judged.iter().filter(|(probe, _, verdict)| probe.purpose.is_none() && !is_sound(verdict));
+    let broken: HashSet<_> = own.map(|(probe, ..)| Arc::as_ptr(&probe.rule)).collect();
+    let (mut findings, mut said) = (Vec::new(), HashSet::new());
+    for (probe, answer, verdict) in judged {
+        let rule = &probe.rule;
+        let explained = rule.depends_on.iter().any(|key| faulty.contains(key));
+        let (finding, object, field) = match (&probe.purpose, probe.subjects.first()) {
+            (Some(_), Some(subject)) => {
+                // Only a request that got through says more than the failure of the match's own request does.
+                let got_through = answer.replies.iter().any(|reply| reply.backend.is_some())
+                    && matches!(verdict, Verdict::NotEnforced(_));
+                let is_said = if got_through {
+                    faulty.contains(&subject.object)
+                } else {
+                    explained || broken.contains(&Arc::as_ptr(rule))
+                };
+                (of_trial(probe, answer, verdict).filter(|_| !is_said), &subject.object, &subject.field)
+            }
+            _ => (of_match(probe, answer, verdict, explained), &rule.route, &rule.field),
+        };
+        let finding = finding.filter(|finding| said.insert((object, field, finding.code, finding.severity)));
+        findings.extend(finding.map(|finding| desired.located(finding, object, field)));
+    }
+    findings
+}
+
+fn logged(answer: &Answer) -> String {
+    answer
+        .log
+        .as_ref()
+        .map(|log| format!(" (Envoy logged {})", crate::model::secrets::cut(&log.details, 120)))
+        .unwrap_or_default()
+}
+
+fn of_trial(probe: &Probe, answer: &Answer, verdict: &Verdict) -> Option<Finding> {
+    let (tried, got) = (probe.to_string(), MaskedAnswer::new(probe, answer));
+    let unexpected = |message: String| {
+        Some(Finding::new(
+            Code::UnexpectedAnswer,
+            message,
+            "change the setting, or find what overrides it: a patch, a script or a fault of this release",
+        ))
+    };
+    match verdict {
+        Verdict::NotEnforced(how) => {
+            let message = format!("{tried} should be stopped, but {how}");
+            Some(Finding::new(
+                Code::PolicyNotEnforced,
+                message,
+                "look for a patch or a nearer policy that undoes it; else it is a fault of this release",
+            ))
+        }
+        Verdict::Wrong(how) => unexpected(format!("{tried} got \"{got}\": {how}")),
+        Verdict::Refused(policy) => {
+            unexpected(format!("{tried} should be served, but {policy} answered {}{}", got.status(), logged(answer)))
+        }
+        Verdict::Unexpected => unexpected(format!("{tried} got \"{got}\"{}", logged(answer))),
+        _ => None,
+    }
+}
+
+fn of_match(probe: &Probe, answer: &Answer, verdict: &Verdict, explained: bool) -> Option<Finding> {
+    let (case, got) = (&probe.case, MaskedAnswer::new(probe, answer));
+    let backends = Vec::from_iter(probe.rule.target_names()).join(", ");
+    let due = if backends.is_empty() { "the rule's own answer".into() } else { format!("the backend {backends}") };
+    let unprobed = |message: String, remedy: &str| Some(Finding::new(Code::NotProbed, message, remedy));
+    let unexpected =
+        |message: String, remedy: &str| (!explained).then(|| Finding::new(Code::UnexpectedAnswer, message, remedy));
+    match verdict {
+        _ if answer.loops => {
+            let hops = Vec::from_iter(
+                answer.location().into_iter().chain(answer.redirects.iter().map(String::as_str)).take(3),
+            );
+            let message = format!("{} is redirected without end: to {}", case.request, hops.join(", then "));
+            let remedy =
+                "attach the rule only to the listener or path that it redirects from, or change where it leads";
+            Some(Finding::new(Code::RedirectLoop, message, remedy))
+        }
+        Verdict::AsAsked | Verdict::Intercepted(_)
+            if matches!(probe.expected, Expected::Nothing) && !answer.is_served() && !probe.rule.is_recomputed =>
+        {
+            let message = format!(
+                "the rule has no backend with a weight, no redirect and no direct response, so {} can only fail",
+                case.request
+            );
+            (!explained).then(|| {
+                Finding::new(Code::NoBackend, message, "add backendRefs, or a directResponse if an error is meant")
+            })
+        }
+        Verdict::AsAsked | Verdict::NotEnforced(_) => None,
+        Verdict::Intercepted(policy) => unprobed(
+            format!("{policy} answered {} with {}, so {due} was not probed", case.request, got.status()),
+            "nothing to change, if the policy is meant to stop such a request",
+        ),
+        Verdict::Inconclusive(why) => {
+            unprobed(format!("{due} was not probed: {why}"), "send a request of your own from a scenario")
+        }
+        Verdict::Anonymous => unprobed(
+            format!(
+                "{} was answered {got}, but an echo server does not name itself to that request, so {due} is unconfirmed",
+                case.request
+            ),
+            "nothing to change",
+        ),
+        Verdict::Unreached(names) => unprobed(
+            format!("no request for {} reached the backend {}", case.request, names.join(", ")),
+            "check its weight and the load balancer's settings",
+        ),
+        Verdict::Elsewhere => {
+            let rule = answer.log.as_ref().and_then(|log| log.rule());
+            let rule = rule.map_or("another rule".into(), |(_, namespace, name, index)| {
+                format!("rules[{index}] of {namespace}/{name}")
+            });
+            let from = got.backend().map(|backend| format!(" from {backend}")).unwrap_or_default();
+            let message = format!("{case} should be this rule's, but {rule} took it and answered {got}{from}");
+            let remedy =
+                "look for a policy that changes the request before it is routed, or a match that takes precedence";
+            let code = if explained || probe.rule.is_recomputed { Code::NotProbed } else { Code::UnexpectedAnswer };
+            Some(Finding::new(code, message, remedy))
+        }
+        Verdict::Wrong(how) if how.starts_with("ALPN") => unexpected(
+            format!("{case}: {how}, so gRPC clients will not connect"),
+            "give the listener a certificate and host name that no other on its port shares, or set tls.alpnProtocols in a ClientTrafficPolicy",
+        ),
+        Verdict::Wrong(how) if how.starts_with("the login") => unexpected(
+            format!("{}: {how}", case.request),
+            "make redirectURL (by default /oauth2/callback) a path of a route that has this policy",
+        ),
+        Verdict::Wrong(how) => unexpected(
+            format!("{case} got \"{got}\": {how}"),
+            "look for a patch that changes it; else it is a fault of this release",
+        ),
+        Verdict::Refused(policy) => unexpected(
+            format!("{case} has what {policy} asks for, and got {}{}", got.status(), logged(answer)),
+            READ_THE_LOG,
+        ),
+        Verdict::Unexpected => unexpected(
+            format!("{case} got \"{got}\" where {due} was due, and no condition says why{}", logged(answer)),
+            READ_THE_LOG,
+        ),
+    }
+}

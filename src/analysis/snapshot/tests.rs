@@ -1,0 +1,127 @@
+//! Judging answers, without a cluster.
+
+use super::{Answer, MaskedAnswer, Snapshot, Verdict, assess, judge};
+use crate::analysis::case::Sending;
+use crate::analysis::envoy_gateway::access_log::LogEntry;
+use crate::analysis::envoy_gateway::adapt::SandboxSettings;
+use crate::analysis::prepare::Desired;
+use crate::analysis::probes::tests::{GATEWAY, envoy, manifests, prepare, route};
+use crate::analysis::probes::{Probe, Probes};
+use crate::model::credentials::claims;
+use crate::model::message::{Echo, Failure, Reply};
+use crate::model::stack::{Catalog, StackRequest};
+
+fn first_probe(parts: &[&str]) -> Probe {
+    Probes::derive(&prepare(manifests(&parts.concat())), |_| true).probes.remove(0)
+}
+
+fn echoed(service: &str, headers: &[(&str, &str)]) -> Result<Reply, Failure> {
+    let echo = Echo { namespace: "default".into(), service: service.into(), ..Echo::default() };
+    Ok(Reply { status: Some(200), headers: headers.iter().copied().collect(), echo: Some(echo), ..Reply::default() })
+}
+
+fn status(status: u16) -> Result<Reply, Failure> {
+    Ok(Reply { status: Some(status), ..Reply::default() })
+}
+
+fn answer(replies: &[Result<Reply, Failure>]) -> Answer {
+    let mut answer = Answer::default();
+    replies.iter().for_each(|reply| answer.add(reply));
+    answer
+}
+
+fn logged(reply: Result<Reply, Failure>, route: &str, details: &str) -> Answer {
+    Answer { log: Some(LogEntry { route: route.into(), details: details.into() }), ..answer(&[reply]) }
+}
+
+#[test]
+fn answers_are_judged_by_what_the_rule_asks_for() {
+    let probe = first_probe(&[
+        GATEWAY,
+        &route("name: a", "rules: [{backendRefs: [{name: x, port: 80}, {name: z, port: 80}]}]"),
+    ]);
+    assert_eq!(judge(&probe, &answer(&[echoed("x", &[]), echoed("z", &[])])), Verdict::AsAsked);
+    assert_eq!(judge(&probe, &answer(&[echoed("x", &[])])), Verdict::Unreached(vec!["z".into()]));
+    assert_eq!(judge(&probe, &answer(&[echoed("other", &[])])), Verdict::Elsewhere);
+    for wrong in [status(404), status(503), status(302), Err(Failure::TimedOut)] {
+        assert_eq!(judge(&probe, &answer(&[echoed("x", &[]), wrong])), Verdict::Unexpected);
+    }
+}
+
+#[test]
+fn who_answered_is_learnt_from_envoy() {
+    let script =
+        "targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: edge}], lua: [{inline: '-- 400'}]";
+    let rules = "rules: [{backendRefs: [{name: x, port: 80}]}]";
+    let probe = first_probe(&[GATEWAY, &route("name: a", rules), &envoy("EnvoyExtensionPolicy", script)]);
+    let [own, other] = [0, 1].map(|rule| format!("httproute/default/a/rule/{rule}/match/0/*"));
+    assert_eq!(judge(&probe, &logged(echoed("x", &[]), &own, "via_upstream")), Verdict::AsAsked);
+    assert_eq!(judge(&probe, &logged(echoed("x", &[]), &other, "via_upstream")), Verdict::Elsewhere);
+    assert!(matches!(judge(&probe, &logged(status(418), &own, "lua_response")), Verdict::Intercepted(_)));
+    assert_eq!(judge(&probe, &logged(status(400), "", "http1.unexpected_underscore")), Verdict::Unexpected);
+}
+
+#[test]
+fn only_what_the_manifests_decide_is_compared() {
+    let headers = "{set: [{name: X-Fixed, value: a}, {name: X-Time, value: '%START_TIME%'}]}";
+    let rule = format!("rules: [{{sessionPersistence: {{}}, filters: [{{responseHeaderModifier: {headers}}}]}}]");
+    let probe = first_probe(&[GATEWAY, &route("name: a", &rule)]);
+    let masked = |fixed, varying: &str| {
+        let cookie = format!("seat={varying}; Max-Age=5");
+        let headers = [("x-fixed", fixed), ("x-time", varying), ("date", varying), ("set-cookie", &cookie)];
+        MaskedAnswer::new(&probe, &answer(&[echoed("x", &headers)]))
+    };
+    assert_eq!(masked("a", "1"), masked("a", "2"));
+    assert_eq!(masked("b", "2").differences(&masked("a", "1")), ["header x-fixed: a -> b"]);
+}
+
+#[test]
+fn a_saved_snapshot_is_judged_without_a_cluster() {
+    let lock =
+        "targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: edge}], basicAuth: {users: {name: u}}";
+    let parts =
+        [GATEWAY, &route("name: a", "rules: [{backendRefs: [{name: x, port: 80}]}]"), &envoy("SecurityPolicy", lock)];
+    let desired = prepare(manifests(&parts.concat()));
+    let probes = Probes::derive(&desired, |_| true);
+    let stack = Catalog::built_in().unwrap().resolve(&StackRequest::default()).unwrap();
+    let errors = |is_locked: bool| {
+        let reply = |probe: &Probe| match probe.purpose.is_some() && is_locked {
+            true => status(401),
+            false => echoed("x", &[]),
+        };
+        let answers = probes.probes.iter().map(|probe| (probe.id.clone(), answer(&[reply(probe)]))).collect();
+        let saved = serde_json::to_string(&Snapshot { controller: true, answers, ..Snapshot::default() }).unwrap();
+        let findings = assess(&desired, &probes, &serde_json::from_str(&saved).unwrap(), &stack).findings;
+        Vec::from_iter(findings.iter().filter(|finding| finding.is_error()).map(|finding| finding.code.to_string()))
+    };
+    assert_eq!((errors(true), errors(false)), (vec![], vec!["policy-not-enforced".into()]));
+}
+
+#[test]
+fn a_probe_has_its_matchs_own_method() {
+    let probe = first_probe(&[GATEWAY, &route("name: a", "rules: [{matches: [{method: PUT}]}]")]);
+    assert_eq!(probe.to_string(), "PUT http://any.gatelab.test/");
+}
+
+#[test]
+fn a_limit_on_a_claims_header_is_tried_with_that_claim() {
+    let on = "targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: edge}]";
+    let jwt = "jwt: {providers: [{name: id, claimToHeaders: [{claim: plan, header: x-plan}]}]}";
+    let limit = "rateLimit: {local: {rules: [{clientSelectors: [{headers: [{name: x-plan, value: free}]}], limit: {requests: 2}}]}}";
+    let policies = [("SecurityPolicy", jwt), ("BackendTrafficPolicy", limit)]
+        .map(|(kind, spec)| envoy(kind, &format!("{on}, {spec}")));
+    let text =
+        format!("{GATEWAY}{}{}", route("name: a", "rules: [{backendRefs: [{name: x, port: 80}]}]"), policies.concat());
+    let desired = Desired::new(
+        manifests(&text).into(),
+        Some(&SandboxSettings {
+            controller_name: String::new(),
+            proxy: serde_json::json!({}),
+            stubs: true,
+            ..SandboxSettings::default()
+        }),
+    );
+    let probes = Probes::derive(&desired, |_| true).probes;
+    let burst = probes.iter().find(|probe| matches!(probe.case.sending, Sending::Burst { .. })).unwrap();
+    assert_eq!(claims(burst.case.credentials[0].1.trim_start_matches("Bearer ")).unwrap()["plan"], "free");
+}

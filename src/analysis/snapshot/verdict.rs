@@ -1,0 +1,120 @@
+//! Whether an answer is the one that its probe asks for, and who gave it if not.
+
+use super::checks::{self, Unmet};
+use super::{Answer, Observed, Status};
+use crate::analysis::case::Expected;
+use crate::analysis::probes::{Probe, Responder};
+use crate::model::k8s::ObjectKey;
+
+/// How the response code details begin where a request had passed every policy, and Envoy could not deliver it.
+const UNDELIVERED: [&str; 4] = ["route_not_found", "cluster_not_found", "no_healthy_upstream", "upstream_reset"];
+
+/// The same, for Envoy's other errors.
+const OTHER_ERRORS: [&str; 5] = ["upstream_", "response_timeout", "http1.", "http2.", "filter_chain"];
+
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    AsAsked,
+    /// A policy answered in the rule's place, as it may.
+    Intercepted(ObjectKey),
+    /// A policy refused a request that has what it asks for.
+    Refused(ObjectKey),
+    /// A request that should be stopped got through.
+    NotEnforced(String),
+    /// The right server answered, but not with what the manifests say.
+    Wrong(String),
+    Inconclusive(String),
+    /// Something answered, and nothing says which backend.
+    Anonymous,
+    /// These weighted backends got no request.
+    Unreached(Vec<String>),
+    /// Another rule answered.
+    Elsewhere,
+    Unexpected,
+}
+
+pub fn judge(probe: &Probe, answer: &Answer) -> Verdict {
+    if let Some(step) = answer.facts.get("login") {
+        return if probe.rule.is_admitted {
+            Verdict::Wrong(format!("the login fails: {step}"))
+        } else {
+            Verdict::Inconclusive(step.clone())
+        };
+    }
+    // What Envoy logged outranks the backend's name, which two rules may share.
+    let is_elsewhere =
+        answer.log.as_ref().is_some_and(|log| log.rule().is_some() && !log.route.starts_with(&probe.rule.envoy_route));
+    if is_elsewhere && !matches!(probe.expected, Expected::Checked) {
+        return Verdict::Elsewhere;
+    }
+    let mut verdicts = answer.replies.iter().map(|reply| judge_reply(probe, answer, reply));
+    if let Some(verdict) = verdicts.find(|verdict| *verdict != Verdict::AsAsked) {
+        return verdict;
+    }
+    match probe.checks.iter().find_map(|check| checks::unmet(check, &probe.rule, answer)) {
+        Some(Unmet::Wrong(how)) => return Verdict::Wrong(how),
+        Some(Unmet::Open(how)) => return Verdict::NotEnforced(how),
+        Some(Unmet::Inconclusive(why)) => return Verdict::Inconclusive(why),
+        None => {}
+    }
+    let (Expected::Backends { targets, pinned: false, .. }, None) = (&probe.expected, &probe.purpose) else {
+        return Verdict::AsAsked;
+    };
+    let missed = targets
+        .iter()
+        .filter(|target| answer.replies.iter().all(|reply| reply.backend.as_ref() != Some(&target.service)));
+    match missed.map(|target| probe.rule.name_of(&target.key)).collect::<Vec<String>>() {
+        names if names.is_empty() => Verdict::AsAsked,
+        names => Verdict::Unreached(names),
+    }
+}
+
+fn judge_reply(probe: &Probe, answer: &Answer, reply: &Observed) -> Verdict {
+    let (rule, details) = (&probe.rule, answer.log.as_ref().map_or("", |log| &log.details));
+    let begins = |starts: &[&str]| starts.iter().any(|start| details.starts_with(start));
+    let by_details = |it: &&Responder| it.responses.details.iter().any(|part| details.contains(part));
+    let by_status =
+        |it: &&Responder| matches!(reply.status, Status::Http(code) if it.responses.statuses.contains(&code));
+    let by_patch =
+        |it: &&Responder| it.responses.any && !(details.is_empty() || begins(&UNDELIVERED) || begins(&OTHER_ERRORS));
+    let responder = |test: &dyn Fn(&&Responder) -> bool| rule.responders.iter().find(test);
+    let intercepted = |it: &Responder| match it.is_access_control
+        && rule.is_admitted
+        && !matches!(probe.expected, Expected::Denied)
+    {
+        true => Verdict::Refused(it.subject.object.clone()),
+        false => Verdict::Intercepted(it.subject.object.clone()),
+    };
+    match (&probe.expected, &reply.backend, &reply.status) {
+        (Expected::Checked, ..) => Verdict::AsAsked,
+        (Expected::Denied, Some(backend), _) => {
+            Verdict::NotEnforced(format!("it reached the backend {}", rule.name_of(backend)))
+        }
+        (Expected::Denied, _, status) if begins(&["direct_response", "via_upstream"]) => {
+            Verdict::NotEnforced(format!("the rule answered it with {status}"))
+        }
+        (Expected::Denied, _, Status::TimedOut | Status::NoProxy) => Verdict::Unexpected,
+        (Expected::Denied, ..) if begins(&UNDELIVERED) => Verdict::Unexpected,
+        (Expected::Denied, ..) => {
+            responder(&by_details).filter(|it| it.subject != probe.subjects[0]).map_or(Verdict::AsAsked, intercepted)
+        }
+        (_, Some(backend), _) if rule.targets.iter().any(|target| target.service == *backend) => Verdict::AsAsked,
+        (_, Some(_), _) => Verdict::Elsewhere,
+        (_, _, Status::Http(_) | Status::Grpc(_))
+            if let Some(it) = responder(&by_details).or(responder(&by_status)) =>
+        {
+            intercepted(it)
+        }
+        // A connection that an authorization rule refuses is in no log that gatelab can join.
+        (_, _, Status::Refused | Status::Broken)
+            if let Some(it) = responder(&|it| it.is_access_control && !rule.is_admitted) =>
+        {
+            intercepted(it)
+        }
+        (Expected::Status(wanted), _, Status::Http(code)) if wanted == code => Verdict::AsAsked,
+        (Expected::Redirect, _, Status::Http(300..400)) => Verdict::AsAsked,
+        (Expected::Nothing, _, Status::Http(400..) | Status::Grpc(_) | Status::Refused) => Verdict::AsAsked,
+        (Expected::Backends { anonymous: true, .. }, _, Status::Http(..404)) => Verdict::Anonymous,
+        _ => responder(&by_patch).map_or(Verdict::Unexpected, intercepted),
+    }
+}

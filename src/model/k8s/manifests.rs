@@ -1,0 +1,125 @@
+//! The user's objects, each with the place in a file that it came from.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{ENVOY_GROUP, Object, ObjectKey, ObjectRef, Origin, Resource, field};
+use crate::model::finding::{Finding, Location};
+use crate::model::yaml;
+
+/// One of the user's objects.
+#[derive(Clone)]
+pub struct Manifest {
+    /// With the `apiVersion` as written.
+    pub id: ObjectRef,
+    /// Without the fields that a server sets. A Secret keeps the names of its entries, and none of their data.
+    pub value: Value,
+    /// Known only for objects dumped from a cluster.
+    pub created: Option<Timestamp>,
+    pub origin: Arc<dyn Origin>,
+}
+
+impl Manifest {
+    /// Says which object, field, file and line a finding is about.
+    pub fn located(&self, finding: Finding, field: &str) -> Finding {
+        finding.object(&self.id).field(field).at(&self.locate(field))
+    }
+
+    pub fn locate(&self, field: &str) -> Location {
+        self.origin.locate(&self.value, field)
+    }
+}
+
+#[derive(Default)]
+pub struct Manifests {
+    /// The objects of Gateway API's and Envoy Gateway's groups, oldest first.
+    pub objects: Vec<Manifest>,
+    /// What could not be read, and what was made up for variables.
+    pub findings: Vec<Finding>,
+    pub unread: Unread,
+    /// How many documents were passed over, by kind or reason.
+    pub skipped: BTreeMap<String, usize>,
+    /// Places in `objects`, by key.
+    pub index: HashMap<ObjectKey, usize>,
+    /// The Namespaces, Services, Secrets and ConfigMaps that `objects` refer to, by key.
+    pub support: BTreeMap<ObjectKey, Manifest>,
+    /// The keys of the objects that were skipped as other controllers'.
+    pub foreign: HashSet<ObjectKey>,
+    /// The keys of the Services that nothing refers to.
+    pub unused_services: Vec<ObjectKey>,
+    pub settings: Option<Settings>,
+}
+
+/// What the input holds and could not be read, for the verdict's coverage.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Unread {
+    /// Routes that are known to be there, such as those in a chart's values.
+    pub routes: usize,
+    /// Charts, folders and files that could not be rendered, and may hold any number of routes.
+    pub sources: usize,
+    /// Policies, as `Kind/namespace/name` or else by their file. What they guard looks open.
+    pub policies: Vec<String>,
+}
+
+/// The controller's own settings, where the manifests hold them.
+pub struct Settings {
+    /// An `EnvoyGateway` document.
+    pub value: Value,
+    /// Where in `origin` it stands.
+    pub field: String,
+    pub origin: Resource,
+}
+
+impl Manifests {
+    pub fn get(&self, key: &ObjectKey) -> Option<&Manifest> {
+        self.index.get(key).map(|&index| &self.objects[index]).or_else(|| self.support.get(key))
+    }
+
+    /// As `Manifest::located`. An object that is not the user's has no file.
+    pub fn located(&self, finding: Finding, id: &ObjectKey, field: &str) -> Finding {
+        match self.get(id) {
+            Some(manifest) => manifest.located(finding, field),
+            None => finding.object(id).field(field),
+        }
+    }
+
+    /// The controller's settings and every object, each with the place that it came from.
+    pub fn documents(&self) -> impl Iterator<Item = (Value, Location)> {
+        let objects = self.support.values().chain(&self.objects).map(|manifest| {
+            let mut value = manifest.value.clone();
+            if let Some(created) = manifest.created {
+                field::set(&mut value, "metadata.creationTimestamp", created.to_string());
+            }
+            (value, manifest.locate(""))
+        });
+        let settings = self.settings.iter().map(|settings| {
+            let mut value = json!({"apiVersion": format!("{ENVOY_GROUP}/v1alpha1"), "kind": "EnvoyGateway"});
+            json_patch::merge(&mut value, &settings.value);
+            (value, settings.origin.locate(&settings.field))
+        });
+        settings.chain(objects)
+    }
+
+    /// One rendered stream that reads back as these manifests, after `mask` has changed each document.
+    pub fn to_yaml(&self, mask: impl Fn(&mut Value)) -> String {
+        let masked = self.documents().map(|(mut value, _)| {
+            mask(&mut value);
+            yaml::to_string(&value)
+        });
+        Vec::from_iter(masked).join("---\n").replace("${", "$${")
+    }
+
+    /// Puts the objects that an earlier revision had first, in its order: applying a change makes nothing younger.
+    pub fn age_like(&mut self, earlier: &Self) {
+        let key = |manifest: &Manifest| super::reference::key_of(&manifest.value);
+        self.objects.sort_by_cached_key(|manifest| earlier.index.get(&key(manifest)).copied().unwrap_or(usize::MAX));
+        self.index = self.objects.iter().map(key).zip(0..).collect();
+    }
+
+    pub fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Manifest> {
+        self.objects.iter().filter(move |manifest| manifest.value.kind() == kind)
+    }
+}

@@ -1,0 +1,177 @@
+//! Which release of Gateway API a cluster has, read from its CRDs' annotations.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::{Api, ListParams, ObjectMeta};
+use serde_json::Value;
+
+use super::reference;
+use crate::model::error::{Context, Result};
+use crate::model::finding::{Code, Finding};
+use crate::model::k8s::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object, is_crd};
+use crate::runtime::cluster::{Cluster, DEADLINE};
+
+pub const VERSION_ANNOTATION: &str = "gateway.networking.k8s.io/bundle-version";
+pub const CHANNEL_ANNOTATION: &str = "gateway.networking.k8s.io/channel";
+
+/// Every release has this CRD, so it speaks for the cluster where others were refused or left behind.
+const LEADING_CRD: &str = "httproutes.gateway.networking.k8s.io";
+
+#[derive(Clone, Debug, Default)]
+pub struct Installed {
+    pub version: Option<String>,
+    pub channel: Option<String>,
+    /// The names of Gateway API's CRDs, by version and channel. More than one entry is a mixed installation.
+    releases: BTreeMap<(String, String), Vec<String>>,
+}
+
+pub async fn installed(cluster: &Cluster) -> Result<Installed> {
+    Ok(Installed::of(&metadata(cluster).await?))
+}
+
+/// As `installed`, but blind to a mixed installation. Listing CRDs makes the API server decode every schema.
+pub async fn leading(cluster: &Cluster) -> Result<Installed> {
+    let crds = Api::<CustomResourceDefinition>::all(cluster.client());
+    match tokio::time::timeout(DEADLINE, crds.get_metadata(LEADING_CRD)).await {
+        Ok(Ok(crd)) => Ok(Installed::of(&BTreeMap::from([(LEADING_CRD.into(), crd.metadata)]))),
+        _ => installed(cluster).await,
+    }
+}
+
+/// Every CRD's metadata by name, without the megabytes of schema.
+pub(super) async fn metadata(cluster: &Cluster) -> Result<BTreeMap<String, ObjectMeta>> {
+    let doing = "cannot list the cluster's CRDs";
+    let (crds, all) = (Api::<CustomResourceDefinition>::all(cluster.client()), ListParams::default());
+    let list = tokio::time::timeout(DEADLINE, crds.list_metadata(&all)).await.or_environment(doing)?;
+    let list = list.or_environment(doing)?.into_iter();
+    Ok(list.map(|crd| (crd.metadata.name.clone().unwrap_or_default(), crd.metadata)).collect())
+}
+
+impl Installed {
+    fn of(crds: &BTreeMap<String, ObjectMeta>) -> Self {
+        let mut installed = Self::default();
+        for (name, metadata) in crds.iter().filter(|(name, _)| project(name) == GATEWAY_GROUP) {
+            let annotation = |key: &str| metadata.annotations.as_ref()?.get(key).cloned();
+            let (version, channel) = (annotation(VERSION_ANNOTATION), annotation(CHANNEL_ANNOTATION));
+            if installed.releases.is_empty() || name == LEADING_CRD {
+                (installed.version, installed.channel) = (version.clone(), channel.clone());
+            }
+            let known = |value: Option<String>| value.unwrap_or_else(|| "unknown".into());
+            installed.releases.entry((known(version), known(channel))).or_default().push(name.clone());
+        }
+        installed
+    }
+
+    /// A line for each release that is installed.
+    pub fn describe(&self) -> Vec<String> {
+        let line = |((version, channel), names): (&(String, String), &Vec<String>)| match self.releases.len() {
+            1 => format!("installed: Gateway API {version} {channel}"),
+            _ => {
+                let plurals: Vec<&str> = names.iter().map(|name| plural(name)).collect();
+                format!("installed, mixed: Gateway API {version} {channel} for {}", plurals.join(", "))
+            }
+        };
+        if self.releases.is_empty() {
+            vec!["installed: no Gateway API".into()]
+        } else {
+            self.releases.iter().map(line).collect()
+        }
+    }
+
+    pub fn mixed_channels(&self) -> Option<Finding> {
+        let of = |wanted: &str| {
+            let releases = self.releases.iter().filter(|((_, channel), _)| channel == wanted);
+            releases.flat_map(|(_, names)| names).map(|name| plural(name)).collect::<Vec<&str>>()
+        };
+        let (standard, experimental) = (of("standard"), of("experimental"));
+        (!standard.is_empty() && !experimental.is_empty()).then(|| {
+            let message = format!(
+                "both channels are installed: {} from standard, and {} from experimental",
+                standard.join(", "),
+                experimental.join(", ")
+            );
+            let remedy = "install one channel's bundle, then delete the other's CRDs that remain and hold no objects";
+            Finding::new(Code::MixedChannels, message, remedy)
+                .field(format!("metadata.annotations[{CHANNEL_ANNOTATION}]"))
+        })
+    }
+}
+
+/// A finding for each installed CRD that the bundle of its project no longer holds.
+pub async fn left_behind(cluster: &Cluster, objects: &[Value]) -> Result<Vec<Finding>> {
+    let bundle: BTreeSet<&str> = objects.iter().filter(|object| is_crd(object)).map(Object::name).collect();
+    let projects: BTreeSet<&str> = bundle.iter().map(|name| project(name)).collect();
+    let mut findings = Vec::new();
+    for name in metadata(cluster).await?.keys() {
+        if bundle.contains(name.as_str()) || !projects.contains(project(name)) {
+            continue;
+        }
+        let served = cluster.served(group(name)).await?;
+        let Some(resource) = served.iter().find(|resource| resource.plural == plural(name)) else { continue };
+        let objects = cluster.list(&resource.api_version(), &resource.kind, "", "").await?;
+        let (holds, remedy) = match objects.len() {
+            0 => ("no objects".into(), format!("nothing uses it, so it can go: kubectl delete crd {name}")),
+            count => (
+                format!("{count} object{}, unconverted", if count == 1 { "" } else { "s" }),
+                format!(
+                    "move the objects to a kind that this release has, and only then run `kubectl delete crd {name}`, \
+                     which deletes them"
+                ),
+            ),
+        };
+        let message = format!("the bundle has no {}, so the old CRD stays, with {holds}", resource.kind);
+        findings.push(Finding::new(Code::LeftBehind, message, remedy).object(reference(name)));
+    }
+    Ok(findings)
+}
+
+fn plural(crd_name: &str) -> &str {
+    crd_name.split_once('.').map_or(crd_name, |(plural, _)| plural)
+}
+
+fn group(crd_name: &str) -> &str {
+    crd_name.split_once('.').map_or("", |(_, group)| group)
+}
+
+/// Gateway API's two groups come in one bundle.
+fn project(crd_name: &str) -> &str {
+    match group(crd_name) {
+        GATEWAY_X_GROUP => GATEWAY_GROUP,
+        group => group,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cluster(crds: &[(&str, &str, &str)]) -> Installed {
+        let entry = |(name, version, channel): &(&str, &str, &str)| {
+            let annotations = [(VERSION_ANNOTATION, version), (CHANNEL_ANNOTATION, channel)];
+            let annotations = annotations.map(|(key, value)| (key.to_owned(), value.to_string())).into();
+            (name.to_string(), ObjectMeta { annotations: Some(annotations), ..ObjectMeta::default() })
+        };
+        Installed::of(&crds.iter().map(entry).collect())
+    }
+
+    #[test]
+    fn a_leftover_does_not_decide_the_version() {
+        let installed = cluster(&[
+            ("backendlbpolicies.gateway.networking.k8s.io", "v1.2.1", "experimental"),
+            (LEADING_CRD, "v1.5.1", "standard"),
+            ("xmeshes.gateway.networking.x-k8s.io", "v1.4.1", "experimental"),
+            ("certificates.cert-manager.io", "v9", "experimental"),
+        ]);
+        assert_eq!((installed.version.as_deref(), installed.channel.as_deref()), (Some("v1.5.1"), Some("standard")));
+        assert_eq!(installed.releases.len(), 3);
+        let message = installed.mixed_channels().unwrap().message;
+        assert!(message.contains("httproutes from standard, and backendlbpolicies, xmeshes from"), "{message}");
+    }
+
+    #[test]
+    fn one_channel_is_not_mixed() {
+        assert_eq!(cluster(&[(LEADING_CRD, "v1.5.1", "standard")]).mixed_channels(), None);
+        assert_eq!(cluster(&[]).version, None);
+    }
+}

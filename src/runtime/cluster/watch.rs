@@ -1,0 +1,105 @@
+//! Following labelled objects as they change, instead of polling for them.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
+use kube::runtime::watcher::{self, Event};
+use serde_json::Value;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::Cluster;
+use crate::model::k8s::Object;
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Deployment,
+    Pod,
+    Service,
+}
+
+pub enum Change {
+    Put(Value),
+    Gone(Value),
+    /// The watch has (re)started, and only the objects with these UIDs exist.
+    Only(HashSet<String>),
+}
+
+impl Cluster {
+    /// Never ends: a broken watch starts again.
+    pub fn watch(&self, kind: Kind, selector: &str) -> BoxStream<'static, Change> {
+        let (group, kind) = match kind {
+            Kind::Deployment => ("apps", "Deployment"),
+            Kind::Pod => ("", "Pod"),
+            Kind::Service => ("", "Service"),
+        };
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
+        let api: Api<DynamicObject> = Api::all_with(self.client(), &resource);
+        let plain = move |object: DynamicObject| {
+            let mut value = serde_json::to_value(object).unwrap_or_default();
+            value["apiVersion"] = resource.api_version.as_str().into();
+            value["kind"] = kind.into();
+            value["metadata"]["managedFields"].take();
+            value
+        };
+        let mut listed = HashSet::new();
+        let events = watcher::watcher(api, watcher::Config::default().labels(selector));
+        let changes = events.filter_map(|event| async {
+            if let Err(error) = &event {
+                tracing::debug!("a watch broke: {error}");
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+            event.ok()
+        });
+        let changes = changes.map(move |event| match event {
+            Event::Init => {
+                listed.clear();
+                None
+            }
+            Event::InitApply(object) => {
+                listed.extend(object.metadata.uid.clone());
+                Some(Change::Put(plain(object)))
+            }
+            Event::InitDone => Some(Change::Only(std::mem::take(&mut listed))),
+            Event::Apply(object) => Some(Change::Put(plain(object))),
+            Event::Delete(object) => Some(Change::Gone(plain(object))),
+        });
+        changes.filter_map(std::future::ready).boxed()
+    }
+}
+
+/// A copy of the watched objects that keeps itself current until it is dropped.
+pub struct Mirror {
+    objects: Arc<RwLock<HashMap<String, Arc<Value>>>>,
+    _stop: DropGuard,
+}
+
+impl Mirror {
+    pub fn new(cluster: &Cluster, kind: Kind, selector: &str) -> Self {
+        let (mut changes, stop) = (cluster.watch(kind, selector), CancellationToken::new());
+        let objects: Arc<RwLock<HashMap<String, Arc<Value>>>> = Arc::default();
+        let shared = objects.clone();
+        tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
+            while let Some(change) = changes.next().await {
+                let mut objects = shared.write().unwrap_or_else(PoisonError::into_inner);
+                match change {
+                    Change::Put(object) => drop(objects.insert(object.text("/metadata/uid").into(), object.into())),
+                    Change::Gone(object) => drop(objects.remove(object.text("/metadata/uid"))),
+                    Change::Only(uids) => objects.retain(|uid, _| uids.contains(uid)),
+                }
+            }
+        }));
+        Self { objects, _stop: stop.drop_guard() }
+    }
+
+    /// In the order of their names.
+    pub fn find(&self, wanted: impl Fn(&Value) -> bool) -> Vec<Arc<Value>> {
+        let objects = self.objects.read().unwrap_or_else(PoisonError::into_inner);
+        let mut found: Vec<Arc<Value>> = objects.values().filter(|object| wanted(object)).cloned().collect();
+        found.sort_by(|a, b| a.name().cmp(b.name()));
+        found
+    }
+}

@@ -1,0 +1,112 @@
+//! Making a cluster. Much of kind's time is spent waiting, so all that can go on beside it does.
+
+use std::path::Path;
+
+use futures::future::OptionFuture;
+use futures::stream;
+use tokio::sync::SetOnce;
+
+use super::create::{Creation, early_kubeconfig};
+use super::engine::Engine;
+use super::stubs_image::Build;
+use super::{EngineRecord, Kind, checks, config, images, preloaded, program, usable};
+use crate::model::error::{Error, Result};
+use crate::model::k8s::Object;
+use crate::model::private;
+use crate::model::stack::Stack;
+use crate::runtime::cluster::Cluster;
+use crate::runtime::provider::Started;
+use crate::runtime::provider::pods::Pods;
+
+impl Kind {
+    pub(super) async fn create(&self, stack: &Stack, crds: &str) -> Result<Started> {
+        let node_image = self.node_image(stack)?;
+        let engine = self.pick_engine().await?;
+        let kind = program(stack, &self.fetcher).await?;
+        let facts = engine.facts().await?;
+        checks::cgroups(&facts, stack)?;
+        let stubs = match stack.controller && self.config.has_ipv4 {
+            true => Build::find(facts.architecture.as_deref().unwrap_or_default(), &self.fetcher).await?,
+            false => None,
+        };
+        self.pull_into(&engine, stack).await?;
+        let (wanted, has_stubs) = (images::of_stack(stack), stubs.is_some());
+        let preloaded = OptionFuture::from(node_image.map(|node| preloaded::find(&engine, node, &wanted)));
+        let preloaded = preloaded.await.transpose()?.flatten();
+        self.claim(&engine).await?;
+
+        let (mut creation, image) = (self.creation.lock().await, preloaded.as_deref().or(node_image));
+        let creation = creation.insert(Creation::start(&kind, &self.name, &self.kubeconfig(), &self.config, image)?);
+        creation.nodes_booted().await?;
+        if self.config.is_preset
+            && let Err(error) = engine.shell(&self.control_plane(), config::TUNE_NODE, stream::empty()).await
+        {
+            tracing::debug!("the node was not tuned: {error}");
+        }
+        creation.nodes_configured().await?;
+
+        let version = SetOnce::new();
+        let finish = async {
+            version.set(self.first_answer(&kind, creation).await?).map_err(Error::environment)?;
+            creation.finished().await
+        };
+        let first_pods = async {
+            self.load(&wanted).await?;
+            if preloaded.is_some() && self.config.is_single_node() {
+                images::unpack(&engine, &self.control_plane(), &wanted[..2]).await;
+            }
+            OptionFuture::from(stubs.map(|build| self.load_stubs(build))).await.transpose()?;
+            version.wait().await;
+            if stack.controller {
+                let (pods, objects) =
+                    (self.pods()?.clone(), self.fetcher.manifests(stack).await?.controller_objects()?);
+                self.preparation.lock().await.spawn(async move { pods.prepare_controller(&objects).await });
+            }
+            if has_stubs { self.start_stubs().await } else { Ok(()) }
+        };
+        let saved_crds = async {
+            let version = version.wait().await;
+            self.restore_crds(self.pods()?.cluster(), version, crds).await
+        };
+        let ((), (), has_crds) = tokio::try_join!(finish, first_pods, saved_crds)?;
+        Ok(Started { has_crds, cluster: self.pods()?.cluster().clone() })
+    }
+
+    /// Connects as soon as the API server is there and no node has still to join. Returns the server's version.
+    async fn first_answer(&self, kind: &Path, creation: &mut Creation) -> Result<String> {
+        let cluster = if self.config.is_single_node() {
+            creation.control_plane_started().await?;
+            Cluster::connect(early_kubeconfig(kind, &self.name).await?.path(), None).await?
+        } else {
+            creation.finished().await?;
+            Cluster::connect(&self.kubeconfig(), None).await?
+        };
+        let version = cluster.read("/version").await.map_err(|error| {
+            Error::environment(format!("kind made the cluster, but its API server does not answer here: {error}"))
+                .help(format!("most likely the engine is on another machine or network: {}", usable::ELSEWHERE_HELP))
+        })?;
+        self.pods.get_or_init(|| Pods::new(cluster).on_single_node(self.config.is_single_node()).into());
+        Ok(version.text("/gitVersion").into())
+    }
+
+    /// The current engine. Where the user has made up for what it lacks, it need not be one that `auto` would take.
+    async fn pick_engine(&self) -> Result<Engine> {
+        let engine =
+            if self.config.names_api_address { Engine::current().await? } else { usable::reachable_engine().await? };
+        let network = std::env::var("KIND_EXPERIMENTAL_DOCKER_NETWORK").unwrap_or("kind".into());
+        if !engine.has_network(&network).await {
+            usable::check_not_podman(&engine).await?;
+        }
+        Ok(engine)
+    }
+
+    async fn claim(&self, engine: &Engine) -> Result<()> {
+        if let Some(node) = engine.nodes(&self.name).await?.first() {
+            let error =
+                Error::input(format!("a kind cluster named {} exists already, with the node {}", self.name, node.name));
+            return Err(error.help(format!("pick another name, or run `kind delete cluster --name {}`", self.name)));
+        }
+        let claim = serde_json::json!(EngineRecord { schema: 1, engine: engine.endpoint.clone() });
+        private::write(&self.engine_file(), claim.to_string())
+    }
+}

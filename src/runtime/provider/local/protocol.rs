@@ -1,0 +1,83 @@
+//! How gatelab asks a supervisor for things: a line of JSON each way on a loopback connection, which after a
+//! `Connect` carries the pod's bytes.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::io::BufReader;
+use tokio::net::TcpStream;
+
+use crate::model::stack::Version;
+use crate::runtime::provider::PodRef;
+use crate::runtime::stubs::control::Control;
+pub use crate::runtime::stubs::control::{Reply, receive, send};
+
+pub type Channel = BufReader<TcpStream>;
+
+#[derive(Serialize, Deserialize)]
+pub struct Envelope {
+    pub token: String,
+    pub request: SupervisorRequest,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum SupervisorRequest {
+    Stop,
+    Node(NodeRequest),
+}
+
+/// What only a sandbox in private namespaces can do.
+#[derive(Serialize, Deserialize)]
+pub enum NodeRequest {
+    RunController(ControllerProcess),
+    /// Lists the versions of Envoy that some pod is waiting for.
+    MissingEnvoys,
+    AddEnvoy {
+        version: Version,
+        program: PathBuf,
+    },
+    Connect {
+        pod: PodRef,
+        port: u16,
+    },
+    ConnectService {
+        service: Value,
+        port: u16,
+    },
+    #[serde(untagged)]
+    Stubs(Control),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ControllerProcess {
+    pub program: PathBuf,
+    /// Contents by absolute path.
+    pub files: BTreeMap<String, String>,
+    /// The Envoy programs that proxies can run, by the version in their image's tag.
+    pub envoys: BTreeMap<String, PathBuf>,
+}
+
+impl From<NodeRequest> for SupervisorRequest {
+    fn from(request: NodeRequest) -> Self {
+        Self::Node(request)
+    }
+}
+
+/// Only the pod's own refusal is `ConnectionRefused`: a supervisor that is gone is a broken tunnel.
+pub async fn call(port: u16, envelope: &Envelope) -> io::Result<(Value, Channel)> {
+    let exchange = async {
+        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+        stream.set_nodelay(true)?;
+        let mut channel = BufReader::new(stream);
+        send(&mut channel, envelope).await?;
+        io::Result::Ok((receive(&mut channel).await?, channel))
+    };
+    match exchange.await {
+        Ok((reply, channel)) => Ok((Reply::into_result(reply)?, channel)),
+        Err(error) => Err(io::Error::other(format!("the sandbox's supervisor does not answer: {error}"))),
+    }
+}

@@ -1,0 +1,114 @@
+//! What every cluster with a kubelet does alike: backends and the controller are pods, reached by port-forward.
+
+mod backends;
+mod controller;
+mod tunnel;
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Mutex, OnceLock};
+
+use futures::future::try_join_all;
+use http::Request;
+use serde_json::Value;
+
+use super::{Log, PodRef};
+use crate::model::backend::BACKEND_LABEL;
+use crate::model::error::{Context, Error, Result};
+use crate::model::k8s::{CONTROLLER_NAMESPACE, Object, ObjectRef};
+use crate::runtime::cluster::Cluster;
+use crate::runtime::cluster::watch::Mirror;
+use crate::runtime::stream::Stream;
+pub use backends::ECHO_IMAGE;
+
+pub struct Pods {
+    cluster: Cluster,
+    backends: OnceLock<Mirror>,
+    /// How often each controller pod had restarted when first seen. What happened before is not this run's finding.
+    restarts: Mutex<HashMap<String, u64>>,
+    /// Every pod runs on the API server's node.
+    is_single_node: bool,
+}
+
+impl Pods {
+    pub fn new(cluster: Cluster) -> Self {
+        Self { cluster, backends: OnceLock::new(), restarts: Mutex::default(), is_single_node: false }
+    }
+
+    pub fn on_single_node(self, is_single_node: bool) -> Self {
+        Self { is_single_node, ..self }
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub async fn connect(&self, pod: &PodRef, port: u16) -> io::Result<Stream> {
+        tunnel::open(&self.cluster, pod, port).await
+    }
+
+    pub async fn remove_namespaces(&self, namespaces: &[String]) -> Result<()> {
+        let namespaces: Vec<_> = namespaces.iter().map(|name| ObjectRef::new("v1", "Namespace", "", name)).collect();
+        try_join_all(namespaces.iter().map(|namespace| self.cluster.delete(namespace))).await?;
+        Ok(())
+    }
+
+    pub async fn log(&self, log: &Log) -> Result<String> {
+        let pods = match log {
+            Log::Proxy(pod) => return self.container_log(&pod.namespace, &pod.name, "envoy", false).await,
+            Log::ApiServer => self.pods("kube-system", "component=kube-apiserver").await?,
+            Log::Etcd => self.pods("kube-system", "component=etcd").await?,
+            Log::Controller => self.pods(CONTROLLER_NAMESPACE, controller::SELECTOR).await?,
+            Log::Backend { namespace, name } => self.pods(namespace, &format!("{BACKEND_LABEL}={name}")).await?,
+        };
+        let logs = pods.iter().flat_map(|pod| {
+            let containers = pod.items("/spec/containers").iter();
+            containers.map(|container| self.container_log(pod.namespace(), pod.name(), container.text("/name"), false))
+        });
+        Ok(try_join_all(logs.collect::<Vec<_>>()).await?.concat())
+    }
+
+    pub async fn pods(&self, namespace: &str, selector: &str) -> Result<Vec<Value>> {
+        Ok(self.cluster.list("v1", "Pod", namespace, selector).await?)
+    }
+
+    /// `previous` asks for the log of the container's run before its last restart.
+    pub async fn container_log(&self, namespace: &str, pod: &str, container: &str, previous: bool) -> Result<String> {
+        let doing = format!("cannot read the log of the pod {namespace}/{pod}");
+        let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}/log?container={container}&previous={previous}");
+        let request = Request::get(path).body(Vec::new()).or_environment(&doing)?;
+        let reply = self.cluster.client().send(request.map(Into::into)).await.or_environment(&doing)?;
+        let status = reply.status();
+        let body = reply.into_body().collect_bytes().await.or_environment(&doing)?;
+        let text = String::from_utf8_lossy(&body).into_owned();
+        if status.is_success() { Ok(text) } else { Err(Error::environment(format!("{doing}: {text}"))) }
+    }
+}
+
+/// Fails for a pod that waiting would not fix.
+pub fn check_can_start(pod: &Value) -> Result<()> {
+    const HOPELESS: [&str; 5] = [
+        "ImagePullBackOff",
+        "ErrImageNeverPull",
+        "InvalidImageName",
+        "CreateContainerConfigError",
+        "RunContainerError",
+    ];
+    for container in pod.items("/status/containerStatuses") {
+        let (reason, message) = (container.text("/state/waiting/reason"), container.text("/state/waiting/message"));
+        if HOPELESS.contains(&reason) {
+            return Err(Error::environment(format!("{} cannot start: {reason}: {message}", ObjectRef::of(pod))));
+        }
+    }
+    Ok(())
+}
+
+/// What keeps these pods from being ready, for the message of a wait that ran out.
+fn obstacles<'a>(pods: impl IntoIterator<Item = &'a Value>) -> String {
+    let obstacles = pods.into_iter().filter_map(|pod| {
+        let unmet = pod.items("/status/conditions").iter().filter(|condition| condition["status"] != "True");
+        let message = unmet.map(|condition| condition.text("/message")).rfind(|message| !message.is_empty())?;
+        Some(format!("; {}: {message}", pod.name()))
+    });
+    obstacles.collect()
+}
