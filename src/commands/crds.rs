@@ -119,7 +119,7 @@ impl OwnCluster {
         recorder.update(|run| run.crds = plan.steps.iter().map(|step| row(step, false)).collect());
         let fact = if goes_ahead {
             let refusals = recorder.phase("crds", crds::install(&self.cluster, objects, stack)).await?;
-            let taken = |step: &&Step| !refusals.iter().any(|it| it.object == Some(step.object.to_string()));
+            let taken = |step: &&Step| !refusals.iter().any(|it| it.is_about(&step.object));
             recorder.update(|run| run.crds = plan.steps.iter().filter(taken).map(|step| row(step, true)).collect());
             recorder.findings(refusals);
             self.running.as_ref().map(|Running { deployment, .. }| {

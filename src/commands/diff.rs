@@ -20,7 +20,7 @@ use crate::analysis::snapshot::coverage;
 use crate::analysis::snapshot::diff::{self, Edits, Revision, StackMove};
 use crate::analysis::snapshot::map::Map;
 use crate::model::error::Result;
-use crate::model::finding::{Code, Finding, Severity};
+use crate::model::finding::{Code, Finding, ObjectName, Severity};
 use crate::model::k8s::reference::{is_listener_set, key_of};
 use crate::model::k8s::{Manifests, ObjectKey};
 use crate::model::outcome::{Outcome, Recorder, Run};
@@ -267,7 +267,7 @@ fn of_side<'c>(cases: &'c [SharedCase<'_>], side: usize) -> Vec<&'c Case> {
 
 /// What the upgrade's phases found and the final comparison cannot, about objects that the change leaves as they are.
 fn of_the_upgrade(mut rehearsed: Vec<Finding>, last: &[Finding], edits: &Edits<'_>) -> Vec<Finding> {
-    let edited: HashSet<String> = edits.list.iter().filter_map(|edit| Some(edit.object(0)?.to_string())).collect();
+    let edited: HashSet<ObjectName> = edits.list.iter().filter_map(|edit| Some((&edit.object(0)?).into())).collect();
     rehearsed.retain(|finding| {
         let is_compared = matches!(finding.code, Code::ResponseChanged | Code::ConfigChanged | Code::UnexpectedAnswer);
         !(is_compared || finding.preexisting || finding.object.as_ref().is_some_and(|object| edited.contains(object)))

@@ -14,7 +14,7 @@ use crate::analysis::routing::topology::Topology;
 use crate::analysis::snapshot::explain::Question;
 use crate::analysis::snapshot::{Answer, Snapshot, Status, assess};
 use crate::model::error::{Error, Result};
-use crate::model::finding::{Code, Finding, Severity};
+use crate::model::finding::{Code, Finding, ObjectName, Severity};
 use crate::model::k8s::Manifests;
 use crate::model::k8s::reference::key_of;
 use crate::model::message::Request;
@@ -82,7 +82,7 @@ async fn explain(
             None => None,
         };
         let (explanation, objects, disagreement) = question.explain(desired, &answer, admitted.as_ref());
-        involved.extend(objects.iter().map(ToString::to_string));
+        involved.extend(objects.iter().map(ObjectName::from));
         sandbox.recorder.findings(disagreement);
         sandbox.recorder.update(|run| {
             run.explanations.push(explanation);

@@ -17,6 +17,46 @@ impl Display for Location {
     }
 }
 
+/// An object as reports name it: `Kind/namespace/name`. Unlike an `ObjectKey` it has no group, because a saved report
+/// does not say one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", from = "String")]
+pub struct ObjectName {
+    pub kind: String,
+    /// `None` for a cluster-wide object.
+    pub namespace: Option<String>,
+    /// `None` where there is only one of the kind, as with the controller's settings.
+    pub name: Option<String>,
+}
+
+impl Display for ObjectName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.kind)?;
+        self.namespace.iter().chain(&self.name).try_for_each(|part| write!(f, "/{part}"))
+    }
+}
+
+impl From<&str> for ObjectName {
+    fn from(text: &str) -> Self {
+        let mut parts: Vec<String> = text.splitn(3, '/').map(String::from).collect();
+        let kind = parts.remove(0);
+        let name = parts.pop();
+        Self { kind, namespace: parts.pop(), name }
+    }
+}
+
+impl From<String> for ObjectName {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<ObjectName> for String {
+    fn from(object: ObjectName) -> Self {
+        object.to_string()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Code {
@@ -94,8 +134,7 @@ impl Code {
 pub struct Finding {
     pub code: Code,
     pub severity: Severity,
-    /// `Kind/namespace/name`.
-    pub object: Option<String>,
+    pub object: Option<ObjectName>,
     pub field: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
@@ -208,9 +247,18 @@ impl Finding {
         }
     }
 
-    pub fn object(mut self, object: impl Display) -> Self {
-        self.object = Some(object.to_string());
+    pub fn object(mut self, object: impl Into<ObjectName>) -> Self {
+        self.object = Some(object.into());
         self
+    }
+
+    pub fn is_about(&self, object: impl Into<ObjectName>) -> bool {
+        self.object == Some(object.into())
+    }
+
+    /// Its object, for a sentence. A finding that has none is about the stack.
+    pub fn subject(&self) -> String {
+        self.object.as_ref().map_or("the stack".into(), ObjectName::to_string)
     }
 
     pub fn field(mut self, field: impl Display) -> Self {

@@ -133,7 +133,7 @@ fn when(finding: &Finding) -> Option<String> {
 
 /// For a note that a brief report only counts: the line in which it does, and under what name.
 fn counted_as(finding: &Finding) -> Option<(&'static str, String)> {
-    let kind = || finding.object.as_deref().and_then(|object| object.split('/').next()).unwrap_or("other").into();
+    let kind = || finding.object.as_ref().map_or("other", |object| &object.kind).into();
     match finding.code {
         _ if finding.severity > Severity::Note => None,
         Code::ResponseChanged | Code::ConfigChanged => None,

@@ -25,18 +25,14 @@ pub fn blocks(findings: &[&Finding], detail: Detail) -> Vec<Block> {
             Field::prose("share", response.share.map(share).unwrap_or_default()),
             Field::prose(
                 "edit",
-                finding.object.iter().fold(response.edit.clone(), |edit, own| edit.replacen(own, "it", 1)),
+                finding.object.iter().fold(response.edit.clone(), |edit, own| edit.replacen(&own.to_string(), "it", 1)),
             ),
             Field::prose("allowed", finding.allowed.as_deref().unwrap_or_default()),
             Field::code("at", place(finding).unwrap_or_default()),
             Field::code("line", source(finding).unwrap_or_default()),
         ];
         let heading = Cell { label: Text::line(response.change), ..Cell::label(finding.severity) };
-        Some(Block::Card(card(
-            heading.with(format!("by {}", finding.object.as_deref().unwrap_or("the stack"))),
-            fields,
-            Vec::new(),
-        )))
+        Some(Block::Card(card(heading.with(format!("by {}", finding.subject())), fields, Vec::new())))
     };
     let more = (findings.len() > entries)
         .then(|| format!("... and {} more; -v and the HTML report list them all", findings.len() - entries));

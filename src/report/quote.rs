@@ -33,7 +33,7 @@ fn parse(text: &str) -> Option<Vec<Value>> {
 pub fn quote_sources(runs: &mut [Run]) {
     let mut by_file = HashMap::<String, Vec<&mut Finding>>::new();
     for finding in runs.iter_mut().flat_map(|run| &mut run.findings) {
-        let is_secret = finding.object.as_ref().is_some_and(|object| object.starts_with("Secret/"));
+        let is_secret = finding.object.as_ref().is_some_and(|object| object.kind == "Secret");
         let is_drawn = finding.severity > Severity::Note || finding.response.is_some();
         if let Some(file) = finding.file.clone().filter(|_| is_drawn && !is_secret) {
             by_file.entry(file).or_default().push(finding);

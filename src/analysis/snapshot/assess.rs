@@ -6,7 +6,7 @@ use super::verdict::{Verdict, judge};
 use super::{Answer, MaskedAnswer, Snapshot, Status, conditions, coverage, findings, rejection};
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::{Probe, Probes};
-use crate::model::finding::{Code, Finding, Severity};
+use crate::model::finding::{Code, Finding, ObjectName, Severity};
 use crate::model::k8s::ObjectKey;
 use crate::model::k8s::reference::is_route;
 use crate::model::message::Exchange;
@@ -56,7 +56,7 @@ impl<'a> Faults<'a> {
             .filter(|finding| finding.severity > Severity::Note && finding.code != Code::StandIn);
         let earlier: Vec<&Finding> = earlier.filter(|finding| finding.object.is_some()).collect();
         for (key, object) in &desired.objects {
-            let name = Some(key.to_string());
+            let name = Some(ObjectName::from(key));
             let own: Vec<&&Finding> = earlier.iter().filter(|finding| finding.object == name).collect();
             self.faulty.extend(own.iter().any(|finding| finding.is_error()).then_some(key));
             let Some(stored) = snapshot.objects.get(key) else { continue };

@@ -137,11 +137,11 @@ pub fn add_answers(
         if differences.is_empty() {
             continue;
         }
-        let involved: Vec<Option<String>> = probe.rule.depends_on.iter().map(|key| Some(key.to_string())).collect();
-        let causes = findings.iter().filter_map(|it| Some(((!involved.contains(&it.object), likelihood(it)?), it)));
+        let is_involved = |finding: &Finding| probe.rule.depends_on.iter().any(|key| finding.is_about(key));
+        let causes = findings.iter().filter_map(|it| Some(((!is_involved(it), likelihood(it)?), it)));
         let remedy = match causes.min_by_key(|(rank, _)| *rank) {
             Some((_, cause)) => {
-                format!("fix the likely cause, {} on {}", cause.code, cause.object.as_deref().unwrap_or("the stack"))
+                format!("fix the likely cause, {} on {}", cause.code, cause.subject())
             }
             None => "no status or refusal explains it, so this release treats the route differently: look in its \
                      release notes for the features that the route and its policies use"

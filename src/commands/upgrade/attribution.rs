@@ -2,12 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::model::finding::{Code, Finding, Severity};
+use crate::model::finding::{Code, Finding, ObjectName, Severity};
 
 /// What makes two findings the same problem. Releases reword their messages, so those count only where gatelab wrote
 /// them from a comparison.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Key(Code, Option<String>, Option<String>, Option<String>);
+struct Key(Code, Option<ObjectName>, Option<String>, Option<String>);
 
 impl Key {
     fn of(finding: &Finding) -> Self {

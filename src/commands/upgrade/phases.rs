@@ -12,7 +12,7 @@ use crate::analysis::snapshot::{Snapshot, compare, configuration};
 use crate::commands::check::{Checked, Deployed};
 use crate::model::error::{ErrorKind, Result};
 use crate::model::finding::{Code, Finding};
-use crate::model::k8s::{Manifests, is_ending};
+use crate::model::k8s::{CRD_KIND, Manifests, is_ending};
 use crate::model::stack::{Stack, Watch};
 use crate::runtime::cluster::wait::Deadline;
 use crate::runtime::cluster::{crds, preflight};
@@ -166,7 +166,7 @@ impl<'a> Progress<'a> {
 
     /// Points a finding about a CRD at the user's first object of that kind.
     fn at_first_use(&self, finding: Finding) -> Finding {
-        let crd = finding.object.as_deref().and_then(|object| object.strip_prefix("CustomResourceDefinition/"));
+        let crd = finding.object.as_ref().filter(|object| object.kind == CRD_KIND).and_then(|crd| crd.name.as_deref());
         let Some((plural, group)) = crd.and_then(|name| name.split_once('.')) else { return finding };
         let user = self.manifests.objects.iter().find(|manifest| {
             let kind = manifest.id.kind.to_lowercase();

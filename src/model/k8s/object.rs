@@ -5,6 +5,8 @@ use std::fmt::{self, Display};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::model::finding::ObjectName;
+
 pub const GATEWAY_GROUP: &str = "gateway.networking.k8s.io";
 pub const GATEWAY_X_GROUP: &str = "gateway.networking.x-k8s.io";
 pub const ENVOY_GROUP: &str = "gateway.envoyproxy.io";
@@ -90,10 +92,20 @@ impl ObjectRef {
 
 impl Display for ObjectRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.namespace.as_str() {
-            "" => write!(f, "{}/{}", self.kind, self.name),
-            namespace => write!(f, "{}/{namespace}/{}", self.kind, self.name),
-        }
+        ObjectName::from(self).fmt(f)
+    }
+}
+
+impl From<&ObjectRef> for ObjectName {
+    fn from(ObjectRef { kind, namespace, name, .. }: &ObjectRef) -> Self {
+        let namespace = (!namespace.is_empty()).then(|| namespace.clone());
+        Self { kind: kind.clone(), namespace, name: Some(name.clone()) }
+    }
+}
+
+impl From<&ObjectKey> for ObjectName {
+    fn from(key: &ObjectKey) -> Self {
+        Self::from(&key.address())
     }
 }
 

@@ -40,8 +40,11 @@ pub struct Allow {
 impl Allow {
     fn covers(&self, finding: &Finding) -> bool {
         let pattern = format!("^{}$", regex::escape(&self.object).replace(r"\*", ".*"));
-        let name = finding.object.as_ref().or(finding.file.as_ref()).map_or("", |name| name.trim_start_matches("./"));
-        self.code == finding.code && regex::Regex::new(&pattern).is_ok_and(|pattern| pattern.is_match(name))
+        let name = match &finding.object {
+            Some(object) => object.to_string(),
+            None => finding.file.as_deref().unwrap_or_default().trim_start_matches("./").into(),
+        };
+        self.code == finding.code && regex::Regex::new(&pattern).is_ok_and(|pattern| pattern.is_match(&name))
     }
 }
 

@@ -14,10 +14,12 @@ pub fn take_earlier(earlier: &[Finding], later: &mut Vec<Finding>, edits: &Edits
     let renamed: HashMap<String, String> =
         edits.renamed.iter().map(|(old, new)| (old.to_string(), new.to_string())).collect();
     let is_fault = |finding: &Finding| finding.severity > Severity::Note && finding.code != Code::NotRendered;
-    let object = |finding: &Finding| finding.object.as_ref().map(|name| renamed.get(name).unwrap_or(name).clone());
+    let object = |finding: &Finding| {
+        finding.object.as_ref().map(|name| name.to_string()).map(|name| renamed.get(&name).cloned().unwrap_or(name))
+    };
     // A rule's place changes when others come and go, and a route's name when it is split.
     let message = |finding: &Finding| {
-        let text = finding.object.iter().fold(finding.message.clone(), |text, own| text.replace(own, ""));
+        let text = finding.object.iter().fold(finding.message.clone(), |text, own| text.replace(&own.to_string(), ""));
         let mut parts = text.split(['[', ']']);
         Some(std::iter::from_fn(|| parts.next().inspect(|_| _ = parts.next())).collect::<String>())
     };

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::edits::{Edit, Edits, FieldEdit};
 use crate::analysis::envoy_gateway::references;
 use crate::analysis::prepare::Desired;
-use crate::model::finding::Code;
+use crate::model::finding::{Code, ObjectName};
 use crate::model::k8s::reference::{Role, key_of};
 use crate::model::k8s::{Manifest, ObjectKey, field};
 
@@ -39,7 +39,7 @@ pub struct Hidden<'a> {
     revisions: [&'a Desired; 2],
     edits: &'a Edits<'a>,
     /// The fields that were adapted, by object, each with the reason.
-    adapted: [HashMap<&'a str, Vec<(&'a str, &'a str)>>; 2],
+    adapted: [HashMap<&'a ObjectName, Vec<(&'a str, &'a str)>>; 2],
 }
 
 /// Whether one path is the other, or leads to it.
@@ -61,9 +61,9 @@ fn is_immaterial(field: &FieldEdit<'_>) -> bool {
 impl<'a> Hidden<'a> {
     pub fn new(revisions: [&'a Desired; 2], edits: &'a Edits<'a>) -> Self {
         let adapted = revisions.map(|desired| {
-            let mut fields = HashMap::<&str, Vec<(&str, &str)>>::new();
+            let mut fields = HashMap::<&ObjectName, Vec<(&str, &str)>>::new();
             for note in desired.findings.iter().filter(|finding| finding.code == Code::Adapted) {
-                let Some((object, field)) = note.object.as_deref().zip(note.field.as_deref()) else { continue };
+                let Some((object, field)) = note.object.as_ref().zip(note.field.as_deref()) else { continue };
                 fields.entry(object).or_default().push((field, &note.message));
             }
             fields
@@ -75,7 +75,7 @@ impl<'a> Hidden<'a> {
     fn fields(&self, side: usize, manifest: &Manifest) -> Vec<(&'a str, String)> {
         let unseen = UNSEEN.iter().filter(|(kind, ..)| *kind == manifest.id.kind);
         let unseen = unseen.flat_map(|(_, fields, why)| fields.iter().map(|field| (*field, (*why).to_owned())));
-        let adapted = self.adapted[side].get(key_of(&manifest.value).to_string().as_str()).into_iter().flatten();
+        let adapted = self.adapted[side].get(&ObjectName::from(&manifest.id)).into_iter().flatten();
         adapted.map(|(field, how)| (*field, format!("the sandbox adapts {field} ({how})"))).chain(unseen).collect()
     }
 

@@ -198,7 +198,7 @@ pub fn compare<'a>(
 
     let hidden = Hidden::new(revisions.map(|it| it.desired), edits);
     for (index, edit) in edits.list.iter().enumerate() {
-        let object = Some(edit.manifest().id.to_string());
+        let object = Some((&edit.manifest().id).into());
         let fault = earlier_faults.iter().filter(|fault| fault.is_error()).find(|fault| {
             let is_final = matches!(fault.code, Code::NotAccepted | Code::ObjectRejected | Code::KindIgnored);
             matches!(fault.code, Code::ConfigRejected | Code::ConfigStalled) || (is_final && fault.object == object)

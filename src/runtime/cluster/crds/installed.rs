@@ -121,7 +121,7 @@ pub async fn left_behind(cluster: &Cluster, objects: &[Value]) -> Result<Vec<Fin
             ),
         };
         let message = format!("the bundle has no {}, so the old CRD stays, with {holds}", resource.kind);
-        findings.push(Finding::new(Code::LeftBehind, message, remedy).object(reference(name)));
+        findings.push(Finding::new(Code::LeftBehind, message, remedy).object(&reference(name)));
     }
     Ok(findings)
 }

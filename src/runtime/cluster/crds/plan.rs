@@ -117,7 +117,7 @@ async fn pruned_in_use(cluster: &Cluster, old: &Value, new: &Value) -> Result<Ve
         findings.extend(unknown_fields(&object["spec"], schema, "spec").into_iter().map(|field| {
             let message = format!("the new CRD has no {field}, so the field would vanish from this object");
             let remedy = "take the field out of the object first, or install a release and channel that has it";
-            Finding::new(Code::FieldPruned, message, remedy).object(ObjectRef::of(&object)).field(field)
+            Finding::new(Code::FieldPruned, message, remedy).object(&ObjectRef::of(&object)).field(field)
         }));
     }
     Ok(findings)

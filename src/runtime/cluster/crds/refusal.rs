@@ -40,7 +40,7 @@ pub async fn explain(cluster: &Cluster, refused: Vec<(&Value, ApiError)>, stack:
                 }
             }
         };
-        findings.push(finding.object(reference));
+        findings.push(finding.object(&reference));
     }
     findings.extend(denied.into_iter().map(|((policy, reason), kinds)| policy_denied(&policy, &reason, &kinds)));
     Ok(findings)
