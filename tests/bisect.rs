@@ -1,8 +1,6 @@
 //! `gatelab bisect` over real releases of Gateway API.
 
-mod common;
-
-use common::{Lab, items};
+use crate::common::{self, Lab, items};
 
 /// The standard channel gained a rule's `name` in v1.4.0.
 const UNNAMED: &str = "

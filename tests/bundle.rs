@@ -1,11 +1,9 @@
 //! `--bundle`: the folder repeats the run from elsewhere, and holds no Secret's data.
 
-mod common;
-
 use std::path::Path;
 
+use crate::common::{self, Lab, Ran, items};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use common::{Lab, Ran, items};
 use serde_json::Value;
 
 const SECRETS: [&str; 4] = ["inline-7Hq2x", "listed-9Zr4k", "applied-3Vt8m", "generated-5Lp6w"];

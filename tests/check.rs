@@ -1,10 +1,8 @@
 //! `gatelab check` and `gatelab record`, on manifests in the forms that people keep.
 
-mod common;
-
 use std::fs;
 
-use common::{Lab, findings, items, project};
+use crate::common::{self, Lab, findings, items, project};
 use serde_json::{Value, json};
 
 fn fixture(name: &str) -> String {

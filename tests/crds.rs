@@ -1,8 +1,6 @@
 //! `gatelab crds` on a real API server. A sandbox without a controller plays the user's cluster.
 
-mod common;
-
-use common::{Lab, findings, items};
+use crate::common::{self, Lab, findings, items};
 use serde_json::Value;
 
 const OBJECTS: &str = "

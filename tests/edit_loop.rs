@@ -1,11 +1,9 @@
 //! Scenarios on the user's own manifests, and `--watch`.
 
-mod common;
-
 use std::fs::{self, File};
 use std::process::Child;
 
-use common::{Lab, eventually, findings, items};
+use crate::common::{self, Lab, eventually, findings, items};
 
 const SITE: &str = r#"
 apiVersion: gateway.networking.k8s.io/v1

@@ -1,10 +1,8 @@
 //! `gatelab explain`, the `manifests` of gatelab.yaml, and the map of the HTML report.
 
-mod common;
-
 use std::fs;
 
-use common::{Lab, findings, items, project};
+use crate::common::{self, Lab, findings, items, project};
 use serde_json::{Value, json};
 
 fn lab() -> Lab {

@@ -3,14 +3,12 @@
 
 #![cfg(target_os = "linux")]
 
-mod common;
-
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
-use common::{Lab, Ran, eventually, findings, items};
+use crate::common::{self, Lab, Ran, eventually, findings, items};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use serde_json::Value;

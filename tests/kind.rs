@@ -1,8 +1,6 @@
 //! The kind provider, on a real engine. A cluster costs a minute, so one of them serves most of the checks.
 
-mod common;
-#[path = "diff/table.rs"]
-mod table;
+use crate::diff::table;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -12,7 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use common::{Lab, Ran, eventually, findings, items, project};
+use crate::common::{self, Lab, Ran, eventually, findings, items, project};
 use serde_json::Value;
 
 const ECHO_IMAGE: &str = "registry.k8s.io/gateway-api/echo-basic:v1.6.0-dev.3";

@@ -2,8 +2,6 @@
 
 #![cfg(target_os = "linux")]
 
-mod common;
-
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -12,7 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use common::{Lab, Ran, eventually, findings, items, project};
+use crate::common::{self, Lab, Ran, eventually, findings, items, project};
 
 const NOBODY: u32 = 65534;
 

@@ -1,12 +1,10 @@
 //! `gatelab matrix`, its settings, and the script behind the GitHub Action.
 
-mod common;
-
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use common::{Lab, Ran, findings, items, project};
+use crate::common::{self, Lab, Ran, findings, items, project};
 use serde_json::{Value, json};
 
 fn plan(mut command: Command) -> Vec<String> {

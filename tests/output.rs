@@ -1,10 +1,8 @@
 //! Snapshots of what gatelab prints. After a deliberate change, run this with `INSTA_UPDATE=always` and read the diff.
 
-mod common;
-
 use std::fs;
 
-use common::{Lab, project};
+use crate::common::{self, Lab, project};
 
 /// The first release wrote these reports, and every later one must open them as they stand.
 #[test]

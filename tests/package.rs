@@ -1,11 +1,9 @@
 //! An installed gatelab has no checkout, so the package has to hold all that is built into it. `./dev installs` does the
 //! whole installation, which takes two release builds.
 
-mod common;
-
 use std::process::Command;
 
-use common::{Ran, project};
+use crate::common::{Ran, project};
 
 #[test]
 fn the_package_holds_every_file_that_is_built_in() {

@@ -1,10 +1,8 @@
 //! Scenario files as users meet them: finding and checking them, the docs' examples, and what failures say.
 
-mod common;
-
 use std::fs;
 
-use common::{Lab, items, project};
+use crate::common::{self, Lab, items, project};
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag};
 use serde_json::{Value, json};
 

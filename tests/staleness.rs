@@ -1,9 +1,7 @@
 //! A stale or absent configuration must never pass a check. Each scenario here ends in a check that was true a moment
 //! earlier, or is true of a Gateway that has no configuration, and has to fail on that very step.
 
-mod common;
-
-use common::{Lab, findings, items, project};
+use crate::common::{self, Lab, findings, items, project};
 
 #[test]
 fn what_was_true_before_the_last_change_does_not_pass() {

@@ -1,8 +1,6 @@
 //! The built-in suites on each controller release, and `resources` with no controller.
 
-mod common;
-
-use common::{Lab, items};
+use crate::common::{self, Lab, items};
 use serde_json::Value;
 
 /// The skipped scenarios' files with their reasons. Every other scenario must have passed.

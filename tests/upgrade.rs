@@ -1,8 +1,6 @@
 //! `gatelab upgrade` on real programs. Each test takes one cluster through as many stops as it can use.
 
-mod common;
-
-use common::{Lab, findings, items, project};
+use crate::common::{self, Lab, findings, items, project};
 use serde_json::Value;
 
 /// Rehearses with these fixtures and arguments, expects this exit code, and returns the stops.

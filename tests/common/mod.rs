@@ -1,7 +1,5 @@
 //! What the tests of the real binary share: a private home for gatelab, the one-cluster lock, and reading reports.
 
-#![allow(dead_code, reason = "each test file uses its own part of this")]
-
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -20,7 +18,9 @@ pub fn skip<T>(why: &str) -> Option<T> {
 }
 
 /// The right to run a cluster. Two at once would starve each other on a small machine.
-pub struct Turn(File);
+pub struct Turn {
+    _lock: File,
+}
 
 /// For a test that needs the real programs.
 pub fn cluster() -> Option<Turn> {
@@ -29,7 +29,7 @@ pub fn cluster() -> Option<Turn> {
     }
     let lock = File::create(std::env::temp_dir().join("gatelab-tests.lock")).unwrap();
     lock.lock().unwrap();
-    Some(Turn(lock))
+    Some(Turn { _lock: lock })
 }
 
 /// For a test that also needs a Docker engine.

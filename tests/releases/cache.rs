@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use crate::User;
-use crate::upstream::{FETCH, program};
+use super::User;
+use super::upstream::{FETCH, program};
 
 const KIND: &str = "cache/programs/kind/v0.31.0/kind";
 const INSTALL: &str = "cache/manifests/envoy-gateway/v1.7.1/install.yaml";
@@ -39,7 +39,7 @@ fn a_program_from_a_mirror_serves_only_runs_that_name_that_mirror() {
     let mirror = user.server.url();
     user.run("cache list").expect(0, &[&format!("ago from {mirror}")]);
     let offline = |mirror: &str| {
-        crate::Said::from(user.command(&format!("{fetch} --offline")).env("GATELAB_MIRROR", mirror).output().unwrap())
+        super::Said::from(user.command(&format!("{fetch} --offline")).env("GATELAB_MIRROR", mirror).output().unwrap())
     };
     offline(&mirror).expect(0, &[]);
     for other in ["", "http://127.0.0.1:1/other"] {
@@ -126,7 +126,7 @@ fn prune_keeps_only_what_cannot_be_had_again() {
 
 /// Runs gatelab after `mounting`, in a mount namespace of its own.
 #[cfg(target_os = "linux")]
-fn run_after(user: &User, mounting: &str, line: &str) -> crate::Said {
+fn run_after(user: &User, mounting: &str, line: &str) -> super::Said {
     let mut command = user.environment(std::process::Command::new("unshare"));
     let script = format!("{mounting} && PATH=$HOME/bin exec \"$0\" {line}");
     command.env("PATH", "/usr/bin:/bin").args(["-Urm", "sh", "-c", &script, env!("CARGO_BIN_EXE_gatelab")]);

@@ -6,9 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::server::{Fault, Reply, Server};
-use crate::upstream::{self, FETCH, bundle, install, install_path, kind_path, program};
-use crate::{Said, User};
+use super::server::{Fault, Reply, Server};
+use super::upstream::{self, FETCH, bundle, install, install_path, kind_path, program};
+use super::{Said, User};
 
 fn fetch_for(provider: &str) -> String {
     format!("{FETCH} --provider {provider}")

@@ -5,9 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use crate::User;
-use crate::server::Reply;
-use crate::upstream::FETCH;
+use super::User;
+use super::server::Reply;
+use super::upstream::FETCH;
 
 const STACK: &str = "--envoy-gateway 1.7.1 --kubernetes 1.34.3";
 

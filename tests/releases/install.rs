@@ -6,8 +6,8 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use crate::server::Reply;
-use crate::{Said, User};
+use super::server::Reply;
+use super::{Said, User};
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -4,7 +4,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use sha2::{Digest, Sha256, Sha512};
 
-use crate::server::{Reply, Server};
+use super::server::{Reply, Server};
 
 /// A stack whose files the catalog does not pin, so that these small ones can stand for them.
 pub const FETCH: &str = "cache fetch --envoy-gateway 1.7.1 --kubernetes 1.34.3";

@@ -4,9 +4,9 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::server::{Reply, Server};
-use crate::upstream::{bundle, bundle_path, install, install_path, sha256};
-use crate::{Said, User};
+use super::server::{Reply, Server};
+use super::upstream::{bundle, bundle_path, install, install_path, sha256};
+use super::{Said, User};
 
 const OVERLAY: &str = ".config/gatelab/catalog.yaml";
 const CONTROLLERS: &str = "/repos/envoyproxy/gateway/releases?per_page=100";

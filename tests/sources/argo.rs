@@ -1,6 +1,6 @@
 //! Argo CD's Applications and ApplicationSets.
 
-use crate::{Repository, has_routes, is_silent, route};
+use super::{Repository, has_routes, is_silent, route};
 
 pub const OWN: &str = "repoURL: 'https://git.test/team/fleet'";
 

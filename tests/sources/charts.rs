@@ -1,6 +1,6 @@
 //! Charts that are inputs themselves, and those of kustomize's `helmCharts`.
 
-use crate::{Repository, has_routes, is_silent};
+use super::{Repository, has_routes, is_silent};
 
 #[test]
 fn a_charts_folder_takes_values_as_helm_does() {

@@ -1,6 +1,6 @@
 //! Plain files and kustomizations.
 
-use crate::{GATEWAY, Repository, has_routes, is_silent, route};
+use super::{GATEWAY, Repository, has_routes, is_silent, route};
 
 #[test]
 fn no_input_is_dropped_without_a_word() {

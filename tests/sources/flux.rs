@@ -1,7 +1,7 @@
 //! Flux's Kustomizations and HelmReleases.
 
+use super::{GATEWAY, Repository, has_routes, is_silent, objects, route};
 use crate::common::{self, findings, items};
-use crate::{GATEWAY, Repository, has_routes, is_silent, objects, route};
 
 /// `spec` is the rest of a flow mapping, on line 6.
 pub fn kustomization(name: &str, path: &str, spec: &str) -> String {

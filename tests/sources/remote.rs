@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 
-use crate::argo::application;
+use super::argo::application;
+use super::flux::{release, source};
+use super::{Repository, has_routes, route};
 use crate::common::{self, Ran};
-use crate::flux::{release, source};
-use crate::{Repository, has_routes, route};
 
 /// Serves a folder over HTTP. Gives its URL, and the paths that have been asked for.
 pub fn serve(folder: PathBuf) -> (String, Arc<Mutex<Vec<String>>>) {
@@ -67,7 +67,7 @@ impl Repository {
 }
 
 fn versions(ran: &Ran) -> Vec<String> {
-    crate::objects(ran.exits(0)).iter().map(|it| it["metadata"]["labels"]["chart"].as_str().unwrap().into()).collect()
+    super::objects(ran.exits(0)).iter().map(|it| it["metadata"]["labels"]["chart"].as_str().unwrap().into()).collect()
 }
 
 #[test]

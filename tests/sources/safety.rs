@@ -2,10 +2,10 @@
 
 use std::os::unix::fs::{PermissionsExt, symlink};
 
-use crate::argo::{OWN, application};
-use crate::flux::{kustomization, release, source};
-use crate::remote::serve;
-use crate::{Repository, has_routes, route};
+use super::argo::{OWN, application};
+use super::flux::{kustomization, release, source};
+use super::remote::serve;
+use super::{Repository, has_routes, route};
 
 /// A repository with one route of its own, and others in `../outside` and in `.git`.
 fn beside_secrets() -> Option<Repository> {

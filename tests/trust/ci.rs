@@ -6,8 +6,8 @@ use std::process::Command;
 
 use serde_json::Value;
 
+use super::{Checkout, route};
 use crate::common::{Ran, project};
-use crate::{Checkout, route};
 
 /// A shell script in the checkout, with a gatelab on its PATH that prints each of its arguments in brackets.
 fn shell(checkout: &Checkout, script: &str) -> Command {

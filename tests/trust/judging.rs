@@ -4,8 +4,8 @@ use std::fs;
 
 use serde_json::Value;
 
+use super::{Checkout, GATEWAY, route};
 use crate::common::{self, Ran, findings, items};
-use crate::{Checkout, GATEWAY, route};
 
 const LOGIN: &str = "---
 apiVersion: gateway.envoyproxy.io/v1alpha1

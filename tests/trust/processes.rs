@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
+use super::{Checkout, route};
 use crate::common::{Ran, eventually};
-use crate::{Checkout, route};
 
 /// The names of the processes that work in or below a folder.
 fn working_in(folder: &Path) -> Vec<String> {

@@ -5,8 +5,8 @@ use std::fs;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
+use super::{Checkout, GATEWAY, route};
 use crate::common::{self, Ran};
-use crate::{Checkout, GATEWAY, route};
 
 /// `@` stands for the number of the revision.
 const FLUX: &str = "

@@ -2,8 +2,8 @@
 
 use std::fs;
 
+use super::{Checkout, GATEWAY, route};
 use crate::common::Ran;
-use crate::{Checkout, GATEWAY, route};
 
 const CRD: &str = "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: a}, \
                    spec: {group: gateway.networking.k8s.io}}\n";

@@ -3,7 +3,7 @@
 use pulldown_cmark::{Event, Options, Parser};
 use serde_json::{Value, json};
 
-use crate::{Checkout, route};
+use super::{Checkout, route};
 
 /// A report of one failed step and one finding, both about `text`.
 fn report(text: &str) -> String {

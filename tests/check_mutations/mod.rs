@@ -1,10 +1,7 @@
 //! Each kind of fault is put into healthy manifests, and `check` has to name it. Every mutant has a namespace and a
 //! Gateway of its own, so that one run serves them all.
 
-#[path = "../common/mod.rs"]
-mod common;
-
-use common::{Lab, items};
+use crate::common::{self, Lab, items};
 use serde_json::{Value, json};
 
 const HEALTHY: &str = include_str!("healthy.yaml");

@@ -1,13 +1,11 @@
 //! Every built-in scenario fails, at the step that should notice, once its feature is taken out of its manifest.
 
-#[path = "../common/mod.rs"]
-mod common;
 mod table;
 
 use std::collections::BTreeSet;
 use std::fs;
 
-use common::{Lab, items, project};
+use crate::common::{self, Lab, items, project};
 use serde_json::Value;
 use table::MUTATIONS;
 

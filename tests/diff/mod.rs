@@ -1,14 +1,12 @@
 //! `gatelab diff`: every kind of edit is caught, and what changes nothing is passed over.
 
 mod comment;
-#[path = "../common/mod.rs"]
-mod common;
 mod pinned;
-mod table;
+pub mod table;
 
 use std::process::Command;
 
-use common::{Lab, findings, items};
+use crate::common::{self, Lab, findings, items};
 use serde_json::{Value, json};
 
 const SHOP: &str = include_str!("shop.yaml");

@@ -3,8 +3,6 @@
 
 mod argo;
 mod charts;
-#[path = "../common/mod.rs"]
-mod common;
 mod files;
 mod flux;
 mod remote;
@@ -12,7 +10,7 @@ mod safety;
 
 use std::path::PathBuf;
 
-use common::{Lab, Ran};
+use crate::common::{self, Lab, Ran};
 use serde_json::Value;
 
 pub const GATEWAY: &str = "apiVersion: gateway.networking.k8s.io/v1

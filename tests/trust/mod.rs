@@ -1,8 +1,6 @@
 //! What gatelab trusts, and what it does not. docs/trust.md names a test for each of its lines.
 
 mod ci;
-#[path = "../common/mod.rs"]
-mod common;
 mod judging;
 mod processes;
 mod secrets;
@@ -13,7 +11,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use common::{Lab, Ran};
+use crate::common::{self, Lab, Ran};
 use regex::Regex;
 
 pub const GATEWAY: &str = "---

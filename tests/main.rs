@@ -1,0 +1,30 @@
+//! The tests of the real binary. They are one program, so that they are compiled and linked once.
+//!
+//! A test that needs a cluster begins with `common::cluster()`. One that is marked `#[ignore]` is too slow for every
+//! change, and runs with `./dev test --full`.
+
+mod bisect;
+mod bundle;
+mod check;
+mod check_mutations;
+mod common;
+mod crds;
+mod diff;
+mod edit_loop;
+mod explain;
+mod faults;
+mod kind;
+mod layers;
+mod local;
+mod matrix;
+mod mutations;
+mod output;
+mod package;
+mod releases;
+mod report;
+mod scenarios;
+mod sources;
+mod staleness;
+mod suites;
+mod trust;
+mod upgrade;
