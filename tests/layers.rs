@@ -13,7 +13,8 @@ const ORDER: &str = "
     scenario
     analysis/snapshot analysis/probes analysis/prepare analysis/envoy_gateway analysis/case analysis/routing
     model/terminal model/outcome model/stack model/secrets model/k8s model/message model/yaml model/pki model/backend
-    model/credentials model/private model/paths model/shell model/inert model/spelling model/error model/finding";
+    model/credentials model/private model/paths model/shell model/inert model/spelling model/error model/finding
+    model/pair";
 
 /// From here on, no module talks to a cluster, a network or a child process.
 const FIRST_PURE: &str = "scenario";

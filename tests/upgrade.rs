@@ -60,7 +60,7 @@ fn assert_percent_is_caught(stops: &[Value]) {
         ]
     );
     assert!(source(saying(&stops[1], "config-rejected", &["Incorrect configuration", "%%"])).contains("95% full"));
-    saying(&stops[1], "response-changed", &["status 200 -> 404", "config-rejected"]);
+    saying(&stops[1], "response-changed", &["200 from shelves -> 404", "config-rejected"]);
     assert_eq!(stops[1]["probes"][0]["before"], "200");
     assert_eq!(saying(&stops[1], "requests-dropped", &["(404)", "the first", "the last"])["phase"], "proxies");
 }
@@ -110,7 +110,7 @@ fn only_the_policy_that_the_new_release_turns_off_is_blamed() {
             "status-changed controller EnvoyExtensionPolicy/default/sign status",
         ]
     );
-    saying(&stops[2], "response-changed", &["status 200 -> 500"]);
+    saying(&stops[2], "response-changed", &[" -> 500"]);
     saying(&stops[2], "not-accepted", &["enableLua"]);
     assert_eq!((&stops[3]["outcome"], answers(&stops[3])), (&"pass".into(), answers(&stops[0])), "the remedy failed");
 }
@@ -130,7 +130,7 @@ fn a_controller_that_comes_before_its_crds_is_reported_and_starts_late() {
     assert_eq!(stops[1]["stack"]["envoyGateway"], "v1.8.3");
     // This release starts without TCPRoute v1, and does not notice when it comes.
     saying(&stops[2], "kind-ignored", &["started before TCPRoute v1 was served"]);
-    assert_eq!(saying(&stops[2], "response-changed", &["connected -> "])["object"], "TCPRoute/default/catalogue");
+    assert_eq!(saying(&stops[2], "response-changed", &["connected from "])["object"], "TCPRoute/default/catalogue");
 }
 
 #[test]

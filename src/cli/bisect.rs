@@ -3,13 +3,15 @@
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs};
 use super::output::ReportArgs;
-use super::session::{ProviderArgs, RunArgs, Session};
+use super::scenarios;
+use super::session::{ProviderArgs, RunArgs};
 use crate::commands::bisect::{Bisection, Release};
 use crate::commands::run::Options;
 use crate::model::error::{Error, Result};
 use crate::model::stack::{Catalog, Project, StackRequest};
 use crate::project;
 use crate::sandbox::Plan;
+use crate::scenario;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,14 +37,13 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let (scenarios, clusters) =
-        super::scenarios::load(&args.targets, args.run.filter.as_deref(), &args.source, &args.stack).await?;
-    let mut session = Session::open(&args.source, &args.reports)?;
-    if !clusters.is_empty() {
-        session = session.judged_by(&Default::default());
+    let mut scenarios = scenario::load(&args.targets, args.run.filter.as_deref())?;
+    let mut session = scenarios::open_session(&scenarios, &args.source, &args.reports)?;
+    if !scenarios::read_manifests(&session, &mut scenarios, &args.stack).await? {
+        return Ok(Exit::Interrupted);
     }
     let requests = between(&session.catalog, &args.good, &args.bad, &args.stack.request(&session.config))?;
-    let place = session.new_place(&args.provider, None, false).await;
+    let place = session.placement(&args.provider).new_sandbox().await?;
     let mut releases = Vec::new();
     for (name, request) in requests {
         let stack = project::resolve(&session.catalog, &request)?;

@@ -82,7 +82,7 @@ pub async fn run(args: Args) -> Result<Exit> {
 
 /// Ends downloads at a signal by dropping them, which removes their unfinished files.
 pub async fn unless_interrupted(work: impl Future<Output = Result<()>>) -> Result<Exit> {
-    interrupt()?.run_until_cancelled(work).await.map_or(Ok(Exit::Interrupted), |done| done.map(|()| Exit::Held))
+    interrupt()?.run_until_cancelled(work).await.map_or(Ok(Exit::Interrupted), |done| done.map(|()| Exit::Success))
 }
 
 /// Every entry, with a word for where it came from. A program with no seal was put there by hand.

@@ -3,13 +3,15 @@
 use super::bundle::BundleArgs;
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs, VerdictArgs};
-use super::input::{self, InputArgs};
+use super::input::{InputArgs, first_in_use};
 use super::output::ReportArgs;
 use super::session::{SandboxArgs, Session};
 use super::watch::WatchArgs;
-use crate::commands::check::{self, Checked, Deployed};
+use crate::commands::check;
+use crate::commands::watch::{Files, Watch};
 use crate::model::error::{Error, Result};
-use crate::sandbox::Sandbox;
+use crate::project::Target;
+use crate::sandbox::{Checked, Deployed};
 
 #[derive(clap::Args)]
 #[command(mut_arg("keep", |argument| argument.help("Leave the sandbox running, with the manifests on it")))]
@@ -44,53 +46,47 @@ pub struct Command {
 
 pub async fn run(Command { mut args, watch }: Command) -> Result<Exit> {
     args.input.require(&args.source.config()?)?;
-    if watch.watch {
-        return Box::pin(super::watch::check(&args)).await;
-    }
-    check("check", &args, |_, _, _| {}).await
+    if watch.watch { Box::pin(check_on_each_save(&args)).await } else { check("check", &args, |_, _| {}).await }
 }
 
-/// Checks each cluster's manifests, and shows `seen` the first result while the sandbox is still there.
-pub async fn check(
-    command: &'static str,
-    args: &Args,
-    seen: impl FnOnce(&Sandbox, &Deployed, &Checked),
-) -> Result<Exit> {
+async fn check_on_each_save(args: &Args) -> Result<Exit> {
+    let files = Files::named(&args.input.paths())?;
+    let session = Session::before_loading(args.source.config()?, &args.source, &args.reports)?.judged_by(&args.verdict);
+    let input = args.input.input(args.stack.request(&session.config), Some("--watch"))?;
+    let start = async |watch: Watch<'_>| watch.check(&input).await;
+    session.watch("check", &session.project(&args.sandbox), &input.named, files, start).await
+}
+
+/// Checks each cluster's manifests, and shows `seen` each result while its sandbox is still there.
+pub async fn check(command: &'static str, args: &Args, mut seen: impl FnMut(&Deployed, &Checked)) -> Result<Exit> {
     if args.sandbox.kubeconfig.is_some() {
         let error = Error::input(
             "manifests go in under their own names, which on a cluster of yours could replace live objects",
         );
         return Err(error.help("leave out --kubeconfig; to check what that cluster holds, pipe `kubectl get ... -o yaml` to `gatelab check -`"));
     }
-    let config = args.source.config()?;
-    let named = args.stack.request(&config);
-    let clusters = args.input.read(&args.source.fetcher(&config)?, &named).await?;
-    for (what, applies) in
-        [("record", command == "record"), ("--keep", args.sandbox.keep), ("--bundle", args.bundle.is_wanted())]
-    {
-        if applies {
-            input::require_one(&clusters, what)?;
-        }
-    }
-    let session = Session::open(&args.source, &args.reports)?.judged_by(&args.verdict);
-    let mut plans = Vec::new();
-    for cluster in &clusters {
-        let pinned = input::stack_for(cluster, &named, &session, &args.sandbox)?;
-        plans.push((session.plan(&args.sandbox, &pinned.request).await?.for_cluster(&cluster.name), pinned));
-    }
-    let (mut bundle, mut runs, mut seen) = (args.bundle.open(command)?, Vec::new(), Some(seen));
-    for (cluster, (mut plan, pinned)) in clusters.into_iter().zip(plans) {
+    let session = Session::before_loading(args.source.config()?, &args.source, &args.reports)?.judged_by(&args.verdict);
+    let needs_one_cluster = first_in_use([
+        ("record", command == "record"),
+        ("--keep", args.sandbox.keep),
+        ("--bundle", args.bundle.is_wanted()),
+    ]);
+    let input = args.input.input(args.stack.request(&session.config), needs_one_cluster)?;
+    let Some(targets) = session.load(args.input.has_pipe(), session.project(&args.sandbox).load(&input)).await? else {
+        return Ok(Exit::Interrupted);
+    };
+
+    let mut bundle = args.bundle.open(command)?;
+    let mut runs = Vec::new();
+    for Target { manifests, pinned, mut plan } in targets {
         bundle.plan(&mut plan)?;
-        bundle.manifests(&cluster.manifests);
-        let seen = |sandbox: &Sandbox, deployed: &Deployed, checked: &Checked| {
-            seen.take().map_or((), |seen| seen(sandbox, deployed, checked))
-        };
-        let mut own = check::run(&session.context, &plan, cluster.manifests.into(), args.sandbox.keep, seen).await;
+        bundle.manifests(&manifests);
+        let mut own = check::run(&session.context, &plan, manifests, args.sandbox.keep, &mut seen).await;
         pinned.explain(&mut own);
         runs.extend(own);
         if session.context.interrupt.is_cancelled() {
             break;
         }
     }
-    bundle.finish(session, runs)
+    session.finish_with_bundle(&bundle, runs)
 }

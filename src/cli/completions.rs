@@ -17,5 +17,5 @@ pub async fn run(args: Args) -> Result<Exit> {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "gatelab", &mut script);
     crate::model::terminal::print_document(String::from_utf8_lossy(&script))?;
-    Ok(Exit::Held)
+    Ok(Exit::Success)
 }

@@ -1,25 +1,17 @@
 //! `gatelab diff`: which requests will a change answer differently?
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::path::PathBuf;
 
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs, VerdictArgs};
-use super::input::{self, InputArgs};
+use super::input::{InputArgs, first_in_use};
 use super::output::ReportArgs;
-use super::session::{SandboxArgs, Session, interrupt};
+use super::session::{SandboxArgs, Session, unless_interrupted};
 use super::watch::WatchArgs;
-use crate::commands::diff::{Comparison, FileName};
-use crate::model::error::{Context, Error, Result};
-use crate::model::outcome::Run;
-use crate::model::paths;
-use crate::model::stack::{Stack, StackRequest};
-use crate::project::config::Config;
-use crate::project::{self, DiffSettings, Pinned, revisions};
-use crate::sandbox::{Plan, SandboxTarget};
-use crate::source::{Cluster, Export, Options};
+use crate::commands::diff;
+use crate::commands::watch::{Files, Watch};
+use crate::model::error::{Error, Result};
+use crate::project::{self, DiffInput, RequestLog};
 
 #[derive(clap::Args)]
 #[command(
@@ -33,19 +25,16 @@ use crate::source::{Cluster, Export, Options};
 pub struct Args {
     /// Compare the working tree with this git revision [default: HEAD, if gatelab.yaml names the manifests]
     #[arg(long, value_name = "REVISION")]
-    pub base: Option<String>,
+    base: Option<String>,
     /// Also send the requests of this file: Envoy's access log, or a list of URLs
     #[arg(long, value_name = "FILE")]
     requests: Option<PathBuf>,
-    /// The command line names no input, so gatelab.yaml does. These are the paths for a revision whose file has none.
-    #[arg(skip)]
-    default_input: Option<Vec<PathBuf>>,
     #[command(flatten)]
-    pub input: InputArgs,
+    input: InputArgs,
     #[command(flatten)]
     stack: StackArgs,
     #[command(flatten)]
-    pub sandbox: SandboxArgs,
+    sandbox: SandboxArgs,
     #[command(flatten)]
     source: SourceArgs,
     #[command(flatten)]
@@ -56,205 +45,86 @@ pub struct Args {
     watch: WatchArgs,
 }
 
-/// The file of `--requests`, with its name.
-pub type Log = (String, File);
-
-pub struct Revisions {
-    before: Revision,
-    after: Revision,
-    pub settings: DiffSettings,
-    /// The export of git's that the earlier was read from.
-    export: Option<Export>,
-}
-
-impl Revisions {
-    pub fn clusters(&self) -> [&[Cluster]; 2] {
-        [&self.before.clusters, &self.after.clusters]
+pub async fn run(mut args: Args) -> Result<Exit> {
+    let default_paths = args.default_to_config()?;
+    let files = if args.watch.watch { Some(args.watched_files()?) } else { None };
+    // Standard input and the log are read before signals are caught, so that Ctrl-C still ends a wait for them.
+    let input = args.diff_input(default_paths)?;
+    let log = args.requests.as_deref().map(RequestLog::open).transpose()?;
+    let has_pipe = args.input.has_pipe();
+    let Some(revisions) = unless_interrupted(has_pipe, input.find_revisions()).await? else {
+        return Ok(Exit::Interrupted);
+    };
+    let mut session = Session::before_loading(revisions.config(), &args.source, &args.reports)?;
+    session.context.rules = args.verdict.rules(&session.config).for_diff().into();
+    let project = session.project(&args.sandbox);
+    if let Some(files) = files {
+        drop(revisions);
+        let start = async |watch: Watch<'_>| watch.diff(&input, log.as_ref()).await;
+        return session.watch("diff", &project, &args.stack.request(&session.config), files, start).await;
     }
-}
 
-/// The two revisions of one cluster, ready to be compared.
-pub struct Pair {
-    pub comparison: Comparison,
-    pub plan: Plan,
-    pub pinned: [Pinned; 2],
-}
-
-/// One revision as it was read.
-struct Revision {
-    named: StackRequest,
-    clusters: Vec<Cluster>,
-    /// Where the names of its files start.
-    directory: PathBuf,
+    let Some(changes) = session.load(has_pipe, project.load_changes(&revisions, log.as_ref())).await? else {
+        return Ok(Exit::Interrupted);
+    };
+    let mut runs = Vec::new();
+    for change in &changes {
+        let mut own = diff::run(&session.context, change, args.sandbox.keep).await;
+        change.pinned.after.explain(&mut own);
+        runs.extend(own);
+        if session.context.interrupt.is_cancelled() {
+            break;
+        }
+    }
+    session.finish("diff", runs)
 }
 
 impl Args {
-    /// `config` is the file that names the revision's stack.
-    async fn revision(&self, options: &Options, config: &Config, settings: &DiffSettings) -> Result<Revision> {
-        let (named, fetcher) = (self.stack.request(config), self.source.fetcher(&settings.effective())?);
-        let clusters = match options.paths.is_empty() && options.commands.is_empty() {
-            true => Vec::new(),
-            false => project::read(options, &fetcher, &project::catalog()?, &named).await?,
-        };
-        Ok(Revision { named, clusters, directory: options.directory.clone() })
-    }
-
-    /// The settings of both revisions and, with `--base`, the export that has the earlier.
-    pub async fn settings(&self, options: &Options) -> Result<(DiffSettings, Option<Export>)> {
-        let (own, named) = (self.source.config()?, self.source.config.as_deref());
-        let flags = self.stack.request(&Config::default());
-        options.refuse_outward_links()?;
-        let Some(base) = &self.base else {
-            return Ok((DiffSettings::for_inputs(own, named, &flags, two_inputs(&options.paths)?)?, None));
-        };
-        if options.stdin.is_some() {
-            return Err(Error::input("--base cannot give standard input as it was at another revision")
-                .help("pass the command that prints it as --render"));
+    /// If the command line names no input, takes that of gatelab.yaml, and returns the paths for a revision that has none.
+    fn default_to_config(&mut self) -> Result<Option<Vec<PathBuf>>> {
+        if !self.input.is_empty() {
+            return Ok(None);
         }
-        let export = Export::new(base, options.paths.first().map_or(Path::new("."), |path| path)).await?;
-        let settings = DiffSettings::for_export(own, named, &flags, &export).map_err(|error| export.blame(error))?;
-        Ok((settings, Some(export)))
-    }
-
-    pub async fn revisions(&self, options: Options) -> Result<Revisions> {
-        let (settings, export) = self.settings(&options).await?;
-        let with_paths = |paths: Vec<PathBuf>| Options { paths, ..options.clone() };
-        let Some(export) = export else {
-            let [before, after] = two_inputs(&options.paths)?.clone().map(|path| {
-                let stdin = options.stdin.clone().filter(|_| path == Path::new("-"));
-                Options { stdin, ..with_paths(vec![path]) }
-            });
-            let before = self.revision(&before, &settings.earlier, &settings).await?;
-            let after = self.revision(&after, &settings.later, &settings).await?;
-            return Ok(Revisions { before, after, settings, export: None });
-        };
-        let [earlier, later] = match &self.default_input {
-            Some(default) => settings.manifests(default).map(with_paths),
-            None => [options.clone(), options.clone()],
-        };
-        let after = self.revision(&later, &settings.later, &settings).await?;
-        let earlier = export.options(&earlier).await?;
-        let before =
-            self.revision(&earlier, &settings.earlier, &settings).await.map_err(|error| export.blame(error))?;
-        Ok(Revisions { before, after, settings, export: Some(export) })
-    }
-
-    /// The log, which several clusters each read. A pipe is kept in a temporary file for that.
-    fn log(&self) -> Result<Option<Log>> {
-        let Some(path) = &self.requests else { return Ok(None) };
-        let (name, reading) = (path.display().to_string(), format!("cannot read {}", path.display()));
-        paths::refuse_outward_links(path)?;
-        if path.is_file() {
-            return Ok(Some((name, File::open(path).or_input(reading)?)));
+        self.input.default_to(&self.source.config()?)?;
+        if self.base.is_some() {
+            return Ok(Some(vec![".".into()]));
         }
-        let mut pipe: Box<dyn Read> =
-            if name == "-" { Box::new(std::io::stdin()) } else { Box::new(File::open(path).or_input(&reading)?) };
-        let mut copy = tempfile::tempfile().or_environment("cannot make a temporary file")?;
-        std::io::copy(&mut pipe, &mut copy).or_input(reading)?;
-        Ok(Some((name, copy)))
-    }
-
-    pub fn session(&self, settings: &DiffSettings) -> Result<Session> {
-        let mut session = Session::open_with(settings.effective(), &self.source, &self.reports)?;
-        session.context.rules = self.verdict.rules(&session.config).for_diff().into();
-        Ok(session)
-    }
-
-    pub async fn pairs(&self, session: &Session, revisions: Revisions, log: Option<&Log>) -> Result<Vec<Pair>> {
-        let Revisions { before, after, settings, export } = revisions;
-        let earlier_file: FileName =
-            Rc::new(move |name| export.as_ref().map_or(name.into(), |export| export.file(name)));
-        let mut pairs = Vec::new();
-        let mut edited_settings = settings.edits(&*earlier_file);
-        for pair in revisions::pairs([before.clusters, after.clusters]) {
-            let from = input::stack_for(&pair[0], &before.named, session, &self.sandbox)?;
-            let to = input::stack_for(&pair[1], &after.named, session, &self.sandbox)?;
-            let plan = session.plan(&self.sandbox, &from.request).await?.for_cluster(&pair[1].name);
-            let later = if from.request == to.request {
-                plan.stack.clone()
-            } else {
-                session.plan(&self.sandbox, &to.request).await?.stack
-            };
-            // Kubernetes cannot be upgraded in a sandbox.
-            let mut stacks = [plan.stack.clone(), Stack { kubernetes: plan.stack.kubernetes.clone(), ..later }];
-            stacks.iter_mut().zip(&pair).for_each(|(stack, cluster)| cluster.manifests.configure(stack));
-            let mut untested =
-                if stacks[0].id() == stacks[1].id() { revisions::overridden_pins(&pair) } else { Vec::new() };
-            untested.extend(revisions::unrendered(&pair, [&before.directory, &after.directory], &*earlier_file));
-            let moved = revisions::stack_move(stacks.each_ref(), &pair, &settings.later)
-                .map(|moved| (stacks[1].clone(), moved));
-            let is_borrowed = settings.borrows_stack && self.file_chose_stack(session, &plan, &pair[0]);
-            let mut comparison =
-                Comparison::new(pair.map(|cluster| cluster.manifests), moved, untested, earlier_file.clone());
-            comparison.untested.append(&mut edited_settings);
-            if is_borrowed {
-                comparison.untested.push(settings.borrowed_stack(!comparison.is_equal()));
-            }
-            if let Some((name, file)) = log {
-                comparison.read_requests(name, from_the_start(file)?, &stacks[0])?;
-            }
-            pairs.push(Pair { comparison, plan, pinned: [from, to] });
-        }
-        Ok(pairs)
-    }
-
-    /// Whether a cluster would have run on another stack if there had been no gatelab.yaml.
-    fn file_chose_stack(&self, session: &Session, plan: &Plan, cluster: &Cluster) -> bool {
-        let without_file = Pinned::new(&session.catalog, &self.stack.request(&Config::default()), &cluster.pins)
-            .and_then(|pinned| project::resolve(&session.catalog, &pinned.request));
-        matches!(plan.place, SandboxTarget::New { .. }) && without_file.ok().as_ref() != Some(&plan.stack)
-    }
-}
-
-fn two_inputs(paths: &[PathBuf]) -> Result<&[PathBuf; 2]> {
-    let error = Error::input(format!("diff compares two inputs, and got {}", paths.len()));
-    paths.try_into().map_err(|_| error.help("run `gatelab diff BEFORE AFTER`, or `gatelab diff --base REVISION .`"))
-}
-
-fn from_the_start(mut file: &File) -> Result<impl BufRead> {
-    std::io::Seek::rewind(&mut file).or_environment("cannot read the log again")?;
-    Ok(BufReader::new(file))
-}
-
-pub async fn run(mut args: Args) -> Result<Exit> {
-    if args.input.is_empty() {
-        args.input.default_to(&args.source.config()?)?;
         // Without --base, the command has no input but the working tree's `manifests`.
-        args.default_input = Some(if args.base.is_some() { vec![".".into()] } else { args.input.manifests.clone() });
-        args.base = args.base.take().or((!args.input.is_empty()).then(|| "HEAD".into()));
+        if !self.input.is_empty() {
+            self.base = Some("HEAD".into());
+        }
+        Ok(Some(self.input.manifests.clone()))
     }
-    if args.sandbox.kubeconfig.is_some() {
-        return Err(Error::input(
-            "manifests go in under their own names, which on a cluster of yours could replace live objects",
-        )
-        .help("leave out --kubeconfig"));
+
+    fn watched_files(&self) -> Result<Files> {
+        let paths = self.input.paths();
+        Files::named(&if paths.is_empty() { vec![".".into()] } else { paths })
     }
-    let catalog = project::catalog()?;
-    let first = catalog.resolve(&args.stack.request(&args.source.config()?))?;
-    if !first.controller {
-        return Err(Error::input("diff compares answers, and with --no-controller there are none")
-            .help("`gatelab check` validates without a controller"));
+
+    fn diff_input(&self, default_paths: Option<Vec<PathBuf>>) -> Result<DiffInput> {
+        if self.sandbox.kubeconfig.is_some() {
+            let message =
+                "manifests go in under their own names, which on a cluster of yours could replace live objects";
+            return Err(Error::input(message).help("leave out --kubeconfig"));
+        }
+        let config = self.source.config()?;
+        let stack = project::catalog()?.resolve(&self.stack.request(&config))?;
+        if !stack.controller {
+            let error = Error::input("diff compares answers, and with --no-controller there are none");
+            return Err(error.help("`gatelab check` validates without a controller"));
+        }
+        if self.base.is_none() {
+            DiffInput::two_paths(&self.input.manifests)?;
+        }
+        let flags = self.stack.clone();
+        Ok(DiffInput {
+            options: self.input.options(&stack)?,
+            base: self.base.clone(),
+            default_paths,
+            config,
+            config_file: self.source.config.clone(),
+            named: Box::new(move |config| flags.request(config)),
+            needs_one_cluster: first_in_use([("--watch", self.watch.watch), ("--keep", self.sandbox.keep)]),
+        })
     }
-    if args.base.is_none() {
-        two_inputs(&args.input.manifests)?;
-    }
-    if args.watch.watch {
-        return Box::pin(super::watch::diff(&args, &first, args.log()?.as_ref())).await;
-    }
-    // Pipes are read before signals are caught, so that Ctrl-C still ends a wait for them.
-    let (log, reading) = (args.log()?, Box::pin(args.revisions(args.input.options(&first)?)));
-    let read =
-        if args.input.has_pipe() { Some(reading.await) } else { interrupt()?.run_until_cancelled(reading).await };
-    let Some(revisions) = read.transpose()? else { return Ok(Exit::Interrupted) };
-    if args.sandbox.keep {
-        input::require_one(&revisions.after.clusters, "--keep")?;
-    }
-    let (session, mut runs) = (args.session(&revisions.settings)?, Vec::<Run>::new());
-    let pairs = args.pairs(&session, revisions, log.as_ref()).await?;
-    for Pair { comparison, plan, pinned } in pairs.iter().take_while(|_| !session.context.interrupt.is_cancelled()) {
-        let mut own = comparison.run(&session.context, plan, args.sandbox.keep).await;
-        pinned[1].explain(&mut own);
-        runs.extend(own);
-    }
-    session.finish("diff", runs)
 }

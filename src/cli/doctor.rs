@@ -56,7 +56,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     let provider = if on_kind { "kind" } else { "local" };
     let verdict = if ready { "can run" } else { "cannot yet run" };
     print(format!("{text}\ngatelab {verdict} {} on the {provider} provider.\n", stack.id()))?;
-    Ok(if ready { Exit::Held } else { Exit::Environment })
+    Ok(if ready { Exit::Success } else { Exit::Environment })
 }
 
 /// Says whether all is well.

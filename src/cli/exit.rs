@@ -8,7 +8,7 @@ use crate::model::outcome::{Outcome, Report};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     /// Something was checked and all of it held.
-    Held = 0,
+    Success = 0,
     Failed = 1,
     /// Bad usage or input, or nothing was checked.
     Usage = 2,
@@ -19,7 +19,7 @@ pub enum Exit {
 impl From<Outcome> for Exit {
     fn from(outcome: Outcome) -> Self {
         match outcome {
-            Outcome::Pass => Self::Held,
+            Outcome::Pass => Self::Success,
             Outcome::Fail => Self::Failed,
             Outcome::Skip => Self::Usage,
             Outcome::Error => Self::Environment,
@@ -29,7 +29,7 @@ impl From<Outcome> for Exit {
 
 impl From<&Report> for Exit {
     fn from(report: &Report) -> Self {
-        let all = [Self::Held, Self::Failed, Self::Usage, Self::Environment, Self::Interrupted];
+        let all = [Self::Success, Self::Failed, Self::Usage, Self::Environment, Self::Interrupted];
         if let Some(stated) = all.into_iter().find(|exit| report.exit_code == Some(*exit as u8)) {
             return stated;
         }

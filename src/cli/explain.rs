@@ -6,13 +6,14 @@ use url::{Position, Url};
 
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs};
-use super::input::{self, InputArgs};
+use super::input::InputArgs;
 use super::output::ReportArgs;
 use super::session::{SandboxArgs, Session};
-use crate::commands::explain;
+use crate::commands::{check, explain};
 use crate::model::error::{Error, Result};
 use crate::model::message::{Exchange, Request, Tls};
 use crate::model::secrets;
+use crate::project::Target;
 
 #[derive(clap::Args)]
 #[command(mut_arg("keep", |argument| argument.help("Leave the sandbox running with the manifests on it, so that the next explain is quick")))]
@@ -63,11 +64,14 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         return Err(error.help("leave out --kubeconfig and --no-controller"));
     }
     args.input.require(&config)?;
-    let mut clusters = args.input.read(&args.source.fetcher(&config)?, &named).await?;
-    input::require_one(&clusters, "explain")?;
-    let Some(cluster) = clusters.pop().filter(|cluster| !cluster.manifests.objects.is_empty()) else {
-        let error = Error::input("the manifests hold no object of Gateway API or Envoy Gateway");
-        return Err(error.help("`gatelab render` shows what could not be read"));
+    let session = Session::before_loading(config, &args.source, &args.reports)?;
+    let input = args.input.input(named, Some("explain"))?;
+    let Some(mut targets) = session.load(args.input.has_pipe(), session.project(&args.sandbox).load(&input)).await?
+    else {
+        return Ok(Exit::Interrupted);
+    };
+    let Some(Target { manifests, pinned, plan }) = targets.pop().filter(|it| !it.manifests.objects.is_empty()) else {
+        return Err(Error::input(check::NO_OBJECTS).help("`gatelab render` shows what could not be read"));
     };
     let Args { url, method, .. } = &args;
     let typed = json!({"url": url.as_str(), "headers": Value::from_iter(args.headers.iter().cloned())});
@@ -79,10 +83,7 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         tls: (url.scheme() == "https").then(Tls::default),
         ..Request::new(exchange, url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default())
     };
-    let session = Session::open(&args.source, &args.reports)?;
-    let pinned = input::stack_for(&cluster, &named, &session, &args.sandbox)?;
-    let plan = session.plan(&args.sandbox, &pinned.request).await?.for_cluster(&cluster.name);
-    let mut runs = explain::run(&session.context, &plan, cluster.manifests.into(), &request, args.sandbox.keep).await;
+    let mut runs = explain::run(&session.context, &plan, manifests, &request, args.sandbox.keep).await;
     pinned.explain(&mut runs);
     session.finish("explain", runs)
 }

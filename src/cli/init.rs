@@ -66,7 +66,7 @@ pub async fn run(Args { folder }: Args) -> Result<Exit> {
     }
     let there = if folder.as_os_str() == "." { String::new() } else { format!(", in {}", folder.display()) };
     print(format_args!("{}\n\nNext{there}: {next}", lines.join("\n")))?;
-    Ok(Exit::Held)
+    Ok(Exit::Success)
 }
 
 /// Whether a YAML file below the folder holds routes, or has Flux or Argo CD deploy what may.

@@ -1,17 +1,17 @@
 //! The flags that say which manifests to read, and how.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
 use super::exit::Exit;
-use super::session::interrupt;
+use super::session::unless_interrupted;
 use crate::fetch::Fetcher;
 use crate::model::error::{Context, Error, Result};
 use crate::model::stack::{Stack, StackRequest};
 use crate::model::yaml;
 use crate::project::config::Config;
-use crate::project::{self, Pinned};
+use crate::project::{self, Input};
 use crate::source::{self, Cluster};
 
 #[derive(clap::Args)]
@@ -97,10 +97,7 @@ impl InputArgs {
         let real = |path: &Path| path.canonicalize().or_input(format_args!("cannot read {}", path.display()));
         let folder = real(&file.unwrap_or(Path::new("-")).with_file_name("."))?;
         let relative = |path: &PathBuf| {
-            let path = real(path)?;
-            let shared = folder.components().zip(path.components()).take_while(|(a, b)| a == b).count();
-            let up = folder.components().skip(shared).map(|_| Component::ParentDir);
-            let path: PathBuf = up.chain(path.components().skip(shared)).collect();
+            let path = pathdiff::diff_paths(real(path)?, &folder).unwrap_or_default();
             Ok(if path.as_os_str().is_empty() { ".".into() } else { path.display().to_string() })
         };
         let [paths, values] =
@@ -158,50 +155,22 @@ impl InputArgs {
         })
     }
 
-    /// Reads every cluster, or the one of `--cluster`. At Ctrl-C it cleans up and ends the process.
+    /// What to load, on the stack that is `named`. This takes standard input, if it is named.
+    pub fn input(&self, named: StackRequest, needs_one_cluster: Option<&'static str>) -> Result<Input> {
+        let options = self.options(&project::catalog()?.resolve(&named)?)?;
+        Ok(Input { options, named, needs_one_cluster })
+    }
+
+    /// Only reads the clusters, for a command that starts no sandbox. At Ctrl-C it cleans up and ends the process.
     pub async fn read(&self, fetcher: &Fetcher, named: &StackRequest) -> Result<Vec<Cluster>> {
         let catalog = project::catalog()?;
-        // Standard input is read before signals are caught, so that Ctrl-C still ends a wait for it.
         let options = self.options(&catalog.resolve(named)?)?;
-        let reading = Box::pin(project::read(&options, fetcher, &catalog, named));
-        if self.has_pipe() {
-            // The same goes for a pipe.
-            return reading.await;
-        }
-        interrupt()?.run_until_cancelled(reading).await.unwrap_or_else(|| std::process::exit(Exit::Interrupted as i32))
+        let clusters = unless_interrupted(self.has_pipe(), project::read(&options, fetcher, &catalog, named)).await?;
+        Ok(clusters.unwrap_or_else(|| std::process::exit(Exit::Interrupted as i32)))
     }
 }
 
-/// Refuses several clusters where `what` can take only one.
-pub fn require_one(clusters: &[Cluster], what: &str) -> Result<()> {
-    let names: Vec<&str> = clusters.iter().map(|cluster| cluster.name.as_str()).collect();
-    let error = Error::input(format!("{what} takes one cluster, and the input has {}", names.join(", ")));
-    if names.len() > 1 { Err(error.help("pick one with --cluster NAME")) } else { Ok(()) }
-}
-
-/// The stack for a cluster. A sandbox that is running was chosen by the user, and so wins as a flag does.
-pub fn stack_for(
-    cluster: &Cluster,
-    named: &StackRequest,
-    session: &super::session::Session,
-    sandbox: &super::session::SandboxArgs,
-) -> Result<Pinned> {
-    let running = sandbox
-        .sandbox
-        .as_deref()
-        .map(crate::sandbox::store::SandboxDir::named)
-        .transpose()?
-        .filter(|folder| folder.exists());
-    let Some(stack) = running.map(|folder| folder.record()).transpose()?.map(|record| record.stack) else {
-        return Pinned::new(&session.catalog, named, &cluster.pins);
-    };
-    let own = StackRequest {
-        envoy_gateway: Some(format!("the sandbox's {}", stack.envoy_gateway.version)),
-        gateway_api: Some(format!("the sandbox's {}", stack.gateway_api)),
-        channel: Some(stack.channel),
-        ..StackRequest::default()
-    };
-    let mut pinned = Pinned::new(&session.catalog, &own, &cluster.pins)?;
-    pinned.request = named.clone();
-    Ok(pinned)
+/// The first of these commands or flags that is in use, each of which can take only one cluster.
+pub fn first_in_use<const N: usize>(flags: [(&'static str, bool); N]) -> Option<&'static str> {
+    flags.into_iter().find(|(_, is_used)| *is_used).map(|(flag, _)| flag)
 }

@@ -2,10 +2,12 @@
 
 use super::exit::Exit;
 use super::flags::SourceArgs;
+use super::session::unless_interrupted;
 use crate::model::error::Result;
 use crate::model::inert::printable;
 use crate::model::terminal::print;
 use crate::scenario::Scenario;
+use crate::{project, scenario};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,11 +22,19 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let (scenarios, _) =
-        super::scenarios::load(&args.targets, args.filter.as_deref(), &args.source, &Default::default()).await?;
+    let mut scenarios = scenario::load(&args.targets, args.filter.as_deref())?;
+    // Steps are checked against the manifests that they name.
+    if scenarios.iter().any(|scenario| scenario.manifests.is_some()) {
+        let config = args.source.config()?;
+        let fetcher = args.source.fetcher(&config)?;
+        let named = config.request();
+        if unless_interrupted(false, project::read_for_scenarios(&mut scenarios, &fetcher, &named)).await?.is_none() {
+            return Ok(Exit::Interrupted);
+        }
+    }
     let width = scenarios.iter().map(|scenario| scenario.id().chars().count()).max().unwrap_or_default();
     let row =
         |scenario: &Scenario| printable(&format!("{:width$}  {}", scenario.id(), scenario.name)).replace('\n', r"\n");
     print(scenarios.iter().map(row).collect::<Vec<_>>().join("\n"))?;
-    Ok(Exit::Held)
+    Ok(Exit::Success)
 }

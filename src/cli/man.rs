@@ -10,7 +10,7 @@ use super::exit::Exit;
 use crate::model::error::{Context, Result};
 
 pub(super) const EXIT_CODES: [(Exit, &str); 5] = [
-    (Exit::Held, "Something was checked and all of it held"),
+    (Exit::Success, "Something was checked and all of it held"),
     (Exit::Failed, "An expectation failed, or a finding is an error"),
     (Exit::Usage, "Bad usage or input, an unknown version, or nothing was checked"),
     (Exit::Environment, "The environment failed, so there is no verdict; this outranks 1"),
@@ -19,7 +19,7 @@ pub(super) const EXIT_CODES: [(Exit, &str); 5] = [
 
 pub async fn run() -> Result<Exit> {
     crate::model::terminal::print_document(page().or_environment("cannot draw the manual")?)?;
-    Ok(Exit::Held)
+    Ok(Exit::Success)
 }
 
 pub(super) fn root() -> Command {

@@ -6,7 +6,8 @@ use super::bundle::BundleArgs;
 use super::exit::Exit;
 use super::flags::{ControllerArgs, SourceArgs};
 use super::output::ReportArgs;
-use super::session::{ProviderArgs, RunArgs, Session};
+use super::scenarios;
+use super::session::{ProviderArgs, RunArgs};
 use crate::commands::matrix;
 use crate::commands::run::Options;
 use crate::model::error::Result;
@@ -18,6 +19,7 @@ use crate::project;
 use crate::project::config::Config;
 use crate::sandbox::store::ProviderName;
 use crate::sandbox::{Plan, SandboxTarget};
+use crate::scenario;
 
 const CORES_PER_CELL: usize = 2;
 const KIB_PER_CELL: usize = 2 << 20;
@@ -86,11 +88,10 @@ impl Lists {
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let (scenarios, clusters) =
-        super::scenarios::load(&args.targets, args.run.filter.as_deref(), &args.source, &Default::default()).await?;
-    let mut session = Session::open(&args.source, &args.reports)?;
-    if !clusters.is_empty() {
-        session = session.judged_by(&Default::default());
+    let mut scenarios = scenario::load(&args.targets, args.run.filter.as_deref())?;
+    let session = scenarios::open_session(&scenarios, &args.source, &args.reports)?;
+    if !scenarios::read_manifests(&session, &mut scenarios, &Default::default()).await? {
+        return Ok(Exit::Interrupted);
     }
     let cells = args.lists.cells(&session.catalog, &session.config)?;
     let base = args.lists.controller.request(&session.config);
@@ -99,20 +100,20 @@ pub async fn run(args: Args) -> Result<Exit> {
         .map(|request| Ok((project::resolve(&session.catalog, &request)?, request.requested())))
         .collect::<Result<_>>()?;
     if args.plan {
-        return print_document(inert::json(&serde_json::json!({"include": cells}).to_string())).map(|()| Exit::Held);
+        return print_document(inert::json(&serde_json::json!({"include": cells}).to_string())).map(|()| Exit::Success);
     }
 
-    let place = session.new_place(&args.provider, None, false).await;
+    let place = session.placement(&args.provider).new_sandbox().await?;
     let at_once = args.parallel.map_or_else(|| room(&place), NonZeroUsize::get);
     let plan = |(stack, requested)| Plan::new(stack, requested, place.clone());
     let mut plans: Vec<Plan> = stacks.into_iter().map(plan).collect();
     let mut bundle = args.bundle.open("matrix")?;
     bundle.cells(&mut plans)?;
     bundle.scenarios(None, &args.targets, &scenarios)?;
-    bundle.options(&args.run, &session.config);
+    args.run.add_to(&mut bundle, &session.config);
     let options = Options { final_work: true, ..args.run.options(&session.config) };
     let runs = matrix::run(&session.context, &plans, &scenarios, &options, at_once).await;
-    bundle.finish(session, runs)
+    session.finish_with_bundle(&bundle, runs)
 }
 
 /// How many cells this machine can run at once. Where it does not tell its free memory, that is one.

@@ -47,13 +47,13 @@ pub async fn run(mut args: Args) -> Result<Exit> {
     let name =
         format!("as recorded from {}", if sources == ["-"] { "standard input".into() } else { sources.join(", ") });
     let mut scenario = None;
-    let exit = check::check("record", &args.check, |sandbox, deployed, checked| {
-        scenario = record::scenario(&name, manifests.as_ref(), &sandbox.stack(), deployed, checked);
+    let exit = check::check("record", &args.check, |deployed, checked| {
+        scenario = record::scenario(&name, manifests.as_ref(), deployed, checked);
     })
     .await?;
-    let Some(scenario) = scenario.filter(|_| matches!(exit, Exit::Held | Exit::Failed)) else {
+    let Some(scenario) = scenario.filter(|_| matches!(exit, Exit::Success | Exit::Failed)) else {
         tell("no scenario was written, as there are no answers that could be expected again");
-        return Ok(if exit == Exit::Held { Exit::Usage } else { exit });
+        return Ok(if exit == Exit::Success { Exit::Usage } else { exit });
     };
     match file {
         None => print_document(&scenario)?,

@@ -3,6 +3,7 @@
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs};
 use super::input::InputArgs;
+use crate::commands::check::NO_OBJECTS;
 use crate::model::error::Result;
 use crate::model::finding::{Finding, Severity};
 use crate::model::secrets::{self, Replacement};
@@ -30,10 +31,10 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         cluster.manifests.findings.iter().for_each(|finding| tell(one_line(&format!("{name}{}", describe(finding)))));
     }
     if clusters.iter().all(|cluster| cluster.manifests.objects.is_empty()) {
-        tell("the manifests hold no object of Gateway API or Envoy Gateway");
+        tell(NO_OBJECTS);
         return Ok(Exit::Usage);
     }
-    Ok(Exit::Held)
+    Ok(Exit::Success)
 }
 
 fn documents(Cluster { name, manifests, pins, .. }: &Cluster) -> String {

@@ -1,5 +1,7 @@
 //! `gatelab run`: a sandbox, the scenarios, and a verdict.
 
+use std::path::PathBuf;
+
 use super::bundle::BundleArgs;
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs, VerdictArgs};
@@ -8,8 +10,11 @@ use super::scenarios;
 use super::session::{RunArgs, SandboxArgs, Session};
 use super::watch::WatchArgs;
 use crate::commands::run;
-use crate::model::error::Result;
+use crate::commands::watch::{Files, Watch};
+use crate::model::error::{Error, Result};
+use crate::project::Target;
 use crate::sandbox::{SandboxTarget, with_sandbox};
+use crate::scenario;
 
 #[derive(clap::Args)]
 #[command(mut_arg("watch", |argument| argument.conflicts_with("bundle")))]
@@ -35,26 +40,39 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<Exit> {
     if args.watch.watch {
-        return Box::pin(super::watch::run(&args)).await;
+        return Box::pin(run_on_each_save(&args)).await;
     }
-    let (scenarios, clusters) =
-        scenarios::load(&args.targets, args.run.filter.as_deref(), &args.source, &args.stack).await?;
-    let mut session = Session::open(&args.source, &args.reports)?;
-    if !clusters.is_empty() {
-        session = session.judged_by(&VerdictArgs::default());
-    }
-    let pinned = scenarios::stack_for(&clusters, &args.stack, &session, &args.sandbox)?;
-    let mut plan = session.plan(&args.sandbox, &pinned.request).await?;
-    if let (Some(manifests), SandboxTarget::New { .. }) = (scenarios::shared_manifests(&scenarios), &plan.place) {
+    let mut scenarios = scenario::load(&args.targets, args.run.filter.as_deref())?;
+    let session = scenarios::open_session(&scenarios, &args.source, &args.reports)?;
+    let named = args.stack.request(&session.config);
+    let target = session.load(false, session.project(&args.sandbox).load_scenarios(&mut scenarios, &named)).await?;
+    let Some(Target { manifests, pinned, mut plan }) = target else { return Ok(Exit::Interrupted) };
+    if let SandboxTarget::New { .. } = plan.place {
         manifests.configure(&mut plan.stack);
     }
     let mut bundle = args.bundle.open("run")?;
     bundle.plan(&mut plan)?;
     bundle.scenarios(None, &args.targets, &scenarios)?;
-    bundle.options(&args.run, &session.config);
+    args.run.add_to(&mut bundle, &session.config);
     let options = run::Options { final_work: true, ..args.run.options(&session.config) };
     let runs = with_sandbox(&session.context, &plan, async |sandbox| run::run(sandbox, &scenarios, &options).await);
     let mut runs = runs.await;
     pinned.explain(&mut runs);
-    bundle.finish(session, runs)
+    session.finish_with_bundle(&bundle, runs)
+}
+
+async fn run_on_each_save(args: &Args) -> Result<Exit> {
+    let read = || scenario::load(&args.targets, args.run.filter.as_deref());
+    let paths: Vec<PathBuf> = args.targets.iter().map(PathBuf::from).filter(|path| path.exists()).collect();
+    if paths.is_empty() {
+        // A misspelt name has an error of its own.
+        read()?;
+        return Err(Error::input("--watch needs a scenario file or folder of your own"));
+    }
+    let session = Session::before_loading(args.source.config()?, &args.source, &args.reports)?;
+    let session = session.judged_by(&VerdictArgs::default());
+    let named = args.stack.request(&session.config);
+    let options = args.run.options(&session.config);
+    let start = async |watch: Watch<'_>| watch.scenarios(read, &named, &options).await;
+    session.watch("run", &session.project(&args.sandbox), &named, Files::named(&paths)?, start).await
 }

@@ -7,5 +7,5 @@ use crate::scenario;
 
 pub async fn run() -> Result<Exit> {
     print_document(format_args!("{:#}", scenario::schema()))?;
-    Ok(Exit::Held)
+    Ok(Exit::Success)
 }

@@ -1,5 +1,6 @@
 //! What the commands that need a sandbox have in common: its flags, Ctrl-C, and the reports at the end.
 
+use std::cell::Cell;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,16 +14,12 @@ use super::flags::{SourceArgs, VerdictArgs};
 use super::output::{Output, ReportArgs};
 use crate::commands::run;
 use crate::model::error::{Context as _, Result};
-use crate::model::outcome::{Event, Report, Run};
-use crate::model::stack::{Catalog, StackRequest};
-use crate::project;
+use crate::model::outcome::{Report, Run};
+use crate::model::stack::Catalog;
 use crate::project::config::{Config, ProviderChoice, Timeout};
-use crate::runtime::provider::existing::Existing;
-use crate::runtime::provider::kind::{self, KindOptions, Unusable};
-use crate::sandbox::store::{ProviderName, SandboxDir};
-use crate::sandbox::{Context, Plan, SandboxTarget};
-
-pub const DEFAULT_SANDBOX: &str = "default";
+use crate::project::{self, Placement, Project};
+use crate::runtime::provider::kind::KindOptions;
+use crate::sandbox::Context;
 
 /// Above the 15 s for which Envoy can keep a changed cluster warming.
 const STEP_TIMEOUT: Duration = Duration::from_secs(30);
@@ -104,35 +101,64 @@ pub struct Session {
     /// How the command will exit, where its runs do not decide that.
     pub exit: Option<Exit>,
     pub output: Output,
-    began: Instant,
+    began: Cell<Instant>,
 }
 
 /// Cancelled by Ctrl-C, SIGTERM or a closed terminal. Later signals are ignored, so that cleaning up is not cut short.
 pub fn interrupt() -> Result<CancellationToken> {
     let token = CancellationToken::new();
+    cancel_at_signals(&token)?;
+    Ok(token)
+}
+
+fn cancel_at_signals(token: &CancellationToken) -> Result<()> {
     for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
-        let (mut signals, token) = (signal(kind).or_environment("cannot hear signals")?, token.clone());
+        let mut signals = signal(kind).or_environment("cannot listen for signals")?;
+        let token = token.clone();
         tokio::spawn(async move {
             signals.recv().await;
             token.cancel();
         });
     }
-    Ok(token)
+    Ok(())
+}
+
+/// Reads some input, or gives `None` at Ctrl-C. Nothing can cancel the wait for a pipe, so while one is read, signals
+/// are left to end the process.
+pub async fn unless_interrupted<T>(has_pipe: bool, reading: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+    let reading = Box::pin(reading);
+    if has_pipe { reading.await.map(Some) } else { interrupt()?.run_until_cancelled(reading).await.transpose() }
 }
 
 impl Session {
     pub fn open(source: &SourceArgs, reports: &ReportArgs) -> Result<Self> {
-        Self::open_with(source.config()?, source, reports)
+        let session = Self::before_loading(source.config()?, source, reports)?;
+        session.catch_signals()?;
+        Ok(session)
     }
 
-    /// As `open`, with other settings than those of the file that `source` names.
-    pub fn open_with(config: Config, source: &SourceArgs, reports: &ReportArgs) -> Result<Self> {
-        let began = Instant::now();
-        let (catalog, fetcher) = (project::catalog()?, source.fetcher(&config)?);
+    /// As `open`, for a command that goes on with `load`. Until then, a signal ends the process.
+    pub fn before_loading(config: Config, source: &SourceArgs, reports: &ReportArgs) -> Result<Self> {
+        let began = Cell::new(Instant::now());
+        let catalog = project::catalog()?;
+        let fetcher = source.fetcher(&config)?;
         config.check_versions(&catalog)?;
         let output = Output::open(reports)?;
-        let context = Context { fetcher, listener: output.listener(), interrupt: interrupt()?, rules: Arc::default() };
+        let interrupt = CancellationToken::new();
+        let context = Context { fetcher, listener: output.listener(), interrupt, rules: Arc::default() };
         Ok(Self { config, catalog, context, exit: None, output, began })
+    }
+
+    pub fn catch_signals(&self) -> Result<()> {
+        cancel_at_signals(&self.context.interrupt)
+    }
+
+    /// Waits for the command's input, or gives `None` at Ctrl-C. A report's time counts from when this returns.
+    pub async fn load<T>(&self, has_pipe: bool, loading: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+        let loaded = unless_interrupted(has_pipe, loading).await?;
+        self.catch_signals()?;
+        self.began.set(Instant::now());
+        Ok(loaded)
     }
 
     /// Has `--fail-on` and `allow` decide which findings fail.
@@ -141,40 +167,19 @@ impl Session {
         self
     }
 
-    pub async fn plan(&self, args: &SandboxArgs, request: &StackRequest) -> Result<Plan> {
-        let asked = || project::resolve(&self.catalog, request);
-        let (place, stack) = match (&args.kubeconfig, &args.sandbox) {
-            (Some(kubeconfig), _) => {
-                let found = Existing::new(kubeconfig, args.context.as_deref()).stack(&self.catalog, request).await?;
-                let place = SandboxTarget::Existing { kubeconfig: kubeconfig.clone(), context: args.context.clone() };
-                (place, found)
-            }
-            (None, Some(name)) if !args.keep || SandboxDir::named(name)?.exists() => {
-                let found = SandboxDir::named(name)?.record()?.stack;
-                (SandboxTarget::Kept(name.clone()), project::running_stack(name, found, &asked()?, request)?)
-            }
-            (None, name) => {
-                let default = args.keep && !SandboxDir::named(DEFAULT_SANDBOX)?.exists();
-                let name = name.clone().or(default.then(|| DEFAULT_SANDBOX.into()));
-                let stack = asked()?;
-                (self.new_place(&args.new, name, args.keep).await, stack)
-            }
-        };
-        Ok(Plan::new(stack, request.requested(), place))
+    pub fn project(&self, args: &SandboxArgs) -> Project<'_> {
+        let mut placement = self.placement(&args.new);
+        placement.sandbox.clone_from(&args.sandbox);
+        placement.keep = args.keep;
+        placement.kubeconfig.clone_from(&args.kubeconfig);
+        placement.context.clone_from(&args.context);
+        Project { catalog: &self.catalog, fetcher: &self.context.fetcher, placement }
     }
 
-    pub async fn new_place(&self, args: &ProviderArgs, name: Option<String>, keep: bool) -> SandboxTarget {
-        let (provider, why) = match args.provider.or(self.config.provider).unwrap_or_default() {
-            ProviderChoice::Kind => (ProviderName::Kind, String::new()),
-            ProviderChoice::Local => (ProviderName::Local, String::new()),
-            ProviderChoice::Auto => match kind::check_engine().await {
-                Ok(()) => (ProviderName::Kind, ", as a Docker engine answers".into()),
-                Err(Unusable::Absent(_)) => (ProviderName::Local, ", as no Docker engine answers".into()),
-                Err(Unusable::Unsuited(error)) => (ProviderName::Local, format!(", as {}", error.message)),
-            },
-        };
-        (self.context.listener)("", Event::Note(&format!("provider: {provider}{why}")));
-        SandboxTarget::New { name, provider, kind: args.kind_options(&self.config), keep }
+    /// On new sandboxes that are removed afterwards.
+    pub fn placement(&self, args: &ProviderArgs) -> Placement {
+        let choice = args.provider.or(self.config.provider).unwrap_or_default();
+        Placement::new(choice, args.kind_options(&self.config), self.context.listener.clone())
     }
 
     pub fn report(&self, command: &str, mut runs: Vec<Run>) -> Report {
@@ -187,7 +192,7 @@ impl Session {
             }
         }
         crate::report::quote_sources(&mut runs);
-        let report = Report::new(command, self.began.elapsed().as_secs_f64(), runs);
+        let report = Report::new(command, self.began.get().elapsed().as_secs_f64(), runs);
         let exit = if self.context.interrupt.is_cancelled() {
             Exit::Interrupted
         } else {

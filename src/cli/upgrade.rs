@@ -1,19 +1,16 @@
 //! `gatelab upgrade`: turns the flags into a list of stops.
 
-use std::sync::Arc;
-
 use super::bundle::BundleArgs;
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs, VerdictArgs};
-use super::input::{self, InputArgs};
+use super::input::{InputArgs, first_in_use};
 use super::output::ReportArgs;
 use super::session::{RunArgs, SandboxArgs, Session};
+use crate::commands::bundle::Bundle;
 use crate::commands::upgrade::{Order, Rehearsal, Stop};
 use crate::model::error::{Error, Result};
-use crate::model::stack::{Catalog, StackRequest};
-use crate::project::Pinned;
-use crate::sandbox::SandboxTarget;
-use crate::source::Cluster;
+use crate::model::stack::{Catalog, Stack, StackRequest};
+use crate::project::Target;
 use crate::{project, scenario};
 
 #[derive(clap::Args)]
@@ -79,54 +76,35 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         targets => scenario::load(targets, args.run.filter.as_deref())?,
     };
     scenarios.iter().try_for_each(|scenario| scenario.refuse_manifests("upgrade"))?;
-    let config = args.source.config()?;
-    let from = journey.from.as_deref().map(StackRequest::parse_stack).transpose()?;
-    let named = from.unwrap_or_default().over(&args.stack.request(&config));
-    let clusters = match args.input.is_empty() {
-        true => vec![Cluster::default()],
-        false => args.input.read(&args.source.fetcher(&config)?, &named).await?,
-    };
-    for (what, _) in
-        [("--keep", args.sandbox.keep), ("--bundle", args.bundle.is_wanted())].into_iter().filter(|(_, is_set)| *is_set)
+    let session = Session::before_loading(args.source.config()?, &args.source, &args.reports)?.judged_by(&args.verdict);
+    let project = session.project(&args.sandbox);
+    if let Some(name) = &args.sandbox.sandbox
+        && project.placement.running_stack()?.is_some()
     {
-        input::require_one(&clusters, what)?;
+        let error = Error::input(format!("upgrade needs a new sandbox, and {name} exists"));
+        return Err(error.help("--keep leaves the new one running at its last stop"));
     }
-    let session = Session::open(&args.source, &args.reports)?.judged_by(&args.verdict);
-    let mut journeys = Vec::new();
-    for cluster in &clusters {
-        let first = Pinned::new(&session.catalog, &named, &cluster.pins)?;
-        if journey.from.is_none() && first.request.envoy_gateway.is_none() {
-            return Err(Error::input("the input pins no release of Envoy Gateway to start from")
-                .help("name the first stop with --from"));
-        }
-        let mut stops = journey.stops(&session.catalog, &first.request)?;
-        let plan = session.plan(&args.sandbox, &first.request).await?.for_cluster(&cluster.name);
-        if let SandboxTarget::Kept(name) = &plan.place {
-            return Err(Error::input(format!("upgrade needs a new sandbox, and {name} exists"))
-                .help("--keep leaves the new one running at its last stop"));
-        }
-        stops.iter_mut().for_each(|stop| {
-            stop.requested.extend(plan.requested.get("cluster").map(|name| ("cluster".into(), name.clone())))
-        });
-        journeys.push((first, plan, stops));
-    }
+    let from = journey.from.as_deref().map(StackRequest::parse_stack).transpose()?;
+    let named = from.unwrap_or_default().over(&args.stack.request(&session.config));
+    let needs_one_cluster = first_in_use([("--keep", args.sandbox.keep), ("--bundle", args.bundle.is_wanted())]);
+    let input = args.input.input(named, needs_one_cluster)?;
+    let Some(mut targets) = session.load(args.input.has_pipe(), project.load(&input)).await? else {
+        return Ok(Exit::Interrupted);
+    };
+    let all_stops = targets.iter_mut().map(|target| journey.stops_for(&session.catalog, target));
+    let all_stops = all_stops.collect::<Result<Vec<Vec<Stop>>>>()?;
 
-    let (mut bundle, mut runs) = (args.bundle.open("upgrade")?, Vec::new());
-    for (Cluster { manifests, .. }, (first, mut plan, mut stops)) in clusters.into_iter().zip(journeys) {
-        for stack in stops.iter_mut().map(|stop| &mut stop.stack).chain([&mut plan.stack]) {
-            manifests.configure(stack);
-        }
-
-        let manifests = (!args.input.is_empty()).then(|| Arc::new(manifests));
+    let mut bundle = args.bundle.open("upgrade")?;
+    let mut runs = Vec::new();
+    for (Target { manifests, pinned, mut plan }, stops) in targets.into_iter().zip(all_stops) {
+        let manifests = (!input.is_empty()).then_some(manifests);
         bundle.plan(&mut plan)?;
-        manifests.iter().for_each(|manifests| bundle.manifests(manifests));
-        bundle.stack("--from", &plan.stack)?;
-        stops[..journey.to.len()].iter().try_for_each(|stop| bundle.stack("--to", &stop.stack))?;
-        bundle.switch("--order=controller-first", journey.order == Order::ControllerFirst);
-        bundle.switch("--skip-crds", journey.skip_crds);
-        bundle.switch("--rollback", journey.rollback);
+        if let Some(manifests) = &manifests {
+            bundle.manifests(manifests);
+        }
+        journey.add_to(&mut bundle, &plan.stack, &stops)?;
         bundle.scenarios(Some("--scenario"), &journey.scenario, &scenarios)?;
-        bundle.options(&args.run, &session.config);
+        args.run.add_to(&mut bundle, &session.config);
 
         let rehearsal = Rehearsal {
             stops: &stops,
@@ -137,23 +115,59 @@ pub async fn run(mut args: Args) -> Result<Exit> {
             options: args.run.options(&session.config),
         };
         let mut own = rehearsal.run(&session.context, &plan).await;
-        first.explain(&mut own);
+        pinned.explain(&mut own);
         runs.extend(own);
         if session.context.interrupt.is_cancelled() {
             break;
         }
     }
-    bundle.finish(session, runs)
+    session.finish_with_bundle(&bundle, runs)
 }
 
 impl JourneyArgs {
+    /// One cluster's stops after the first. All of them, and the first, get the controller settings of its manifests.
+    fn stops_for(&self, catalog: &Catalog, target: &mut Target) -> Result<Vec<Stop>> {
+        let first = &target.pinned.request;
+        if self.from.is_none() && first.envoy_gateway.is_none() {
+            let error = Error::input("the input pins no release of Envoy Gateway to start from");
+            return Err(error.help("name the first stop with --from"));
+        }
+        let mut stops = self.stops(catalog, first)?;
+        target.manifests.configure(&mut target.plan.stack);
+        for stop in &mut stops {
+            target.manifests.configure(&mut stop.stack);
+            if let Some(name) = target.plan.requested.get("cluster") {
+                stop.requested.insert("cluster".into(), name.clone());
+            }
+        }
+        Ok(stops)
+    }
+
+    fn add_to(&self, bundle: &mut Bundle, first: &Stack, stops: &[Stop]) -> Result<()> {
+        bundle.stack("--from", first)?;
+        for stop in &stops[..self.to.len()] {
+            bundle.stack("--to", &stop.stack)?;
+        }
+        for (flag, is_set) in [
+            ("--order=controller-first", self.order == Order::ControllerFirst),
+            ("--skip-crds", self.skip_crds),
+            ("--rollback", self.rollback),
+        ] {
+            if is_set {
+                bundle.flag(flag);
+            }
+        }
+        Ok(())
+    }
+
     /// The stops after the first.
     fn stops(&self, catalog: &Catalog, first: &StackRequest) -> Result<Vec<Stop>> {
         let start = project::resolve(catalog, first)?;
         if self.skip_crds && !start.controller {
             return Err(Error::input("with both --skip-crds and --no-controller there is nothing to upgrade"));
         }
-        let (mut request, mut stops) = (first.clone(), Vec::new());
+        let mut request = first.clone();
+        let mut stops = Vec::new();
         for text in &self.to {
             let named = StackRequest::parse_stack(text)?;
             request = named.over(&request);
@@ -174,7 +188,9 @@ impl JourneyArgs {
             }
             stops.push(Stop { stack, requested: request.requested() });
         }
-        stops.extend(self.rollback.then(|| Stop { stack: start, requested: first.requested() }));
+        if self.rollback {
+            stops.push(Stop { stack: start, requested: first.requested() });
+        }
         Ok(stops)
     }
 }

@@ -2,90 +2,104 @@
 
 use std::sync::Arc;
 
-use crate::analysis::case::Case;
+use crate::analysis::envoy_gateway::adapt::SandboxSettings;
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::Probes;
 use crate::analysis::snapshot::map::Map;
-use crate::analysis::snapshot::{Assessment, Snapshot, assess};
 use crate::model::error::Result;
-use crate::model::k8s::{Manifests, Unread};
-use crate::model::outcome::{Coverage, Outcome, Run, Share};
-use crate::sandbox::{self, Context, Deployment, Plan, Sandbox, SandboxTarget, Senders, with_sandbox};
+use crate::model::k8s::Manifests;
+use crate::model::outcome::{Coverage, Outcome, Recorder, Run, Share};
+use crate::sandbox::{
+    self, Checked, Context, Deployed, Deployment, Plan, Sandbox, SandboxTarget, Update, recording, with_sandbox,
+};
 
-/// One revision of the manifests on a sandbox, with the probes that follow from what the API server took.
-pub struct Deployed {
-    pub desired: Desired,
-    pub deployment: Deployment,
-    pub probes: Probes,
-    /// Snapshots hold Envoy's configuration too.
-    pub reads_configuration: bool,
-}
+pub const NO_OBJECTS: &str = "the manifests hold no object of Gateway API or Envoy Gateway";
 
-/// A snapshot with its assessment, and the proxies that answered.
-pub struct Checked {
-    pub snapshot: Snapshot,
-    pub assessment: Assessment,
-    pub senders: Senders,
-}
-
-/// Adapts the manifests to the sandbox, and adds to the current run what was skipped or stood in for.
-pub fn prepare(sandbox: &Sandbox, manifests: Arc<Manifests>) -> Desired {
-    let settings = sandbox.settings(manifests.names_addresses());
-    let desired = Desired::new(manifests, settings.as_ref());
-    sandbox.recorder.update(|run| run.skipped.clone_from(&desired.manifests.skipped));
-    sandbox.recorder.findings(desired.findings.iter().cloned());
-    desired
-}
-
-impl Deployed {
-    pub async fn new(sandbox: &Sandbox, manifests: Arc<Manifests>) -> Result<Self> {
-        Self::with(sandbox, prepare(sandbox, manifests)).await
+/// Checks the manifests, and shows `seen` the result while the sandbox is still there.
+pub async fn run(
+    context: &Context,
+    plan: &Plan,
+    manifests: Arc<Manifests>,
+    keep: bool,
+    seen: impl FnOnce(&Deployed, &Checked),
+) -> Vec<Run> {
+    if manifests.objects.is_empty() {
+        return without_objects(context.recorder(plan), &manifests);
     }
-
-    /// As `new`, with nothing recorded.
-    pub async fn with(sandbox: &Sandbox, desired: Desired) -> Result<Self> {
-        let deployment = Deployment::new(sandbox).await?;
-        let mut deployed = Self { desired, deployment, probes: Probes::default(), reads_configuration: false };
-        deployed.update(sandbox).await?;
-        Ok(deployed)
-    }
-
-    /// Brings the sandbox and the probes to `desired`.
-    pub async fn update(&mut self, sandbox: &Sandbox) -> Result<()> {
-        self.deployment.reconcile(sandbox, &self.desired).await?;
-        self.probes = Probes::derive(&self.desired, |key| self.deployment.is_stored(key));
+    let replayed = recording::replay(context, plan, async |recorder, mut recording| {
+        let desired = prepare(recorder, manifests.clone(), recording.settings.as_ref());
+        let (probes, checked) = recording.next_check(&desired, Vec::new())?;
+        recorder.findings(checked.assessment.findings.iter().cloned());
+        record_tables(recorder, &desired, &probes, &checked);
         Ok(())
-    }
-
-    pub async fn check(&mut self, sandbox: &Sandbox) -> Result<Checked> {
-        self.check_with(sandbox, Vec::new()).await
-    }
-
-    /// Sends other cases too, whose answers are in the snapshot and are not judged.
-    pub async fn check_with(&mut self, sandbox: &Sandbox, others: Vec<&Case>) -> Result<Checked> {
-        let Self { desired, deployment, probes, reads_configuration } = self;
-        let cases = probes.probes.iter().map(|probe| &probe.case).chain(others).collect();
-        let (mut snapshot, senders) = sandbox::observe(sandbox, desired, deployment, probes, cases).await?;
-        if *reads_configuration && snapshot.is_configured() {
-            sandbox::read_configuration(desired, &senders, &mut snapshot).await?;
+    });
+    let work = async |sandbox: &Sandbox| {
+        let mut deployment = Deployment::default();
+        let (deployed, checked) = deploy_and_check(sandbox, &mut deployment, manifests.clone()).await?;
+        record_tables(&sandbox.recorder, &deployed.desired, &deployed.probes, &checked);
+        let settings = sandbox.settings(manifests.names_addresses());
+        recording::save(sandbox, settings.as_ref(), &[(&checked.stack, &checked.snapshot)], &[])?;
+        if keep {
+            sandbox.remember(&deployed.desired, &checked.snapshot).await?;
         }
-        Ok(Checked { assessment: assess(desired, probes, &snapshot, &sandbox.stack()), snapshot, senders })
+        seen(deployed, &checked);
+        Ok(())
+    };
+    let mut runs = match replayed.await {
+        Some(runs) => runs,
+        None => with_manifests(context, plan, &manifests, keep, work).await,
+    };
+    for run in runs.iter_mut().filter(|run| run.outcome == Outcome::Skip && run.validated.is_some()) {
+        run.reason = Some("no route was checked".into());
     }
+    runs
+}
 
-    /// As `check`, as a phase whose results go into the current run.
-    pub async fn check_and_record(&mut self, sandbox: &Sandbox) -> Result<Checked> {
-        let checked = sandbox.recorder.phase("probes", self.check(sandbox)).await?;
-        sandbox.recorder.update(|run| checked.assessment.record(run));
-        sandbox.recorder.findings(checked.assessment.findings.iter().cloned());
-        Ok(checked)
-    }
+/// The run for an input with nothing to deploy. It still says what could not be read.
+fn without_objects(recorder: Recorder, manifests: &Manifests) -> Vec<Run> {
+    let coverage = Coverage {
+        routes: Share { covered: 0, of: manifests.unread.routes },
+        unread_sources: manifests.unread.sources,
+        unread_policies: manifests.unread.policies.clone(),
+        ..Coverage::default()
+    };
+    recorder.findings(manifests.findings.iter().cloned());
+    recorder.update(|run| {
+        run.skipped.clone_from(&manifests.skipped);
+        run.coverage = (coverage != Coverage::default()).then_some(coverage);
+        run.reason = Some(NO_OBJECTS.into());
+    });
+    recorder.finish()
+}
 
-    /// Adds the map to the current run.
-    pub fn record_map(&self, sandbox: &Sandbox, snapshot: &Snapshot) {
-        if snapshot.controller {
-            let map = Map::new(&self.desired, &self.probes, snapshot).entries();
-            sandbox.recorder.update(|run| run.map = map);
-        }
+/// Adapts the manifests to a sandbox, and adds to the current run what was skipped or stood in for.
+pub fn prepare(recorder: &Recorder, manifests: Arc<Manifests>, settings: Option<&SandboxSettings>) -> Arc<Desired> {
+    let desired = Desired::new(manifests, settings);
+    recorder.update(|run| run.skipped.clone_from(&desired.manifests.skipped));
+    recorder.findings(desired.findings.iter().cloned());
+    desired.into()
+}
+
+/// Deploys and checks the manifests, and adds the findings to the current run.
+pub async fn deploy_and_check<'d>(
+    sandbox: &Sandbox,
+    deployment: &'d mut Deployment,
+    manifests: Arc<Manifests>,
+) -> Result<(&'d mut Deployed, Checked)> {
+    let settings = sandbox.settings(manifests.names_addresses());
+    let desired = prepare(&sandbox.recorder, manifests, settings.as_ref());
+    let deployed = deployment.deploy(sandbox, desired, Update::AsNew).await?;
+    let checked = sandbox.recorder.phase("probes", deployed.check(sandbox)).await?;
+    sandbox.recorder.findings(checked.assessment.findings.iter().cloned());
+    Ok((deployed, checked))
+}
+
+/// Adds the table of requests, the coverage and the map to the current run.
+pub fn record_tables(recorder: &Recorder, desired: &Desired, probes: &Probes, checked: &Checked) {
+    recorder.update(|run| checked.assessment.record(run));
+    if checked.snapshot.controller {
+        let map = Map::new(desired, probes, &checked.snapshot).entries();
+        recorder.update(|run| run.map = map);
     }
 }
 
@@ -97,8 +111,9 @@ pub async fn with_manifests(
     keep: bool,
     work: impl AsyncFnOnce(&Sandbox) -> Result<()>,
 ) -> Vec<Run> {
-    let (mut plan, mut configured) = (plan.clone(), plan.stack.clone());
+    let mut configured = plan.stack.clone();
     manifests.configure(&mut configured);
+    let mut plan = plan.clone();
     if let SandboxTarget::New { .. } = plan.place {
         plan.stack = configured.clone();
     }
@@ -106,50 +121,12 @@ pub async fn with_manifests(
         if !keep {
             sandbox.defer(sandbox::remove_manifests(sandbox));
         }
-        match configured.controller && configured != sandbox.stack() {
-            true => sandbox.with_controller(&configured, work(sandbox)).await,
-            false => work(sandbox).await,
+        let work = Box::pin(work(sandbox));
+        if configured.controller && configured != sandbox.stack() {
+            sandbox.with_controller(&configured, work).await
+        } else {
+            work.await
         }
     };
     with_sandbox(context, &plan, work).await
-}
-
-/// Checks the manifests, and shows `seen` the result while the sandbox is still there.
-pub async fn run(
-    context: &Context,
-    plan: &Plan,
-    manifests: Arc<Manifests>,
-    keep: bool,
-    seen: impl FnOnce(&Sandbox, &Deployed, &Checked),
-) -> Vec<Run> {
-    if manifests.objects.is_empty() {
-        let recorder = context.recorder(plan);
-        recorder.update(|run| run.skipped.clone_from(&manifests.skipped));
-        recorder.findings(manifests.findings.iter().cloned());
-        let Unread { routes, sources: unread_sources, policies: unread_policies } = manifests.unread.clone();
-        let coverage = Coverage {
-            routes: Share { covered: 0, of: routes },
-            unread_sources,
-            unread_policies,
-            ..Coverage::default()
-        };
-        recorder.update(|run| run.coverage = (coverage != Coverage::default()).then_some(coverage));
-        recorder.update(|run| run.reason = Some("the manifests hold no object of Gateway API or Envoy Gateway".into()));
-        return recorder.finish();
-    }
-    let work = async |sandbox: &Sandbox| {
-        let mut deployed = Deployed::new(sandbox, manifests.clone()).await?;
-        let checked = deployed.check_and_record(sandbox).await?;
-        deployed.record_map(sandbox, &checked.snapshot);
-        if keep {
-            sandbox.remember(&deployed.desired, &checked.snapshot).await?;
-        }
-        seen(sandbox, &deployed, &checked);
-        Ok(())
-    };
-    let mut runs = with_manifests(context, plan, &manifests, keep, work).await;
-    for run in runs.iter_mut().filter(|run| run.outcome == Outcome::Skip && run.validated.is_some()) {
-        run.reason = Some("no route was checked".into());
-    }
-    runs
 }

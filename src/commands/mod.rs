@@ -1,6 +1,7 @@
 //! The work of the commands. Each tells a `Recorder` what happens, and never prints.
 
 pub mod bisect;
+pub mod bundle;
 pub mod check;
 pub mod crds;
 pub mod diff;
@@ -8,7 +9,7 @@ pub mod explain;
 pub mod forward;
 pub mod matrix;
 pub mod record;
-pub mod redeploy;
 pub mod run;
 pub mod upgrade;
 pub mod versions;
+pub mod watch;

@@ -9,6 +9,7 @@ pub mod inert;
 pub mod k8s;
 pub mod message;
 pub mod outcome;
+pub mod pair;
 pub mod paths;
 pub mod pki;
 pub mod private;

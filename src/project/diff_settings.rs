@@ -10,6 +10,7 @@ use super::config::{Config, List};
 use crate::model::error::Result;
 use crate::model::finding::{Code, Finding, Location, Severity};
 use crate::model::outcome::Allow;
+use crate::model::pair::Pair;
 use crate::model::paths;
 use crate::model::stack::StackRequest;
 use crate::source::Export;
@@ -71,7 +72,7 @@ impl DiffSettings {
         own: Config,
         named: Option<&Path>,
         flags: &StackRequest,
-        [before, after]: &[PathBuf; 2],
+        Pair { before, after }: Pair<&Path>,
     ) -> Result<Self> {
         let earlier_folder = earlier_working_folder(before, after)?;
         if let Some(file) = named {
@@ -102,14 +103,14 @@ impl DiffSettings {
 
     /// What to read of the earlier revision and of the working tree, when the command line names nothing. The working
     /// tree's paths can add to the earlier ones, and cannot take any away. `default` is for a revision that has none.
-    pub fn manifests(&self, default: &[PathBuf]) -> [Vec<PathBuf>; 2] {
+    pub fn manifests(&self, default: &[PathBuf]) -> Pair<Vec<PathBuf>> {
         let written = written_manifests(&self.judge).into_iter().map(|path| self.own.folder.join(path));
         let earlier = Some(Vec::from_iter(written)).filter(|paths| !paths.is_empty()).unwrap_or(default.into());
         let kept = earlier.iter().filter(|path| path.symlink_metadata().is_ok());
         let mut seen = HashSet::new();
         let later = kept.chain(&self.own.manifests.0).filter(|path| seen.insert(paths::tidy(path)));
         let later: Vec<PathBuf> = later.cloned().collect();
-        [earlier, if later.is_empty() { default.into() } else { later }]
+        Pair::new(earlier, if later.is_empty() { default.into() } else { later })
     }
 
     /// A warning for each edit to the settings that judge. `earlier_file` says how a file of that revision is shown.

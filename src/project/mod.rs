@@ -1,14 +1,21 @@
-//! A project's settings: `gatelab.yaml`, the catalog with its overlay, and the stack that they name.
+//! From `gatelab.yaml`, the flags and an input, to each cluster's manifests, stack and plan.
 
+mod change;
 pub mod config;
 mod diff_settings;
+mod load;
 mod pinned;
-pub mod revisions;
+mod placement;
+mod revisions;
 mod scenarios;
 mod stack;
+mod unseen;
 mod untrusted;
 
-pub use diff_settings::DiffSettings;
+pub use change::{Change, RequestLog};
+pub use load::{Input, Project, Target};
 pub use pinned::{Pinned, read};
-pub use scenarios::read_for_scenarios;
-pub use stack::{catalog, overlay_path, read_catalog, resolve, running_stack};
+pub use placement::{DEFAULT_SANDBOX, Placement};
+pub use revisions::DiffInput;
+pub use scenarios::{named_manifests, read_for_scenarios};
+pub use stack::{catalog, overlay_path, read_catalog, resolve};

@@ -1,115 +1,232 @@
-//! Two revisions of a repository: which of their clusters go together, and what differs beside the objects.
+//! The two revisions of a `diff`: where each is read from, and which of their clusters go together.
 
-use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 
+use super::change::{Change, EarlierFile, RequestLog};
 use super::config::Config;
+use super::diff_settings::DiffSettings;
+use super::{Input, Pinned, Project, resolve, unseen};
 use crate::analysis::snapshot::diff::StackMove;
-use crate::model::finding::{Code, Finding, Location};
-use crate::model::stack::Stack;
-use crate::source::{Cluster, Pin};
+use crate::model::error::{Error, Result};
+use crate::model::finding::Location;
+use crate::model::pair::{Pair, Side};
+use crate::model::stack::{Stack, StackRequest};
+use crate::sandbox::{Plan, SandboxTarget};
+use crate::source::{Cluster, Export, Options, Pin};
 
-/// Clusters are paired by name. Two that are alone are a pair whatever they are called.
-pub fn pairs(clusters: [Vec<Cluster>; 2]) -> Vec<[Cluster; 2]> {
-    let is_alone = clusters.iter().all(|side| side.len() <= 1);
-    let mut pairs = IndexMap::<String, [Option<Cluster>; 2]>::new();
-    for (side, cluster) in
-        clusters.into_iter().enumerate().rev().flat_map(|(side, all)| all.into_iter().map(move |it| (side, it)))
-    {
-        let name = if is_alone { String::new() } else { cluster.name.clone() };
-        pairs.entry(name).or_default()[side] = Some(cluster);
+/// What the command line says about the two revisions.
+pub struct DiffInput {
+    /// With `base`, the working tree's paths. Without it, one path for each revision.
+    pub options: Options,
+    /// The git revision to compare the working tree with.
+    pub base: Option<String>,
+    /// If the command line names no input, gatelab.yaml does. These are then the paths for a revision that has none.
+    pub default_paths: Option<Vec<PathBuf>>,
+    /// The current folder's gatelab.yaml, or the file of `--config`, which is then `config_file`.
+    pub config: Config,
+    pub config_file: Option<PathBuf>,
+    /// Gives the stack that the flags name, over that of a revision's gatelab.yaml.
+    pub named: Box<dyn Fn(&Config) -> StackRequest>,
+    pub needs_one_cluster: Option<&'static str>,
+}
+
+/// Two revisions that have been found, and not yet read.
+pub struct Revisions {
+    inputs: Pair<Input>,
+    settings: DiffSettings,
+    /// The stack that the flags name by themselves.
+    flags: StackRequest,
+    /// The temporary copy of the earlier revision, if that comes from git.
+    export: Option<Rc<Export>>,
+}
+
+impl DiffInput {
+    pub async fn find_revisions(&self) -> Result<Revisions> {
+        let Self { options, config, .. } = self;
+        options.refuse_outward_links()?;
+        let flags = (self.named)(&Config::default());
+        let config_file = self.config_file.as_deref();
+        let with_paths = |paths: Vec<PathBuf>| Options { paths, ..options.clone() };
+
+        let (options, settings, export) = if let Some(base) = &self.base {
+            if options.stdin.is_some() {
+                let error = Error::input("--base cannot give standard input as it was at another revision");
+                return Err(error.help("pass the command that prints it as --render"));
+            }
+            let export = Export::new(base, options.paths.first().map_or(Path::new("."), |path| path)).await?;
+            let settings = DiffSettings::for_export(config.clone(), config_file, &flags, &export);
+            let settings = settings.map_err(|error| export.blame(error))?;
+            let mut options = match &self.default_paths {
+                Some(default) => settings.manifests(default).map(with_paths),
+                None => Pair::from_fn(|_| options.clone()),
+            };
+            options.before = export.options(&options.before).await?;
+            (options, settings, Some(Rc::new(export)))
+        } else {
+            let paths = Self::two_paths(&options.paths)?;
+            let settings = DiffSettings::for_inputs(config.clone(), config_file, &flags, paths)?;
+            let options = paths.map(|path| {
+                let stdin = if path == Path::new("-") { options.stdin.clone() } else { None };
+                Options { stdin, ..with_paths(vec![path.into()]) }
+            });
+            (options, settings, None)
+        };
+        let input = |options: Options, config: &Config| Input {
+            options,
+            named: (self.named)(config),
+            needs_one_cluster: self.needs_one_cluster,
+        };
+        let inputs = Pair::new(input(options.before, &settings.earlier), input(options.after, &settings.later));
+        Ok(Revisions { inputs, settings, flags, export })
     }
-    let complete = |pair: [Option<Cluster>; 2]| {
+
+    pub fn two_paths(paths: &[PathBuf]) -> Result<Pair<&Path>> {
+        if let [before, after] = paths {
+            return Ok(Pair::new(before, after));
+        }
+        let error = Error::input(format!("diff compares two inputs, and got {}", paths.len()));
+        Err(error.help("run `gatelab diff BEFORE AFTER`, or `gatelab diff --base REVISION .`"))
+    }
+}
+
+impl Revisions {
+    /// The settings that the command runs with.
+    pub fn config(&self) -> Config {
+        self.settings.effective()
+    }
+
+    /// An error in the earlier revision, with its files named as git names them.
+    fn blame(&self, error: Error) -> Error {
+        match &self.export {
+            Some(export) => export.blame(error),
+            None => error,
+        }
+    }
+
+    fn earlier_file(&self) -> EarlierFile {
+        let export = self.export.clone();
+        Rc::new(move |name| export.as_ref().map_or(name.into(), |export| export.file(name)))
+    }
+}
+
+impl Project<'_> {
+    /// As `load`, for two revisions. There is a change for each cluster that either has.
+    pub async fn load_changes(&self, revisions: &Revisions, log: Option<&RequestLog>) -> Result<Vec<Change>> {
+        let read = async |input: &Input| if input.is_empty() { Ok(Vec::new()) } else { self.read(input).await };
+        let after = read(&revisions.inputs.after).await?;
+        let before = read(&revisions.inputs.before).await.map_err(|error| revisions.blame(error))?;
+        // Edits to gatelab.yaml are reported once, with the first cluster.
+        let mut edited_settings = revisions.settings.edits(&*revisions.earlier_file());
+        let mut changes = Vec::new();
+        for clusters in pair_by_name(Pair { before, after }) {
+            let borrows_stack = revisions.settings.borrows_stack;
+            let by_flags = Pinned::new(self.catalog, &revisions.flags, &clusters.before.pins);
+            let mut change = self.change(revisions, clusters).await?;
+            change.untested.append(&mut edited_settings);
+            if borrows_stack && self.is_other_stack(&change.plan, by_flags) {
+                change.untested.push(revisions.settings.borrowed_stack(!change.is_empty()));
+            }
+            if let Some(log) = log {
+                change.read_requests(log)?;
+            }
+            changes.push(change);
+        }
+        Ok(changes)
+    }
+
+    async fn change(&self, revisions: &Revisions, mut clusters: Pair<Cluster>) -> Result<Change> {
+        let (earlier, plan) = self.pin_and_plan(&clusters.before, &revisions.inputs.before.named).await?;
+        let (later, later_plan) = self.pin_and_plan(&clusters.after, &revisions.inputs.after.named).await?;
+        let plan = plan.for_cluster(&clusters.after.name);
+        // Kubernetes cannot be upgraded in a sandbox.
+        let later_stack = Stack { kubernetes: plan.stack.kubernetes.clone(), ..later_plan.stack };
+        let mut stacks = Pair::new(plan.stack.clone(), later_stack);
+        for side in Side::BOTH {
+            clusters[side].manifests.configure(&mut stacks[side]);
+        }
+
+        let earlier_file = revisions.earlier_file();
+        let mut untested = Vec::new();
+        if stacks.before.id() == stacks.after.id() {
+            untested.extend(unseen::overridden_pins(clusters.as_ref()));
+        }
+        let directories = revisions.inputs.as_ref().map(|input| input.options.directory.as_path());
+        untested.extend(unseen::unrendered(clusters.as_ref(), directories, &*earlier_file));
+        let stack_move = stack_move(stacks.as_ref(), clusters.as_ref(), &revisions.settings.later);
+        clusters.after.manifests.age_like(&clusters.before.manifests);
+        Ok(Change {
+            manifests: clusters.map(|cluster| cluster.manifests.into()),
+            pinned: Pair::new(earlier, later),
+            stacks,
+            stack_move,
+            plan,
+            untested,
+            requests: None,
+            earlier_file,
+        })
+    }
+
+    /// Whether a new sandbox runs another stack than it would have without a gatelab.yaml.
+    fn is_other_stack(&self, plan: &Plan, without_file: Result<Pinned>) -> bool {
+        let without_file = without_file.and_then(|pinned| resolve(self.catalog, &pinned.request));
+        matches!(plan.place, SandboxTarget::New { .. }) && without_file.ok().as_ref() != Some(&plan.stack)
+    }
+}
+
+/// Two clusters that are alone are a pair whatever they are called. One that only one revision has is empty in the other.
+fn pair_by_name(mut clusters: Pair<Vec<Cluster>>) -> Vec<Pair<Cluster>> {
+    let are_alone = clusters.iter().all(|side| side.len() <= 1);
+    let mut pairs = IndexMap::<String, Pair<Option<Cluster>>>::new();
+    for side in [Side::After, Side::Before] {
+        for cluster in std::mem::take(&mut clusters[side]) {
+            let name = if are_alone { String::new() } else { cluster.name.clone() };
+            pairs.entry(name).or_default()[side] = Some(cluster);
+        }
+    }
+    let complete = |pair: Pair<Option<Cluster>>| {
         let (name, pins) =
             pair.iter().flatten().map(|it| (it.name.clone(), it.pins.clone())).next().unwrap_or_default();
-        pair.map(|it| it.unwrap_or_else(|| Cluster::empty(&name, &pins)))
+        pair.map(|cluster| cluster.unwrap_or_else(|| Cluster::empty(&name, &pins)))
     };
     pairs.into_values().map(complete).collect()
 }
 
 /// How the stack differs between the revisions, and the line that says so.
-pub fn stack_move(stacks: [&Stack; 2], [before, after]: &[Cluster; 2], config: &Config) -> Option<StackMove> {
-    let named = |key: &str| Some(config.locate(key)).filter(|_| config.source.1.contains(key));
+fn stack_move(stacks: Pair<&Stack>, clusters: Pair<&Cluster>, config: &Config) -> Option<StackMove> {
+    let pins = &clusters.after.pins;
+    let named = |key: &str| config.source.1.contains(key).then(|| config.locate(key));
     let pinned = |pin: &Option<Pin>| pin.as_ref().map(|pin| pin.at.clone());
-    let parts: [(&str, [String; 2], Option<Location>); 3] = [
+    let parts: [(&str, Pair<String>, Option<Location>); 3] = [
         (
             "Envoy Gateway",
-            stacks.map(|it| it.envoy_gateway.version.to_string()),
-            named("envoy-gateway").or(pinned(&after.pins.envoy_gateway)),
+            stacks.map(|stack| stack.envoy_gateway.version.to_string()),
+            named("envoy-gateway").or(pinned(&pins.envoy_gateway)),
         ),
         (
             "Gateway API",
-            stacks.map(|it| it.gateway_api.to_string()),
-            named("gateway-api").or(pinned(&after.pins.gateway_api)),
+            stacks.map(|stack| stack.gateway_api.to_string()),
+            named("gateway-api").or(pinned(&pins.gateway_api)),
         ),
         (
             "the channel",
-            stacks.map(|it| it.channel.to_string()),
-            named("channel").or(after.pins.channel.clone().map(|it| it.1)),
+            stacks.map(|stack| stack.channel.to_string()),
+            named("channel").or(pins.channel.clone().map(|(_, at)| at)),
         ),
     ];
-    let moved: Vec<_> = parts.into_iter().filter(|(_, [from, to], _)| from != to).collect();
-    if moved.is_empty() {
-        let settings = after.manifests.settings.as_ref().or(before.manifests.settings.as_ref());
-        let at = settings.map(|settings| settings.origin.locate(&settings.field));
-        let is_changed = stacks[0].controller_config != stacks[1].controller_config;
-        return is_changed.then(|| StackMove { description: "the controller's settings change".into(), at });
+    let moved: Vec<_> = parts.into_iter().filter(|(_, values, _)| values.differs()).collect();
+    if !moved.is_empty() {
+        let mut words =
+            moved.iter().map(|(name, Pair { before, after }, _)| format!("{name} moves from {before} to {after}"));
+        return Some(StackMove { description: words.join(", and "), at: moved.into_iter().find_map(|(.., at)| at) });
     }
-    let words: Vec<String> =
-        moved.iter().map(|(name, [from, to], _)| format!("{name} moves from {from} to {to}")).collect();
-    Some(StackMove { description: words.join(", and "), at: moved.into_iter().find_map(|(.., at)| at) })
-}
-
-/// A pin that moves while a flag or a running sandbox decides the release.
-pub fn overridden_pins([before, after]: &[Cluster; 2]) -> Vec<Finding> {
-    let pins = [
-        ("Envoy Gateway", &before.pins.envoy_gateway, &after.pins.envoy_gateway),
-        ("Gateway API", &before.pins.gateway_api, &after.pins.gateway_api),
-    ];
-    let moved = pins.into_iter().filter_map(|(name, old, new)| Some((name, old.as_ref()?, new.as_ref()?)));
-    let finding = |(name, old, new): (&str, &Pin, &Pin)| {
-        let message = format!(
-            "{name} moves from {} to {}. Changed, not tested: both revisions ran on one release",
-            old.version, new.version
-        );
-        Finding::new(Code::ConfigChanged, message, "leave out --sandbox and the flags or settings that name a release")
-            .at(&new.at)
-    };
-    moved.filter(|(_, old, new)| old.version != new.version).map(finding).collect()
-}
-
-/// The files that changed and could not be rendered, so that what they do is not in the objects. `directories` are
-/// where each revision's names of files start.
-pub fn unrendered(
-    pair: &[Cluster; 2],
-    directories: [&PathBuf; 2],
-    earlier_file: &dyn Fn(&str) -> String,
-) -> Vec<Finding> {
-    let files = [0, 1].map(|side| {
-        let gaps = pair[side].manifests.findings.iter().filter(|finding| finding.code == Code::NotRendered);
-        let text = |gap: &Finding| {
-            let file = Some(directories[side].join(gap.file.as_ref()?)).filter(|file| file.is_file())?;
-            // Line ends depend on git's settings.
-            Some(Vec::from_iter(std::fs::read(file).ok()?.into_iter().filter(|byte| *byte != b'\r')))
-        };
-        Vec::from_iter(gaps.filter_map(|gap| Some((gap, text(gap)?))))
-    });
-    let changed = [0, 1].map(|side| {
-        let others: HashSet<&Vec<u8>> = files[1 - side].iter().map(|(_, text)| text).collect();
-        Vec::from_iter(files[side].iter().filter(|(_, text)| !others.contains(text)).map(|(gap, _)| *gap))
-    });
-    let finding = |gap: &Finding, file: Option<String>| {
-        let message = format!("Changed, not tested: {}", gap.message);
-        Finding {
-            file,
-            line: gap.line,
-            object: gap.object.clone(),
-            ..Finding::new(Code::ConfigChanged, message, &gap.remedy)
-        }
-    };
-    let removed = changed[0].iter().filter(|gap| changed[1].iter().all(|later| later.message != gap.message));
-    let removed = removed.map(|gap| finding(gap, gap.file.as_deref().map(earlier_file)));
-    changed[1].iter().map(|gap| finding(gap, gap.file.clone())).chain(removed).collect()
+    if stacks.before.controller_config == stacks.after.controller_config {
+        return None;
+    }
+    let settings = clusters.after.manifests.settings.as_ref().or(clusters.before.manifests.settings.as_ref());
+    let at = settings.map(|settings| settings.origin.locate(&settings.field));
+    Some(StackMove { description: "the controller's settings change".into(), at })
 }

@@ -2,17 +2,14 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
-
-use super::{catalog, read};
-use crate::analysis::envoy_gateway::adapt::SandboxSettings;
-use crate::analysis::envoy_gateway::config;
+use super::{Pinned, Project, Target, catalog, read};
 use crate::analysis::prepare::Desired;
 use crate::fetch::Fetcher;
 use crate::model::error::{Error, Result};
+use crate::model::k8s::Manifests;
 use crate::model::stack::StackRequest;
 use crate::scenario::{ManifestInput, Scenario};
-use crate::source::{Cluster, Options};
+use crate::source::{Cluster, Options, Pins};
 
 /// Reads the manifests that scenarios name, each input once, and checks the steps against them. Returns each input's
 /// cluster, for its pins.
@@ -21,7 +18,8 @@ pub async fn read_for_scenarios(
     fetcher: &Fetcher,
     named: &StackRequest,
 ) -> Result<Vec<Cluster>> {
-    let (mut known, mut clusters) = (Vec::<(ManifestInput, Arc<Desired>)>::new(), Vec::new());
+    let mut known = Vec::<(ManifestInput, Arc<Desired>)>::new();
+    let mut clusters = Vec::new();
     for scenario in scenarios {
         let Some(wanted) = scenario.manifests.clone() else { continue };
         let place = match known.iter().position(|(input, _)| input.is_same(&wanted.input)) {
@@ -67,7 +65,49 @@ async fn read_input(input: &ManifestInput, fetcher: &Fetcher, named: &StackReque
         return Err(error.help("`gatelab check` says what was passed over, and why"));
     }
     manifests.configure(&mut stack);
-    let controller_name = config::controller_name(&stack).into();
-    let settings = SandboxSettings { controller_name, proxy: json!({}), stubs: true, ..SandboxSettings::default() };
+    let settings = super::stack::assumed_settings(&stack);
     Ok((Desired::new(manifests.into(), Some(&settings)), cluster))
+}
+
+/// The different manifests that scenarios name.
+pub fn named_manifests(scenarios: &[Scenario]) -> Vec<Arc<Manifests>> {
+    let mut all: Vec<Arc<Manifests>> = Vec::new();
+    for desired in scenarios.iter().filter_map(Scenario::desired) {
+        if !all.iter().any(|known| Arc::ptr_eq(known, &desired.manifests)) {
+            all.push(desired.manifests.clone());
+        }
+    }
+    all
+}
+
+impl Project<'_> {
+    /// As `load`, for scenarios, which all run on one stack. The target's manifests are those that every scenario names,
+    /// so that the controller can start with their settings. If there are none, they are empty.
+    pub async fn load_scenarios(&self, scenarios: &mut [Scenario], named: &StackRequest) -> Result<Target> {
+        let clusters = read_for_scenarios(scenarios, self.fetcher, named).await?;
+        // A cluster of the user's runs what it runs, whatever the manifests pin.
+        let clusters = if self.placement.kubeconfig.is_some() { Vec::new() } else { clusters };
+        let pinned = self.pin_together(&clusters, named)?;
+        let plan = self.placement.plan(self.catalog, &pinned.request).await?;
+        let manifests = match named_manifests(scenarios).as_slice() {
+            [only] if scenarios.iter().all(|scenario| scenario.manifests.is_some()) => only.clone(),
+            _ => Arc::default(),
+        };
+        Ok(Target { manifests, pinned, plan })
+    }
+
+    fn pin_together(&self, clusters: &[Cluster], named: &StackRequest) -> Result<Pinned> {
+        let mut chosen = Pinned::new(self.catalog, named, &Pins::default())?;
+        for cluster in clusters {
+            let pinned = self.pin(&cluster.pins, named)?;
+            if chosen.request == *named {
+                chosen = pinned;
+            } else if pinned.request != *named && pinned.request != chosen.request {
+                let facts = [chosen.facts, pinned.facts].concat().join("; ");
+                let error = Error::input(format!("the scenarios' manifests pin different stacks: {facts}"));
+                return Err(error.help("run them apart, or name the releases with --envoy-gateway and --gateway-api"));
+            }
+        }
+        Ok(chosen)
+    }
 }

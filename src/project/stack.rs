@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use etcetera::BaseStrategy;
 use serde_json::{Value, json};
 
+use crate::analysis::envoy_gateway::adapt::SandboxSettings;
+use crate::analysis::envoy_gateway::config;
 use crate::fetch;
 use crate::model::error::{Context, Error, Result};
 use crate::model::k8s::Object;
@@ -63,7 +65,7 @@ fn controller_config(path: &Path) -> Result<Value> {
 }
 
 /// A sandbox that is running has the stack that it has. Naming another must not pass for having tested that one.
-pub fn running_stack(name: &str, mut found: Stack, asked: &Stack, request: &StackRequest) -> Result<Stack> {
+pub(super) fn running_stack(name: &str, mut found: Stack, asked: &Stack, request: &StackRequest) -> Result<Stack> {
     let series = |text: &String| text.matches('.').count() < 2;
     let same = |named: &Option<String>, has: &Version, wants: &Version| {
         named.as_ref().is_none_or(|text| if series(text) { has.minor() == wants.minor() } else { has == wants })
@@ -88,4 +90,10 @@ pub fn running_stack(name: &str, mut found: Stack, asked: &Stack, request: &Stac
     }
     found.controller &= !request.no_controller;
     Ok(found)
+}
+
+/// What a sandbox of this stack will ask of objects, as far as that is known before one runs.
+pub(super) fn assumed_settings(stack: &Stack) -> SandboxSettings {
+    let controller_name = config::controller_name(stack).into();
+    SandboxSettings { controller_name, proxy: json!({}), stubs: true, ..SandboxSettings::default() }
 }

@@ -3,8 +3,10 @@
 use indexmap::IndexMap;
 
 use super::cards;
+use crate::analysis::snapshot::faults::{self, Changes};
 use crate::model::finding::{Finding, Severity};
 use crate::model::outcome::Run;
+use crate::model::pair::Pair;
 
 const MOST_LINES: usize = 30;
 
@@ -12,8 +14,12 @@ const MOST_LINES: usize = 30;
 pub fn changes_since(last: &Run, now: &Run) -> Vec<String> {
     let mut lines = Vec::new();
     let requests = if now.compared.is_some() { differences } else { answers };
-    for results in [requests, scenarios, findings] {
-        let (before, after) = (results(last), results(now));
+    let parts = [
+        Pair::new(requests(last), requests(now)),
+        Pair::new(scenarios(last), scenarios(now)),
+        Pair::new(faults_only_in(last, now), faults_only_in(now, last)),
+    ];
+    for Pair { before, after } in parts {
         for (subject, result) in &after {
             match before.get(subject) {
                 None => lines.push(format!("+ {subject}: {result}")),
@@ -71,11 +77,14 @@ fn scenarios(run: &Run) -> IndexMap<String, String> {
     by_subject(run.scenarios.iter().map(|it| (cards::qualified(&it.suite, &it.name), it.outcome.to_string())))
 }
 
-/// A finding that has only moved to another line is the same.
-fn findings(run: &Run) -> IndexMap<String, String> {
+/// The errors and warnings that one run has and the other does not.
+fn faults_only_in(run: &Run, other: &Run) -> IndexMap<String, String> {
+    let is_fault = |finding: &&Finding| finding.severity > Severity::Note && finding.response.is_none();
+    let mut own: Vec<Finding> = run.findings.iter().filter(is_fault).cloned().collect();
+    faults::take_known(&Vec::from_iter(other.findings.iter().filter(is_fault)), &mut own, &Changes::default());
     let result = |finding: &Finding| {
         let object = finding.object.iter().map(|object| format!(" on {object}")).collect::<String>();
         (format!("{} {}{object}", finding.severity, finding.code), finding.message.lines().take(1).collect())
     };
-    by_subject(run.findings.iter().filter(|it| it.severity > Severity::Note && it.response.is_none()).map(result))
+    by_subject(own.iter().map(result))
 }

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
-use super::login::log_in;
+use super::login::{LoginError, log_in};
+use super::mirror::Copies;
 use super::sender::{Repeat, Sender};
 use super::{Sandbox, Senders};
 use crate::analysis::case::{Case, CaseId, ClientCertificate, Sending, add};
@@ -13,14 +14,13 @@ use crate::analysis::prepare::Desired;
 use crate::analysis::probes::{Probes, Spread};
 use crate::analysis::routing::Router;
 use crate::analysis::routing::matches::RequestPart;
-use crate::analysis::snapshot::{Answer, Observed, Status};
+use crate::analysis::snapshot::{Answer, LOGIN, Observed, Status};
 use crate::model::backend::{CASE_HEADER, KeyPair};
 use crate::model::error::Result;
 use crate::model::k8s::ObjectKey;
 use crate::model::message::{Exchange, Failure, Reply, Request};
 use crate::model::pki::{Authority, Usage};
 use crate::runtime::cluster::wait::Deadline;
-use crate::runtime::provider::Log;
 
 /// Browsers give up at about twenty, and no sound chain comes near this.
 const MOST_REDIRECTS: usize = 10;
@@ -31,7 +31,7 @@ const MIRROR_LAG: Duration = Duration::from_secs(3);
 /// With weights of 80 and 20, chance alone keeps this many requests on one backend once in 70,000 tries.
 const SESSION_REQUESTS: usize = 50;
 
-/// The sandbox's authority, a client certificate that it signed, and one that it did not.
+/// The sandbox's CA, a client certificate that it signed, and one that it did not.
 pub struct Trust {
     authority: String,
     trusted: KeyPair,
@@ -97,7 +97,8 @@ impl<'a> Client<'a> {
 
     pub async fn ask(&self, id: &CaseId, case: &Case) -> Answer {
         let Some(sender) = self.senders.get(&case.gateway) else { return Status::NoProxy.into() };
-        let (mut request, mut answer) = (self.trust.request(case), Answer::default());
+        let mut request = self.trust.request(case);
+        let mut answer = Answer::default();
         if let Some(login) = &case.login {
             let mut first = self.trust.request(&Case { body_bytes: 0, ..case.clone() });
             first.exchange = Exchange::Http {
@@ -108,8 +109,8 @@ impl<'a> Client<'a> {
             match log_in(sender, &first, &login.claims).await {
                 Ok(session) => request = session.sign(&request),
                 // Where the gateway asks for no login, the request goes as it is.
-                Err(step) if step.starts_with("the first request got") => {}
-                Err(step) => _ = answer.facts.insert("login".into(), step),
+                Err(LoginError::NotAskedFor(_)) => {}
+                Err(LoginError::Failed(step)) => _ = answer.facts.insert(LOGIN.into(), step),
             }
         }
         let mut marked = request.clone();
@@ -150,12 +151,14 @@ impl<'a> Client<'a> {
 
     /// The names of those Services that got a copy of a case's request.
     async fn copies(&self, id: &CaseId, services: &[ObjectKey]) -> String {
-        let (deadline, mut names) = (Deadline::new(MIRROR_LAG), Vec::new());
+        let deadline = Deadline::new(MIRROR_LAG);
+        let mark = self.mark(id);
+        let mut names = Vec::new();
         for service in services {
-            let log = Log::Backend { namespace: service.namespace.clone(), name: service.name.clone() };
-            let has_copy = async || self.sandbox.provider.log(&log).await.is_ok_and(|log| log.contains(&self.mark(id)));
-            while !has_copy().await && deadline.again().await {}
-            names.extend(has_copy().await.then_some(service.name.as_str()));
+            let copies = Copies::new(self.sandbox, &service.namespace, &service.name, &mark);
+            if copies.wait_for(1, &deadline).await.is_ok_and(|count| count > 0) {
+                names.push(service.name.as_str());
+            }
         }
         if names.is_empty() { "none".into() } else { names.join(", ") }
     }
@@ -192,7 +195,8 @@ impl<'a> Client<'a> {
     }
 
     async fn follow(&self, case: &Case, answer: &mut Answer) {
-        let (mut case, mut location) = (case.clone(), answer.location().map(str::to_owned));
+        let mut case = case.clone();
+        let mut location = answer.location().map(str::to_owned);
         let mut visited = vec![case.request.to_string()];
         while let Some(next) = location.and_then(|location| self.probes.entrances.follow(&case, &location)) {
             answer.loops = visited.contains(&next.request.to_string()) || visited.len() > MOST_REDIRECTS;

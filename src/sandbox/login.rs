@@ -28,11 +28,33 @@ impl Session {
     }
 }
 
+/// Each variant says what happened at which step.
+#[derive(Debug, thiserror::Error)]
+pub enum LoginError {
+    /// The first request was not redirected, so the gateway asks for no login.
+    #[error("{0}")]
+    NotAskedFor(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
 /// Sends `request`, follows the gateway to the provider and back, and returns the session of a user with `claims`.
-/// The provider's own page is not visited, as a code is all that it would give. The error says which step failed.
-pub async fn log_in(sender: &Sender, request: &Request, claims: &Value) -> Result<Session, String> {
+/// The provider's own page is not visited, as a code is all that it would give.
+pub async fn log_in(sender: &Sender, request: &Request, claims: &Value) -> Result<Session, LoginError> {
     let mut cookies = Cookies::default();
-    let (provider, _) = redirect(sender, request, &mut cookies, "the first request", "the provider").await?;
+    let first = redirect(sender, request, &mut cookies, "the first request", "the provider").await;
+    let (provider, _) = first.map_err(LoginError::NotAskedFor)?;
+    call_back(sender, request, claims, provider, cookies).await.map_err(LoginError::Failed)
+}
+
+/// Returns to the gateway with a code, as the provider would have the browser do.
+async fn call_back(
+    sender: &Sender,
+    request: &Request,
+    claims: &Value,
+    provider: String,
+    mut cookies: Cookies,
+) -> Result<Session, String> {
     let parameter = |name: &str| {
         let found = Url::parse(&provider).ok()?.query_pairs().find(|(key, _)| key == name)?.1.into_owned();
         Some(found)

@@ -2,12 +2,16 @@
 
 mod cleanup;
 mod client;
+mod deployment;
 mod kept;
 mod life;
 pub mod login;
+pub mod mirror;
 mod observe;
 pub mod proxies;
 mod reconcile;
+pub mod recording;
+mod replace;
 mod send;
 mod sender;
 mod stand_ins;
@@ -34,9 +38,9 @@ use crate::runtime::cluster::{Cluster, crds};
 use crate::runtime::provider::{Controller, Provider};
 use crate::sandbox::proxies::ProxySync;
 pub use cleanup::remove_manifests;
+pub use deployment::{Checked, Deployed, Deployment, Update};
 pub use life::{Context, Plan, SandboxTarget, with_sandbox};
-pub use observe::{Senders, observe, read_configuration, relax, restart_proxies};
-pub use reconcile::Deployment;
+pub use observe::Senders;
 pub use send::under_each_verdict;
 pub use sender::{Repeat, Sender};
 use store::SandboxDir;
@@ -131,7 +135,7 @@ impl Sandbox {
     }
 
     /// Does `work` under another stack's controller, and then brings the sandbox's own back.
-    pub async fn with_controller(&self, stack: &Stack, work: impl Future<Output = Result<()>>) -> Result<()> {
+    pub async fn with_controller<T>(&self, stack: &Stack, work: impl Future<Output = Result<T>>) -> Result<T> {
         *self.lent_from.lock().unwrap_or_else(PoisonError::into_inner) = Some(self.stack());
         let result = async {
             self.run_controller(stack).await?;

@@ -8,8 +8,9 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::proxies::serves;
+use super::reconcile::Applied;
 use super::sender::Sender;
-use super::{AT_ONCE, Deployment, Sandbox, send};
+use super::{AT_ONCE, Sandbox, recording, send};
 use crate::analysis::case::{Case, Sending};
 use crate::analysis::prepare::{Desired, Prepared};
 use crate::analysis::probes::Probes;
@@ -34,65 +35,83 @@ pub type Senders = BTreeMap<ObjectKey, Sender>;
 pub async fn observe(
     sandbox: &Sandbox,
     desired: &Desired,
-    deployment: &mut Deployment,
+    applied: &mut Applied,
     probes: &Probes,
     sent: Vec<&Case>,
 ) -> Result<(Snapshot, Senders)> {
     let mut snapshot = Snapshot { controller: sandbox.stack().controller, ..Snapshot::default() };
     let mut senders = Senders::new();
     if snapshot.controller {
-        deployment.set_form(sandbox, desired, false).await?;
-        senders = synchronize(sandbox, desired, deployment, &mut snapshot).await?;
-        let (exact, ordinary): (Vec<&Case>, Vec<&Case>) =
-            sent.into_iter().partition(|case| matches!(case.sending, Sending::Sample { .. } | Sending::Burst { .. }));
-        let bursts = exact.iter().filter(|case| matches!(case.sending, Sending::Burst { .. }));
-        // A burst's one request here tells which route's limit it will use up.
-        let located: Vec<Case> = bursts.map(|&case| case.clone().sent(Sending::Once)).collect();
-        let cases = ordinary.into_iter().chain(&located).collect();
-        snapshot.answers = send::under_each_verdict(sandbox, desired, &senders, probes, cases).await?;
-
-        sandbox.in_trial.store(true, Ordering::Relaxed);
-        if deployment.set_form(sandbox, desired, true).await? && snapshot.is_configured() {
-            // Envoy warms a changed cluster for 15 s, and a new proxy is ready sooner. An upgrade's have to stay.
-            if sandbox.has_one_release && desired.objects.values().any(Prepared::relaxes_clusters) {
-                restart_proxies(sandbox, desired).await?;
-            }
-            senders = synchronize(sandbox, desired, deployment, &mut snapshot).await?;
-        }
-        if snapshot.is_configured() {
-            send::as_written(sandbox, desired, &senders, probes, exact, &mut snapshot.answers).await?;
-        }
+        senders = send_all(sandbox, desired, applied, probes, sent, &mut snapshot).await?;
         let kinds: BTreeSet<_> = desired.objects.keys().map(|key| (&key.group, &key.kind)).collect();
         for (group, kind) in kinds.into_iter().filter(|(group, _)| !group.is_empty()) {
-            let finding = preflight::ignored(&sandbox.cluster, &sandbox.stack(), group, kind).await?;
-            snapshot.ignored_kinds.extend(finding.map(|finding| (kind.clone(), finding)));
+            if let Some(finding) = preflight::ignored(&sandbox.cluster, &sandbox.stack(), group, kind).await? {
+                snapshot.ignored_kinds.insert(kind.clone(), finding);
+            }
         }
     }
-    snapshot.admission = deployment.admission(sandbox, desired).await?;
+    snapshot.admission = applied.admission(sandbox, desired).await?;
+    snapshot.stored = desired.objects.keys().filter(|key| applied.is_stored(key)).cloned().collect();
     let deadline = Deadline::new(STATUS_LAG);
     loop {
-        snapshot.objects = read(&sandbox.cluster, desired, deployment).await?;
-        let lags = |it: &Condition| {
-            !it.current || ["NoResources", "AddressNotAssigned", "Pending"].contains(&it.reason.as_str())
-        };
-        let is_pending =
-            senders.keys().filter_map(|gateway| snapshot.objects.get(gateway)).any(|it| it.conditions.iter().any(lags));
+        snapshot.objects = read(&sandbox.cluster, desired, applied).await?;
+        let gateways = senders.keys().filter_map(|gateway| snapshot.objects.get(gateway));
+        let is_pending = gateways.flat_map(|gateway| &gateway.conditions).any(is_provisional);
         if !snapshot.is_configured() || !is_pending || !deadline.again().await {
             return Ok((snapshot, senders));
         }
     }
 }
 
+fn is_provisional(condition: &Condition) -> bool {
+    !condition.current || ["NoResources", "AddressNotAssigned", "Pending"].contains(&condition.reason.as_str())
+}
+
+/// Sends the ordinary cases while weights and limits are relaxed, and then the others with both as they are written.
+async fn send_all(
+    sandbox: &Sandbox,
+    desired: &Desired,
+    applied: &mut Applied,
+    probes: &Probes,
+    cases: Vec<&Case>,
+    snapshot: &mut Snapshot,
+) -> Result<Senders> {
+    applied.set_form(sandbox, desired, false).await?;
+    let mut senders = synchronize(sandbox, desired, applied, snapshot).await?;
+    let (counted, ordinary): (Vec<&Case>, Vec<&Case>) =
+        cases.into_iter().partition(|case| matches!(case.sending, Sending::Sample { .. } | Sending::Burst { .. }));
+    // One request of each burst is sent now, to learn which route's limit the burst will use up.
+    let bursts = counted.iter().filter(|case| matches!(case.sending, Sending::Burst { .. }));
+    let scouts: Vec<Case> = bursts.map(|&case| case.clone().sent(Sending::Once)).collect();
+    let cases = ordinary.into_iter().chain(&scouts).collect();
+    snapshot.answers = send::under_each_verdict(sandbox, desired, &senders, probes, cases).await?;
+
+    sandbox.in_trial.store(true, Ordering::Relaxed);
+    if applied.set_form(sandbox, desired, true).await? && snapshot.is_configured() {
+        // Envoy warms a changed cluster for 15 s, and a new proxy is ready sooner. An upgrade has to keep its proxies.
+        if sandbox.has_one_release && desired.objects.values().any(Prepared::relaxes_clusters) {
+            restart_proxies(sandbox, desired).await?;
+        }
+        senders = synchronize(sandbox, desired, applied, snapshot).await?;
+    }
+    if snapshot.is_configured() {
+        send::as_written(sandbox, desired, &senders, probes, counted, &mut snapshot.answers).await?;
+    }
+    Ok(senders)
+}
+
 /// Adds each proxy's configuration to a snapshot that `observe` has just taken.
 pub async fn read_configuration(desired: &Desired, senders: &Senders, snapshot: &mut Snapshot) -> Result<()> {
     // Merged Gateways share a proxy.
-    let mut read = HashMap::new();
+    let mut configs = HashMap::new();
     for (gateway, Sender { proxy, .. }) in senders {
-        if !read.contains_key(&proxy.pod) {
+        let state = snapshot.proxies.entry(gateway.clone()).or_default();
+        if !configs.contains_key(&proxy.pod) || recording::is_on() {
             let dump = proxy.configuration().await.or_environment("cannot read Envoy's configuration")?;
-            read.insert(&proxy.pod, Arc::new(configuration::read(&dump, desired)));
+            configs.insert(&proxy.pod, Arc::new(configuration::read(&dump, desired)));
+            state.dump = recording::is_on().then_some(dump);
         }
-        snapshot.proxies.entry(gateway.clone()).or_default().config = read.get(&proxy.pod).cloned();
+        state.config = configs.get(&proxy.pod).cloned();
     }
     Ok(())
 }
@@ -106,14 +125,9 @@ pub async fn restart_proxies(sandbox: &Sandbox, desired: &Desired) -> Result<()>
 }
 
 /// Puts limits back out of the way after `observe`, for traffic that goes on.
-pub async fn relax(
-    sandbox: &Sandbox,
-    desired: &Desired,
-    deployment: &mut Deployment,
-    snapshot: &Snapshot,
-) -> Result<()> {
-    if deployment.set_form(sandbox, desired, false).await? && snapshot.is_configured() {
-        synchronize(sandbox, desired, deployment, &mut Snapshot::default()).await?;
+pub async fn relax(sandbox: &Sandbox, desired: &Desired, applied: &mut Applied, snapshot: &Snapshot) -> Result<()> {
+    if applied.set_form(sandbox, desired, false).await? && snapshot.is_configured() {
+        synchronize(sandbox, desired, applied, &mut Snapshot::default()).await?;
     }
     sandbox.in_trial.store(false, Ordering::Relaxed);
     Ok(())
@@ -123,12 +137,12 @@ pub async fn relax(
 async fn synchronize(
     sandbox: &Sandbox,
     desired: &Desired,
-    deployment: &Deployment,
+    applied: &Applied,
     snapshot: &mut Snapshot,
 ) -> Result<Senders> {
     let limit = LIMIT + PER_OBJECT * desired.objects.len() as u32;
     let gateways: Vec<&ObjectKey> =
-        desired.objects.keys().filter(|key| key.kind == "Gateway" && deployment.is_stored(key)).collect();
+        desired.objects.keys().filter(|key| key.kind == "Gateway" && applied.is_stored(key)).collect();
     snapshot.proxies = gateways.iter().map(|&gateway| (gateway.clone(), ProxyState::default())).collect();
     let mut senders = Senders::new();
     let waiting = async {
@@ -137,7 +151,7 @@ async fn synchronize(
         for (&gateway, synced) in gateways.iter().zip(synced) {
             snapshot.proxies.insert(
                 gateway.clone(),
-                ProxyState { running: synced.sender.is_some(), findings: synced.findings, config: None },
+                ProxyState { running: synced.sender.is_some(), findings: synced.findings, ..ProxyState::default() },
             );
             senders.extend(synced.sender.map(|sender| (gateway.clone(), sender)));
         }
@@ -151,8 +165,8 @@ async fn synchronize(
 }
 
 /// Lists each kind a page at a time, so that neither the requests nor the memory grow faster than they must.
-async fn read(cluster: &Cluster, desired: &Desired, deployment: &Deployment) -> Result<BTreeMap<ObjectKey, Stored>> {
-    let stored = desired.objects.iter().filter(|(key, _)| deployment.is_stored(key));
+async fn read(cluster: &Cluster, desired: &Desired, applied: &Applied) -> Result<BTreeMap<ObjectKey, Stored>> {
+    let stored = desired.objects.iter().filter(|(key, _)| applied.is_stored(key));
     let kinds: BTreeSet<_> =
         stored.map(|(key, object)| (object.value.text("/apiVersion"), &key.group, &key.kind)).collect();
     let mut objects = BTreeMap::new();
@@ -171,7 +185,7 @@ async fn read(cluster: &Cluster, desired: &Desired, deployment: &Deployment) -> 
             for item in page["items"].as_array_mut().into_iter().flatten() {
                 let key = reference::key(group, kind, item.namespace(), item.name());
                 if desired.objects.get(&key).is_some_and(|object| object.value["apiVersion"] == api_version)
-                    && deployment.is_stored(&key)
+                    && applied.is_stored(&key)
                 {
                     objects.insert(key, Stored { conditions: conditions(item), spec: item["spec"].take() });
                 }

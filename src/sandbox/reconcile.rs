@@ -26,7 +26,7 @@ use crate::runtime::cluster::{ApiError, ApiResult, Write, Written};
 
 /// What has been put on a sandbox, and what the API server said of it.
 #[derive(Default)]
-pub struct Deployment {
+pub struct Applied {
     objects: HashMap<ObjectKey, Admission>,
     pub(super) namespaces: BTreeMap<String, Labels>,
     /// The namespaces that were there before, and so outlive the clean-up.
@@ -52,7 +52,7 @@ struct Admission {
     of_adapted: Vec<Finding>,
 }
 
-impl Deployment {
+impl Applied {
     /// Clears what an earlier command left on a sandbox that stays.
     pub async fn new(sandbox: &Sandbox) -> Result<Self> {
         if sandbox.stays {

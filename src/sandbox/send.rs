@@ -14,7 +14,7 @@ use crate::analysis::case::{Case, CaseId, Sending};
 use crate::analysis::envoy_gateway::access_log;
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::Probes;
-use crate::analysis::snapshot::{Answer, Status};
+use crate::analysis::snapshot::{Answer, LOGIN, Status};
 use crate::model::backend::{Authorizer, Behavior};
 use crate::model::error::Result;
 use crate::model::message::Exchange;
@@ -87,8 +87,7 @@ pub async fn as_written(
     let mut known = HashSet::new();
     for case in bursts.into_iter().filter(|case| known.insert(case.id())) {
         let log = answers.get(&case.clone().sent(Sending::Once).id()).and_then(|answer| answer.log.clone());
-        let prefix = log.as_ref().and_then(|log| log.route.split("match/").next()).unwrap_or_default();
-        let rule = probes.rules.get(prefix);
+        let rule = log.and_then(|log| probes.rules.get(&log.rule()?.prefix()));
         // Routes share the limits of a policy, and a route's rules may.
         let policies = rule.iter().flat_map(|rule| &rule.responders).filter(|it| it.subject.field == "spec.rateLimit");
         let limits: Vec<String> = policies
@@ -154,7 +153,7 @@ impl Client<'_> {
                 matches!(reply.status, Status::Http(_) | Status::Grpc(_)) && reply.status != Status::Http(400)
             });
             if let Some(sender) =
-                self.senders.get(&case.gateway).filter(|_| is_http && !answer.facts.contains_key("login"))
+                self.senders.get(&case.gateway).filter(|_| is_http && !answer.facts.contains_key(LOGIN))
             {
                 // Envoy may refuse a request before it has read the header that names the case, so that is not waited for.
                 answer.log = (!is_answered).then(Default::default);

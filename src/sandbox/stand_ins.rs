@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use super::cleanup::LABEL;
-use super::reconcile::{Deployment, create, digest, taken};
+use super::reconcile::{Applied, create, digest, taken};
 use super::validate::refusals;
 use super::{AT_ONCE, Sandbox};
 use crate::analysis::envoy_gateway::class::{self, TRUST_KEY};
@@ -27,7 +27,7 @@ const MOST_PODS: usize = 90;
 
 const TRUST: &str = "gatelab-trust";
 
-impl Deployment {
+impl Applied {
     pub(super) async fn stand_in(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<()> {
         let abilities = sandbox.provider.abilities();
         if abilities.pods && !abilities.stubs && desired.services.len() > MOST_PODS {

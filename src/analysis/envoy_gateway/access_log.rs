@@ -5,8 +5,10 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::resource_name::{ResourceName, RuleId};
 use crate::model::backend::CASE_HEADER;
 use crate::model::k8s::Object;
+use crate::model::k8s::reference::key_of;
 
 const MARK: &str = "gatelab-case ";
 
@@ -43,22 +45,12 @@ pub fn entries(log: &str) -> HashMap<&str, LogEntry> {
 
 /// How the names of a rule's routes begin.
 pub fn rule_prefix(route: &Value, rule: usize) -> String {
-    format!("{}/{}/{}/rule/{rule}/", route.kind().to_lowercase(), route.namespace(), route.name())
-}
-
-/// The kind in lower case, namespace, name and rule index in a name that Envoy Gateway gave a route or a cluster. All
-/// the rules of a TCP route share one.
-pub fn rule_of(name: &str) -> Option<(&str, &str, &str, Option<usize>)> {
-    match name.split('/').collect::<Vec<&str>>()[..] {
-        [kind, namespace, name, "rule", index, ..] => {
-            Some((kind, namespace, name, index.split('-').next()?.parse().ok()))
-        }
-        _ => None,
-    }
+    RuleId { route: key_of(route), index: Some(rule) }.prefix()
 }
 
 impl LogEntry {
-    pub fn rule(&self) -> Option<(&str, &str, &str, usize)> {
-        rule_of(&self.route).and_then(|(kind, namespace, name, index)| Some((kind, namespace, name, index?)))
+    /// The rule that took the request, if one did.
+    pub fn rule(&self) -> Option<RuleId> {
+        ResourceName::parse(&self.route).map(|name| name.rule)
     }
 }

@@ -12,7 +12,7 @@ use crate::model::pki::CA_CONFIG_MAP;
 const LEAST_SHARE: u64 = 20;
 
 /// What a sandbox asks of the objects in it.
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct SandboxSettings {
     pub controller_name: String,
     /// The spec of an EnvoyProxy that runs there.

@@ -11,6 +11,7 @@ pub mod filters;
 pub mod ownership;
 pub mod policies;
 pub mod precedence;
+pub mod resource_name;
 pub mod secrets;
 mod settings;
 pub mod trial;

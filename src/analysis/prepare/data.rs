@@ -17,7 +17,7 @@ use crate::model::k8s::{Object, ObjectKey};
 use crate::model::pki::{Authority, Usage};
 
 /// The stand-in for a Secret or a ConfigMap.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Data {
     pub key: ObjectKey,
     /// The names in its certificate, if it holds one.

@@ -12,10 +12,11 @@ use crate::analysis::routing::matches::RequestPart;
 use crate::analysis::routing::topology::ANY_HOST;
 use crate::model::k8s::ObjectKey;
 use crate::model::message::Exchange;
+use crate::model::pair::{Pair, Side};
 
 pub struct SharedCase<'a> {
     /// As the earlier and the later revision get it. They differ only where the Gateway was renamed.
-    pub cases: [Case; 2],
+    pub cases: Pair<Case>,
     /// The probes that ask for it. A near miss has none.
     pub probes: Vec<&'a Probe>,
     /// Places among the requests of the log.
@@ -34,7 +35,8 @@ impl SharedCase<'_> {
 
 /// `renamed` has the later key of each object that has another name now.
 pub fn shared_cases<'a>(
-    revisions: [(&Router<'_>, &'a Probes); 2],
+    routers: Pair<&Router<'_>>,
+    probes: Pair<&'a Probes>,
     renamed: &HashMap<ObjectKey, ObjectKey>,
     replay: Option<&Replay>,
 ) -> Vec<SharedCase<'a>> {
@@ -42,33 +44,34 @@ pub fn shared_cases<'a>(
     let mut all = IndexMap::<CaseId, SharedCase<'a>>::new();
     let mut add = |case: &Case, purpose: Option<&'a str>, probe: Option<&'a Probe>, logged: Option<usize>| {
         let later = renamed.get(&case.gateway).unwrap_or(&case.gateway);
-        let cases =
-            [earlier.get(later).unwrap_or(&later), later].map(|it| Case { gateway: it.clone(), ..case.clone() });
-        let by_rule = logged.map(|_| by_rule([revisions[0].0, revisions[1].0], &cases));
+        let gateways = Pair::new(earlier.get(later).copied().unwrap_or(later), later);
+        let cases = gateways.map(|gateway| Case { gateway: gateway.clone(), ..case.clone() });
+        let by_rule = logged.map(|_| by_rule(routers, &cases));
         let new = SharedCase { cases, purpose, by_rule, probes: Vec::new(), logged: Vec::new() };
-        let shared = all.entry(new.cases[1].id()).or_insert(new);
+        let shared = all.entry(new.cases.after.id()).or_insert(new);
         if logged.is_none() {
             shared.by_rule = None;
         }
         shared.probes.extend(probe);
         shared.logged.extend(logged);
     };
-    for probe in revisions.iter().flat_map(|(_, probes)| &probes.probes) {
+    for probe in probes.into_iter().flat_map(|probes| &probes.probes) {
         add(&probe.case, probe.purpose.as_deref(), Some(probe), None);
     }
-    for (index, case) in replay.iter().flat_map(|replay| replay.cases(revisions.map(|(_, probes)| probes))) {
+    for (index, case) in replay.iter().flat_map(|replay| replay.cases(probes.into())) {
         add(&case, None, None, Some(index));
     }
-    for case in revisions.iter().flat_map(|(router, probes)| near_misses::derive(router, probes)) {
+    for case in Side::BOTH.into_iter().flat_map(|side| near_misses::derive(routers[side], probes[side])) {
         add(&case, None, None, None);
     }
     all.into_values().collect()
 }
 
 /// Such as `GET http://*.shop.test/... (logged: prefix /reset)`, by the rule that takes it now, or else took it before.
-fn by_rule(routers: [&Router<'_>; 2], cases: &[Case; 2]) -> String {
-    let decisions = || routers.into_iter().zip(cases).rev().filter_map(|(it, case)| Some((it, case.decision(it)?)));
-    let mut request = cases[1].request.clone();
+fn by_rule(routers: Pair<&Router<'_>>, cases: &Pair<Case>) -> String {
+    let decisions =
+        || routers.into_iter().zip(cases.iter()).rev().filter_map(|(it, case)| Some((it, case.decision(it)?)));
+    let mut request = cases.after.request.clone();
     let host = decisions().find_map(|(router, it)| router.virtual_host(&it.listener.socket, &request.host));
     request.host = host.map_or(ANY_HOST.into(), |(_, pattern)| pattern);
     if let Exchange::Http { path, .. } = &mut request.exchange {
@@ -76,9 +79,9 @@ fn by_rule(routers: [&Router<'_>; 2], cases: &[Case; 2]) -> String {
     }
     let rule = decisions().find_map(|(_, it)| it.matched).map_or("no rule takes it".into(), ToString::to_string);
     // The values of a logged query are among the credentials, and the rule names those.
-    let has_credentials = cases[1].credentials.iter().any(|(part, _)| !matches!(part, RequestPart::Query(_)))
-        || cases[1].login.is_some()
-        || cases[1].certificate != ClientCertificate::None;
+    let has_credentials = cases.after.credentials.iter().any(|(part, _)| !matches!(part, RequestPart::Query(_)))
+        || cases.after.login.is_some()
+        || cases.after.certificate != ClientCertificate::None;
     format!("{request} (logged: {rule}{})", if has_credentials { "; with credentials" } else { "" })
 }
 
@@ -87,8 +90,8 @@ impl Display for SharedCase<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (&self.by_rule, self.purpose) {
             (Some(by_rule), _) => f.write_str(by_rule),
-            (None, Some(purpose)) => write!(f, "{} ({purpose})", self.cases[1].request),
-            (None, None) => self.cases[1].fmt(f),
+            (None, Some(purpose)) => write!(f, "{} ({purpose})", self.cases.after.request),
+            (None, None) => self.cases.after.fmt(f),
         }
     }
 }

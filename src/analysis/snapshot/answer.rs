@@ -12,6 +12,12 @@ use crate::model::backend::CASE_HEADER;
 use crate::model::k8s::{Object, ObjectKey, reference};
 use crate::model::message::{Failure, Headers, Reply};
 
+/// Names in `Answer::facts`: whether a backend or the gateway answered, the protocol that TLS agreed on, and the step
+/// at which a login failed.
+pub const ANSWERED_BY: &str = "answered by";
+pub const ALPN: &str = "ALPN";
+pub const LOGIN: &str = "login";
+
 const ALWAYS_VARY: [&str; 6] =
     ["date", "x-request-id", "x-forwarded-for", "traceparent", "content-length", "x-envoy-upstream-service-time"];
 
@@ -68,10 +74,10 @@ impl Answer {
     pub fn add(&mut self, result: &Result<Reply, Failure>) {
         if let Ok(reply) = result {
             let answered_by = if reply.echo.is_some() { "a backend" } else { "the gateway" };
-            self.facts.insert("answered by".into(), answered_by.into());
-            self.facts.extend(
-                reply.tls_version.map(|_| ("ALPN".into(), reply.alpn.clone().unwrap_or_else(|| "none".into()))),
-            );
+            self.facts.insert(ANSWERED_BY.into(), answered_by.into());
+            if reply.tls_version.is_some() {
+                self.facts.insert(ALPN.into(), reply.alpn.clone().unwrap_or_else(|| "none".into()));
+            }
         }
         let new = Observed::from(result);
         match self.replies.binary_search_by(|old| (&old.status, &old.backend).cmp(&(&new.status, &new.backend))) {
@@ -82,6 +88,11 @@ impl Answer {
 
     pub fn samples(&self) -> usize {
         self.replies.iter().map(|reply| reply.count).sum()
+    }
+
+    /// How many of the requests reached a backend.
+    pub fn delivered(&self) -> usize {
+        self.replies.iter().filter(|reply| reply.backend.is_some()).map(|reply| reply.count).sum()
     }
 
     /// Whether every reply came from a backend or was no error.
@@ -116,25 +127,19 @@ impl From<&Result<Reply, Failure>> for Observed {
         let Ok(reply) = result else { return observed };
         observed.headers = stable(&reply.headers);
         match &reply.echo {
-            None => match serde_json::from_str::<Value>(&reply.body).ok().as_ref().and_then(|body| body.get("checked"))
-            {
-                // A stand-in authorizer's refusal tells what it was sent.
-                Some(sent) => {
-                    let headers =
-                        sent["headers"].as_object().into_iter().flatten().map(|(name, value)| (name, value.text("")));
-                    (observed.path, observed.host) = (sent.text("/path").into(), sent.text("/host").into());
-                    observed.received = stable(&headers.collect());
-                    let context = sent["context"].as_object().into_iter().flatten();
-                    observed
-                        .received
-                        .extend(context.map(|(name, value)| (format!("(context) {name}"), value.text("").into())));
+            None => {
+                let body: Value = serde_json::from_str(&reply.body).unwrap_or_default();
+                match body.get("checked") {
+                    Some(checked) => observed.read_refusal(checked),
+                    None => observed.body = reply.body.clone(),
                 }
-                None => observed.body = reply.body.clone(),
-            },
+            }
             Some(echo) => {
                 observed.backend = Some(reference::key("", "Service", &echo.namespace, &echo.service));
-                (observed.path, observed.host) = (echo.path.clone(), echo.host.clone());
-                (observed.received, observed.encrypted) = (stable(&echo.headers), echo.sni.is_some());
+                observed.path = echo.path.clone();
+                observed.host = echo.host.clone();
+                observed.received = stable(&echo.headers);
+                observed.encrypted = echo.sni.is_some();
             }
         }
         observed
@@ -142,6 +147,17 @@ impl From<&Result<Reply, Failure>> for Observed {
 }
 
 impl Observed {
+    /// When a stand-in authorizer refuses a request, its answer says what it was sent.
+    fn read_refusal(&mut self, checked: &Value) {
+        let entries = |key: &str| checked[key].as_object().into_iter().flatten();
+        self.path = checked.text("/path").into();
+        self.host = checked.text("/host").into();
+        self.received = stable(&entries("headers").map(|(name, value)| (name, value.text(""))).collect());
+        for (name, value) in entries("context") {
+            self.received.insert(format!("(context) {name}"), value.text("").into());
+        }
+    }
+
     fn merge(&mut self, other: Self) {
         let agree = |own: &mut String, theirs: &str| {
             if own != theirs {

@@ -1,12 +1,12 @@
 //! Whether what a probe checks is true of its answer.
 
-use super::{Answer, Observed, Status};
+use super::{Answer, Observed, Status, split};
 use crate::analysis::case::{Check, VARIES, Want};
 use crate::analysis::probes::Rule;
 use crate::model::secrets;
 
-/// A count falls further than this many standard deviations from its mean less than once in ten million samples.
-const DEVIATIONS: f64 = 5.5;
+/// How often a correct split may be called wrong. One run can judge thousands of splits.
+const FALSE_ALARMS: f64 = 1e-8;
 
 /// How a check failed.
 #[derive(Debug, PartialEq)]
@@ -83,24 +83,26 @@ fn differs(what: &str, want: &Want, value: Option<&str>) -> Option<String> {
 }
 
 fn shares(rule: &Rule, answer: &Answer) -> Option<String> {
-    let (size, total) = (answer.samples() as f64, rule.targets.iter().map(|target| target.weight as f64).sum::<f64>());
-    rule.targets.iter().find_map(|target| {
-        let weight: f64 =
-            rule.targets.iter().filter(|it| it.service == target.service).map(|it| it.weight as f64).sum();
-        let count: usize =
-            answer.replies.iter().filter(|it| it.backend.as_ref() == Some(&target.service)).map(|it| it.count).sum();
-        let share = weight / total;
-        // A small share's count is not normally distributed, which the last term allows for.
-        let reach = DEVIATIONS * (size * share * (1.0 - share)).sqrt() + 4.0;
-        let name = rule.name_of(&target.key);
-        ((count as f64 - size * share).abs() > reach)
-            .then(|| format!("{name} got {count} of {size} requests, where its weight gives it {:.0}%", share * 100.0))
-    })
+    let size = answer.samples();
+    let total: f64 = rule.targets.iter().map(|target| target.weight as f64).sum();
+    for target in &rule.targets {
+        let same_service = rule.targets.iter().filter(|other| other.service == target.service);
+        let share = same_service.map(|other| other.weight as f64).sum::<f64>() / total;
+        let replies = answer.replies.iter().filter(|reply| reply.backend.as_ref() == Some(&target.service));
+        let count: usize = replies.map(|reply| reply.count).sum();
+        if !split::expected_counts(size, share, FALSE_ALARMS).contains(&count) {
+            let name = rule.name_of(&target.key);
+            let percent = share * 100.0;
+            return Some(format!("{name} got {count} of {size} requests, where its weight gives it {percent:.0}%"));
+        }
+    }
+    None
 }
 
 fn limit(allowed: usize, per_second: f64, answer: &Answer) -> Option<Unmet> {
-    let passed: usize = answer.replies.iter().filter(|reply| reply.backend.is_some()).map(|reply| reply.count).sum();
-    let (most, was_refused) = (allowed + (per_second * answer.seconds) as usize, passed < answer.samples());
+    let passed = answer.delivered();
+    let most = allowed + (per_second * answer.seconds) as usize;
+    let was_refused = passed < answer.samples();
     match passed {
         _ if passed < allowed => {
             Some(Unmet::Wrong(format!("request {} was refused, and the limit allows {allowed}", passed + 1)))

@@ -1,17 +1,19 @@
 //! How the configuration of a Gateway's proxy differs between two snapshots.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::Snapshot;
-use crate::analysis::envoy_gateway::access_log::rule_of;
+use crate::analysis::envoy_gateway::resource_name::{ResourceName, RuleId};
 use crate::analysis::envoy_gateway::xds::{Names, ProxyConfig, Route, Settings, terms};
 use crate::analysis::prepare::Desired;
 use crate::model::finding::{Code, Finding, Severity};
 use crate::model::k8s::reference::{self, Role, is_backend, is_listener_set};
-use crate::model::k8s::{GATEWAY_GROUP, ObjectKey, field};
+use crate::model::k8s::{ObjectKey, field};
+use crate::model::pair::{Pair, Side};
 use crate::model::secrets;
 
 /// How many characters of a value are shown.
@@ -20,17 +22,24 @@ const SHOWN: usize = 80;
 /// How many settings a finding lists.
 const LISTED: usize = 4;
 
+/// The paths under which a whole filter chain, and a match with a regular expression, is said to come or go.
+pub const FILTER_CHAIN: &str = "filter_chain";
+pub const MATCH: &str = "match";
+
+/// A container's port, and Envoy's names for the routes that took one request on it before and after.
+pub type RoutePair<'a> = (u16, Pair<&'a str>);
+
 /// One setting with two values. `None` leaves it to Envoy.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SettingChange {
     pub path: String,
-    pub values: [Option<String>; 2],
+    pub values: Pair<Option<String>>,
 }
 
 /// The settings that differ in one place.
 pub struct Changed<'a> {
     /// Envoy's names for a route, on the sides that have it. Neither has one for a listener.
-    pub routes: [Option<&'a str>; 2],
+    pub routes: Pair<Option<&'a str>>,
     /// The container's port.
     pub port: Option<u16>,
     pub settings: Vec<SettingChange>,
@@ -44,22 +53,19 @@ pub fn read(dump: &Value, desired: &Desired) -> ProxyConfig {
         *objects.entry((key.namespace.as_str(), key.name.as_str())).or_default() |=
             key.kind == "Gateway" || is_listener_set(&key.kind);
     }
-    ProxyConfig::new(dump, &Names { objects, backends: &|cluster| backends(desired, cluster) })
-}
-
-/// The key of the route, and the place of the rule, that one of Envoy's routes or clusters is named after.
-pub fn source_of(name: &str) -> Option<(ObjectKey, Option<usize>)> {
-    let (kind, namespace, name, rule) = rule_of(name)?;
-    let kind = format!("{}Route", kind.strip_suffix("route")?.to_uppercase());
-    Some((reference::key(GATEWAY_GROUP, &kind, namespace, name), rule))
+    // A patch names Envoy's resources, which does not make those names the user's.
+    let specs = desired.manifests.objects.iter().filter(|manifest| manifest.id.kind != "EnvoyPatchPolicy");
+    let written: HashSet<&str> =
+        specs.flat_map(|manifest| field::strings(&manifest.value["spec"], "")).map(|(_, text)| text).collect();
+    ProxyConfig::new(dump, &Names { objects, written, backends: &|cluster| backends(desired, cluster) })
 }
 
 /// The backends of the rule that a cluster is named after, each with its share. Envoy only knows their addresses.
 fn backends(desired: &Desired, cluster: &str) -> Option<String> {
-    let (key, rule) = source_of(cluster)?;
-    let route = &desired.objects.get(&key)?.value;
+    let ResourceName { rule: RuleId { route, index: rule }, is_mirror, .. } = ResourceName::parse(cluster)?;
+    let route = &desired.objects.get(&route)?.value;
     let rules = field::values(route, "spec.rules[]").enumerate().filter(|(at, _)| rule.is_none_or(|it| it == *at));
-    let pattern = if cluster.contains("-mirror-") { "filters[].requestMirror.backendRef" } else { "backendRefs[]" };
+    let pattern = if is_mirror { "filters[].requestMirror.backendRef" } else { "backendRefs[]" };
     let mut weights = BTreeMap::<String, u64>::new();
     for backend in rules.flat_map(|(_, rule)| field::values(rule, pattern)) {
         let to = reference::resolve(route, backend, Role::Backend);
@@ -78,121 +84,144 @@ fn backends(desired: &Desired, cluster: &str) -> Option<String> {
     Some(Vec::from_iter(weights.iter().map(share)).join(", "))
 }
 
-fn differences(before: &Settings, after: &Settings) -> Vec<SettingChange> {
-    let paths: BTreeSet<&String> = before.keys().chain(after.keys()).collect();
-    let differing = paths.into_iter().filter(|path| before.get(*path) != after.get(*path));
-    differing
-        .map(|path| SettingChange { path: path.clone(), values: [before, after].map(|it| it.get(path).cloned()) })
-        .collect()
+fn differences(settings: Pair<&Settings>) -> Vec<SettingChange> {
+    let paths: BTreeSet<&String> = settings.into_iter().flat_map(Settings::keys).collect();
+    let change = |path: &String| SettingChange { path: path.clone(), values: settings.map(|it| it.get(path).cloned()) };
+    paths.into_iter().filter(|path| settings.map(|it| it.get(*path)).differs()).map(change).collect()
 }
 
-fn only_on(side: usize, path: &str, value: String) -> Vec<SettingChange> {
-    vec![SettingChange { path: path.into(), values: [0, 1].map(|own| (own == side).then(|| value.clone())) }]
+fn only_on(side: Side, path: &str, value: String) -> Vec<SettingChange> {
+    vec![SettingChange { path: path.into(), values: Pair::only(side, value) }]
 }
 
-/// Routes are compared where they have the same match, and where `observed` has a port and their two names.
-pub fn compare<'a>(configs: [&'a ProxyConfig; 2], observed: &BTreeSet<(u16, [&str; 2])>) -> Vec<Changed<'a>> {
-    let bootstrap = differences(&configs[0].bootstrap, &configs[1].bootstrap);
-    let mut changed = vec![Changed { routes: [None; 2], port: None, settings: bootstrap }];
-    let chains =
-        configs.map(|it| BTreeMap::from_iter(it.chains.iter().map(|chain| ((chain.port, &chain.takes), chain))));
-    for (side, own) in chains.iter().enumerate() {
-        for (key, chain) in own {
-            let settings = match chains[1 - side].get(key) {
-                Some(_) if side == 1 => continue,
-                Some(after) => differences(&chain.settings, &after.settings),
-                None => only_on(side, "filter_chain", format!("port {} {}", chain.listener_port(), chain.takes)),
-            };
-            changed.push(Changed { routes: [None; 2], port: Some(chain.port), settings });
-        }
-    }
-
-    // Of routes with equal matches, only the first ever takes a request.
-    let index = |key: fn(&Route) -> &str| {
-        configs.map(|config| BTreeMap::from_iter(config.routes.iter().rev().map(|it| ((it.port, key(it)), it))))
-    };
-    let (by_match, by_name) = (index(|route| &route.takes), index(|route| &route.name));
-    let same = by_match[0].iter().filter_map(|(key, before)| Some([*before, *by_match[1].get(key)?]));
-    let seen = observed.iter().filter_map(|&(port, [before, after])| {
-        let named = |side: usize, name| by_name[side].get(&(port, name)).copied();
-        Some([named(0, before)?, named(1, after)?]).filter(|[before, after]| before.takes != after.takes)
-    });
-    for [before, after] in same.chain(seen) {
-        let settings = differences(&before.settings, &after.settings);
-        changed.push(Changed { routes: [Some(&before.name), Some(&after.name)], port: Some(after.port), settings });
-    }
-    // Near misses show any change to a plain match, but no set of requests shows that two expressions are equal.
-    for (side, own) in by_match.iter().enumerate() {
-        for (_, route) in own.iter().filter(|(key, _)| key.1.contains("regex") && !by_match[1 - side].contains_key(key))
-        {
-            let routes = [0, 1].map(|own| (own == side).then_some(route.name.as_str()));
-            changed.push(Changed {
-                routes,
-                port: Some(route.port),
-                settings: only_on(side, "match", route.takes.clone()),
-            });
-        }
-    }
+/// Compares the routes that have the same match, and those that are `observed` to take the same request.
+pub fn compare<'a>(configs: Pair<&'a ProxyConfig>, observed: &BTreeSet<RoutePair<'_>>) -> Vec<Changed<'a>> {
+    let bootstrap = differences(configs.map(|config| &config.bootstrap));
+    let mut changed = vec![Changed { routes: Pair::default(), port: None, settings: bootstrap }];
+    changed.extend(compare_chains(configs));
+    changed.extend(compare_routes(configs, observed));
     changed.retain(|place| !place.settings.is_empty());
     changed
 }
 
-/// Two values as a report shows them: masked, and without what they begin with alike if they are too long.
-pub fn where_different(texts: [&str; 2]) -> [String; 2] {
-    let masked = texts.map(secrets::mask_traffic);
-    if masked[0] == masked[1] && texts[0] != texts[1] {
-        return [where_different([&masked[0]; 2])[0].clone(), "another secret value".into()];
+fn compare_chains(configs: Pair<&ProxyConfig>) -> Vec<Changed<'_>> {
+    let chains = configs
+        .map(|config| BTreeMap::from_iter(config.chains.iter().map(|chain| ((chain.port, &chain.takes), chain))));
+    let mut changed = Vec::new();
+    for side in Side::BOTH {
+        for (key, chain) in &chains[side] {
+            let settings = match (side, chains[side.other()].get(key)) {
+                (Side::Before, Some(after)) => differences(Pair::new(&chain.settings, &after.settings)),
+                (Side::After, Some(_)) => continue,
+                (_, None) => only_on(side, FILTER_CHAIN, format!("port {} {}", chain.listener_port(), chain.takes)),
+            };
+            changed.push(Changed { routes: Pair::default(), port: Some(chain.port), settings });
+        }
     }
-    let [first, second] = masked.map(|text| Vec::from_iter(text.split_whitespace()).join(" "));
-    let shared = first.chars().zip(second.chars()).take_while(|(a, b)| a == b).count();
-    let is_long = [&first, &second].iter().any(|text| text.chars().count() > SHOWN);
-    let skipped = if is_long { shared.saturating_sub(SHOWN / 3) } else { 0 };
-    [first, second].map(|text| {
-        let (start, rest) = (if skipped > 0 { "..." } else { "" }, String::from_iter(text.chars().skip(skipped)));
-        format!("{start}{rest:.SHOWN$}{}", if rest.chars().count() > SHOWN { "..." } else { "" })
+    changed
+}
+
+fn compare_routes<'a>(configs: Pair<&'a ProxyConfig>, observed: &BTreeSet<RoutePair<'_>>) -> Vec<Changed<'a>> {
+    // Of routes with equal matches, only the first ever takes a request.
+    let index = |key: fn(&Route) -> &str| {
+        configs.map(|config| BTreeMap::from_iter(config.routes.iter().rev().map(|it| ((it.port, key(it)), it))))
+    };
+    let by_match = index(|route| &route.takes);
+    let by_name = index(|route| &route.name);
+    let with_same_match =
+        by_match.before.keys().filter_map(|key| by_match.as_ref().map(|routes| routes.get(key).copied()).both());
+    let with_same_request = observed
+        .iter()
+        .filter_map(|&(port, names)| Pair::from_fn(|side| by_name[side].get(&(port, names[side])).copied()).both())
+        .filter(|routes| routes.before.takes != routes.after.takes);
+
+    let mut changed = Vec::new();
+    for routes in with_same_match.chain(with_same_request) {
+        changed.push(Changed {
+            routes: routes.map(|route| Some(route.name.as_str())),
+            port: Some(routes.after.port),
+            settings: differences(routes.map(|route| &route.settings)),
+        });
+    }
+    // Near misses show any change to a plain match, but no set of requests shows that two expressions are equal.
+    for side in Side::BOTH {
+        for (key, route) in &by_match[side] {
+            if route.takes.contains("regex") && !by_match[side.other()].contains_key(key) {
+                let settings = only_on(side, MATCH, route.takes.clone());
+                changed.push(Changed { routes: Pair::only(side, &route.name), port: Some(route.port), settings });
+            }
+        }
+    }
+    changed
+}
+
+/// Two values as a report shows them: masked, and without their common start if they are too long.
+pub fn where_different(texts: Pair<&str>) -> Pair<String> {
+    let masked = texts.map(secrets::mask_traffic);
+    if texts.differs() && !masked.differs() {
+        let shown = where_different(masked.as_ref().map(String::as_str));
+        return Pair { after: "another secret value".into(), ..shown };
+    }
+    let lines = masked.map(|text| text.split_whitespace().join(" "));
+    let common = lines.before.chars().zip(lines.after.chars()).take_while(|(before, after)| before == after).count();
+    let is_long = lines.iter().any(|text| text.chars().count() > SHOWN);
+    let skipped = if is_long { common.saturating_sub(SHOWN / 3) } else { 0 };
+    lines.map(|text| {
+        let rest: String = text.chars().skip(skipped).collect();
+        let start = if skipped > 0 { "..." } else { "" };
+        let end = if rest.chars().count() > SHOWN { "..." } else { "" };
+        format!("{start}{rest:.SHOWN$}{end}")
     })
 }
 
 /// Such as `thresholds.max_connections: 10 -> 20`, for the first few.
 pub fn in_words<'a>(settings: impl IntoIterator<Item = &'a SettingChange>) -> String {
     let line = |SettingChange { path, values }: &SettingChange| {
-        let [before, after] = where_different(values.each_ref().map(|value| value.as_deref().unwrap_or("not set")));
-        let parts: Vec<&str> = path.split('.').collect();
-        format!("{}: {before} -> {after}", parts[parts.len().saturating_sub(2)..].join("."))
+        let Pair { before, after } =
+            where_different(values.as_ref().map(|value| value.as_deref().unwrap_or("not set")));
+        format!("{}: {before} -> {after}", path.split('.').tail(2).join("."))
     };
-    let lines: indexmap::IndexSet<String> = settings.into_iter().map(line).collect();
+    let lines: IndexSet<String> = settings.into_iter().map(line).collect();
     let more = (lines.len() > LISTED).then(|| format!("and {} more", lines.len() - LISTED));
-    Vec::from_iter(lines.into_iter().take(LISTED).chain(more)).join("; ")
+    lines.into_iter().take(LISTED).chain(more).join("; ")
+}
+
+/// The settings of one kind that a release has changed, and the routes and Gateways that have them.
+#[derive(Default)]
+struct Group {
+    objects: BTreeSet<ObjectKey>,
+    settings: BTreeSet<SettingChange>,
 }
 
 /// What a new release sets differently for the same manifests: one finding for each group of settings.
-pub fn between_releases(desired: &Desired, before: &Snapshot, after: &Snapshot) -> Vec<Finding> {
-    let mut groups = IndexMap::<&str, (BTreeSet<ObjectKey>, BTreeSet<SettingChange>)>::new();
-    for (gateway, proxy) in &after.proxies {
-        let earlier = before.proxies.get(gateway).and_then(|proxy| proxy.config.as_deref());
-        let Some((earlier, later)) = earlier.zip(proxy.config.as_deref()) else { continue };
-        let names = later.routes.iter().map(|route| (route.port, [route.name.as_str(); 2])).collect();
-        for Changed { routes, settings, .. } in compare([earlier, later], &names) {
-            let object = routes.into_iter().flatten().find_map(source_of).map_or(gateway.clone(), |(route, _)| route);
+pub fn between_releases(desired: &Desired, snapshots: Pair<&Snapshot>) -> Vec<Finding> {
+    let mut groups = IndexMap::<&str, Group>::new();
+    for gateway in snapshots.after.proxies.keys() {
+        let Some(configs) = snapshots.map(|snapshot| snapshot.config_of(gateway)).both() else { continue };
+        let same_names = configs.after.routes.iter().map(|route| (route.port, Pair::from_fn(|_| route.name.as_str())));
+        for Changed { routes, settings, .. } in compare(configs, &same_names.collect()) {
+            let name = routes.into_iter().flatten().find_map(ResourceName::parse);
+            let object = name.map_or(gateway.clone(), |name| name.rule.route);
             for setting in settings {
-                let (objects, settings) = groups.entry(terms::of(&setting.path).words).or_default();
-                objects.insert(object.clone());
-                settings.insert(setting);
+                let group = groups.entry(terms::of(&setting.path).words).or_default();
+                group.objects.insert(object.clone());
+                group.settings.insert(setting);
             }
         }
     }
-    let finding = |(words, (objects, settings)): (&str, (BTreeSet<ObjectKey>, BTreeSet<SettingChange>))| {
+    let finding = |(words, Group { objects, settings }): (&str, Group)| {
         let others =
             if objects.len() > 1 { format!(", here and in {} more", objects.len() - 1) } else { String::new() };
         let message = format!("this release sets {words} differently{others}: {}", in_words(&settings));
         let remedy = "read the release notes, and set the value in a policy if the old one matters";
-        // Backends see the decision to sample in every request's trace context.
-        let severity = if words == terms::SAMPLING { Severity::Warning } else { Severity::Note };
-        Some(desired.located(
-            Finding::new(Code::ConfigChanged, message, remedy).severity(severity),
-            objects.first()?,
-            "spec",
-        ))
+        let finding = Finding::new(Code::ConfigChanged, message, remedy).severity(severity_of_default(&settings));
+        Some(desired.located(finding, objects.first()?, "spec"))
     };
     groups.into_iter().filter_map(finding).collect()
+}
+
+/// A release's new defaults are notes. The sampling of traces is not, as backends see it in every request.
+pub fn severity_of_default(settings: &BTreeSet<SettingChange>) -> Severity {
+    let changes_sampling = settings.iter().any(|setting| terms::of(&setting.path).words == terms::SAMPLING);
+    if changes_sampling { Severity::Warning } else { Severity::Note }
 }

@@ -38,7 +38,7 @@ pub fn measure(desired: &Desired, probes: &Probes, judged: &[(&Probe, &Answer, V
     for (probe, answer, verdict) in judged {
         if probe.purpose.is_none() {
             let is_own =
-                matches!(verdict, Verdict::AsAsked | Verdict::Unreached(_) | Verdict::Anonymous | Verdict::Wrong(_));
+                matches!(verdict, Verdict::AsAsked | Verdict::Unreached(_) | Verdict::Anonymous | Verdict::Wrong(..));
             *matches.entry((&probe.rule.route, &probe.rule.field)).or_insert(true) &= is_own;
         }
         let answered = |service: &ObjectKey| answer.replies.iter().any(|reply| reply.backend.as_ref() == Some(service));

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use super::Answer;
 use super::cite::{self, cite};
 use crate::analysis::case::{Case, VARIES};
-use crate::analysis::envoy_gateway::access_log::{LogEntry, rule_prefix};
+use crate::analysis::envoy_gateway::access_log::LogEntry;
 use crate::analysis::envoy_gateway::precedence::InForce;
+use crate::analysis::envoy_gateway::resource_name::{ResourceName, RuleId};
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::{Probe, Probes};
 use crate::analysis::routing::Router;
@@ -180,9 +181,10 @@ fn routed(answer: &Answer) -> Option<&LogEntry> {
 
 /// Whether the route in a log is this match's.
 fn names(log: &LogEntry, matched: &Match<'_>) -> bool {
-    let rest = log.route.strip_prefix(&rule_prefix(matched.route, matched.rule_index));
-    let index = matched.field.split_once(".matches[").map(|(_, index)| index.trim_end_matches(']'));
-    rest.is_some_and(|rest| index.is_none_or(|index| rest.split('/').nth(1) == Some(index)))
+    let Some(name) = ResourceName::parse(&log.route) else { return false };
+    let index = matched.field.split_once(".matches[").and_then(|(_, index)| index.trim_end_matches(']').parse().ok());
+    name.rule == RuleId { route: key_of(matched.route), index: Some(matched.rule_index) }
+        && (index.is_none() || index == name.match_index)
 }
 
 fn exchanged(answer: &Answer) -> Exchanged {

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Answer, MaskedAnswer, Verdict};
+use super::{Answer, Flaw, MaskedAnswer, Verdict};
 use crate::analysis::case::Expected;
+use crate::analysis::envoy_gateway::resource_name::RuleId;
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::Probe;
 use crate::model::finding::{Code, Finding};
@@ -22,26 +23,33 @@ pub fn of_answers(
         |verdict: &Verdict| matches!(verdict, Verdict::AsAsked | Verdict::Unreached(_) | Verdict::Intercepted(_));
     let own = judged.iter().filter(|(probe, _, verdict)| probe.purpose.is_none() && !is_sound(verdict));
     let broken: HashSet<_> = own.map(|(probe, ..)| Arc::as_ptr(&probe.rule)).collect();
-    let (mut findings, mut said) = (Vec::new(), HashSet::new());
+    let mut findings = Vec::new();
+    let mut reported = HashSet::new();
     for (probe, answer, verdict) in judged {
         let rule = &probe.rule;
-        let explained = rule.depends_on.iter().any(|key| faulty.contains(key));
+        let is_explained = rule.depends_on.iter().any(|key| faulty.contains(key));
         let (finding, object, field) = match (&probe.purpose, probe.subjects.first()) {
             (Some(_), Some(subject)) => {
-                // Only a request that got through says more than the failure of the match's own request does.
-                let got_through = answer.replies.iter().any(|reply| reply.backend.is_some())
-                    && matches!(verdict, Verdict::NotEnforced(_));
-                let is_said = if got_through {
+                // If the match's own request fails, a trial adds something only by getting through.
+                let got_through = matches!(verdict, Verdict::NotEnforced(_))
+                    && answer.replies.iter().any(|reply| reply.backend.is_some());
+                let adds_nothing = if got_through {
                     faulty.contains(&subject.object)
                 } else {
-                    explained || broken.contains(&Arc::as_ptr(rule))
+                    is_explained || broken.contains(&Arc::as_ptr(rule))
                 };
-                (of_trial(probe, answer, verdict).filter(|_| !is_said), &subject.object, &subject.field)
+                if adds_nothing {
+                    continue;
+                }
+                (of_trial(probe, answer, verdict), &subject.object, &subject.field)
             }
-            _ => (of_match(probe, answer, verdict, explained), &rule.route, &rule.field),
+            _ => (of_match(probe, answer, verdict, is_explained), &rule.route, &rule.field),
         };
-        let finding = finding.filter(|finding| said.insert((object, field, finding.code, finding.severity)));
-        findings.extend(finding.map(|finding| desired.located(finding, object, field)));
+        if let Some(finding) = finding
+            && reported.insert((object, field, finding.code, finding.severity))
+        {
+            findings.push(desired.located(finding, object, field));
+        }
     }
     findings
 }
@@ -55,7 +63,8 @@ fn logged(answer: &Answer) -> String {
 }
 
 fn of_trial(probe: &Probe, answer: &Answer, verdict: &Verdict) -> Option<Finding> {
-    let (tried, got) = (probe.to_string(), MaskedAnswer::new(probe, answer));
+    let tried = probe.to_string();
+    let got = MaskedAnswer::new(probe, answer);
     let unexpected = |message: String| {
         Some(Finding::new(
             Code::UnexpectedAnswer,
@@ -72,7 +81,7 @@ fn of_trial(probe: &Probe, answer: &Answer, verdict: &Verdict) -> Option<Finding
                 "look for a patch or a nearer policy that undoes it; else it is a fault of this release",
             ))
         }
-        Verdict::Wrong(how) => unexpected(format!("{tried} got \"{got}\": {how}")),
+        Verdict::Wrong(_, how) => unexpected(format!("{tried} got \"{got}\": {how}")),
         Verdict::Refused(policy) => {
             unexpected(format!("{tried} should be served, but {policy} answered {}{}", got.status(), logged(answer)))
         }
@@ -82,7 +91,8 @@ fn of_trial(probe: &Probe, answer: &Answer, verdict: &Verdict) -> Option<Finding
 }
 
 fn of_match(probe: &Probe, answer: &Answer, verdict: &Verdict, explained: bool) -> Option<Finding> {
-    let (case, got) = (&probe.case, MaskedAnswer::new(probe, answer));
+    let case = &probe.case;
+    let got = MaskedAnswer::new(probe, answer);
     let backends = Vec::from_iter(probe.rule.target_names()).join(", ");
     let due = if backends.is_empty() { "the rule's own answer".into() } else { format!("the backend {backends}") };
     let unprobed = |message: String, remedy: &str| Some(Finding::new(Code::NotProbed, message, remedy));
@@ -129,10 +139,12 @@ fn of_match(probe: &Probe, answer: &Answer, verdict: &Verdict, explained: bool) 
             "check its weight and the load balancer's settings",
         ),
         Verdict::Elsewhere => {
-            let rule = answer.log.as_ref().and_then(|log| log.rule());
-            let rule = rule.map_or("another rule".into(), |(_, namespace, name, index)| {
-                format!("rules[{index}] of {namespace}/{name}")
-            });
+            let rule = match answer.log.as_ref().and_then(|log| log.rule()) {
+                Some(RuleId { route, index: Some(index) }) => {
+                    format!("rules[{index}] of {}/{}", route.namespace, route.name)
+                }
+                _ => "another rule".into(),
+            };
             let from = got.backend().map(|backend| format!(" from {backend}")).unwrap_or_default();
             let message = format!("{case} should be this rule's, but {rule} took it and answered {got}{from}");
             let remedy =
@@ -140,15 +152,15 @@ fn of_match(probe: &Probe, answer: &Answer, verdict: &Verdict, explained: bool) 
             let code = if explained || probe.rule.is_recomputed { Code::NotProbed } else { Code::UnexpectedAnswer };
             Some(Finding::new(code, message, remedy))
         }
-        Verdict::Wrong(how) if how.starts_with("ALPN") => unexpected(
+        Verdict::Wrong(Flaw::Alpn, how) => unexpected(
             format!("{case}: {how}, so gRPC clients will not connect"),
             "give the listener a certificate and host name that no other on its port shares, or set tls.alpnProtocols in a ClientTrafficPolicy",
         ),
-        Verdict::Wrong(how) if how.starts_with("the login") => unexpected(
+        Verdict::Wrong(Flaw::Login, how) => unexpected(
             format!("{}: {how}", case.request),
             "make redirectURL (by default /oauth2/callback) a path of a route that has this policy",
         ),
-        Verdict::Wrong(how) => unexpected(
+        Verdict::Wrong(Flaw::Other, how) => unexpected(
             format!("{case} got \"{got}\": {how}"),
             "look for a patch that changes it; else it is a fault of this release",
         ),

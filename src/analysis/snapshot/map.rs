@@ -17,8 +17,16 @@ use crate::model::k8s::ObjectKey;
 use crate::model::k8s::reference::key_of;
 use crate::model::outcome::{Access, Cited, MapEntry};
 
-/// A Gateway, its port, a host name as routes write it, a route and its match.
-type Place = (ObjectKey, u16, String, ObjectKey, String);
+/// One match of one route, on one host name of a Gateway's port.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Place {
+    gateway: ObjectKey,
+    port: u16,
+    /// As routes write it.
+    host: String,
+    route: ObjectKey,
+    field: String,
+}
 
 pub struct Map<'a> {
     router: Router<'a>,
@@ -30,8 +38,12 @@ impl<'a> Map<'a> {
         let mut map = Self { router: Router::new(desired.topology()), entries: IndexMap::new() };
         let mut sent = HashMap::<Place, Vec<&Probe>>::new();
         for probe in &probes.probes {
-            let place = map.place(&probe.case).filter(|it| (&it.3, &it.4) == (&probe.rule.route, &probe.rule.field));
-            place.into_iter().for_each(|place| sent.entry(place).or_default().push(probe));
+            if let Some(place) = map.place(&probe.case)
+                && place.route == probe.rule.route
+                && place.field == probe.rule.field
+            {
+                sent.entry(place).or_default().push(probe);
+            }
         }
         let Router { topology, routes, matches, .. } = &map.router;
         for route in routes {
@@ -39,7 +51,8 @@ impl<'a> Map<'a> {
                 route.attachments.iter().flat_map(|it| matches[route.matches.clone()].iter().map(move |own| (it, own)))
             {
                 let listener = &topology.listeners[attachment.listener];
-                let (gateway, port) = (key_of(listener.gateway), listener.socket.1);
+                let gateway = key_of(listener.gateway);
+                let port = listener.socket.1;
                 let entry = MapEntry {
                     gateway: gateway.to_string(),
                     listeners: vec![format!("{} {port}", listener.protocol())],
@@ -49,7 +62,13 @@ impl<'a> Map<'a> {
                     ..MapEntry::default()
                 };
                 for host in &attachment.hosts {
-                    let place = (gateway.clone(), port, host.clone(), key_of(route.value), matched.field.clone());
+                    let place = Place {
+                        gateway: gateway.clone(),
+                        port,
+                        host: host.clone(),
+                        route: key_of(route.value),
+                        field: matched.field.clone(),
+                    };
                     let access = access(sent.get(&place).map_or(&[], Vec::as_slice), snapshot);
                     let entry = MapEntry { host: host.clone(), access, ..entry.clone() };
                     // Of two listeners on a port, only one gets a host name's requests.
@@ -66,8 +85,14 @@ impl<'a> Map<'a> {
     fn place(&self, case: &Case) -> Option<Place> {
         let decision = case.decision(&self.router)?;
         let host = self.router.virtual_host(&decision.listener.socket, &case.request.host);
-        let (host, matched) = (host.map_or(ANY_HOST.into(), |(_, host)| host), decision.matched?);
-        Some((case.gateway.clone(), case.request.port, host, key_of(matched.route), matched.field.clone()))
+        let matched = decision.matched?;
+        Some(Place {
+            gateway: case.gateway.clone(),
+            port: case.request.port,
+            host: host.map_or(ANY_HOST.into(), |(_, host)| host),
+            route: key_of(matched.route),
+            field: matched.field.clone(),
+        })
     }
 
     /// Marks the matches that take the changed requests of `findings`, or took them in the earlier revision.
@@ -80,15 +105,17 @@ impl<'a> Map<'a> {
         }
         for shared in cases {
             let Some(changes) = changes.get(shared.to_string().as_str()) else { continue };
-            let (before, after) = (earlier.place(&shared.cases[0]), self.place(&shared.cases[1]));
-            let gateway = shared.cases[1].gateway.to_string();
+            let before = earlier.place(&shared.cases.before);
+            let after = self.place(&shared.cases.after);
+            let gateway = shared.cases.after.gateway.to_string();
             for &(_, change) in changes.iter().filter(|(own, _)| own.is_none_or(|own| own == gateway)) {
                 let kept = after.as_ref().and_then(|place| Some((place.clone(), self.entries.get(place)?.clone())));
                 let gone = before.as_ref().and_then(|place| self.counterpart(place, earlier.entries.get(place)?));
                 for (place, entry) in kept.into_iter().chain(gone.filter(|(_, it)| it.removed || after.is_none())) {
                     let own = &mut self.entries.entry(place).or_insert(entry).changes;
-                    own.extend(Some(change).filter(|change| !own.contains(change)));
+                    own.push(change);
                     own.sort();
+                    own.dedup();
                 }
             }
         }
@@ -97,10 +124,13 @@ impl<'a> Map<'a> {
     /// An earlier revision's entry as this map has it, or else as removed. A rule may have moved within its route.
     fn counterpart(&self, place: &Place, old: &MapEntry) -> Option<(Place, MapEntry)> {
         let is_same = |(own, entry): &(&Place, &MapEntry)| {
-            (own.1, &own.2, &own.3, &entry.rule.text) == (place.1, &place.2, &place.3, &old.rule.text)
+            own.port == place.port
+                && own.host == place.host
+                && own.route == place.route
+                && entry.rule.text == old.rule.text
         };
         let removed = || {
-            let place = (place.0.clone(), place.1, place.2.clone(), place.3.clone(), format!("{} before", place.4));
+            let place = Place { field: format!("{} before", place.field), ..place.clone() };
             let rule = Cited { file: None, line: None, ..old.rule.clone() };
             Some((place, MapEntry { removed: true, access: Access::Unknown, rule, ..old.clone() }))
         };
@@ -110,7 +140,7 @@ impl<'a> Map<'a> {
     /// By host name. Entries that differ only in their listener become one.
     pub fn entries(self) -> Vec<MapEntry> {
         let mut merged = IndexMap::<_, Vec<MapEntry>>::new();
-        for ((gateway, _, host, route, field), entry) in self.entries {
+        for (Place { gateway, host, route, field, .. }, entry) in self.entries {
             let alike = merged.entry((host, gateway, route, field)).or_default();
             match alike.iter_mut().find(|it| **it == MapEntry { listeners: it.listeners.clone(), ..entry.clone() }) {
                 Some(same) => same.listeners.extend(entry.listeners),

@@ -1,6 +1,7 @@
 //! Judging answers, without a cluster.
 
-use super::{Answer, MaskedAnswer, Snapshot, Verdict, assess, judge};
+use super::difference::{Comparison, Headers, Response};
+use super::{Answer, Snapshot, Verdict, assess, judge};
 use crate::analysis::case::Sending;
 use crate::analysis::envoy_gateway::access_log::LogEntry;
 use crate::analysis::envoy_gateway::adapt::SandboxSettings;
@@ -9,6 +10,7 @@ use crate::analysis::probes::tests::{GATEWAY, envoy, manifests, prepare, route};
 use crate::analysis::probes::{Probe, Probes};
 use crate::model::credentials::claims;
 use crate::model::message::{Echo, Failure, Reply};
+use crate::model::pair::Pair;
 use crate::model::stack::{Catalog, StackRequest};
 
 fn first_probe(parts: &[&str]) -> Probe {
@@ -62,17 +64,30 @@ fn who_answered_is_learnt_from_envoy() {
 }
 
 #[test]
-fn only_what_the_manifests_decide_is_compared() {
+fn what_varies_by_itself_is_not_compared_and_an_upgrade_leaves_out_envoys_own_headers() {
     let headers = "{set: [{name: X-Fixed, value: a}, {name: X-Time, value: '%START_TIME%'}]}";
     let rule = format!("rules: [{{sessionPersistence: {{}}, filters: [{{responseHeaderModifier: {headers}}}]}}]");
     let probe = first_probe(&[GATEWAY, &route("name: a", &rule)]);
-    let masked = |fixed, varying: &str| {
+    let answer = |fixed, varying: &str, own| {
         let cookie = format!("seat={varying}; Max-Age=5");
-        let headers = [("x-fixed", fixed), ("x-time", varying), ("date", varying), ("set-cookie", &cookie)];
-        MaskedAnswer::new(&probe, &answer(&[echoed("x", &headers)]))
+        let headers =
+            [("x-fixed", fixed), ("x-time", varying), ("date", varying), ("set-cookie", &cookie), ("server", own)];
+        answer(&[echoed("x", &headers)])
     };
-    assert_eq!(masked("a", "1"), masked("a", "2"));
-    assert_eq!(masked("b", "2").differences(&masked("a", "1")), ["header x-fixed: a -> b"]);
+    let (first, backends) = (answer("a", "1", "envoy"), Default::default());
+    let difference = |later: Answer, headers| {
+        let responses =
+            Pair::new(&first, &later).map(|answer| Response { answer, rule: Some(&probe.rule), backends: &backends });
+        let comparison =
+            Comparison { case: &probe.case, probes: &[&probe], responses, renamed: &Default::default(), headers };
+        comparison.difference().map(|difference| difference.to_string())
+    };
+    for headers in [Headers::All, Headers::OfManifests] {
+        assert_eq!(difference(answer("a", "2", "envoy"), headers), None);
+        assert_eq!(difference(answer("b", "2", "envoy"), headers).unwrap(), "header x-fixed: a -> b");
+    }
+    assert_eq!(difference(answer("a", "2", "other"), Headers::All).unwrap(), "header server: envoy -> other");
+    assert_eq!(difference(answer("a", "2", "other"), Headers::OfManifests), None);
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! Whether an answer is the one that its probe asks for, and who gave it if not.
 
 use super::checks::{self, Unmet};
-use super::{Answer, Observed, Status};
-use crate::analysis::case::Expected;
+use super::{ALPN, Answer, LOGIN, Observed, Status};
+use crate::analysis::case::{Check, Expected};
 use crate::analysis::probes::{Probe, Responder};
 use crate::model::k8s::ObjectKey;
 
@@ -22,7 +22,7 @@ pub enum Verdict {
     /// A request that should be stopped got through.
     NotEnforced(String),
     /// The right server answered, but not with what the manifests say.
-    Wrong(String),
+    Wrong(Flaw, String),
     Inconclusive(String),
     /// Something answered, and nothing says which backend.
     Anonymous,
@@ -33,17 +33,26 @@ pub enum Verdict {
     Unexpected,
 }
 
+/// What is wrong with an answer, where that decides the remedy.
+#[derive(Debug, PartialEq)]
+pub enum Flaw {
+    Login,
+    /// TLS did not agree on HTTP/2.
+    Alpn,
+    Other,
+}
+
 pub fn judge(probe: &Probe, answer: &Answer) -> Verdict {
-    if let Some(step) = answer.facts.get("login") {
+    if let Some(step) = answer.facts.get(LOGIN) {
         return if probe.rule.is_admitted {
-            Verdict::Wrong(format!("the login fails: {step}"))
+            Verdict::Wrong(Flaw::Login, format!("the login fails: {step}"))
         } else {
             Verdict::Inconclusive(step.clone())
         };
     }
     // What Envoy logged outranks the backend's name, which two rules may share.
-    let is_elsewhere =
-        answer.log.as_ref().is_some_and(|log| log.rule().is_some() && !log.route.starts_with(&probe.rule.envoy_route));
+    let logged = answer.log.as_ref().and_then(|log| log.rule());
+    let is_elsewhere = logged.is_some_and(|rule| rule.index.is_some() && rule.prefix() != probe.rule.envoy_route);
     if is_elsewhere && !matches!(probe.expected, Expected::Checked) {
         return Verdict::Elsewhere;
     }
@@ -51,11 +60,14 @@ pub fn judge(probe: &Probe, answer: &Answer) -> Verdict {
     if let Some(verdict) = verdicts.find(|verdict| *verdict != Verdict::AsAsked) {
         return verdict;
     }
-    match probe.checks.iter().find_map(|check| checks::unmet(check, &probe.rule, answer)) {
-        Some(Unmet::Wrong(how)) => return Verdict::Wrong(how),
-        Some(Unmet::Open(how)) => return Verdict::NotEnforced(how),
-        Some(Unmet::Inconclusive(why)) => return Verdict::Inconclusive(why),
-        None => {}
+    for check in &probe.checks {
+        let flaw = if matches!(check, Check::Fact(ALPN, _)) { Flaw::Alpn } else { Flaw::Other };
+        match checks::unmet(check, &probe.rule, answer) {
+            Some(Unmet::Wrong(how)) => return Verdict::Wrong(flaw, how),
+            Some(Unmet::Open(how)) => return Verdict::NotEnforced(how),
+            Some(Unmet::Inconclusive(why)) => return Verdict::Inconclusive(why),
+            None => {}
+        }
     }
     let (Expected::Backends { targets, pinned: false, .. }, None) = (&probe.expected, &probe.purpose) else {
         return Verdict::AsAsked;
@@ -70,7 +82,8 @@ pub fn judge(probe: &Probe, answer: &Answer) -> Verdict {
 }
 
 fn judge_reply(probe: &Probe, answer: &Answer, reply: &Observed) -> Verdict {
-    let (rule, details) = (&probe.rule, answer.log.as_ref().map_or("", |log| &log.details));
+    let rule = &probe.rule;
+    let details = answer.log.as_ref().map_or("", |log| &log.details);
     let begins = |starts: &[&str]| starts.iter().any(|start| details.starts_with(start));
     let by_details = |it: &&Responder| it.responses.details.iter().any(|part| details.contains(part));
     let by_status =
@@ -78,12 +91,10 @@ fn judge_reply(probe: &Probe, answer: &Answer, reply: &Observed) -> Verdict {
     let by_patch =
         |it: &&Responder| it.responses.any && !(details.is_empty() || begins(&UNDELIVERED) || begins(&OTHER_ERRORS));
     let responder = |test: &dyn Fn(&&Responder) -> bool| rule.responders.iter().find(test);
-    let intercepted = |it: &Responder| match it.is_access_control
-        && rule.is_admitted
-        && !matches!(probe.expected, Expected::Denied)
-    {
-        true => Verdict::Refused(it.subject.object.clone()),
-        false => Verdict::Intercepted(it.subject.object.clone()),
+    let intercepted = |it: &Responder| {
+        let policy = it.subject.object.clone();
+        let is_due_to_pass = rule.is_admitted && !matches!(probe.expected, Expected::Denied);
+        if it.is_access_control && is_due_to_pass { Verdict::Refused(policy) } else { Verdict::Intercepted(policy) }
     };
     match (&probe.expected, &reply.backend, &reply.status) {
         (Expected::Checked, ..) => Verdict::AsAsked,

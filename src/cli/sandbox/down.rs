@@ -1,9 +1,9 @@
 //! `gatelab down`: removes sandboxes, running or dead.
 
 use crate::cli::exit::Exit;
-use crate::cli::session::DEFAULT_SANDBOX;
 use crate::model::error::Result;
 use crate::model::terminal::print;
+use crate::project::DEFAULT_SANDBOX;
 use crate::sandbox::store::SandboxDir;
 
 #[derive(clap::Args)]
@@ -26,10 +26,10 @@ pub async fn run(args: Args) -> Result<Exit> {
         let none = if args.all { "there is no sandbox".into() } else { format!("there is no sandbox named {named}") };
         print(format!("{none}\n"))?;
     }
-    let mut result = Ok(Exit::Held);
+    let mut result = Ok(Exit::Success);
     for dir in slots {
         let removed = async { dir.remove(dir.reopen(&super::fetcher()?)?.as_ref()).await }.await;
-        result = result.and(removed.and_then(|()| print(format!("removed {}\n", dir.name))).map(|()| Exit::Held));
+        result = result.and(removed.and_then(|()| print(format!("removed {}\n", dir.name))).map(|()| Exit::Success));
     }
     result
 }

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use crate::cli::exit::Exit;
-use crate::cli::session::{DEFAULT_SANDBOX, interrupt};
+use crate::cli::session::interrupt;
 use crate::commands::forward::{self, PortPair};
 use crate::model::error::Result;
 use crate::model::terminal::print;
+use crate::project::DEFAULT_SANDBOX;
 use crate::sandbox::store::SandboxDir;
 
 #[derive(clap::Args)]

@@ -1,9 +1,9 @@
 //! `gatelab kubeconfig`: how kubectl reaches a sandbox.
 
 use crate::cli::exit::Exit;
-use crate::cli::session::DEFAULT_SANDBOX;
 use crate::model::error::{Context, Result};
 use crate::model::terminal::print_document;
+use crate::project::DEFAULT_SANDBOX;
 use crate::sandbox::store::SandboxDir;
 
 #[derive(clap::Args)]
@@ -25,5 +25,5 @@ pub async fn run(args: Args) -> Result<Exit> {
         "{}\n",
         if args.contents { contents.trim_end().into() } else { path.display().to_string() }
     ))?;
-    Ok(Exit::Held)
+    Ok(Exit::Success)
 }

@@ -1,9 +1,9 @@
 //! `gatelab logs`: what a sandbox's programs have said.
 
 use crate::cli::exit::Exit;
-use crate::cli::session::DEFAULT_SANDBOX;
 use crate::model::error::Result;
 use crate::model::terminal::print;
+use crate::project::DEFAULT_SANDBOX;
 use crate::runtime::provider::{Log, PROXY_SELECTOR, PodRef, Provider};
 use crate::sandbox::store::SandboxDir;
 
@@ -47,7 +47,7 @@ pub async fn run(args: Args) -> Result<Exit> {
             print(format!("==> {title} <==\n{lines}"))?;
         }
     }
-    Ok(Exit::Held)
+    Ok(Exit::Success)
 }
 
 async fn logs(source: Source, provider: &dyn Provider) -> Result<Vec<(String, Log)>> {

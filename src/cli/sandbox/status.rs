@@ -22,7 +22,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     };
     if slots.is_empty() {
         print("there is no sandbox; `gatelab up` starts one\n")?;
-        return Ok(Exit::Held);
+        return Ok(Exit::Success);
     }
     let (mut table, mut advice, mut all_running) = (Table::new(), String::new(), true);
     table.load_style(presets::NOTHING);
@@ -44,7 +44,7 @@ pub async fn run(args: Args) -> Result<Exit> {
         ]);
     }
     print(format!("{}\n{advice}", table.trim_fmt()))?;
-    Ok(if all_running || args.name.is_none() { Exit::Held } else { Exit::Environment })
+    Ok(if all_running || args.name.is_none() { Exit::Success } else { Exit::Environment })
 }
 
 async fn state(dir: &SandboxDir) -> Result<&'static str> {

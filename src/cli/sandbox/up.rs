@@ -3,10 +3,10 @@
 use crate::cli::exit::Exit;
 use crate::cli::flags::{SourceArgs, StackArgs};
 use crate::cli::output::ReportArgs;
-use crate::cli::session::{DEFAULT_SANDBOX, ProviderArgs, Session};
+use crate::cli::session::{ProviderArgs, Session};
 use crate::model::error::Result;
 use crate::model::outcome::Outcome;
-use crate::project;
+use crate::project::{self, DEFAULT_SANDBOX};
 use crate::sandbox::store::SandboxDir;
 use crate::sandbox::{Plan, with_sandbox};
 
@@ -33,7 +33,10 @@ pub async fn run(args: Args) -> Result<Exit> {
     let session = Session::open(&args.source, &args.reports)?;
     let request = args.stack.request(&session.config);
     let stack = project::resolve(&session.catalog, &request)?;
-    let place = session.new_place(&args.provider, Some(args.name), true).await;
+    let mut placement = session.placement(&args.provider);
+    placement.sandbox = Some(args.name);
+    placement.keep = true;
+    let place = placement.new_sandbox().await?;
     let plan = Plan::new(stack, request.requested(), place);
     let runs = with_sandbox(&session.context, &plan, async |sandbox| {
         sandbox.recorder.update(|run| run.outcome = Outcome::Pass);

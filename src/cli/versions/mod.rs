@@ -68,10 +68,10 @@ pub async fn run(args: Args) -> Result<Exit> {
     match args.action {
         Some(Action::Add(args)) => unless_interrupted(add(args)).await,
         Some(Action::Update(args)) => unless_interrupted(update(args)).await,
-        None if args.json => print(format!("{:#}\n", serde_json::json!(project::catalog()?))).map(|()| Exit::Held),
+        None if args.json => print(format!("{:#}\n", serde_json::json!(project::catalog()?))).map(|()| Exit::Success),
         None => {
             let added = project::read_catalog(&project::overlay_path()?)?;
-            print(table::draw(&project::catalog()?, &added)?).map(|()| Exit::Held)
+            print(table::draw(&project::catalog()?, &added)?).map(|()| Exit::Success)
         }
     }
 }

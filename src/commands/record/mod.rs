@@ -9,7 +9,6 @@ use std::collections::{BTreeMap, HashSet};
 use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 
-use super::check::{Checked, Deployed};
 use crate::analysis::case::ClientCertificate;
 use crate::analysis::envoy_gateway::edit::Edit;
 use crate::analysis::prepare::{Desired, Prepared, STAND_IN, waves};
@@ -20,9 +19,8 @@ use crate::model::finding::{Code, Finding};
 use crate::model::k8s::reference::{is_policy, is_route, key_of};
 use crate::model::k8s::{Object, ObjectKey};
 use crate::model::secrets::{self, Replacement};
-use crate::model::stack::Stack;
 use crate::model::yaml;
-use crate::sandbox::Deployment;
+use crate::sandbox::{Checked, Deployed};
 
 /// The key of the certificate that probes present.
 const CLIENT: &str = "gatelab-client";
@@ -30,7 +28,7 @@ const CLIENT: &str = "gatelab-client";
 struct Recording<'a> {
     name: &'a str,
     desired: &'a Desired,
-    deployment: &'a Deployment,
+    deployed: &'a Deployed,
     controller_config: Option<Value>,
     /// The routes and policies that the controller accepted on every parent.
     accepted: Vec<&'a ObjectKey>,
@@ -39,17 +37,11 @@ struct Recording<'a> {
 
 /// The scenario's text, or `None` if there are no answers that could be expected again.
 /// With `manifests`, it has that key in place of copies.
-pub fn scenario(
-    name: &str,
-    manifests: Option<&Value>,
-    stack: &Stack,
-    deployed: &Deployed,
-    checked: &Checked,
-) -> Option<String> {
+pub fn scenario(name: &str, manifests: Option<&Value>, deployed: &Deployed, checked: &Checked) -> Option<String> {
     // `run` sends no request to a proxy that lacks its configuration, and fails on a kind that is ignored.
     let unsteady =
         |finding: &Finding| matches!(finding.code, Code::ConfigRejected | Code::ConfigStalled | Code::KindIgnored);
-    let Checked { snapshot, assessment, .. } = checked;
+    let Checked { stack, snapshot, assessment, .. } = checked;
     if assessment.probed.matches == 0 || assessment.findings.iter().any(unsteady) {
         return None;
     }
@@ -62,7 +54,7 @@ pub fn scenario(
     let recording = Recording {
         name,
         desired: &deployed.desired,
-        deployment: &deployed.deployment,
+        deployed,
         controller_config: stack.controller_config.clone().map(|mut config| {
             // In a scenario, this form asks for the stand-in service.
             config.get_mut("rateLimit").into_iter().for_each(|settings| *settings = json!({}));
@@ -248,7 +240,7 @@ impl Recording<'_> {
                 .in_order
                 .iter()
                 .chain(&wave.any_order)
-                .filter(|&&index| self.deployment.is_stored(&key_of(&self.desired.objects[index].value)));
+                .filter(|&&index| self.deployed.is_stored(&key_of(&self.desired.objects[index].value)));
             // Limits are raised until the steps that are about them.
             let form = |it: &'_ Prepared| {
                 let mut edit =

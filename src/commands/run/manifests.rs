@@ -7,28 +7,19 @@ use std::time::Duration;
 use super::Batch;
 use super::state::ScenarioRun;
 use crate::analysis::prepare::Desired;
-use crate::commands::redeploy::Current;
+use crate::commands::check::deploy_and_check;
 use crate::model::error::Result;
-use crate::model::k8s::{Manifests, ObjectRef};
+use crate::model::k8s::ObjectRef;
 use crate::model::outcome::{Outcome, ScenarioResult};
-use crate::sandbox::remove_manifests;
+use crate::project::named_manifests;
+use crate::sandbox::{Deployment, remove_manifests};
 use crate::scenario::{Action, Scenario};
-
-/// The different manifests that scenarios name.
-pub fn named_manifests(scenarios: &[Scenario]) -> Vec<Arc<Manifests>> {
-    let mut all: Vec<Arc<Manifests>> = Vec::new();
-    for desired in scenarios.iter().filter_map(Scenario::desired) {
-        if !all.iter().any(|known| Arc::ptr_eq(known, &desired.manifests)) {
-            all.push(desired.manifests.clone());
-        }
-    }
-    all
-}
 
 impl Batch<'_> {
     /// The scenarios go one at a time, since they share proxies, rate limits and backends.
-    pub(super) async fn run_on_manifests(&self, scenarios: &[Scenario], current: &mut Current) -> Result<()> {
-        let (sandbox, all) = (self.sandbox, named_manifests(scenarios));
+    pub(super) async fn run_on_manifests(&self, scenarios: &[Scenario], deployment: &mut Deployment) -> Result<()> {
+        let sandbox = self.sandbox;
+        let all = named_manifests(scenarios);
         // Elsewhere each scenario is skipped, and says why.
         let can_deploy = sandbox.stack().controller && sandbox.provider.abilities().disposable;
         if can_deploy && !all.is_empty() {
@@ -36,10 +27,10 @@ impl Batch<'_> {
         }
         for manifests in all {
             let names_them = |it: &&Scenario| it.desired().is_some_and(|own| Arc::ptr_eq(&own.manifests, &manifests));
-            let run_all = async |current: &mut Current| {
+            let run_all = async |deployment: &mut Deployment| {
                 if can_deploy {
                     // This also leaves weights and rate limits as they are written.
-                    current.check(sandbox, manifests.clone(), |_, _| {}).await?;
+                    deploy_and_check(sandbox, deployment, manifests.clone()).await?;
                 }
                 for round in 1..=self.options.repeat {
                     for scenario in scenarios.iter().filter(names_them) {
@@ -51,11 +42,11 @@ impl Batch<'_> {
             let mut stack = sandbox.stack();
             manifests.configure(&mut stack);
             if can_deploy && stack != sandbox.stack() {
-                current.clear(sandbox).await?;
-                let work = async { run_all(current).await.and(current.clear(sandbox).await) };
+                deployment.clear(sandbox).await?;
+                let work = async { run_all(deployment).await.and(deployment.clear(sandbox).await) };
                 sandbox.with_controller(&stack, work).await?;
             } else {
-                run_all(current).await?;
+                run_all(deployment).await?;
             }
         }
         Ok(())
@@ -70,7 +61,8 @@ impl ScenarioRun<'_> {
         result: &mut ScenarioResult,
         timeout: Duration,
     ) -> Result<()> {
-        let (sandbox, script) = (self.sandbox, self.script);
+        let sandbox = self.sandbox;
+        let script = self.script;
         self.applied = desired.manifests.objects.iter().map(|manifest| ObjectRef::of(&manifest.value)).collect();
         // Envoy's local limits start anew with the stamp that precedes a scenario's first request.
         let has_global_limits = sandbox.stack().controller_config.is_some_and(|it| it.get("rateLimit").is_some());

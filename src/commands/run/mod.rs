@@ -19,13 +19,12 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::redeploy::Current;
 use crate::model::error::{Error, Result};
 use crate::model::outcome::{Event, Outcome, ScenarioResult};
+use crate::sandbox::Deployment;
 use crate::sandbox::Sandbox;
 use crate::scenario::{Action, Scenario};
 use cleanup::CleanupList;
-pub use manifests::named_manifests;
 use preconditions::{Preconditions, Verdict};
 use shared::SharedProxy;
 use state::ScenarioRun;
@@ -61,7 +60,7 @@ struct Batch<'a> {
 }
 
 pub async fn run(sandbox: &Sandbox, scenarios: &[Scenario], options: &Options) -> Result<()> {
-    run_after(sandbox, scenarios, options, &mut Current::default()).await
+    run_after(sandbox, scenarios, options, &mut Deployment::default()).await
 }
 
 /// As `run`, where an earlier run may have left the manifests that its scenarios named.
@@ -69,7 +68,7 @@ pub async fn run_after(
     sandbox: &Sandbox,
     scenarios: &[Scenario],
     options: &Options,
-    current: &mut Current,
+    current: &mut Deployment,
 ) -> Result<()> {
     if scenarios.iter().any(|scenario| scenario.manifests.is_none()) {
         current.clear(sandbox).await?;

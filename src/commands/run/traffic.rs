@@ -14,8 +14,8 @@ use crate::model::finding::{Code, Finding, Location, Severity};
 use crate::model::message::{Exchange, Failure, Reply};
 use crate::model::outcome::Mismatch;
 use crate::runtime::cluster::wait::Deadline;
-use crate::runtime::provider::Log;
 use crate::sandbox::login::{Session, log_in};
+use crate::sandbox::mirror::Copies;
 use crate::sandbox::{Repeat, Sender};
 use crate::scenario::{MirrorCheck, RequestStep, new_id};
 
@@ -133,7 +133,7 @@ impl ScenarioRun<'_> {
         let mark = if matches!(request(0).exchange, Exchange::Grpc { .. }) { "Received over" } else { &prefix };
         let mut copies_before = Vec::new();
         for mirror in &step.expect.mirrors {
-            copies_before.push(self.copies(mirror, mark).await?);
+            copies_before.push(self.copies(mirror, mark).count().await?);
         }
         let counted = async || if step.effects.rate_limit { sender.proxy.rate_limited().await.ok() } else { None };
         let counted_before = counted().await;
@@ -181,10 +181,7 @@ impl ScenarioRun<'_> {
             }
             for (mirror, before) in step.expect.mirrors.iter().zip(copies_before) {
                 let deadline = Deadline::new(if mirror.wanted { MIRROR_ARRIVAL } else { MIRROR_ABSENCE });
-                let mut copies = self.copies(mirror, mark).await?.saturating_sub(before);
-                while copies < sent && deadline.again().await {
-                    copies = self.copies(mirror, mark).await?.saturating_sub(before);
-                }
+                let copies = self.copies(mirror, mark).wait_for(before + sent, &deadline).await?.saturating_sub(before);
                 attempt.mismatches.extend(mirror.judge(copies, sent));
                 if mirror.wanted && copies == 0 {
                     return Ok(Series { attempt, spent, never_right: true, first });
@@ -197,7 +194,9 @@ impl ScenarioRun<'_> {
     /// The step's session, which has no cookies unless it asks for a login.
     async fn log_in(&self, step: &RequestStep, sender: &Sender) -> Result<Session, String> {
         let Some(login) = &step.login else { return Ok(Session::default()) };
-        log_in(sender, &step.login_request(&self.materials), &login.claims.clone().into()).await
+        log_in(sender, &step.login_request(&self.materials), &login.claims.clone().into())
+            .await
+            .map_err(|error| error.to_string())
     }
 
     fn warn_of_one_request(&self, line: u32, why: &str) {
@@ -207,9 +206,8 @@ impl ScenarioRun<'_> {
         self.record(&[Finding { severity: Severity::Warning, ..finding.at(&location) }]);
     }
 
-    async fn copies(&self, mirror: &MirrorCheck, mark: &str) -> Result<usize> {
-        let log = Log::Backend { namespace: mirror.backend.namespace.clone(), name: mirror.backend.service.clone() };
-        Ok(self.sandbox.provider.log(&log).await?.lines().filter(|line| line.contains(mark)).count())
+    fn copies<'c>(&'c self, mirror: &MirrorCheck, mark: &'c str) -> Copies<'c> {
+        Copies::new(self.sandbox, &mirror.backend.namespace, &mirror.backend.service, mark)
     }
 
     async fn failed_tries(&self, step: &RequestStep, sender: &Sender, session: &Session, id: &str) -> Option<u32> {

@@ -2,47 +2,32 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::model::finding::{Code, Finding, ObjectName, Severity};
-
-/// What makes two findings the same problem. Releases reword their messages, so those count only where gatelab wrote
-/// them from a comparison.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Key(Code, Option<ObjectName>, Option<String>, Option<String>);
-
-impl Key {
-    fn of(finding: &Finding) -> Self {
-        let compared = matches!(finding.code, Code::ResponseChanged | Code::StatusChanged | Code::DefaultAdded);
-        let message = (compared || finding.object.is_none()).then(|| finding.message.clone());
-        Self(finding.code, finding.object.clone(), finding.field.clone(), message)
-    }
-}
+use crate::analysis::snapshot::faults::Fault;
+use crate::model::finding::{Code, Finding, Severity};
 
 pub struct Attribution {
-    preexisting: HashSet<Key>,
+    preexisting: HashSet<Fault>,
     /// What held when the last stop ended.
-    carried: HashSet<Key>,
+    carried: HashSet<Fault>,
     /// What this stop brought and still holds, with its place among the stop's findings.
-    open: HashMap<Key, usize>,
+    open: HashMap<Fault, usize>,
     holding: Vec<Finding>,
     /// This stop's findings so far.
     findings: Vec<Finding>,
 }
 
 impl Attribution {
-    /// Marks the first stop's findings, none of which is the upgrade's doing.
-    pub fn new(first: &mut [Finding]) -> Self {
-        for finding in first.iter_mut() {
-            finding.preexisting = finding.severity > Severity::Note;
-        }
-        let preexisting = first.iter().map(Key::of).collect();
+    /// `first` are the findings of the first stop. The upgrade caused none of them.
+    pub fn new<'f>(first: impl IntoIterator<Item = &'f Finding>) -> Self {
+        let preexisting = first.into_iter().map(Fault::across_releases).collect();
         Self { preexisting, carried: HashSet::new(), open: HashMap::new(), holding: Vec::new(), findings: Vec::new() }
     }
 
     pub fn is_preexisting(&self, finding: &Finding) -> bool {
-        self.preexisting.contains(&Key::of(finding))
+        self.preexisting.contains(&Fault::across_releases(finding))
     }
 
-    /// Takes what happened in a phase, as opposed to what holds after it.
+    /// Adds the findings about events during a phase, such as dropped requests.
     pub fn happened(&mut self, phase: &str, findings: Vec<Finding>) {
         for finding in findings.into_iter().map(|finding| Finding { phase: Some(phase.into()), ..finding }) {
             if !self.findings.contains(&finding) {
@@ -51,11 +36,11 @@ impl Attribution {
         }
     }
 
-    /// Takes all that holds after a phase.
+    /// Adds the findings about the cluster's state after a phase. An earlier one that is not among them has been fixed.
     pub fn enter(&mut self, phase: &str, mut holding: Vec<Finding>) {
         holding.retain(|finding| !self.is_preexisting(finding));
         let findings = &mut self.findings;
-        let keys: HashSet<Key> = holding.iter().map(Key::of).collect();
+        let keys: HashSet<Fault> = holding.iter().map(Fault::across_releases).collect();
         self.carried.retain(|key| keys.contains(key));
         for (_, index) in self.open.extract_if(|key, _| !keys.contains(key)) {
             let passed = &mut findings[index];
@@ -70,9 +55,9 @@ impl Attribution {
                 passed.severity = passed.severity.min(Severity::Warning);
             }
         }
-        let known: HashSet<Key> = self.carried.iter().chain(self.open.keys()).cloned().collect();
+        let known: HashSet<Fault> = self.carried.iter().chain(self.open.keys()).cloned().collect();
         for finding in &holding {
-            let key = Key::of(finding);
+            let key = Fault::across_releases(finding);
             if !known.contains(&key) {
                 self.open.insert(key, findings.len());
                 findings.push(Finding { phase: Some(phase.into()), ..finding.clone() });
@@ -93,13 +78,15 @@ impl Attribution {
     /// that it does not pass.
     pub fn end_stop(&mut self) -> Vec<Finding> {
         let mut findings = std::mem::take(&mut self.findings);
-        let unfixed =
-            self.holding.iter().filter(|finding| finding.is_error() && self.carried.contains(&Key::of(finding)));
+        let unfixed = self
+            .holding
+            .iter()
+            .filter(|finding| finding.is_error() && self.carried.contains(&Fault::across_releases(finding)));
         findings.extend(unfixed.map(|finding| Finding {
             message: format!("{} (since an earlier stop)", finding.message),
             ..finding.clone()
         }));
-        self.carried = self.holding.iter().map(Key::of).collect();
+        self.carried = self.holding.iter().map(Fault::across_releases).collect();
         self.open.clear();
         findings
     }
@@ -126,9 +113,7 @@ mod tests {
     #[test]
     fn the_first_stops_faults_are_not_blamed_on_the_upgrade() {
         let (old, new) = (finding(Code::NotAccepted, "a"), finding(Code::NotAccepted, "b"));
-        let mut first = [old.clone()];
-        let mut attribution = Attribution::new(&mut first);
-        assert!(first[0].preexisting);
+        let mut attribution = Attribution::new([&old]);
         let reworded = Finding { message: "reworded".into(), ..old.clone() };
         let phases: [(&str, &[&Finding]); 3] =
             [("crds", &[&old]), ("controller", &[&reworded, &new]), ("proxies", &[&reworded, &new])];
@@ -139,7 +124,7 @@ mod tests {
     fn what_a_later_phase_fixes_is_a_warning_unless_clients_saw_it() {
         let (ignored, changed) = (finding(Code::KindIgnored, "a"), finding(Code::ResponseChanged, "a"));
         assert_eq!(
-            stop(&mut Attribution::new(&mut []), &[("crds", &[&ignored, &changed]), ("controller", &[])]),
+            stop(&mut Attribution::new([]), &[("crds", &[&ignored, &changed]), ("controller", &[])]),
             [
                 "warning kind-ignored crds: cause (only until the controller phase)",
                 "error response-changed crds: cause (only until the controller phase)",
@@ -150,14 +135,14 @@ mod tests {
     #[test]
     fn a_stall_that_only_new_proxies_end_stays_an_error() {
         let stalled = finding(Code::ConfigStalled, "a");
-        let said = stop(&mut Attribution::new(&mut []), &[("controller", &[&stalled]), ("proxies", &[])]);
+        let said = stop(&mut Attribution::new([]), &[("controller", &[&stalled]), ("proxies", &[])]);
         assert!(said[0].starts_with("error config-stalled") && said[0].contains("until they are replaced"), "{said:?}");
     }
 
     #[test]
     fn a_stop_fails_until_an_earlier_stops_error_is_fixed() {
         let (error, warning) = (finding(Code::FieldPruned, "a"), finding(Code::DefaultAdded, "a"));
-        let mut attribution = Attribution::new(&mut []);
+        let mut attribution = Attribution::new([]);
         let both: [(&str, &[&Finding]); 1] = [("crds", &[&error, &warning])];
         assert_eq!(stop(&mut attribution, &both).len(), 2);
         assert_eq!(stop(&mut attribution, &both), ["error field-pruned -: cause (since an earlier stop)"]);

@@ -7,14 +7,13 @@ mod traffic;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::check::Deployed;
-use super::run;
+use super::{check, run};
 use crate::model::error::Result;
-use crate::model::finding::{Code, Finding};
+use crate::model::finding::{Code, Finding, Severity};
 use crate::model::k8s::Manifests;
 use crate::model::outcome::{Outcome, Run, ScenarioResult};
 use crate::model::stack::Stack;
-use crate::sandbox::{Context, Plan, Sandbox, with_sandbox};
+use crate::sandbox::{Context, Deployment, Plan, Sandbox, Update, with_sandbox};
 use crate::scenario::Scenario;
 pub use phases::Progress;
 
@@ -59,17 +58,28 @@ impl Rehearsal<'_> {
     }
 
     async fn rehearse(&self, sandbox: &Sandbox) -> Result<()> {
-        let mut deployed = Deployed::new(sandbox, self.manifests.clone().unwrap_or_default()).await?;
+        let recorder = &sandbox.recorder;
+        let manifests = self.manifests.clone().unwrap_or_default();
+        let settings = sandbox.settings(manifests.names_addresses());
+        let desired = check::prepare(recorder, manifests, settings.as_ref());
+        let mut deployment = Deployment::default();
+        let deployed = deployment.deploy(sandbox, desired, Update::AsNew).await?;
         deployed.reads_configuration = true;
-        let checked = Arc::new(deployed.check_and_record(sandbox).await?);
-        let mut findings = sandbox.recorder.update(|run| run.findings.clone());
-        let mut progress = Progress::new(sandbox, &mut deployed, checked, &mut findings).await?;
-        sandbox.recorder.update(|run| run.findings = findings);
+        let checked = recorder.phase("probes", deployed.check(sandbox)).await?;
+        recorder.findings(checked.assessment.findings.iter().cloned());
+        recorder.update(|run| {
+            checked.assessment.record(run);
+            for finding in &mut run.findings {
+                finding.preexisting = finding.severity > Severity::Note;
+            }
+        });
+
+        let mut progress = Progress::new(sandbox, deployed, checked.into()).await?;
         let first = self.end_stop(sandbox).await?;
         for (index, stop) in self.stops.iter().enumerate() {
-            sandbox.recorder.next_run(&id(index, stop), stop.requested.clone());
-            progress.go_to(&stop.stack, self.order, self.skip_crds).await?;
-            sandbox.recorder.findings(no_longer_checked(&first, &self.end_stop(sandbox).await?));
+            recorder.next_run(&id(index, stop), stop.requested.clone());
+            recorder.findings(progress.go_to(&stop.stack, self.order, self.skip_crds).await?);
+            recorder.findings(no_longer_checked(&first, &self.end_stop(sandbox).await?));
         }
         Ok(())
     }

@@ -8,16 +8,16 @@ use serde_json::Value;
 use super::Order;
 use super::attribution::Attribution;
 use super::traffic::{Measured, Traffic};
-use crate::analysis::snapshot::{Snapshot, compare, configuration};
-use crate::commands::check::{Checked, Deployed};
+use crate::analysis::snapshot::{Snapshot, configuration, upgrade};
 use crate::model::error::{ErrorKind, Result};
 use crate::model::finding::{Code, Finding};
 use crate::model::k8s::{CRD_KIND, Manifests, is_ending};
+use crate::model::pair::Pair;
 use crate::model::stack::{Stack, Watch};
 use crate::runtime::cluster::wait::Deadline;
 use crate::runtime::cluster::{crds, preflight};
 use crate::runtime::provider::PROXY_SELECTOR;
-use crate::sandbox::{self, Sandbox};
+use crate::sandbox::{Checked, Deployed, Sandbox};
 
 /// For proxies to be replaced. Upstream lets an old one drain for a minute.
 const ROLL: Duration = Duration::from_secs(120);
@@ -64,15 +64,10 @@ impl Drop for Progress<'_> {
 }
 
 impl<'a> Progress<'a> {
-    /// `findings` are those of the first stop, which this marks as such.
-    pub async fn new(
-        sandbox: &'a Sandbox,
-        deployed: &'a mut Deployed,
-        first: Arc<Checked>,
-        findings: &mut [Finding],
-    ) -> Result<Self> {
+    /// `first` is the check of the first stop.
+    pub async fn new(sandbox: &'a Sandbox, deployed: &'a mut Deployed, first: Arc<Checked>) -> Result<Self> {
         Ok(Self {
-            attribution: Attribution::new(findings),
+            attribution: Attribution::new(deployed.desired.findings.iter().chain(&first.assessment.findings)),
             rejections: Vec::new(),
             unwatched: preflight::check(&sandbox.cluster, &sandbox.stack()).await?.skipped,
             latest: first.clone(),
@@ -85,14 +80,16 @@ impl<'a> Progress<'a> {
         })
     }
 
-    pub async fn go_to(&mut self, stack: &Stack, order: Order, skip_crds: bool) -> Result<()> {
+    /// Takes the sandbox to the next stop. It adds that stop's table to the current run, and returns its findings.
+    pub async fn go_to(&mut self, stack: &Stack, order: Order, skip_crds: bool) -> Result<Vec<Finding>> {
         let Sandbox { recorder, fetcher, sync, .. } = self.sandbox;
         recorder.findings(stack.skew());
         self.sandbox.observe_stack().await?;
         let release = fetcher.manifests(stack).await?;
         let bundle =
             if skip_crds { Vec::new() } else { [release.gateway_api()?, release.envoy_gateway_crds()?].concat() };
-        let (before, mut traffic) = (self.latest.clone(), Measured::default());
+        let before = self.latest.clone();
+        let mut traffic = Measured::default();
         if stack.controller {
             sync.proxies.pause_rollout().await?;
         }
@@ -111,25 +108,25 @@ impl<'a> Progress<'a> {
             self.phase(Phase::Proxies, stack, &mut traffic).await?;
         }
 
-        recorder.findings(self.attribution.end_stop());
-        recorder.findings(configuration::between_releases(
-            &self.deployed.desired,
-            &before.snapshot,
-            &self.latest.snapshot,
-        ));
-        let earlier = compare::earlier_answers(&self.deployed.probes, &before.snapshot, &self.latest.snapshot);
+        let Deployed { desired, probes, .. } = &*self.deployed;
+        let snapshots = Pair::new(&before.snapshot, &self.latest.snapshot);
+        let earlier_answers = upgrade::earlier_answers(desired, probes, snapshots);
         recorder.update(|run| {
             self.latest.assessment.record(run);
-            run.probes.iter_mut().zip(earlier).for_each(|(row, earlier)| row.before = earlier);
-            run.facts.extend((stack.controller && !self.deployed.probes.probes.is_empty()).then(|| traffic.fact()));
+            for (row, earlier) in run.probes.iter_mut().zip(earlier_answers) {
+                row.before = earlier;
+            }
+            if stack.controller && !probes.probes.is_empty() {
+                run.facts.push(traffic.fact());
+            }
         });
-        Ok(())
+        Ok([self.attribution.end_stop(), configuration::between_releases(desired, snapshots)].concat())
     }
 
     async fn phase(&mut self, phase: Phase<'_>, stack: &Stack, total: &mut Measured) -> Result<()> {
-        sandbox::relax(self.sandbox, &self.deployed.desired, &mut self.deployed.deployment, &self.latest.snapshot)
-            .await?;
-        let (sandbox, traffic) = (self.sandbox, Traffic::new(self.sandbox, self.deployed, &self.latest)?);
+        let sandbox = self.sandbox;
+        self.deployed.relax(sandbox, &self.latest.snapshot).await?;
+        let traffic = Traffic::new(sandbox, self.deployed, &self.latest)?;
         let work = sandbox.recorder.phase(phase.name(), async {
             match phase {
                 Phase::Crds(bundle) => self.install_crds(bundle, stack).await?,
@@ -157,9 +154,10 @@ impl<'a> Progress<'a> {
         self.leftovers = leftovers.chain(crds::installed(cluster).await?.mixed_channels()).collect();
         // A running controller stays what it is until its own phase.
         let running = self.sandbox.stack();
-        let stack = match stack.controller {
-            true => Stack { gateway_api: stack.gateway_api.clone(), channel: stack.channel, ..running },
-            false => stack.clone(),
+        let stack = if stack.controller {
+            Stack { gateway_api: stack.gateway_api.clone(), channel: stack.channel, ..running }
+        } else {
+            stack.clone()
         };
         self.sandbox.set_stack(&stack)
     }
@@ -182,7 +180,8 @@ impl<'a> Progress<'a> {
 
     /// As in a rolling update, the old controller goes on where the new one cannot start.
     async fn replace_controller(&mut self, stack: &Stack) -> Result<()> {
-        let (sandbox, running) = (self.sandbox, self.sandbox.stack());
+        let sandbox = self.sandbox;
+        let running = sandbox.stack();
         let preflight = preflight::check(&sandbox.cluster, stack).await?;
         self.controller_is_due = true;
         if !preflight.missing.is_empty() {
@@ -190,7 +189,10 @@ impl<'a> Progress<'a> {
             return Ok(());
         }
         match sandbox.run_controller(stack).await {
-            Ok(()) => (self.controller_is_due, self.unwatched) = (false, preflight.skipped),
+            Ok(()) => {
+                self.controller_is_due = false;
+                self.unwatched = preflight.skipped;
+            }
             Err(error) if error.kind == ErrorKind::Stack => {
                 self.attribution.happened("controller", error.findings);
                 sandbox.run_controller(&running).await?;
@@ -214,7 +216,7 @@ impl<'a> Progress<'a> {
 
     async fn observe(&mut self, phase: Phase<'_>) -> Result<()> {
         self.sandbox.observe_stack().await?;
-        self.deployed.deployment.validate(self.sandbox, &self.deployed.desired).await?;
+        self.deployed.validate(self.sandbox).await?;
         let now = self.deployed.check(self.sandbox).await?;
         let (rejections, mut holding): (Vec<_>, Vec<_>) =
             now.assessment.findings.iter().cloned().partition(|finding| finding.code == Code::ConfigRejected);
@@ -225,9 +227,10 @@ impl<'a> Progress<'a> {
         holding.extend(
             [self.rejections.clone(), self.leftovers.clone(), self.unwatched_objects(&now.snapshot).await?].concat(),
         );
-        holding.extend(compare::objects(&self.manifests, &self.first.snapshot, &now.snapshot));
+        let snapshots = Pair::new(&self.first.snapshot, &now.snapshot);
+        holding.extend(upgrade::objects(&self.manifests, snapshots));
         holding.retain(|finding| !self.attribution.is_preexisting(finding));
-        compare::add_answers(&self.manifests, &self.deployed.probes, &self.first.snapshot, &now.snapshot, &mut holding);
+        upgrade::add_changed_answers(&self.deployed.desired, &self.deployed.probes, snapshots, &mut holding);
         self.attribution.enter(phase.name(), holding);
         self.latest = Arc::new(now);
         Ok(())

@@ -9,13 +9,12 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::analysis::snapshot::Answer;
-use crate::commands::check::{Checked, Deployed};
 use crate::model::error::Result;
 use crate::model::finding::{Code, Finding};
 use crate::model::k8s::ObjectKey;
 use crate::model::message::{Exchange, Failure, Reply, Request};
 use crate::runtime::traffic;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Checked, Deployed, Sandbox};
 
 const PAUSE: Duration = Duration::from_millis(50);
 
@@ -50,7 +49,8 @@ pub struct Measured {
 impl Traffic {
     /// Picks a request that is being served for each listener port.
     pub fn new(sandbox: &Sandbox, deployed: &Deployed, checked: &Checked) -> Result<Self> {
-        let (trust, mut ports) = (sandbox.trust()?, HashSet::new());
+        let trust = sandbox.trust()?;
+        let mut ports = HashSet::new();
         let served = deployed
             .probes
             .probes
@@ -92,7 +92,10 @@ impl Client {
 
     /// `None` where the tunnel failed, or a trial was under way, which says nothing of the upgrade.
     async fn send(&self, sandbox: &Sandbox) -> Option<(f64, Option<String>)> {
-        let began = Some(sandbox.recorder.elapsed()).filter(|_| !sandbox.is_in_trial())?;
+        if sandbox.is_in_trial() {
+            return None;
+        }
+        let began = sandbox.recorder.elapsed();
         let dial = sandbox.provider.connect_service(&self.service, self.request.port);
         let answer = match tokio::time::timeout(self.request.deadline, dial).await.ok()?? {
             Ok(stream) => traffic::send(stream, &self.request).await,

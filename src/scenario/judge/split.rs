@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use crate::analysis::snapshot::split::expected_counts;
 use crate::model::outcome::Mismatch;
 
-/// A count falls further than this many standard deviations from its mean about once in 10,000 samples.
-const DEVIATIONS: f64 = 3.89;
+/// How often a correct split may be called wrong. A scenario asks for this check, so it is stricter than a probe's.
+const FALSE_ALARMS: f64 = 1e-4;
 const LEAST_SAMPLE: f64 = 1000.0;
 /// The sample grows until the smallest share is due this many requests, so that its band stays well clear of zero.
 const LEAST_DUE: f64 = 50.0;
@@ -57,7 +58,5 @@ impl Split {
 }
 
 pub(in crate::scenario) fn band(size: usize, share: f64) -> RangeInclusive<usize> {
-    let mean = size as f64 * share;
-    let reach = DEVIATIONS * (mean * (1.0 - share)).sqrt();
-    (mean - reach).ceil() as usize..=(mean + reach).floor() as usize
+    expected_counts(size, share, FALSE_ALARMS)
 }

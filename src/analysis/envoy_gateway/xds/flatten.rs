@@ -39,6 +39,8 @@ const DEFAULTS: [(&str, &str); 12] = [
 pub struct Names<'a> {
     /// The namespace and name of every object, with whether a listener's name may follow them.
     pub objects: HashMap<(&'a str, &'a str), bool>,
+    /// Every text that the manifests spell out. One that looks like a name of the controller's is still the user's.
+    pub written: HashSet<&'a str>,
     /// Gives the backends behind a cluster, with their shares.
     pub backends: &'a dyn Fn(&str) -> Option<String>,
 }
@@ -157,10 +159,12 @@ impl Flattener<'_> {
             let cookie = r"^(?<cookie>(AccessToken|IdToken|RefreshToken|Oauth\w+|CodeVerifier))-[0-9a-f]+$";
             Regex::new(&format!("{places}|{cookie}")).expect("it is valid")
         });
-        if text.starts_with('/') || text.contains(['\n', ' ']) {
+        if text.starts_with('/') || text.contains(['\n', ' ']) || self.names.written.contains(text) {
             return text.into();
         }
-        let (parts, mut kept, mut index) = (Vec::from_iter(text.split('/')), Vec::new(), 0);
+        let parts: Vec<&str> = text.split('/').collect();
+        let mut kept = Vec::new();
+        let mut index = 0;
         while let Some(&part) = parts.get(index) {
             let object = parts.get(index + 1).and_then(|name| self.names.objects.get(&(part, name)));
             kept.push(if object.is_some() { "*" } else { part });

@@ -6,7 +6,6 @@ pub mod terms;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::model::k8s::Object;
@@ -16,7 +15,7 @@ pub use flatten::Names;
 /// Values by their path, such as `cluster.circuit_breakers.thresholds.max_connections`.
 pub type Settings = BTreeMap<String, String>;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub struct ProxyConfig {
     pub bootstrap: Settings,
     pub chains: Vec<Chain>,
@@ -25,7 +24,6 @@ pub struct ProxyConfig {
 }
 
 /// One filter chain, with the settings of its listener.
-#[derive(Serialize, Deserialize)]
 pub struct Chain {
     /// The container's port.
     pub port: u16,
@@ -34,7 +32,6 @@ pub struct Chain {
     pub settings: Settings,
 }
 
-#[derive(Serialize, Deserialize)]
 pub struct Route {
     /// The container's port.
     pub port: u16,

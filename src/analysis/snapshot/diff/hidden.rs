@@ -5,12 +5,14 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
-use super::edits::{Edit, Edits, FieldEdit};
+use super::edit::{Edit, FieldEdit};
+use super::edits::Edits;
 use crate::analysis::envoy_gateway::references;
 use crate::analysis::prepare::Desired;
 use crate::model::finding::{Code, ObjectName};
 use crate::model::k8s::reference::{Role, key_of};
 use crate::model::k8s::{Manifest, ObjectKey, field};
+use crate::model::pair::{Pair, Side};
 
 /// The fields of each kind that never reach Envoy in a sandbox, beside those that were adapted, and the reason.
 const UNSEEN: [(&str, &[&str], &str); 7] = [
@@ -36,10 +38,10 @@ const DEFAULTS: [(&str, &str); 4] =
     [("protocol", "TCP"), ("type", "Kubernetes"), ("fallback", "false"), ("shared", "false")];
 
 pub struct Hidden<'a> {
-    revisions: [&'a Desired; 2],
+    revisions: Pair<&'a Desired>,
     edits: &'a Edits<'a>,
     /// The fields that were adapted, by object, each with the reason.
-    adapted: [HashMap<&'a ObjectName, Vec<(&'a str, &'a str)>>; 2],
+    adapted: Pair<HashMap<&'a ObjectName, Vec<(&'a str, &'a str)>>>,
 }
 
 /// Whether one path is the other, or leads to it.
@@ -51,7 +53,7 @@ fn overlaps(a: &str, b: &str) -> bool {
 
 fn is_immaterial(field: &FieldEdit<'_>) -> bool {
     let is_default = |(key, value): &(&str, &str)| {
-        field.paths[1].ends_with(&format!(".{key}"))
+        field.paths.after.ends_with(&format!(".{key}"))
             && field.values.iter().all(|it| it.is_null() || it.to_string().trim_matches('"') == *value)
     };
     let is_reordered = field.values.iter().all(|value| value.is_array());
@@ -59,7 +61,7 @@ fn is_immaterial(field: &FieldEdit<'_>) -> bool {
 }
 
 impl<'a> Hidden<'a> {
-    pub fn new(revisions: [&'a Desired; 2], edits: &'a Edits<'a>) -> Self {
+    pub fn new(revisions: Pair<&'a Desired>, edits: &'a Edits<'a>) -> Self {
         let adapted = revisions.map(|desired| {
             let mut fields = HashMap::<&ObjectName, Vec<(&str, &str)>>::new();
             for note in desired.findings.iter().filter(|finding| finding.code == Code::Adapted) {
@@ -72,7 +74,7 @@ impl<'a> Hidden<'a> {
     }
 
     /// The fields of an object that the sandbox does not run as written, each with the reason.
-    fn fields(&self, side: usize, manifest: &Manifest) -> Vec<(&'a str, String)> {
+    fn fields(&self, side: Side, manifest: &Manifest) -> Vec<(&'a str, String)> {
         let unseen = UNSEEN.iter().filter(|(kind, ..)| *kind == manifest.id.kind);
         let unseen = unseen.flat_map(|(_, fields, why)| fields.iter().map(|field| (*field, (*why).to_owned())));
         let adapted = self.adapted[side].get(&ObjectName::from(&manifest.id)).into_iter().flatten();
@@ -80,26 +82,32 @@ impl<'a> Hidden<'a> {
     }
 
     /// What an object refers to, where all that it could refer to looks alike in a sandbox.
-    fn called(&self, side: usize, manifest: &Manifest, under: &str) -> BTreeSet<(ObjectKey, String)> {
+    fn called(&self, side: Side, manifest: &Manifest, under: &str) -> BTreeSet<(ObjectKey, String)> {
         let is_stood_in =
             |role: Role| !matches!(role, Role::Parent | Role::Target | Role::Filter | Role::Proxy | Role::Backend);
         let all = references(&manifest.value).into_iter().filter(|it| is_stood_in(it.role) && it.field.contains(under));
-        all.map(|it| (if side == 0 { self.edits.later(&it.to).clone() } else { it.to }, it.value["port"].to_string()))
-            .collect()
+        all.map(|it| {
+            (if side == Side::Before { self.edits.later(&it.to).clone() } else { it.to }, it.value["port"].to_string())
+        })
+        .collect()
     }
 
     /// Whether an edit only gives an object, or a reference to one, its new name or place.
     pub fn is_renaming(&self, edit: &Edit<'_>) -> bool {
         let follows = |field: &FieldEdit<'_>| {
-            self.edits.renamed.iter().any(|(old, new)| field.values[0] == &old.name && field.values[1] == &new.name)
+            self.edits
+                .renamed
+                .iter()
+                .any(|(old, new)| field.values.before == &old.name && field.values.after == &new.name)
         };
         edit.key == Edit::MOVED || edit.fields.iter().all(|field| follows(field) || is_immaterial(field))
     }
 
     /// Why the edit could not be tested, if it could not.
     pub fn reason(&self, edit: &Edit<'_>) -> Option<String> {
-        let [Some(before), Some(after)] = edit.objects else { return self.of_whole_object(edit) };
-        for (side, manifest) in [before, after].into_iter().enumerate() {
+        let Some(manifests) = edit.objects.both() else { return self.of_whole_object(edit) };
+        for side in Side::BOTH {
+            let manifest = manifests[side];
             let edited = || edit.fields.iter().filter(|field| !is_immaterial(field));
             let is_edited = |hidden: &str| {
                 field::get(&manifest.value, hidden).is_some() && edited().any(|it| overlaps(&it.paths[side], hidden))
@@ -109,16 +117,19 @@ impl<'a> Hidden<'a> {
             }
         }
         let under = format!("spec.{}", edit.key);
-        (self.called(0, before, &under) != self.called(1, after, &under))
-            .then(|| "stand-ins take the place of what it refers to, before and after".into())
+        let called = Pair::from_fn(|side| self.called(side, manifests[side], &under));
+        called.differs().then(|| "stand-ins take the place of what it refers to, before and after".into())
     }
 
     fn of_whole_object(&self, edit: &Edit<'_>) -> Option<String> {
-        let (side, manifest) = (edit.side(), edit.manifest());
-        let (key, other) = (key_of(&manifest.value), self.revisions[1 - side]);
+        let side = edit.side();
+        let manifest = edit.manifest();
+        let key = key_of(&manifest.value);
+        let other = self.revisions[side.other()];
         if key.group.is_empty() || key.kind == "Backend" {
             let is_wanted = other.data.iter().any(|data| data.key == key) || other.services.contains_key(&key);
-            return (side == 0 && is_wanted).then(|| "it is still referred to, so a stand-in took its place".into());
+            return (side == Side::Before && is_wanted)
+                .then(|| "it is still referred to, so a stand-in took its place".into());
         }
         // What another object of its kind held, or holds now, was only moved.
         let others = || other.manifests.of_kind(&key.kind);

@@ -4,16 +4,21 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 
-use super::answers::Difference;
-use super::causes::Symptom;
+use super::edit::{Edit, Place};
 use super::edits::Edits;
-use crate::analysis::envoy_gateway::xds::terms;
+use super::symptom::Symptom;
+use crate::analysis::envoy_gateway::xds::terms::{self, Term};
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::{Replay, SharedCase};
-use crate::analysis::snapshot::configuration::{SettingChange, in_words};
+use crate::analysis::snapshot::configuration::{SettingChange, in_words, severity_of_default};
+use crate::analysis::snapshot::difference::Difference;
 use crate::model::finding::{Change, ChangedRequest, Code, Finding, Location, ResponseChange, Severity};
-use crate::model::k8s::ObjectKey;
+use crate::model::k8s::reference::is_policy;
+use crate::model::pair::{Pair, Side};
+
+const IF_MEANT: &str = "nothing, if the change is meant to do that";
 
 /// A change of release, or of the controller's settings, which explains what no edit to an object does.
 pub struct StackMove {
@@ -31,7 +36,7 @@ struct Answered<'a> {
 }
 
 pub struct Differences<'a> {
-    revisions: [&'a Desired; 2],
+    revisions: Pair<&'a Desired>,
     edits: &'a Edits<'a>,
     answers: IndexMap<Cause, Vec<Answered<'a>>>,
     /// By cause and, for those that have none, by what the settings are for.
@@ -50,9 +55,8 @@ pub struct Context<'a> {
 }
 
 impl<'a> Differences<'a> {
-    pub(super) fn new(revisions: [&'a Desired; 2], edits: &'a Edits<'a>) -> Self {
-        let (answers, settings, hidden) = Default::default();
-        Self { revisions, edits, answers, settings, hidden }
+    pub(super) fn new(revisions: Pair<&'a Desired>, edits: &'a Edits<'a>) -> Self {
+        Self { revisions, edits, answers: IndexMap::new(), settings: IndexMap::new(), hidden: Vec::new() }
     }
 
     pub(super) fn add_answer(
@@ -65,28 +69,17 @@ impl<'a> Differences<'a> {
         self.answers.entry(cause).or_default().push(Answered { shared, symptom, difference });
     }
 
-    /// Passes over a setting of which the answers have said enough.
+    /// Leaves out a setting if its edit has changed answers, and those say enough about it.
     pub(super) fn add_setting(&mut self, cause: Cause, symptom: Symptom, setting: SettingChange) {
         let term = terms::of(&setting.path);
-        let is_shown = cause
-            .filter(|_| self.answers.contains_key(&cause))
-            .map(|index| &self.edits.list[index])
-            .is_some_and(|edit| {
-                let is_policy = edit.manifest().id.kind.ends_with("Policy");
-                let is_its_key = term.keys.contains(&edit.key.as_str());
-                // A new rule brings all of its settings along, and so does a policy that sets nothing else.
-                let is_alone = edit.is_whole_object()
-                    && edit.manifest().value["spec"].as_object().is_some_and(|spec| spec.len() <= 2);
-                term.is_tried
-                    || is_its_key
-                    || is_alone
-                    || (!is_policy && edit.rules != [None, None])
-                    || !term.keys.iter().any(|key| edit.touches(key))
-            });
-        if !is_shown {
-            let group = (cause, if cause.is_some() { "" } else { term.words });
-            self.settings.entry(group).or_insert((symptom, BTreeSet::new())).1.insert(setting);
+        if let Some(index) = cause
+            && self.answers.contains_key(&cause)
+            && is_shown_by_answers(term, &self.edits.list[index])
+        {
+            return;
         }
+        let group = (cause, if cause.is_some() { "" } else { term.words });
+        self.settings.entry(group).or_insert((symptom, BTreeSet::new())).1.insert(setting);
     }
 
     pub(super) fn add_hidden(&mut self, edit: usize, reason: String) {
@@ -98,25 +91,15 @@ impl<'a> Differences<'a> {
     /// Points a finding at its cause, and says what that is.
     fn located(&self, finding: Finding, cause: Cause, symptom: &Symptom, context: &Context<'_>) -> (Finding, String) {
         let Some(edit) = cause.map(|index| &self.edits.list[index]) else {
-            let route: Option<&ObjectKey> = symptom.routes[1].as_ref().map(|(route, _)| route);
-            let finding = route
-                .or(symptom.gateways[1].as_ref())
-                .iter()
-                .fold(finding, |it, key| self.revisions[1].located(it, key, "spec"));
-            return match context.stack {
-                Some(StackMove { description, at }) => {
-                    (at.iter().fold(Finding { field: None, ..finding }, Finding::at), description.clone())
-                }
-                None => (finding, "no edit to this object or to its policies explains it".into()),
-            };
+            return self.located_without_edit(finding, symptom, context);
         };
-        let key =
-            symptom.keys.iter().copied().chain(symptom.subjects.iter().map(|it| it.field.trim_start_matches("spec.")));
-        let (field, side, mut at) = edit.place(key.into_iter().find(|key| edit.touches(key)));
-        if side == 0 {
-            at.file = (context.earlier_file)(&at.file);
+        let tried_keys = symptom.subjects.iter().map(|subject| subject.field.trim_start_matches("spec."));
+        let key = symptom.keys.iter().copied().chain(tried_keys).find(|key| edit.touches(key));
+        let Place { field, side, mut location } = edit.place(key);
+        if side == Side::Before {
+            location.file = (context.earlier_file)(&location.file);
         }
-        let finding = finding.object(&edit.manifest().id).field(field).at(&at);
+        let finding = finding.object(&edit.manifest().id).field(field).at(&location);
         let overrides =
             context.findings.iter().find(|it| it.code == Code::PolicyOverridden && it.object == finding.object);
         let effect = overrides.map(|it| format!("; {}", it.message)).unwrap_or_default();
@@ -124,19 +107,40 @@ impl<'a> Differences<'a> {
         (finding, description)
     }
 
+    fn located_without_edit(
+        &self,
+        mut finding: Finding,
+        symptom: &Symptom,
+        context: &Context<'_>,
+    ) -> (Finding, String) {
+        let route = symptom.rules.after.as_ref().map(|rule| &rule.route);
+        if let Some(object) = route.or(symptom.gateways.after.as_ref()) {
+            finding = self.revisions.after.located(finding, object, "spec");
+        }
+        let Some(StackMove { description, at }) = context.stack else {
+            return (finding, "no edit to this object or to its policies explains it".into());
+        };
+        finding.field = None;
+        if let Some(location) = at {
+            finding = finding.at(location);
+        }
+        (finding, description.clone())
+    }
+
     /// One entry for each way in which a request is shown. The logged requests of one rule are shown alike.
     fn requests(&self, answers: &[&Answered<'_>], replay: Option<&Replay>) -> Vec<ChangedRequest> {
-        let has_many_gateways = self.revisions[1].objects.keys().filter(|key| key.kind == "Gateway").count() > 1;
+        let has_many_gateways = self.revisions.after.objects.keys().filter(|key| key.kind == "Gateway").count() > 1;
         let mut alike = IndexMap::<_, Vec<&Answered<'_>>>::new();
         for answered in answers {
-            let gateway = has_many_gateways.then(|| answered.shared.cases[1].gateway.to_string());
+            let gateway = has_many_gateways.then(|| answered.shared.cases.after.gateway.to_string());
             alike.entry((answered.shared.to_string(), gateway)).or_default().push(answered);
         }
         let entry = |((request, gateway), all): ((String, Option<String>), Vec<&Answered<'_>>)| {
             let Answered { shared, difference, .. } = all[0];
-            let ([before, after], details) = match shared.is_only_logged() {
-                true => difference.without_request(&shared.cases[1].request.host),
-                false => (difference.answers.clone(), difference.details.clone()),
+            let (Pair { before, after }, details) = if shared.is_only_logged() {
+                difference.without_request(&shared.cases.after.request.host)
+            } else {
+                (difference.answers.clone(), difference.details.iter().map(ToString::to_string).collect())
             };
             let logged: Vec<usize> = all.iter().flat_map(|it| it.shared.logged.iter().copied()).collect();
             let log_lines = replay.filter(|_| !logged.is_empty()).map(|replay| replay.lines_of(logged.into_iter()));
@@ -153,8 +157,7 @@ impl<'a> Differences<'a> {
         context: &Context<'_>,
     ) -> Finding {
         let requests = self.requests(answers, context.replay);
-        let remedy = "nothing, if the change is meant to do that";
-        let finding = Finding::new(Code::ResponseChanged, "", remedy).severity(Severity::Warning);
+        let finding = Finding::new(Code::ResponseChanged, "", IF_MEANT).severity(Severity::Warning);
         let (finding, edit) = self.located(finding, cause, &answers[0].symptom, context);
         let logged = answers.iter().flat_map(|it| it.shared.logged.iter().copied());
         let share = context.replay.map(|replay| replay.lines_of(logged) as f64 / replay.lines as f64);
@@ -182,30 +185,33 @@ impl<'a> Differences<'a> {
             findings.push(self.response_changed(cause, change, &answers, context));
         }
 
-        let config_changed = |cause: Cause, symptom: &Symptom, effect: String| {
-            let finding = Finding::new(Code::ConfigChanged, "", "nothing, if the change is meant to do that");
-            let (finding, edit) = self.located(finding, cause, symptom, context);
-            // A release's new defaults are notes, as in an upgrade.
-            let is_default = cause.is_none() && context.stack.is_some() && !effect.contains(terms::SAMPLING);
-            Finding { message: format!("{edit}. {effect}"), ..finding }.severity(if is_default {
-                Severity::Note
-            } else {
-                Severity::Warning
-            })
-        };
         for ((cause, _), (symptom, settings)) in &self.settings {
-            let words: indexmap::IndexSet<&str> =
-                settings.iter().map(|setting| terms::of(&setting.path).words).collect();
-            let (words, settings) = (Vec::from_iter(words).join(", "), in_words(settings));
-            findings.push(config_changed(
-                *cause,
-                symptom,
-                format!("No request showed it, but in Envoy it changes {words} ({settings})"),
-            ));
+            let words = settings.iter().map(|setting| terms::of(&setting.path).words).unique().join(", ");
+            let effect = format!("No request showed it, but in Envoy it changes {words} ({})", in_words(settings));
+            let finding = self.config_changed(*cause, symptom, &effect, context);
+            let is_new_default = cause.is_none() && context.stack.is_some();
+            findings.push(if is_new_default { finding.severity(severity_of_default(settings)) } else { finding });
         }
         for (edit, reason) in &self.hidden {
-            findings.push(config_changed(Some(*edit), &Symptom::default(), format!("Changed, not tested: {reason}")));
+            let effect = format!("Changed, not tested: {reason}");
+            findings.push(self.config_changed(Some(*edit), &Symptom::default(), &effect, context));
         }
         findings
     }
+
+    fn config_changed(&self, cause: Cause, symptom: &Symptom, effect: &str, context: &Context<'_>) -> Finding {
+        let (finding, edit) = self.located(Finding::new(Code::ConfigChanged, "", IF_MEANT), cause, symptom, context);
+        Finding { message: format!("{edit}. {effect}"), ..finding }
+    }
+}
+
+/// Whether the answers that an edit has changed say all that there is to say about its effect on these settings.
+fn is_shown_by_answers(term: &Term, edit: &Edit<'_>) -> bool {
+    let manifest = edit.manifest();
+    // A rule brings all of its settings along, and so does a policy with a target and one setting.
+    let is_rule = edit.is_in_a_rule() && !is_policy(&manifest.id.kind);
+    let has_one_setting =
+        edit.is_whole_object() && manifest.value["spec"].as_object().is_some_and(|spec| spec.len() <= 2);
+    let is_side_effect = !term.keys.iter().any(|key| edit.touches(key));
+    term.is_tried || term.keys.contains(&edit.key.as_str()) || is_rule || has_one_setting || is_side_effect
 }

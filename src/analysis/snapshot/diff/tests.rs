@@ -6,6 +6,7 @@ use crate::analysis::prepare::Desired;
 use crate::analysis::probes::Replay;
 use crate::analysis::probes::tests::{GATEWAY, envoy, manifests, prepare, route};
 use crate::analysis::routing::Router;
+use crate::model::pair::Pair;
 
 fn revisions(texts: [&str; 2]) -> [Desired; 2] {
     texts.map(|text| prepare(manifests(&format!("{GATEWAY}{text}"))))
@@ -13,14 +14,14 @@ fn revisions(texts: [&str; 2]) -> [Desired; 2] {
 
 fn described(texts: [&str; 2]) -> Vec<String> {
     let [before, after] = revisions(texts);
-    let edits = Edits::between([&before.manifests, &after.manifests]);
+    let edits = Edits::between(Pair::new(&before.manifests, &after.manifests));
     edits.list.iter().map(|edit| edit.describe()).collect()
 }
 
 fn untested(texts: [&str; 2]) -> usize {
     let [before, after] = revisions(texts);
-    let edits = Edits::between([&before.manifests, &after.manifests]);
-    let hidden = Hidden::new([&before, &after], &edits);
+    let edits = Edits::between(Pair::new(&before.manifests, &after.manifests));
+    let hidden = Hidden::new(Pair::new(&before, &after), &edits);
     edits.list.iter().filter_map(|edit| hidden.reason(edit)).count()
 }
 

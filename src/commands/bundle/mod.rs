@@ -4,21 +4,19 @@ mod secrets;
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use super::exit::Exit;
-use super::session::{RunArgs, Session};
 use crate::model::error::{Context, Error, Result};
 use crate::model::k8s::Manifests;
-use crate::model::outcome::{Report, Run};
+use crate::model::outcome::Report;
 use crate::model::secrets::{Replacement, Secrets, mask_document};
 use crate::model::stack::matrix::Choice;
 use crate::model::stack::{self, Stack};
-use crate::model::terminal::tell;
 use crate::model::{paths, shell, yaml};
-use crate::project::config::{self, Config, ProviderChoice};
+use crate::project::config::{self, Config, ProviderChoice, Timeout};
 use crate::report::{Format, Masked};
 use crate::sandbox::store::{ProviderName, SandboxDir};
 use crate::sandbox::{Plan, SandboxTarget};
@@ -26,30 +24,19 @@ use crate::scenario::Scenario;
 
 const LOGS: &str = "logs";
 
-#[derive(Clone, Debug, Default, clap::Args)]
-pub struct BundleArgs {
-    /// Save inputs, versions, logs and the report in this new folder, for a bug report. It holds no Secret's data
-    #[arg(long, value_name = "DIR", help_heading = "Reports")]
-    bundle: Option<PathBuf>,
-}
-
 /// Gathers what a command was given. Without `--bundle` it reads and writes nothing.
 pub struct Bundle {
-    folder: Option<PathBuf>,
-    command: &'static str,
+    pub folder: Option<PathBuf>,
+    pub command: &'static str,
     arguments: Vec<String>,
     config: Config,
     /// By their paths in the folder.
     inputs: BTreeMap<String, String>,
 }
 
-impl BundleArgs {
-    pub fn is_wanted(&self) -> bool {
-        self.bundle.is_some()
-    }
-
-    pub fn open(&self, command: &'static str) -> Result<Bundle> {
-        if let Some(folder) = &self.bundle {
+impl Bundle {
+    pub fn open(folder: Option<PathBuf>, command: &'static str) -> Result<Self> {
+        if let Some(folder) = &folder {
             let doing = format!("cannot use {} for --bundle", folder.display());
             paths::refuse_outward_links(folder)?;
             fs::create_dir_all(folder).or_input(&doing)?;
@@ -58,12 +45,9 @@ impl BundleArgs {
             }
             tempfile::tempfile_in(folder).or_input(&doing)?;
         }
-        let (folder, config) = (self.bundle.clone(), Config::default());
-        Ok(Bundle { folder, command, arguments: Vec::new(), config, inputs: BTreeMap::new() })
+        Ok(Self { folder, command, arguments: Vec::new(), config: Config::default(), inputs: BTreeMap::new() })
     }
-}
 
-impl Bundle {
     /// Takes the plan's stack and provider, and has it save its logs here.
     pub fn plan(&mut self, plan: &mut Plan) -> Result<()> {
         plan.logs = self.folder.as_ref().map(|folder| folder.join(LOGS));
@@ -102,14 +86,15 @@ impl Bundle {
         Ok(())
     }
 
-    pub fn switch(&mut self, flag: &str, is_set: bool) {
-        self.arguments.extend(is_set.then(|| flag.into()));
+    /// Adds a flag to the command that repeats the run.
+    pub fn flag(&mut self, flag: impl Into<String>) {
+        self.arguments.push(flag.into());
     }
 
-    pub fn options(&mut self, args: &RunArgs, config: &Config) {
-        (self.config.jobs, self.config.timeout) = (args.jobs.or(config.jobs), args.timeout.or(config.timeout));
-        self.arguments.extend(args.filter.iter().map(|filter| format!("--filter={filter}")));
-        self.arguments.extend(args.repeat.iter().map(|repeat| format!("--repeat={repeat}")));
+    /// Takes how many scenarios run at once, and how long a step may take.
+    pub fn limits(&mut self, jobs: Option<NonZeroUsize>, timeout: Option<Timeout>) {
+        self.config.jobs = jobs;
+        self.config.timeout = timeout;
     }
 
     pub fn manifests(&mut self, manifests: &Manifests) {
@@ -157,15 +142,6 @@ impl Bundle {
         }
         self.inputs.extend(files.iter().map(|(path, text)| (inside(path), text.clone())));
         Ok(())
-    }
-
-    /// Ends the session, and saves the folder.
-    pub fn finish(self, session: Session, runs: Vec<Run>) -> Result<Exit> {
-        let Some(folder) = &self.folder else { return session.finish(self.command, runs) };
-        let saved = self.save(folder, &session.report(self.command, runs.clone()));
-        let exit = session.finish(self.command, runs)?;
-        tell(format!("saved the bundle in {}; in that folder, this repeats the run:\n  {}", folder.display(), saved?));
-        Ok(exit)
     }
 
     fn versions(&mut self, stack: &Stack) -> Result<Choice> {
@@ -223,8 +199,8 @@ impl Bundle {
         path
     }
 
-    /// Returns the command that repeats the run.
-    fn save(&self, folder: &Path, report: &Report) -> Result<String> {
+    /// Writes the folder, and returns the command that repeats the run.
+    pub fn save(&self, folder: &Path, report: &Report) -> Result<String> {
         let doing = format!("cannot save the bundle in {}", folder.display());
         let write = |path: &Path, text: &str| {
             fs::create_dir_all(path.parent().unwrap_or(folder))

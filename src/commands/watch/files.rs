@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 
 use ignore::WalkBuilder;
 
+use crate::model::error::{Error, Result};
+
 /// The least time between two looks. An editor that saves in several writes is done after as long.
 const PERIOD: Duration = Duration::from_millis(50);
 
@@ -21,6 +23,18 @@ pub struct Files {
 }
 
 impl Files {
+    /// For the paths that the user named.
+    pub fn named(paths: &[PathBuf]) -> Result<Self> {
+        let mut files = Self::default();
+        for path in paths {
+            if !path.is_file() && !path.is_dir() {
+                return Err(Error::input(format!("--watch needs files or folders, and {} is neither", path.display())));
+            }
+            files.add(path);
+        }
+        Ok(files)
+    }
+
     /// Adds a file, or a folder and the git working tree around it, where its bases and charts may be.
     pub fn add(&mut self, path: &Path) {
         let Some(folder) = path.canonicalize().ok().filter(|path| path.is_dir()) else {

@@ -1,29 +1,33 @@
-//! How an object, its conditions and its answers differ from those in an earlier snapshot.
+//! What an upgrade has changed for the same manifests: in the stored objects, their conditions, and the answers.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::{Answer, MaskedAnswer, Snapshot};
+use super::difference::{Comparison, Difference, Headers, Response};
+use super::{MaskedAnswer, Snapshot};
+use crate::analysis::prepare::Desired;
 use crate::analysis::probes::{Probe, Probes};
 use crate::model::finding::{Code, Finding, Severity};
 use crate::model::k8s::Manifests;
+use crate::model::k8s::ObjectKey;
 use crate::model::k8s::condition::{Condition, Scope};
 use crate::model::k8s::reference::key_of;
+use crate::model::pair::Pair;
 
 /// What changed in the stored objects and their conditions.
-pub fn objects(manifests: &Manifests, first: &Snapshot, now: &Snapshot) -> Vec<Finding> {
+pub fn objects(manifests: &Manifests, snapshots: Pair<&Snapshot>) -> Vec<Finding> {
     let mut findings = Vec::new();
     for manifest in &manifests.objects {
         let key = key_of(&manifest.value);
-        let Some((before, after)) = first.objects.get(&key).zip(now.objects.get(&key)) else {
+        let Some(Pair { before, after }) = snapshots.map(|snapshot| snapshot.objects.get(&key)).both() else {
             continue;
         };
         let changes = spec(&manifest.value["spec"], &before.spec, &after.spec);
-        findings.extend(changes.into_iter().chain(conditions(&before.conditions, &after.conditions)).map(|finding| {
+        for finding in changes.into_iter().chain(conditions(&before.conditions, &after.conditions)) {
             let field = finding.field.clone().unwrap_or_default();
-            manifest.located(finding, &field)
-        }));
+            findings.push(manifest.located(finding, &field));
+        }
     }
     findings
 }
@@ -94,21 +98,22 @@ fn condition(old: Option<&Condition>, new: Option<&Condition>) -> Option<Finding
     let state = |condition: Option<&Condition>| {
         condition.map_or("absent".into(), |condition| format!("{} ({})", condition.status, condition.reason))
     };
-    let (was, is, subject) = (state(old), state(new), new.or(old)?);
+    let was = state(old);
+    let is = state(new);
     if was == is {
         return None;
     }
-    let worse = !old.is_some_and(Condition::is_bad)
-        && new.map_or(["Accepted", "Programmed"].contains(&subject.kind.as_str()), Condition::is_bad);
-    let message = format!("{}{} went from {was} to {is}", subject.kind, scope(subject));
-    let finding = match new.filter(|_| worse) {
-        Some(new) => {
-            Finding::new(Code::StatusChanged, message, format!("fix what the controller says: {}", new.message))
-        }
-        None if worse => Finding::new(Code::StatusChanged, message, "see what the release notes say of this kind"),
-        None => Finding::new(Code::StatusChanged, message, "nothing, unless an alert or a health check reads it"),
+    let subject = new.or(old)?;
+    let is_bad_now = new.map_or(["Accepted", "Programmed"].contains(&subject.kind.as_str()), Condition::is_bad);
+    let is_worse = is_bad_now && !old.is_some_and(Condition::is_bad);
+    let remedy = match new {
+        _ if !is_worse => "nothing, unless an alert or a health check reads it".into(),
+        Some(new) => format!("fix what the controller says: {}", new.message),
+        None => "see what the release notes say of this kind".into(),
     };
-    Some(Finding { severity: if worse { Severity::Error } else { Severity::Note }, ..finding }.field("status"))
+    let message = format!("{}{} went from {was} to {is}", subject.kind, scope(subject));
+    let severity = if is_worse { Severity::Error } else { Severity::Note };
+    Some(Finding::new(Code::StatusChanged, message, remedy).severity(severity).field("status"))
 }
 
 fn scope(condition: &Condition) -> String {
@@ -122,59 +127,69 @@ fn scope(condition: &Condition) -> String {
     }
 }
 
-/// Adds the changed answers to `findings`, among whose errors their cause is sought.
-pub fn add_answers(
-    manifests: &Manifests,
+/// How a probe's answer differs between two snapshots, if both have one.
+fn difference(
+    probe: &Probe,
+    backends: &BTreeMap<ObjectKey, ObjectKey>,
+    snapshots: Pair<&Snapshot>,
+) -> Option<Difference> {
+    let answers = snapshots.map(|snapshot| snapshot.answers.get(&probe.id)).both()?;
+    let comparison = Comparison {
+        case: &probe.case,
+        probes: &[probe],
+        responses: answers.map(|answer| Response { answer, rule: Some(&probe.rule), backends }),
+        renamed: &HashMap::new(),
+        headers: Headers::OfManifests,
+    };
+    comparison.difference()
+}
+
+/// Adds the changed answers to `findings`, and looks for their cause among the errors there.
+pub fn add_changed_answers(
+    desired: &Desired,
     probes: &Probes,
-    first: &Snapshot,
-    now: &Snapshot,
+    snapshots: Pair<&Snapshot>,
     findings: &mut Vec<Finding>,
 ) {
+    let backends = super::backends_by_stand_in(desired);
     let mut changed = Vec::new();
     for probe in &probes.probes {
-        let Some((before, after)) = first.answers.get(&probe.id).zip(now.answers.get(&probe.id)) else { continue };
-        let differences = MaskedAnswer::new(probe, after).differences(&MaskedAnswer::new(probe, before));
-        if differences.is_empty() {
-            continue;
-        }
-        let is_involved = |finding: &Finding| probe.rule.depends_on.iter().any(|key| finding.is_about(key));
-        let causes = findings.iter().filter_map(|it| Some(((!is_involved(it), likelihood(it)?), it)));
-        let remedy = match causes.min_by_key(|(rank, _)| *rank) {
-            Some((_, cause)) => {
-                format!("fix the likely cause, {} on {}", cause.code, cause.subject())
-            }
+        let Some(difference) = difference(probe, &backends, snapshots) else { continue };
+        let remedy = match likely_cause(probe, findings) {
+            Some(cause) => format!("fix the likely cause, {} on {}", cause.code, cause.subject()),
             None => "no status or refusal explains it, so this release treats the route differently: look in its \
                      release notes for the features that the route and its policies use"
                 .into(),
         };
-        let finding = Finding::new(Code::ResponseChanged, format!("{probe}: {}", differences.join("; ")), remedy);
-        changed.push(manifests.located(finding, &probe.rule.route, &probe.rule.field));
+        let finding = Finding::new(Code::ResponseChanged, format!("{probe}: {difference}"), remedy);
+        changed.push(desired.manifests.located(finding, &probe.rule.route, &probe.rule.field));
     }
+    // That an answer has changed says more than that it is unexpected.
     let place = |finding: &Finding| (finding.object.clone(), finding.field.clone());
     let places: HashSet<_> = changed.iter().map(place).collect();
     findings.retain(|finding| finding.code != Code::UnexpectedAnswer || !places.contains(&place(finding)));
     findings.extend(changed);
 }
 
-/// The rank of a finding among those that can change an answer, the likeliest first.
-fn likelihood(finding: &Finding) -> Option<usize> {
-    let causes = [Code::ConfigRejected, Code::ConfigStalled, Code::NotAccepted, Code::KindIgnored, Code::FieldPruned];
-    causes.iter().position(|code| *code == finding.code && finding.is_error())
+/// An error that can change an answer. One about an object that the probe depends on comes first.
+fn likely_cause<'f>(probe: &Probe, findings: &'f [Finding]) -> Option<&'f Finding> {
+    let likeliest_first =
+        [Code::ConfigRejected, Code::ConfigStalled, Code::NotAccepted, Code::KindIgnored, Code::FieldPruned];
+    let rank = |finding: &Finding| likeliest_first.iter().position(|code| *code == finding.code);
+    let is_involved = |finding: &Finding| probe.rule.depends_on.iter().any(|key| finding.is_about(key));
+    let causes = findings.iter().filter(|finding| finding.is_error() && rank(finding).is_some());
+    causes.min_by_key(|finding| (!is_involved(finding), rank(finding)))
 }
 
 /// For each answered probe, in the order of the report's table, the earlier answer if the later one differs.
-pub fn earlier_answers(probes: &Probes, earlier: &Snapshot, now: &Snapshot) -> Vec<Option<String>> {
-    let answered = probes.probes.iter().filter_map(|probe| Some((probe, now.answers.get(&probe.id)?)));
-    let show = |(probe, new): (&Probe, &Answer)| {
-        let [old, new] = [earlier.answers.get(&probe.id)?, new].map(|answer| MaskedAnswer::new(probe, answer));
-        let differences = new.differences(&old);
-        match old.to_string() {
-            _ if differences.is_empty() => None,
-            shown if shown == new.to_string() => Some(differences.join("; ")),
-            shown => Some(shown),
-        }
+pub fn earlier_answers(desired: &Desired, probes: &Probes, snapshots: Pair<&Snapshot>) -> Vec<Option<String>> {
+    let backends = super::backends_by_stand_in(desired);
+    let earlier = |probe: &Probe| {
+        let difference = difference(probe, &backends, snapshots)?;
+        let shown = snapshots.map(|snapshot| MaskedAnswer::new(probe, &snapshot.answers[&probe.id]).to_string());
+        Some(if shown.differs() { shown.before } else { difference.to_string() })
     };
-    answered.map(show).collect()
+    probes.probes.iter().filter(|probe| snapshots.after.answers.contains_key(&probe.id)).map(earlier).collect()
 }
 
 #[cfg(test)]

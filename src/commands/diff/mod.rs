@@ -1,0 +1,104 @@
+//! `diff`: sends the requests of two revisions of the manifests to both, on one sandbox, and compares what comes back.
+
+mod observe;
+mod verdict;
+
+use std::sync::Arc;
+
+use super::check::with_manifests;
+use crate::analysis::envoy_gateway::adapt::SandboxSettings;
+use crate::analysis::prepare::Desired;
+use crate::analysis::probes::{Probes, SharedCase, shared_cases};
+use crate::analysis::routing::Router;
+use crate::analysis::snapshot::coverage;
+use crate::analysis::snapshot::diff::Edits;
+use crate::model::error::Result;
+use crate::model::outcome::{Outcome, Recorder, Run};
+use crate::model::pair::Pair;
+use crate::project::Change;
+use crate::sandbox::{Context, Plan, Sandbox, recording};
+pub use observe::Kept;
+use observe::Observations;
+
+pub const NO_OBJECTS: &str = "neither revision holds an object of Gateway API or Envoy Gateway";
+
+pub async fn run(context: &Context, change: &Change, keep: bool) -> Vec<Run> {
+    if change.is_empty() {
+        let recorder = context.recorder(&change.plan);
+        record_equal(&recorder, change, "no cluster was started");
+        return recorder.finish();
+    }
+    let replayed = recording::replay(context, &change.plan, async |recorder, mut recording| {
+        let settings = recording.settings.take().unwrap_or_default();
+        let comparison = Comparison::new(change, &settings);
+        let cases = comparison.cases();
+        let observations = Observations::recorded(&comparison, &cases, recording)?;
+        verdict::record(recorder, &comparison, &cases, &observations);
+        Ok(())
+    });
+    if let Some(runs) = replayed.await {
+        return runs;
+    }
+    let plan = Plan { rehearsal: change.moves_release(), ..change.plan.clone() };
+    let work = async |sandbox: &Sandbox| run_on(sandbox, change, &mut Kept::default()).await;
+    with_manifests(context, &plan, &change.manifests.before, keep, work).await
+}
+
+/// As `run`, on a sandbox that has the earlier revision's stack, and where an earlier comparison may have run.
+pub async fn run_on(sandbox: &Sandbox, change: &Change, kept: &mut Kept) -> Result<()> {
+    if change.is_empty() {
+        record_equal(&sandbox.recorder, change, "no request was sent");
+        return Ok(());
+    }
+    let Some(settings) = sandbox.settings(change.names_addresses()) else { return Ok(()) };
+    sandbox.recorder.update(|run| run.skipped.clone_from(&change.manifests.after.skipped));
+    let comparison = Comparison::new(change, &settings);
+    let cases = comparison.cases();
+    let observations = kept.observe(sandbox, &comparison, &cases).await?;
+    let snapshots = observations.checked.as_ref().map(|checked| (&checked.stack, &checked.snapshot));
+    recording::save(sandbox, Some(&settings), &<[_; 2]>::from(snapshots), &observations.of_upgrade)?;
+    verdict::record(&sandbox.recorder, &comparison, &cases, &observations);
+    Ok(())
+}
+
+/// A change as one sandbox runs it.
+struct Comparison<'a> {
+    change: &'a Change,
+    desired: Pair<Arc<Desired>>,
+    /// What the API server will refuse is not known yet, so these take every object to be stored.
+    probes: Pair<Probes>,
+    edits: Edits<'a>,
+}
+
+impl<'a> Comparison<'a> {
+    fn new(change: &'a Change, settings: &SandboxSettings) -> Self {
+        let desired = change.prepare(settings);
+        let probes = desired.as_ref().map(|desired| Probes::derive(desired, |_| true));
+        let edits = Edits::between(change.manifests.as_ref().map(AsRef::as_ref));
+        Self { change, desired: desired.map(Into::into), probes, edits }
+    }
+
+    /// The requests that both revisions get.
+    fn cases(&self) -> Vec<SharedCase<'_>> {
+        let routers = self.desired.as_ref().map(|desired| Router::new(desired.topology()));
+        shared_cases(routers.as_ref(), self.probes.as_ref(), &self.edits.renamed, self.change.requests.as_ref())
+    }
+}
+
+/// The run for two revisions that render to the same objects. `spared` says what was therefore not done.
+fn record_equal(recorder: &Recorder, change: &Change, spared: &str) {
+    let manifests = &change.manifests.after;
+    recorder.findings(manifests.findings.iter().chain(&change.untested).cloned());
+    recorder.update(|run| {
+        run.skipped = manifests.skipped.clone();
+        run.coverage = Some(coverage::of_reading(manifests));
+        if manifests.objects.is_empty() {
+            run.reason = Some(NO_OBJECTS.into());
+        } else {
+            run.outcome = Outcome::Pass;
+            run.compared = Some(0);
+            let count = manifests.objects.len();
+            run.facts.push(format!("both revisions render to the same {count} objects, so {spared}"));
+        }
+    });
+}
