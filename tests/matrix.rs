@@ -32,7 +32,7 @@ fn tls_passthrough_has_its_known_answers_and_no_cell_stops_the_rest() {
     - {envoy-gateway: 1.8.3, gateway-api: 1.5.1, channel: standard}
 ",
     );
-    let report = lab.report(&["matrix", "tls-passthrough", "--parallel", "1"], 3);
+    let report = lab.report(&["matrix", "tls-passthrough", "--parallel", "1", "--config", "gatelab.yaml"], 3);
     let runs = items(&report["runs"]);
     let outcomes: Value =
         runs.iter().map(|run| json!([run["outcome"], !findings(run, "version-skew").is_empty()])).collect();

@@ -24,6 +24,7 @@ use crate::secrets;
 use crate::stack::Stack;
 
 const HEALTH_PERIOD: Duration = Duration::from_millis(500);
+const SIGNAL_LAG: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Context {
@@ -94,6 +95,14 @@ pub async fn with_sandbox(context: &Context, plan: &Plan, work: impl AsyncFnOnce
 }
 
 async fn interruptible<T>(context: &Context, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let work = async {
+        let result = work.await;
+        if result.as_ref().is_err_and(|error| error.kind == ErrorKind::Environment) {
+            // Ctrl-C can reach a child process that is only just starting, whose end may be noticed before the signal.
+            tokio::time::sleep(SIGNAL_LAG).await;
+        }
+        result
+    };
     tokio::select! {
         biased;
         () = context.interrupt.cancelled() => Err(Error::environment("interrupted")),

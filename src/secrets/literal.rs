@@ -73,6 +73,8 @@ pub fn encodings(text: &str) -> Vec<String> {
     let uri = percent.replace("%2D", "-").replace("%2E", ".").replace("%5F", "_").replace("%7E", "~");
     let mut all = vec![unquoted(format!("{text:?}")), unquoted(format!("{json:?}")), regex::escape(text)];
     all.extend([uri.replace("%20", "+"), hex::encode(text), json, go_json, percent, uri]);
+    // Envoy Gateway writes a host name like this in the names of routes, which Envoy logs.
+    all.push(text.replace('.', "_"));
     // Inside longer base64, as in Basic credentials, it can begin at any of three bytes of a group.
     for (offset, mixed) in [(0, 0), (1, 2), (2, 3)] {
         let bytes = [&[0; 2][..offset], text.as_bytes()].concat();

@@ -150,9 +150,17 @@ impl Registry {
                 continue;
             }
             let placeholder = self.hide_literal(&value);
-            // A short value is recognised by the name before it.
-            if is_short(&value) {
-                self.literal.insert(format!("{name}={value}"), &format!("{name}={placeholder}"));
+            if !is_short(&value) {
+                continue;
+            }
+            // A short value is recognised by the name before it. Near misses change its case, or put an x before it.
+            for (before, text) in
+                [("", value.clone()), ("", value.to_uppercase()), ("", value.to_lowercase()), ("x", value)]
+            {
+                let parameter = format!("{name}={before}{text}");
+                let masked = format!("{name}={before}{placeholder}");
+                self.literal.insert(parameter.clone(), &masked);
+                self.of_manifests.insert(parameter, masked);
             }
         }
     }

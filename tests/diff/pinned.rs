@@ -21,6 +21,7 @@ fn verdicts_are_printed_as_pinned() {
     for file in fs::read_dir(project("tests/fixtures/check/policies")).unwrap().flatten() {
         lab.write(&format!("policies/{}", file.file_name().display()), fs::read(file.path()).unwrap());
     }
+    let varying = Regex::new(r"\(\d+\.\ds\)|\(weights\)  a \d+%.*").unwrap();
     lab.run(&["up"]).exits(0);
     for (name, line, code) in [
         ("diff-edits", "diff before.yaml after.yaml", 1),
@@ -32,7 +33,6 @@ fn verdicts_are_printed_as_pinned() {
         ("explain-disagreement", "explain http://shop.test//cart explain", 1),
     ] {
         let ran = lab.run(&Vec::from_iter(line.split(' ').chain(["--sandbox", "default", "-v"])));
-        let varying = Regex::new(r"\(\d+\.\ds\)|\(weights\)  a \d+%.*").unwrap();
         insta::assert_snapshot!(name, varying.replace_all(&ran.exits(code).stdout, "(varies)"));
     }
 }

@@ -39,7 +39,7 @@ pub struct Checkout {
 }
 
 impl Checkout {
-    pub fn new() -> Self {
+    fn new() -> Self {
         let checkout = Self { lab: Lab::new() };
         fs::create_dir(checkout.path("")).unwrap();
         checkout.git(&["init", "--quiet", "--initial-branch", "main"]);
