@@ -90,8 +90,9 @@ fn the_reference_names_every_key_of_the_schema() {
 }
 
 #[test]
-fn the_suites_page_counts_the_scenarios() {
-    let (listed, page) = (Lab::new().run(&["list"]).stdout, fs::read_to_string(project("docs/suites.md")).unwrap());
+fn the_reference_counts_the_scenarios_of_each_suite() {
+    let listed = Lab::new().run(&["list"]).stdout;
+    let page = fs::read_to_string(project("docs/scenarios.md")).unwrap();
     let suites: Vec<&str> = listed.lines().filter_map(|line| line.split('/').next()).collect();
     for suite in suites.chunk_by(|a, b| a == b) {
         assert!(page.contains(&format!("| `{}` | {} |", suite[0], suite.len())), "{}", suite[0]);
@@ -124,7 +125,11 @@ fn the_tutorial_works_as_written() {
 fn the_language_works_and_a_failure_says_why() {
     let Some(_turn) = common::cluster() else { return };
     let lab = Lab::new();
-    blocks("docs/scenarios.md").iter().for_each(|(_, body)| write_example(&lab, body));
+    for (language, body) in blocks("docs/scenarios.md") {
+        if language == "yaml" {
+            write_example(&lab, &body);
+        }
+    }
     let ran = lab.run(&["run", "scenarios", &project("tests/fixtures/language"), "--timeout", "2s", "--json", "-"]);
     assert!(!ran.exits(1).all().contains("HIDDEN"), "{}", ran.all());
     let report: Value = serde_json::from_str(&ran.stdout).unwrap();
