@@ -1,21 +1,16 @@
 //! Keeps a repository's paths and symbolic links from leading outside it. The repository may be a stranger's pull
 //! request, and what lies outside it may be a credential.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use crate::model::error::{Context, Error, Result};
 
-/// Takes `.` and `..` out of a path without looking at the disk.
+/// Takes `.` and `..` out of a path without looking at the disk. The current folder becomes the empty path.
 pub fn tidy(path: &Path) -> PathBuf {
-    let mut tidy = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::CurDir => {}
-            Component::ParentDir if tidy.file_name().is_some() => drop(tidy.pop()),
-            part => tidy.push(part),
-        }
-    }
-    tidy
+    // path-clean would drop a `..` that climbs above the root, so it is given only what follows the root.
+    let root = Path::new(if path.has_root() { "/" } else { "" });
+    let rest = path_clean::clean(path.strip_prefix(root).unwrap_or(path));
+    if rest == Path::new(".") { root.into() } else { root.join(rest) }
 }
 
 /// An absolute path with no `.` or `..`. Links stay as they are. The empty path is the current folder.
@@ -81,6 +76,21 @@ mod tests {
     use std::os::unix::fs::symlink;
 
     use super::*;
+
+    #[test]
+    fn tidying_keeps_each_step_up_that_it_cannot_resolve() {
+        for (path, expected) in [
+            ("", ""),
+            ("./a/..", ""),
+            ("./a//b/../c/", "a/c"),
+            ("a/../../b", "../b"),
+            ("/a/..", "/"),
+            ("//a/./b", "/a/b"),
+            ("/a/../../b", "/../b"),
+        ] {
+            assert_eq!(tidy(Path::new(path)).as_os_str(), expected, "{path}");
+        }
+    }
 
     #[test]
     fn a_link_in_a_working_tree_may_lead_only_into_that_tree() {

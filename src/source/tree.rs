@@ -72,7 +72,9 @@ pub fn items(mut document: Document) -> Vec<Document> {
     let parts = (0..count).filter_map(|index| document.part(&format!("{path}[{index}]")));
     let typed = parts.map(|mut part| {
         // The API server's own lists, such as HTTPRouteList, may leave these out of their items.
-        if let (Some(kind), true) = (&kind, part.value.kind().is_empty()) {
+        if let Some(kind) = &kind
+            && part.value.kind().is_empty()
+        {
             field::set(&mut part.value, "apiVersion", api_version.as_str());
             field::set(&mut part.value, "kind", kind.as_str());
         }
@@ -113,7 +115,7 @@ impl Tree {
         Self { base, shared: Rc::new(Shared { roots: roots.into(), names, ..Shared::default() }) }
     }
 
-    /// Somebody else's, at whose lines no finding points.
+    /// A repository that is not the user's. No finding points at its lines.
     pub fn foreign(root: PathBuf) -> Self {
         Self::new(root.clone(), vec![root], Vec::new())
     }
@@ -170,19 +172,26 @@ impl Tree {
 
     /// A path as the user would write it.
     pub fn name(&self, path: &Path) -> String {
-        let path = tidy(path);
-        let below = |(real, name): &(PathBuf, PathBuf)| Some(name.join(path.strip_prefix(real).ok()?));
-        let name = match self.shared.names.last().filter(|_| self.is_users(&path)) {
-            Some((directory, _)) => self.shared.names.iter().find_map(below).unwrap_or_else(|| {
-                let shared =
-                    directory.ancestors().position(|folder| path.starts_with(folder) && folder.parent().is_some());
-                let rest = shared.and_then(|up| Some((up, path.strip_prefix(directory.ancestors().nth(up)?).ok()?)));
-                rest.map_or(path.clone(), |(up, rest)| Path::new(&"../".repeat(up)).join(rest))
-            }),
-            None => path.strip_prefix(&self.base).unwrap_or(&path).into(),
-        };
-        let name = name.display().to_string();
+        let name = self.shown_path(&tidy(path)).display().to_string();
         if name.is_empty() { ".".into() } else { name.trim_end_matches('/').into() }
+    }
+
+    fn shown_path(&self, path: &Path) -> PathBuf {
+        let directory = match self.shared.names.last() {
+            Some((directory, _)) if self.is_users(path) => directory,
+            _ => return path.strip_prefix(&self.base).unwrap_or(path).into(),
+        };
+        for (real, name) in &self.shared.names {
+            if let Ok(rest) = path.strip_prefix(real) {
+                return name.join(rest);
+            }
+        }
+        // A path that shares only `/` with the working directory is clearer when it is absolute.
+        let is_near = directory.ancestors().any(|folder| folder.parent().is_some() && path.starts_with(folder));
+        match pathdiff::diff_paths(path, directory) {
+            Some(relative) if is_near => relative,
+            _ => path.into(),
+        }
     }
 
     pub fn read(&self, path: &Path) -> Result<Arc<File>> {
@@ -212,8 +221,8 @@ impl Tree {
         self.shared.files.borrow_mut().entry(real.into()).or_insert_with(read).clone()
     }
 
-    /// All below a resolved folder that `is_wanted`, in order of name. It is told whether a path is a folder, and a
-    /// folder that it does not want is not entered. A link is followed unless it loops or leads outside.
+    /// Lists what is below a resolved folder, in order of name. `is_wanted` is given each path and whether it is a
+    /// folder. A folder that it rejects is not entered. A link is followed unless it loops or leads outside.
     pub fn walk(&self, folder: &Path, mut is_wanted: impl FnMut(&Path, bool) -> bool) -> Result<Vec<Found>> {
         let mut found = Vec::new();
         self.walk_below(folder, folder, &mut HashSet::from([folder.into()]), &mut is_wanted, &mut found)?;
@@ -248,9 +257,11 @@ impl Tree {
                 return Err(Error::input(format!("{}: more than the limit of {MAX_ENTRIES} files", reading())));
             }
             let real = if kind.is_symlink() { self.resolve(&entry.path()) } else { Ok(entry.path()) };
-            let inner = real.clone().ok().filter(|real| is_folder && open.insert(real.clone()));
-            found.push(Found { path: path.clone(), real, is_folder });
-            if let Some(inner) = inner {
+            found.push(Found { path: path.clone(), real: real.clone(), is_folder });
+            if let Ok(inner) = real
+                && is_folder
+                && open.insert(inner.clone())
+            {
                 self.walk_below(&path, &inner, open, is_wanted, found)?;
                 open.remove(&inner);
             }
