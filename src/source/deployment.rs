@@ -15,6 +15,8 @@ use crate::model::k8s::{FromSecret, Object, Resource, field};
 /// A chart can make an Application that renders the chart under a new name, without end.
 const MAX_ROUNDS: usize = 50;
 pub const MAX_DEPLOYERS: usize = 20_000;
+const ENDLESS: &str =
+    "the objects of Flux or Argo CD keep creating more such objects, so gatelab stopped following them";
 
 /// The kinds of object that deploy others.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,7 +42,7 @@ impl Deployer {
         (object["metadata"]["uid"].is_null() && object["spec"].is_object()).then_some(deployer)
     }
 
-    /// The kind that an object which is no deployer nearly is. Passing over it would lose all that it was to deploy.
+    /// The kind that was meant, if an object's kind is misspelt. Skipping it would lose all that it deploys.
     pub fn meant_by(object: &Value) -> Option<&'static str> {
         let kinds: &[&str] = match object.group() {
             "kustomize.toolkit.fluxcd.io" => &["Kustomization"],
@@ -48,8 +50,8 @@ impl Deployer {
             "argoproj.io" => &["Application", "ApplicationSet"],
             _ => return None,
         };
-        let is_slip = |kind: &&str| *kind != object.kind() && strsim::osa_distance(kind, object.kind()) <= 2;
-        kinds.iter().copied().find(is_slip)
+        let is_misspelt = |kind: &&str| *kind != object.kind() && strsim::osa_distance(kind, object.kind()) <= 2;
+        kinds.iter().copied().find(is_misspelt)
     }
 }
 
@@ -63,7 +65,7 @@ pub fn applies_folders(object: &Value) -> bool {
 pub struct Task {
     pub resource: Resource,
     deployer: Deployer,
-    /// The cluster that it is in itself.
+    /// The cluster that holds the deployer itself, which may deploy to another.
     home: String,
     /// It was read from the input, and not deployed by another.
     pub is_entry: bool,
@@ -86,11 +88,21 @@ impl Task {
         secrets::held_by(&object, self.resource.secrets())
     }
 
-    /// Charts come last, since they need the most from the others and are fetched only for clusters that are checked.
+    /// Whether it has to fetch or render a chart.
     fn is_chart(&self) -> bool {
         self.deployer == Deployer::HelmRelease
             || (self.deployer == Deployer::Application && argo::has_published_chart(&self.resource.value))
     }
+}
+
+/// When a pending deployer is followed. Each waits until no deployer has an earlier turn.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Turn {
+    Ready,
+    /// It refers to an object that another deployer may still create.
+    Waiting,
+    /// Charts need the most from the others, and are fetched only for the clusters that are checked.
+    Chart,
 }
 
 /// All that one or more inputs deploy.
@@ -124,7 +136,7 @@ impl Deployment {
         self.parts.entry(cluster).or_default().absorb(rendered);
     }
 
-    /// An object that deploys itself is met again, perhaps in a namespace that it did not have at first.
+    /// Queues each deployer once. One that deploys itself is met again, perhaps in a namespace that it lacked at first.
     fn queue(&mut self, task: Task) {
         let object = &task.resource.value;
         let namespace =
@@ -135,7 +147,9 @@ impl Deployment {
     }
 
     pub fn absorb(&mut self, other: Self) {
-        other.pending.into_iter().for_each(|task| self.queue(task));
+        for task in other.pending {
+            self.queue(task);
+        }
         self.followed.extend(other.followed);
         self.is_nested |= other.is_nested;
         for (cluster, part) in other.parts {
@@ -152,53 +166,60 @@ impl Deployment {
 
 /// Puts the objects that name no namespace in this one.
 pub fn set_namespace(resources: &mut [Resource], namespace: &str) {
-    for Resource { value, .. } in
-        resources.iter_mut().filter(|it| !namespace.is_empty() && !is_cluster_wide(it.value.kind()))
-    {
-        if value["metadata"]["namespace"].as_str().map_or(value["metadata"]["namespace"].is_null(), str::is_empty) {
+    if namespace.is_empty() {
+        return;
+    }
+    for Resource { value, .. } in resources {
+        let own = &value["metadata"]["namespace"];
+        if !is_cluster_wide(value.kind()) && (own.is_null() || own == "") {
             field::set(value, "metadata.namespace", namespace);
         }
     }
 }
 
 impl Renderer<'_> {
-    /// Follows the pending deployers, side by side. Charts wait unless `wants_chart` takes the cluster that they go to.
+    /// Follows the pending deployers concurrently. A chart stays pending unless `wants_chart` accepts its cluster.
     pub async fn follow(&self, deployment: &mut Deployment, wants_chart: impl Fn(&str) -> bool) {
         for round in 0.. {
             let indexes: HashMap<&str, Index<'_>> =
                 deployment.parts.iter().map(|(name, part)| (name.as_str(), flux::index(&part.resources))).collect();
-            // One that refers to something which is not there yet waits as long as any other can go on.
-            let turn = |task: &Task| match task.is_chart() {
-                true => wants_chart(&task.destination()).then_some(2),
-                false => Some(u8::from(
-                    task.deployer == Deployer::Kustomization
-                        && !flux::is_ready(&task.resource.value, &indexes[task.home.as_str()]),
-                )),
+            let turn = |task: &Task| {
+                if task.is_chart() {
+                    return wants_chart(&task.destination()).then_some(Turn::Chart);
+                }
+                let is_waiting = task.deployer == Deployer::Kustomization
+                    && !flux::is_ready(&task.resource.value, &indexes[task.home.as_str()]);
+                Some(if is_waiting { Turn::Waiting } else { Turn::Ready })
             };
             let Some(next) = deployment.pending.iter().filter_map(turn).min() else { return };
             let tasks: Vec<Task> = deployment.pending.extract_if(.., |task| turn(task) == Some(next)).collect();
             let is_endless = round >= MAX_ROUNDS || deployment.followed.len() > MAX_DEPLOYERS;
-            let work = tasks.iter().map(async |task| {
-                let (mut out, index) = (Rendered::default(), &indexes[task.home.as_str()]);
-                let (holder, mut done) = (&task.resource, Ok(()));
-                match task.deployer {
-                    _ if is_endless => done = Err(Error::input("its like deploy each other without end")),
-                    Deployer::Kustomization => done = self.kustomization(task, index, &mut out).await,
-                    Deployer::FluxInstance => out.resources.push(flux::sync(holder)),
-                    Deployer::HelmRelease => self.helm_release(holder, index, &mut out).await,
-                    Deployer::Application => self.application(holder, &mut out).await,
-                    Deployer::ApplicationSet => self.application_set(holder, index, &mut out).await,
-                }
-                if let Err(error) = done {
-                    let subject = format!("the {} {}", holder.value.kind(), holder.value.name());
-                    out.gaps.push(Gap::new(subject, holder.locate("spec.path"), error));
-                }
-                secrets::pass_on(&task.secrets_outside_values(), &mut out.resources);
-                (task.destination(), out)
-            });
-            for (cluster, out) in join_all(work.map(Box::pin)).await {
-                deployment.add(cluster, out, &self.options.namespace, false);
+            let work = tasks.iter().map(|task| Box::pin(self.deploy(task, &indexes[task.home.as_str()], is_endless)));
+            let results = join_all(work).await;
+            for (task, out) in tasks.iter().zip(results) {
+                deployment.add(task.destination(), out, &self.options.namespace, false);
             }
         }
+    }
+
+    /// Renders what one deployer deploys directly. With `is_endless`, it only reports that it gave up.
+    async fn deploy(&self, task: &Task, index: &Index<'_>, is_endless: bool) -> Rendered {
+        let holder = &task.resource;
+        let mut out = Rendered::default();
+        let mut failure = None;
+        match task.deployer {
+            _ if is_endless => failure = Some(Error::input(ENDLESS)),
+            Deployer::Kustomization => failure = self.kustomization(task, index, &mut out).await.err(),
+            Deployer::FluxInstance => out.resources.push(flux::sync(holder)),
+            Deployer::HelmRelease => self.helm_release(holder, index, &mut out).await,
+            Deployer::Application => self.application(holder, &mut out).await,
+            Deployer::ApplicationSet => self.application_set(holder, index, &mut out).await,
+        }
+        if let Some(error) = failure {
+            let subject = format!("the {} {}", holder.value.kind(), holder.value.name());
+            out.gaps.push(Gap::new(subject, holder.locate("spec.path"), error));
+        }
+        secrets::pass_on(&task.secrets_outside_values(), &mut out.resources);
+        out
     }
 }

@@ -55,9 +55,16 @@ pub fn expand_leniently(text: &str, lookup: &mut Lookup<'_>) -> String {
             let mut parser = Parser { rest: after, lookup, depth: 0 };
             let is_name = after.trim_start_matches('#').starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
             match is_name.then(|| parser.variable()) {
-                Some(Ok(value)) => (expanded, line) = (expanded + &value, parser.rest),
+                Some(Ok(value)) => {
+                    expanded += &value;
+                    line = parser.rest;
+                }
                 // With no brace left to close it, nothing further on can be a variable either.
-                _ if parser.rest.is_empty() => (expanded, line) = (expanded + "${" + after, ""),
+                _ if parser.rest.is_empty() => {
+                    expanded += "${";
+                    expanded += after;
+                    line = "";
+                }
                 _ => expanded += "${",
             }
         }
@@ -91,8 +98,8 @@ impl Parser<'_, '_, '_> {
         self.depth += 1;
         let is_length = self.take(&["#"]).is_some();
         let end = self.rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(self.rest.len());
-        let name;
-        (name, self.rest) = self.rest.split_at(end);
+        let (name, rest) = self.rest.split_at(end);
+        self.rest = rest;
         if name.is_empty() || self.depth > MAX_DEPTH {
             return Err(BadSyntax);
         }
@@ -109,10 +116,15 @@ impl Parser<'_, '_, '_> {
             while !self.rest.starts_with('}') {
                 default += &self.argument(&['}'], false)?;
             }
-            return Ok(Some((self.lookup)(name, true)).filter(|value| !value.is_empty()).unwrap_or(default));
+            let value = (self.lookup)(name, true);
+            return Ok(if value.is_empty() { default } else { value });
         }
         let operators = ["^^", ",,", "^,", ",^", "^", ",", "//", "/#", "/%", "/", "##", "#", "%%", "%", ":"];
-        let operator = self.take(&operators).or(self.rest.starts_with('}').then_some("")).ok_or(BadSyntax)?;
+        let operator = match self.take(&operators) {
+            Some(operator) => operator,
+            None if self.rest.starts_with('}') => "",
+            None => return Err(BadSyntax),
+        };
         let value = (self.lookup)(name, false);
         let (first, rest) = value.split_at(value.chars().next().map_or(0, char::len_utf8));
         Ok(match operator {
@@ -137,12 +149,11 @@ impl Parser<'_, '_, '_> {
             if self.rest.starts_with("${") {
                 break;
             }
-            match has_escapes.then(|| self.take(&["$$", r"\/", r"\\"])).flatten() {
-                Some(escape) => text += &escape[1..],
-                None => {
-                    text.push(next);
-                    self.rest = &self.rest[next.len_utf8()..];
-                }
+            if has_escapes && let Some(escape) = self.take(&["$$", r"\/", r"\\"]) {
+                text += &escape[1..];
+            } else {
+                text.push(next);
+                self.rest = &self.rest[next.len_utf8()..];
             }
         }
         if text.is_empty() { Err(BadSyntax) } else { Ok(text) }

@@ -8,7 +8,8 @@ use crate::model::error::{Error, Result};
 use crate::model::finding::Location;
 use crate::model::k8s::Resource;
 
-/// The objects of a file. One that the user did not name may fail to parse, unless it speaks of Gateway API.
+/// The objects of a file. A file that does not parse is an error if the user named it or it mentions Gateway API,
+/// and otherwise a gap.
 pub fn objects(file: &File, is_named: bool, wanted_at: &Location, out: &mut Rendered) -> Vec<Resource> {
     out.files.insert(file.path.clone());
     let mention = hidden::first_mention(file).map(|at| if file.is_users { at } else { wanted_at.clone() });
@@ -16,17 +17,20 @@ pub fn objects(file: &File, is_named: bool, wanted_at: &Location, out: &mut Rend
         out.skip("template");
         let error = Error::input("a template that no chart or Application renders")
             .help("render it with `--render 'COMMAND'`, or pipe the rendered YAML to `gatelab check -`");
-        out.gaps.extend(mention.map(|at| Gap::new(&file.name, at, error).holding(hidden::in_file(file))));
+        if let Some(at) = mention {
+            out.gaps.push(Gap::new(&file.name, at, error).holding(hidden::in_file(file)));
+        }
         return Vec::new();
     }
-    file.objects(wanted_at).unwrap_or_else(|error| {
-        match file.is_users {
-            true if is_named || mention.is_some() => out.errors.push(error),
-            true => unreadable(&file.name, error, out),
-            false => out.gaps.push(Gap::new(&file.name, wanted_at.clone(), error).holding(hidden::in_file(file))),
+    match file.objects(wanted_at) {
+        Ok(objects) => return objects,
+        Err(error) if !file.is_users => {
+            out.gaps.push(Gap::new(&file.name, wanted_at.clone(), error).holding(hidden::in_file(file)));
         }
-        Vec::new()
-    })
+        Err(error) if is_named || mention.is_some() => out.errors.push(error),
+        Err(error) => unreadable(&file.name, error, out),
+    }
+    Vec::new()
 }
 
 /// As `objects`, with the variables of `--var` filled.
@@ -43,10 +47,11 @@ pub fn filled_objects(file: &File, is_named: bool, variables: &Variables, out: &
     resources
 }
 
-/// The variables in a Kustomization's patches or an Application's fields are not for gatelab to fill.
+/// Fills the variables of `--var`. Those in a Kustomization or an Application are left for its controller.
 pub fn fill(resources: &mut [Resource], variables: &Variables) {
-    let fillable = resources.iter_mut().filter(|resource| !deployment::applies_folders(&resource.value));
-    fillable.for_each(|resource| variables::fill_plain(&mut resource.value, variables));
+    for resource in resources.iter_mut().filter(|resource| !deployment::applies_folders(&resource.value)) {
+        variables::fill_plain(&mut resource.value, variables);
+    }
 }
 
 /// Names a file that is not text, not YAML, or not to be opened.

@@ -41,7 +41,10 @@ pub fn identity(url: &str) -> String {
     let rest = rest.split_once('@').filter(|(user, _)| !user.contains('/')).map_or(rest, |(_, rest)| rest);
     let (host, path) = rest.split_once([':', '/']).unwrap_or((rest, ""));
     let has_port = url.contains("://") && rest[host.len()..].starts_with(':');
-    let path = path.split_once('/').filter(|_| has_port).map_or(path, |(_, path)| path);
+    let path = match path.split_once('/') {
+        Some((_port, path)) if has_port => path,
+        _ => path,
+    };
     format!("{host}/{}", path.trim_matches('/').trim_end_matches(".git"))
 }
 
@@ -56,10 +59,11 @@ pub fn remotes(root: &Path) -> Vec<String> {
 }
 
 impl Renderer<'_> {
-    /// Whether an address means the working tree. A fork or an export has no remote that says so, and then it is
-    /// taken to if the tree has `path`.
+    /// Whether an address means the working tree. A fork or an export has no remote that says so. There, the address
+    /// counts as this repository's if the tree has `path`.
     pub fn is_this_repository(&self, url: &str, revision: &Revision, path: &str) -> bool {
-        let (url, mut own) = (identity(url), self.remotes.borrow_mut());
+        let url = identity(url);
+        let mut own = self.remotes.borrow_mut();
         let name = |url: &str| url.rsplit('/').next().unwrap_or_default().to_owned();
         let is_namesake = own.iter().any(|remote| name(remote) == name(&url))
             || self.tree.base.file_name().is_some_and(|folder| folder.eq_ignore_ascii_case(name(&url)));
@@ -105,24 +109,7 @@ impl Renderer<'_> {
         let scratch = Scratch::new_in(&cache.folder("git")?)?;
         let checkout = scratch.path().join("checkout");
         std::fs::create_dir(&checkout).or_environment(writing)?;
-        let git = async |arguments: &[&str]| {
-            let mut command = child::command("git");
-            command.args([
-                "-c",
-                "core.hooksPath=/dev/null",
-                "-c",
-                "core.fsmonitor=false",
-                "--git-dir=.git",
-                "--work-tree=.",
-            ]);
-            // `ext::` runs a program, and `file://` reads any repository on this machine.
-            command.env("GIT_ALLOW_PROTOCOL", "https:http:ssh:git").env("GIT_TERMINAL_PROMPT", "0");
-            command.env("GIT_LFS_SKIP_SMUDGE", "1").env_remove("GIT_INDEX_FILE").args(arguments).current_dir(&checkout);
-            let failed = |complaint: String| {
-                Error::environment(format!("git failed: {:.300}", complaint.replace(url, &identity(url))))
-            };
-            run::output(&mut command, "git").await?.map_err(failed)
-        };
+        let git = async |arguments: &[&str]| run_git(&checkout, url, arguments).await;
         git(&["init", "--quiet", "--template="]).await?;
         let name = match revision {
             Revision::Named(name) => name.clone(),
@@ -145,6 +132,18 @@ impl Renderer<'_> {
         cache.put(&pointer, commit.as_bytes())?;
         folder.canonicalize().or_environment(writing)
     }
+}
+
+/// Runs git in `checkout`, with hooks and unsafe protocols switched off. Errors show `url` without its password.
+async fn run_git(checkout: &Path, url: &str, arguments: &[&str]) -> Result<String> {
+    let mut command = child::command("git");
+    command.args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "--git-dir=.git", "--work-tree=."]);
+    // `ext::` runs a program, and `file://` reads any repository on this machine.
+    command.env("GIT_ALLOW_PROTOCOL", "https:http:ssh:git").env("GIT_TERMINAL_PROMPT", "0");
+    command.env("GIT_LFS_SKIP_SMUDGE", "1").env_remove("GIT_INDEX_FILE").args(arguments).current_dir(checkout);
+    let output = run::output(&mut command, "git").await?;
+    output
+        .map_err(|complaint| Error::environment(format!("git failed: {:.300}", complaint.replace(url, &identity(url)))))
 }
 
 pub fn offline() -> Error {

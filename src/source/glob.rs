@@ -23,9 +23,8 @@ fn build(pattern: &str, stops_at_slash: bool) -> Result<GlobMatcher> {
 
 /// The folders at the start of a pattern that hold no wildcard, or all of it if it has none.
 pub fn fixed_part(pattern: &str) -> &str {
-    pattern
-        .find(['*', '?', '[', '{'])
-        .map_or(pattern, |at| pattern[..at].rsplit_once('/').map_or("", |(fixed, _)| fixed))
+    let Some(wildcard) = pattern.find(['*', '?', '[', '{']) else { return pattern };
+    pattern[..wildcard].rsplit_once('/').map_or("", |(fixed, _)| fixed)
 }
 
 /// What `--exclude` leaves out.
@@ -37,7 +36,8 @@ pub struct Exclusions {
 }
 
 impl Exclusions {
-    /// As in `.gitignore`, a pattern without a slash fits at any depth.
+    /// A pattern without a slash matches at any depth. These are not `.gitignore` rules: `!` and `#` mean nothing
+    /// special, and a leading slash starts an absolute path.
     pub fn new(patterns: &[String], directory: &Path, folders: Vec<PathBuf>) -> Result<Self> {
         let mut matchers = Vec::new();
         for pattern in patterns.iter().map(|pattern| pattern.trim_end_matches('/')) {
@@ -50,11 +50,11 @@ impl Exclusions {
     }
 
     pub fn has(&self, real: &Path) -> bool {
-        let relative = self.folders.iter().filter_map(|folder| real.strip_prefix(folder).ok());
         self.patterns.iter().any(|pattern| {
+            let matches = |path: &Path| path.ancestors().any(|path| pattern.is_match(path));
             let is_absolute = pattern.glob().glob().starts_with('/');
-            let mut paths = relative.clone().chain(is_absolute.then_some(real));
-            paths.any(|path| path.ancestors().any(|path| pattern.is_match(path)))
+            self.folders.iter().filter_map(|folder| real.strip_prefix(folder).ok()).any(matches)
+                || (is_absolute && matches(real))
         })
     }
 }

@@ -24,11 +24,15 @@ static KIND: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r#"(?m)^kind: *["']?({kinds})(?-u:\b)"#)).expect("it is valid")
 });
 
+/// The kinds of object that can hold a chart's values or other manifests. A file of values has no kind.
+const HOLDERS: [&str; 8] =
+    ["", "HelmRelease", "HelmChart", "HelmChartConfig", "Application", "ApplicationSet", "ConfigMap", "ResourceSet"];
+
 pub fn mentions_gateway_api(text: &str) -> bool {
     MENTION.is_match(text)
 }
 
-/// Where a file first speaks of Gateway API.
+/// Where a file first mentions Gateway API.
 pub fn first_mention(file: &File) -> Option<Location> {
     MENTION.find(&file.text).map(|found| file.at(found.start()))
 }
@@ -39,21 +43,25 @@ pub fn in_file(file: &File) -> Contents {
     if !mentions_gateway_api(&file.text) {
         return contents;
     }
-    match file.objects(&file.at(0)).ok().filter(|_| !is_template(file, file.documents().ok())) {
-        Some(objects) => objects.iter().for_each(|object| contents.add(in_object(&object.value, &file.name))),
-        None => {
-            for found in KIND.captures_iter(&file.text) {
-                match is_route(&found[1]) {
-                    true => contents.routes += 1,
-                    false => contents.policies.push(format!("a {} in {}", &found[1], file.name)),
-                }
+    if let Ok(objects) = file.objects(&file.at(0))
+        && !is_template(file, file.documents().ok())
+    {
+        for object in objects {
+            contents.add(in_object(&object.value, &file.name));
+        }
+    } else {
+        for found in KIND.captures_iter(&file.text) {
+            if is_route(&found[1]) {
+                contents.routes += 1;
+            } else {
+                contents.policies.push(format!("a {} in {}", &found[1], file.name));
             }
         }
     }
     contents
 }
 
-/// What an object is or describes. `place` names it if it has no name of its own, as a chart's values have none.
+/// The routes and policies that an object is or describes. A policy without a readable name is said to be in `place`.
 pub fn in_object(object: &Value, place: &str) -> Contents {
     let mut contents = Contents::default();
     // A scenario's routes are a test's, and are not deployed.
@@ -61,16 +69,6 @@ pub fn in_object(object: &Value, place: &str) -> Contents {
         return contents;
     }
     let is_ours = object.group().starts_with("gateway.") || object.text("/apiVersion").starts_with("ENC[");
-    let holders = [
-        "",
-        "HelmRelease",
-        "HelmChart",
-        "HelmChartConfig",
-        "Application",
-        "ApplicationSet",
-        "ConfigMap",
-        "ResourceSet",
-    ];
     if is_ours && is_route(object.kind()) {
         contents.routes = 1;
     } else if is_ours && is_policy(object.kind()) {
@@ -85,8 +83,10 @@ pub fn in_object(object: &Value, place: &str) -> Contents {
         contents.routes = usize::from(field::has(object, "spec.parentRefs"));
         let has_target =
             ["targetRef", "targetRefs", "targetSelectors"].iter().any(|key| object["spec"].get(key).is_some());
-        contents.policies.extend(has_target.then(|| format!("a policy in {place}")));
-    } else if holders.contains(&object.kind()) {
+        if has_target {
+            contents.policies.push(format!("a policy in {place}"));
+        }
+    } else if HOLDERS.contains(&object.kind()) {
         let routes = routes_in_values(object, "");
         contents.routes = routes.len();
         contents.names.extend(routes.iter().filter_map(|route| route.rsplit('.').next()).map(String::from));
@@ -112,26 +112,36 @@ pub fn routes_in_values(value: &Value, path: &str) -> Vec<String> {
         Value::Object(map) => {
             let inner = map.iter().flat_map(|(key, value)| routes_in_values(value, &field::join(path, key)));
             let inner: Vec<String> = inner.collect();
-            let is_named = |key: &str| {
-                ["httproute", "httproutes", "grpcroute", "route", "routes"].contains(&key.to_lowercase().as_str())
-            };
-            let mut keys = path.rsplit('.');
-            let is_route = match keys.next().is_some_and(is_named) {
-                true => value["hostnames"].is_array() || value["enabled"] == true,
-                false => keys.next().is_some_and(is_named) && value["hostnames"].is_array(),
-            };
-            if inner.is_empty() && is_route { vec![path.into()] } else { inner }
+            if inner.is_empty() && looks_like_route(value, path) { vec![path.into()] } else { inner }
         }
         _ => Vec::new(),
+    }
+}
+
+/// Whether a mapping without `parentRefs` describes a route, going by its own key or its parent's.
+fn looks_like_route(value: &Value, path: &str) -> bool {
+    let is_route_key =
+        |key: &str| ["httproute", "httproutes", "grpcroute", "route", "routes"].contains(&key.to_lowercase().as_str());
+    let mut keys = path.rsplit('.');
+    if keys.next().is_some_and(is_route_key) {
+        value["hostnames"].is_array() || value["enabled"] == true
+    } else {
+        keys.next().is_some_and(is_route_key) && value["hostnames"].is_array()
     }
 }
 
 fn policies_in_values(value: &Value, found: &mut impl FnMut(&str)) {
     match value {
         Value::String(text) => {
-            KIND.captures_iter(text).filter(|kind| is_policy(&kind[1])).for_each(|kind| found(&kind[1]))
+            for kind in KIND.captures_iter(text).filter(|kind| is_policy(&kind[1])) {
+                found(&kind[1]);
+            }
         }
-        Value::Array(items) => items.iter().for_each(|item| policies_in_values(item, found)),
+        Value::Array(items) => {
+            for item in items {
+                policies_in_values(item, found);
+            }
+        }
         Value::Object(_) if value["enabled"] == false => {}
         Value::Object(_) if is_policy(value.kind()) && value.group().starts_with("gateway.") => found(value.kind()),
         Value::Object(map) => {
@@ -147,35 +157,37 @@ fn policies_in_values(value: &Value, found: &mut impl FnMut(&str)) {
     }
 }
 
-/// The gap that an object is, if it describes routes or policies and nothing renders it.
+/// The gap to report for an object that describes routes or policies, and that nothing renders.
 pub fn unrendered(resource: &Resource) -> Option<Gap> {
-    let (object, at) = (&resource.value, || resource.locate(""));
-    let is_sealed = is_encrypted(object);
-    let contents = in_object(object, "");
+    let object = &resource.value;
+    let is_encrypted = is_encrypted(object);
+    let is_empty = in_object(object, "").is_empty();
+    // Locating an object is slow, so that waits until there is a gap to report.
+    let contents = || in_object(object, &resource.locate("").file);
     let is_set = (object.group(), object.kind()) == ("fluxcd.controlplane.io", "ResourceSet");
-    if is_set && (!contents.is_empty() || object["spec"].to_string().contains("toolkit.fluxcd.io/")) {
+    if is_set && (!is_empty || object["spec"].to_string().contains("toolkit.fluxcd.io/")) {
+        let subject = format!("the ResourceSet {}", object.name());
         let error = Error::input("gatelab does not render the Flux Operator's ResourceSets");
-        return Some(
-            Gap::new(format!("the ResourceSet {}", object.name()), at(), error).holding(in_object(object, &at().file)),
-        );
+        return Some(Gap::new(subject, resource.locate(""), error).holding(contents()));
     }
-    if contents.is_empty() && !(is_sealed && object.group().starts_with("gateway.")) {
+    if is_empty && !(is_encrypted && object.group().starts_with("gateway.")) {
         return None;
     }
-    let (at, contents) = match routes_in_values(object, "").first().filter(|_| !is_sealed) {
-        Some(field) => (resource.locate(field), in_object(object, &at().file)),
-        None => (at(), in_object(object, &at().file)),
+    let at = match routes_in_values(object, "").first() {
+        Some(field) if !is_encrypted => resource.locate(field),
+        _ => resource.locate(""),
     };
-    let error = match is_sealed {
-        true => Error::input("encrypted by SOPS")
-            .help("pipe it decrypted to `gatelab check -`, as in `sops decrypt FILE | gatelab check . -`"),
-        false => Error::input("values for a chart that nothing here names")
-            .help("name the chart's folder and pass --values FILE, or pipe the rendered YAML to `gatelab check -`"),
+    let error = if is_encrypted {
+        Error::input("encrypted by SOPS")
+            .help("pipe it decrypted to `gatelab check -`, as in `sops decrypt FILE | gatelab check . -`")
+    } else {
+        Error::input("values for a chart that nothing here names")
+            .help("name the chart's folder and pass --values FILE, or pipe the rendered YAML to `gatelab check -`")
     };
-    Some(Gap { is_source: false, ..Gap::new(at.file.clone(), at, error).holding(contents) })
+    Some(Gap { is_source: false, ..Gap::new(at.file.clone(), at, error).holding(contents()) })
 }
 
-/// Braces alone prove nothing: an ExternalSecret or an alert rule beside a route has them too.
+/// Whether a file is a template. Braces alone prove nothing: an ExternalSecret or an alert rule has them too.
 pub fn is_template(file: &File, parsed: Option<&[Document]>) -> bool {
     if !file.text.contains("{{") && !file.text.contains("{%") {
         return false;
@@ -191,7 +203,7 @@ pub fn is_template(file: &File, parsed: Option<&[Document]>) -> bool {
     in_chart || parsed.map_or_else(|| is_broken_by_actions(&file.text), |documents| documents.iter().any(templated))
 }
 
-/// Whether a template's actions are why a text is not YAML. One in a comment or a string excuses no other mistake.
+/// Whether template actions are the reason that a text is not YAML. An action in a comment or a string is not.
 fn is_broken_by_actions(text: &str) -> bool {
     static ACTION: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\{\{.*?\}\}").expect("it is valid"));
     static STRUCTURAL: LazyLock<Regex> =

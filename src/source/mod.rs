@@ -1,9 +1,10 @@
 //! Reads manifests as people keep them: files, dumps, kustomizations, charts, and the repositories of Flux and Argo CD.
 //!
-//! `discover` finds the entry points, and `deployment` follows them through `flux` and `argo`, which come down to
-//! `kustomize` and `helm`. `select` then keeps what is Envoy Gateway's business. What cannot be rendered becomes a gap,
-//! and stops nothing else. The repository may be a stranger's: every path goes through `tree`, and the two programs
-//! only ever see copies.
+//! `discover` finds the entry points. `deployment` follows them through `flux` and `argo`, which in turn use
+//! `kustomize` and `helm`. `select` then keeps the objects that concern Envoy Gateway.
+//!
+//! Whatever cannot be rendered is recorded as a gap, which is reported and stops nothing else. The repository may be
+//! an untrusted pull request, so every path goes through `tree`, and Helm and kustomize only ever see copies.
 
 mod argo;
 mod deployment;
@@ -49,6 +50,7 @@ use crate::runtime::child::{self, Finished};
 use discover::Input;
 pub use helm::api_versions;
 pub use pins::{Pin, Pins};
+use rendered::Rendered;
 pub use revision::Export;
 use tree::{File, Tree};
 use workspace::Workspace;
@@ -77,7 +79,7 @@ pub struct Options {
     pub excluded: Vec<String>,
     /// Only the cluster of this name is rendered.
     pub cluster: Option<String>,
-    /// For objects that name none.
+    /// The namespace of objects that name none.
     pub namespace: String,
     pub variables: variables::Variables,
     /// Charts on disk, each in place of any other of its name.
@@ -94,39 +96,39 @@ pub struct Options {
 
 impl Options {
     pub fn new(paths: Vec<PathBuf>, stack: &Stack) -> Self {
-        let (stdin, commands, root, remotes, excluded, cluster, variables) = Default::default();
-        let (charts, release, values, sets, string_sets) = Default::default();
-        let (directory, namespace) = (".".into(), "default".into());
-        let (kubernetes, api_versions) = (stack.kubernetes.clone(), api_versions(stack.gateway_api.version()));
         Self {
-            directory,
+            directory: ".".into(),
             paths,
-            stdin,
-            commands,
-            root,
-            remotes,
-            excluded,
-            cluster,
-            namespace,
-            variables,
-            charts,
-            release,
-            values,
-            sets,
-            string_sets,
-            kubernetes,
-            api_versions,
+            stdin: None,
+            commands: Vec::new(),
+            root: None,
+            remotes: Vec::new(),
+            excluded: Vec::new(),
+            cluster: None,
+            namespace: "default".into(),
+            variables: variables::Variables::new(),
+            charts: Vec::new(),
+            release: None,
+            values: Vec::new(),
+            sets: Vec::new(),
+            string_sets: Vec::new(),
+            kubernetes: stack.kubernetes.clone(),
+            api_versions: api_versions(stack.gateway_api.version()),
         }
     }
 
     /// Refuses a named path that has become a link to somewhere outside the repository and outside `--root`.
     pub fn refuse_outward_links(&self) -> Result<()> {
         let root = self.root.as_ref().map(|root| self.directory.join(root));
-        root.iter().try_for_each(|root| paths::refuse_outward_links(root))?;
+        if let Some(root) = &root {
+            paths::refuse_outward_links(root)?;
+        }
         let trusted = root.and_then(|root| root.canonicalize().ok());
         let charts = self.charts.iter().map(|(_, path)| path);
-        let mut named = self.paths.iter().chain(&self.values).chain(charts);
-        named.try_for_each(|path| paths::refuse_outward_links_except(&self.directory.join(path), trusted.as_deref()))
+        for path in self.paths.iter().chain(&self.values).chain(charts) {
+            paths::refuse_outward_links_except(&self.directory.join(path), trusted.as_deref())?;
+        }
+        Ok(())
     }
 }
 
@@ -159,8 +161,9 @@ struct Renderer<'a> {
     is_part_of_repository: bool,
     /// The addresses that are known to mean this repository.
     remotes: RefCell<HashSet<String>>,
-    /// Those of `--values` and `--chart`.
+    /// The contents of `--values`.
     values: Vec<Resource>,
+    /// The charts of `--chart`, by name.
     own_charts: HashMap<String, helm::ChartSource>,
     helm: sync::OnceCell<Result<PathBuf>>,
     kubectl: sync::OnceCell<Result<PathBuf>>,
@@ -172,9 +175,10 @@ struct Renderer<'a> {
     charts: Memo<Rc<helm::Chart>>,
     /// The note on each of Argo CD's plugins that was met.
     plugins: RefCell<HashMap<String, Finding>>,
+    /// Whether the repository sets up an Argo CD plugin that discovers its own folders.
     has_discovery: OnceCell<bool>,
     /// The repository's ConfigMaps and sources, deployed or not.
-    everything: OnceCell<Vec<Resource>>,
+    referable: OnceCell<Vec<Resource>>,
 }
 
 /// Results that are worked out once, however many tasks ask at the same time.
@@ -191,7 +195,8 @@ impl<T: Clone> Memo<T> {
     }
 }
 
-/// Gives at least one cluster. Dropping the future ends the programs that it runs, and removes their files.
+/// Renders the input, and returns at least one cluster. Dropping the future ends the programs that it runs, and
+/// removes their files.
 ///
 /// `api_versions` says what a cluster with these pins will serve, if that is not `Options::api_versions`.
 pub async fn read(
@@ -200,8 +205,10 @@ pub async fn read(
     api_versions: impl Fn(&Pins) -> Option<Vec<String>>,
 ) -> Result<Vec<Cluster>> {
     let workspace = Workspace::open(options)?;
-    let mut streams =
-        Vec::from_iter(options.stdin.iter().map(|text| Input::stream(File::stream("<stdin>", text.clone()))));
+    let mut streams = Vec::new();
+    if let Some(text) = &options.stdin {
+        streams.push(Input::stream(File::stream("<stdin>", text.clone())));
+    }
     for (index, command) in options.commands.iter().enumerate() {
         let name =
             if options.commands.len() == 1 { format!("{COMMAND}>") } else { format!("{COMMAND} {}>", index + 1) };
@@ -231,55 +238,72 @@ async fn render(
     let renderer = Renderer::new(options, fetcher, workspace)?;
     let mut variants = Box::pin(renderer.discover(&workspace.named, streams)).await?;
 
-    let name = |variant: &str, destination: &str, is_alone: bool| match (variant, destination) {
-        ("", "") if !is_alone => "in-cluster".into(),
-        (name, "") | ("", name) => name.to_owned(),
-        _ => format!("{variant}/{destination}"),
-    };
-    let (mut parts, mut all) = (Vec::new(), IndexSet::new());
+    let mut wanted_parts = Vec::new();
+    let mut all = IndexSet::new();
+    let mut used = HashSet::new();
     for variant in &mut variants {
         let deployment = &mut variant.deployment;
         let is_alone =
             deployment.parts.len() == 1 && deployment.pending.iter().all(|task| task.destination().is_empty());
-        let is_wanted = |destination: &str| {
-            options.cluster.as_ref().is_none_or(|wanted| *wanted == name(&variant.name, destination, is_alone))
-        };
+        let name_of = |destination: &str| cluster_name(&variant.name, destination, is_alone);
+        let is_wanted = |destination: &str| options.cluster.as_ref().is_none_or(|name| *name == name_of(destination));
         renderer.follow(deployment, is_wanted).await;
-        all.extend(deployment.pending.iter().map(|task| name(&variant.name, &task.destination(), is_alone)));
+        all.extend(deployment.pending.iter().map(|task| name_of(&task.destination())));
         for (destination, part) in std::mem::take(&mut deployment.parts) {
-            let name = name(&variant.name, &destination, is_alone);
-            all.insert(name.clone());
-            parts.push((name, is_wanted(&destination), part));
+            all.insert(name_of(&destination));
+            used.extend(part.files.iter().cloned());
+            if is_wanted(&destination) {
+                wanted_parts.push((name_of(&destination), part));
+            }
         }
     }
-    // With charts of other clusters unrendered, what they would have used cannot be known.
-    let used = parts.iter().flat_map(|(_, _, part)| &part.files).collect();
+    // While charts of other clusters are not rendered, it is not known which files they would use.
     let is_whole = variants.iter().all(|variant| variant.deployment.pending.is_empty());
-    let left_out =
-        renderer.account_for(variants.first().filter(|_| is_whole).map_or(&[], |variant| &variant.left_out), &used);
+    let left_out = match variants.first() {
+        Some(variant) if is_whole => renderer.account_for(&variant.left_out, &used.iter().collect()),
+        _ => Rendered::default(),
+    };
 
     let mut clusters = Vec::new();
-    for (name, _, mut part) in parts.into_iter().filter(|(_, is_wanted, _)| *is_wanted) {
+    for (name, mut part) in wanted_parts {
         part.absorb(left_out.clone());
         let has_charts = part.has_charts;
         let (manifests, pins) = select::manifests(part)?;
         clusters.push(Cluster { name, manifests, pins, has_charts });
     }
-    // A cluster that only runs Argo CD, or an overlay of something else, has nothing to check.
-    let has_routes = |cluster: &Cluster| {
-        !cluster.manifests.objects.is_empty()
-            || cluster.manifests.unread.routes > left_out.gaps.iter().map(|gap| gap.contents.routes).sum()
-    };
-    if clusters.iter().any(has_routes) {
-        let (kept, others): (Vec<_>, Vec<_>) = clusters.into_iter().partition(has_routes);
-        clusters = kept;
-        others.into_iter().for_each(|other| select::carry_over(other.manifests, &mut clusters[0].manifests));
-    }
-    if let (Some(wanted), true) = (&options.cluster, clusters.is_empty()) {
+    let clusters = without_empty_clusters(clusters, &left_out);
+    if let Some(wanted) = &options.cluster
+        && clusters.is_empty()
+    {
         let known = yaml::suggest(wanted, all.iter().map(String::as_str).filter(|name| !name.is_empty()));
         return Err(Error::input(format!("the input has no cluster or overlay called {wanted}; {known}")));
     }
     Ok(clusters)
+}
+
+/// The name of the cluster that a variant deploys to. `is_alone` says that the variant deploys to no other.
+fn cluster_name(variant: &str, destination: &str, is_alone: bool) -> String {
+    match (variant, destination) {
+        ("", "") if !is_alone => "in-cluster".into(),
+        (name, "") | ("", name) => name.into(),
+        _ => format!("{variant}/{destination}"),
+    }
+}
+
+/// Drops the clusters that have nothing to check, such as one that only runs Argo CD, unless that is all of them.
+/// Every cluster counts the routes in `left_out` as unread, so those are no reason to keep one.
+fn without_empty_clusters(clusters: Vec<Cluster>, left_out: &Rendered) -> Vec<Cluster> {
+    let routes_left_out: usize = left_out.gaps.iter().map(|gap| gap.contents.routes).sum();
+    let (mut kept, empty): (Vec<_>, Vec<_>) = clusters.into_iter().partition(|cluster| {
+        !cluster.manifests.objects.is_empty() || cluster.manifests.unread.routes > routes_left_out
+    });
+    if kept.is_empty() {
+        return empty;
+    }
+    for cluster in empty {
+        select::carry_over(cluster.manifests, &mut kept[0].manifests);
+    }
+    kept
 }
 
 impl<'a> Renderer<'a> {
@@ -319,7 +343,7 @@ impl<'a> Renderer<'a> {
             charts: Memo::new(),
             plugins: RefCell::default(),
             has_discovery: OnceCell::new(),
-            everything: OnceCell::new(),
+            referable: OnceCell::new(),
         })
     }
 }

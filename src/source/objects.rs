@@ -25,11 +25,12 @@ pub struct Sorted {
 
 impl Sorted {
     pub fn add(&mut self, resource: Resource, out: &mut Rendered) -> Result<()> {
-        let (object, kind) = (&resource.value, resource.value.kind());
+        let object = &resource.value;
+        let kind = object.kind();
         let (group, version) = split_api_version(object.text("/apiVersion"));
         let ours = [GATEWAY_GROUP, GATEWAY_X_GROUP, ENVOY_GROUP].contains(&group);
         let is_near = |known: &&str| known.len().abs_diff(group.len()) <= 2 && strsim::osa_distance(known, group) <= 2;
-        if let Some(meant) = [GATEWAY_GROUP, ENVOY_GROUP].into_iter().filter(|_| !ours).find(is_near) {
+        if !ours && let Some(meant) = [GATEWAY_GROUP, ENVOY_GROUP].into_iter().find(is_near) {
             return Err(resource.error("apiVersion", format!("there is no group {group}; did you mean {meant}?")));
         }
         let is_support = version == Some("v1") && group.is_empty() && SUPPORT.contains(&kind);
@@ -41,7 +42,9 @@ impl Sorted {
             return Err(resource.error("kind", format!("{group} has no such kind; did you mean {kind}?")));
         } else if hidden::is_encrypted(object) {
             out.skip("encrypted by SOPS");
-            self.encrypted.extend((!is_values).then_some(resource));
+            if !is_values {
+                self.encrypted.push(resource);
+            }
         } else if let Some(settings) = Settings::find(&resource)? {
             self.settings.push(settings);
         } else if ours || is_support || (reference::is_route(kind) && group.is_empty()) {
@@ -56,8 +59,9 @@ impl Sorted {
                 }
                 Some(_) => out.skip(kind),
                 None => {
-                    out.gaps
-                        .extend((kind == "ConfigMap" && !is_values).then(|| hidden::unrendered(&resource)).flatten());
+                    if kind == "ConfigMap" && !is_values {
+                        out.gaps.extend(hidden::unrendered(&resource));
+                    }
                     self.candidates.push(manifest(resource));
                 }
             }
@@ -73,6 +77,7 @@ impl Sorted {
     }
 }
 
+/// Removes what the API server or SOPS has set, so that the object can be applied to another cluster.
 fn manifest(Resource { mut value, origin }: Resource) -> Manifest {
     let created = value.text("/metadata/creationTimestamp").parse().ok();
     for server_set in [

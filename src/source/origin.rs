@@ -42,7 +42,8 @@ struct Embedded {
 
 impl Origin for Embedded {
     fn locate(&self, _: &Value, field: &str) -> Location {
-        let (Part { holder, field: own }, line) = (&self.holder, self.document.locate(field).line);
+        let Part { holder, field: own } = &self.holder;
+        let line = self.document.locate(field).line;
         if let Some(file) = holder.origin.file_of(&holder.value, own) {
             return Location { file, line };
         }
@@ -61,7 +62,8 @@ impl Origin for Embedded {
 
 /// The documents of `text`, which is the field `field` of `holder`.
 pub fn embedded(holder: &Resource, field: &str, text: &str) -> Result<Vec<Resource>> {
-    let (holder, is_block) = (Arc::new(holder.clone()), text.trim_end().contains('\n'));
+    let holder = Arc::new(holder.clone());
+    let is_block = text.trim_end().contains('\n');
     let documents =
         yaml::documents("", text).map_err(|error| holder.error(field, format!("at line {}", &error.message[1..])))?;
     let resource = |mut document: Document| {
@@ -127,10 +129,17 @@ impl Origin for Built {
         let is_in_base =
             base.and_then(|base| get(&base.value, &steps)).is_some_and(|old| value.is_object() && agrees(old, value));
         let names = [object.name(), base.map_or("", |base| base.value.name())];
-        let mut patches =
-            self.patches.iter().rev().filter(|patch| !is_in_base && !steps.is_empty() && patch.applies(object, names));
-        let patched = patches.find_map(|patch| patch.locate(&steps, value));
-        patched.or_else(|| Some(base?.origin.locate(object, field))).unwrap_or_else(|| self.kustomization.clone())
+        if !is_in_base && !steps.is_empty() {
+            let patches = self.patches.iter().rev();
+            let mut applied = patches.filter(|patch| patch.applies(object, names));
+            if let Some(at) = applied.find_map(|patch| patch.locate(&steps, value)) {
+                return at;
+            }
+        }
+        match base {
+            Some(base) => base.origin.locate(object, field),
+            None => self.kustomization.clone(),
+        }
     }
 }
 
@@ -139,12 +148,12 @@ impl Patch {
         if self.target.is_null() {
             return self.body.value.kind() == object.kind() && names.contains(&self.body.value.name());
         }
-        let fits = |key: &str, text: &str| {
-            let pattern = self.target[key].as_str().filter(|pattern| !pattern.is_empty());
-            pattern.is_none_or(|pattern| match pattern.contains(|c: char| c.is_ascii_punctuation() && c != '-') {
-                true => regex::Regex::new(&format!("^(?:{pattern})$")).is_ok_and(|it| it.is_match(text)),
-                false => pattern == text,
-            })
+        let fits = |key: &str, text: &str| match self.target[key].as_str() {
+            None | Some("") => true,
+            Some(pattern) if pattern.contains(|c: char| c.is_ascii_punctuation() && c != '-') => {
+                regex::Regex::new(&format!("^(?:{pattern})$")).is_ok_and(|regex| regex.is_match(text))
+            }
+            Some(plain) => plain == text,
         };
         fits("kind", object.kind()) && names.iter().any(|name| fits("name", name))
     }
@@ -172,9 +181,9 @@ impl Patch {
 
 /// An object that Helm rendered.
 pub struct Templated {
-    /// The weakest first.
+    /// The values in order of precedence, the lowest first.
     pub values: Arc<[Resource]>,
-    /// If the chart is the user's.
+    /// The template that made it, if the chart is the user's.
     pub template: Option<Arc<File>>,
     pub release: Location,
 }
@@ -183,7 +192,9 @@ impl Origin for Templated {
     /// Helm does not say where a value went, so this looks for the value, and for the names of the fields above it.
     fn locate(&self, object: &Value, field: &str) -> Location {
         let (mut steps, _) = follow(object, field);
-        while let Some(value) = get(object, &steps).filter(|_| steps.len() > 1) {
+        while steps.len() > 1
+            && let Some(value) = get(object, &steps)
+        {
             let key = steps.iter().rev().find_map(Step::key).unwrap_or_default();
             let text = value.as_str().map_or_else(|| value.to_string(), String::from);
             let is_literal =
@@ -198,54 +209,80 @@ impl Origin for Templated {
             }
             steps.pop();
         }
-        let described = self.values.iter().rev().find_map(|values| {
-            let mut routes = hidden::routes_in_values(&values.value, "");
-            routes.sort_by_key(|route| !object.name().ends_with(route.rsplit('.').next().unwrap_or_default()));
-            Some(values.locate(routes.first().filter(|_| object.kind().ends_with("Route"))?))
-        });
-        let template = self.line(object, &[], |_| true).or_else(|| Some(self.template.as_ref()?.at(0)));
-        template.or(described).unwrap_or_else(|| self.release.clone())
+        if let Some(template) = &self.template {
+            return self.line(object, &[], |_| true).unwrap_or_else(|| template.at(0));
+        }
+        self.route_in_values(object).unwrap_or_else(|| self.release.clone())
     }
 }
 
 impl Templated {
-    /// The first such line of the template, after those that give the object's kind and the fields above this one.
+    /// Where the values describe a route. A key that the route's name ends with is preferred.
+    fn route_in_values(&self, object: &Value) -> Option<Location> {
+        if !object.kind().ends_with("Route") {
+            return None;
+        }
+        self.values.iter().rev().find_map(|values| {
+            let mut routes = hidden::routes_in_values(&values.value, "");
+            routes.sort_by_key(|route| !object.name().ends_with(route.rsplit('.').next().unwrap_or_default()));
+            Some(values.locate(routes.first()?))
+        })
+    }
+
+    /// The first line of the template that `is_it` accepts, after those with the object's kind and the parent fields.
     fn line(&self, object: &Value, steps: &[Step], is_it: impl Fn(&str) -> bool) -> Option<Location> {
-        let (template, kind) = (self.template.as_ref()?, format!("kind: {}", object.kind()));
-        let mut lines = template.text.lines().zip(1..).skip_while(|(line, _)| line.trim_end() != kind);
+        let template = self.template.as_ref()?;
+        let kind = format!("kind: {}", object.kind());
+        let mut lines = template.text.lines().zip(1..).skip_while(|(line, _)| line.trim_end() != kind).peekable();
         let keys: Vec<&str> = steps.iter().filter_map(Step::key).collect();
         for key in keys.split_last().map_or(&[][..], |(_, above)| above) {
             let start = format!("{key}:");
-            let position =
-                lines.clone().position(|(line, _)| line.trim().trim_start_matches("- ").starts_with(&start))?;
-            lines.by_ref().take(position).for_each(drop);
+            while !lines.peek()?.0.trim().trim_start_matches("- ").starts_with(&start) {
+                lines.next();
+            }
         }
         let (_, line) = lines.find(|(line, _)| is_it(line.trim().trim_start_matches("- ")))?;
         Some(Location { file: template.name.clone(), line })
     }
 
+    /// The place in the values that most likely gave the field at `steps` its value.
     fn value(&self, object: &Value, steps: &[Step], value: &Value) -> Option<Location> {
         let mut best = None;
         for values in self.values.iter() {
             visit(&values.value, &mut Vec::new(), &mut |there, candidate| {
                 let shared = there.iter().rev().zip(steps.iter().rev()).take_while(|(a, b)| a == b);
-                let keys = shared.clone().filter_map(|(step, _)| step.key()).count();
+                let shared_keys = shared.clone().filter_map(|(step, _)| step.key()).count();
                 let is_equal = agrees(candidate, value);
-                let is_telling =
+                let is_distinctive =
                     candidate == value && (value.is_number() || value.as_str().is_some_and(|text| text.len() > 3));
-                let mut above = there.iter().filter_map(Step::key);
-                let is_its_own = above.clone().any(|key| object.name().ends_with(&format!("-{key}")));
-                let is_for_routes = above
-                    .any(|key| ["route", "gateway", "policy"].iter().any(|word| key.to_lowercase().contains(word)));
-                let score = (is_equal, is_for_routes, keys.min(2), is_its_own, shared.count());
-                let counts = keys > 1 || (is_equal && keys > 0) || is_telling;
-                if counts && best.as_ref().is_none_or(|(highest, _, _)| score >= *highest) {
-                    best = Some((score, values, path(there)));
+                let is_plausible = shared_keys > 1 || (is_equal && shared_keys > 0) || is_distinctive;
+                let keys = || there.iter().filter_map(Step::key);
+                let likeness = Likeness {
+                    is_equal,
+                    is_for_routes: keys()
+                        .any(|key| ["route", "gateway", "policy"].iter().any(|word| key.to_lowercase().contains(word))),
+                    shared_keys: shared_keys.min(2),
+                    names_the_object: keys().any(|key| object.name().ends_with(&format!("-{key}"))),
+                    shared_steps: shared.count(),
+                };
+                if is_plausible && best.as_ref().is_none_or(|(highest, _, _)| likeness >= *highest) {
+                    best = Some((likeness, values, path(there)));
                 }
             });
         }
         best.map(|(_, values, field)| values.locate(&field))
     }
+}
+
+/// How well a place in a chart's values matches a rendered field. An earlier field outweighs all later ones.
+#[derive(PartialEq, PartialOrd)]
+struct Likeness {
+    is_equal: bool,
+    is_for_routes: bool,
+    /// How many keys both paths end with, up to two.
+    shared_keys: usize,
+    names_the_object: bool,
+    shared_steps: usize,
 }
 
 #[derive(Clone, PartialEq)]
@@ -281,7 +318,8 @@ fn follow<'a>(mut value: &'a Value, mut field: &str) -> (Vec<Step>, &'a Value) {
         };
         let Some((step, inner, rest)) = next else { return (steps, value) };
         steps.push(step);
-        (value, field) = (inner, rest);
+        value = inner;
+        field = rest;
     }
 }
 

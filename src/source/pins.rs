@@ -29,7 +29,7 @@ pub struct Pins {
 }
 
 impl Pins {
-    /// The first that was found stays.
+    /// Takes the pins of `other` that this lacks.
     pub fn absorb(&mut self, other: Self) {
         self.envoy_gateway = self.envoy_gateway.take().or(other.envoy_gateway);
         self.gateway_api = self.gateway_api.take().or(other.gateway_api);
@@ -60,24 +60,25 @@ impl Pins {
         true
     }
 
-    /// Takes the version from one of upstream's charts and its values, the weakest first.
+    /// Takes the version from one of upstream's charts and its values, which are in order of precedence, lowest first.
     pub fn chart(&mut self, name: &str, version: Pin, values: &[Resource]) {
         let last = |pointer: &str| values.iter().rev().find(|values| !values.value.text(pointer).is_empty());
         if name == CRDS_CHART {
-            let is_on = values.iter().any(|values| values.value["crds"]["gatewayAPI"]["enabled"] == true);
-            let channel = last("/crds/gatewayAPI/channel").filter(|_| is_on).and_then(|values| {
-                Some((
-                    values.value.text("/crds/gatewayAPI/channel").parse().ok()?,
-                    values.locate("crds.gatewayAPI.channel"),
-                ))
-            });
-            return self.absorb(Self { channel, ..Self::default() });
+            if values.iter().any(|values| values.value["crds"]["gatewayAPI"]["enabled"] == true)
+                && let Some(values) = last("/crds/gatewayAPI/channel")
+                && let Ok(channel) = values.value.text("/crds/gatewayAPI/channel").parse()
+            {
+                self.channel.get_or_insert((channel, values.locate("crds.gatewayAPI.channel")));
+            }
+            return;
         }
+        let image_pin = |field: &str| {
+            let values = last(&format!("/{}", field.replace('.', "/")))?;
+            let image = field::texts(&values.value, field).next()?;
+            Some(Pin { version: tag(image)?.into(), at: values.locate(field) })
+        };
         let image =
-            ["deployment.envoyGateway.image.tag", "global.images.envoyGateway.image"].into_iter().find_map(|field| {
-                let values = last(&format!("/{}", field.replace('.', "/")))?;
-                Some(Pin { version: tag(field::texts(&values.value, field).next()?)?.into(), at: values.locate(field) })
-            });
+            image_pin("deployment.envoyGateway.image.tag").or_else(|| image_pin("global.images.envoyGateway.image"));
         // The chart says more about what runs than a manifest of CRDs does.
         self.envoy_gateway = image.or(Some(version));
     }
@@ -111,7 +112,9 @@ impl Pins {
             let pattern = r#"k8s\.io/bundle-version: "?(v[\w.-]+)"?\s+gateway\.networking\.k8s\.io/channel: "?(\w+)"#;
             Regex::new(pattern).expect("it is valid")
         });
-        if let Some(found) = BUNDLE.captures(&file.text).filter(|_| file.text.contains("name: httproutes.gateway")) {
+        if let Some(found) = BUNDLE.captures(&file.text)
+            && file.text.contains("name: httproutes.gateway")
+        {
             self.bundle(Some(&found[1]), Some(&found[2]), file.at(found.get(0).map_or(0, |all| all.start())));
         }
     }

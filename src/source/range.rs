@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use regex::Regex;
 use semver::{Version, VersionReq};
 
@@ -17,15 +18,18 @@ pub fn highest<'a>(range: &str, candidates: impl IntoIterator<Item = &'a str>) -
     versions.filter(|(version, _)| alternatives.iter().any(|range| range.matches(version))).max().map(|(_, text)| text)
 }
 
-/// Cargo's dialect parts comparisons by commas, has no `A - B`, and reads a bare version as `^`.
+/// Translates a range into Cargo's dialect, which separates comparisons by commas, has no `A - B`, and reads a bare
+/// version as `^`.
 fn requirement(range: &str) -> Option<VersionReq> {
     let range = range.split_once(" - ").map_or(range.into(), |(from, to)| format!(">={from} <={to}"));
     static COMPARISON: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"([<>=~^]*) *v?([0-9A-Za-z.*+-]+)").expect("it is valid"));
-    let parts = COMPARISON.captures_iter(&range).filter(|found| !["*", "x"].contains(&&found[2]));
-    let parts: Vec<String> =
-        parts.map(|found| format!("{}{}", if found[1].is_empty() { "=" } else { &found[1] }, &found[2])).collect();
-    if parts.is_empty() { Some(VersionReq::STAR) } else { parts.join(", ").parse().ok() }
+    let comparisons = COMPARISON
+        .captures_iter(&range)
+        .filter(|found| !["*", "x"].contains(&&found[2]))
+        .map(|found| format!("{}{}", if found[1].is_empty() { "=" } else { &found[1] }, &found[2]))
+        .join(", ");
+    if comparisons.is_empty() { Some(VersionReq::STAR) } else { comparisons.parse().ok() }
 }
 
 #[cfg(test)]

@@ -38,6 +38,7 @@ pub struct Rendered {
     pub folders: Vec<PathBuf>,
     /// The ConfigMaps, by name, whose data went into a chart's values.
     pub values_from: HashSet<String>,
+    /// How many objects or files were skipped, by kind or by reason.
     pub skipped: BTreeMap<String, usize>,
 }
 
@@ -102,8 +103,9 @@ impl Contents {
 impl Gap {
     /// The error's help becomes the remedy.
     pub fn new(subject: impl Display, at: Location, error: Error) -> Self {
-        let (cause, remedy) = (error.message, error.help.unwrap_or_else(|| RENDER_IT.into()));
-        Self { subject: subject.to_string(), cause, remedy, at, contents: Contents::default(), is_source: true }
+        let remedy = error.help.unwrap_or_else(|| RENDER_IT.into());
+        let contents = Contents::default();
+        Self { subject: subject.to_string(), cause: error.message, remedy, at, contents, is_source: true }
     }
 
     pub fn error(&self) -> Error {
@@ -123,7 +125,7 @@ impl Gap {
     }
 }
 
-/// Counts gaps, and words those with one cause as one finding.
+/// Counts the gaps, and makes one finding of all that have the same cause.
 pub fn account(mut gaps: Vec<Gap>) -> (Unread, Vec<Finding>) {
     let mut seen = HashSet::new();
     gaps.retain(|gap| {
@@ -155,7 +157,9 @@ fn finding(group: &[&Gap]) -> Finding {
     let mut names: Vec<String> = subjects.iter().map(times).collect();
     let is_one = names.len() == 1;
     if !is_one && names.iter().all(|name| name.starts_with(CHART)) {
-        names.iter_mut().for_each(|name| name.replace_range(..CHART.len(), ""));
+        for name in &mut names {
+            name.replace_range(..CHART.len(), "");
+        }
         names[0].insert_str(0, "the charts ");
     }
     let mut message = format!("{} {} not read: {}", list(names), if is_one { "was" } else { "were" }, first.cause);

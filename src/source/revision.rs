@@ -33,27 +33,30 @@ async fn run(folder: &Path, index: Option<&Path>, arguments: &[&str]) -> Result<
     }
 }
 
+/// The commit that a revision names in the repository at `top`.
+async fn commit_of(revision: &str, top: &Path) -> Result<String> {
+    let wanted = format!("{revision}^{{commit}}");
+    if let Ok(commit) = run(top, None, &["rev-parse", "--verify", "--quiet", "--end-of-options", &wanted]).await? {
+        return Ok(commit);
+    }
+    Err(match run(top, None, &["rev-parse", "--is-shallow-repository"]).await?.as_deref() {
+        Ok("true") => Error::input(format!("this clone is shallow, and lacks the revision {revision}"))
+            .help("fetch it first; in GitHub Actions, give actions/checkout `fetch-depth: 0`"),
+        _ => Error::input(format!("the repository at {} has no revision {revision}", top.display()))
+            .help("name a branch, tag or commit; `git fetch` brings a remote's"),
+    })
+}
+
 impl Export {
     /// Exports the repository that holds `inside`.
     pub async fn new(revision: &str, inside: &Path) -> Result<Self> {
         let real = inside.canonicalize().or_input(format_args!("cannot read {}", inside.display()))?;
         let folder = if real.is_dir() { &real } else { real.parent().unwrap_or(&real) };
-        let top: PathBuf = run(folder, None, &["rev-parse", "--show-toplevel"])
-            .await?
-            .map_err(|said| {
-                Error::input(format!("--base needs {} to be in a git repository; git says: {said}", inside.display()))
-            })?
-            .into();
-        let wanted = format!("{revision}^{{commit}}");
-        let Ok(commit) = run(&top, None, &["rev-parse", "--verify", "--quiet", "--end-of-options", &wanted]).await?
-        else {
-            return Err(match run(&top, None, &["rev-parse", "--is-shallow-repository"]).await?.as_deref() {
-                Ok("true") => Error::input(format!("this clone is shallow, and lacks the revision {revision}"))
-                    .help("fetch it first; in GitHub Actions, give actions/checkout `fetch-depth: 0`"),
-                _ => Error::input(format!("the repository at {} has no revision {revision}", top.display()))
-                    .help("name a branch, tag or commit; `git fetch` brings a remote's"),
-            });
-        };
+        let found = run(folder, None, &["rev-parse", "--show-toplevel"]).await?;
+        let top = PathBuf::from(found.map_err(|said| {
+            Error::input(format!("--base needs {} to be in a git repository; git says: {said}", inside.display()))
+        })?);
+        let commit = commit_of(revision, &top).await?;
         let scratch = Scratch::new()?;
         // Flux's and Argo CD's sources are recognised by the folder's name too.
         let root = scratch.path().join("tree").join(top.file_name().unwrap_or_default());
@@ -119,7 +122,7 @@ impl Export {
             };
             let real = path.canonicalize().unwrap_or_default();
             let mut counterpart = self.counterpart(path).ok_or_else(outside)?;
-            // Where the revision has nothing at the path, a link there narrows nothing, and is followed.
+            // If the revision has nothing at the path, a link there cannot hide any of its files, so it is followed.
             if counterpart.symlink_metadata().is_err() && path.exists() {
                 counterpart = self.counterpart(&real).ok_or_else(outside)?;
             }
@@ -130,7 +133,9 @@ impl Export {
                     error.help("name the files that it is made from, or pass the command that makes it as --render")
                 );
             }
-            paths.extend(exists.then_some(counterpart));
+            if exists {
+                paths.push(counterpart);
+            }
         }
         let moved =
             |path: &PathBuf| self.counterpart(path).or_else(|| path.canonicalize().ok()).filter(|it| it.exists());
@@ -145,7 +150,7 @@ impl Export {
         })
     }
 
-    /// An error in this export's files, as one of its revision.
+    /// Rewords an error in this export's files, so that it names the revision.
     pub fn blame(&self, error: Error) -> Error {
         let help = error.help.as_deref().map(|help| self.with_git_names(help));
         Error { message: format!("at {}: {}", self.revision, self.with_git_names(&error.message)), help, ..error }
@@ -158,9 +163,10 @@ impl Export {
 
     /// A file that was read from this export, as git names it.
     pub fn file(&self, name: &str) -> String {
-        match Path::new(name).is_absolute() || name.starts_with('<') {
-            true => self.with_git_names(name),
-            false => format!("{}:./{name}", self.revision),
+        if Path::new(name).is_absolute() || name.starts_with('<') {
+            self.with_git_names(name)
+        } else {
+            format!("{}:./{name}", self.revision)
         }
     }
 }

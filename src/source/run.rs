@@ -30,7 +30,7 @@ pub struct Output {
     pub value: Value,
 }
 
-/// The SHA-256 of several byte strings, which no other division of the same bytes shares.
+/// The SHA-256 of several byte strings. Their lengths are hashed too, so `ab`, `c` differs from `a`, `bc`.
 pub fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
     let mut hash = Sha256::new();
     for part in parts {
@@ -45,7 +45,7 @@ pub fn digest_of_files(files: &Files) -> String {
 }
 
 impl Renderer<'_> {
-    /// From PATH, else from the cache or upstream.
+    /// Finds Helm or kubectl on PATH, or else in the cache, or else downloads it.
     pub async fn program(&self, program: Program) -> Result<PathBuf> {
         let find = async || match which::which(program.to_string()) {
             Ok(own) => std::path::absolute(own).or_environment(format_args!("cannot run {program}")),
@@ -54,10 +54,11 @@ impl Renderer<'_> {
             }
             Err(_) => Ok(self.fetcher.kubernetes_program(program, &self.options.kubernetes).await?.path),
         };
-        if program == Program::Helm { &self.helm } else { &self.kubectl }.get_or_init(find).await.clone()
+        let found = if program == Program::Helm { &self.helm } else { &self.kubectl };
+        found.get_or_init(find).await.clone()
     }
 
-    /// Runs a program among `files`, of which `inputs` is the digest. The inner error is the program's complaint.
+    /// Runs a program in a folder of `files`, of which `inputs` is the digest. The inner error is its error message.
     pub async fn run(
         &self,
         program: Program,
@@ -70,7 +71,7 @@ impl Renderer<'_> {
         let key =
             digest([env!("CARGO_PKG_VERSION"), &build, inputs].into_iter().chain(arguments.iter().map(String::as_str)));
         let entry = format!("rendered/{}", &digest([&key])[..40]);
-        let saved = self.fetcher.cache().get(&entry).and_then(|sealed| open(&key, sealed));
+        let saved = self.fetcher.cache().get(&entry).and_then(|encrypted| decrypt(&key, encrypted));
         if let Some(result) = saved.and_then(|json| serde_json::from_slice(&json).ok()) {
             return Ok(result);
         }
@@ -93,8 +94,8 @@ impl Renderer<'_> {
             Err(complaint) => Err(complaint.replace(&format!("{}/", folder.path().display()), "")),
         };
         // A result is used from memory, so a cache that cannot be written only costs time.
-        if let Some(sealed) = serde_json::to_vec(&result).ok().and_then(|json| seal(&key, json)) {
-            let _ = self.fetcher.cache().put(&entry, &sealed);
+        if let Some(encrypted) = serde_json::to_vec(&result).ok().and_then(|json| encrypt(&key, json)) {
+            let _ = self.fetcher.cache().put(&entry, &encrypted);
         }
         Ok(result)
     }
@@ -141,16 +142,19 @@ pub async fn output(command: &mut Command, name: &str) -> Result<Result<String, 
 }
 
 fn parse(text: &str) -> Result<Vec<Output>, String> {
-    let (mut outputs, mut template) = (Vec::new(), "");
+    let mut outputs = Vec::new();
+    let mut template = "";
     for piece in text.split("\n---\n") {
         template = piece.lines().take(2).find_map(|line| line.strip_prefix("# Source: ")).unwrap_or(template);
         let documents = yaml::documents(&format!("the output of {template}"), piece).map_err(|error| error.message)?;
         for mut value in documents.into_iter().flat_map(tree::items).map(|item| item.value).filter(Value::is_object) {
-            if let Some(Value::Array(versions)) =
-                is_crd(&value).then(|| field::get_mut(&mut value, "spec.versions")).flatten()
+            if is_crd(&value)
+                && let Some(Value::Array(versions)) = field::get_mut(&mut value, "spec.versions")
             {
                 // Schemas are most of what charts print, and nothing here reads them.
-                versions.iter_mut().for_each(|version| field::remove(version, "schema"));
+                for version in versions {
+                    field::remove(version, "schema");
+                }
             }
             outputs.push(Output { template: template.into(), value });
         }
@@ -159,15 +163,15 @@ fn parse(text: &str) -> Result<Vec<Output>, String> {
 }
 
 /// Output may hold Secrets, and caches get shared. So it is encrypted, with a key that only the inputs give.
-fn seal(key: &str, mut bytes: Vec<u8>) -> Option<Vec<u8>> {
+fn encrypt(key: &str, mut bytes: Vec<u8>) -> Option<Vec<u8>> {
     let nonce: [u8; NONCE_LEN] = *uuid::Uuid::new_v4().as_bytes().first_chunk()?;
     cipher(key)?.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut bytes).ok()?;
     bytes.extend(nonce);
     Some(bytes)
 }
 
-fn open(key: &str, mut sealed: Vec<u8>) -> Option<Vec<u8>> {
-    let (bytes, nonce) = sealed.split_last_chunk_mut()?;
+fn decrypt(key: &str, mut encrypted: Vec<u8>) -> Option<Vec<u8>> {
+    let (bytes, nonce) = encrypted.split_last_chunk_mut()?;
     Some(cipher(key)?.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), bytes).ok()?.to_vec())
 }
 

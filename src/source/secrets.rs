@@ -5,6 +5,7 @@
 //! a database's user name does not hide the route that happens to be called the same.
 
 use indexmap::IndexSet;
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::flux;
@@ -22,7 +23,9 @@ pub fn each_text(value: &Value, pointer: &str, see: &mut impl FnMut(&str, &str))
         Value::String(text) => see(pointer, text),
         Value::Number(number) if !is_short(&number.to_string()) => see(pointer, &number.to_string()),
         Value::Array(items) => {
-            items.iter().enumerate().for_each(|(index, item)| each_text(item, &format!("{pointer}/{index}"), see));
+            for (index, item) in items.iter().enumerate() {
+                each_text(item, &format!("{pointer}/{index}"), see);
+            }
         }
         Value::Object(map) => {
             let is_free_form = FREE_FORM.iter().any(|name| pointer.ends_with(name));
@@ -49,7 +52,10 @@ pub fn held_by(object: &Value, secrets: &[FromSecret]) -> Vec<FromSecret> {
 
 /// A short value is masked only as a whole word, so where it is part of a longer word, that word becomes the secret.
 pub fn as_found_in(text: &str, secret: &FromSecret) -> Option<FromSecret> {
-    let start = text.find(&secret.value).filter(|_| !secret.value.is_empty())?;
+    if secret.value.is_empty() {
+        return None;
+    }
+    let start = text.find(&secret.value)?;
     if !is_short(&secret.value) {
         return Some(secret.clone());
     }
@@ -94,7 +100,8 @@ impl ClusterSecrets {
 
     /// Has every output mask the secrets in the objects that are checked, and in the `messages` about the others.
     pub fn hide<'m>(&self, manifests: impl Iterator<Item = &'m Manifest>, messages: &[&str]) {
-        let (mut objects, mut followed) = (Vec::new(), IndexSet::new());
+        let mut objects = Vec::new();
+        let mut followed = IndexSet::new();
         for manifest in manifests {
             objects.push(&manifest.value);
             followed.extend(held_by(&manifest.value, manifest.origin.secrets()));
@@ -112,10 +119,12 @@ pub fn mask_with_words(complaint: &str, values: &[FromSecret]) -> String {
     let mut masks = secrets::Followed::default();
     for FromSecret { value, name } in values {
         // A complaint has been put on one line.
-        masks.add(&Vec::from_iter(value.split_whitespace()).join(" "), name);
+        masks.add(&value.split_whitespace().join(" "), name);
         for joiners in ["-_", ""] {
             let words = value.split(|c: char| !c.is_alphanumeric() && !joiners.contains(c));
-            words.filter(|word| word.len() > 3 && complaint.contains(word)).for_each(|word| masks.add(word, name));
+            for word in words.filter(|word| word.len() > 3 && complaint.contains(word)) {
+                masks.add(word, name);
+            }
         }
     }
     masks.replace(complaint, secrets::Replacement::Name)

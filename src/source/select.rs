@@ -1,9 +1,10 @@
-//! Picks, from all that a cluster would get, what is Envoy Gateway's business.
+//! Picks the objects that concern Envoy Gateway from all that a cluster would get.
 
 use std::collections::{BTreeMap, HashSet};
 
 use indexmap::IndexMap;
 use indexmap::map::Entry;
+use itertools::Itertools;
 
 use super::objects::Sorted;
 use super::pins::Pins;
@@ -12,7 +13,7 @@ use super::secrets::ClusterSecrets;
 use super::{COMMAND, hidden, stand_in, variables};
 use crate::analysis::envoy_gateway::{self, ownership};
 use crate::model::error::{Error, Result};
-use crate::model::finding::Code;
+use crate::model::finding::{Code, Finding};
 use crate::model::k8s::reference::{self, Role, is_route, key_of};
 use crate::model::k8s::{Manifest, Manifests, Object, ObjectKey, Settings, field};
 
@@ -29,8 +30,11 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
     if let Some(error) = rendered.errors.first() {
         return Err(error.clone());
     }
-    let (mut sorted, out) = (Sorted::default(), &mut rendered);
-    std::mem::take(&mut out.resources).into_iter().try_for_each(|resource| sorted.add(resource, out))?;
+    let out = &mut rendered;
+    let mut sorted = Sorted::default();
+    for resource in std::mem::take(&mut out.resources) {
+        sorted.add(resource, out)?;
+    }
     let Sorted { candidates, mut settings, encrypted } = sorted;
     if out.has_charts && settings.iter().any(|settings| settings.origin.value.kind() == "ConfigMap") {
         // The chart's own ConfigMap has its defaults as well as these values.
@@ -42,18 +46,7 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
     let (support, mut objects): (Vec<_>, Vec<_>) =
         candidates.into_iter().partition(|manifest| manifest.id.api_version == "v1");
 
-    // It would be reported as attaching to nothing, or as a misspelling of a route that was read.
-    let is_for_unread_routes = |policy: &mut Manifest| {
-        let mut targets = reference::with_role(&policy.value, Role::Target).map(|target| target.to).peekable();
-        let is_unread = |to: ObjectKey| {
-            is_route(&to.kind)
-                && !defined.contains(&to)
-                && out.gaps.iter().any(|gap| gap.may_hold(&to.namespace, &to.name))
-        };
-        targets.peek().is_some() && targets.all(is_unread)
-    };
-    let waiting = objects.extract_if(.., is_for_unread_routes).count();
-    (0..waiting).for_each(|_| out.skip("policy for a route that was not read"));
+    drop_policies_for_unread_routes(&mut objects, &defined, out);
 
     let renamed = settings.as_ref().map(|settings| settings.value.text("/gateway/controllerName"));
     let foreign = ownership::foreign(&Vec::from_iter(objects.iter().map(|object| &object.value)), renamed);
@@ -67,14 +60,7 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
     });
     stand_in::fit(&mut objects, &mut out.stand_ins);
 
-    let mut wanted = HashSet::new();
-    for object in &objects {
-        let referred = envoy_gateway::references(&object.value).into_iter().map(|reference| reference.to);
-        for key in referred.chain([key_of(&object.value)]) {
-            wanted.insert(reference::key("", "Namespace", "", &key.namespace));
-            wanted.insert(key);
-        }
-    }
+    let wanted = referenced_by(&objects);
     let unused = support.iter().map(|manifest| key_of(&manifest.value));
     let unused_services = unused.filter(|key| key.kind == "Service" && !wanted.contains(key)).collect();
     let support = keep(support, |key| wanted.contains(key), |key| key.kind.clone(), out)?;
@@ -82,26 +68,58 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
 
     let (unread, mut findings) = rendered::account(rendered.gaps);
     for finding in rendered.findings.into_iter().chain(stand_in::findings(&rendered.stand_ins, objects.iter())) {
-        findings.extend((!findings.contains(&finding)).then_some(finding));
+        if !findings.contains(&finding) {
+            findings.push(finding);
+        }
     }
     let index = objects.iter().enumerate().map(|(index, object)| (key_of(&object.value), index)).collect();
-    let (support, skipped) = (support.into_iter().collect(), rendered.skipped);
-    Ok((
-        Manifests { objects, findings, unread, skipped, index, support, foreign, unused_services, settings },
-        rendered.pins,
-    ))
+    let support = support.into_iter().collect();
+    let skipped = rendered.skipped;
+    let manifests =
+        Manifests { objects, findings, unread, skipped, index, support, foreign, unused_services, settings };
+    Ok((manifests, rendered.pins))
 }
 
-/// Has another cluster's report name what could not be read for one that has nothing to check.
+/// A policy whose routes were not read would be reported as attaching to nothing, or as misspelling another route.
+fn drop_policies_for_unread_routes(objects: &mut Vec<Manifest>, defined: &HashSet<ObjectKey>, out: &mut Rendered) {
+    objects.retain(|policy| {
+        let mut targets = reference::with_role(&policy.value, Role::Target).map(|target| target.to).peekable();
+        let is_unread = |to: ObjectKey| {
+            is_route(&to.kind)
+                && !defined.contains(&to)
+                && out.gaps.iter().any(|gap| gap.may_hold(&to.namespace, &to.name))
+        };
+        let is_dropped = targets.peek().is_some() && targets.all(is_unread);
+        if is_dropped {
+            out.skip("policy for a route that was not read");
+        }
+        !is_dropped
+    });
+}
+
+/// The keys of these objects, of all that they refer to, and of the namespaces of both.
+fn referenced_by(objects: &[Manifest]) -> HashSet<ObjectKey> {
+    let mut keys = HashSet::new();
+    for object in objects {
+        let referred = envoy_gateway::references(&object.value).into_iter().map(|reference| reference.to);
+        for key in referred.chain([key_of(&object.value)]) {
+            keys.insert(reference::key("", "Namespace", "", &key.namespace));
+            keys.insert(key);
+        }
+    }
+    keys
+}
+
+/// Moves the gaps of a cluster that has nothing to check to another cluster, so that they are still reported.
 pub fn carry_over(from: Manifests, to: &mut Manifests) {
-    let is_new =
-        |finding: &crate::model::finding::Finding| finding.code == Code::NotRendered && !to.findings.contains(finding);
+    let is_new = |finding: &Finding| finding.code == Code::NotRendered && !to.findings.contains(finding);
     let new: Vec<_> = from.findings.into_iter().filter(is_new).collect();
     to.unread.sources += new.len().min(from.unread.sources);
     to.findings.extend(new);
 }
 
-/// Which of two different definitions is deployed cannot be known, and checking the wrong one would mislead.
+/// Keeps one copy of each `wanted` object, and counts the others as skipped under their `label`. Two different
+/// definitions of an object are an error, since checking the one that is not deployed would mislead.
 fn keep(
     manifests: Vec<Manifest>,
     wanted: impl Fn(&ObjectKey) -> bool,
@@ -127,7 +145,9 @@ fn keep(
         if manifest.id.kind == "Namespace" {
             json_patch::merge(&mut first.value, &manifest.value);
         } else if let Some(part) = ["spec", "data"].into_iter().find(differs) {
-            let (id, here, there) = (&manifest.id, manifest.locate(""), first.locate(""));
+            let id = &manifest.id;
+            let here = manifest.locate("");
+            let there = first.locate("");
             match (there.file.starts_with(COMMAND), here.file.starts_with(COMMAND)) {
                 // What the user's command made of a file replaces the file.
                 (true, false) => {}
@@ -162,8 +182,8 @@ fn require_variables<'a>(manifests: impl Iterator<Item = &'a Manifest>) -> Resul
     if unset.is_empty() {
         return Ok(());
     }
-    let lines: Vec<String> = unset.iter().map(|(name, at)| format!("{at}: the variable {name} is not set")).collect();
-    let flags: Vec<String> = unset.keys().map(|name| format!("--var {name}=VALUE")).collect();
-    let help = format!("pass {}, or write $${{NAME}} where the text is meant as it stands", flags.join(" "));
-    Err(Error::input(lines.join("\n")).help(help))
+    let message = unset.iter().map(|(name, at)| format!("{at}: the variable {name} is not set")).join("\n");
+    let flags = unset.keys().map(|name| format!("--var {name}=VALUE")).join(" ");
+    let help = format!("pass {flags}, or write $${{NAME}} where the text is meant as it stands");
+    Err(Error::input(message).help(help))
 }

@@ -1,7 +1,6 @@
 //! Made-up values for variables that live where gatelab cannot look, such as in SOPS or an external secret.
 
-use std::collections::HashSet;
-
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::rendered::Rendered;
@@ -34,17 +33,17 @@ pub fn value(name: &str, field: &str, text: &str) -> String {
     let address = format!("198.18.{}.{}", number >> 8, (number & 0xff).clamp(1, 254));
 
     let mut keys = field.rsplit('.').map(|key| key.split('[').next().unwrap_or_default().to_lowercase());
-    let (key, parent) = (keys.next().unwrap_or_default(), keys.next().unwrap_or_default());
+    let key = keys.next().unwrap_or_default();
+    let parent = keys.next().unwrap_or_default();
+    // These say whether the variable starts the text, and whether it is all of it.
     let is_first = text.starts_with(['$', '<']);
     let is_whole = is_first && text.find(['}', '>']).is_none_or(|end| end + 1 == text.len());
     let in_field = |ends: &[&str]| ends.iter().any(|end| key.ends_with(end));
     let is_named = |hints: &[&str]| words.iter().any(|word| hints.contains(&word.as_str()));
     let ends_in = |hints: &[&str]| words.last().is_some_and(|word| hints.contains(&word.as_str()));
     let is_range = in_field(&["cidr", "cidrs", "ranges"]) || parent == "sourcecidr";
-    if (is_whole && in_field(&["port"]))
-        || ends_in(&["port"])
-        || text.contains(&format!(":${{{name}}}")) && text.contains("://")
-    {
+    let is_port_of_url = text.contains(&format!(":${{{name}}}")) && text.contains("://");
+    if (is_whole && in_field(&["port"])) || ends_in(&["port"]) || is_port_of_url {
         (20000 + number % 10000).to_string()
     } else if (is_range && is_whole) || (!is_range && ends_in(&["cidr", "cidrs", "subnet"])) {
         format!("{address}/32")
@@ -86,7 +85,8 @@ pub fn for_encrypted(values: &mut Resource, out: &mut Rendered) {
             Some((_, "int]" | "float]")) => made.parse::<u16>().unwrap_or(1).into(),
             _ => made.as_str().into(),
         };
-        let (why, at) = ("it is encrypted by SOPS".into(), values.locate(&field));
+        let why = "it is encrypted by SOPS".into();
+        let at = values.locate(&field);
         field::visit(&mut values.value, &mut |value| {
             if *value == text {
                 *value = typed.clone();
@@ -96,45 +96,59 @@ pub fn for_encrypted(values: &mut Resource, out: &mut Rendered) {
     }
 }
 
-/// Whether a host name is one that a listener takes.
-fn takes(listener: &str, host: &str) -> bool {
+/// Whether a route's hostname matches a listener's.
+fn intersects(listener: &str, host: &str) -> bool {
     let covers = |wildcard: &str, name: &str| wildcard.strip_prefix('*').is_some_and(|suffix| name.ends_with(suffix));
     listener.is_empty() || listener == host || covers(listener, host) || covers(host, listener)
 }
 
-/// Makes the made-up domains fit each other and the real ones. One may stand for a subdomain of another, which nothing
-/// says but that its routes would otherwise find no listener.
+/// Changes made-up domains so that routes attach to their listeners. One variable may be a subdomain of another, or of
+/// a real domain, and the only sign of that is that its routes would otherwise find no listener.
 pub fn fit(objects: &mut [Manifest], stand_ins: &mut [StandIn]) {
     let hosts: Vec<String> =
-        attachments(objects).into_iter().flat_map(|(hosts, listeners)| [hosts, listeners].concat()).collect();
-    let domains: indexmap::IndexSet<String> = stand_ins.iter().map(|it| it.value.clone()).collect();
+        attachments(objects).into_iter().flat_map(|it| [it.hosts, it.listeners].concat()).collect();
+    let domains: Vec<String> = stand_ins.iter().map(|it| it.value.clone()).unique().collect();
     for old in domains.into_iter().filter(|domain| hosts.iter().any(|host| before(host, domain).is_some())) {
         let is_real = |host: &str| stand_ins.iter().all(|other| before(host, &other.value).is_none());
         let Some(new) = better(&old, &attachments(objects), is_real) else { continue };
         for object in objects.iter_mut() {
-            field::visit(&mut object.value["spec"], &mut |value| {
-                let names = |(key, _): &(&String, &mut Value)| key.starts_with("hostname");
-                for (_, names) in value.as_object_mut().into_iter().flatten().filter(names) {
-                    field::visit(names, &mut |name| {
-                        if let Some(start) = name.as_str().and_then(|name| before(name, &old)) {
-                            *name = format!("{start}{new}").into();
-                        }
-                    });
-                }
-            });
+            replace_domain(&mut object.value["spec"], &old, &new);
         }
-        stand_ins.iter_mut().filter(|other| other.value == old).for_each(|other| other.value.clone_from(&new));
+        for stand_in in stand_ins.iter_mut().filter(|stand_in| stand_in.value == old) {
+            stand_in.value.clone_from(&new);
+        }
     }
 }
 
-/// What stands before a domain at the end of a host name.
+/// Replaces a domain in each `hostname` and `hostnames` field.
+fn replace_domain(spec: &mut Value, old: &str, new: &str) {
+    field::visit(spec, &mut |value| {
+        for (key, names) in value.as_object_mut().into_iter().flatten() {
+            if !key.starts_with("hostname") {
+                continue;
+            }
+            field::visit(names, &mut |name| {
+                if let Some(start) = name.as_str().and_then(|name| before(name, old)) {
+                    *name = format!("{start}{new}").into();
+                }
+            });
+        }
+    });
+}
+
+/// The part of a hostname before `domain`, if it is in that domain.
 fn before<'a>(host: &'a str, domain: &str) -> Option<&'a str> {
     host.strip_suffix(domain).filter(|start| start.is_empty() || start.ends_with('.'))
 }
 
-/// For each parent of each route, the route's host names and those of the listeners that it asks for.
-fn attachments(objects: &[Manifest]) -> Vec<(Vec<String>, Vec<String>)> {
-    let parents: Vec<_> = objects
+/// One of a route's `parentRefs`: the route's hostnames, and those of the listeners that it selects.
+struct Attachment {
+    hosts: Vec<String>,
+    listeners: Vec<String>,
+}
+
+fn attachments(objects: &[Manifest]) -> Vec<Attachment> {
+    let gateways: Vec<_> = objects
         .iter()
         .filter(|object| object.value["spec"]["listeners"].is_array())
         .map(|it| (key_of(&it.value), it))
@@ -142,56 +156,70 @@ fn attachments(objects: &[Manifest]) -> Vec<(Vec<String>, Vec<String>)> {
     let mut attachments = Vec::new();
     for route in objects.iter().map(|object| &object.value).filter(|object| is_route(object.kind())) {
         for parent in reference::with_role(route, Role::Parent) {
-            let listeners = parents
+            let listeners = gateways
                 .iter()
                 .filter(|(key, _)| *key == parent.to)
-                .flat_map(|(_, it)| it.value.items("/spec/listeners"));
-            let listeners =
-                listeners.filter(|listener| ["", listener.text("/name")].contains(&parent.value.text("/sectionName")));
+                .flat_map(|(_, gateway)| gateway.value.items("/spec/listeners"))
+                .filter(|listener| ["", listener.text("/name")].contains(&parent.value.text("/sectionName")))
+                .map(|listener| listener.text("/hostname").into())
+                .collect();
             let hosts = field::texts(route, "spec.hostnames[]").map(String::from).collect();
-            attachments.push((hosts, listeners.map(|listener| listener.text("/hostname").into()).collect()));
+            attachments.push(Attachment { hosts, listeners });
         }
     }
     attachments
 }
 
-/// Another value for a domain, if with this one nothing that has it attaches anywhere.
-fn better(domain: &str, attachments: &[(Vec<String>, Vec<String>)], is_real: impl Fn(&str) -> bool) -> Option<String> {
-    let pairs = attachments
+/// A value for a made-up domain with which a route attaches. `None` if a route in that domain attaches already.
+fn better(domain: &str, attachments: &[Attachment], is_real: impl Fn(&str) -> bool) -> Option<String> {
+    let is_in_domain = |name: &str| before(name, domain).is_some();
+    let pairs: Vec<(&String, &String)> = attachments
         .iter()
-        .flat_map(|(hosts, listeners)| hosts.iter().flat_map(move |host| listeners.iter().map(move |it| (host, it))));
-    let has = |name: &str| before(name, domain).is_some();
-    let mut pairs = pairs.filter(|(host, listener)| has(host) || has(listener));
-    if pairs.clone().any(|(host, listener)| takes(listener, host) && has(host)) {
+        .flat_map(|attachment| attachment.hosts.iter().cartesian_product(&attachment.listeners))
+        .filter(|(host, listener)| is_in_domain(host) || is_in_domain(listener))
+        .collect();
+    if pairs.iter().any(|(host, listener)| intersects(listener, host) && is_in_domain(host)) {
         return None;
     }
-    let label = domain.trim_end_matches(".test");
-    let for_route =
-        pairs.clone().find_map(|(host, listener)| match (before(host, domain)?, listener.strip_prefix("*.")) {
-            (_, Some(zone)) if !has(zone) => Some(format!("{label}.{zone}")),
-            (start, _) => listener.strip_prefix(start).filter(|_| !has(listener)).map(String::from),
-        });
-    let for_listener = |(host, listener): (&String, &String)| match before(listener, domain)? {
+    // First, try to move a route's hostname to its listener.
+    for (host, listener) in &pairs {
+        let Some(start) = before(host, domain) else { continue };
+        if let Some(zone) = listener.strip_prefix("*.")
+            && !is_in_domain(zone)
+        {
+            return Some(format!("{}.{zone}", domain.trim_end_matches(".test")));
+        }
+        if let Some(rest) = listener.strip_prefix(start)
+            && !is_in_domain(listener)
+        {
+            return Some(rest.into());
+        }
+    }
+    // Otherwise move a listener to a route's real hostname. A made-up one is changed when its own turn comes.
+    let (host, listener) = pairs.iter().find(|(host, _)| is_real(host))?;
+    match before(listener, domain)? {
         "*." => Some(host.split_once('.')?.1.into()),
         start => host.strip_prefix(start).map(String::from),
-    };
-    // A route's own stand-in is fitted in its turn.
-    for_route.or_else(|| pairs.find(|(host, _)| is_real(host)).and_then(for_listener))
+    }
 }
 
 /// A note for each stand-in that shows in the objects that are checked.
 pub fn findings<'a>(stand_ins: &[StandIn], objects: impl Iterator<Item = &'a Manifest>) -> Vec<Finding> {
-    let text: String = objects.filter(|_| !stand_ins.is_empty()).map(|object| object.value.to_string()).collect();
-    let mut seen = HashSet::new();
-    let shown = stand_ins.iter().filter(|it| seen.insert((&it.name, &it.value)) && text.contains(&it.value));
-    let note = |StandIn { name, value, why, at, is_variable }: &StandIn| {
-        let (what, remedy) = match is_variable {
-            true => ("the variable", format!("pass --var {name}=VALUE to check with the real value")),
-            false => ("the value of", "nothing is decrypted; to check with the real value, use --render".into()),
-        };
-        Finding::new(Code::StandIn, format!("{value} stands in for {what} {name}, as {why}"), remedy).at(at)
+    if stand_ins.is_empty() {
+        return Vec::new();
+    }
+    let text: String = objects.map(|object| object.value.to_string()).collect();
+    let distinct = stand_ins.iter().unique_by(|&it| (&it.name, &it.value));
+    distinct.filter(|it| text.contains(&it.value)).map(note).collect()
+}
+
+fn note(StandIn { name, value, why, at, is_variable }: &StandIn) -> Finding {
+    let (what, remedy) = if *is_variable {
+        ("the variable", format!("pass --var {name}=VALUE to check with the real value"))
+    } else {
+        ("the value of", "nothing is decrypted; to check with the real value, use --render".into())
     };
-    shown.map(note).collect()
+    Finding::new(Code::StandIn, format!("{value} stands in for {what} {name}, as {why}"), remedy).at(at)
 }
 
 #[cfg(test)]
@@ -217,7 +245,8 @@ mod tests {
     #[test]
     fn a_domain_changes_only_if_nothing_attaches_with_it() {
         let better = |host: &str, listener: &str| {
-            better("my-zone.test", &[(vec![host.into()], vec![listener.into()])], |host| !host.ends_with(".test"))
+            let attachment = Attachment { hosts: vec![host.into()], listeners: vec![listener.into()] };
+            better("my-zone.test", &[attachment], |host| !host.ends_with(".test"))
         };
         assert_eq!(better("a.my-zone.test", "*.my-zone.test"), None);
         assert_eq!(better("a.my-zone.test", ""), None);

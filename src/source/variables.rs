@@ -16,11 +16,21 @@ pub type Variables = BTreeMap<String, String>;
 /// shell script does not.
 static UNSET: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"gatelabUnset_(\w+?)_gatelabEnd").expect("it is valid"));
 
-/// What is left of a text that Flux would refuse, with the reason.
-const FAULTS: [(&str, &str); 2] = [
-    ("gatelabBadSyntax", "Flux cannot parse this `${`; write `$${` where the text is meant as it stands"),
-    ("gatelabBadYaml", "this is not valid YAML once its variables are filled, since Flux drops needless quotes first"),
-];
+/// A marker that replaces a text that Flux would refuse.
+struct Fault {
+    marker: &'static str,
+    why: &'static str,
+}
+
+const BAD_SYNTAX: Fault = Fault {
+    marker: "gatelabBadSyntax",
+    why: "Flux cannot parse this `${`; write `$${` where the text is meant as it stands",
+};
+
+const BAD_YAML: Fault = Fault {
+    marker: "gatelabBadYaml",
+    why: "this is not valid YAML once its variables are filled, since Flux drops needless quotes first",
+};
 
 pub fn is_opted_out(object: &Value) -> bool {
     ["annotations", "labels"]
@@ -81,7 +91,7 @@ fn fill_at(
             *value = match expand(text, path) {
                 Ok(expanded) if expanded != *text && is_written_plain(text) => read_again(&expanded),
                 Ok(expanded) => expanded.into(),
-                Err(BadSyntax) => FAULTS[0].0.into(),
+                Err(BadSyntax) => BAD_SYNTAX.marker.into(),
             }
         }
         Value::Array(items) => {
@@ -95,7 +105,7 @@ fn fill_at(
             if map.keys().any(|key| key.contains(signs)) {
                 let entries = std::mem::take(map).into_iter().map(|(key, value)| match expand(&key, path) {
                     Ok(key) => (key, value),
-                    Err(BadSyntax) => (key, FAULTS[0].0.into()),
+                    Err(BadSyntax) => (key, BAD_SYNTAX.marker.into()),
                 });
                 *map = entries.collect();
             }
@@ -119,7 +129,7 @@ fn is_written_plain(text: &str) -> bool {
 
 fn read_again(text: &str) -> Value {
     let read = yaml::values("", &format!("value: {text}")).ok().and_then(|mut documents| documents.pop());
-    read.map_or_else(|| FAULTS[1].0.into(), |mut document| document["value"].take())
+    read.map_or_else(|| BAD_YAML.marker.into(), |mut document| document["value"].take())
 }
 
 /// The variables that a filled text had no value for.
@@ -129,7 +139,7 @@ pub fn unset(text: &str) -> impl Iterator<Item = &str> {
 
 /// The first field of a filled value that Flux would refuse, and why.
 pub fn fault(value: &Value, path: &str) -> Option<(String, &'static str)> {
-    let why = |text: &str| FAULTS.iter().find(|(marker, _)| text.contains(marker)).map(|(_, why)| *why);
+    let why = |text: &str| [BAD_SYNTAX, BAD_YAML].iter().find(|it| text.contains(it.marker)).map(|it| it.why);
     field::strings(value, path).into_iter().find_map(|(field, text)| Some((field, why(text)?)))
 }
 

@@ -9,6 +9,7 @@ use crate::model::error::{Context, Result};
 use crate::model::paths::git_root;
 use crate::model::yaml;
 
+/// A path that the user named.
 pub struct Named {
     pub shown: PathBuf,
     pub real: PathBuf,
@@ -36,12 +37,13 @@ impl Workspace {
         options.refuse_outward_links()?;
         let directory = real(Path::new("."))?;
         let own_root = options.root.as_deref().map(real).transpose()?;
-        let (mut named, mut roots) = (Vec::new(), Vec::from_iter(own_root.clone()));
+        let mut named = Vec::new();
+        let mut roots = Vec::from_iter(own_root.clone());
         for shown in options.paths.iter().filter(|path| *path != Path::new("-")) {
             let real: PathBuf = real(shown)?;
             let is_folder = real.is_dir();
             let folder = if is_folder { &real } else { real.parent().unwrap_or(&real) };
-            let root = git_root(folder).filter(|_| own_root.is_none());
+            let root = if own_root.is_none() { git_root(folder) } else { None };
             let may_leave = root.is_none()
                 && own_root.is_none()
                 && folder != directory

@@ -27,29 +27,35 @@ impl Renderer<'_> {
         let language = Language::of(&set.value);
         for (field, generator) in field::each(&set.value, "spec.generators[]") {
             let mut template = set.value["spec"]["template"].clone();
-            let own = generator.as_object().into_iter().flatten().filter_map(|(_, options)| options.get("template"));
-            own.for_each(|own| json_patch::merge(&mut template, &without_empty(own)));
-            let application = |parameters: &Value| {
-                let mut value = language.render(&template, parameters)?;
-                let patch = language.text(set.value.text("/spec/templatePatch"), parameters)?;
-                yaml::values("its templatePatch", &patch)?
-                    .iter()
-                    .for_each(|patch| json_patch::merge(&mut value, patch));
-                let identity = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": {"namespace": set.value.namespace()}});
-                json_patch::merge(&mut value, &identity);
-                Ok(origin::part(set, "spec.template", value))
-            };
+            let options = generator.as_object().into_iter().flat_map(|map| map.values());
+            for own in options.filter_map(|options| options.get("template")) {
+                json_patch::merge(&mut template, &without_empty(own));
+            }
+            let application = |parameters: &Value| application(set, language, &template, parameters);
             let generated = Generation { renderer: self, language, index, out }.generate(generator).await;
             match generated.and_then(|all| all.iter().map(application).collect::<Result<Vec<_>>>()) {
                 Ok(applications) => out.resources.extend(applications),
-                Err(error) => out.gaps.push(Gap::new(
-                    format!("the ApplicationSet {}", set.value.name()),
-                    set.locate(&field),
-                    error,
-                )),
+                Err(error) => {
+                    let subject = format!("the ApplicationSet {}", set.value.name());
+                    out.gaps.push(Gap::new(subject, set.locate(&field), error));
+                }
             }
         }
     }
+}
+
+/// The Application that an ApplicationSet makes for one set of parameters.
+fn application(set: &Resource, language: Language, template: &Value, parameters: &Value) -> Result<Resource> {
+    let mut value = language.render(template, parameters)?;
+    let patch = language.text(set.value.text("/spec/templatePatch"), parameters)?;
+    for patch in yaml::values("its templatePatch", &patch)? {
+        json_patch::merge(&mut value, &patch);
+    }
+    let identity = json!({
+        "apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": {"namespace": set.value.namespace()},
+    });
+    json_patch::merge(&mut value, &identity);
+    Ok(origin::part(set, "spec.template", value))
 }
 
 /// A generator's own template has to give some fields, and leaves them empty where the set's are meant.
@@ -90,7 +96,8 @@ impl Generation<'_> {
         let mut all = Vec::new();
         for outer in self.generate(first).await? {
             // The second may use the parameters of the first, and its `values` also its own.
-            let (mut generator, mut values) = (second.clone(), None);
+            let mut generator = second.clone();
+            let mut values = None;
             for options in generator.as_object_mut().into_iter().flat_map(|map| map.values_mut()) {
                 values = values.or(options.as_object_mut().and_then(|options| options.shift_remove("values")));
             }
@@ -118,9 +125,9 @@ impl Generation<'_> {
         let mut all = self.generate(first).await?;
         for generator in others {
             for changes in self.generate(generator).await? {
-                all.iter_mut()
-                    .filter(|parameters| key(parameters) == key(&changes))
-                    .for_each(|it| json_patch::merge(it, &changes));
+                for parameters in all.iter_mut().filter(|parameters| key(parameters) == key(&changes)) {
+                    json_patch::merge(parameters, &changes);
+                }
             }
         }
         Ok(all)
@@ -160,20 +167,21 @@ impl Generation<'_> {
         let excluded = excluded.into_iter().map(pattern).collect::<Result<Vec<_>>>()?;
         let mut all = std::collections::BTreeMap::new();
         for entry in included {
-            let (wanted, fixed) = (pattern(entry)?, glob::fixed_part(entry.text("/path")));
+            let wanted = pattern(entry)?;
+            let fixed = glob::fixed_part(entry.text("/path"));
             let tree =
                 self.renderer.repository(options.text("/repoURL"), &revision(options, "revision"), fixed).await?;
+            // Without a wildcard, the walk starts in the parent folder, so that it finds the path itself.
             let start = if fixed == entry.text("/path") {
                 fixed.rsplit_once('/').map_or("", |(folder, _)| folder)
             } else {
                 fixed
             };
             let Ok(folder) = tree.resolve(&tree.join(start)) else { continue };
-            for found in
-                tree.walk(&folder, |path, is_folder| !(is_folder && is_hidden(path)) && (is_folder || !wants_folders))?
-            {
-                let path = Path::new(start.trim_start_matches("./"))
-                    .join(found.path.strip_prefix(&folder).unwrap_or(&found.path));
+            let is_walked = |path: &Path, is_folder: bool| if is_folder { !is_hidden(path) } else { !wants_folders };
+            for found in tree.walk(&folder, is_walked)? {
+                let below = found.path.strip_prefix(&folder).unwrap_or(&found.path);
+                let path = Path::new(start.trim_start_matches("./")).join(below);
                 if found.is_folder != wants_folders || !wanted.is_match(&path) {
                     continue;
                 }
@@ -190,7 +198,9 @@ impl Generation<'_> {
                     self.out.files.insert(real);
                 }
                 let place = self.path_parameters(&path, wants_folders, options.text("/pathParamPrefix"));
-                sets.iter_mut().for_each(|set| json_patch::merge(set, &place));
+                for set in &mut sets {
+                    json_patch::merge(set, &place);
+                }
                 all.insert(path, sets);
             }
         }
@@ -200,13 +210,11 @@ impl Generation<'_> {
     fn path_parameters(&self, path: &Path, is_folder: bool, prefix: &str) -> Value {
         let name = |path: &Path| path.file_name().map_or(".".into(), |name| name.to_string_lossy().into_owned());
         let folder = if is_folder { path } else { path.parent().unwrap_or(path) };
-        let whole = Some(folder.display().to_string()).filter(|text| !text.is_empty()).unwrap_or(".".into());
+        let whole = if folder.as_os_str().is_empty() { ".".into() } else { folder.display().to_string() };
         let mut parts = json!({"basename": name(folder), "basenameNormalized": normalize(&name(folder))});
         if !is_folder {
-            json_patch::merge(
-                &mut parts,
-                &json!({"filename": name(path), "filenameNormalized": normalize(&name(path))}),
-            );
+            parts["filename"] = name(path).into();
+            parts["filenameNormalized"] = normalize(&name(path)).into();
         }
         let parameters = if self.language.is_go {
             json_patch::merge(&mut parts, &json!({"path": whole, "segments": whole.split('/').collect::<Vec<_>>()}));
@@ -221,7 +229,7 @@ impl Generation<'_> {
     }
 }
 
-/// Whether a label selector takes these labels or parameters.
+/// Whether a label selector matches these labels or parameters.
 fn selects(selector: &Value, labels: &Value) -> bool {
     let labels = flatten(labels);
     let holds = |expression: &Value| {

@@ -1,5 +1,6 @@
 //! What Argo CD deploys for one Application.
 
+mod chart;
 mod generators;
 mod plugin;
 mod template;
@@ -11,28 +12,31 @@ use serde_json::{Value, json};
 
 use super::deployment::set_namespace;
 use super::git::{self, Revision};
-use super::helm::{ChartSource, Published, Release, Set, scalar};
+use super::helm::{ChartSource, scalar};
 use super::kustomize::{self, Build, Root};
-use super::pins::Pin;
+use super::pins::{CONTROLLER_CHART, CRDS_CHART};
 use super::rendered::{Gap, RENDER_IT, Rendered};
-use super::secrets::held_by;
-use super::tree::{Tree, is_hidden};
+use super::tree::{File, Tree, is_hidden};
 use super::{Renderer, files, glob, hidden, origin};
 use crate::model::error::{Error, Result};
-use crate::model::k8s::{FromSecret, Object, Resource, field};
+use crate::model::k8s::{Object, Resource, field};
 use crate::model::paths::tidy;
+use crate::model::{shell, yaml};
 
 const IN_CLUSTER: &str = "https://kubernetes.default.svc";
 
 /// The cluster that an Application deploys to, unless it is Argo CD's own.
 pub fn destination(application: &Value) -> Option<String> {
-    let (name, server) = (application.text("/spec/destination/name"), application.text("/spec/destination/server"));
-    let is_own = name == "in-cluster" || server.starts_with(IN_CLUSTER) || (name.is_empty() && server.is_empty());
+    let name = application.text("/spec/destination/name");
+    let server = application.text("/spec/destination/server");
+    if name == "in-cluster" || server.starts_with(IN_CLUSTER) || (name.is_empty() && server.is_empty()) {
+        return None;
+    }
     let host = server.split_once("://").map_or(server, |(_, host)| host).trim_end_matches('/');
-    (!is_own).then(|| if name.is_empty() { host } else { name }.into())
+    Some(if name.is_empty() { host.into() } else { name.into() })
 }
 
-/// An Application has one of three forms.
+/// An Application's sources, each with its field. They can be written in three forms.
 fn sources(application: &Value) -> Vec<(String, &Value)> {
     let forms = ["spec.sources[]", "spec.source", "spec.sourceHydrator.drySource"].into_iter();
     forms.map(|pattern| field::each(application, pattern)).find(|found| !found.is_empty()).unwrap_or_default()
@@ -62,11 +66,8 @@ impl Renderer<'_> {
         for (field, source) in sources(&application.value) {
             let source = origin::part(application, &field, source.clone());
             let mut resources = self.argo_source(application, &source, out).await.unwrap_or_else(|error| {
-                out.gaps.push(Gap::new(
-                    format!("the Application {}", application.value.name()),
-                    source.locate("path"),
-                    error,
-                ));
+                let subject = format!("the Application {}", application.value.name());
+                out.gaps.push(Gap::new(subject, source.locate("path"), error));
                 Vec::new()
             });
             resources.retain(|it| it.value["metadata"]["annotations"]["argocd.argoproj.io/hook"] != "Skip");
@@ -74,15 +75,14 @@ impl Renderer<'_> {
             // Of two definitions of an object, Argo CD takes the later.
             for (index, resource) in resources.into_iter().enumerate() {
                 let object = &resource.value;
-                let own = if object.name().is_empty() || hidden::is_encrypted(object) {
+                // Objects without a readable name cannot be told apart, so each is keyed by its position.
+                let position = if object.name().is_empty() || hidden::is_encrypted(object) {
                     format!("{field} {index}")
                 } else {
                     String::new()
                 };
-                objects.insert(
-                    [object.group(), object.kind(), object.namespace(), object.name(), &own].map(String::from),
-                    resource,
-                );
+                let key = [object.group(), object.kind(), object.namespace(), object.name(), &position];
+                objects.insert(key.map(String::from), resource);
             }
         }
         out.resources.extend(objects.into_values());
@@ -100,21 +100,11 @@ impl Renderer<'_> {
         source: &Resource,
         out: &mut Rendered,
     ) -> Result<Vec<Resource>> {
-        let (url, path) = (source.value.text("/repoURL"), source.value.text("/path"));
+        let url = source.value.text("/repoURL");
+        let path = source.value.text("/path");
         let revision = revision(&source.value, "targetRevision");
         if is_published(&source.value) {
-            let version = scalar(&source.value["targetRevision"]);
-            let chart = match source.value.text("/chart") {
-                "" => Published::in_registry(url, &version),
-                name => Published::new(
-                    url.trim_end_matches('/')
-                        .strip_suffix(&format!("/{name}"))
-                        .filter(|_| url.starts_with("oci://"))
-                        .unwrap_or(url),
-                    name,
-                    &version,
-                ),
-            };
+            let chart = chart::published(&source.value);
             return self.argo_chart(application, source, &chart.name.clone(), ChartSource::Published(chart), out).await;
         }
         let address = format!("{}/{path}?ref={}", git::identity(url), revision.text());
@@ -125,8 +115,7 @@ impl Renderer<'_> {
             return Ok(Vec::new());
         }
         let name = path.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
-        let is_chart = self.own_charts.contains_key(name)
-            || [super::pins::CONTROLLER_CHART, super::pins::CRDS_CHART].contains(&name);
+        let is_chart = self.own_charts.contains_key(name) || [CONTROLLER_CHART, CRDS_CHART].contains(&name);
         if (is_chart || source.value["helm"].is_object()) && !self.is_this_repository(url, &revision, path) {
             let chart = ChartSource::Git { url: url.into(), revision, path: path.into() };
             return self.argo_chart(application, source, name, chart, out).await;
@@ -134,8 +123,7 @@ impl Renderer<'_> {
         let tree = self.repository(url, &revision, path).await?;
         let folder = tree.resolve(&tree.join(path))?;
         out.folders.push(folder.clone());
-        let is_plain =
-            source.value["directory"].as_object().is_some_and(|options| options.get("recurse") == Some(&true.into()));
+        let is_plain = source.value["directory"]["recurse"] == true;
         let mut resources = if kustomize::file_in(&folder).is_some() && !source.value["helm"].is_object() && !is_plain {
             let overlay = Some(origin::part(source, "kustomize", overlay(&source.value["kustomize"])));
             let subject = format!("the Application {}", application.value.name());
@@ -150,100 +138,6 @@ impl Renderer<'_> {
         Ok(resources)
     }
 
-    async fn argo_chart(
-        &self,
-        application: &Resource,
-        source: &Resource,
-        name: &str,
-        chart: ChartSource,
-        out: &mut Rendered,
-    ) -> Result<Vec<Resource>> {
-        let (helm, own_name) = (&source.value["helm"], application.value.name());
-        let destination = application.value["spec"]["destination"]["namespace"].as_str().unwrap_or("default");
-        let or = |key: &str, default| field::texts(helm, key).find(|text| !text.is_empty()).unwrap_or(default);
-        let mut release =
-            Release::new(or("releaseName", own_name), or("namespace", destination), name, chart, source.locate(""));
-        if !matches!(release.source, ChartSource::Local(..)) {
-            release.version =
-                Pin { version: scalar(&source.value["targetRevision"]), at: source.locate("targetRevision") };
-        }
-        let fill = |text: &str| {
-            let variables = [("ARGOCD_APP_NAMESPACE", destination), ("ARGOCD_APP_NAME", own_name)];
-            variables.iter().fold(text.to_owned(), |text, (name, value)| {
-                text.replace(&format!("${{{name}}}"), value).replace(&format!("${name}"), value)
-            })
-        };
-        let is_required = helm["ignoreMissingValueFiles"] != true;
-        for path in field::texts(helm, "valueFiles[]").map(fill) {
-            // helm-secrets' schemes name a file that SOPS encrypted.
-            let path = if path.starts_with("secrets") {
-                path.rsplit(['?']).next().unwrap_or_default().trim_start_matches("secrets://")
-            } else {
-                &path
-            };
-            let (tree, file) = match (path.strip_prefix('$').and_then(|path| path.split_once('/')), &release.source) {
-                (Some((reference, path)), _) => {
-                    let sources = sources(&application.value);
-                    let (_, other) = sources
-                        .iter()
-                        .find(|(_, other)| other["ref"] == reference)
-                        .ok_or_else(|| Error::input(format!("no source has the ref {reference}")))?;
-                    let folder = Path::new(path).parent().and_then(Path::to_str).unwrap_or_default();
-                    let tree = self
-                        .repository(
-                            other.text("/repoURL"),
-                            &revision(other, "targetRevision"),
-                            if folder.is_empty() { path } else { folder },
-                        )
-                        .await?;
-                    (tree.clone(), tree.join(path))
-                }
-                _ if path.contains("://") => {
-                    let text = self.fetcher.remote_file(path).await?;
-                    let values = crate::model::yaml::values(&git::identity(path), &text)?;
-                    release.values.extend(
-                        values.into_iter().map(|values| Resource::new(values, source.locate("helm.valueFiles"))),
-                    );
-                    continue;
-                }
-                (None, ChartSource::Local(tree, folder)) => {
-                    (tree.clone(), if path.starts_with('/') { tree.join(path) } else { folder.join(path) })
-                }
-                (None, _) => {
-                    release.chart_values.push((path.into(), is_required));
-                    continue;
-                }
-            };
-            if is_required || file.exists() {
-                release.values.extend(files::values(&*tree.read(&file)?, &release.at, out)?);
-            }
-        }
-        match (&helm["valuesObject"], &helm["values"]) {
-            (values @ Value::Object(_), _) => {
-                release.values.push(origin::part(source, "helm.valuesObject", values.clone()))
-            }
-            (_, Value::String(text)) => release.values.extend(origin::embedded(source, "helm.values", text)?),
-            _ => {}
-        }
-        release.values.iter_mut().for_each(|values| super::stand_in::for_encrypted(values, out));
-        for (field, parameter) in field::each(&source.value, "helm.parameters[]") {
-            let value = fill(&scalar(&parameter["value"]));
-            let value = if value.starts_with('{') && value.ends_with('}') {
-                value
-            } else {
-                value.replace("\\,", ",").replace(',', "\\,")
-            };
-            let assignment = format!("{}={value}", parameter.text("/name"));
-            release.sets.push(Set {
-                assignment,
-                is_string: parameter["forceString"] == true,
-                secret: held_by(&parameter["value"], source.secrets()).pop().map(|it| FromSecret { value, ..it }),
-                at: source.locate(&field),
-            });
-        }
-        Ok(self.release(release, out).await.unwrap_or_default())
-    }
-
     /// The objects in a folder that is neither a chart nor a kustomization.
     fn directory(
         &self,
@@ -256,7 +150,9 @@ impl Renderer<'_> {
         let options = &source.value["directory"];
         let pattern =
             |key: &str| options[key].as_str().filter(|pattern| !pattern.is_empty()).map(glob::text).transpose();
-        let (include, exclude, at) = (pattern("include")?, pattern("exclude")?, source.locate("path"));
+        let include = pattern("include")?;
+        let exclude = pattern("exclude")?;
+        let at = source.locate("path");
         let is_wanted = |path: &Path, is_folder: bool| {
             let rest = path.strip_prefix(folder).unwrap_or(path);
             let is_chosen = include.as_ref().is_none_or(|it| it.is_match(rest))
@@ -265,32 +161,34 @@ impl Renderer<'_> {
                 && !self.exclusions.has(path)
                 && if is_folder { options["recurse"] == true } else { is_chosen }
         };
-        let (mut resources, mut program) = (Vec::new(), None);
+        let is_skipped = |file: &File| file.text.contains("+argocd:skip-file-rendering");
+        let mut resources = Vec::new();
+        let mut program = None;
         for found in tree.walk(folder, is_wanted)? {
             if found.path.extension().is_some_and(|ending| ending == "jsonnet") {
                 program = Some(("jsonnet", format!("jsonnet -y {}", tree.name(&found.path))));
             } else if found.path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("helmfile.yaml")) {
                 program = Some(("helmfile", format!("helmfile template -f {}", tree.name(&found.path))));
-            } else if found.real.is_err() || (!found.is_folder && crate::model::yaml::is_file_name(&found.path)) {
+            } else if found.real.is_err() || (!found.is_folder && yaml::is_file_name(&found.path)) {
                 match found.real.and_then(|real| tree.read(&real)) {
-                    Ok(file) if file.text.contains("+argocd:skip-file-rendering") => {
-                        _ = out.files.insert(file.path.clone())
+                    Ok(file) if is_skipped(&file) => {
+                        out.files.insert(file.path.clone());
                     }
                     Ok(file) => resources.extend(files::objects(&file, false, &at, out)),
                     Err(error) => out.gaps.push(Gap::new(tree.name(&found.path), at.clone(), error)),
                 }
             }
         }
-        let is_plugins = !source.value["plugin"].is_null() && resources.iter().all(|it| it.value.kind().is_empty());
+        let needs_plugin = !source.value["plugin"].is_null() && resources.iter().all(|it| it.value.kind().is_empty());
         let error = match program {
             Some((program, command)) => {
                 Error::input(format!("it is written in {program}, and gatelab runs no program of a repository's"))
-                    .help(format!("{RENDER_IT}, such as --render {}", crate::model::shell::line([&command])))
+                    .help(format!("{RENDER_IT}, such as --render {}", shell::line([&command])))
             }
-            None if is_plugins => Error::input("a plugin renders it, and gatelab runs no program of a repository's"),
+            None if needs_plugin => Error::input("a plugin renders it, and gatelab runs no program of a repository's"),
             None => return Ok(resources),
         };
-        // With --render, the user has taken that on.
+        // With --render, the user's own command is taken to render this folder.
         if self.options.commands.is_empty() {
             out.gaps.push(Gap::new(format!("the Application {}", application.value.name()), at, error));
         }

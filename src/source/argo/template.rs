@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use gotmpl::{MissingKey, Template, TemplateError};
+use itertools::Itertools;
 use regex::{Captures, Regex};
 use serde_json::{Map, Value, json};
 
@@ -52,21 +53,21 @@ impl Language {
         }
         if !self.is_go {
             let flat = flatten(parameters);
-            return Ok(TAG
-                .replace_all(text, |tag: &Captures<'_>| flat.get(tag[1].trim()).cloned().unwrap_or(tag[0].into()))
-                .into());
+            let value_of = |tag: &Captures<'_>| flat.get(tag[1].trim()).cloned().unwrap_or(tag[0].into());
+            return Ok(TAG.replace_all(text, value_of).into());
         }
-        let template = FUNCTIONS.split_whitespace().fold(Template::new("template"), |template, name| {
-            template.func(name, move |arguments| {
-                let result = call(name, &arguments.iter().map(to_json).collect::<Vec<_>>());
-                let result = result.filter(|result| result.to_string().len() < MAX_BYTES);
-                result
-                    .as_ref()
-                    .map(from_json)
-                    .ok_or_else(|| TemplateError::Exec(format!("{name} cannot take these arguments")))
-            })
-        });
-        let template = if self.is_strict { template.missing_key(MissingKey::Error) } else { template };
+        let mut template = Template::new("template");
+        for name in FUNCTIONS.split_whitespace() {
+            template = template.func(name, move |arguments| {
+                match call(name, &arguments.iter().map(to_json).collect::<Vec<_>>()) {
+                    Some(result) if result.to_string().len() < MAX_BYTES => Ok(from_json(&result)),
+                    _ => Err(TemplateError::Exec(format!("{name} cannot take these arguments"))),
+                }
+            });
+        }
+        if self.is_strict {
+            template = template.missing_key(MissingKey::Error);
+        }
         let rendered = template
             .max_range_iters(100_000)
             .parse(text)
@@ -79,11 +80,19 @@ impl Language {
 pub fn flatten(parameters: &Value) -> BTreeMap<String, String> {
     fn add(value: &Value, path: &str, flat: &mut BTreeMap<String, String>) {
         match value {
-            Value::Object(map) => map.iter().for_each(|(key, value)| add(value, &field::join(path, key), flat)),
-            Value::Array(items) => {
-                items.iter().enumerate().for_each(|(index, item)| add(item, &format!("{path}.{index}"), flat))
+            Value::Object(map) => {
+                for (key, value) in map {
+                    add(value, &field::join(path, key), flat);
+                }
             }
-            other => drop(flat.insert(path.into(), scalar(other))),
+            Value::Array(items) => {
+                for (index, item) in items.iter().enumerate() {
+                    add(item, &format!("{path}.{index}"), flat);
+                }
+            }
+            other => {
+                flat.insert(path.into(), scalar(other));
+            }
         }
     }
     let mut flat = BTreeMap::new();
@@ -91,11 +100,12 @@ pub fn flatten(parameters: &Value) -> BTreeMap<String, String> {
     flat
 }
 
-/// A name as Kubernetes takes it.
+/// Turns a text into a valid Kubernetes name.
 pub fn normalize(name: &str) -> String {
     name.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-").trim_matches(['-', '.']).into()
 }
 
+/// Calls one of Sprig's functions. `None` if the arguments do not fit it.
 fn call(name: &str, arguments: &[Value]) -> Option<Value> {
     let text = |index: usize| arguments.get(index).map(scalar);
     let list = |index: usize| arguments.get(index)?.as_array();
@@ -126,7 +136,7 @@ fn call(name: &str, arguments: &[Value]) -> Option<Value> {
         ("base", _) => text(0)?.trim_end_matches('/').rsplit('/').next()?.into(),
         ("dir", _) => text(0)?.rsplit_once('/').map_or(".", |(folder, _)| folder).into(),
         ("splitList", _) => text(1)?.split(&text(0)?).collect(),
-        ("join", _) => list(1)?.iter().map(scalar).collect::<Vec<_>>().join(&text(0)?).into(),
+        ("join", _) => list(1)?.iter().map(scalar).join(&text(0)?).into(),
         ("first", _) => list(0)?.first().cloned().unwrap_or_default(),
         ("last", _) => list(0)?.last().cloned().unwrap_or_default(),
         ("rest", _) => list(0)?.iter().skip(1).cloned().collect(),

@@ -24,6 +24,7 @@ pub struct Variant {
     pub left_out: Vec<Input>,
 }
 
+/// The name of the folder in `path` that comes just below one of `parents`, unless it is one that clusters share.
 fn below<'a>(path: &'a Path, parents: &[&str]) -> Option<&'a str> {
     let parts: Vec<&str> = path.iter().filter_map(|part| part.to_str()).collect();
     let name = parts.windows(2).rev().find(|pair| parents.contains(&pair[0]))?[1];
@@ -35,44 +36,53 @@ pub fn label(path: &Path) -> Option<&str> {
     below(path, &PARENTS[..1])
 }
 
+/// Sorts the roots into variants. A root that belongs to no variant in particular goes into all of them.
 pub fn group(roots: Vec<Root>, tree: &Tree) -> Vec<Variant> {
     let paths: Vec<PathBuf> =
         roots.iter().map(|root| root.path.strip_prefix(&tree.base).unwrap_or(&root.path).into()).collect();
-    let words = |index: usize| -> Vec<String> {
-        let path = if roots[index].path.is_file() { paths[index].with_extension("") } else { paths[index].clone() };
-        path.iter().map(|part| part.to_string_lossy().into_owned()).collect()
-    };
-    let mut names: Vec<Option<String>> = paths.iter().map(|path| label(path).map(String::from)).collect();
-    for (index, rivals) in rivals(&roots, &paths) {
-        // What its path has that those of its rivals lack.
-        let others: Vec<Vec<String>> = rivals.into_iter().map(words).collect();
-        let own: Vec<String> =
-            words(index).into_iter().filter(|word| !others.iter().all(|other| other.contains(word))).collect();
-        let whole = if own.is_empty() { words(index).pop().unwrap_or("main".into()) } else { own.join("/") };
-        names[index].get_or_insert(
-            below(&paths[index], &PARENTS)
-                .filter(|name| own.iter().any(|word| word == name))
-                .map_or(whole, String::from),
-        );
-    }
+    let names = variant_names(&roots, &paths);
     let mut variants: BTreeMap<String, Deployment> =
         names.iter().flatten().map(|name| (name.clone(), Deployment::default())).collect();
     if variants.is_empty() {
         variants.insert(String::new(), Deployment::default());
     }
-    for (index, name) in names.iter_mut().enumerate().filter(|(_, name)| name.is_none()) {
-        *name = words(index).into_iter().rev().find(|word| variants.contains_key(word));
-    }
-    for (root, name) in roots.into_iter().zip(names) {
+    for ((root, path), name) in roots.into_iter().zip(&paths).zip(names) {
+        let name = name.or_else(|| words(&root, path).into_iter().rev().find(|word| variants.contains_key(word)));
         let mut homes: Vec<_> =
             variants.iter_mut().filter(|(variant, _)| name.as_ref().is_none_or(|name| name == *variant)).collect();
-        let last = homes.pop();
-        homes.into_iter().for_each(|(_, variant)| variant.absorb(root.deployment.clone()));
-        if let Some((_, variant)) = last {
-            variant.absorb(root.deployment);
+        // The last variant takes the deployment itself, which saves a copy.
+        let Some((_, last)) = homes.pop() else { continue };
+        for (_, variant) in homes {
+            variant.absorb(root.deployment.clone());
         }
+        last.absorb(root.deployment);
     }
     variants.into_iter().map(|(name, deployment)| Variant { name, deployment, left_out: Vec::new() }).collect()
+}
+
+/// The parts of a root's path in the repository, without a file's extension.
+fn words(root: &Root, path: &Path) -> Vec<String> {
+    let path = if root.path.is_file() { path.with_extension("") } else { path.into() };
+    path.iter().map(|part| part.to_string_lossy().into_owned()).collect()
+}
+
+/// For each root, the name of its variant. Only a root that is in `clusters/NAME` or that has rivals gets one.
+fn variant_names(roots: &[Root], paths: &[PathBuf]) -> Vec<Option<String>> {
+    let words = |index: usize| words(&roots[index], &paths[index]);
+    let mut names: Vec<Option<String>> = paths.iter().map(|path| label(path).map(String::from)).collect();
+    for (index, rivals) in rivals(roots, paths) {
+        // The name is made of the words that tell its path from those of its rivals.
+        let others: Vec<Vec<String>> = rivals.into_iter().map(words).collect();
+        let own: Vec<String> =
+            words(index).into_iter().filter(|word| !others.iter().all(|other| other.contains(word))).collect();
+        let name = match below(&paths[index], &PARENTS) {
+            Some(name) if own.iter().any(|word| word == name) => name.into(),
+            _ if own.is_empty() => words(index).pop().unwrap_or("main".into()),
+            _ => own.join("/"),
+        };
+        names[index].get_or_insert(name);
+    }
+    names
 }
 
 /// For each root, those that cannot be in one cluster with it.
@@ -88,13 +98,13 @@ fn rivals(roots: &[Root], paths: &[PathBuf]) -> BTreeMap<usize, BTreeSet<usize>>
     }
     // Two plain files that disagree are a mistake, unless their paths say that they are for different clusters.
     let is_variant = |index: usize| {
-        let (root, path) = (&roots[index], &paths[index]);
+        let root = &roots[index];
+        let path = &paths[index];
+        let mut folders = path.parent().into_iter().flatten();
         root.kind != Kind::File
             || root.deployment.parts.values().any(|part| !part.folders.is_empty())
             || below(path, &PARENTS).is_some()
-            || path
-                .parent()
-                .is_some_and(|folder| folder.iter().any(|part| ENVIRONMENTS.iter().any(|name| part == *name)))
+            || folders.any(|folder| ENVIRONMENTS.iter().any(|name| folder == *name))
     };
     let mut rivals: BTreeMap<usize, BTreeSet<usize>> = BTreeMap::new();
     for all in definitions.values().filter(|all| all.iter().any(|(_, spec)| *spec != all[0].1)) {
@@ -118,7 +128,9 @@ fn rivals(roots: &[Root], paths: &[PathBuf]) -> BTreeMap<usize, BTreeSet<usize>>
                 && paths[**other].parent() == paths[one].parent()
                 && !files.is_disjoint(&roots[**other].deployment.parts[0].files)
         };
-        overlays.iter().filter(is_rival).for_each(|other| _ = rivals.entry(one).or_default().insert(*other));
+        for &other in overlays.iter().filter(is_rival) {
+            rivals.entry(one).or_default().insert(other);
+        }
     }
     rivals
 }

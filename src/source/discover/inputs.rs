@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indexmap::IndexSet;
+use itertools::Itertools;
 
 use crate::model::error::{Error, Result};
 use crate::model::k8s::Object;
@@ -66,108 +67,112 @@ impl Renderer<'_> {
             match found.real {
                 Ok(_) if found.is_folder => {}
                 // A link that is called kustomization.yaml makes its own folder a kustomization.
-                Ok(real) => drop(paths.insert(if is_kustomization(&found.path) && !is_kustomization(&real) {
-                    found.path
-                } else {
-                    real
-                })),
+                Ok(real) if is_kustomization(&found.path) && !is_kustomization(&real) => {
+                    paths.insert(found.path);
+                }
+                Ok(real) => {
+                    paths.insert(real);
+                }
                 Err(error) => files::unreadable(&self.tree.name(&found.path), error, out),
             }
         }
         Ok(paths)
     }
 
-    /// What no other input includes. Files that cannot be read are named in `out`.
+    /// The inputs in the named paths that no other input includes. Files that cannot be read are reported in `out`.
     pub fn inputs(&self, named: &[Named], out: &mut Rendered) -> Result<Vec<Input>> {
-        let values =
-            self.options.values.iter().filter_map(|path| self.options.directory.join(path).canonicalize().ok());
-        let (mut inputs, mut seen) = (Vec::new(), HashSet::<PathBuf>::from_iter(values));
-        // Named files go first, as they are held to more than those that are found.
-        let mut arguments: Vec<(usize, &Named)> = named.iter().enumerate().collect();
-        arguments.sort_by_key(|(_, named)| named.is_folder);
+        let options = self.options;
+        // The files of `--values` are not inputs.
+        let mut seen: HashSet<PathBuf> =
+            options.values.iter().filter_map(|path| options.directory.join(path).canonicalize().ok()).collect();
+        let mut inputs = Vec::new();
+        // Named files go first, because a mistake in one is an error, even if a named folder holds it too.
+        let arguments = named.iter().enumerate().sorted_by_key(|(_, named)| named.is_folder);
         for (argument, Named { real, is_folder, shown, may_leave }) in arguments {
             let paths = if *is_folder { self.scan(real, out)? } else { IndexSet::from([real.clone()]) };
-            if paths.is_empty()
-                && out.gaps.is_empty()
-                && self.options.commands.is_empty()
-                && self.options.excluded.is_empty()
-            {
+            if paths.is_empty() && out.gaps.is_empty() && options.commands.is_empty() && options.excluded.is_empty() {
                 return Err(Error::input(format!("{} holds no .yaml, .yml or .json file", shown.display())));
             }
             let folders = |is_it: fn(&Path) -> bool| {
                 paths.iter().filter(|path| is_it(path)).filter_map(|path| path.parent()).collect::<HashSet<&Path>>()
             };
-            let (kustomized, charts) = (folders(is_kustomization), folders(is_chart));
+            let kustomized = folders(is_kustomization);
+            let charts = folders(is_chart);
             for path in paths.iter().filter(|path| seen.insert((*path).clone())) {
                 let folder = path.parent().unwrap_or(path);
-                let kind = match () {
-                    () if is_chart(path) || (!is_folder && path.extension().is_some_and(|ending| ending == "tgz")) => {
-                        Kind::Chart
-                    }
-                    () if is_kustomization(path) => Kind::Kustomization,
-                    () if kustomized.contains(folder) => Kind::Unused,
-                    () => Kind::File,
+                let is_archive = !is_folder && path.extension().is_some_and(|ending| ending == "tgz");
+                let kind = if is_chart(path) || is_archive {
+                    Kind::Chart
+                } else if is_kustomization(path) {
+                    Kind::Kustomization
+                } else if kustomized.contains(folder) {
+                    Kind::Unused
+                } else {
+                    Kind::File
                 };
-                // Of a chart, Helm reads these, and what else lies in its folder is most often values for it.
-                let is_helms = |above: &Path| {
-                    let rest = path.strip_prefix(above).unwrap_or(path);
-                    charts.contains(above)
-                        && (["templates", "charts", "crds", "ci", "tests", "files"]
-                            .iter()
-                            .any(|part| rest.starts_with(part))
-                            || (above == folder && kind == Kind::File && is_charts_own(rest)))
-                };
-                if path.ancestors().any(is_helms) {
+                if path.ancestors().any(|above| charts.contains(above) && belongs_to_chart(path, kind, above)) {
                     continue;
                 }
-                let paths = match kind {
-                    Kind::Kustomization => kustomize::uses(&self.tree, path, *may_leave),
-                    Kind::Chart => {
-                        self.scan(folder, &mut Rendered::default()).ok().filter(|_| is_chart(path)).unwrap_or_default()
+                let files = match self.files_of(path, kind, *may_leave) {
+                    Ok(files) => files,
+                    Err(error) if !is_folder => return Err(error),
+                    Err(error) => {
+                        files::unreadable(&self.tree.name(path), error, out);
+                        continue;
                     }
-                    _ => IndexSet::new(),
                 };
-                let mut files: Vec<Arc<File>> = paths.iter().filter_map(|path| self.tree.read(path).ok()).collect();
-                if matches!(kind, Kind::File | Kind::Unused) {
-                    match self.tree.read_named(path) {
-                        Ok(file) => files.push(file),
-                        Err(error) if !is_folder => return Err(error),
-                        Err(error) => {
-                            files::unreadable(&self.tree.name(path), error, out);
-                            continue;
-                        }
-                    }
-                }
                 let is_named = !is_folder || (folder == real && matches!(kind, Kind::Kustomization | Kind::Chart));
                 inputs.push(Input { kind, path: path.clone(), files, is_named, argument: Some(argument) });
             }
         }
-        // A shell's `*.yaml` names a kustomization together with its parts.
-        let kustomizations = inputs.iter().filter(|input| input.kind == Kind::Kustomization);
-        let used: HashSet<PathBuf> =
-            kustomizations.flat_map(|input| input.files.iter().skip(1)).map(|file| file.path.clone()).collect();
-        inputs.retain(|input| {
-            // A component is only ever built as part of another, and a library is no release.
-            let is_part = first(input).is_some_and(|it| match input.kind {
-                Kind::Kustomization => it.kind() == "Component" && !input.is_named,
-                _ => it["type"] == "library",
-            });
-            !is_part && !used.contains(&input.path)
-        });
+        drop_included(&mut inputs);
         Ok(inputs)
+    }
+
+    /// The text files that an input is made of. Only a plain file fails if it cannot be read.
+    fn files_of(&self, path: &Path, kind: Kind, may_leave: bool) -> Result<Vec<Arc<File>>> {
+        let paths = match kind {
+            Kind::File | Kind::Unused => return Ok(vec![self.tree.read_named(path)?]),
+            Kind::Kustomization => kustomize::uses(&self.tree, path, may_leave),
+            Kind::Chart if is_chart(path) => {
+                self.scan(path.parent().unwrap_or(path), &mut Rendered::default()).unwrap_or_default()
+            }
+            // A packed chart has no text files.
+            Kind::Chart => IndexSet::new(),
+        };
+        Ok(paths.iter().filter_map(|path| self.tree.read(path).ok()).collect())
     }
 }
 
-fn is_charts_own(file: &Path) -> bool {
-    ["values.yaml", "values.schema.json", "requirements.yaml"].iter().any(|name| file == Path::new(name))
+/// Whether a file below a chart's folder is part of the chart. Any other file there is most often values for it.
+fn belongs_to_chart(path: &Path, kind: Kind, chart: &Path) -> bool {
+    let rest = path.strip_prefix(chart).unwrap_or(path);
+    let folders = ["templates", "charts", "crds", "ci", "tests", "files"];
+    let files = ["values.yaml", "values.schema.json", "requirements.yaml"];
+    folders.iter().any(|folder| rest.starts_with(folder))
+        || (kind == Kind::File && files.iter().any(|file| rest == Path::new(file)))
 }
 
-/// What a kustomization's file or a `Chart.yaml` says.
+/// Drops the inputs that are only ever built as part of another.
+fn drop_included(inputs: &mut Vec<Input>) {
+    // A shell's `*.yaml` names a kustomization together with its parts.
+    let kustomizations = inputs.iter().filter(|input| input.kind == Kind::Kustomization);
+    let used: HashSet<PathBuf> =
+        kustomizations.flat_map(|input| input.files.iter().skip(1)).map(|file| file.path.clone()).collect();
+    inputs.retain(|input| {
+        let is_component_or_library = first(input).is_some_and(|it| match input.kind {
+            Kind::Kustomization => it.kind() == "Component" && !input.is_named,
+            _ => it["type"] == "library",
+        });
+        !is_component_or_library && !used.contains(&input.path)
+    });
+}
+
+/// The first document of a kustomization's file or of a `Chart.yaml`.
 pub fn first(input: &Input) -> Option<&serde_json::Value> {
-    let file = input
-        .files
-        .iter()
-        .find(|file| file.path == input.path)
-        .filter(|_| matches!(input.kind, Kind::Kustomization | Kind::Chart))?;
+    if !matches!(input.kind, Kind::Kustomization | Kind::Chart) {
+        return None;
+    }
+    let file = input.files.iter().find(|file| file.path == input.path)?;
     Some(&file.documents().ok()?.first()?.value)
 }

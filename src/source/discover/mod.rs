@@ -3,16 +3,18 @@
 mod clusters;
 mod inputs;
 mod render;
+mod undeployed;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use futures::future::join_all;
 use regex::Regex;
+use serde_json::Value;
 
 use super::deployment::{Deployer, Deployment, applies_folders};
-use super::rendered::Rendered;
+use super::rendered::{Gap, Rendered};
 use super::tree::File;
 use super::workspace::Named;
 use super::{Renderer, hidden};
@@ -23,6 +25,23 @@ use crate::model::paths::tidy;
 pub use clusters::{Variant, label};
 pub use inputs::Input;
 use inputs::Kind;
+
+/// The names of folders whose manifests are most likely not deployed.
+const DOCUMENTATION: [&str; 13] = [
+    "archive",
+    "archived",
+    "doc",
+    "docs",
+    "documentation",
+    "example",
+    "examples",
+    "sample",
+    "samples",
+    "spec",
+    "specs",
+    "test",
+    "tests",
+];
 
 /// An input with all that it deploys.
 pub struct Root {
@@ -42,6 +61,41 @@ impl Root {
         self.has_used(path)
             || self.deployment.parts.values().flat_map(|part| &part.folders).any(|folder| path.starts_with(folder))
     }
+
+    /// Whether it makes rendering `input` unnecessary. An input that the user named has to have gone into it.
+    fn accounts_for(&self, input: &Input) -> bool {
+        if input.is_named { self.has_used(&input.path) } else { self.covers(&input.path) }
+    }
+
+    fn gaps(&self) -> impl Iterator<Item = &Gap> {
+        self.deployment.parts.values().flat_map(|part| &part.gaps)
+    }
+
+    /// Whether it deploys a route. One in a chart's values or in something that could not be read counts too.
+    fn has_routes(&self) -> bool {
+        let holds_route = |object: &Value| {
+            is_route(object.kind()) || (Deployer::of(object).is_some() && hidden::in_object(object, "").routes > 0)
+        };
+        self.deployment.resources().any(|(_, resource)| holds_route(&resource.value))
+            || self.gaps().any(|gap| gap.contents.routes > 0)
+    }
+
+    /// Whether it deploys entry points outside its own folder, and a part of it could not be built.
+    fn is_broken_tree(&self, entries: &[&Input]) -> bool {
+        self.gaps().any(|gap| gap.is_source)
+            && entries.iter().any(|input| !input.path.starts_with(&self.path) && self.covers(&input.path))
+    }
+
+    /// Whether it is Flux's entry point for a cluster, and `path` is in its folder. Flux applies all of that folder.
+    fn is_cluster_folder_of(&self, path: &Path) -> bool {
+        self.kind == Kind::File && self.path.is_dir() && label(&self.path).is_some() && path.starts_with(&self.path)
+    }
+
+    /// Why an input that the user named gave no objects. A mistake in a file says more than the failed build.
+    fn failure(&self) -> Option<Error> {
+        let failed = self.deployment.parts.values().find_map(|part| part.failed.clone())?;
+        Some(self.deployment.parts[0].errors.first().cloned().unwrap_or(failed))
+    }
 }
 
 /// Whether a file may hold an object that has Flux or Argo CD apply folders.
@@ -50,11 +104,16 @@ pub fn may_deploy(file: &File) -> bool {
         let versions = r#"apiVersion"?: *["']?(kustomize\.toolkit\.fluxcd|fluxcd\.controlplane|argoproj)\.io/v"#;
         Regex::new(versions).expect("it is valid")
     });
-    let objects = || file.objects(&file.at(0)).map(|objects| objects.iter().any(|it| applies_folders(&it.value)));
-    let is_for_a_chart = super::kustomize::is_kustomization(&file.path) && file.text.contains("name: argocd-apps");
-    is_for_a_chart
-        || KIND.is_match(&file.text)
-            && objects().unwrap_or(file.text.contains("kind: Application") || file.text.contains("kind: Kustomization"))
+    if super::kustomize::is_kustomization(&file.path) && file.text.contains("name: argocd-apps") {
+        return true;
+    }
+    if !KIND.is_match(&file.text) {
+        return false;
+    }
+    match file.objects(&file.at(0)) {
+        Ok(objects) => objects.iter().any(|object| applies_folders(&object.value)),
+        Err(_) => file.text.contains("kind: Application") || file.text.contains("kind: Kustomization"),
+    }
 }
 
 /// The `path` fields of a file, found without parsing it, since it may be a template.
@@ -79,45 +138,14 @@ impl Renderer<'_> {
         }
 
         let (mut roots, entries) = self.entry_points(&inputs).await;
-        let has_routes = roots.iter().any(|root| {
-            let mut objects = root.deployment.resources();
-            objects.any(|(_, it)| {
-                is_route(it.value.kind())
-                    || (Deployer::of(&it.value).is_some() && hidden::in_object(&it.value, "").routes > 0)
-            }) || root.deployment.parts.values().flat_map(|part| &part.gaps).any(|gap| gap.contents.routes > 0)
-        });
-        // What a tree would have deployed is not to be guessed at, if a part of it could not be built.
-        let is_broken = |root: &Root| {
-            let has_gaps = root.deployment.parts.values().any(|part| part.gaps.iter().any(|gap| gap.is_source));
-            has_gaps && entries.iter().any(|input| !input.path.starts_with(&root.path) && root.covers(&input.path))
-        };
-        let has_routes = has_routes || roots.iter().any(is_broken);
-        let with_entry: HashSet<Option<usize>> = entries.iter().map(|input| input.argument).collect();
-        let is_from_command = entries.iter().any(|input| input.argument.is_none());
-        let (mut plain, mut left_out) = (Vec::new(), Vec::new());
-        for input in inputs.iter().filter(|input| !roots.iter().any(|root| root.has_used(&input.path))) {
-            let is_covered = roots.iter().any(|root| root.covers(&input.path));
-            // Flux applies all of a cluster's own folder.
-            let is_beside = |root: &Root| {
-                root.kind == Kind::File
-                    && root.path.is_dir()
-                    && label(&root.path).is_some()
-                    && input.path.starts_with(&root.path)
-            };
-            let is_apart = (!has_routes && (roots.is_empty() || !self.is_documentation(&input.path)))
-                || (!with_entry.contains(&input.argument) && !is_from_command)
-                || roots.iter().any(is_beside);
-            let is_wanted = input.is_named || (is_apart && !is_covered && input.kind != Kind::Unused);
-            if is_wanted { plain.push(input) } else { left_out.push(input) }
-        }
-        let rendered = join_all(plain.iter().map(|input| self.root(input, &[]))).await;
-        roots.extend(rendered);
-        self.drop_used_charts(&mut roots, &plain);
-        if let ([only], true) = (plain.as_slice(), roots.len() == 1) {
-            let failed =
-                roots[0].deployment.parts.values().find_map(|part| part.failed.clone().filter(|_| only.is_named));
-            failed
-                .map_or(Ok(()), |error| Err(roots[0].deployment.parts[0].errors.first().cloned().unwrap_or(error)))?;
+        let Remaining { wanted, left_out } = self.remaining(&inputs, &roots, &entries);
+        roots.extend(join_all(wanted.iter().map(|input| self.root(input, &[]))).await);
+        self.drop_used_charts(&mut roots, &wanted);
+        if let ([input], [root]) = (wanted.as_slice(), roots.as_slice())
+            && input.is_named
+            && let Some(error) = root.failure()
+        {
+            return Err(error);
         }
         self.drop_patches(&mut roots, &inputs);
         let mut variants = clusters::group(roots, &self.tree);
@@ -128,68 +156,53 @@ impl Renderer<'_> {
         Ok(variants)
     }
 
-    /// Names what holds routes and went into no cluster, given the files that did.
+    /// Decides which of the inputs that no entry point deploys are rendered all the same.
+    fn remaining<'i>(&self, inputs: &'i [Input], roots: &[Root], entries: &[&Input]) -> Remaining<'i> {
+        // A tree that failed to build may have routes, and rendering its folders one by one would be a guess.
+        let has_routes = roots.iter().any(Root::has_routes) || roots.iter().any(|root| root.is_broken_tree(entries));
+        let arguments_with_entry: HashSet<Option<usize>> = entries.iter().map(|input| input.argument).collect();
+        let has_entry_from_stream = entries.iter().any(|input| input.argument.is_none());
+        let mut remaining = Remaining::default();
+        for input in inputs.iter().filter(|input| !roots.iter().any(|root| root.has_used(&input.path))) {
+            let is_covered = roots.iter().any(|root| root.covers(&input.path));
+            let stands_alone = (!has_routes && (roots.is_empty() || !self.is_documentation(&input.path)))
+                || (!arguments_with_entry.contains(&input.argument) && !has_entry_from_stream)
+                || roots.iter().any(|root| root.is_cluster_folder_of(&input.path));
+            if input.is_named || (stands_alone && !is_covered && input.kind != Kind::Unused) {
+                remaining.wanted.push(input);
+            } else {
+                remaining.left_out.push(input);
+            }
+        }
+        remaining
+    }
+
+    /// Reports the inputs that hold routes and went into no cluster. `used` are the files that went into one.
     pub fn account_for(&self, left_out: &[Input], used: &HashSet<&PathBuf>) -> Rendered {
-        let (mut out, mut seen) = (Rendered::default(), HashSet::new());
+        let mut out = Rendered::default();
+        let mut seen = HashSet::new();
         for input in left_out.iter().filter(|input| !used.contains(&input.path)) {
             out.skip(if input.kind == Kind::Unused { "left out of a kustomization" } else { "not deployed" });
             let files = input.files.iter().filter(|file| !used.contains(&file.path) && seen.insert(&file.path));
             let files: Vec<&File> = files.map(|file| &**file).collect();
-            out.gaps.extend(self.left_out(input, &files).filter(|_| !self.is_documentation(&input.path)));
+            if !self.is_documentation(&input.path) {
+                out.gaps.extend(self.left_out(input, &files));
+            }
         }
         out
     }
 
     fn is_documentation(&self, path: &Path) -> bool {
-        let names = [
-            "archive",
-            "archived",
-            "doc",
-            "docs",
-            "documentation",
-            "example",
-            "examples",
-            "sample",
-            "samples",
-            "spec",
-            "specs",
-            "test",
-            "tests",
-        ];
         let below = self.named_folders.iter().find_map(|folder| path.parent()?.strip_prefix(folder).ok());
-        below.is_some_and(|below| below.iter().any(|part| names.iter().any(|name| part == *name)))
+        below.is_some_and(|below| below.iter().any(|part| DOCUMENTATION.iter().any(|name| part == *name)))
     }
 
-    /// The inputs that deploy others and that no other deploys, and all that were considered.
+    /// Renders the inputs that deploy others and that no other deploys. Also returns every candidate for that role.
     async fn entry_points<'i>(&self, inputs: &'i [Input]) -> (Vec<Root>, Vec<&'i Input>) {
-        let mut candidates: Vec<&Input> =
-            inputs.iter().filter(|input| input.files.iter().any(|file| may_deploy(file))).collect();
-        if candidates.iter().any(|input| !self.is_documentation(&input.path)) {
-            candidates.retain(|input| !self.is_documentation(&input.path));
-        }
-        // Those that another seems to point at come last, by when they are mostly known not to be entry points.
-        let pointers = candidates.iter().flat_map(|input| {
-            let paths = input.files.iter().filter(|file| may_deploy(file)).flat_map(|file| paths_in(file));
-            paths.map(|path| (tidy(&self.tree.join(path)), input.folder()))
-        });
-        let mut from = std::collections::HashMap::<PathBuf, HashSet<&Path>>::new();
-        pointers.for_each(|(to, folder)| _ = from.entry(to).or_default().insert(folder));
-        candidates.sort_by_cached_key(|input| {
-            let is_pointed_at = input
-                .path
-                .ancestors()
-                .filter_map(|folder| from.get(folder))
-                .flatten()
-                .any(|folder| *folder != input.folder());
-            (input.argument.is_some(), is_pointed_at, input.path.components().count())
-        });
-
+        let candidates = self.entry_candidates(inputs);
         let mut roots: Vec<(&Input, Root)> = Vec::new();
         for input in &candidates {
-            let is_done = |(_, root): &(&Input, Root)| {
-                if input.is_named { root.has_used(&input.path) } else { root.covers(&input.path) }
-            };
-            if roots.iter().any(is_done) {
+            if roots.iter().any(|(_, root)| root.accounts_for(input)) {
                 continue;
             }
             // Flux is pointed at a folder, and Argo CD at an object.
@@ -201,27 +214,37 @@ impl Renderer<'_> {
             if is_flux {
                 root.path = input.folder().into();
             }
-            roots.retain(
-                |(earlier, _)| {
-                    if earlier.is_named { !root.has_used(&earlier.path) } else { !root.covers(&earlier.path) }
-                },
-            );
+            roots.retain(|(earlier, _)| !root.accounts_for(earlier));
             roots.push((input, root));
         }
-        // Beside a tree of Kustomizations or Applications, one that stands alone elsewhere has been switched off.
-        let trees: Vec<&Path> =
-            roots.iter().filter(|(_, root)| root.deployment.is_nested).map(|(input, _)| input.folder()).collect();
-        roots.retain(|(input, root)| {
-            let is_sibling = trees.iter().any(|tree| tree.parent() == input.folder().parent());
-            trees.is_empty()
-                || is_sibling
-                || input.is_named
-                || root.deployment.is_nested
-                || label(&root.path).is_some_and(|_| !trees.iter().any(|tree| label(tree) == label(&root.path)))
-        });
+        drop_switched_off(&mut roots);
         (roots.into_iter().map(|(_, root)| root).collect(), candidates)
     }
 
+    /// The inputs that may be entry points, the likeliest first.
+    fn entry_candidates<'i>(&self, inputs: &'i [Input]) -> Vec<&'i Input> {
+        let mut candidates: Vec<&Input> =
+            inputs.iter().filter(|input| input.files.iter().any(|file| may_deploy(file))).collect();
+        if candidates.iter().any(|input| !self.is_documentation(&input.path)) {
+            candidates.retain(|input| !self.is_documentation(&input.path));
+        }
+        // For each path that a candidate names, this holds the folders of the candidates that name it.
+        let mut named_by: HashMap<PathBuf, HashSet<&Path>> = HashMap::new();
+        for &input in &candidates {
+            for path in input.files.iter().filter(|file| may_deploy(file)).flat_map(|file| paths_in(file)) {
+                named_by.entry(tidy(&self.tree.join(path))).or_default().insert(input.folder());
+            }
+        }
+        // A candidate that another one names comes last. By then it has usually been deployed, and is skipped.
+        candidates.sort_by_cached_key(|input| {
+            let mut namers = input.path.ancestors().filter_map(|folder| named_by.get(folder)).flatten();
+            let is_named_by_another = namers.any(|folder| *folder != input.folder());
+            (input.argument.is_some(), is_named_by_another, input.path.components().count())
+        });
+        candidates
+    }
+
+    /// Renders an input together with those `beside` it, and follows all that they deploy except charts.
     async fn root(&self, input: &Input, beside: &[&Input]) -> Root {
         let mut rendered = Box::pin(self.render(input)).await;
         for other in beside {
@@ -234,13 +257,8 @@ impl Renderer<'_> {
             self.follow(&mut deployment, |_| false).await;
             Root { path: path.clone(), kind: input.kind, deployment }
         };
-        // If it deploys its own folder, what counts is how that comes out, with its patches and its namespace.
-        let is_own = |it: &&Resource| {
-            let mut paths =
-                ["/spec/path", "/spec/source/path"].iter().filter_map(|pointer| it.value.pointer(pointer)?.as_str());
-            applies_folders(&it.value) && paths.any(|path| input.path.starts_with(tidy(&self.tree.join(path))))
-        };
-        if let Some(own) = rendered.resources.iter().find(is_own) {
+        // If it deploys its own folder, the cluster gets that result, with its patches and its namespace.
+        if let Some(own) = rendered.resources.iter().find(|it| self.applies_folder_of(&it.value, &input.path)) {
             let is_source = |it: &&Resource| {
                 it.value.group() == "source.toolkit.fluxcd.io"
                     && it.value["metadata"]["name"] == own.value["spec"]["sourceRef"]["name"]
@@ -254,8 +272,14 @@ impl Renderer<'_> {
         follow(rendered).await
     }
 
+    /// Whether an object is a Kustomization or an Application whose folder holds `file`.
+    fn applies_folder_of(&self, object: &Value, file: &Path) -> bool {
+        let mut paths = ["/spec/path", "/spec/source/path"].iter().filter_map(|it| object.pointer(it)?.as_str());
+        applies_folders(object) && paths.any(|path| file.starts_with(tidy(&self.tree.join(path))))
+    }
+
     /// Leaves out a chart that was found in a folder, if a release or another chart gives it its real values.
-    fn drop_used_charts(&self, roots: &mut Vec<Root>, plain: &[&Input]) {
+    fn drop_used_charts(&self, roots: &mut Vec<Root>, wanted: &[&Input]) {
         let releases = roots.iter().flat_map(|root| &root.deployment.pending).map(|task| &task.resource.value);
         let released = releases.map(|release| tidy(&self.tree.join(release.text("/spec/chart/spec/chart"))));
         let replacements =
@@ -265,14 +289,14 @@ impl Renderer<'_> {
             taken.contains(chart.folder())
                 || roots.iter().any(|root| root.path != chart.folder() && root.has_used(&chart.path))
         };
-        let charts = plain.iter().filter(|input| input.kind == Kind::Chart && !input.is_named);
+        let charts = wanted.iter().filter(|input| input.kind == Kind::Chart && !input.is_named);
         let used: Vec<&Path> = charts.filter(is_used).map(|chart| chart.folder()).collect();
         roots.retain(|root| root.kind != Kind::Chart || !used.contains(&root.path.as_path()));
     }
 
     /// Leaves out a file that has only the metadata of an object defined in another, as one for `kubectl patch` has.
     fn drop_patches(&self, roots: &mut [Root], inputs: &[Input]) {
-        let is_defined = |object: &serde_json::Value| {
+        let is_defined = |object: &Value| {
             let files = inputs.iter().flat_map(|input| &input.files).filter(|file| file.text.contains(object.name()));
             let mut others =
                 files.flat_map(|file| file.documents().into_iter().flatten()).map(|document| &document.value);
@@ -286,46 +310,35 @@ impl Renderer<'_> {
                 && it.value["spec"].is_null()
                 && is_defined(&it.value)
         };
-        for part in
-            roots.iter_mut().filter(|root| root.kind == Kind::File).flat_map(|root| root.deployment.parts.values_mut())
-        {
-            let patches = part.resources.extract_if(.., |resource| is_patch(resource)).count();
-            (0..patches).for_each(|_| part.skip("patch"));
+        for root in roots.iter_mut().filter(|root| root.kind == Kind::File) {
+            for part in root.deployment.parts.values_mut() {
+                let patches = part.resources.extract_if(.., |resource| is_patch(resource)).count();
+                for _ in 0..patches {
+                    part.skip("patch");
+                }
+            }
         }
     }
+}
 
-    /// An object that is in the repository although nothing has deployed it, if one is nearest to `holder`.
-    pub fn undeployed(&self, (kind, namespace, name): (&str, &str, &str), holder: &Resource) -> Option<Resource> {
-        let all = self.everything.get_or_init(|| {
-            let paths = self.scan(&self.tree.base, &mut Rendered::default()).unwrap_or_default();
-            let files = paths.iter().filter_map(|path| self.tree.read_named(path).ok());
-            let files = files.filter(|file| {
-                file.text.contains("kind: ConfigMap")
-                    || file.text.contains("source.toolkit.fluxcd.io")
-                    || file.text.contains("ArtifactGenerator")
-            });
-            files.flat_map(|file| file.objects(&file.at(0)).unwrap_or_default()).collect()
-        });
-        let is_artifact = |it: &Resource| {
-            kind == "ExternalArtifact"
-                && crate::model::k8s::field::texts(&it.value, "spec.artifacts[].name").any(|it| it == name)
-        };
-        let fits = |it: &&Resource| {
-            ((it.value.kind(), it.value.name()) == (kind, name) || is_artifact(it))
-                && ["", namespace].contains(&it.value.namespace())
-        };
-        let here = PathBuf::from(holder.locate("").file);
-        let nearness = |it: &Resource| {
-            let there = PathBuf::from(it.locate("").file);
-            let is_of_another = label(&there).zip(label(&here)).is_some_and(|(there, here)| there != here);
-            (!is_of_another).then(|| there.iter().zip(&here).take_while(|(a, b)| a == b).count())
-        };
-        let found: Vec<(usize, &Resource)> =
-            all.iter().filter(fits).filter_map(|it| Some((nearness(it)?, it))).collect();
-        let (highest, nearest) = found.iter().max_by_key(|(nearness, _)| *nearness)?;
-        let is_alone = found.iter().all(|(nearness, other)| nearness < highest || other.value == nearest.value);
-        let mut nearest = [(*nearest).clone()];
-        super::deployment::set_namespace(&mut nearest, namespace);
-        nearest.into_iter().next().filter(|_| is_alone)
+/// The inputs that no entry point deploys.
+#[derive(Default)]
+struct Remaining<'i> {
+    wanted: Vec<&'i Input>,
+    left_out: Vec<&'i Input>,
+}
+
+/// Where a repository has a tree of Kustomizations or Applications, one that stands alone elsewhere is switched off.
+fn drop_switched_off(roots: &mut Vec<(&Input, Root)>) {
+    let trees: Vec<&Path> =
+        roots.iter().filter(|(_, root)| root.deployment.is_nested).map(|(input, _)| input.folder()).collect();
+    if trees.is_empty() {
+        return;
     }
+    roots.retain(|(input, root)| {
+        let is_sibling = trees.iter().any(|tree| tree.parent() == input.folder().parent());
+        let cluster = label(&root.path);
+        let is_cluster_without_tree = cluster.is_some() && !trees.iter().any(|tree| label(tree) == cluster);
+        is_sibling || input.is_named || root.deployment.is_nested || is_cluster_without_tree
+    });
 }

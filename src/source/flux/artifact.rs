@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::model::error::{Context, Error, Result};
 use crate::model::k8s::{Object, Resource, field};
 use crate::model::paths::tidy;
+use crate::model::yaml;
 use crate::source::deployment::Index;
 use crate::source::tree::Tree;
 use crate::source::{Renderer, glob};
@@ -42,7 +43,8 @@ impl Renderer<'_> {
 /// The files that one `copy` takes, each with its path in the artifact. The rules are those of `cp`.
 fn copied(tree: &Tree, from: &str, to: &str, copy: &Value) -> Result<Vec<(PathBuf, PathBuf)>> {
     let fixed = glob::fixed_part(from);
-    let (start, is_pattern) = (tree.resolve(&tree.join(fixed))?, fixed != from);
+    let start = tree.resolve(&tree.join(fixed))?;
+    let is_pattern = fixed != from;
     let own_name = Path::new(fixed).file_name().unwrap_or_default();
     if start.is_file() {
         let is_folder = to.is_empty() || to.ends_with('/');
@@ -62,14 +64,17 @@ fn copied(tree: &Tree, from: &str, to: &str, copy: &Value) -> Result<Vec<(PathBu
     Ok(files)
 }
 
+/// Links a file into the artifact. With `is_merged`, its values are merged into those that are already there.
 fn place(tree: &Tree, file: &Path, path: &Path, is_merged: bool) -> Result<()> {
     let writing = "cannot write a temporary file";
     std::fs::create_dir_all(path.parent().unwrap_or(path)).or_environment(writing)?;
-    let earlier = (is_merged && path.is_file()).then(|| crate::model::yaml::read_trusted(path)).transpose()?;
+    let earlier = if is_merged && path.is_file() { Some(yaml::read_trusted(path)?) } else { None };
     // What is there may be a link to a file of the user's, which must not be written through.
     let _ = std::fs::remove_file(path);
     let Some(earlier) = earlier else { return std::os::unix::fs::symlink(file, path).or_environment(writing) };
-    let mut merged = crate::model::yaml::values(&tree.name(path), &earlier)?.pop().unwrap_or_default();
-    tree.read(file)?.documents()?.iter().for_each(|values| json_patch::merge(&mut merged, &values.value));
+    let mut merged = yaml::values(&tree.name(path), &earlier)?.pop().unwrap_or_default();
+    for values in tree.read(file)?.documents()? {
+        json_patch::merge(&mut merged, &values.value);
+    }
     std::fs::write(path, merged.to_string()).or_environment(writing)
 }

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::add_common_metadata;
 use crate::model::error::Result;
 use crate::model::k8s::{Object, field};
+use crate::model::paths::tidy;
 use crate::source::deployment::{Index, Task};
 use crate::source::kustomize::{self, Build, Root};
 use crate::source::rendered::Rendered;
@@ -16,18 +17,20 @@ use crate::source::{Renderer, origin};
 
 impl Renderer<'_> {
     pub async fn kustomization(&self, task: &Task, index: &Index<'_>, out: &mut Rendered) -> Result<()> {
-        let (holder, spec) = (&task.resource, &task.resource.value["spec"]);
-        let (path, at) = (spec.text("/path"), holder.locate("spec.path"));
+        let holder = &task.resource;
+        let spec = &holder.value["spec"];
+        let path = spec.text("/path");
         let source = self.referent(holder, &spec["sourceRef"], index);
-        let upstream = source.as_ref().map(|source| {
-            let address =
-                format!("{}/{path}?ref={}", source.value.text("/spec/url"), super::revision(&source.value).text());
-            (address, source.locate("spec.ref"))
-        });
-        if self.exclusions.has(&crate::model::paths::tidy(&self.tree.join(path)))
-            || upstream.is_some_and(|(url, at)| out.pins.address(&url, &at))
-        {
+        if self.exclusions.has(&tidy(&self.tree.join(path))) {
             return Ok(());
+        }
+        // A folder in upstream's own repositories only pins a release, and is not fetched.
+        if let Some(source) = &source {
+            let revision = super::revision(&source.value);
+            let address = format!("{}/{path}?ref={}", source.value.text("/spec/url"), revision.text());
+            if out.pins.address(&address, &source.locate("spec.ref")) {
+                return Ok(());
+            }
         }
         let tree = self.source(holder, &spec["sourceRef"], path, index).await?;
         let folder = tree.resolve(&tree.join(path))?;
@@ -38,8 +41,8 @@ impl Renderer<'_> {
         for key in ["patches", "components", "images", "namePrefix", "nameSuffix"] {
             overlay[key] = spec[key].clone();
         }
-        if let (Some(components), true) =
-            (overlay["components"].as_array_mut(), spec["ignoreMissingComponents"] == true)
+        if spec["ignoreMissingComponents"] == true
+            && let Some(components) = overlay["components"].as_array_mut()
         {
             components.retain(|component| folder.join(component.text("")).exists());
         }
@@ -52,6 +55,7 @@ impl Renderer<'_> {
             }
         };
         let subject = format!("the Kustomization {}", holder.value.name());
+        let at = holder.locate("spec.path");
         let build = Build { tree, root, overlay: Some(origin::part(holder, "spec", overlay)), subject, at };
         let Some(mut resources) = self.kustomize(build, out).await else { return Ok(()) };
         if self.substitute(task, &mut resources, index, out) {
@@ -62,19 +66,23 @@ impl Renderer<'_> {
     }
 }
 
-/// What Flux lists for a folder without a kustomization: each YAML file, and each folder that has one.
+/// The rules of a `.sourceignore` in `folder`, or of a source's `spec.ignore`.
+fn ignore_rules(folder: &Path, text: &str) -> Option<Gitignore> {
+    let mut rules = GitignoreBuilder::new(folder);
+    for line in text.lines() {
+        // git skips a line that is not a valid pattern.
+        let _ = rules.add_line(None, line);
+    }
+    rules.build().ok()
+}
+
+/// What Flux lists for a folder without a kustomization: each YAML file, and each folder that has a kustomization.
 fn manifests(tree: &Tree, folder: &Path, ignore: &str) -> Result<Vec<PathBuf>> {
-    let rules = |folder: &Path, text: &str| {
-        let mut rules = GitignoreBuilder::new(folder);
-        // git passes over a line that is no pattern.
-        text.lines().for_each(|line| drop(rules.add_line(None, line)));
-        rules.build().ok()
-    };
-    let own_rules = |folder: &Path| rules(folder, &tree.read(&folder.join(".sourceignore")).ok()?.text);
+    let own_rules = |folder: &Path| ignore_rules(folder, &tree.read(&folder.join(".sourceignore")).ok()?.text);
     let mut ignored: Vec<Gitignore> =
         folder.ancestors().take_while(|above| above.starts_with(&tree.base)).filter_map(own_rules).collect();
     ignored.reverse();
-    let last = rules(&tree.base, ignore);
+    let last = ignore_rules(&tree.base, ignore);
     let mut entries = Vec::new();
     tree.walk(folder, |path, is_folder| {
         let rules = ignored.iter().chain(&last).filter(|rules| path.starts_with(rules.path())).rev();

@@ -24,13 +24,13 @@ const BOOTSTRAP: &str = "flux-system";
 pub fn index(resources: &[Resource]) -> Index<'_> {
     let mut index = Index::new();
     for resource in resources {
-        let (object, kind) = (&resource.value, resource.value.kind());
+        let object = &resource.value;
+        let kind = object.kind();
         let namespace = object.namespace();
         if kind == "ArtifactGenerator" {
-            index.extend(
-                field::texts(object, "spec.artifacts[].name")
-                    .map(|name| (("ExternalArtifact", namespace, name), resource)),
-            );
+            for name in field::texts(object, "spec.artifacts[].name") {
+                index.insert(("ExternalArtifact", namespace, name), resource);
+            }
         } else if ["ConfigMap", "Secret"].contains(&kind) || object.group() == "source.toolkit.fluxcd.io" {
             index.insert((kind, namespace, object.name()), resource);
         } else if kind.ends_with("Secret") || kind == "OnePasswordItem" {
@@ -42,6 +42,7 @@ pub fn index(resources: &[Resource]) -> Index<'_> {
     index
 }
 
+/// The kind, namespace and name that a reference in `holder` means.
 fn key<'a>(holder: &'a Value, reference: &'a Value) -> (&'a str, &'a str, &'a str) {
     (reference.kind(), reference["namespace"].as_str().unwrap_or(holder.namespace()), reference.text("/name"))
 }
@@ -76,12 +77,11 @@ pub fn entries(object: &Value) -> BTreeMap<String, Option<String>> {
     let mut entries = BTreeMap::new();
     for part in ["data", "stringData"] {
         for (name, value) in object[part].as_object().into_iter().flatten() {
-            let text = match object.kind() == "Secret" && part == "data" {
-                true => BASE64_STANDARD
-                    .decode(scalar(value).replace('\n', ""))
-                    .ok()
-                    .map(|bytes| String::from_utf8_lossy(&bytes).into()),
-                false => Some(scalar(value)),
+            let text = if object.kind() == "Secret" && part == "data" {
+                let bytes = BASE64_STANDARD.decode(scalar(value).replace('\n', "")).ok();
+                bytes.map(|bytes| String::from_utf8_lossy(&bytes).into())
+            } else {
+                Some(scalar(value))
             };
             entries.insert(name.clone(), text.filter(|text| !text.starts_with("ENC[")));
         }
@@ -92,30 +92,37 @@ pub fn entries(object: &Value) -> BTreeMap<String, Option<String>> {
 /// Adds `spec.commonMetadata` to what a Kustomization or HelmRelease applies. Policies can select routes by label.
 fn add_common_metadata(holder: &Value, resources: &mut [Resource]) {
     if let Some(common) = holder["spec"].get("commonMetadata").filter(|common| common.is_object()) {
-        resources.iter_mut().for_each(|resource| json_patch::merge(&mut resource.value, &json!({"metadata": common})));
+        for resource in resources {
+            json_patch::merge(&mut resource.value, &json!({"metadata": common}));
+        }
     }
 }
 
+/// The revision that a GitRepository asks for, in Flux's order of precedence.
 fn revision(repository: &Value) -> Revision {
     let field = |name: &str| Some(scalar(&repository["spec"]["ref"][name])).filter(|text| !text.is_empty());
-    let named = field("commit").or(field("name")).map(Revision::Named).or(field("semver").map(Revision::Range));
-    named.unwrap_or_else(|| {
-        Revision::Named(
-            field("tag").map(|tag| format!("refs/tags/{tag}")).or(field("branch")).unwrap_or("master".into()),
-        )
-    })
+    if let Some(name) = field("commit").or(field("name")) {
+        Revision::Named(name)
+    } else if let Some(range) = field("semver") {
+        Revision::Range(range)
+    } else if let Some(tag) = field("tag") {
+        Revision::Named(format!("refs/tags/{tag}"))
+    } else {
+        Revision::Named(field("branch").unwrap_or("master".into()))
+    }
 }
 
 impl Renderer<'_> {
     /// What a reference names: an object that has been deployed, or else one in the repository that nothing deploys,
     /// such as those that are applied by hand when a cluster is set up.
     fn referent(&self, holder: &Resource, reference: &Value, index: &Index<'_>) -> Option<Resource> {
-        let key = key(&holder.value, reference);
-        // A Secret that nothing deploys is most often an example, or a template for a password manager.
-        index
-            .get(&key)
-            .map(|&found| found.clone())
-            .or_else(|| (key.0 != "Secret").then(|| self.undeployed(key, holder)).flatten())
+        let key @ (kind, _, _) = key(&holder.value, reference);
+        match index.get(&key) {
+            Some(&deployed) => Some(deployed.clone()),
+            // A Secret that nothing deploys is most often an example, or a template for a password manager.
+            None if kind == "Secret" => None,
+            None => self.undeployed(key, holder),
+        }
     }
 
     /// The files of a source, in which `path` is wanted.
@@ -129,7 +136,8 @@ impl Renderer<'_> {
             let is_here = kind != "ExternalArtifact" && self.tree.join(path).exists();
             return if is_here { Ok(self.tree.clone()) } else { Err(undefined(kind, name)) };
         };
-        let (url, revision) = (source.value.text("/spec/url"), revision(&source.value));
+        let url = source.value.text("/spec/url");
+        let revision = revision(&source.value);
         match kind {
             "GitRepository" => self.repository(url, &revision, path).await,
             "ExternalArtifact" if source.value.kind() == "ArtifactGenerator" => {

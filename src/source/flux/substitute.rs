@@ -15,8 +15,13 @@ use crate::source::stand_in::{self, StandIn};
 use crate::source::{Renderer, envsubst, hidden, variables};
 
 /// Why a value is not known, and the line that says so.
-type Unknown = (String, Location);
+#[derive(Clone)]
+struct Unknown {
+    why: String,
+    at: Location,
+}
 
+/// The variables of one Kustomization.
 #[derive(Default)]
 struct Scope {
     variables: BTreeMap<String, Result<String, Unknown>>,
@@ -37,14 +42,70 @@ impl Scope {
         self.variables.insert(name, value);
     }
 
-    /// It holds for a value of `--var` too, which is the real one where the Secret is encrypted.
+    /// This also holds for a value of `--var`, which is the real one where the Secret is encrypted.
     fn is_secret(&self, name: &str) -> bool {
         self.is_secret.get(name).copied().unwrap_or(self.has_unread_secret)
+    }
+
+    /// Fills the variables of one object. Returns those that have neither a value nor a default.
+    fn fill(&self, resource: &mut Resource, stand_ins: &mut Vec<StandIn>) -> Vec<Unset> {
+        let mut unset = Vec::new();
+        let mut secrets = Vec::new();
+        variables::fill(&mut resource.value, &mut |text, field| {
+            // This is the name and value of the last secret variable that the current expression has read.
+            let secret_read: Cell<Option<(String, String)>> = Cell::new(None);
+            let mut seen = |expression: &str, result: &str| {
+                if let Some((name, value)) = secret_read.take() {
+                    secrets.extend(filled_in(expression, result, &name, &value));
+                }
+            };
+            let mut lookup = |name: &str, has_default: bool| {
+                let Unknown { why, at } = match (self.variables.get(name), &self.others) {
+                    (Some(Ok(value)), _) => {
+                        let value = value.replace('\n', "");
+                        if self.is_secret(name) && !value.is_empty() {
+                            secret_read.set(Some((name.to_owned(), value.clone())));
+                        }
+                        return value;
+                    }
+                    (Some(Err(unknown)), _) => unknown.clone(),
+                    (None, _) if has_default => return String::new(),
+                    (None, Some(unknown)) if !name.starts_with(char::is_numeric) => unknown.clone(),
+                    (None, _) => {
+                        unset.push(Unset { name: name.into(), field: field.into() });
+                        return String::new();
+                    }
+                };
+                let value = stand_in::value(name, field, text);
+                stand_ins.push(StandIn { name: name.into(), value: value.clone(), why, at, is_variable: true });
+                value
+            };
+            envsubst::expand_and_show(text, &mut lookup, &mut seen)
+        });
+        resource.add_secrets(secrets);
+        unset
+    }
+}
+
+/// A variable that Flux replaces with nothing, and the field that it is in.
+struct Unset {
+    name: String,
+    field: String,
+}
+
+impl Unset {
+    fn warning(&self, kustomization: &str, resource: &Resource) -> Finding {
+        let Self { name, field } = self;
+        let message =
+            format!("the Kustomization {kustomization} has no variable {name}, so Flux leaves nothing in its place");
+        let remedy = format!("set it in postBuild, or write $${{{name}}} where the text is meant as it stands");
+        let finding = Finding::new(Code::StandIn, message, remedy).at(&resource.locate(field));
+        Finding { severity: Severity::Warning, ..finding }
     }
 }
 
 /// The secrets that an expression such as `${DOMAIN/./-}` put into an object, where it read the variable `name`.
-fn filled_in(expression: &str, result: &str, (name, value): (String, String)) -> Vec<FromSecret> {
+fn filled_in(expression: &str, result: &str, name: &str, value: &str) -> Vec<FromSecret> {
     let shown = if result == value { format!("${{{name}}}") } else { expression.into() };
     // Flux reads a filled value as YAML again, so that a list or a quoted text ends up in pieces.
     let read = crate::model::yaml::values("", &format!("value: {result}")).unwrap_or_default();
@@ -54,53 +115,48 @@ fn filled_in(expression: &str, result: &str, (name, value): (String, String)) ->
 
 impl Renderer<'_> {
     fn scope(&self, task: &Task, built: &[Resource], index: &Index<'_>) -> Scope {
-        let (holder, mut scope, mut optional) = (&task.resource, Scope::default(), None);
+        let holder = &task.resource;
+        let mut scope = Scope::default();
+        let mut missing_optional = None;
         for (field, reference) in field::each(&holder.value, "spec.postBuild.substituteFrom[]") {
             let (kind, namespace, name) = key(&holder.value, reference);
-            // The first Kustomization may deploy its own variables, which were then put there by hand at first.
+            let unknown = |why: &str| Unknown { why: format!("the {kind} {name} {why}"), at: holder.locate(&field) };
+            // The first Kustomization may deploy its own variables. Someone applied them by hand at bootstrap.
             let own = built
                 .iter()
                 .find(|it| (it.value.kind(), it.value.namespace(), it.value.name()) == (kind, namespace, name));
-            let found = index
-                .get(&(kind, namespace, name))
-                .copied()
-                .or(own)
-                .cloned()
-                .or_else(|| self.referent(holder, reference, index));
+            let deployed = index.get(&(kind, namespace, name)).copied().or(own);
+            let found = deployed.cloned().or_else(|| self.referent(holder, reference, index));
             scope.has_unread_secret |= kind == "Secret" && found.as_ref().is_none_or(|it| it.value.kind() != kind);
             match found {
                 Some(found) if found.value.kind() == kind => {
-                    let sealed = || (format!("the {kind} {name} is encrypted by SOPS"), holder.locate(&field));
-                    let is_sealed = |value: &String| value.contains("ENC[AES");
-                    for (name, value) in entries(&found.value) {
-                        scope.declare(name, value.filter(|it| !is_sealed(it)).ok_or_else(sealed), &found);
+                    for (variable, value) in entries(&found.value) {
+                        let value = value.filter(|value| !value.contains("ENC[AES"));
+                        scope.declare(variable, value.ok_or_else(|| unknown("is encrypted by SOPS")), &found);
                     }
                 }
                 Some(found) => {
-                    scope.others = Some((
-                        format!("the {kind} {name} is made from an object of kind {}", found.value.kind()),
-                        holder.locate(&field),
-                    ))
+                    scope.others = Some(unknown(&format!("is made from an object of kind {}", found.value.kind())));
                 }
-                None => {
-                    let unknown = Some((format!("the {kind} {name} is not in the repository"), holder.locate(&field)));
-                    *(if reference["optional"] == true { &mut optional } else { &mut scope.others }) = unknown;
-                }
+                None if reference["optional"] == true => missing_optional = Some(unknown("is not in the repository")),
+                None => scope.others = Some(unknown("is not in the repository")),
             }
         }
         if scope.variables.is_empty() {
-            scope.others = scope.others.or(optional);
+            scope.others = scope.others.or(missing_optional);
         }
         if task.is_entry && self.is_part_of_repository {
             let why = "the Kustomization that deploys this one, and may give it variables, was not read";
-            scope.others.get_or_insert_with(|| (why.into(), holder.locate("")));
+            scope.others.get_or_insert_with(|| Unknown { why: why.into(), at: holder.locate("") });
         }
-        let inline = holder.value["spec"]["postBuild"]["substitute"].as_object().into_iter().flatten();
-        inline.for_each(|(name, value)| scope.declare(name.clone(), Ok(scalar(value)), holder));
+        for (name, value) in holder.value["spec"]["postBuild"]["substitute"].as_object().into_iter().flatten() {
+            scope.declare(name.clone(), Ok(scalar(value)), holder);
+        }
         scope
     }
 
-    /// False if Flux would refuse to apply any of them, which leaves a gap in `out`.
+    /// Fills the variables in what a Kustomization built. Returns false, and leaves a gap in `out`, if Flux would
+    /// refuse to apply the result.
     pub(super) fn substitute(
         &self,
         task: &Task,
@@ -115,56 +171,23 @@ impl Renderer<'_> {
             return true;
         }
         scope.variables.extend(self.options.variables.iter().map(|(name, value)| (name.clone(), Ok(value.clone()))));
-        let (holder, mut fault) = (&task.resource.value, None);
+        let holder = &task.resource.value;
+        let mut fault = None;
         for resource in built.iter_mut().filter(|resource| !variables::is_opted_out(&resource.value)) {
-            let (mut unset, mut secrets) = (Vec::new(), Vec::new());
-            variables::fill(&mut resource.value, &mut |text, field| {
-                let secret_read = Cell::new(None);
-                let mut seen = |expression: &str, result: &str| {
-                    secrets.extend(secret_read.take().into_iter().flat_map(|read| filled_in(expression, result, read)));
-                };
-                let mut lookup = |name: &str, has_default: bool| {
-                    let (why, at) = match (scope.variables.get(name), &scope.others) {
-                        (Some(Ok(value)), _) => {
-                            let value = value.replace('\n', "");
-                            if scope.is_secret(name) && !value.is_empty() {
-                                secret_read.set(Some((name.to_owned(), value.clone())));
-                            }
-                            return value;
-                        }
-                        (Some(Err(unknown)), _) => unknown.clone(),
-                        (None, Some(unknown)) if !has_default && !name.starts_with(char::is_numeric) => unknown.clone(),
-                        (None, _) => {
-                            unset.extend((!has_default).then(|| (name.to_owned(), field.to_owned())));
-                            return String::new();
-                        }
-                    };
-                    let value = stand_in::value(name, field, text);
-                    out.stand_ins.push(StandIn { name: name.into(), value: value.clone(), why, at, is_variable: true });
-                    value
-                };
-                envsubst::expand_and_show(text, &mut lookup, &mut seen)
-            });
-            resource.add_secrets(secrets);
-            let is_ours = resource.value.group().starts_with("gateway.");
-            for (name, field) in unset.iter().filter(|(_, field)| is_ours || field.contains(".hostnames[")) {
-                let message = format!(
-                    "the Kustomization {} has no variable {name}, so Flux leaves nothing in its place",
-                    holder.name()
-                );
-                let finding = Finding::new(
-                    Code::StandIn,
-                    message,
-                    format!("set it in postBuild, or write $${{{name}}} where the text is meant as it stands"),
-                );
-                out.findings.push(Finding { severity: Severity::Warning, ..finding.at(&resource.locate(field)) });
+            for unset in scope.fill(resource, &mut out.stand_ins) {
+                if resource.value.group().starts_with("gateway.") || unset.field.contains(".hostnames[") {
+                    out.findings.push(unset.warning(holder.name(), resource));
+                }
             }
-            fault = fault
-                .or_else(|| variables::fault(&resource.value, "").map(|(field, why)| (resource.locate(&field), why)));
+            if fault.is_none() {
+                fault = variables::fault(&resource.value, "").map(|(field, why)| (resource.locate(&field), why));
+            }
         }
         let Some((at, why)) = fault else { return true };
         let mut contents = Contents::default();
-        built.iter().for_each(|resource| contents.add(hidden::in_object(&resource.value, &at.file)));
+        for resource in built.iter() {
+            contents.add(hidden::in_object(&resource.value, &at.file));
+        }
         let error = Error::input(format!("at {at}, {why}"))
             .help("fix that line, since Flux applies nothing of this Kustomization either");
         out.gaps.push(Gap::new(format!("the Kustomization {}", holder.name()), at, error).holding(contents));

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use itertools::Itertools;
+
 use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP};
 use crate::model::stack::Version;
 
@@ -40,12 +42,14 @@ const OTHERS: [&str; 5] = [
 /// Helm's `--api-versions` for a release of Gateway API, or for the newest.
 pub fn api_versions(gateway_api: Option<&Version>) -> Vec<String> {
     let minor = gateway_api.map_or(u64::MAX - 1, |release| release.minor().1);
-    let served = GATEWAY_API.iter().filter(|(_, _, releases)| releases.contains(&minor));
-    let kinds = served
-        .flat_map(|(version, kinds, _)| kinds.split(' ').map(move |kind| format!("{GATEWAY_GROUP}/{version}/{kind}")));
-    let kinds =
-        kinds.chain(ENVOY_GATEWAY.map(|kind| format!("{ENVOY_GROUP}/v1alpha1/{kind}"))).chain(OTHERS.map(String::from));
+    let mut kinds = Vec::from(OTHERS.map(String::from));
+    kinds.extend(ENVOY_GATEWAY.map(|kind| format!("{ENVOY_GROUP}/v1alpha1/{kind}")));
+    for (version, names, releases) in &GATEWAY_API {
+        if releases.contains(&minor) {
+            kinds.extend(names.split(' ').map(|kind| format!("{GATEWAY_GROUP}/{version}/{kind}")));
+        }
+    }
     // Charts ask for a kind, or for just its group and version.
-    let both = kinds.flat_map(|kind| [kind.rsplit_once('/').map_or("", |(version, _)| version).to_owned(), kind]);
-    both.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    let versions = kinds.iter().map(|kind| kind.rsplit_once('/').map_or("", |(version, _)| version));
+    versions.chain(kinds.iter().map(String::as_str)).sorted().dedup().map(String::from).collect()
 }

@@ -15,7 +15,7 @@ use crate::model::k8s::{Object, Resource, field};
 use crate::source::pins::{CONTROLLER_CHART, CRDS_CHART, Pin, Pins};
 use crate::source::run::{self, Files};
 use crate::source::tree::{File, Tree};
-use crate::source::{Renderer, hidden};
+use crate::source::{Renderer, hidden, range};
 
 /// Helm's own limit on a chart once it is unpacked.
 const MAX_BYTES: u64 = 100 << 20;
@@ -37,11 +37,11 @@ pub struct Chart {
 #[derive(Clone)]
 pub struct Dependency {
     pub name: String,
-    /// Under which its values stand.
+    /// The key of its values in those of the parent chart.
     pub key: String,
     pub version: Pin,
     condition: String,
-    /// Why the chart goes without it.
+    /// Why it could not be fetched. The chart is then rendered without it.
     pub failure: Option<Error>,
 }
 
@@ -57,17 +57,36 @@ impl Chart {
         Self { digest: run::digest([&archive]), files: [(String::new(), archive)].into(), ..Self::default() }
     }
 
-    /// Every file, those of packed dependencies included, but for schemas that would have Helm read a URL or a file.
+    fn size(&self) -> u64 {
+        self.files.values().map(|bytes| bytes.len() as u64).sum()
+    }
+
+    /// Puts a dependency's files into `charts/`. Helm reports its templates under `key`, which is its alias or name.
+    fn include(&mut self, dependency: &Chart, name: &str, key: &str) {
+        for (path, bytes) in &dependency.files {
+            let path = if path.is_empty() { format!("charts/{name}.tgz") } else { format!("charts/{name}/{path}") };
+            self.files.insert(path, bytes.clone());
+        }
+        for (path, file) in &dependency.sources {
+            self.sources.insert(format!("charts/{key}/{path}"), file.clone());
+        }
+        self.paths.extend(dependency.paths.iter().cloned());
+        self.pins.absorb(dependency.pins.clone());
+    }
+
+    /// Every file, including those of packed dependencies. A schema is left out if it would make Helm read a URL or
+    /// another file.
     pub fn unpacked(&self) -> Result<Files> {
-        let (mut files, mut budget) = (Files::new(), MAX_BYTES);
+        let mut files = Files::new();
+        let mut budget = MAX_BYTES;
         let mut open: Vec<(String, Vec<u8>)> = self.files.clone().into_iter().collect();
         while let Some((path, bytes)) = open.pop() {
             let is_in_charts = Path::new(&path).parent().is_some_and(|folder| folder.ends_with("charts"));
             if path.is_empty() || (is_in_charts && path.ends_with(".tgz")) {
                 let folder = path.strip_suffix(".tgz").map_or(String::new(), |folder| format!("{folder}/"));
-                open.extend(
-                    unpack(&bytes, &mut budget)?.into_iter().map(|(path, bytes)| (format!("{folder}{path}"), bytes)),
-                );
+                for (path, bytes) in unpack(&bytes, &mut budget)? {
+                    open.push((format!("{folder}{path}"), bytes));
+                }
             } else if !path.ends_with("values.schema.json") || is_self_contained(&bytes) {
                 files.insert(path, bytes);
             }
@@ -75,7 +94,7 @@ impl Chart {
         Ok(files)
     }
 
-    /// Whether any template speaks of Gateway API, or of something that deploys more.
+    /// Whether any template mentions Gateway API, or an object of Flux or Argo CD that could deploy routes.
     pub fn may_hold_routes(&self) -> bool {
         let speaks = |text: &str| {
             hidden::mentions_gateway_api(text)
@@ -98,8 +117,9 @@ fn unpack(archive: &[u8], budget: &mut u64) -> Result<Files> {
         let mut member = member.or_input(reading)?;
         *budget = budget.checked_sub(member.size().saturating_add(512)).ok_or_else(too_large)?;
         let path = String::from_utf8_lossy(&member.path_bytes()).into_owned();
-        if let Some((_, path)) =
-            path.split_once('/').filter(|(_, path)| !path.is_empty() && member.header().entry_type().is_file())
+        if let Some((_, path)) = path.split_once('/')
+            && !path.is_empty()
+            && member.header().entry_type().is_file()
         {
             member.read_to_end(files.entry(path.into()).or_default()).or_input(reading)?;
         }
@@ -111,6 +131,7 @@ fn too_large() -> Error {
     Error::input(format!("it is larger than the limit of {} MiB", MAX_BYTES >> 20))
 }
 
+/// Whether a JSON schema refers to nothing outside itself, apart from the standard dialects.
 fn is_self_contained(schema: &[u8]) -> bool {
     // One that is not JSON is for Helm to complain about, unless its parser might be more lenient.
     let Ok(mut schema) = serde_json::from_slice::<Value>(schema) else {
@@ -118,12 +139,14 @@ fn is_self_contained(schema: &[u8]) -> bool {
     };
     let mut is_contained = true;
     field::visit(&mut schema, &mut |part| {
-        let references = ["$ref", "$dynamicRef", "$recursiveRef"].into_iter().filter_map(|key| part.get(key)?.as_str());
-        let dialect = part.get("$schema").and_then(Value::as_str).and_then(|url| url.split_once("://"));
-        is_contained &= references.into_iter().all(|to| to.starts_with('#'))
-            && part
-                .get("$schema")
-                .is_none_or(|it| !it.is_string() || dialect.is_some_and(|(_, at)| at.starts_with("json-schema.org/")));
+        for key in ["$ref", "$dynamicRef", "$recursiveRef"] {
+            if let Some(target) = part.get(key).and_then(Value::as_str) {
+                is_contained &= target.starts_with('#');
+            }
+        }
+        if let Some(dialect) = part.get("$schema").and_then(Value::as_str) {
+            is_contained &= dialect.split_once("://").is_some_and(|(_, rest)| rest.starts_with("json-schema.org/"));
+        }
     });
     is_contained
 }
@@ -152,11 +175,8 @@ impl Renderer<'_> {
             return Err(Error::input(format!("its dependencies are nested deeper than the limit of {MAX_DEPTH}")));
         }
         // The depth is in the key, so that charts which depend on each other do not wait for each other.
-        self.charts
-            .once(&format!("{} {depth}", real.display()), async || {
-                Box::pin(self.load(&tree, &real, depth)).await.map(Rc::new)
-            })
-            .await
+        let key = format!("{} {depth}", real.display());
+        self.charts.once(&key, async || Box::pin(self.load(&tree, &real, depth)).await.map(Rc::new)).await
     }
 
     async fn load(&self, tree: &Tree, folder: &Path, depth: usize) -> Result<Chart> {
@@ -178,13 +198,15 @@ impl Renderer<'_> {
         let ignored = ignored.build().or_input("cannot use .helmignore")?;
         let mut chart = Chart::default();
         for found in tree.walk(folder, |path, is_folder| !ignored.matched(path, is_folder).is_ignore())? {
-            let (real, path) =
-                (found.real?, found.path.strip_prefix(folder).unwrap_or(&found.path).display().to_string());
+            let real = found.real?;
             if found.is_folder {
                 continue;
             }
-            let is_text = crate::model::yaml::is_file_name(&real);
-            if let Some(file) = is_text.then(|| tree.read_named(&real).ok()).flatten().filter(|file| file.is_users) {
+            let path = found.path.strip_prefix(folder).unwrap_or(&found.path).display().to_string();
+            if crate::model::yaml::is_file_name(&real)
+                && let Ok(file) = tree.read_named(&real)
+                && file.is_users
+            {
                 if path.starts_with("crds/") {
                     chart.pins.crds(&file);
                 }
@@ -209,7 +231,7 @@ impl Renderer<'_> {
         Ok(chart)
     }
 
-    /// Does what `helm dependency build` would, and gives the list without those that cannot be had.
+    /// Does what `helm dependency build` would. Returns `list` without the dependencies that cannot be fetched.
     async fn add_dependencies(
         &self,
         chart: &mut Chart,
@@ -223,64 +245,32 @@ impl Renderer<'_> {
         let vendored: Vec<String> =
             chart.files.keys().filter_map(|path| path.strip_prefix("charts/")).map(String::from).collect();
         for (index, entry) in list.value.items("/dependencies").iter().enumerate() {
-            let (name, repository, asked) = (entry.text("/name"), entry.text("/repository"), scalar(&entry["version"]));
-            let locked = lock
-                .items("/dependencies")
-                .iter()
-                .filter(|locked| locked["name"] == name)
-                .map(|locked| locked.text("/version"));
-            let version = crate::source::range::highest(&asked, locked).unwrap_or(&asked);
-            let is_it = |rest: &str| {
-                rest.starts_with('/')
-                    || rest
-                        .strip_prefix('-')
-                        .is_some_and(|rest| rest.trim_start_matches('v').starts_with(char::is_numeric))
-            };
-            let source = match repository.strip_prefix("file://") {
-                _ if vendored.iter().filter_map(|path| path.strip_prefix(name)).any(is_it) => None,
-                Some(path) => Some(ChartSource::Local(tree.clone(), folder.join(path))),
-                None if repository.contains("://") => {
-                    Some(ChartSource::Published(Published::new(repository, name, version)))
-                }
-                None if repository.is_empty() && !vendored.is_empty() => None,
-                None => Some(ChartSource::Unknown(
-                    Error::input("it is not in charts/, and its repository is no URL")
-                        .help("run `helm dependency build`"),
-                )),
-            };
-            let (mut entry, mut failure) = (entry.clone(), None);
-            match source {
+            let name = entry.text("/name");
+            let key = entry["alias"].as_str().unwrap_or(name);
+            let asked = scalar(&entry["version"]);
+            let locked = lock.items("/dependencies").iter().filter(|locked| locked["name"] == name);
+            let version = range::highest(&asked, locked.map(|locked| locked.text("/version"))).unwrap_or(&asked);
+            let mut failure = None;
+            match dependency_source(entry, version, &vendored, tree, folder) {
                 None => kept.push(entry.clone()),
+                // Envoy Gateway's own charts only pin a release, and are not rendered.
                 Some(_) if [CONTROLLER_CHART, CRDS_CHART].contains(&name) => {}
                 Some(source) => match self.chart_at_depth(name, &source, depth + 1).await {
-                    Ok(inner)
-                        if inner.files.values().chain(chart.files.values()).map(Vec::len).sum::<usize>() as u64
-                            > MAX_BYTES =>
-                    {
-                        failure = Some(too_large())
-                    }
+                    Ok(inner) if inner.size() + chart.size() > MAX_BYTES => failure = Some(too_large()),
                     Ok(inner) => {
-                        let place = |path: &String| {
-                            if path.is_empty() { format!("charts/{name}.tgz") } else { format!("charts/{name}/{path}") }
-                        };
-                        let key = entry["alias"].as_str().unwrap_or(name);
-                        chart.files.extend(inner.files.iter().map(|(path, bytes)| (place(path), bytes.clone())));
-                        chart.sources.extend(
-                            inner.sources.iter().map(|(path, file)| (format!("charts/{key}/{path}"), file.clone())),
-                        );
-                        chart.paths.extend(inner.paths.iter().cloned());
-                        chart.pins.absorb(inner.pins.clone());
+                        chart.include(&inner, name, key);
                         failure = inner.dependencies.iter().find_map(|nested| nested.failure.clone());
-                        // It is the version that was asked for, or else the one that the user put in its place.
+                        // Helm has to accept any version, because `--chart` may have put another in its place.
+                        let mut entry = entry.clone();
                         field::set(&mut entry, "version", ">=0.0.0-0");
-                        kept.push(entry.clone());
+                        kept.push(entry);
                     }
                     Err(error) => failure = Some(error),
                 },
             }
             chart.dependencies.push(Dependency {
                 name: name.into(),
-                key: entry["alias"].as_str().unwrap_or(name).into(),
+                key: key.into(),
                 version: Pin { version: version.into(), at: list.locate(&format!("dependencies[{index}].version")) },
                 condition: entry.text("/condition").into(),
                 failure,
@@ -289,6 +279,35 @@ impl Renderer<'_> {
         let mut value = list.value.clone();
         value["dependencies"] = kept.into();
         value
+    }
+}
+
+/// Where to get an entry of `dependencies`. `None` if it is among `vendored`, the paths in the chart's `charts/`.
+fn dependency_source(
+    entry: &Value,
+    version: &str,
+    vendored: &[String],
+    tree: &Tree,
+    folder: &Path,
+) -> Option<ChartSource> {
+    let name = entry.text("/name");
+    let repository = entry.text("/repository");
+    // A vendored chart is at `NAME/` or `NAME-VERSION`.
+    let ends_the_name = |rest: &str| match rest.strip_prefix('-') {
+        Some(version) => version.trim_start_matches('v').starts_with(char::is_numeric),
+        None => rest.starts_with('/'),
+    };
+    if vendored.iter().filter_map(|path| path.strip_prefix(name)).any(ends_the_name) {
+        None
+    } else if let Some(path) = repository.strip_prefix("file://") {
+        Some(ChartSource::Local(tree.clone(), folder.join(path)))
+    } else if repository.contains("://") {
+        Some(ChartSource::Published(Published::new(repository, name, version)))
+    } else if repository.is_empty() && !vendored.is_empty() {
+        None
+    } else {
+        let error = Error::input("it is not in charts/, and its repository is no URL");
+        Some(ChartSource::Unknown(error.help("run `helm dependency build`")))
     }
 }
 

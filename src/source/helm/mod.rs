@@ -59,7 +59,7 @@ pub struct Release {
     pub chart_values: Vec<(String, bool)>,
     /// Whether the chart's own `values.yaml` counts.
     pub has_defaults: bool,
-    /// The weakest first.
+    /// The values in order of precedence, the lowest first.
     pub values: Vec<Resource>,
     pub sets: Vec<Set>,
     pub at: Location,
@@ -67,11 +67,18 @@ pub struct Release {
 
 impl Release {
     pub fn new(name: &str, namespace: &str, chart: &str, source: ChartSource, at: Location) -> Self {
-        let (chart_values, values, sets) = Default::default();
-        let (name, namespace, version) =
-            (name.into(), namespace.into(), Pin { version: String::new(), at: at.clone() });
-        let chart = chart.trim_end_matches('/').rsplit('/').next().unwrap_or_default().into();
-        Self { name, namespace, source, chart, version, chart_values, has_defaults: true, values, sets, at }
+        Self {
+            name: name.into(),
+            namespace: namespace.into(),
+            source,
+            chart: chart.trim_end_matches('/').rsplit('/').next().unwrap_or_default().into(),
+            version: Pin { version: String::new(), at: at.clone() },
+            chart_values: Vec::new(),
+            has_defaults: true,
+            values: Vec::new(),
+            sets: Vec::new(),
+            at,
+        }
     }
 
     fn subject(&self) -> String {
@@ -82,14 +89,13 @@ impl Release {
     fn contents(&self, values: &Value) -> Contents {
         let mut contents = hidden::in_object(&json!({"values": values}), &format!("the release {}", self.name));
         contents.names.extend([&self.name, &self.chart].map(String::from));
-        contents.names.extend(
-            field::texts(values, "fullnameOverride")
-                .chain(field::texts(values, "global.fullnameOverride"))
-                .map(String::from),
-        );
+        for key in ["fullnameOverride", "global.fullnameOverride"] {
+            contents.names.extend(field::texts(values, key).map(String::from));
+        }
         Contents { namespace: self.namespace.clone(), ..contents }
     }
 
+    /// A gap for this release. It points at the route in `values` if they describe one.
     fn gap(&self, subject: String, error: Error, values: &[Resource]) -> Gap {
         let described =
             values.iter().rev().find_map(|it| Some(it.locate(hidden::routes_in_values(&it.value, "").first()?)));
@@ -98,7 +104,7 @@ impl Release {
     }
 }
 
-/// An entry of a kustomization's `helmCharts`.
+/// The release for an entry of a kustomization's `helmCharts`.
 pub fn inflation(
     tree: &Tree,
     folder: &Path,
@@ -107,7 +113,8 @@ pub fn inflation(
     out: &mut Rendered,
 ) -> Result<Release> {
     let chart = &entry.value;
-    let (name, version) = (chart.text("/name"), &scalar(&chart["version"]));
+    let name = chart.text("/name");
+    let version = &scalar(&chart["version"]);
     let home = folder.join(kustomization["helmGlobals"]["chartHome"].as_str().unwrap_or("charts"));
     let source = match chart.text("/repo") {
         "" => ChartSource::Local(tree.clone(), home.join(name)),
@@ -117,13 +124,8 @@ pub fn inflation(
         },
     };
     let namespace = chart["namespace"].as_str().or(kustomization["namespace"].as_str()).unwrap_or("default");
-    let mut release = Release::new(
-        chart["releaseName"].as_str().unwrap_or("release-name"),
-        namespace,
-        name,
-        source,
-        entry.locate(""),
-    );
+    let release_name = chart["releaseName"].as_str().unwrap_or("release-name");
+    let mut release = Release::new(release_name, namespace, name, source, entry.locate(""));
     release.version = Pin { version: version.clone(), at: entry.locate("version") };
     let mut read = |pattern: &str| -> Result<Vec<Resource>> {
         let paths = field::texts(chart, pattern).filter(|path| !path.is_empty());
@@ -132,7 +134,8 @@ pub fn inflation(
     };
     let inline =
         Vec::from_iter(chart.get("valuesInline").map(|values| origin::part(entry, "valuesInline", values.clone())));
-    let (file, additional) = (read("valuesFile")?, read("additionalValuesFiles[]")?);
+    let file = read("valuesFile")?;
+    let additional = read("additionalValuesFiles[]")?;
     release.values = match chart.text("/valuesMerge") {
         "replace" => [inline, additional].concat(),
         "merge" => [inline, file, additional].concat(),
@@ -151,7 +154,7 @@ pub fn scalar(value: &Value) -> String {
 }
 
 impl Renderer<'_> {
-    /// A release that cannot be rendered gives nothing, and leaves a gap in `out`.
+    /// Renders a release. One that cannot be rendered returns `None`, and leaves a gap in `out`.
     pub async fn release(&self, release: Release, out: &mut Rendered) -> Option<Vec<Resource>> {
         let given: Vec<Resource> =
             release.values.iter().cloned().chain(release.sets.iter().map(Set::resource)).collect();
@@ -168,20 +171,13 @@ impl Renderer<'_> {
         out.files.extend(chart.paths.iter().cloned());
         out.pins.absorb(chart.pins.clone());
         out.has_charts = true;
-        let defaults = chart.sources.get("values.yaml").filter(|_| release.has_defaults);
-        let values: Arc<[Resource]> =
-            [defaults.and_then(|file| file.resources(&release.at).ok()).unwrap_or_default(), given].concat().into();
+        let defaults = match chart.sources.get("values.yaml") {
+            Some(file) if release.has_defaults => file.resources(&release.at).unwrap_or_default(),
+            _ => Vec::new(),
+        };
+        let values: Arc<[Resource]> = [defaults, given].concat().into();
 
-        let (merged, mut missing) = (values::merged(&values), Vec::new());
-        for dependency in chart.dependencies.iter().filter(|dependency| dependency.is_enabled(&merged)) {
-            let own =
-                |all: &Resource| Some(origin::part(all, &dependency.key, all.value.get(&dependency.key)?.clone()));
-            let own: Vec<Resource> = values.iter().filter_map(own).collect();
-            if !installs_the_stack(&dependency.name, dependency.version.clone(), &own, out) {
-                let subject = format!("{CHART}{} {}", dependency.name, dependency.version.version);
-                missing.extend(dependency.failure.clone().map(|error| release.gap(subject, error, &own)));
-            }
-        }
+        let missing = missing_dependencies(&release, &chart, &values, out);
         let error = match self.template(&release, &chart).await {
             Ok(Ok(outputs)) => {
                 out.gaps.extend(missing);
@@ -202,55 +198,53 @@ impl Renderer<'_> {
             }
             Err(error) => error,
         };
-        let mut gap = release.gap(release.subject(), error, &values);
-        let templates = chart.sources.iter().filter(|(path, _)| path.starts_with("templates/"));
-        let mut written = Contents::default();
-        templates.for_each(|(_, file)| written.add(hidden::in_file(file)));
-        gap.contents.routes = gap.contents.routes.max(written.routes);
-        gap.contents.policies.extend(written.policies);
-        match missing.into_iter().next() {
-            // A library's absence shows as a template that is not defined.
-            Some(cause) => {
-                out.gaps.push(Gap { subject: cause.subject, cause: cause.cause, remedy: cause.remedy, ..gap })
-            }
-            None if gap.contents.is_empty() && !chart.may_hold_routes() => {
-                out.skip("chart that has no route and does not render")
-            }
-            None => out.gaps.push(gap),
-        }
+        report_failure(release.gap(release.subject(), error, &values), &chart, missing, out);
         None
     }
 
-    /// Tells each of a release's objects what it has from Secrets.
+    /// Records in each of a release's objects which of its values came from Secrets.
     async fn follow_secrets(&self, release: &Release, chart: &Chart, resources: &mut [Resource]) {
         let secrets = release.secrets();
         if secrets.is_empty() {
             return;
         }
-        let matters = |it: &Resource| it.value.group().starts_with("gateway.") || Deployer::of(&it.value).is_some();
-        let (mut twins, mut scrambled) = (Vec::new(), Scrambled::All);
-        let is_twin = |(resource, output): (&Resource, &Output)| {
-            resource.value.kind() == output.value.kind()
-                && (!matters(resource) || secrets::have_one_shape(&resource.value, &output.value))
-        };
-        if resources.iter().any(matters) {
-            for which in [Scrambled::All, Scrambled::LongOnes] {
-                if let Ok(Ok(outputs)) = self.template(&release.scrambled(which), chart).await
-                    && outputs.len() == resources.len()
-                    && resources.iter().zip(&outputs).all(is_twin)
-                {
-                    (twins, scrambled) = (outputs, which);
-                    break;
-                }
-            }
-        }
+        let rerendered = self.render_scrambled(release, chart, resources).await;
         for (index, resource) in resources.iter_mut().enumerate() {
-            let twin = twins.get(index).map(|twin| Twin { object: &twin.value, scrambled });
+            let twin = rerendered
+                .as_ref()
+                .map(|(twins, scrambled)| Twin { object: &twins[index].value, scrambled: *scrambled });
             resource.add_secrets(secrets::reached(&resource.value, twin, &secrets));
         }
     }
 
-    /// The inner error is Helm's complaint.
+    /// Renders a release again with its secrets scrambled, to get a twin for each of `resources`. `None` if none of
+    /// them can be checked or followed, or if scrambling changes which objects and fields come out.
+    async fn render_scrambled(
+        &self,
+        release: &Release,
+        chart: &Chart,
+        resources: &[Resource],
+    ) -> Option<(Vec<Output>, Scrambled)> {
+        let matters = |it: &Resource| it.value.group().starts_with("gateway.") || Deployer::of(&it.value).is_some();
+        if !resources.iter().any(matters) {
+            return None;
+        }
+        let is_twin = |(resource, output): (&Resource, &Output)| {
+            resource.value.kind() == output.value.kind()
+                && (!matters(resource) || secrets::have_one_shape(&resource.value, &output.value))
+        };
+        for which in [Scrambled::All, Scrambled::LongOnes] {
+            if let Ok(Ok(outputs)) = self.template(&release.scrambled(which), chart).await
+                && outputs.len() == resources.len()
+                && resources.iter().zip(&outputs).all(is_twin)
+            {
+                return Some((outputs, which));
+            }
+        }
+        None
+    }
+
+    /// Runs `helm template`. The inner error is Helm's error message.
     async fn template(&self, release: &Release, chart: &Chart) -> Result<Result<Vec<Output>, String>> {
         let mut arguments = vec![
             "template".into(),
@@ -259,30 +253,74 @@ impl Renderer<'_> {
             format!("--kube-version={}", self.options.kubernetes.version),
             format!("--api-versions={}", self.options.api_versions.join(",")),
         ];
-        // Only names of gatelab's own reach Helm, which would fetch a URL and part a name at its commas.
+        // Helm gets only file names that gatelab chose, because it would fetch a URL and split a name at its commas.
         let count = release.chart_values.len() + release.values.len();
         arguments.extend((0..count).map(|index| format!("--values=values-{index}.yaml")));
         arguments.extend(release.sets.iter().map(Set::flag));
         arguments.extend(["--".into(), release.name.clone(), "./chart".into()]);
         let values: Vec<String> = release.values.iter().map(|values| values.value.to_string()).collect();
         let inputs = format!("{} {:?} {}", chart.digest, release.chart_values, release.has_defaults);
-        let files = || {
-            let mut own = chart.unpacked()?;
-            let mut texts = Vec::new();
-            for (path, is_required) in &release.chart_values {
-                match own.get(&tidy(Path::new(path)).display().to_string()) {
-                    None if *is_required => return Err(Error::input(format!("the chart has no file {path}"))),
-                    text => texts.push(text.cloned().unwrap_or_default()),
-                }
-            }
-            if !release.has_defaults {
-                own.remove("values.yaml");
-            }
-            let texts = texts.into_iter().chain(values.iter().map(|text| text.clone().into_bytes()));
-            let texts = texts.enumerate().map(|(index, text)| (format!("values-{index}.yaml"), text));
-            Ok(own.into_iter().map(|(path, bytes)| (format!("chart/{path}"), bytes)).chain(texts).collect::<Files>())
-        };
+        let files = || staged_files(release, chart, &values);
         self.run(Program::Helm, &arguments, &run::digest([&inputs].into_iter().chain(&values)), files).await
+    }
+}
+
+/// The files for Helm's folder: the chart in `chart/`, and numbered files for the release's `values`.
+fn staged_files(release: &Release, chart: &Chart, values: &[String]) -> Result<Files> {
+    let mut own = chart.unpacked()?;
+    let mut texts = Vec::new();
+    for (path, is_required) in &release.chart_values {
+        match own.get(&tidy(Path::new(path)).display().to_string()) {
+            None if *is_required => return Err(Error::input(format!("the chart has no file {path}"))),
+            text => texts.push(text.cloned().unwrap_or_default()),
+        }
+    }
+    texts.extend(values.iter().map(|text| text.clone().into_bytes()));
+    if !release.has_defaults {
+        own.remove("values.yaml");
+    }
+    let mut files: Files = own.into_iter().map(|(path, bytes)| (format!("chart/{path}"), bytes)).collect();
+    for (index, text) in texts.into_iter().enumerate() {
+        files.insert(format!("values-{index}.yaml"), text);
+    }
+    Ok(files)
+}
+
+/// A gap for each enabled dependency that could not be fetched. Envoy Gateway's own charts give their pins instead.
+fn missing_dependencies(release: &Release, chart: &Chart, values: &[Resource], out: &mut Rendered) -> Vec<Gap> {
+    let merged = values::merged(values);
+    let mut missing = Vec::new();
+    for dependency in chart.dependencies.iter().filter(|dependency| dependency.is_enabled(&merged)) {
+        let own = |all: &Resource| Some(origin::part(all, &dependency.key, all.value.get(&dependency.key)?.clone()));
+        let own: Vec<Resource> = values.iter().filter_map(own).collect();
+        if installs_the_stack(&dependency.name, dependency.version.clone(), &own, out) {
+            continue;
+        }
+        if let Some(error) = &dependency.failure {
+            let subject = format!("{CHART}{} {}", dependency.name, dependency.version.version);
+            missing.push(release.gap(subject, error.clone(), &own));
+        }
+    }
+    missing
+}
+
+/// Reports a chart that Helm could not render, unless it cannot hold a route or a policy.
+fn report_failure(mut gap: Gap, chart: &Chart, missing: Vec<Gap>, out: &mut Rendered) {
+    let mut in_templates = Contents::default();
+    for (_, file) in chart.sources.iter().filter(|(path, _)| path.starts_with("templates/")) {
+        in_templates.add(hidden::in_file(file));
+    }
+    gap.contents.routes = gap.contents.routes.max(in_templates.routes);
+    gap.contents.policies.extend(in_templates.policies);
+    match missing.into_iter().next() {
+        // A missing library is the real cause, where Helm only says that a template is not defined.
+        Some(library) => {
+            out.gaps.push(Gap { subject: library.subject, cause: library.cause, remedy: library.remedy, ..gap })
+        }
+        None if gap.contents.is_empty() && !chart.may_hold_routes() => {
+            out.skip("chart that has no route and does not render")
+        }
+        None => out.gaps.push(gap),
     }
 }
 

@@ -37,14 +37,14 @@ impl Published {
         self.version.starts_with("sha256:")
     }
 
-    /// The arguments that name it. Any other scheme would start one of Helm's downloader plugins.
+    /// The arguments of `helm pull` that name it. Other schemes are refused, as they would start a downloader plugin.
     fn arguments(&self) -> Result<Vec<String>> {
-        let url = Url::parse(&self.repository).ok().filter(|url| ["https", "http", "oci"].contains(&url.scheme()));
         let is_name = self.name.starts_with(char::is_alphanumeric)
             && self.name.chars().all(|c| c.is_alphanumeric() || "._-/".contains(c));
-        let url = url
-            .filter(|_| is_name)
-            .ok_or_else(|| Error::input("its address is not that of a Helm repository or a registry"))?;
+        let url = match Url::parse(&self.repository) {
+            Ok(url) if is_name && ["https", "http", "oci"].contains(&url.scheme()) => url,
+            _ => return Err(Error::input("its address is not that of a Helm repository or a registry")),
+        };
         let version = format!("--version={}", self.version);
         if url.scheme() != "oci" {
             return Ok(vec![format!("--repo={}", self.repository), version, "--".into(), self.name.clone()]);
@@ -57,15 +57,37 @@ impl Published {
             Some(Host::Ipv6(ip)) => ip.is_loopback(),
             _ => false,
         };
-        let (plain, chart) =
-            (format!("--plain-http={}", self.is_insecure || is_local), format!("{}/{}", self.repository, self.name));
+        let plain = format!("--plain-http={}", self.is_insecure || is_local);
+        let chart = format!("{}/{}", self.repository, self.name);
         let is_tag = self.version.starts_with(char::is_alphabetic)
             && !self.version.trim_start_matches('v').starts_with(char::is_numeric);
-        Ok(match (self.is_digest(), is_tag) {
-            (true, _) => vec![plain, "--".into(), format!("{chart}@{}", self.version)],
-            (_, true) => vec![plain, "--".into(), format!("{chart}:{}", self.version)],
-            _ => vec![plain, version, "--".into(), chart],
+        Ok(if self.is_digest() {
+            vec![plain, "--".into(), format!("{chart}@{}", self.version)]
+        } else if is_tag {
+            vec![plain, "--".into(), format!("{chart}:{}", self.version)]
+        } else {
+            vec![plain, version, "--".into(), chart]
         })
+    }
+
+    /// Its path within the cache.
+    fn cache_entry(&self) -> String {
+        let plain = |text: &str| {
+            format!("{:.40}", text.replace(|c: char| !c.is_ascii_alphanumeric() && !".-".contains(c), "_"))
+        };
+        let address = digest([&self.repository, &self.name, &self.version]);
+        format!("charts/{}-{}-{}.tgz", plain(&self.name), plain(&self.version), &address[..16])
+    }
+
+    /// The error for a pull that the server refused. It does not show a password in the repository's URL.
+    fn refusal(&self, mut complaint: String) -> Error {
+        if let Ok(url) = Url::parse(&self.repository)
+            && let Some(password) = url.password()
+        {
+            complaint = complaint.replace(password, "[hidden]");
+        }
+        let help = format!("log in with `helm registry login` if it is private, or pass --chart {}=PATH", self.name);
+        Error::environment(format!("helm pull failed: {complaint:.300}")).help(help)
     }
 }
 
@@ -73,13 +95,8 @@ impl Renderer<'_> {
     /// The chart's archive. What a range or a moving tag means is asked again whenever gatelab is online.
     pub async fn pull(&self, chart: &Published) -> Result<Vec<u8>> {
         let arguments = chart.arguments()?;
-        let plain = |text: &str| {
-            format!("{:.40}", text.replace(|c: char| !c.is_ascii_alphanumeric() && !".-".contains(c), "_"))
-        };
-        let address = digest([&chart.repository, &chart.name, &chart.version]);
-        let entry = format!("charts/{}-{}-{}.tgz", plain(&chart.name), plain(&chart.version), &address[..16]);
+        let entry = chart.cache_entry();
         let is_fixed = chart.is_digest() || range::version(&chart.version).is_some();
-        let own = format!("or pass --chart {}=PATH", chart.name);
         match self.fetcher.cache().get(&entry) {
             Some(archive) if is_fixed || self.fetcher.offline() => return Ok(archive),
             None if self.fetcher.offline() => {
@@ -104,26 +121,18 @@ impl Renderer<'_> {
             .env("HELM_REPOSITORY_CACHE", folder.path().join("index"));
         command.env("HELM_CONTENT_CACHE", folder.path().join("content"));
         tracing::debug!("pulling {} {}", chart.name, chart.version);
-        let remember = |error: &Error| _ = self.silent_hosts.borrow_mut().insert(host.into(), error.clone());
-        let pulled = run::output(&mut command, "helm pull").await.inspect_err(remember)?;
-        pulled.map_err(|complaint| {
-            if let Some(cause) = complaint.find("dial tcp").map(|at| &complaint[at..]) {
-                let error = Error::environment(format!("helm pull failed: {cause:.200}"));
-                let error =
-                    error.help("with no way to that server, pass --offline with a filled cache, or --chart NAME=PATH");
-                remember(&error);
-                return error;
-            }
-            let password = Url::parse(&chart.repository).ok().and_then(|url| url.password().map(String::from));
-            let complaint = password.map_or(complaint.clone(), |password| complaint.replace(&password, "[hidden]"));
-            Error::environment(format!("helm pull failed: {complaint:.300}"))
-                .help(format!("log in with `helm registry login` if it is private, {own}"))
-        })?;
-        let files = std::fs::read_dir(folder.path()).into_iter().flatten().flatten().map(|file| file.path());
-        let file = files
-            .into_iter()
-            .find(|file| file.is_file())
-            .ok_or_else(|| Error::environment("helm pull saved no chart"))?;
+        let remember = |error: &Error| {
+            self.silent_hosts.borrow_mut().insert(host.into(), error.clone());
+        };
+        if let Err(complaint) = run::output(&mut command, "helm pull").await.inspect_err(remember)? {
+            let Some(start) = complaint.find("dial tcp") else { return Err(chart.refusal(complaint)) };
+            let error = Error::environment(format!("helm pull failed: {:.200}", &complaint[start..]))
+                .help("with no way to that server, pass --offline with a filled cache, or --chart NAME=PATH");
+            remember(&error);
+            return Err(error);
+        }
+        let mut files = std::fs::read_dir(folder.path()).into_iter().flatten().flatten().map(|file| file.path());
+        let file = files.find(|file| file.is_file()).ok_or_else(|| Error::environment("helm pull saved no chart"))?;
         let archive = std::fs::read(file).or_environment("cannot read the chart back")?;
         if !self.fetcher.cache().is_read_only() {
             self.fetcher.cache().put(&entry, &archive)?;

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use aho_corasick::{AhoCorasick, MatchKind};
-use indexmap::IndexSet;
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::{Release, Set};
@@ -40,7 +40,7 @@ impl Release {
     pub(super) fn secrets(&self) -> Vec<FromSecret> {
         let in_values = self.values.iter().flat_map(Resource::secrets);
         let all = in_values.chain(self.sets.iter().filter_map(|set| set.secret.as_ref()));
-        Vec::from_iter(IndexSet::<FromSecret>::from_iter(all.filter(|secret| !secret.value.is_empty()).cloned()))
+        all.filter(|secret| !secret.value.is_empty()).unique().cloned().collect()
     }
 
     /// The same release, with values from Secrets scrambled.
@@ -68,7 +68,7 @@ impl Release {
         let complaint = mask_with_words(complaint, &self.secrets());
         let mut masks = Followed::default();
         for (path, value) in values.iter().flat_map(|values| field::strings(&values.value, "")) {
-            let value = Vec::from_iter(value.split_whitespace()).join(" ");
+            let value = value.split_whitespace().join(" ");
             let is_quoted = ['"', '\''].iter().any(|quote| complaint.contains(&format!("{quote}{value}{quote}")));
             // A short word that is not in quotes is more likely to be one of Helm's own.
             let is_telling = !is_short(&value) || is_quoted || is_credential(&path.replace('.', "-"));
@@ -136,7 +136,9 @@ fn disguised_in(text: &str, secrets: &[FromSecret]) -> Vec<FromSecret> {
 pub fn reached(object: &Value, twin: Option<Twin<'_>>, secrets: &[FromSecret]) -> Vec<FromSecret> {
     let mut twins = HashMap::new();
     if let Some(twin) = twin {
-        each_text(twin.object, "", &mut |at, text| _ = twins.insert(at.to_owned(), text.to_owned()));
+        each_text(twin.object, "", &mut |at, text| {
+            twins.insert(at.to_owned(), text.to_owned());
+        });
     }
     let is_scrambled = |secret: &FromSecret| twin.is_some_and(|twin| twin.scrambled.covers(secret));
     let mut reached = Vec::new();
@@ -162,12 +164,13 @@ pub fn reached(object: &Value, twin: Option<Twin<'_>>, secrets: &[FromSecret]) -
     reached
 }
 
-/// A text without the whole words that it begins and ends with as another does.
+/// The part of `text` that is left without the whole words at its start and end that `other` has too.
 fn differing_part<'t>(text: &'t str, other: &str) -> &'t str {
     let is_boundary = |c: char| !c.is_alphanumeric();
     let words = text.split_inclusive(is_boundary).zip(other.split_inclusive(is_boundary));
     let start: usize = words.take_while(|(own, other)| own == other).map(|(word, _)| word.len()).sum();
-    let (rest, other) = (&text[start..], &other[start..]);
+    let rest = &text[start..];
+    let other = &other[start..];
     let shared = rest.chars().rev().zip(other.chars().rev()).take_while(|(own, other)| own == other);
     let end = rest.len() - shared.map(|(c, _)| c.len_utf8()).sum::<usize>();
     &rest[..rest[end..].find(is_boundary).map_or(rest.len(), |more| end + more)]
@@ -184,9 +187,7 @@ mod tests {
         let secrets = [FromSecret::new("shop", "user"), FromSecret::new("Tr0ub4dor", "password")];
         let object = json!({"name": "shop", "plain": "is Tr0ub4dor", "hashed": "sha1=77a1c0de; v=1"});
         let twin = json!({"name": "shop", "plain": "is Ge5ho9qbe", "hashed": "sha1=70be11ee; v=1"});
-        let values = |twin| {
-            Vec::from_iter(IndexSet::<_>::from_iter(reached(&object, twin, &secrets)).into_iter().map(|it| it.value))
-        };
+        let values = |twin| reached(&object, twin, &secrets).into_iter().unique().map(|it| it.value).collect_vec();
         assert_eq!(values(Some(Twin { object: &twin, scrambled: Scrambled::All })), ["Tr0ub4dor", "77a1c0de"]);
         assert_eq!(values(None), ["shop", "Tr0ub4dor"]);
     }

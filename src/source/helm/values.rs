@@ -41,9 +41,8 @@ impl Set {
 
 pub fn merged(values: &[Resource]) -> Value {
     let mut merged = json!({});
-    values
-        .iter()
-        .filter(|values| values.value.is_object())
-        .for_each(|values| json_patch::merge(&mut merged, &values.value));
+    for values in values.iter().filter(|values| values.value.is_object()) {
+        json_patch::merge(&mut merged, &values.value);
+    }
     merged
 }

@@ -56,7 +56,7 @@ pub struct Build {
 }
 
 impl Renderer<'_> {
-    /// A build that fails gives nothing, and leaves a gap in `out`.
+    /// Builds a kustomization. One that fails returns `None`, and leaves a gap in `out`.
     pub async fn kustomize(&self, build: Build, out: &mut Rendered) -> Option<Vec<Resource>> {
         let mut stage = Stage::new(self, out);
         let top = Box::pin(stage.root(&build)).await;
@@ -72,13 +72,20 @@ impl Renderer<'_> {
         for base in stage.bases.values() {
             match base {
                 Base::File(file) => {
-                    let is_checked = file.is_users && hidden::mentions_gateway_api(&file.text);
-                    let mistake = file.documents().err().filter(|_| is_checked && !hidden::is_template(file, None));
-                    stage.out.errors.extend(mistake);
+                    // A route that is not valid YAML is the user's mistake, and stops the run.
+                    if file.is_users
+                        && hidden::mentions_gateway_api(&file.text)
+                        && !hidden::is_template(file, None)
+                        && let Err(mistake) = file.documents()
+                    {
+                        stage.out.errors.push(mistake);
+                    }
                     contents.add(hidden::in_file(file));
                 }
                 Base::Rendered(resources) => {
-                    resources.iter().for_each(|it| contents.add(hidden::in_object(&it.value, &at.file)))
+                    for resource in resources.iter() {
+                        contents.add(hidden::in_object(&resource.value, &at.file));
+                    }
                 }
                 Base::Unknown => {}
             }

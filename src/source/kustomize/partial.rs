@@ -1,6 +1,6 @@
 //! Lets a kustomization build although a chart, a remote base or a plugin's output is missing from it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde_json::{Value, json};
 
@@ -9,25 +9,17 @@ use crate::model::yaml;
 use crate::source::origin::Base;
 use crate::source::run::Files;
 
-/// kustomize fails on a patch or a generator whose object is not there, but not on a `target` that selects nothing.
-pub fn tolerate(kustomizations: &mut [(String, Value)], files: &Files, bases: &BTreeMap<String, Base>) {
-    let generators = ["configMapGenerator", "secretGenerator"];
-    let is_change = |generator: &Value| ["merge", "replace"].contains(&generator.text("/behavior"));
-    let all = kustomizations.iter().flat_map(|(_, it)| generators.map(|key| it.items(&format!("/{key}")))).flatten();
-    let mut names: Vec<String> = all.filter(|it| !is_change(it)).map(|it| it.text("/name").into()).collect();
-    for base in bases.values() {
-        match base {
-            Base::File(file) => names.extend(file.documents().into_iter().flatten().map(|it| it.value.name().into())),
-            Base::Rendered(resources) => names.extend(resources.iter().map(|it| it.value.name().into())),
-            Base::Unknown => {}
-        }
-    }
+const GENERATORS: [&str; 2] = ["configMapGenerator", "secretGenerator"];
 
+/// Rewrites the patches and generators whose objects may be missing. kustomize fails on those, but not on a `target`
+/// that selects nothing.
+pub fn tolerate(kustomizations: &mut [(String, Value)], files: &Files, bases: &BTreeMap<String, Base>) {
+    let mut names = defined_names(kustomizations, bases);
     for (folder, kustomization) in kustomizations {
-        for key in generators {
+        for key in GENERATORS {
             for generator in kustomization.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten() {
-                if is_change(generator) && !names.iter().any(|name| name == generator.text("/name")) {
-                    names.push(generator.text("/name").into());
+                // The first generator that changes a missing object creates it instead.
+                if changes_another(generator) && names.insert(generator.text("/name").into()) {
                     field::remove(generator, "behavior");
                 }
             }
@@ -40,11 +32,10 @@ pub fn tolerate(kustomizations: &mut [(String, Value)], files: &Files, bases: &B
             patches.extend(targeted(&text(entry).unwrap_or_else(|| entry.into())));
         }
         for patch in kustomization.items("/patches") {
-            match patch["target"].is_null() {
-                true => {
-                    patches.extend(targeted(&text(patch.text("/path")).unwrap_or_else(|| patch.text("/patch").into())))
-                }
-                false => patches.push(patch.clone()),
+            if patch["target"].is_null() {
+                patches.extend(targeted(&text(patch.text("/path")).unwrap_or_else(|| patch.text("/patch").into())));
+            } else {
+                patches.push(patch.clone());
             }
         }
         field::remove(kustomization, "patchesStrategicMerge");
@@ -52,12 +43,36 @@ pub fn tolerate(kustomizations: &mut [(String, Value)], files: &Files, bases: &B
     }
 }
 
+fn changes_another(generator: &Value) -> bool {
+    ["merge", "replace"].contains(&generator.text("/behavior"))
+}
+
+/// The names of the objects that the build's files hold or its generators create.
+fn defined_names(kustomizations: &[(String, Value)], bases: &BTreeMap<String, Base>) -> HashSet<String> {
+    let mut names = HashSet::new();
+    for (_, kustomization) in kustomizations {
+        for key in GENERATORS {
+            let creating = kustomization.items(&format!("/{key}")).iter().filter(|it| !changes_another(it));
+            names.extend(creating.map(|generator| generator.text("/name").into()));
+        }
+    }
+    for base in bases.values() {
+        match base {
+            Base::File(file) => names.extend(file.documents().into_iter().flatten().map(|it| it.value.name().into())),
+            Base::Rendered(resources) => names.extend(resources.iter().map(|it| it.value.name().into())),
+            Base::Unknown => {}
+        }
+    }
+    names
+}
+
 /// Each document of a strategic merge patch, with a target that selects the object that it names.
 fn targeted(text: &str) -> Vec<Value> {
     let documents = format!("\n{text}");
     let entry = |document: &str| match yaml::values("", document).map(|mut values| values.pop()) {
         Ok(Some(patch)) => {
-            let (name, namespace) = (regex::escape(patch.name()), regex::escape(patch.namespace()));
+            let name = regex::escape(patch.name());
+            let namespace = regex::escape(patch.namespace());
             Some(json!({"patch": document, "target": {"kind": patch.kind(), "name": name, "namespace": namespace}}))
         }
         Ok(None) => None,

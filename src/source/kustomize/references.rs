@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::file_in;
 use crate::model::k8s::field;
+use crate::model::yaml;
 use crate::source::tree::Tree;
 
 /// Fields whose entries give objects.
@@ -35,8 +36,8 @@ pub const FILES: [&str; 10] = [
 pub const PLUGIN_FILES: [&str; 7] =
     ["path", "paths[]", "files[]", "envs[]", "env", "targetFilePath", "replacements[].path"];
 
-/// Go reads keys in any case. This spells those that lead to files as gatelab looks for them, and drops those that
-/// only Unicode's rules could make equal to one.
+/// Go matches keys in any case, so `Resources` would escape gatelab's checks. This gives each key that leads to files
+/// its usual spelling. It drops keys that are not ASCII, since Unicode's case folding could make them equal to one.
 pub fn normalise(kustomization: &mut Value) {
     let patterns =
         RESOURCES.iter().chain(&PLUGINS).chain(&PATCHES).chain(&FILES).chain(&PLUGIN_FILES).chain(&["helmCharts"]);
@@ -56,40 +57,30 @@ pub fn normalise(kustomization: &mut Value) {
     respell(kustomization);
     for (key, value) in kustomization.as_object_mut().into_iter().flatten() {
         match value {
-            Value::Array(items) if known.contains(&key.as_str()) => items.iter_mut().for_each(respell),
+            Value::Array(items) if known.contains(&key.as_str()) => {
+                for item in items {
+                    respell(item);
+                }
+            }
             value if key == "openapi" => respell(value),
             _ => {}
         }
     }
 }
 
-/// The files that a kustomization names, itself and those of its bases included. With `may_leave`, a base outside the
+/// The files that a kustomization names, including itself and those of its bases. With `may_leave`, a base outside the
 /// tree becomes part of it, as it does for kustomize itself.
 pub fn uses(tree: &Tree, kustomization: &Path, may_leave: bool) -> IndexSet<PathBuf> {
     let mut files = IndexSet::new();
     let mut open = vec![kustomization.to_owned()];
+    let patterns = path_patterns();
     while let Some(path) = open.pop() {
-        let Some(file) = tree.read(&path).ok().filter(|file| files.insert(file.path.clone())) else { continue };
-        let Some(document) = file.documents().ok().and_then(<[_]>::first) else { continue };
-        let home = path.with_file_name(document.value["helmGlobals"]["chartHome"].as_str().unwrap_or("charts"));
-        for name in field::texts(&document.value, "helmCharts[].name") {
-            let vendored =
-                field::texts(&document.value, "helmCharts[].version").map(|version| format!("{name}-{version}"));
-            let charts = vendored.chain([name.into()]).filter_map(|folder| tree.resolve(&home.join(folder)).ok());
-            let found = charts
-                .flat_map(|chart| {
-                    tree.walk(&chart, |path, is_folder| is_folder || crate::model::yaml::is_file_name(path))
-                })
-                .flatten();
-            files.extend(found.filter(|found| !found.is_folder).filter_map(|found| found.real.ok()));
+        let Ok(file) = tree.read(&path) else { continue };
+        if !files.insert(file.path.clone()) {
+            continue;
         }
-        let lists = RESOURCES
-            .iter()
-            .chain(&PLUGINS)
-            .chain(&PATCHES)
-            .flat_map(|key| [format!("{key}[]"), format!("{key}[].path")]);
-        let others = FILES.iter().chain(&["helmCharts[].valuesFile", "helmCharts[].additionalValuesFiles[]"]);
-        let patterns: Vec<String> = lists.chain(others.map(ToString::to_string)).collect();
+        let Ok([document, ..]) = file.documents() else { continue };
+        files.extend(vendored_chart_files(tree, &path, &document.value));
         for entry in patterns.iter().flat_map(|pattern| field::texts(&document.value, pattern)) {
             let entry = entry.split_once('=').map_or(entry, |(_, path)| path).trim();
             let Ok(real) = path.with_file_name("").join(entry).canonicalize() else { continue };
@@ -100,8 +91,36 @@ pub fn uses(tree: &Tree, kustomization: &Path, may_leave: bool) -> IndexSet<Path
                     }
                     open.push(nested);
                 }
-                None => drop(files.insert(real)),
+                None => {
+                    files.insert(real);
+                }
             }
+        }
+    }
+    files
+}
+
+/// Every field of a kustomization that can hold a path.
+fn path_patterns() -> Vec<String> {
+    let mut patterns = Vec::new();
+    for key in RESOURCES.iter().chain(&PLUGINS).chain(&PATCHES) {
+        patterns.extend([format!("{key}[]"), format!("{key}[].path")]);
+    }
+    patterns.extend(FILES.map(String::from));
+    patterns.extend(["helmCharts[].valuesFile", "helmCharts[].additionalValuesFiles[]"].map(String::from));
+    patterns
+}
+
+/// The YAML files of the charts on disk that the kustomization at `path` names in `helmCharts`.
+fn vendored_chart_files(tree: &Tree, path: &Path, kustomization: &Value) -> Vec<PathBuf> {
+    let home = path.with_file_name(kustomization["helmGlobals"]["chartHome"].as_str().unwrap_or("charts"));
+    let mut files = Vec::new();
+    for name in field::texts(kustomization, "helmCharts[].name") {
+        let versioned = field::texts(kustomization, "helmCharts[].version").map(|version| format!("{name}-{version}"));
+        for folder in versioned.chain([name.into()]) {
+            let Ok(chart) = tree.resolve(&home.join(folder)) else { continue };
+            let found = tree.walk(&chart, |path, is_folder| is_folder || yaml::is_file_name(path)).unwrap_or_default();
+            files.extend(found.into_iter().filter(|found| !found.is_folder).filter_map(|found| found.real.ok()));
         }
     }
     files

@@ -32,8 +32,12 @@ pub fn parse(entry: &str) -> Option<Remote> {
     }
     // Unless it is marked, a repository is the first two parts of the path.
     let slashes = if start == 0 { 1 } else { 2 };
-    let end = marked.or_else(|| Some(start + address[start..].match_indices('/').nth(slashes)?.0));
-    let (repository, path) = address.split_at(end.filter(|_| !address.ends_with(".git")).unwrap_or(address.len()));
+    let end = if address.ends_with(".git") {
+        None
+    } else {
+        marked.or_else(|| Some(start + address[start..].match_indices('/').nth(slashes)?.0))
+    };
+    let (repository, path) = address.split_at(end.unwrap_or(address.len()));
     Some(Remote::Folder {
         repository: repository.trim_end_matches('/').into(),
         revision: Revision::Named(revision.unwrap_or("HEAD").into()),
@@ -62,10 +66,14 @@ mod tests {
             ("git@git.test:a/b.git/deploy", "git@git.test:a/b.git", "HEAD", "deploy"),
             ("https://github.com/a/b", "https://github.com/a/b", "HEAD", ""),
         ] {
-            let (repository, revision, path) = (repository.into(), Revision::Named(revision.into()), path.into());
-            assert_eq!(parse(entry), Some(Remote::Folder { repository, revision, path }));
+            let revision = Revision::Named(revision.into());
+            assert_eq!(
+                parse(entry),
+                Some(Remote::Folder { repository: repository.into(), revision, path: path.into() })
+            );
         }
         assert_eq!(parse("https://github.com/a/b/releases/download/v1/all.yaml"), Some(Remote::File));
-        assert_eq!((parse("../base"), parse("shop.test/route.yaml")), (None, None));
+        assert_eq!(parse("../base"), None);
+        assert_eq!(parse("shop.test/route.yaml"), None);
     }
 }

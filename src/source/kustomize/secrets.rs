@@ -14,9 +14,12 @@ use crate::source::secrets::mask_with_words;
 /// The documents of the staged files that hold one of these words, each with its folder. Patches and plugins'
 /// configurations that are written in place count too.
 fn documents<'f>(files: &'f Files, words: &[&str]) -> Vec<(&'f str, Value)> {
-    let parse = |text: &str| match words.iter().any(|word| text.contains(word)) {
-        true => yaml::values("", text).unwrap_or_default(),
-        false => Vec::new(),
+    let parse = |text: &str| {
+        if words.iter().any(|word| text.contains(word)) {
+            yaml::values("", text).unwrap_or_default()
+        } else {
+            Vec::new()
+        }
     };
     let mut documents = Vec::new();
     for (name, bytes) in files {

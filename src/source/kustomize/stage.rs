@@ -37,9 +37,9 @@ pub struct Stage<'s, 'r> {
     pub is_partial: bool,
     /// The first reason why it cannot be built. Copying goes on, to learn what is lost.
     pub failure: Option<(Location, Error)>,
-    /// The names in the copy, each with the user's.
+    /// Each name in the copy, with what the user calls that file or folder.
     names: Vec<(String, String)>,
-    /// A folder whose copy is not yet whole has none.
+    /// The name of each folder's copy. It is `None` while the folder is being copied, which is how a cycle is found.
     copies: HashMap<PathBuf, Option<String>>,
 }
 
@@ -53,25 +53,24 @@ struct Source<'a> {
 
 impl<'s, 'r> Stage<'s, 'r> {
     pub fn new(renderer: &'s Renderer<'r>, out: &'s mut Rendered) -> Self {
-        let (files, kustomizations, bases, patches, entries, names, copies) = Default::default();
         Self {
             renderer,
             out,
-            files,
-            kustomizations,
-            bases,
-            patches,
-            entries,
+            files: Files::new(),
+            kustomizations: Vec::new(),
+            bases: BTreeMap::new(),
+            patches: Vec::new(),
+            entries: Vec::new(),
             is_partial: false,
             failure: None,
-            names,
-            copies,
+            names: Vec::new(),
+            copies: HashMap::new(),
         }
     }
 
-    /// Gives the name of the root's folder in the copy.
+    /// Copies the whole build, and returns the name of the root's folder in the copy.
     pub async fn root(&mut self, build: &Build) -> String {
-        let (tree, at) = (&build.tree, &build.at);
+        let Build { tree, at, .. } = build;
         let copy = self.name("folder", build.subject.clone());
         let (folder, kustomization) = match &build.root {
             Root::Folder(folder) => (folder, self.open(tree, folder, at)),
@@ -96,7 +95,7 @@ impl<'s, 'r> Stage<'s, 'r> {
         copy
     }
 
-    /// kustomize's complaint, about the user's files.
+    /// Shortens kustomize's error message, and has it name the user's files in place of the copies.
     pub fn reword(&self, complaint: &str) -> String {
         let complaint = match complaint.split_once(" with config: `").zip(complaint.rsplit_once("`: ")) {
             Some(((before, _), (_, after))) => format!("{before}: {after}"),
@@ -108,22 +107,29 @@ impl<'s, 'r> Stage<'s, 'r> {
             .filter_map(|quote| complaint.find(quote))
             .min();
         let mut text = complaint[..end.unwrap_or(complaint.len())].to_owned();
-        let is_noise = |part: &&str| {
-            ["accumulati", "recursed", "couldn't make target", "must build at"]
-                .iter()
-                .any(|start| part.starts_with(start))
-        };
+        // Of the chain of bases that led to the error, only the last step is kept.
+        let is_step =
+            |part: &&str| ["accumulati", "recursed", "couldn't make target"].iter().any(|it| part.starts_with(it));
         let parts: Vec<&str> = text.split(": ").collect();
-        let last = parts.iter().rposition(|part| is_noise(part) && !part.starts_with("must"));
-        text = parts[last.unwrap_or(0)..].join(": ");
+        text = parts[parts.iter().rposition(is_step).unwrap_or(0)..].join(": ");
         for (copy, own) in self.names.iter().filter(|(copy, _)| copy.starts_with("folder")) {
             text = text.replace(&format!("{copy}/file"), "file").replace(&format!("../{copy}"), own);
         }
-        self.names.iter().fold(text, |text, (copy, own)| text.replace(copy, own))
+        for (copy, own) in &self.names {
+            text = text.replace(copy, own);
+        }
+        text
     }
 
+    /// Records an error as the reason why the build fails, unless there is one already.
     fn or_fail<T>(&mut self, result: Result<T>, at: &Location) -> Option<T> {
-        result.map_err(|error| _ = self.failure.get_or_insert((at.clone(), error))).ok()
+        match result {
+            Ok(value) => Some(value),
+            Err(error) => {
+                self.failure.get_or_insert((at.clone(), error));
+                None
+            }
+        }
     }
 
     fn leave_out(&mut self, subject: String, at: Location, error: Error) {
@@ -131,8 +137,11 @@ impl<'s, 'r> Stage<'s, 'r> {
         self.out.gaps.push(Gap::new(subject, at, error));
     }
 
+    /// Makes a new name for the copy of what the user calls `own`.
     fn name(&mut self, kind: &str, own: String) -> String {
-        self.names.push_mut((format!("{kind}{}_", self.names.len()), own)).0.clone()
+        let name = format!("{kind}{}_", self.names.len());
+        self.names.push((name.clone(), own));
+        name
     }
 
     fn add(&mut self, copy: &str, own: &str, text: &str) -> String {
@@ -164,6 +173,7 @@ impl<'s, 'r> Stage<'s, 'r> {
         Ok(kustomization)
     }
 
+    /// Copies all that a kustomization names, and returns the kustomization with the names of the copies.
     async fn rewrite(&mut self, source: &Source<'_>) -> Value {
         let mut value = source.kustomization.value.clone();
         let mut generated = self.charts(source).await;
@@ -173,10 +183,12 @@ impl<'s, 'r> Stage<'s, 'r> {
         for key in RESOURCES.into_iter().chain(PLUGINS).filter(|key| source.kustomization.value[key].is_array()) {
             let mut copies = Vec::new();
             for (field, entry) in field::each(&source.kustomization.value, &format!("{key}[]")) {
-                let (at, entry) = (source.kustomization.locate(&field), entry.text("").trim());
-                let copy = match PLUGINS.contains(&key) {
-                    true => self.plugins(source, &field, entry, &mut generated),
-                    false => self.resource(source, entry, &at).await,
+                let at = source.kustomization.locate(&field);
+                let entry = entry.text("").trim();
+                let copy = if PLUGINS.contains(&key) {
+                    self.plugins(source, &field, entry, &mut generated)
+                } else {
+                    self.resource(source, entry, &at).await
                 };
                 copies.extend(self.or_fail(copy, &at).flatten());
             }
@@ -193,25 +205,16 @@ impl<'s, 'r> Stage<'s, 'r> {
     /// Copies a file, a base or a component. `None` if it is left out.
     async fn resource(&mut self, source: &Source<'_>, entry: &str, at: &Location) -> Result<Option<String>> {
         let local = source.folder.join(entry);
-        let (tree, path) = match remote::parse(entry).filter(|_| entry.contains("://") || !local.exists()) {
+        let remote = if entry.contains("://") || !local.exists() { remote::parse(entry) } else { None };
+        let (tree, path) = match remote {
             None if !local.exists() => return Err(Error::input(format!("it lists {entry}, which does not exist"))),
             None => (source.tree.clone(), local),
             Some(_) if self.out.pins.address(entry, at) => {
                 self.is_partial = true;
                 return Ok(None);
             }
-            Some(Remote::File) => {
-                let name = remote::short_name(entry);
-                let objects = match self.renderer.fetcher.remote_file(entry).await {
-                    Ok(text) => File::stream(&name, text).objects(at),
-                    Err(error) => Err(if self.renderer.fetcher.offline() { git::offline() } else { error }),
-                };
-                let objects = objects.map_err(|error| self.leave_out(name.clone(), at.clone(), error)).ok();
-                let objects =
-                    objects.map(|objects| objects.into_iter().map(|it| Resource::new(it.value, at.clone())).collect());
-                return Ok(objects.map(|objects| self.add_objects(source.copy, &name, objects)));
-            }
-            // A base is of the revision that it names, also if it is in this very repository.
+            Some(Remote::File) => return Ok(self.remote_file(source, entry, at).await),
+            // A base is read at the revision that it names, even if it is in this repository.
             Some(Remote::Folder { repository, revision, path }) => {
                 match self.renderer.checkout(&repository, &revision).await {
                     Ok(tree) => (tree.clone(), tree.join(&path)),
@@ -236,6 +239,26 @@ impl<'s, 'r> Stage<'s, 'r> {
         Ok(Some(name))
     }
 
+    /// Downloads and copies a file of objects. `None` if it is left out.
+    async fn remote_file(&mut self, source: &Source<'_>, url: &str, at: &Location) -> Option<String> {
+        let name = remote::short_name(url);
+        let objects = match self.renderer.fetcher.remote_file(url).await {
+            Ok(text) => File::stream(&name, text).objects(at),
+            Err(_) if self.renderer.fetcher.offline() => Err(git::offline()),
+            Err(error) => Err(error),
+        };
+        match objects {
+            Ok(objects) => {
+                let objects = objects.into_iter().map(|object| Resource::new(object.value, at.clone())).collect();
+                Some(self.add_objects(source.copy, &name, objects))
+            }
+            Err(error) => {
+                self.leave_out(name, at.clone(), error);
+                None
+            }
+        }
+    }
+
     async fn folder(&mut self, tree: &Tree, folder: &Path, at: &Location) -> Result<String> {
         match self.copies.get(folder) {
             Some(Some(copy)) => return Ok(copy.clone()),
@@ -256,7 +279,8 @@ impl<'s, 'r> Stage<'s, 'r> {
 
     /// Renders `helmCharts`, and gives the files that hold their objects.
     async fn charts(&mut self, source: &Source<'_>) -> Vec<Value> {
-        let (mut files, kustomization) = (Vec::new(), source.kustomization);
+        let kustomization = source.kustomization;
+        let mut files = Vec::new();
         if field::has(&kustomization.value, "helmChartInflationGenerator") {
             let error = Error::input("gatelab reads `helmCharts`, and not this older form");
             self.leave_out("a chart".into(), kustomization.locate("helmChartInflationGenerator"), error);
@@ -312,14 +336,11 @@ impl<'s, 'r> Stage<'s, 'r> {
             } else {
                 let error =
                     Error::input("it is a program, and gatelab runs none that a repository names").help(RENDER_IT);
-                self.leave_out(
-                    format!("the output of the kustomize plugin {}", value.kind()),
-                    configuration.locate(""),
-                    error,
-                );
+                let subject = format!("the output of the kustomize plugin {}", value.kind());
+                self.leave_out(subject, configuration.locate(""), error);
             }
         }
-        Ok((!kept.is_empty()).then(|| self.add(source.copy, &at.file, &kept)))
+        if kept.is_empty() { Ok(None) } else { Ok(Some(self.add(source.copy, &at.file, &kept))) }
     }
 
     fn patches(&mut self, source: &Source<'_>, value: &mut Value) {
@@ -334,16 +355,20 @@ impl<'s, 'r> Stage<'s, 'r> {
             let bodies = if is_inline {
                 origin::embedded(kustomization, &field, text).unwrap_or_default()
             } else {
-                let (at, file) = (kustomization.locate(&field), self.read(source.tree, &source.folder.join(text)));
+                let at = kustomization.locate(&field);
+                let file = self.read(source.tree, &source.folder.join(text));
                 let Some(file) = self.or_fail(file, &at) else { continue };
                 let name = self.add(source.copy, &file.name, &file.text);
-                field::get_mut(value, &field).into_iter().for_each(|path| *path = name.as_str().into());
+                if let Some(path) = field::get_mut(value, &field) {
+                    *path = name.into();
+                }
                 file.resources(&at).unwrap_or_default()
             };
             self.patches.extend(bodies.into_iter().map(|body| Patch { target: entry["target"].clone(), body }));
         }
     }
 
+    /// Copies the files that the fields `patterns` of `value` name, and has those fields name the copies.
     fn copy_files(&mut self, source: &Source<'_>, patterns: &[&str], value: &mut Value, holder: &Resource) {
         if remote::parse(value.text("/openapi/path")).is_some() {
             // A schema only changes how lists are merged.
@@ -352,25 +377,30 @@ impl<'s, 'r> Stage<'s, 'r> {
         let entries = patterns.iter().flat_map(|pattern| field::each(value, pattern));
         let entries: Vec<(String, String)> = entries.map(|(field, entry)| (field, entry.text("").to_owned())).collect();
         for (field, entry) in entries.iter().filter(|(_, entry)| !entry.is_empty() && !entry.contains('\n')) {
+            // An entry of a generator's `files` is `KEY=PATH`, or a path whose file name is the key.
             let is_keyed = field.contains("files[");
-            let keyed = entry.split_once('=').filter(|_| is_keyed);
-            let (key, path) = keyed.unwrap_or((entry.rsplit('/').next().unwrap_or_default(), entry));
+            let (key, path) = match entry.split_once('=') {
+                Some(pair) if is_keyed => pair,
+                _ => (entry.rsplit('/').next().unwrap_or_default(), entry.as_str()),
+            };
             let real = source.tree.resolve(&source.folder.join(path));
             let Some(real) = self.or_fail(real, &holder.locate(field)) else { continue };
             // What is not text, such as an icon in a ConfigMap, matters to no route.
             let file = self.read(source.tree, &real).ok();
             let name = self.add(source.copy, &source.tree.name(&real), file.as_ref().map_or("", |file| &file.text));
-            if let Some(file) = file.filter(|file| is_keyed && file.is_users && field.starts_with("configMap")) {
-                let generator = field::values(value, "configMapGenerator[]")
-                    .nth(field.split(['[', ']']).nth(1).and_then(|n| n.parse().ok()).unwrap_or(0));
-                self.entries.push(Entry {
-                    generator: generator.map_or("", |it| it.text("/name")).into(),
-                    key: key.into(),
-                    file,
-                });
+            if let Some(file) = file
+                && is_keyed
+                && file.is_users
+                && field.starts_with("configMap")
+            {
+                let index = field.split(['[', ']']).nth(1).and_then(|index| index.parse().ok()).unwrap_or(0);
+                let generator = field::values(value, "configMapGenerator[]").nth(index);
+                let generator = generator.map_or("", |generator| generator.text("/name")).into();
+                self.entries.push(Entry { generator, key: key.into(), file });
             }
-            let name = if is_keyed { format!("{key}={name}") } else { name };
-            field::get_mut(value, field).into_iter().for_each(|path| *path = name.as_str().into());
+            if let Some(path) = field::get_mut(value, field) {
+                *path = if is_keyed { format!("{key}={name}").into() } else { name.into() };
+            }
         }
     }
 }
