@@ -1,4 +1,5 @@
-//! The cache on disk. An entry is a file, put in place by a rename, with a seal beside it that shows later damage.
+//! The cache on disk. An entry is a file that is put in place by a rename. Beside it is its seal, a small file with
+//! its checksum and its origin, by which later damage is found.
 
 use std::fs::{self, File, Metadata, Permissions, TryLockError};
 use std::io::{self, Read};
@@ -134,7 +135,7 @@ impl Cache {
         files
     }
 
-    /// The things in a folder that others fill, such as `snapshots`, each taken whole.
+    /// The files and folders directly in a folder such as `snapshots`, each as one entry.
     pub fn items(&self, folder: &str) -> Vec<Entry> {
         let items = walkdir::WalkDir::new(self.root.join(folder)).min_depth(1).max_depth(1).sort_by_file_name();
         items.into_iter().flatten().map(|item| self.entry(item.path())).collect()
@@ -162,7 +163,7 @@ impl Entry {
         self.seal().map(|seal| seal.origin)
     }
 
-    /// Reads the file only if its time of change is not the sealed one, so a warm start hashes no program.
+    /// Reads the file only if its modification time differs from the seal's, so a warm start hashes no program.
     pub(super) fn state(&self) -> State {
         self.examine(false)
     }
@@ -286,7 +287,9 @@ fn modified(metadata: &Metadata) -> (i64, i64) {
 
 /// A file's hash, in hexadecimal.
 pub(super) fn digest<D: Digest>(path: &Path) -> io::Result<String> {
-    let (mut file, mut hash, mut buffer) = (File::open(path)?, D::new(), vec![0; 1 << 16]);
+    let mut file = File::open(path)?;
+    let mut hash = D::new();
+    let mut buffer = vec![0; 1 << 16];
     loop {
         match file.read(&mut buffer)? {
             0 => return Ok(hex::encode(hash.finalize())),

@@ -93,9 +93,9 @@ impl Downloader {
 
     /// Where a download of `url` comes from.
     pub fn origin_of(&self, url: &str) -> Origin {
-        match self.mirror.as_ref().filter(|_| Url::parse(url).is_ok_and(|url| url.scheme() == "https")) {
-            Some(mirror) => mirror.origin(),
-            None => Origin::Upstream,
+        match &self.mirror {
+            Some(mirror) if Url::parse(url).is_ok_and(|url| url.scheme() == "https") => mirror.origin(),
+            _ => Origin::Upstream,
         }
     }
 
@@ -133,7 +133,7 @@ impl Downloader {
     pub fn locate(&self, url: &str) -> Result<DownloadSource> {
         let parsed = Url::parse(url).or_input(format!("`{url}` is not a URL"))?;
         // Only `https://` addresses are mirrored, so a user's own plain server is reached directly.
-        let mirror = self.mirror.as_ref().filter(|_| parsed.scheme() == "https");
+        let mirror = if parsed.scheme() == "https" { self.mirror.as_ref() } else { None };
         let path = &parsed[url::Position::BeforeHost..url::Position::AfterPath];
         match mirror {
             // A manifest can name any URL, and `..` is a valid host.
@@ -163,8 +163,8 @@ impl Downloader {
         }
     }
 
-    /// Downloads into what `open` gives and has `check` judge it, afresh for each try. Each is told where the bytes
-    /// really came from. At most `limit` bytes are taken.
+    /// Downloads at most `limit` bytes. Each try writes into a new sink from `open`, which it then hands to `check`
+    /// together with the address or path that the bytes really came from.
     pub async fn get<W: Write, T, F: Future<Output = Result<T, Failure>>>(
         &self,
         url: &str,
@@ -229,6 +229,7 @@ impl Downloader {
         }
     }
 
+    /// Turns a failed request into an error that says whether to try again.
     pub fn broken(&self, url: &Url, error: reqwest::Error) -> Failure {
         let failed = |cause: String| Error::environment(format!("cannot download {}: {cause}", shown(url)));
         if error.is_timeout() {

@@ -42,14 +42,17 @@ impl Fetcher {
     /// Drafts are left out, and so are tags that are no version, such as Envoy Gateway's `latest`.
     pub async fn releases(&self, github: &GitHub, repository: &str) -> Result<Vec<Tag>> {
         let first = format!("{}/repos/{repository}/releases?per_page=100", github.api.as_str().trim_end_matches('/'));
-        let (mut next, mut releases) = (Some(first), Vec::new());
+        let mut next = Some(first);
+        let mut releases = Vec::new();
         for _ in 0..MOST_PAGES {
             let Some(url) = next.take() else { break };
-            let source = self.downloader.locate(&url).map_err(|error| match self.offline() {
-                true => Error::environment("gatelab is offline, so it cannot ask GitHub for releases"),
-                false => error,
-            });
-            let (from, body) = match source? {
+            let source = match self.downloader.locate(&url) {
+                Err(_) if self.offline() => {
+                    return Err(Error::environment("gatelab is offline, so it cannot ask GitHub for releases"));
+                }
+                source => source?,
+            };
+            let (from, body) = match source {
                 DownloadSource::File(path) => {
                     let from = path.display().to_string();
                     (from.clone(), std::fs::read(path).or_environment(format!("cannot read {from}"))?)
@@ -78,7 +81,7 @@ impl Fetcher {
     async fn page(&self, github: &GitHub, url: &Url) -> Result<(Vec<u8>, Option<Url>), Failure> {
         let mut request = self.downloader.client()?.get(url.clone());
         request = request.header(ACCEPT, "application/vnd.github+json").header("X-GitHub-Api-Version", "2022-11-28");
-        let token = github.token.as_ref().filter(|_| url.origin() == github.api.origin());
+        let token = if url.origin() == github.api.origin() { github.token.as_ref() } else { None };
         if let Some(token) = token {
             request = request.bearer_auth(token);
         }
@@ -92,10 +95,12 @@ impl Fetcher {
     }
 }
 
+/// The error for a response that is no success. A rate limit that ends soon is waited out first.
 async fn refusal(url: &Url, response: &Response, had_token: bool) -> Failure {
-    let (status, headers) = (response.status(), response.headers());
+    let status = response.status();
+    let headers = response.headers();
     let number = |name: &str| headers.get(name)?.to_str().ok()?.parse::<u32>().ok();
-    let reset = number("x-ratelimit-reset").filter(|_| number("x-ratelimit-remaining") == Some(0));
+    let reset = if number("x-ratelimit-remaining") == Some(0) { number("x-ratelimit-reset") } else { None };
     let now = Timestamp::now().as_second();
     let until = number(RETRY_AFTER.as_str()).map(|wait| now + i64::from(wait)).or(reset.map(i64::from));
     let answered = Error::environment(format!("{} answered {status}", shown(url)));

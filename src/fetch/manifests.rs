@@ -77,7 +77,8 @@ impl ReleaseFiles {
 
 /// A Gateway API bundle in a file of the user's.
 pub fn read_bundle(path: &Path) -> Result<ReleaseFile> {
-    let (name, text) = (path.display().to_string(), yaml::read(path)?);
+    let name = path.display().to_string();
+    let text = yaml::read(path)?;
     let manifest = ReleaseFile::new(&name, text.as_bytes(), hex::encode(Sha256::digest(&text)));
     release::check_bundle(&manifest.objects()?)
         .map_err(|cause| Error::input(format!("{name} is not a Gateway API bundle: {cause}")))?;
@@ -141,7 +142,8 @@ impl Fetcher {
                 Some(pin) => verify(&from, "SHA-256", pin, &manifest.sha256)?,
                 // With no checksum to go by, a cut or foreign file would otherwise stay in the cache for good.
                 None => {
-                    let (asset, manifest) = (asset.clone(), manifest.clone());
+                    let asset = asset.clone();
+                    let manifest = manifest.clone();
                     blocking(move || asset.check(&from, &manifest)).await.map_err(Failure::Transient)?;
                 }
             }

@@ -150,13 +150,13 @@ impl Display for Program {
 }
 
 impl Fetcher {
-    /// Returns a program from the cache, after downloading it if need be. Offline, the nearest cached patch of its
-    /// minor stands in. The controller is what is under test, so nothing ever stands in for it.
+    /// Returns a program from the cache, after downloading it if need be. Offline, the fallback is the nearest cached
+    /// patch of the same minor release. The controller has no fallback, because it is what is being tested.
     pub async fn program(&self, program: Program, version: &Version) -> Result<Installed> {
         self.install(program, version, version).await
     }
 
-    /// etcd, kube-apiserver or kubectl: of the very patch if the user added it, else of the nearest published one.
+    /// etcd, kube-apiserver or kubectl: the exact patch if the user added it, or else the nearest published one.
     pub async fn kubernetes_program(&self, program: Program, kubernetes: &Kubernetes) -> Result<Installed> {
         self.install(program, &kubernetes.version, &kubernetes.envtest).await
     }
@@ -204,13 +204,14 @@ impl Fetcher {
     }
 
     async fn nearest_cached(&self, program: Program, wanted: &Version) -> Result<Option<Version>> {
+        if [Program::EnvoyGateway, Program::Gatelab].contains(&program) {
+            return Ok(None);
+        }
         let folders = self.cache.items(&format!("programs/{program}"));
         let mut cached: Vec<Version> = folders
             .iter()
             .filter_map(|folder| folder.path.file_name()?.to_str()?.parse::<Version>().ok())
-            .filter(|version| {
-                ![Program::EnvoyGateway, Program::Gatelab].contains(&program) && version.minor() == wanted.minor()
-            })
+            .filter(|version| version.minor() == wanted.minor())
             .collect();
         cached.sort_by_key(|version| (version.patch().abs_diff(wanted.patch()), version < wanted));
         for version in cached {
@@ -228,7 +229,9 @@ impl Fetcher {
         }
         let checksum = self.checksum(&asset).await?;
         let unpack = |file: NamedTempFile, from: String| {
-            let (cache, checksum, members) = (self.cache.clone(), checksum.clone(), asset.members.clone());
+            let cache = self.cache.clone();
+            let checksum = checksum.clone();
+            let members = asset.members.clone();
             let work = move || {
                 check(file.path(), &from, checksum)?;
                 if members.is_empty() { Ok(vec![(program, file)]) } else { extract(&cache, &file, &from, &members) }
@@ -239,7 +242,8 @@ impl Fetcher {
         for (program, file) in programs {
             // An archive must not replace a sibling that the user added or that is running.
             if self.state(program, version).await? != State::Intact {
-                let (entry, origin) = (program.entry(&self.cache, version), self.downloader.origin_of(&asset.url));
+                let entry = program.entry(&self.cache, version);
+                let origin = self.downloader.origin_of(&asset.url);
                 blocking(move || entry.store(file, EXECUTABLE, origin)).await?;
             }
         }
@@ -275,7 +279,7 @@ impl Fetcher {
 }
 
 impl Cache {
-    /// Takes a program that the user built. Returns false, at once, if that very file is there already.
+    /// Copies in a program that the user built. Returns false, without copying, if that same file is there already.
     pub async fn add(&self, program: Program, version: &Version, file: &Path) -> Result<bool> {
         let reading = format!("cannot read {}", file.display());
         let metadata = fs::metadata(file).or_input(&reading)?;
@@ -283,7 +287,7 @@ impl Cache {
             return Err(Error::input(format!("{} is not a program: it is empty, or not a file", file.display())));
         }
         let mut source = File::open(file).or_input(&reading)?;
-        // Package managers give different builds the same time of change, so the inode and its own time count too.
+        // Package managers give different builds the same modification time, so the inode and its ctime count too.
         let identity = (metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec());
         let origin = Origin::Added(format!("{identity:?}"));
         let entry = program.entry(self, version);

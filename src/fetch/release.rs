@@ -80,7 +80,8 @@ fn check_release(objects: &[Value], version: &Version, channel: Channel) -> Resu
         }
     }
     for crd in crds(objects, GATEWAY_GROUP) {
-        let (its_version, its_channel) = (crd.text(BUNDLE_VERSION), crd.text(CHANNEL));
+        let its_version = crd.text(BUNDLE_VERSION);
+        let its_channel = crd.text(CHANNEL);
         if its_version != version.to_string() || its_channel != channel.to_string() {
             return Err(format!("its CRD {} is marked `{its_version}` and `{its_channel}`", crd.name()));
         }

@@ -35,8 +35,11 @@ impl Fetcher {
         static FIXED: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"[^/]/v?[0-9]+\.[0-9]+\.[0-9]+/|/[0-9a-f]{40}/").expect("it is valid"));
         let name = format!("sources/{:.32}", hex::encode(Sha256::digest(url)));
-        let bytes = match self.cache.get(&name).filter(|_| self.downloader.trusts(&self.cache.entry(&name))) {
-            Some(bytes) if FIXED.is_match(url) || self.downloader.check_available(url).is_err() => bytes,
+        let is_trusted = || self.downloader.trusts(&self.cache.entry(&name));
+        let bytes = match self.cache.get(&name) {
+            Some(bytes) if is_trusted() && (FIXED.is_match(url) || self.downloader.check_available(url).is_err()) => {
+                bytes
+            }
             _ => {
                 let bytes = self.downloader.get(url, LARGEST, || Ok(Vec::new()), async |bytes, _| Ok(bytes)).await?;
                 if !self.cache.is_read_only() {

@@ -10,7 +10,8 @@ const KIND: &str = "cache/programs/kind/v0.31.0/kind";
 const INSTALL: &str = "cache/manifests/envoy-gateway/v1.7.1/install.yaml";
 
 fn with_a_filled_cache() -> (User, String) {
-    let (user, fetch) = (User::new(), format!("{FETCH} --provider kind"));
+    let user = User::new();
+    let fetch = format!("{FETCH} --provider kind");
     user.run(&fetch).expect(0, &[]);
     (user, fetch)
 }

@@ -48,7 +48,8 @@ fn offline_asks_no_server_and_names_what_is_missing() {
 
 #[test]
 fn a_redirect_to_another_server_is_followed_without_the_mirrors_password() {
-    let (user, assets) = (User::new(), Server::start());
+    let user = User::new();
+    let assets = Server::start();
     assets.serve("/asset", [Reply::ok(program("kind"))]);
     user.server.serve(&kind_path(), [Reply::status(302).header("Location", format!("{}/asset", assets.url()))]);
     let mirror = user.server.url().replace("//", "//me:hunter2@");

@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
+
 #[derive(Clone)]
 pub struct Reply {
     status: u16,
@@ -72,7 +74,7 @@ impl Server {
         format!("http://{}", self.address)
     }
 
-    /// The replies are given in turn, and the last one for good.
+    /// The replies are given in turn, and the last one is repeated.
     pub fn serve(&self, target: &str, replies: impl IntoIterator<Item = Reply>) {
         self.state.lock().unwrap().replies.insert(target.into(), replies.into_iter().collect());
     }
@@ -91,8 +93,7 @@ impl Server {
 }
 
 fn answer(mut stream: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
-    let lines = BufReader::new(stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-    let head = lines.collect::<Vec<_>>().join("\n");
+    let head = BufReader::new(stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).join("\n");
     let Reply { status, headers, body, fault } = {
         let mut state = state.lock().unwrap();
         state.heard.push(head.clone());

@@ -70,7 +70,8 @@ pub fn program(name: &str) -> Vec<u8> {
 fn archive(folder: &str, programs: &[&str]) -> Vec<u8> {
     let mut tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::none()));
     for name in programs {
-        let (mut header, bytes) = (tar::Header::new_gnu(), program(name));
+        let bytes = program(name);
+        let mut header = tar::Header::new_gnu();
         header.set_size(bytes.len() as u64);
         tar.append_data(&mut header, format!("{folder}/{name}"), bytes.as_slice()).unwrap();
     }

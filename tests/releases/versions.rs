@@ -125,7 +125,8 @@ fn update_reads_every_page_and_takes_only_what_is_new_and_released() {
 
 #[test]
 fn writing_the_projects_catalog_only_adds_lines() {
-    let (user, before) = (with_new_releases(), include_str!("../../catalog.yaml"));
+    let user = with_new_releases();
+    let before = include_str!("../../catalog.yaml");
     fs::write(user.path("catalog.yaml"), before).unwrap();
     update(&user, "--write catalog.yaml").expect(0, &["added Envoy Gateway v1.90.0"]);
     let after = fs::read_to_string(user.path("catalog.yaml")).unwrap();
@@ -160,7 +161,8 @@ fn a_short_rate_limit_is_waited_out_and_a_long_one_is_named() {
 
 #[test]
 fn the_token_goes_to_the_api_and_nowhere_else() {
-    let (user, other) = (with_new_releases(), Server::start());
+    let user = with_new_releases();
+    let other = Server::start();
     other.serve("/linked", [page(&["v1.90.0"])]);
     other.serve("/moved", [page(&["v1.80.0"])]);
     user.server.serve(CONTROLLERS, [page(&[]).header("Link", format!("<{}/linked>; rel=\"next\"", other.url()))]);

@@ -243,11 +243,10 @@ fn each_cluster_is_checked_on_its_own_stack_and_findings_point_at_what_was_writt
         common::Ran::from(command.env("GATELAB_CACHE", std::env::var_os("GATELAB_CACHE").unwrap()).output().unwrap());
     let report: serde_json::Value = serde_json::from_str(&ran.exits(1).stdout).unwrap();
     let [east, west] = items(&report["runs"]) else { panic!("{report}") };
-    assert_eq!((&east["requested"]["cluster"], &east["outcome"]), (&"east".into(), &"pass".into()), "{east}");
-    assert_eq!(
-        (&east["stack"]["envoyGateway"], &east["facts"][0]),
-        (&"v1.8.3".into(), &"Envoy Gateway v1.8.3 is pinned at ./base/eg.yaml:5".into())
-    );
+    assert_eq!(east["requested"]["cluster"], "east", "{east}");
+    assert_eq!(east["outcome"], "pass", "{east}");
+    assert_eq!(east["stack"]["envoyGateway"], "v1.8.3");
+    assert_eq!(east["facts"][0], "Envoy Gateway v1.8.3 is pinned at ./base/eg.yaml:5");
     assert!(east["probes"].to_string().contains("http://east.test/"), "{east}");
     repository
         .write("all.json", &ran.stdout)

@@ -13,8 +13,10 @@ use crate::common::{self, Ran};
 
 /// Serves a folder over HTTP. Gives its URL, and the paths that have been asked for.
 pub fn serve(folder: PathBuf) -> (String, Arc<Mutex<Vec<String>>>) {
-    let (listener, asked) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Vec<String>>>::default());
-    let (url, log) = (format!("http://{}", listener.local_addr().unwrap()), asked.clone());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let asked = Arc::<Mutex<Vec<String>>>::default();
+    let log = asked.clone();
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
             let head: Vec<String> =
@@ -43,7 +45,8 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let _ = (self.0.kill(), self.0.wait());
+        let _ = self.0.kill();
+        let _ = self.0.wait();
     }
 }
 
@@ -74,8 +77,12 @@ fn versions(ran: &Ran) -> Vec<String> {
 fn a_helm_repository_is_asked_once_for_a_version_and_again_for_a_range() {
     let Some(repository) = Repository::new() else { return };
     let (url, asked) = serve(repository.lab.path("served"));
-    let publish = |version| (repository.package(version), repository.tool("helm repo index ../served"));
-    let _ = [publish("1.0.0"), publish("1.1.0")];
+    let publish = |version| {
+        repository.package(version);
+        repository.tool("helm repo index ../served");
+    };
+    publish("1.0.0");
+    publish("1.1.0");
     let of = |name, chart, version| {
         release(
             name,
@@ -166,7 +173,8 @@ fn another_git_repository_gives_charts_and_bases() {
         command.args(["--export-all", "--listen=127.0.0.1", &format!("--port={port}"), "--base-path=../git"]);
         command
     });
-    let (url, files) = (format!("git://127.0.0.1:{port}/team/other"), serve(repository.lab.path("served")).0);
+    let url = format!("git://127.0.0.1:{port}/team/other");
+    let (files, _) = serve(repository.lab.path("served"));
     repository.write(
         "kustomization.yaml",
         format!("resources:\n  - web.yaml\n  - {url}//base?ref=v1.0.0\n  - {files}/b.yaml"),

@@ -79,13 +79,12 @@ fn no_path_or_link_leads_flux_argo_cd_or_helm_outside() {
 #[test]
 fn no_program_of_the_repository_runs() {
     let Some(repository) = beside_secrets() else { return };
-    let (script, mark) = (repository.lab.path("repo/try/run.sh"), repository.lab.path("ran"));
+    let script = repository.lab.path("repo/try/run.sh");
+    let mark = repository.lab.path("ran");
     repository.write("try/run.sh", format!("#!/bin/sh\ntouch {}\n", mark.display()));
     std::fs::set_permissions(&script, PermissionsExt::from_mode(0o755)).unwrap();
-    let (script, plugin) = (
-        script.display(),
-        "metadata: {name: a, annotations: {config.kubernetes.io/function: 'exec: {path: ./run.sh}'}}",
-    );
+    let script = script.display();
+    let plugin = "metadata: {name: a, annotations: {config.kubernetes.io/function: 'exec: {path: ./run.sh}'}}";
     repository.write("try/plugin.yaml", format!("apiVersion: lab.test/v1\nkind: Maker\n{plugin}"));
     let chart = |name: &str| {
         release(name, &format!("  chart: {{spec: {{chart: x, sourceRef: {{kind: GitRepository, name: {name}}}}}}}"))
