@@ -4,7 +4,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -205,4 +205,35 @@ fn a_sandbox_recorded_in_the_first_format_can_be_seen_and_cleared() {
     lab.run(&["down", "old"]).exits(0).says("removed old");
     lab.run(&["status", "old"]).exits(2).says("no sandbox named old");
     lab.run(&["down", "../old"]).exits(2).says("cannot name a sandbox");
+}
+
+/// The test plays the supervisor of an earlier build: it holds the lock until it is asked to stop.
+#[test]
+fn down_stops_a_supervisor_that_an_earlier_build_started() {
+    let lab = Lab::new();
+    let folder = ".state/sandboxes/old";
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let ports = serde_json::json!({"api": 0, "control": listener.local_addr().unwrap().port()});
+    let spec = serde_json::json!({
+        "etcd": "etcd", "api_server": "kube-apiserver", "isolated": true, "snapshot": "snapshot",
+        "token": "old-token", "ca": "", "stubs": true,
+    });
+    lab.write(&format!("{folder}/sandbox.json"), fs::read(project("tests/fixtures/local/sandbox-1.json")).unwrap());
+    lab.write(&format!("{folder}/ports.json"), ports.to_string());
+    lab.write(&format!("{folder}/spec.json"), spec.to_string());
+    let lock = fs::File::create(lab.path(&format!("{folder}/supervisor.lock"))).unwrap();
+    lock.lock().unwrap();
+    let supervisor = std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        let mut request = String::new();
+        BufReader::new(&stream).read_line(&mut request).unwrap();
+        stream.write_all(b"{\"Done\":null}\n").unwrap();
+        lock.unlock().unwrap();
+        request
+    });
+
+    lab.run(&["down", "old"]).exits(0).says("removed old");
+    eventually("the supervisor is asked to stop", || supervisor.is_finished());
+    assert_eq!(supervisor.join().unwrap().trim_end(), r#"{"token":"old-token","request":"Stop"}"#);
+    assert!(!lab.path(folder).exists());
 }

@@ -96,7 +96,7 @@ pub trait Provider: Send + Sync {
     /// Returns once the API server takes writes. `crds` is a digest of the CRDs that will be installed.
     async fn start(&self, stack: &Stack, crds: &str) -> Result<Started>;
 
-    /// Connects to a cluster that an earlier gatelab started.
+    /// Connects to a cluster that is already running.
     async fn attach(&self) -> Result<Cluster>;
 
     /// The CRDs named to `start` are served and nothing else has been written, so this state may be saved.

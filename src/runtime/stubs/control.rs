@@ -16,7 +16,6 @@ const LINE_LIMIT: u64 = 64 << 20;
 /// A backend's namespace and name.
 pub type BackendName = (String, String);
 
-/// The supervisor of a local sandbox that has no stand-in servers knows the first three.
 #[derive(Serialize, Deserialize)]
 pub enum Control {
     /// Answers with the addresses of each backend's replicas. A backend that runs already keeps its addresses, so that

@@ -37,9 +37,6 @@ pub struct Spec {
     pub token: String,
     /// The certificate that signed the API server's.
     pub ca: String,
-    /// The supervisor runs stand-in servers. That of an earlier gatelab has only the echo.
-    #[serde(default)]
-    pub stubs: bool,
 }
 
 /// What the supervisor says once it listens on the host's loopback.

@@ -27,7 +27,7 @@ use super::{
     Abilities, Controller, Log, PodRef, Provider, Started, controller_crashed, etcd, log_end, saved_data, stubs,
 };
 use crate::fetch::{Fetcher, Program};
-use crate::model::backend::{Addresses, Backend, Protocol};
+use crate::model::backend::{Addresses, Backend};
 use crate::model::error::{Context, Error, Result};
 use crate::model::k8s::Object;
 use crate::model::stack::{Stack, Version};
@@ -87,7 +87,8 @@ impl Local {
 #[async_trait]
 impl Provider for Local {
     fn abilities(&self) -> Abilities {
-        let stubs = self.folder.read_json("spec.json").is_ok_and(|spec: Spec| spec.stubs);
+        // The stand-in servers run in the sandbox's private network, which exists only if there is a controller.
+        let stubs = self.folder.read_json("spec.json").is_ok_and(|spec: Spec| spec.isolated);
         Abilities { pods: false, disposable: true, stubs }
     }
 
@@ -105,7 +106,6 @@ impl Provider for Local {
             snapshot: saved_data::path(self.fetcher.cache(), &api_server.version.to_string(), crds),
             ca: credentials::for_api_server(&self.folder, &token)?,
             token,
-            stubs: stack.controller,
         };
         self.folder.write_json("spec.json", &spec)?;
         let ports = self.supervisor.lock().await.insert(Supervisor::spawn(&self.folder)?).ports(&self.folder).await?;
@@ -219,12 +219,6 @@ impl Provider for Local {
 
     async fn run_backends(&self, backends: &[Backend]) -> Result<Vec<Addresses>> {
         let cluster = self.attach().await?;
-        if !self.abilities().stubs {
-            // The supervisor of an earlier gatelab knows no UDP.
-            let mut backends = backends.to_vec();
-            backends.iter_mut().for_each(|backend| backend.ports.retain(|port| port.protocol != Protocol::Udp));
-            return stubs::run_backends(self, &cluster, &backends).await;
-        }
         let addresses = stubs::run_backends(self, &cluster, backends).await?;
         let names = backends.iter().map(|backend| (backend.namespace.clone(), backend.name.clone()));
         let services = names.zip(addresses.iter().map(|addresses| addresses.service)).collect();

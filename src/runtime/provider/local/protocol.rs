@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::io::BufReader;
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpStream;
 
 use crate::model::stack::Version;
@@ -26,6 +26,7 @@ pub struct Envelope {
 
 #[derive(Serialize, Deserialize)]
 pub enum SupervisorRequest {
+    /// `gatelab down` sends this to supervisors of any version, so its JSON and that of `Envelope` must not change.
     Stop,
     Node(NodeRequest),
 }
@@ -48,7 +49,6 @@ pub enum NodeRequest {
         service: Value,
         port: u16,
     },
-    #[serde(untagged)]
     Stubs(Control),
 }
 
@@ -74,6 +74,13 @@ pub async fn call(port: u16, envelope: &Envelope) -> io::Result<(Value, Channel)
         stream.set_nodelay(true)?;
         let mut channel = BufReader::new(stream);
         send(&mut channel, envelope).await?;
+        // A supervisor closes the connection on a request that it cannot parse.
+        if channel.fill_buf().await?.is_empty() {
+            return Err(io::Error::other(
+                "it closed the connection. If another version of gatelab started this sandbox, remove it with \
+                 `gatelab down` and start it again",
+            ));
+        }
         io::Result::Ok((receive(&mut channel).await?, channel))
     };
     match exchange.await {
