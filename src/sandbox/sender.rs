@@ -1,4 +1,4 @@
-//! Sends requests through a Gateway's proxy, for every command, and decides when an answer counts.
+//! Sends requests through a Gateway's proxy, and decides when an answer can be trusted. Every command uses this.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,7 +10,7 @@ use super::proxies::Proxy;
 use crate::model::message::{Failure, Reply, Request};
 use crate::runtime::traffic::Connection;
 
-/// How long an answer that no backend gave must last where nothing has proved that Envoy is up to date.
+/// While nothing proves that Envoy is up to date, an answer that did not come from a backend is retried for this long.
 const UNPROVEN_WAIT: Duration = Duration::from_secs(1);
 
 /// The pauses before a request is sent again after a failure that is not the gateway's, such as a broken tunnel.
@@ -24,12 +24,12 @@ type Answer = Result<Reply, Failure>;
 /// How often a request is sent.
 #[derive(Clone, Copy, Debug)]
 pub enum Repeat {
-    /// Exactly so many times, in order.
+    /// Exactly this many times, in order.
     Times(usize),
-    /// Until the same status, from a backend or not, has come twice in a row. Only the final streak is returned, and
-    /// that is a single answer if a few tries gave no two alike.
+    /// Until two answers in a row have the same status, and both or neither came from a backend. Only those two are
+    /// returned, or the last answer alone if a few tries gave no such pair.
     Stable,
-    /// So many times over several connections, in no order. A connection stops at its first failure.
+    /// This many times over several connections, in no order. A connection stops at its first failure.
     Sample(usize),
 }
 
@@ -48,41 +48,55 @@ impl Sender {
     }
 
     pub async fn send(&self, request: &Request, repeat: Repeat) -> Vec<Answer> {
-        let (mut connection, mut answers) = (None, Vec::new());
         match repeat {
-            Repeat::Times(count) => {
-                for _ in 0..count {
-                    answers.push(self.ask(&mut connection, request).await);
-                }
-            }
-            Repeat::Stable => {
-                for _ in 0..MOST_UNSTABLE_TRIES {
-                    let answer = self.ask(&mut connection, request).await;
-                    answers.retain(|last| are_alike(last, &answer));
-                    answers.push(answer);
-                    if answers.len() == 2 {
-                        break;
-                    }
-                }
-            }
+            Repeat::Times(count) => self.send_times(request, count).await,
+            Repeat::Stable => self.send_until_stable(request).await,
             Repeat::Sample(count) => {
-                let share = async |first: usize| {
-                    let (mut connection, mut answers) = (None, Vec::new());
-                    for _ in (first..count).step_by(SAMPLE_CONNECTIONS) {
-                        answers.push(self.ask(&mut connection, request).await);
-                        if answers.last().is_some_and(Result::is_err) {
-                            break;
-                        }
-                    }
-                    answers
-                };
-                answers.extend(join_all((0..SAMPLE_CONNECTIONS).map(share)).await.into_iter().flatten());
+                let shares = (0..SAMPLE_CONNECTIONS).map(|first| (first..count).step_by(SAMPLE_CONNECTIONS).len());
+                let answers = join_all(shares.map(|share| self.send_until_failure(request, share))).await;
+                answers.into_iter().flatten().collect()
+            }
+        }
+    }
+
+    async fn send_times(&self, request: &Request, count: usize) -> Vec<Answer> {
+        let mut connection = None;
+        let mut answers = Vec::new();
+        for _ in 0..count {
+            answers.push(self.ask(&mut connection, request).await);
+        }
+        answers
+    }
+
+    async fn send_until_stable(&self, request: &Request) -> Vec<Answer> {
+        let mut connection = None;
+        let mut streak = Vec::new();
+        for _ in 0..MOST_UNSTABLE_TRIES {
+            let answer = self.ask(&mut connection, request).await;
+            streak.retain(|last| are_alike(last, &answer));
+            streak.push(answer);
+            if streak.len() == 2 {
+                break;
+            }
+        }
+        streak
+    }
+
+    async fn send_until_failure(&self, request: &Request, most: usize) -> Vec<Answer> {
+        let mut connection = None;
+        let mut answers = Vec::new();
+        for _ in 0..most {
+            let answer = self.ask(&mut connection, request).await;
+            let has_failed = answer.is_err();
+            answers.push(answer);
+            if has_failed {
+                break;
             }
         }
         answers
     }
 
-    /// Sends each request once, in order, for as long as `go_on` says so of the last answer.
+    /// Sends each request once, in order, until `go_on` returns false for an answer.
     pub async fn send_while(&self, requests: impl Iterator<Item = Request>, mut go_on: impl FnMut(Answer) -> bool) {
         let mut connection = None;
         for request in requests {
@@ -92,7 +106,7 @@ impl Sender {
         }
     }
 
-    /// One answer that counts.
+    /// Sends a request, and sends it again for as long as its answer cannot be trusted.
     async fn ask(&self, connection: &mut Option<Connection>, request: &Request) -> Answer {
         let mut pauses = RETRY_PAUSES.into_iter();
         loop {
@@ -114,13 +128,18 @@ impl Sender {
     }
 
     async fn exchange(&self, connection: &mut Option<Connection>, request: &Request) -> Answer {
-        if let Some(used) = connection.as_mut().filter(|used| used.is_open()) {
-            // The gateway may close a connection that has been used, and that is no answer of the route's.
+        if let Some(used) = connection
+            && used.is_open()
+        {
+            // Envoy may close a connection that has been used. That says nothing of the route, so a new one is tried.
             if let answer @ (Ok(_) | Err(Failure::TimedOut)) = used.send(request).await {
                 return answer;
             }
         }
-        let answer = async { connection.insert(self.proxy.open(request).await?).send(request).await }.await;
+        let answer = match self.proxy.open(request).await {
+            Ok(opened) => connection.insert(opened).send(request).await,
+            Err(failure) => Err(failure),
+        };
         self.proxy.confirm(request, answer).await
     }
 }

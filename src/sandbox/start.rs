@@ -1,9 +1,10 @@
-//! From a provider to a sandbox that is ready for work, in timed phases.
+//! Starts a sandbox or attaches to one, and makes it ready for work, in timed phases.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, RwLock};
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde_json::Value;
 use uuid::Uuid;
 
@@ -21,7 +22,7 @@ use crate::runtime::cluster::{Cluster, crds, preflight};
 use crate::runtime::provider::Provider;
 use crate::sandbox::proxies::{Marker, ProxySync};
 
-/// Where a sandbox is or will be, before anything runs there.
+/// The provider and the folder of a sandbox, which may not be running yet.
 pub struct Site {
     pub provider: Arc<dyn Provider>,
     pub provider_name: String,
@@ -34,34 +35,42 @@ pub struct Pending {
     has_crds: bool,
 }
 
+/// Starts the cluster or attaches to it. Pass the `Pending` to `Sandbox::prepare`.
 pub async fn cluster(
     context: &Context,
     plan: &Plan,
     site: &Site,
     recorder: &Recorder,
 ) -> Result<(Sandbox, Option<Pending>)> {
-    let (cluster, pending) = if let SandboxTarget::New { .. } = plan.place {
+    if let SandboxTarget::New { .. } = plan.place {
         let manifests = recorder.phase("download", context.fetcher.manifests(&plan.stack)).await?;
         let started = recorder.phase("cluster", site.provider.start(&plan.stack, &manifests.digest)).await?;
-        (started.cluster, Some(Pending { manifests, has_crds: started.has_crds }))
+        let sandbox = Sandbox::new(context, plan, site, started.cluster, recorder)?;
+        Ok((sandbox, Some(Pending { manifests, has_crds: started.has_crds })))
     } else {
-        (recorder.phase("attach", site.provider.attach()).await?, None)
-    };
-    Ok((Sandbox::new(context, plan, site, cluster, recorder)?, pending))
+        let cluster = recorder.phase("attach", site.provider.attach()).await?;
+        Ok((Sandbox::new(context, plan, site, cluster, recorder)?, None))
+    }
 }
 
 impl Sandbox {
     fn new(context: &Context, plan: &Plan, site: &Site, cluster: Cluster, recorder: &Recorder) -> Result<Self> {
-        let unique = || format!("{:.8}", Uuid::new_v4().simple().to_string());
-        let owner = site.dir.as_ref().map_or_else(unique, |dir| dir.name.clone());
-        // On the user's own cluster gatelab makes one class, under a name that nothing there has.
-        let (class, marker, authority) = match &site.dir {
-            Some(dir) => ("eg".into(), Marker::new("gatelab-system", "gatelab-sync"), dir.authority()?),
-            None => {
-                let name = format!("gatelab-{owner}");
-                (name.clone(), Marker::new(&name, &name), Authority::new(&name)?)
-            }
-        };
+        let owner;
+        let class;
+        let marker;
+        let authority;
+        if let Some(dir) = &site.dir {
+            owner = dir.name.clone();
+            class = "eg".to_owned();
+            marker = Marker::new("gatelab-system", "gatelab-sync");
+            authority = dir.authority()?;
+        } else {
+            // On the user's own cluster gatelab makes one GatewayClass, under a name that nothing there has.
+            owner = format!("{:.8}", Uuid::new_v4().simple().to_string());
+            class = format!("gatelab-{owner}");
+            marker = Marker::new(&class, &class);
+            authority = Authority::new(&class)?;
+        }
         Ok(Self {
             sync: ProxySync::new(cluster.clone(), site.provider.clone(), recorder.clone(), marker),
             proxy_spec: class::proxy_spec(plan.rehearsal, site.provider.abilities().pods),
@@ -85,7 +94,8 @@ impl Sandbox {
     }
 
     pub(super) async fn prepare(&self, pending: Option<Pending>) -> Result<()> {
-        let (stack, is_new) = (self.stack(), pending.is_some());
+        let stack = self.stack();
+        let is_new = pending.is_some();
         if !is_new && self.dir.is_some() {
             return self.revisit().await;
         }
@@ -93,6 +103,7 @@ impl Sandbox {
             Some(pending) => self.recorder.phase("crds", self.install_crds(pending)).await,
             None => Ok(()),
         };
+        // A wrong Kubernetes version may be why the CRDs were refused, so it is reported first.
         self.observe_stack().await?;
         self.check_kubernetes()?;
         installed?;
@@ -101,7 +112,7 @@ impl Sandbox {
         }
         self.recorder.phase("preflight", self.preflight()).await?;
         if self.dir.is_none() {
-            self.defer(leave(self.cluster.clone(), self.class.clone(), self.owner.clone()));
+            self.defer(remove_own_objects(self.cluster.clone(), self.class.clone(), self.owner.clone()));
         }
         let controller = async {
             if is_new {
@@ -115,7 +126,7 @@ impl Sandbox {
         self.recorder.phase("controller", controller).await
     }
 
-    /// A sandbox that stays has settled already. Its class is written again, in case someone has changed it.
+    /// A kept sandbox is ready already. Its GatewayClass is written again, in case someone has changed it.
     async fn revisit(&self) -> Result<()> {
         let class = async {
             if self.stack().controller { self.recorder.phase("controller", self.restore_class()).await } else { Ok(()) }
@@ -124,15 +135,13 @@ impl Sandbox {
         self.check_kubernetes()
     }
 
-    /// A node image decides the real version, and a verdict must not be filed under another.
+    /// The node image decides which Kubernetes really runs, and a result must not be reported under another version.
     fn check_kubernetes(&self) -> Result<()> {
-        let wanted = self.stack().kubernetes.version;
-        let (named, running) = self.recorder.update(|run| {
-            (run.requested.contains_key("kubernetes"), run.stack.as_ref().map(|stack| stack.kubernetes.clone()))
-        });
-        let (major, minor) = wanted.minor();
+        let (major, minor) = self.stack().kubernetes.version.minor();
+        let was_requested = self.recorder.update(|run| run.requested.contains_key("kubernetes"));
+        let running = self.recorder.update(|run| run.stack.as_ref().map(|stack| stack.kubernetes.clone()));
         match running {
-            Some(running) if named && !running.starts_with(&format!("v{major}.{minor}.")) => {
+            Some(running) if was_requested && !running.starts_with(&format!("v{major}.{minor}.")) => {
                 Err(Error::input(format!("Kubernetes {major}.{minor} was asked for, but the cluster runs {running}"))
                     .help("leave out --node-image (it may come from GATELAB_NODE_IMAGE or the kind configuration)"))
             }
@@ -149,8 +158,8 @@ impl Sandbox {
         if findings.iter().any(Finding::is_error) {
             return Err(Error::findings(findings));
         }
-        // Saved data is installed with no word from the server, so only a clean installation may be saved. It only
-        // makes the next start quicker, so a full or read-only cache is no reason to stop.
+        // Restoring saved data bypasses the API server and its warnings, so only an installation with no findings is
+        // saved. Saving only makes the next start quicker, so a full or read-only cache is no reason to stop.
         if findings.is_empty()
             && let Err(error) = self.provider.crds_installed().await
         {
@@ -162,10 +171,9 @@ impl Sandbox {
 
     async fn preflight(&self) -> Result<()> {
         let report = preflight::check(&self.cluster, &self.stack()).await?;
-        let skipped: Vec<String> =
-            report.skipped.iter().map(|watch| format!("{} {}", watch.kind, watch.version)).collect();
-        if !skipped.is_empty() {
-            self.recorder.note(format!("not served, so the controller will skip: {}", skipped.join(", ")));
+        if !report.skipped.is_empty() {
+            let skipped = report.skipped.iter().map(|watch| format!("{} {}", watch.kind, watch.version)).join(", ");
+            self.recorder.note(format!("not served, so the controller will skip: {skipped}"));
         }
         if report.missing.is_empty() { Ok(()) } else { Err(Error::findings(report.missing)) }
     }
@@ -173,8 +181,9 @@ impl Sandbox {
 
 /// Removes what this command made on the user's own cluster, and waits until it is gone. The class holds a finalizer
 /// until the controller has seen its last Gateway go.
-async fn leave(cluster: Cluster, class: String, owner: String) -> Result<()> {
-    let (selector, deadline) = (format!("{OWNER_LABEL}={owner}"), Deadline::new(Duration::from_secs(180)));
+async fn remove_own_objects(cluster: Cluster, class: String, owner: String) -> Result<()> {
+    let selector = format!("{OWNER_LABEL}={owner}");
+    let deadline = Deadline::new(Duration::from_secs(180));
     let class = ObjectRef::new(GATEWAY_GROUP, "GatewayClass", "", &class);
     for namespace in cluster.list("v1", "Namespace", "", &selector).await? {
         cluster.delete(&ObjectRef::of(&namespace)).await?;

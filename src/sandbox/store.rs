@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use etcetera::BaseStrategy;
+use itertools::Itertools;
 use nix::sys::statvfs::statvfs;
 use serde::{Deserialize, Serialize};
 
@@ -45,7 +46,7 @@ pub struct Record {
     pub provider: ProviderName,
     pub stack: Stack,
     pub requested: BTreeMap<String, String>,
-    /// It started whole and is meant to outlive the command that started it.
+    /// The sandbox finished starting, and is meant to outlive the command that started it.
     pub kept: bool,
 }
 
@@ -84,9 +85,8 @@ impl SandboxDir {
 
     pub fn all() -> Result<Vec<Self>> {
         let entries = fs::read_dir(root()?).into_iter().flatten().flatten();
-        let mut slots: Vec<Self> = entries.filter_map(|entry| Self::named(entry.file_name().to_str()?).ok()).collect();
-        slots.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(slots)
+        let sandboxes = entries.filter_map(|entry| Self::named(entry.file_name().to_str()?).ok());
+        Ok(sandboxes.sorted_by(|a, b| a.name.cmp(&b.name)).collect())
     }
 
     pub fn exists(&self) -> bool {
@@ -100,8 +100,8 @@ impl SandboxDir {
         ))
     }
 
-    /// Takes the name, and returns the lock that says that a command is at work here. The folder gets its name only
-    /// once it is locked and has its record, so that no other command sees it half made.
+    /// Creates the sandbox's folder, and returns the lock that marks it as in use. The folder is renamed into place
+    /// only once it is locked and has its record, so that no other command sees it half made.
     pub fn claim(&self, record: &Record) -> Result<File> {
         let doing = format!("cannot make {}", self.folder.display());
         private::folder(&root()?)?;
@@ -115,7 +115,7 @@ impl SandboxDir {
         let lock = dir.try_lock()?.ok_or_else(|| self.in_use())?;
         match fs::rename(draft.path(), &self.folder) {
             Err(_) if self.exists() => Err(self.in_use()),
-            other => other.map(|()| lock).or_environment(doing),
+            renamed => renamed.map(|()| lock).or_environment(doing),
         }
     }
 
@@ -125,17 +125,27 @@ impl SandboxDir {
         Ok(lock.try_lock().is_ok().then_some(lock))
     }
 
-    /// The command that started it was killed before it could remove or keep it.
-    pub fn is_abandoned(&self) -> bool {
-        matches!(self.try_lock(), Ok(Some(_))) && self.record().is_ok_and(|record| !record.kept)
+    fn is_temporary(&self) -> bool {
+        self.record().is_ok_and(|record| !record.kept)
     }
 
-    /// Removes an abandoned sandbox, and says whether it did. One that resists is left for `gatelab down` to explain.
+    /// Whether the command that started the sandbox was killed before it could remove or keep it.
+    pub fn is_abandoned(&self) -> bool {
+        matches!(self.try_lock(), Ok(Some(_))) && self.is_temporary()
+    }
+
+    /// Removes an abandoned sandbox, and returns whether it did. A failure is left for `gatelab down` to explain.
     pub async fn remove_if_abandoned(&self, fetcher: &Fetcher) -> bool {
-        let is_temporary = || self.record().is_ok_and(|record| !record.kept);
-        // The record is read again under the lock, since its run may have kept it in between.
-        let Some(_lock) = is_temporary().then(|| self.try_lock().ok()).flatten().flatten() else { return false };
-        is_temporary() && async { self.remove(self.reopen(fetcher)?.as_ref()).await }.await.is_ok()
+        if !self.is_temporary() {
+            return false;
+        }
+        let Ok(Some(_lock)) = self.try_lock() else { return false };
+        // The record is read again under the lock, since its run may have kept the sandbox in between.
+        if !self.is_temporary() {
+            return false;
+        }
+        let Ok(provider) = self.reopen(fetcher) else { return false };
+        self.remove(provider.as_ref()).await.is_ok()
     }
 
     pub fn save(&self, record: &Record) -> Result<()> {
@@ -170,25 +180,27 @@ impl SandboxDir {
         }
     }
 
-    /// Notes what is masked of the manifests that go into the sandbox. Its logs can quote them long after this command.
+    /// Saves the secret values of the manifests that go into the sandbox. Its logs can quote them after this command
+    /// has ended, so later commands have to mask them too.
     pub fn save_secrets(&self) -> Result<()> {
         let mut values = self.saved_secrets()?;
         values.extend(secrets::saved_values());
         private::write(&self.secrets_file(), serde_json::json!(values).to_string())
     }
 
-    /// Has this command mask what earlier ones put into the sandbox.
+    /// Masks, in this command's output, the secret values that earlier commands saved.
     pub fn hide_secrets(&self) -> Result<()> {
         self.saved_secrets().map(|values| secrets::hide_saved(&values))
     }
 
-    /// Some file systems do not tell their size.
+    /// A file system that does not report its size counts as having room.
     pub fn has_room(&self, bytes: u128) -> bool {
         let disk = statvfs(&self.folder).ok().filter(|disk| disk.blocks() > 0);
         disk.is_none_or(|disk| u128::from(disk.blocks_available()) * u128::from(disk.fragment_size()) >= bytes)
     }
 
-    /// On a full disk a program fails in any number of ways, and cannot write the log that would say why.
+    /// Names a full disk as the cause of an error. A program that runs out of space fails in any number of ways, and
+    /// cannot write the log that would say why.
     pub fn blame_disk(&self, error: Error) -> Error {
         if error.kind != crate::model::error::ErrorKind::Environment || self.has_room(LEAST_ROOM) {
             return error;
@@ -224,7 +236,7 @@ impl SandboxDir {
         self.provider(self.record()?.provider, KindOptions::default(), fetcher)
     }
 
-    /// As `reopen`, for a sandbox that has to be running.
+    /// Like `reopen`, but fails unless the sandbox is running.
     pub async fn running(&self, fetcher: &Fetcher) -> Result<Arc<dyn Provider>> {
         let provider = self.reopen(fetcher)?;
         if provider.is_running().await? {

@@ -1,4 +1,4 @@
-//! The API server's part: would it create each object as written?
+//! Asks the API server whether it would create each object as written, and turns its answers into findings.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -13,7 +13,10 @@ use crate::model::k8s::reference::key_of;
 use crate::model::k8s::{Manifest, Manifests, ObjectKey};
 use crate::runtime::cluster::{ApiError, ApiResult, Cluster, Write, Written};
 
-/// A dry-run create, since applying an unchanged object passes even where the schema has become stricter.
+static UNKNOWN_FIELD: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"unknown field "([^"]+)""#).expect("the pattern is valid"));
+
+/// This is a create and not an apply, because an unchanged object can be applied even under a stricter schema.
 pub(super) async fn dry_run(cluster: &Cluster, object: &Value) -> Result<Vec<Finding>> {
     match cluster.write(object, Write { create: true, dry_run: true }).await {
         // The server looks for an object of the same name only after everything else has passed.
@@ -24,35 +27,38 @@ pub(super) async fn dry_run(cluster: &Cluster, object: &Value) -> Result<Vec<Fin
 
 /// The findings in the server's answer to a write, each with the field that it is about.
 pub(super) fn refusals(written: ApiResult<Written>) -> Result<Vec<Finding>> {
-    static UNKNOWN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"unknown field "([^"]+)""#).expect("it is valid"));
     let Err(error) = written else { return Ok(Vec::new()) };
     match &error {
         ApiError::Unreachable(_) => Err(error.into()),
-        ApiError::NotServed { api_version, served, .. } => {
-            let group = api_version.split('/').next().unwrap_or_default();
-            let (remedy, field) = match served.first() {
-                Some(version) => (format!("change apiVersion to {group}/{version}"), "apiVersion"),
-                None => ("check the kind's spelling, or use a release and channel that have it".into(), "kind"),
-            };
-            Ok(vec![Finding::new(Code::VersionNotServed, &error, remedy).field(field)])
+        ApiError::NotServed { api_version, served, .. } => Ok(vec![not_served(&error, api_version, served)]),
+        ApiError::Refused { message, .. } if UNKNOWN_FIELD.is_match(message) => {
+            Ok(UNKNOWN_FIELD.captures_iter(message).map(|found| unknown_field(&found[1])).collect())
         }
-        ApiError::Refused { message, .. } if UNKNOWN.is_match(message) => {
-            let remedy = "correct the field's name, remove it, or use a release and channel that have it";
-            let unknown = UNKNOWN.captures_iter(message).map(|found| found[1].to_owned());
-            let finding = |field| {
-                Finding::new(Code::ObjectRejected, format!("the API server does not know the field {field}"), remedy)
-            };
-            Ok(unknown.map(|field| finding(field.clone()).field(field)).collect())
-        }
-        ApiError::Refused { message, fields, .. } => {
-            // One fault keeps the CEL rules from being tried, which the server reports as if it were another.
-            let message = message.split(", <nil>: Invalid value").next().unwrap_or_default();
-            let cause = message.split_once(" is invalid: ").map_or(message, |(_, cause)| cause.trim_start_matches('['));
-            let message = format!("the API server would not create it: {cause}");
-            let finding = Finding::new(Code::ObjectRejected, message, "change the field as the server's message asks");
-            Ok(vec![finding.field(fields.first().map_or("spec", String::as_str))])
-        }
+        ApiError::Refused { message, fields, .. } => Ok(vec![invalid(message, fields)]),
     }
+}
+
+fn not_served(error: &ApiError, api_version: &str, served: &[String]) -> Finding {
+    let Some(version) = served.first() else {
+        let remedy = "check the kind's spelling, or use a release and channel that have it";
+        return Finding::new(Code::VersionNotServed, error, remedy).field("kind");
+    };
+    let group = api_version.split('/').next().unwrap_or_default();
+    Finding::new(Code::VersionNotServed, error, format!("change apiVersion to {group}/{version}")).field("apiVersion")
+}
+
+fn unknown_field(field: &str) -> Finding {
+    let remedy = "correct the field's name, remove it, or use a release and channel that have it";
+    Finding::new(Code::ObjectRejected, format!("the API server does not know the field {field}"), remedy).field(field)
+}
+
+fn invalid(message: &str, fields: &[String]) -> Finding {
+    // After a schema error the server skips the CEL rules, and reports that as a second error. It is left out here.
+    let message = message.split(", <nil>: Invalid value").next().unwrap_or_default();
+    let cause = message.split_once(" is invalid: ").map_or(message, |(_, cause)| cause.trim_start_matches('['));
+    let message = format!("the API server would not create it: {cause}");
+    let field = fields.first().map_or("spec", String::as_str);
+    Finding::new(Code::ObjectRejected, message, "change the field as the server's message asks").field(field)
 }
 
 /// The server warns of a deprecated version on any request for it, so one read for each kind is enough.
@@ -62,21 +68,21 @@ pub(super) async fn deprecations(cluster: &Cluster, manifests: &Manifests) -> Re
         kinds.entry((&manifest.id.api_version, &manifest.id.kind)).or_default().push(manifest);
     }
     let mut findings = Vec::new();
-    for ((api_version, kind), users) in kinds {
+    for ((api_version, kind), objects) in kinds {
         let Ok(resource) = cluster.resource(api_version, kind).await else { continue };
-        let warnings = match cluster.request(Method::GET, &format!("{}?limit=1", resource.collection("")), None).await {
-            Ok(read) => read.warnings,
-            Err(_) => continue,
-        };
+        let path = format!("{}?limit=1", resource.collection(""));
+        let Ok(read) = cluster.request(Method::GET, &path, None).await else { continue };
         let preferred = cluster.resource(&resource.group, kind).await?.api_version();
-        let remedy = match preferred == api_version {
-            true => "see the release notes for what replaces it".into(),
-            false => format!("change apiVersion to {preferred}"),
+        let remedy = if preferred == api_version {
+            "see the release notes for what replaces it".into()
+        } else {
+            format!("change apiVersion to {preferred}")
         };
-        for warning in warnings {
-            findings.extend(users.iter().map(|user| {
-                (key_of(&user.value), Finding::new(Code::Deprecated, &warning, &remedy).field("apiVersion"))
-            }));
+        for warning in read.warnings {
+            for object in &objects {
+                let finding = Finding::new(Code::Deprecated, &warning, &remedy).field("apiVersion");
+                findings.push((key_of(&object.value), finding));
+            }
         }
     }
     Ok(findings)

@@ -8,14 +8,14 @@ use tokio::sync::Mutex;
 
 use super::Proxy;
 use crate::model::k8s::{Object, ObjectRef};
-use crate::model::message::{Failure, Request};
+use crate::model::message::{Failure, Reply, Request};
 use crate::runtime::cluster::escape;
 use crate::runtime::traffic::Connection;
 
 const ADMIN_PORT: u16 = 19000;
 const DUMP_LIMIT: usize = 256 << 20;
 
-/// The annotation's name, less the `gateway.envoyproxy.io/` that the controller takes off.
+/// The stamp's annotation as Envoy shows it. The controller removes the prefix `gateway.envoyproxy.io/`.
 pub const STAMP: &str = "gatelab-sync";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -27,7 +27,7 @@ pub struct Counters {
     pub updates: u64,
 }
 
-/// How far one Gateway's virtual hosts have come.
+/// Whether one Gateway's virtual hosts carry the latest stamp.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stamped {
     /// Envoy has none of them, so it cannot show a stamp.
@@ -36,7 +36,12 @@ pub enum Stamped {
     Current,
 }
 
-/// Only these parts of a dump are kept, as a thousand routes make megabytes.
+pub struct WarmingListener {
+    pub name: String,
+    pub waits_for: String,
+}
+
+/// Only these parts of the config dump are parsed, because a thousand routes make megabytes.
 #[derive(Deserialize)]
 struct RouteDump {
     #[serde(default)]
@@ -62,6 +67,7 @@ struct VirtualHost {
 }
 
 impl RouteTable {
+    /// The stamp of each of the Gateway's virtual hosts, or an empty string for one that has none.
     fn stamps<'a>(&'a self, gateway: &'a ObjectRef) -> impl Iterator<Item = &'a str> {
         let sources =
             self.virtual_hosts.iter().flat_map(|host| host.metadata.items("/filter_metadata/envoy-gateway/resources"));
@@ -85,8 +91,8 @@ impl Counters {
     }
 }
 
-/// A talk with one proxy's admin port. It keeps its connection, since on kind each new one is a port-forward, and
-/// should be dropped soon, since a proxy that is being replaced waits for its connections.
+/// A client of one proxy's admin port. It reuses its connection, because on kind each new one is a port-forward. Drop
+/// it soon, because a proxy that is being replaced waits for its connections to close.
 pub(super) struct Admin {
     pub proxy: Proxy,
     connection: Mutex<Option<Connection>>,
@@ -97,23 +103,26 @@ impl Admin {
         Self { proxy, connection: Mutex::default() }
     }
 
-    /// Every failure is `Broken`: the admin port's refusal says nothing about a listener.
+    /// Every failure is `Broken`, because a refusal on the admin port says nothing about a listener.
     pub async fn get(&self, path: &str) -> Result<String, Failure> {
         let request = Request { body_limit: DUMP_LIMIT, ..Request::get("admin", ADMIN_PORT, path) };
-        let reply = async {
-            let mut kept = self.connection.lock().await;
-            let connection = match kept.take().filter(Connection::is_open) {
-                Some(connection) => connection,
-                None => Connection::open(self.proxy.dial(ADMIN_PORT).await?, &request).await?,
-            };
-            kept.insert(connection).send(&request).await
-        };
-        let reply =
-            reply.await.map_err(|failure| Failure::Broken(format!("Envoy's admin port does not answer: {failure}")))?;
+        let reply = self
+            .send(&request)
+            .await
+            .map_err(|failure| Failure::Broken(format!("Envoy's admin port does not answer: {failure}")))?;
         match reply.status {
             Some(200) => Ok(reply.body),
             _ => Err(Failure::Broken(format!("Envoy is not serving: {}", reply.body.trim()))),
         }
+    }
+
+    async fn send(&self, request: &Request) -> Result<Reply, Failure> {
+        let mut kept = self.connection.lock().await;
+        let connection = match kept.take().filter(Connection::is_open) {
+            Some(connection) => connection,
+            None => Connection::open(self.proxy.dial(ADMIN_PORT).await?, request).await?,
+        };
+        kept.insert(connection).send(request).await
     }
 
     pub async fn json<T: serde::de::DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
@@ -131,22 +140,22 @@ impl Admin {
         Ok(Counters::parse(&self.get(&format!("/stats?filter={}", escape(filter))).await?))
     }
 
-    /// The listeners that are warming, each with what it waits for.
-    pub async fn unready(&self) -> Vec<(String, String)> {
+    /// A listener that waits for several things is listed once for each.
+    pub async fn warming_listeners(&self) -> Vec<WarmingListener> {
         let dump: Value = self.json("/init_dump").await.unwrap_or_default();
-        let targets = dump.items("/unready_targets_dumps").iter().flat_map(|waiting| {
-            let owner = waiting
-                .text("/name")
-                .trim_start_matches("init manager ")
-                .trim_start_matches("Listener-local-init-manager ");
-            let owner = owner.split(' ').next().unwrap_or_default();
-            waiting.items("/target_names").iter().map(move |target| (owner.to_owned(), target.text("").to_owned()))
-        });
-        targets.collect()
+        let mut listeners = Vec::new();
+        for entry in dump.items("/unready_targets_dumps") {
+            let manager = entry.text("/name").trim_start_matches("init manager ");
+            let name = manager.trim_start_matches("Listener-local-init-manager ").split(' ').next().unwrap_or_default();
+            for target in entry.items("/target_names") {
+                listeners.push(WarmingListener { name: name.into(), waits_for: target.text("").into() });
+            }
+        }
+        listeners
     }
 
     /// The container ports on which a listener is active.
-    pub async fn listening(&self) -> Result<BTreeSet<u64>, Failure> {
+    pub async fn listening_ports(&self) -> Result<BTreeSet<u64>, Failure> {
         let listeners: Value = self.json("/listeners?format=json").await?;
         let statuses = listeners.items("/listener_statuses").iter();
         Ok(statuses.filter_map(|status| status["local_address"]["socket_address"]["port_value"].as_u64()).collect())
@@ -158,18 +167,21 @@ impl Admin {
         let tables = tables.filter(|table| table.stamps(gateway).next().is_some());
         let (current, stale): (Vec<&RouteTable>, Vec<&RouteTable>) =
             tables.partition(|table| table.stamps(gateway).all(|seen| seen == stamp));
-        if !stale.is_empty() {
-            // A removed listener keeps its routes while it drains, but takes no new connection.
-            let path = "/config_dump?resource=dynamic_listeners&mask=active_state";
-            let active = self.json::<Value>(path).await?.to_string();
-            if stale
-                .iter()
-                .any(|table| active.contains(&format!(r#""route_config_name":{}"#, Value::from(&*table.name))))
-            {
-                return Ok(Stamped::Stale);
-            }
+        if !stale.is_empty() && self.is_any_in_use(&stale).await? {
+            return Ok(Stamped::Stale);
         }
         Ok(if current.is_empty() { Stamped::Nothing } else { Stamped::Current })
+    }
+
+    /// Whether an active listener uses one of the tables. A removed listener keeps its routes while it drains, but
+    /// takes no new connection.
+    async fn is_any_in_use(&self, tables: &[&RouteTable]) -> Result<bool, Failure> {
+        let listeners: Value = self.json("/config_dump?resource=dynamic_listeners&mask=active_state").await?;
+        let listeners = listeners.to_string();
+        Ok(tables.iter().any(|table| {
+            let quoted_name = Value::from(table.name.as_str());
+            listeners.contains(&format!(r#""route_config_name":{quoted_name}"#))
+        }))
     }
 }
 

@@ -1,4 +1,4 @@
-//! A cluster's controller and proxies, as one thing to wait for.
+//! What gatelab needs in order to wait for a cluster's controller and its proxies.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,10 +8,9 @@ use tokio::sync::Mutex;
 
 use super::{Marker, Proxies};
 use crate::model::error::{Error, Result};
-use crate::model::finding::{Code, Finding};
 use crate::model::outcome::Recorder;
 use crate::runtime::cluster::Cluster;
-use crate::runtime::provider::{Log, PodRef, Provider};
+use crate::runtime::provider::{PodRef, Provider};
 
 pub struct ProxySync {
     pub marker: Marker,
@@ -19,7 +18,7 @@ pub struct ProxySync {
     pub(super) cluster: Cluster,
     pub(super) provider: Arc<dyn Provider>,
     pub(super) recorder: Recorder,
-    /// Each pod's count of refused updates when it was last looked at.
+    /// How many updates each proxy had rejected at the end of the last wait for it.
     pub(super) rejections: Mutex<HashMap<PodRef, u64>>,
 }
 
@@ -31,20 +30,10 @@ impl ProxySync {
 
     /// Returns once the controller has written the status that follows from every earlier change.
     pub async fn wait_for_controller(&self, limit: Duration) -> Result<()> {
-        if self.marker.pass(&self.cluster, limit).await? {
+        if self.marker.wait_for_status(&self.cluster, limit).await? {
             return Ok(());
         }
         let message = format!("the controller wrote no status within {} s", limit.as_secs());
         Err(Error::findings(vec![self.stalled(message).await]))
-    }
-
-    pub(super) async fn stalled(&self, message: String) -> Finding {
-        let log = self.provider.log(&Log::Controller).await.unwrap_or_default();
-        let message = match log.lines().rev().take(200).find(|line| line.to_lowercase().contains("\terror\t")) {
-            Some(line) => format!("{message}. The controller's last error: {}", crate::model::secrets::cut(line, 600)),
-            None => message,
-        };
-        let remedy = "run again with --keep and read `gatelab logs`; on a slow machine, raise --timeout";
-        Finding::new(Code::ConfigStalled, message, remedy)
     }
 }

@@ -38,13 +38,14 @@ impl Marker {
         json!({"apiVersion": GATEWAY_GROUP, "kind": kind, "metadata": metadata, "spec": spec})
     }
 
-    /// Says whether the controller caught up in time. One translation's statuses are written in no fixed order, so it
-    /// takes a second round to know that all of the first are there.
-    pub(super) async fn pass(&self, cluster: &Cluster, limit: Duration) -> ApiResult<bool> {
+    /// Returns whether the controller caught up in time. One translation's statuses are written in no fixed order, so
+    /// it takes a second round to know that all of the first are there.
+    pub(super) async fn wait_for_status(&self, cluster: &Cluster, limit: Duration) -> ApiResult<bool> {
         let deadline = Deadline::new(limit);
         self.rounds.twice(limit, async || self.round(cluster, &deadline).await).await
     }
 
+    /// Gives the route a new hostname, and returns whether its status followed before the deadline.
     async fn round(&self, cluster: &Cluster, deadline: &Deadline) -> ApiResult<bool> {
         let host = format!("{}.test", Uuid::new_v4().simple());
         let spec = json!({"parentRefs": [{"name": "gatelab-sync"}], "hostnames": [host]});
@@ -52,8 +53,9 @@ impl Marker {
         let generation = written["metadata"]["generation"].as_u64();
         while deadline.again().await {
             let route = cluster.get(&ObjectRef::of(&written)).await?.unwrap_or_default();
-            let seen = route.items("/status/parents/0/conditions").iter();
-            if seen.map(|condition| condition["observedGeneration"].as_u64()).max().flatten() >= generation {
+            let conditions = route.items("/status/parents/0/conditions").iter();
+            let observed = conditions.filter_map(|condition| condition["observedGeneration"].as_u64()).max();
+            if observed >= generation {
                 return Ok(true);
             }
         }

@@ -2,8 +2,10 @@
 
 mod admin;
 mod controller;
+mod diagnose;
 mod marker;
 mod pods;
+mod programmed;
 mod proxy;
 mod rounds;
 mod sync;

@@ -24,7 +24,7 @@ pub struct Proxies {
     services: Arc<Mirror>,
 }
 
-/// With `mergeGateways`, a proxy names the class in place of a Gateway.
+/// Whether a proxy's object belongs to the Gateway. With `mergeGateways`, its labels name the GatewayClass instead.
 pub fn serves(object: &Value, gateway: &Value) -> bool {
     let label = |suffix: &str| object["metadata"]["labels"][format!("{OWNING}{suffix}")].as_str();
     match label("-name") {
@@ -33,19 +33,34 @@ pub fn serves(object: &Value, gateway: &Value) -> bool {
     }
 }
 
-/// Whether only pods of the Deployment's present template are left. A paused one is held as it is on purpose.
+/// Whether only pods of the Deployment's current template are left. A paused Deployment counts as rolled out, because
+/// its old pods are kept on purpose.
 fn has_rolled_out(deployment: &Value) -> bool {
-    let (status, replicas) = (&deployment["status"], &deployment["spec"]["replicas"]);
-    deployment["spec"]["paused"] == true
-        || (status["observedGeneration"] == deployment["metadata"]["generation"]
-            && ["replicas", "updatedReplicas", "availableReplicas"].iter().all(|count| status[count] == *replicas))
+    if deployment["spec"]["paused"] == true {
+        return true;
+    }
+    let status = &deployment["status"];
+    let wanted = &deployment["spec"]["replicas"];
+    status["observedGeneration"] == deployment["metadata"]["generation"]
+        && ["replicas", "updatedReplicas", "availableReplicas"].iter().all(|count| status[count] == *wanted)
+}
+
+/// The first message in a pod's status: its own, then a waiting container's, then a condition's.
+fn status_message(pod: &Value) -> Option<&str> {
+    let waiting = pod.items("/status/containerStatuses").iter().map(|status| status.text("/state/waiting/message"));
+    let conditions = pod.items("/status/conditions").iter().map(|condition| condition.text("/message"));
+    std::iter::once(pod.text("/status/message")).chain(waiting).chain(conditions).find(|text| !text.is_empty())
 }
 
 impl Proxies {
     pub fn new(cluster: &Cluster, provider: Arc<dyn Provider>) -> Self {
-        let mirror = |kind| Mirror::new(cluster, kind, PROXY_SELECTOR);
-        let (deployments, pods, services) = (mirror(Kind::Deployment), mirror(Kind::Pod), mirror(Kind::Service).into());
-        Self { cluster: cluster.clone(), provider, deployments, pods, services }
+        Self {
+            cluster: cluster.clone(),
+            provider,
+            deployments: Mirror::new(cluster, Kind::Deployment, PROXY_SELECTOR),
+            pods: Mirror::new(cluster, Kind::Pod, PROXY_SELECTOR),
+            services: Arc::new(Mirror::new(cluster, Kind::Service, PROXY_SELECTOR)),
+        }
     }
 
     fn pods_of(&self, gateway: &Value) -> Vec<Arc<Value>> {
@@ -73,20 +88,19 @@ impl Proxies {
         !self.deployments.find(|deployment| serves(deployment, gateway)).is_empty() || !self.pods_of(gateway).is_empty()
     }
 
-    /// What keeps a Gateway's pods from being ready, as far as they say.
+    /// Why a Gateway's pods are not ready, from their status or else their log.
     pub(super) async fn why_unready(&self, gateway: &Value) -> String {
         let Some(pod) = self.pods_of(gateway).into_iter().find(|pod| !is_ready(pod)) else {
             return "no proxy runs for the Gateway".into();
         };
-        let waiting = pod.items("/status/containerStatuses").iter().map(|status| status.text("/state/waiting/message"));
-        let conditions = pod.items("/status/conditions").iter().map(|condition| condition.text("/message"));
-        let said =
-            std::iter::once(pod.text("/status/message")).chain(waiting).chain(conditions).find(|text| !text.is_empty());
         let log = self.provider.log(&Log::Proxy(PodRef::of(&pod))).await.unwrap_or_default();
-        format!("the proxy is not ready: {}", said.map_or_else(|| log_end(&log), Into::into))
+        match status_message(&pod) {
+            Some(message) => format!("the proxy is not ready: {message}"),
+            None => format!("the proxy is not ready: {}", log_end(&log)),
+        }
     }
 
-    /// Keeps the running proxies from being replaced, as a new controller would have them be.
+    /// Pauses the proxies' Deployments, so that a new controller does not replace the running pods.
     pub async fn pause_rollout(&self) -> Result<()> {
         self.patch_deployments(&json!({"spec": {"paused": true}}), |_| true).await.map(drop)
     }
@@ -96,7 +110,7 @@ impl Proxies {
         self.restart_some(limit, |_| true).await
     }
 
-    /// As `restart`, for the Deployments that `is_wanted` takes.
+    /// Like `restart`, but only for the Deployments that `is_wanted` selects.
     pub async fn restart_some(&self, limit: Duration, is_wanted: impl Fn(&Value) -> bool) -> Result<()> {
         let annotations = json!({"kubectl.kubernetes.io/restartedAt": jiff::Timestamp::now()});
         let patch = json!({"spec": {"paused": false, "template": {"metadata": {"annotations": annotations}}}});
@@ -113,10 +127,9 @@ impl Proxies {
     }
 
     async fn patch_deployments(&self, patch: &Value, is_wanted: impl Fn(&Value) -> bool) -> Result<Vec<Value>> {
+        let deployments = self.cluster.list("apps/v1", "Deployment", "", PROXY_SELECTOR).await?;
         let mut patched = Vec::new();
-        for deployment in
-            self.cluster.list("apps/v1", "Deployment", "", PROXY_SELECTOR).await?.into_iter().filter(is_wanted)
-        {
+        for deployment in deployments.into_iter().filter(is_wanted) {
             match self.cluster.patch(&ObjectRef::of(&deployment), "", patch).await {
                 Err(ApiError::Refused { code: 404, .. }) => {}
                 other => patched.push(other?),

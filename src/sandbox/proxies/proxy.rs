@@ -23,7 +23,7 @@ const SERVICE_LAG: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub struct Proxy {
     pub pod: PodRef,
-    /// Where the listeners are that requests know by another port.
+    /// The listeners that gatelab has moved: from the port that a request names to the port that is really used.
     pub moved_ports: BTreeMap<u16, u16>,
     pub(super) labels: Value,
     pub(super) provider: Arc<dyn Provider>,
@@ -42,9 +42,10 @@ impl Proxy {
         self.moved_ports.get(&port).copied().unwrap_or(port)
     }
 
-    /// The container's port behind a listener's, if the Service has it.
+    /// The container port behind a listener's port, if the Service exposes that listener.
     fn exposed(&self, port: u16, transport: &str) -> Option<u16> {
-        let (service, port) = (self.service()?, self.listener_port(port));
+        let service = self.service()?;
+        let port = self.listener_port(port);
         let entry = service
             .items("/spec/ports")
             .iter()
@@ -89,21 +90,27 @@ impl Proxy {
         Ok(stats.lines().filter_map(|line| line.rsplit_once(": ")?.1.parse::<u64>().ok()).sum())
     }
 
-    /// A refusal counts only from an Envoy that still answers, and a reply only on a port that its Service has.
+    /// Checks that an answer is what a real client would get. A refusal counts only if Envoy still answers on its admin
+    /// port, and a reply only if the proxy's Service exposes the port.
     pub async fn confirm(&self, request: &Request, answer: Result<Reply, Failure>) -> Result<Reply, Failure> {
-        let (port, transport) = (request.port, if request.exchange == Exchange::Udp { "UDP" } else { "TCP" });
         match &answer {
-            Err(Failure::Refused(_)) => drop(Admin::new(self.clone()).get("/ready").await?),
-            Err(_) => {}
-            Ok(_) => {
-                let deadline = Deadline::new(SERVICE_LAG);
-                while self.exposed(port, transport).is_none() {
-                    if !deadline.again().await {
-                        return Err(Failure::Broken(format!("the proxy's Service has no port {port}")));
-                    }
-                }
+            Err(Failure::Refused(_)) => {
+                Admin::new(self.clone()).get("/ready").await?;
             }
+            Err(_) => {}
+            Ok(_) => self.wait_for_service_port(request).await?,
         }
         answer
+    }
+
+    async fn wait_for_service_port(&self, request: &Request) -> Result<(), Failure> {
+        let transport = if request.exchange == Exchange::Udp { "UDP" } else { "TCP" };
+        let deadline = Deadline::new(SERVICE_LAG);
+        while self.exposed(request.port, transport).is_none() {
+            if !deadline.again().await {
+                return Err(Failure::Broken(format!("the proxy's Service has no port {}", request.port)));
+            }
+        }
+        Ok(())
     }
 }

@@ -10,25 +10,25 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use super::ProxySync;
 use super::admin::{Admin, Counters, STAMP, Stamped};
-use super::{Proxy, ProxySync};
+use super::diagnose::missing_secret;
+use super::programmed::Programmed;
 use crate::model::error::Result;
-use crate::model::finding::{Code, Finding};
-use crate::model::k8s::condition::{Scope, conditions};
+use crate::model::finding::Finding;
 use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP, Object, ObjectRef};
 use crate::model::message::Failure;
 use crate::runtime::cluster::ApiError;
 use crate::runtime::cluster::wait::Deadline;
-use crate::runtime::provider::Log;
 use crate::sandbox::Sender;
 
 /// How long Envoy must have taken no update, after the controller caught up, to count as having them all.
 const QUIET: Duration = Duration::from_millis(250);
 
-/// The same, before concluding that something will never come: a proxy, or the stamp after an earlier refusal.
+/// How long nothing must change before gatelab stops expecting a proxy, or the stamp after an earlier rejection.
 const LONG_QUIET: Duration = Duration::from_secs(2);
 
-/// The same, before concluding that a certificate which a listener waits for will never be sent.
+/// How long nothing must change before gatelab concludes that a listener's certificate will never be sent.
 const SECRET_QUIET: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -46,7 +46,7 @@ impl Synced {
     }
 }
 
-/// How far all of a Gateway's proxies have come.
+/// The state of each of a Gateway's proxies at one moment, in the order of the proxies.
 #[derive(PartialEq)]
 struct Progress {
     stamped: Vec<Stamped>,
@@ -54,7 +54,7 @@ struct Progress {
 }
 
 impl Progress {
-    async fn take(proxies: &[Admin], gateway: &ObjectRef, stamp: &str) -> Result<Self, Failure> {
+    async fn read(proxies: &[Admin], gateway: &ObjectRef, stamp: &str) -> Result<Self, Failure> {
         let mut progress = Self { stamped: Vec::new(), counters: Vec::new() };
         for proxy in proxies {
             // Routes arrive last, so counters read after them include all that came before.
@@ -64,89 +64,88 @@ impl Progress {
         Ok(progress)
     }
 
-    fn all(&self, state: Stamped) -> bool {
-        self.stamped.iter().all(|seen| *seen == state) && self.counters.iter().all(|counters| counters.warming == 0)
+    fn is_warming(&self) -> bool {
+        self.counters.iter().any(|counters| counters.warming > 0)
+    }
+
+    /// Whether every proxy is in this state, with nothing warming.
+    fn has_settled_at(&self, state: Stamped) -> bool {
+        self.stamped.iter().all(|seen| *seen == state) && !self.is_warming()
     }
 }
 
-/// What the controller says that a Gateway's proxy should have.
-struct Programmed {
-    ports: Vec<u16>,
-    virtual_hosts: bool,
-    any_listener: bool,
+fn stamp_annotation() -> String {
+    format!("{ENVOY_GROUP}/{STAMP}")
+}
+
+fn at_preferred_version(gateway: &ObjectRef) -> ObjectRef {
+    ObjectRef { api_version: GATEWAY_GROUP.into(), ..gateway.clone() }
 }
 
 impl ProxySync {
     /// Waits until the Gateway's proxies have everything that was written before this call.
     pub async fn wait_for_gateway(&self, id: &ObjectRef, limit: Duration) -> Result<Synced> {
         let stamp = Uuid::new_v4().simple().to_string();
-        let patch = json!({"metadata": {"annotations": {format!("{ENVOY_GROUP}/{STAMP}"): stamp}}});
-        let gateway = match self
-            .cluster
-            .patch(&ObjectRef { api_version: GATEWAY_GROUP.into(), ..id.clone() }, "", &patch)
-            .await
-        {
+        let patch = json!({"metadata": {"annotations": {stamp_annotation(): stamp}}});
+        let gateway = match self.cluster.patch(&at_preferred_version(id), "", &patch).await {
             Err(ApiError::Refused { code: 404, .. }) => return Ok(Synced::default()),
             other => other?,
         };
         self.wait_for_stamp(id, gateway, limit).await
     }
 
-    /// As `wait_for_gateway`, where nothing has been written since the last call for this Gateway.
+    /// Like `wait_for_gateway`, but with no new stamp. Use it only if nothing has been written since the last wait.
     pub async fn find_gateway(&self, id: &ObjectRef, limit: Duration) -> Result<Synced> {
-        match self.cluster.get(&ObjectRef { api_version: GATEWAY_GROUP.into(), ..id.clone() }).await? {
+        match self.cluster.get(&at_preferred_version(id)).await? {
             Some(gateway) => self.wait_for_stamp(id, gateway, limit).await,
             None => Ok(Synced::default()),
         }
     }
 
     async fn wait_for_stamp(&self, id: &ObjectRef, gateway: Value, limit: Duration) -> Result<Synced> {
-        let stamp = gateway["metadata"]["annotations"][format!("{ENVOY_GROUP}/{STAMP}")].text("");
-        let (deadline, mut unchanged_since) = (Deadline::new(limit), Instant::now());
-        let (mut last, mut programmed): (Option<Progress>, Option<Programmed>) = (None, None);
+        let stamp = gateway["metadata"]["annotations"][stamp_annotation()].text("");
+        let deadline = Deadline::new(limit);
+        let mut unchanged_since = Instant::now();
+        // This is `None` while no proxy is ready, or one of them does not answer.
+        let mut last: Option<Progress> = None;
+        // This is `None` until the controller has been asked.
+        let mut programmed: Option<Programmed> = None;
         let mut proxies: Vec<Admin> = Vec::new();
         loop {
-            let running = self.proxies.of(&gateway);
-            if !running.iter().map(|proxy| &proxy.pod).eq(proxies.iter().map(|admin| &admin.proxy.pod)) {
-                proxies = running.into_iter().map(Admin::new).collect();
-            }
-            let progress = if proxies.is_empty() { None } else { Progress::take(&proxies, id, stamp).await.ok() };
+            self.refresh_proxies(&gateway, &mut proxies);
+            let progress = if proxies.is_empty() { None } else { Progress::read(&proxies, id, stamp).await.ok() };
             if progress != last {
-                (last, unchanged_since) = (progress, Instant::now());
+                last = progress;
+                unchanged_since = Instant::now();
             }
             let quiet = unchanged_since.elapsed();
-            if let Some(progress) = last.as_ref().filter(|progress| progress.all(Stamped::Current)) {
-                return Ok(self.conclude(id, proxies, progress, true).await);
+            if let Some(progress) = &last
+                && progress.has_settled_at(Stamped::Current)
+            {
+                let findings = self.record_progress(id, &proxies, progress).await;
+                return Ok(Synced::new(proxies, findings, true));
             }
+
             // Asking the controller costs it two translations, so it is asked only once waiting has stopped helping.
-            let idle = match &last {
-                Some(progress) => progress.all(Stamped::Nothing) || quiet >= QUIET,
+            let is_idle = match &last {
+                Some(progress) => progress.has_settled_at(Stamped::Nothing) || quiet >= QUIET,
                 None => quiet >= LONG_QUIET && !self.proxies.is_deployed(&gateway),
             };
             match (&last, &programmed) {
-                (_, None) if idle => {
-                    programmed = Some(self.programmed(&gateway, limit).await?);
+                (_, None) if is_idle => {
+                    programmed = Some(self.read_programmed(&gateway, limit).await?);
                     unchanged_since = Instant::now();
                 }
-                (None, Some(programmed)) if idle && !programmed.any_listener => return Ok(Synced::default()),
+                (None, Some(programmed)) if is_idle && !programmed.has_listeners => return Ok(Synced::default()),
                 (Some(progress), Some(programmed)) if quiet >= QUIET => {
-                    let complete = progress.all(Stamped::Nothing) && programmed.is_active(&proxies).await;
-                    if complete || self.has_new_rejection(&proxies, progress).await {
-                        return Ok(self.conclude(id, proxies, progress, false).await);
-                    }
-                    if let Some(index) = progress.counters.iter().position(|counters| counters.rejected > 0)
-                        && quiet >= LONG_QUIET
-                        && progress.counters[index].warming == 0
-                    {
-                        let findings = vec![self.rejected(id, &proxies[index].proxy).await];
+                    if let Some(findings) = self.conclude_unstamped(id, &proxies, progress, programmed, quiet).await {
                         return Ok(Synced::new(proxies, findings, false));
                     }
                 }
                 _ => {}
             }
-            let is_warming =
-                last.as_ref().is_some_and(|progress| progress.counters.iter().any(|counters| counters.warming > 0));
-            if is_warming
+
+            if last.as_ref().is_some_and(Progress::is_warming)
                 && programmed.is_some()
                 && quiet >= SECRET_QUIET
                 && let Some(finding) = missing_secret(&proxies).await
@@ -154,56 +153,40 @@ impl ProxySync {
                 return Ok(Synced::new(proxies, vec![finding.object(id)], false));
             }
             if !deadline.again().await {
-                let why = match &last {
-                    None => self.proxies.why_unready(&gateway).await,
-                    Some(progress) if progress.counters.iter().any(|counters| counters.warming > 0) => {
-                        "Envoy is still warming a cluster or a listener".into()
-                    }
-                    Some(_) => "the last change has not reached Envoy".into(),
-                };
-                let finding = self.stalled(format!("after {} s, {why}", limit.as_secs())).await.object(id);
-                return Ok(Synced::new(proxies, vec![finding], false));
+                let finding = self.timed_out(&gateway, last.as_ref(), limit).await;
+                return Ok(Synced::new(proxies, vec![finding.object(id)], false));
             }
         }
     }
 
-    async fn programmed(&self, gateway: &Value, limit: Duration) -> Result<Programmed> {
-        self.wait_for_controller(limit).await?;
-        let gateway = self.cluster.get(&ObjectRef::of(gateway)).await?.unwrap_or_default();
-        let said = conditions(&gateway);
-        let is_programmed = |listener: &&Value| {
-            let scope = Scope::Listener(listener.text("/name").into());
-            said.iter().any(|condition| condition.scope == scope && condition.holds("Programmed"))
-        };
-        let has_routes = |listener: &&Value| {
-            let mut statuses = gateway.items("/status/listeners").iter();
-            statuses.any(|status| status["name"] == listener["name"] && status["attachedRoutes"].as_u64() > Some(0))
-        };
-        let listeners: Vec<&Value> = gateway.items("/spec/listeners").iter().filter(is_programmed).collect();
-        let used: Vec<&Value> = listeners.iter().copied().filter(has_routes).collect();
-        let is_http = |listener: &&Value| listener.text("/protocol").starts_with("HTTP");
-        let ports = used.iter().filter(|listener| listener["protocol"] != "UDP");
-        Ok(Programmed {
-            ports: ports.filter_map(|listener| u16::try_from(listener["port"].as_u64()?).ok()).collect(),
-            virtual_hosts: used.iter().any(is_http) && self.has_accepted_route(&gateway).await?,
-            any_listener: !listeners.is_empty(),
-        })
+    /// Replaces the admin clients only if the pods have changed, so that their connections are reused.
+    fn refresh_proxies(&self, gateway: &Value, proxies: &mut Vec<Admin>) {
+        let running = self.proxies.of(gateway);
+        if running.iter().map(|proxy| &proxy.pod).ne(proxies.iter().map(|admin| &admin.proxy.pod)) {
+            *proxies = running.into_iter().map(Admin::new).collect();
+        }
     }
 
-    /// `attachedRoutes` also counts routes that the controller turned down.
-    async fn has_accepted_route(&self, gateway: &Value) -> Result<bool> {
-        let here = |scope: &Scope| matches!(scope, Scope::Parent { namespace, name, .. } if namespace == gateway.namespace() && name == gateway.name());
-        for kind in ["HTTPRoute", "GRPCRoute"] {
-            let routes = match self.cluster.list(GATEWAY_GROUP, kind, "", "").await {
-                Err(ApiError::NotServed { .. }) => continue,
-                other => other?,
-            };
-            if routes.iter().flat_map(conditions).any(|condition| condition.holds("Accepted") && here(&condition.scope))
-            {
-                return Ok(true);
-            }
+    /// Decides on proxies that do not show the stamp, although the controller has caught up and they have been quiet
+    /// since. Returns the findings if the wait is over, or `None` if it should go on.
+    async fn conclude_unstamped(
+        &self,
+        id: &ObjectRef,
+        proxies: &[Admin],
+        progress: &Progress,
+        programmed: &Programmed,
+        quiet: Duration,
+    ) -> Option<Vec<Finding>> {
+        let is_complete = progress.has_settled_at(Stamped::Nothing) && programmed.is_met_by(proxies).await;
+        if is_complete || self.has_new_rejection(proxies, progress).await {
+            return Some(self.record_progress(id, proxies, progress).await);
         }
-        Ok(false)
+        // An update that Envoy rejected before this wait can also keep the stamp from it.
+        let index = progress.counters.iter().position(|counters| counters.rejected > 0)?;
+        if quiet >= LONG_QUIET && progress.counters[index].warming == 0 {
+            return Some(vec![self.rejected(id, &proxies[index].proxy).await]);
+        }
+        None
     }
 
     async fn has_new_rejection(&self, proxies: &[Admin], progress: &Progress) -> bool {
@@ -212,75 +195,36 @@ impl ProxySync {
         pairs.any(|(admin, counters)| counters.rejected > known.get(&admin.proxy.pod).copied().unwrap_or_default())
     }
 
-    async fn conclude(&self, id: &ObjectRef, proxies: Vec<Admin>, progress: &Progress, stamped: bool) -> Synced {
+    /// Remembers each proxy's count of rejected updates, and returns a finding for the first whose count has risen.
+    async fn record_progress(&self, id: &ObjectRef, proxies: &[Admin], progress: &Progress) -> Vec<Finding> {
         let mut findings = Vec::new();
         for (admin, counters) in proxies.iter().zip(&progress.counters) {
             let known = self.rejections.lock().await.insert(admin.proxy.pod.clone(), counters.rejected);
             if counters.rejected > known.unwrap_or_default() && findings.is_empty() {
                 findings.push(self.rejected(id, &admin.proxy).await);
             }
-            let unknown = self.recorder.update(|run| run.stack.as_ref().is_some_and(|stack| stack.envoy.is_none()));
-            if unknown && let Ok(version) = admin.version().await {
-                self.recorder.update(|run| run.stack.iter_mut().for_each(|stack| stack.envoy = Some(version.clone())));
-            }
+            self.record_envoy_version(admin).await;
         }
-        Synced::new(proxies, findings, stamped)
+        findings
     }
 
-    async fn rejected(&self, id: &ObjectRef, proxy: &Proxy) -> Finding {
-        let log = self.provider.log(&Log::Proxy(proxy.pod.clone())).await.unwrap_or_default();
-        let reason =
-            log.rsplit_once(" rejected: ").map_or("its log gives no reason".into(), |(_, rest)| rejection(rest));
-        let reason = crate::model::secrets::cut(&reason, 600);
-        let message = format!("Envoy refused its configuration, whatever the status says: {reason}");
-        let remedy =
-            "change what Envoy names; a running proxy keeps its last good configuration, and a new one has none";
-        Finding::new(Code::ConfigRejected, message, remedy).object(id)
-    }
-}
-
-/// A listener that waits for a certificate which the controller does not send.
-async fn missing_secret(proxies: &[Admin]) -> Option<Finding> {
-    for admin in proxies {
-        for (listener, target) in admin.unready().await {
-            if let Some((_, secret)) = target.split_once("SdsApi ") {
-                let message = format!(
-                    "Envoy's listener {listener} stays warming: it waits for the certificate {secret} over SDS"
-                );
-                return Some(Finding::new(
-                    Code::ConfigStalled,
-                    message,
-                    "replace the proxies, and see whether new ones get it",
-                ));
-            }
+    async fn record_envoy_version(&self, admin: &Admin) {
+        let is_unknown = self.recorder.update(|run| run.stack.as_ref().is_some_and(|stack| stack.envoy.is_none()));
+        if is_unknown && let Ok(version) = admin.version().await {
+            self.recorder.update(|run| {
+                if let Some(stack) = &mut run.stack {
+                    stack.envoy = Some(version);
+                }
+            });
         }
     }
-    None
-}
 
-impl Programmed {
-    /// Whether proxies that have no virtual host have all that they should.
-    async fn is_active(&self, proxies: &[Admin]) -> bool {
-        for admin in proxies {
-            let Ok(listening) = admin.listening().await else { return false };
-            if !self.ports.iter().all(|port| listening.contains(&admin.proxy.container_port(*port).into())) {
-                return false;
-            }
-        }
-        !self.virtual_hosts
+    async fn timed_out(&self, gateway: &Value, progress: Option<&Progress>, limit: Duration) -> Finding {
+        let why = match progress {
+            None => self.proxies.why_unready(gateway).await,
+            Some(progress) if progress.is_warming() => "Envoy is still warming a cluster or a listener".into(),
+            Some(_) => "the last change has not reached Envoy".into(),
+        };
+        self.stalled(format!("after {} s, {why}", limit.as_secs())).await
     }
-}
-
-/// Envoy's reason, from the rest of its log. It may quote the whole resource on many lines, and then give the cause.
-fn rejection(rest: &str) -> String {
-    let end = rest.find("\n[").unwrap_or(rest.len());
-    let own =
-        rest[..end].lines().filter(|line| !line.starts_with(['{', ' ', '\t']) && !line.starts_with("gatelab-case "));
-    let is_quoted = |line: &&str| line.ends_with('{') || line.trim_end() == "}" || line.is_empty();
-    let lines: Vec<&str> = own
-        .filter(|line| !is_quoted(line))
-        .map(|line| line.split("goo.gle/debug").next().unwrap_or(line).trim())
-        .collect();
-    let cause = lines.iter().skip(1).find(|line| line.starts_with(':')).copied().unwrap_or_default();
-    format!("{}{cause}", lines.first().map_or("", |line| line.trim_end_matches(':')))
 }
