@@ -45,7 +45,9 @@ impl Job {
 
 impl Drop for Job {
     fn drop(&mut self) {
-        self.mark.iter().for_each(|mark| kill_marked(mark));
+        if let Some(mark) = &self.mark {
+            kill_marked(mark);
+        }
     }
 }
 
@@ -71,7 +73,10 @@ pub fn dismiss_reaper() {
 /// Does the reaper's work, if this process was started for that.
 pub fn run_reaper_if_asked() -> Option<ExitCode> {
     let mut arguments = std::env::args_os().skip(1);
-    let mark = arguments.next().filter(|command| command == REAP).and(arguments.next())?;
+    if arguments.next()? != REAP {
+        return None;
+    }
+    let mark = arguments.next()?;
     // Whatever ends the reading, gatelab is gone.
     let _ = io::copy(&mut io::stdin(), &mut io::sink());
     kill_marked(mark.to_str().filter(|mark| !mark.is_empty())?);

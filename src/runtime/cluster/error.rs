@@ -1,4 +1,4 @@
-//! The ways in which a request to the API server fails. A refusal is a verdict on the object; silence is not.
+//! The ways in which a request to the API server fails. Only a refusal says anything about the object.
 
 use http::StatusCode;
 use serde_json::Value;

@@ -133,12 +133,14 @@ impl Cluster {
         stream::iter(writes).buffer_unordered(8).map_ok(drop).try_collect().await
     }
 
-    /// Unknown fields are refused, as kubectl has them refused. A cluster-wide object's namespace is ignored.
+    /// Field validation is strict, as with kubectl. A cluster-scoped object's namespace is ignored.
     pub async fn write(&self, object: &Value, how: Write) -> ApiResult<Written> {
         let resource = self.resource(object.text("/apiVersion"), object.kind()).await?;
         let mut body = object.clone();
         body["apiVersion"] = resource.api_version().into();
-        if let (false, Some(metadata)) = (resource.namespaced, body["metadata"].as_object_mut()) {
+        if let Some(metadata) = body["metadata"].as_object_mut()
+            && !resource.namespaced
+        {
             metadata.remove("namespace");
         }
         let dry_run = if how.dry_run { "&dryRun=All" } else { "" };
@@ -181,7 +183,7 @@ impl Cluster {
         Ok(self.request(Method::PATCH, &path, Some(("application/merge-patch+json", patch))).await?.object)
     }
 
-    /// Says whether the object was there.
+    /// Returns whether the object existed.
     pub async fn delete(&self, object: &ObjectRef) -> ApiResult<bool> {
         let path = format!("{}?propagationPolicy=Background", self.path(object).await?);
         Ok(unless_missing(self.request(Method::DELETE, &path, None).await)?.is_some())

@@ -1,5 +1,5 @@
-//! What a controller will find when it starts. It looks for each kind once, at one exact version, and names only the
-//! first that it lacks, so gatelab asks for all of them beforehand.
+//! Checks that the cluster serves the kinds that the controller watches. The controller looks for each once, at one
+//! exact version, and names only the first that is missing. So gatelab checks all of them before it starts.
 
 use super::Cluster;
 use crate::model::error::Result;

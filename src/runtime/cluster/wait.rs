@@ -25,7 +25,7 @@ impl Deadline {
         true
     }
 
-    /// As `again`, for waits whose end is the environment's failure.
+    /// Like `again`, but running out of time is an environment error that names `what`.
     pub async fn wait_for(&self, what: impl std::fmt::Display) -> Result<()> {
         let message = format!("gave up after {} s waiting for {what}", self.limit.as_secs());
         if self.again().await { Ok(()) } else { Err(Error::environment(message)) }

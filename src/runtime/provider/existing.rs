@@ -41,7 +41,7 @@ impl Existing {
     }
 
     /// The stack that the cluster has. `asked` may fill a gap, but a version that contradicts the cluster is an error,
-    /// since the verdict would be filed under the wrong one.
+    /// since the result would be reported under the wrong one.
     pub async fn stack(&self, catalog: &Catalog, asked: &StackRequest) -> Result<Stack> {
         if asked.controller_config.is_some() {
             return Err(not_ours("the controller's settings"));
@@ -61,12 +61,15 @@ impl Existing {
             }
             Some(_) => {}
         }
-        let (kubernetes, gateway_api) = (kubernetes(&cluster).await?, installed.version.and_then(|v| v.parse().ok()));
+        let kubernetes = kubernetes(&cluster).await?;
+        let gateway_api = installed.version.and_then(|version| version.parse().ok());
         agree("--envoy-gateway", &asked.envoy_gateway, controller.as_ref())?;
         agree("--gateway-api", &asked.gateway_api, gateway_api.as_ref())?;
         agree("--kubernetes", &asked.kubernetes, Some(&kubernetes))?;
         let channel = installed.channel.and_then(|channel| channel.parse().ok());
-        if let Some((asked, found)) = asked.channel.zip(channel).filter(|(asked, found)| asked != found) {
+        if let Some((asked, found)) = asked.channel.zip(channel)
+            && asked != found
+        {
             return Err(contradiction("--channel", &asked.to_string(), &found.to_string()));
         }
 
@@ -85,14 +88,15 @@ impl Existing {
     }
 }
 
-/// The release to ask the catalog for. A patch that it lacks watches what the others of its minor do.
+/// The release to ask the catalog for. A patch release that the catalog lacks is taken to watch the same kinds as the
+/// others of its minor version.
 pub fn nearest(catalog: &Catalog, controller: &Version) -> String {
     let known = catalog.versions(Project::EnvoyGateway);
     let has_sibling = !known.contains(controller) && known.iter().any(|other| other.series() == controller.series());
     if has_sibling { controller.series().to_string() } else { controller.to_string() }
 }
 
-/// Without the suffix that vendors add, as in v1.33.5-gke.100.
+/// The API server's version, without the suffix that vendors add, as in v1.33.5-gke.100.
 pub async fn kubernetes(cluster: &Cluster) -> Result<Version> {
     let server = cluster.read("/version").await?;
     let version = server.text("/gitVersion").split(['-', '+']).next().unwrap_or_default();

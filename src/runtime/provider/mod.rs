@@ -12,6 +12,7 @@ use std::io;
 use std::net::SocketAddr;
 
 use async_trait::async_trait;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -19,6 +20,7 @@ use crate::model::backend::{Addresses, Backend};
 use crate::model::error::{Error, Result};
 use crate::model::finding::{Code, Finding};
 use crate::model::k8s::{CONTROLLER_NAMESPACE, Object, ObjectRef};
+use crate::model::secrets;
 use crate::model::stack::Stack;
 use crate::runtime::cluster::Cluster;
 use crate::runtime::stream::Stream;
@@ -45,11 +47,12 @@ impl PodRef {
 /// What a provider's clusters allow.
 #[derive(Clone, Copy, Debug)]
 pub struct Abilities {
-    /// Any pod can run, and RBAC binds the controller.
+    /// Any pod can run, and the controller is subject to RBAC.
     pub pods: bool,
     /// The cluster is gatelab's own, so it may change the CRDs and the controller.
     pub disposable: bool,
-    /// Backends are gatelab's own stand-in servers, which play every part. Otherwise they only echo, as echo-basic does.
+    /// Backends are gatelab's own stand-in servers, which can also act as token issuers, authorizers and the like.
+    /// Otherwise they are pods of echo-basic, which only echo.
     pub stubs: bool,
 }
 
@@ -84,8 +87,8 @@ pub enum Log {
     },
 }
 
-/// A way to run a cluster. Making one does no I/O. Any future here may be dropped half-way, by Ctrl-C or a dying
-/// cluster, and `stop` then still removes everything.
+/// A way to run a cluster. Constructing a provider starts nothing. Any future here may be dropped half-way, on Ctrl-C
+/// or when the cluster dies, and `stop` then still removes everything.
 ///
 /// Every provider shows proxies as a kubelet would: a Deployment with its status, and Pods that are Ready. It honours
 /// `spec.paused`, rolls when the template changes, and replaces a Pod that is deleted.
@@ -99,7 +102,7 @@ pub trait Provider: Send + Sync {
     /// Connects to a cluster that is already running.
     async fn attach(&self) -> Result<Cluster>;
 
-    /// The CRDs named to `start` are served and nothing else has been written, so this state may be saved.
+    /// Is called when the CRDs are served and nothing else has been written, so that the provider may save this state.
     async fn crds_installed(&self) -> Result<()> {
         Ok(())
     }
@@ -136,7 +139,7 @@ pub trait Provider: Send + Sync {
         Err(io::Error::other(NO_STUBS))
     }
 
-    /// Sets the parts that running backends play, each named by its namespace and name. It needs `Abilities::stubs`.
+    /// Sets how running backends answer. Each is named by its namespace and name. It needs `Abilities::stubs`.
     async fn set_behavior(&self, backends: &[(String, String)], behavior: &Behavior) -> Result<()> {
         stubs::ask(self, Control::SetBehavior { backends: backends.into(), behavior: behavior.clone() }).await
     }
@@ -172,8 +175,8 @@ pub trait Provider: Send + Sync {
 
 /// The end of a log, short enough for a message.
 pub fn log_end(log: &str) -> String {
-    let lines: Vec<String> = log.lines().rev().take(12).map(|line| crate::model::secrets::cut(line, 400)).collect();
-    lines.into_iter().rev().collect::<Vec<String>>().join("\n")
+    let newest_first: Vec<&str> = log.lines().rev().take(12).collect();
+    newest_first.into_iter().rev().map(|line| secrets::cut(line, 400)).join("\n")
 }
 
 pub fn controller_crashed(how: &str, log: &str) -> Error {

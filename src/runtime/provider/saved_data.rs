@@ -37,19 +37,23 @@ impl SavedData {
     /// Reads saved data. `None` if it is absent or damaged, and the CRDs are then installed anew.
     pub fn read(path: &Path) -> Option<Self> {
         let saved = std::fs::read(path).ok()?;
-        let (_, range) = saved.split_at_checked(32).filter(|(digest, range)| Sha256::digest(range)[..] == **digest)?;
+        let (digest, range) = saved.split_at_checked(32)?;
+        if Sha256::digest(range)[..] != *digest {
+            return None;
+        }
         Range::decode(range).ok().map(Self)
     }
 
-    /// Returns the CRDs, without their schemas. They have yet to be served, and the controller looks for them only once.
+    /// Writes the keys to etcd, and returns the CRDs without their schemas. The caller must wait until those are
+    /// served, because the controller looks for them only once.
     pub async fn restore(&self, etcd: &Etcd) -> Result<Vec<Value>> {
         let entries = self.0.entries.iter().filter(|entry| entry.lease == 0);
         try_join_all(entries.clone().map(|entry| etcd.put(entry))).await?;
-        Ok(entries.filter(|entry| entry.key.starts_with(CRDS)).map(|entry| outline(&entry.value)).collect())
+        Ok(entries.filter(|entry| entry.key.starts_with(CRDS)).map(|entry| without_schemas(&entry.value)).collect())
     }
 }
 
-fn outline(stored: &[u8]) -> Value {
+fn without_schemas(stored: &[u8]) -> Value {
     let mut crd: Value = serde_json::from_slice(stored).unwrap_or_default();
     crd["metadata"]["managedFields"].take();
     // etcd holds a CRD as v1beta1, which has the schema here if every version has the same.

@@ -1,4 +1,4 @@
-//! What every provider with stand-in servers does alike: instructing them, and the objects that lead to them.
+//! The code that providers with stand-in servers share: requests to those servers, and their Services.
 
 use std::net::IpAddr;
 
@@ -22,18 +22,22 @@ pub async fn ask<T: DeserializeOwned>(provider: &(impl Provider + ?Sized), contr
 /// Starts the backends and writes their Services. No pod is behind those, so it writes the EndpointSlices too.
 pub async fn run_backends(provider: &impl Provider, cluster: &Cluster, backends: &[Backend]) -> Result<Vec<Addresses>> {
     let replicas: Vec<Vec<IpAddr>> = ask(provider, Control::RunBackends(backends.to_vec())).await?;
-    let publish = async |backend: &Backend, replicas: Vec<IpAddr>| {
-        let mut service = backend.service();
-        service["spec"].as_object_mut().and_then(|spec| spec.remove("selector"));
-        let ports = backend.ports.iter().map(|port| {
-            json!({"name": port.name, "port": port.protocol.target_port(), "protocol": port.protocol.transport()})
-        });
-        let slice = endpoint_slice(&backend.namespace, &backend.name, ports.collect(), &replicas);
-        let (service, _) = tokio::try_join!(cluster.create_or_apply(&service), cluster.create_or_apply(&slice))?;
-        Ok(Addresses { service: cluster_ip(&service)?, replicas })
-    };
-    let writes: Vec<_> = backends.iter().zip(replicas).map(|(backend, replicas)| publish(backend, replicas)).collect();
+    let writes: Vec<_> =
+        backends.iter().zip(replicas).map(|(backend, replicas)| publish(cluster, backend, replicas)).collect();
     stream::iter(writes).buffered(4).try_collect().await
+}
+
+async fn publish(cluster: &Cluster, backend: &Backend, replicas: Vec<IpAddr>) -> Result<Addresses> {
+    let mut service = backend.service();
+    if let Some(spec) = service["spec"].as_object_mut() {
+        spec.remove("selector");
+    }
+    let ports = backend.ports.iter().map(
+        |port| json!({"name": port.name, "port": port.protocol.target_port(), "protocol": port.protocol.transport()}),
+    );
+    let slice = endpoint_slice(&backend.namespace, &backend.name, ports.collect(), &replicas);
+    let (service, _) = tokio::try_join!(cluster.create_or_apply(&service), cluster.create_or_apply(&slice))?;
+    Ok(Addresses { service: cluster_ip(&service)?, replicas })
 }
 
 pub fn cluster_ip(service: &Value) -> Result<IpAddr> {
@@ -50,7 +54,8 @@ pub fn endpoint_slice(namespace: &str, service: &str, ports: Vec<Value>, address
     })
 }
 
-/// Has the rate limit service take the certificate that was made for upstream's, and follow the controller there.
+/// Resets the stand-in rate limit service. It gets the certificate that was made for upstream's service, and reads its
+/// configuration from the controller at the address `controller`.
 pub async fn set_rate_limits(
     provider: &impl Provider,
     cluster: &Cluster,

@@ -1,5 +1,5 @@
-//! The proxies' name server on kind. It passes on questions about the cluster's own names and denies every other
-//! name, which the cluster's DNS would look up outside.
+//! The proxies' DNS server on kind. It forwards queries for the cluster's own names. Every other name gets NXDOMAIN,
+//! because the cluster's DNS would look it up outside.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
@@ -15,7 +15,7 @@ use super::udp::LONGEST_DATAGRAM;
 const PORT: u16 = 53;
 const HEADER: usize = 12;
 
-/// As a question spells it: each label behind its length.
+/// `cluster.local` in DNS wire format, where each label follows its length.
 const CLUSTER_DOMAIN: &[u8] = b"\x07cluster\x05local\0";
 
 pub async fn start() -> io::Result<()> {
@@ -27,7 +27,8 @@ pub async fn start() -> io::Result<()> {
         let mut datagram = vec![0; LONGEST_DATAGRAM];
         loop {
             let Ok((length, client)) = socket.recv_from(&mut datagram).await else { continue };
-            let (query, socket) = (datagram[..length].to_vec(), socket.clone());
+            let query = datagram[..length].to_vec();
+            let socket = socket.clone();
             tokio::spawn(async move {
                 let answer = match denial(&query) {
                     Some(denial) => denial,
@@ -40,7 +41,7 @@ pub async fn start() -> io::Result<()> {
     Ok(())
 }
 
-/// The answer "no such name", unless the question is about the cluster.
+/// An NXDOMAIN answer, unless the query is for a name in the cluster.
 fn denial(query: &[u8]) -> Option<Vec<u8>> {
     let question = query.get(HEADER..).unwrap_or_default();
     let name = question.split_inclusive(|byte| *byte == 0).next().unwrap_or_default();

@@ -46,7 +46,9 @@ impl Checked {
                 ":path" => checked.path = value,
                 ":authority" | "host" => checked.host = value,
                 _ if name.starts_with(':') => {}
-                _ => drop(checked.headers.entry(name).and_modify(|all| *all += &format!(",{value}")).or_insert(value)),
+                _ => {
+                    checked.headers.entry(name).and_modify(|all| *all += &format!(",{value}")).or_insert(value);
+                }
             }
         }
         checked
@@ -68,7 +70,8 @@ impl Checked {
     }
 }
 
-/// Envoy passes a refusal's headers on to the client, so it does not name the backend, as if that had been reached.
+/// Envoy passes a denial's headers on to the client. So they leave out the echo header, which would suggest that the
+/// request had reached a backend.
 pub fn refuse_http(authorizer: Authorizer, request: &Parts, body: &[u8]) -> io::Result<Option<Answer>> {
     if authorizer == Authorizer::Allow {
         return Ok(None);

@@ -37,35 +37,38 @@ pub fn answer(authorizer: Authorizer, body: Incoming) -> io::Result<Answer> {
 }
 
 fn respond(request: ProcessingRequest, modes: &BodyModes, authorizer: Authorizer) -> io::Result<ProcessingResponse> {
-    let mark = || {
-        let header_mutation = Some(set_headers(vec![(EXT_PROC_HEADER.into(), "seen".into())]));
-        PartResponse { response: Some(CommonResponse { header_mutation, body_mutation: None }) }
-    };
-    let pass = |chunk: HttpBody, mode| {
-        let body_mutation = (mode == FULL_DUPLEX_STREAMED).then_some(BodyMutation { streamed_response: Some(chunk) });
-        PartResponse { response: Some(CommonResponse { header_mutation: None, body_mutation }) }
-    };
-    let marks = [&request.request_headers, &request.response_headers].map(|headers| headers.as_ref().map(|_| mark()));
+    let request_headers = request.request_headers.as_ref().map(|_| mark_headers());
+    let response_headers = request.response_headers.as_ref().map(|_| mark_headers());
     let headers = request.request_headers.or(request.response_headers).and_then(|headers| headers.headers);
     let mut checked = Checked::of_headers(headers.unwrap_or_default().into_pairs());
     if let Some(chunk) = &request.request_body {
         checked.body = String::from_utf8_lossy(&chunk.body).into();
     }
     if let Some(Refusal { status, headers, body }) = checked.verdict(authorizer)? {
-        let (status, headers) = (Some(Code { code: status.into() }), Some(set_headers(headers)));
+        let status = Some(Code { code: status.into() });
+        let headers = Some(set_headers(headers));
         let immediate_response = Some(ImmediateResponse { status, headers, body });
         return Ok(ProcessingResponse { immediate_response, ..ProcessingResponse::default() });
     }
-    let [request_headers, response_headers] = marks;
     Ok(ProcessingResponse {
         request_headers,
         response_headers,
-        request_body: request.request_body.map(|chunk| pass(chunk, modes.request)),
-        response_body: request.response_body.map(|chunk| pass(chunk, modes.response)),
+        request_body: request.request_body.map(|chunk| pass_body(chunk, modes.request)),
+        response_body: request.response_body.map(|chunk| pass_body(chunk, modes.response)),
         request_trailers: request.request_trailers,
         response_trailers: request.response_trailers,
         immediate_response: None,
     })
+}
+
+fn mark_headers() -> PartResponse {
+    let header_mutation = Some(set_headers(vec![(EXT_PROC_HEADER.into(), "seen".into())]));
+    PartResponse { response: Some(CommonResponse { header_mutation, body_mutation: None }) }
+}
+
+fn pass_body(chunk: HttpBody, mode: u32) -> PartResponse {
+    let body_mutation = (mode == FULL_DUPLEX_STREAMED).then_some(BodyMutation { streamed_response: Some(chunk) });
+    PartResponse { response: Some(CommonResponse { header_mutation: None, body_mutation }) }
 }
 
 fn set_headers(headers: Vec<(String, String)>) -> HeaderMutation {

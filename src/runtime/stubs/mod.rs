@@ -1,5 +1,5 @@
 //! The servers that stand in for all that a gateway calls: backends, token issuers, external authorizers and
-//! processors, and the rate limit service. Every backend can play each of these parts.
+//! processors, and the rate limit service. Every backend can act as any of these.
 //!
 //! One `Server` holds them all. The local provider's supervisor runs it in process, and on kind it is one pod.
 

@@ -41,11 +41,15 @@ pub fn answer(visit: &Visit, behavior: &Behavior, request: &Parts, body: &[u8]) 
 
 /// Sends the browser straight back, as if its user had logged in before.
 fn authorize(request: &Parts, issuer: &str) -> Option<Answer> {
-    parameter(request, "response_type").filter(|kind| kind == "code")?;
+    if parameter(request, "response_type")? != "code" {
+        return None;
+    }
     let mut callback = Url::parse(&parameter(request, "redirect_uri")?).ok()?;
     let claims = json!({"iss": issuer, "sub": "gatelab", "aud": parameter(request, "client_id")});
     callback.query_pairs_mut().append_pair("code", &credentials::authorization_code(&claims));
-    callback.query_pairs_mut().extend_pairs(parameter(request, "state").map(|state| ("state", state)));
+    if let Some(state) = parameter(request, "state") {
+        callback.query_pairs_mut().append_pair("state", &state);
+    }
     let mut answer = text(302, "");
     add_headers(&mut answer, &[("location".into(), callback.into())]);
     Some(answer)

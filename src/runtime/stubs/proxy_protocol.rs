@@ -22,7 +22,8 @@ pub async fn read(stream: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Option
         return Ok(None);
     }
     stream.consume(V2_SIGNATURE.len());
-    let (_command, family) = (stream.read_u8().await?, stream.read_u8().await? >> 4);
+    let _command = stream.read_u8().await?;
+    let family = stream.read_u8().await? >> 4;
     let mut addresses = vec![0; stream.read_u16().await?.into()];
     stream.read_exact(&mut addresses).await?;
     let client = match family {

@@ -25,7 +25,7 @@ use crate::runtime::stream::Duplex;
 use crate::runtime::traffic::line::GREETING;
 use crate::runtime::traffic::tls;
 
-/// Enough to tell a PROXY protocol header by. Envoy keeps a connection to each of a thousand backends.
+/// Enough to recognise a PROXY protocol header. It is small, because Envoy may keep a thousand connections open.
 const PEEK_BYTES: usize = 256;
 
 /// Far more than one step sends, so a mirrored request is still there when it is looked for.

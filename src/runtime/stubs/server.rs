@@ -90,11 +90,7 @@ impl Server {
         let result = match request {
             Control::RunBackends(backends) => self.run(backends).await.map(|addresses| json!(addresses)),
             Control::RemoveBackends { namespaces } => {
-                let mut names: Vec<BackendName> = lock(&self.table).backends.keys().cloned().collect();
-                names.retain(|(namespace, _)| namespaces.contains(namespace));
-                for name in &names {
-                    self.stop(name).await;
-                }
+                self.remove(&namespaces).await;
                 Ok(Value::Null)
             }
             Control::BackendLog { namespace, name } => {
@@ -137,6 +133,14 @@ impl Server {
         Ok(all)
     }
 
+    async fn remove(&self, namespaces: &[String]) {
+        let mut names: Vec<BackendName> = lock(&self.table).backends.keys().cloned().collect();
+        names.retain(|(namespace, _)| namespaces.contains(namespace));
+        for name in &names {
+            self.stop(name).await;
+        }
+    }
+
     /// Returns the addresses that the backend had, once they are free.
     async fn stop(&self, name: &BackendName) -> Vec<IpAddr> {
         let mut running = {
@@ -169,7 +173,9 @@ impl Server {
     fn set_behavior(&self, backends: &[BackendName], behavior: Behavior) -> Result<()> {
         let behavior = Arc::new(behavior);
         for name in backends {
-            self.replicas(name)?.iter().for_each(|replica| replica.set_behavior(behavior.clone()));
+            for replica in self.replicas(name)? {
+                replica.set_behavior(behavior.clone());
+            }
         }
         Ok(())
     }
@@ -178,8 +184,9 @@ impl Server {
         let certificate = Some(source.identity.clone());
         let backend = Backend { name: RATE_LIMIT_SERVICE.into(), certificate, ..Backend::default() };
         let replicas = vec![Arc::new(Replica::new(&backend, 0, self.shared.clone())?)];
-        let (address, protocol) = ((OWN_ADDRESS, RATE_LIMIT_PORT).into(), Protocol::Grpcs);
-        self.open(&mut lock(&self.table), &mut Running::default(), address, Endpoint { protocol, replicas })?;
+        let address = (OWN_ADDRESS, RATE_LIMIT_PORT).into();
+        let endpoint = Endpoint { protocol: Protocol::Grpcs, replicas };
+        self.open(&mut lock(&self.table), &mut Running::default(), address, endpoint)?;
         self.shared.rate_limits.reset(enforce, source).await
     }
 
@@ -217,7 +224,7 @@ async fn accept(listener: TcpListener, table: Arc<Mutex<Table>>) {
                 replicas.rotate_left(1);
                 tokio::spawn(replicas[0].clone().serve(*protocol, stream));
             }
-            // The nearest to a refusal that an accepted connection can get.
+            // The connection is accepted already and cannot be refused, so it is reset.
             _ => drop(stream.set_zero_linger()),
         }
     }

@@ -21,7 +21,17 @@ const MOST_COUNTED: usize = 100_000;
 
 /// How often each request has arrived, at any backend, since a retry may go to another.
 #[derive(Default)]
-pub struct Attempts(Mutex<HashMap<[Option<String>; 4], u32>>);
+pub struct Attempts(Mutex<HashMap<RequestKey, u32>>);
+
+/// What the retries of one request have in common. A mirrored copy is counted apart, because Envoy gives it another
+/// host or marks it as internal.
+#[derive(PartialEq, Eq, Hash)]
+struct RequestKey {
+    steering_id: Option<String>,
+    request_id: Option<String>,
+    internal: Option<String>,
+    host: String,
+}
 
 impl Attempts {
     fn count(&self, steering: &Steering, request: &Parts) -> u32 {
@@ -29,9 +39,13 @@ impl Attempts {
         if counts.len() == MOST_COUNTED {
             counts.clear();
         }
-        // A mirror's copy is counted apart. Envoy gives it another host, or marks it as its own request.
-        let [id, internal] = ["x-request-id", "x-envoy-internal"].map(|name| request.headers.get(name).map(lossy));
-        let count = counts.entry([steering.id.clone(), id, internal, Some(host(request))]).or_default();
+        let key = RequestKey {
+            steering_id: steering.id.clone(),
+            request_id: request.headers.get("x-request-id").map(lossy),
+            internal: request.headers.get("x-envoy-internal").map(lossy),
+            host: host(request),
+        };
+        let count = counts.entry(key).or_default();
         *count += 1;
         *count
     }
@@ -44,7 +58,11 @@ pub async fn answer(visit: &Visit, mut request: Parts) -> io::Result<Answer> {
         Err(error) => return Ok(text(400, &format!("{STEERING_HEADER}: {error}"))),
     };
     let is_grpc = grpc::is_grpc(&request);
-    (if is_grpc { echo::grpc::log } else { echo::http::log })(visit, &request);
+    if is_grpc {
+        echo::grpc::log(visit, &request);
+    } else {
+        echo::http::log(visit, &request);
+    }
     let mut status = steering.status;
     if steering.id.is_some() || steering.fail_first.is_some() {
         let attempt = visit.replica.shared.attempts.count(&steering, &request);
@@ -59,9 +77,10 @@ pub async fn answer(visit: &Visit, mut request: Parts) -> io::Result<Answer> {
     if status == Some(0) {
         return Err(io::ErrorKind::ConnectionReset.into());
     }
-    let mut answer = match is_grpc && status.is_none_or(|status| status == 200) {
-        true => echo::grpc::echo(visit, &request),
-        false => echo::http::echo(visit, &request, steering.body_bytes.unwrap_or_default().min(LONGEST_BODY)),
+    let mut answer = if is_grpc && status.is_none_or(|status| status == 200) {
+        echo::grpc::echo(visit, &request)
+    } else {
+        echo::http::echo(visit, &request, steering.body_bytes.unwrap_or_default().min(LONGEST_BODY))
     };
     *answer.status_mut() = StatusCode::from_u16(status.unwrap_or(200)).unwrap_or(StatusCode::BAD_REQUEST);
     if let Some(content_type) = steering.content_type.and_then(|name| name.parse().ok()) {

@@ -28,7 +28,9 @@ impl Ours {
     pub async fn start(plain_paths: bool) -> Self {
         let authority = Authority::new("ca").unwrap();
         let pair = authority.issue("cart", &["cart.test".into()], Usage::Server).unwrap();
-        let (namespace, name, certificate) = ("shop".into(), "cart".into(), Some(pair.clone()));
+        let namespace = "shop".into();
+        let name = "cart".into();
+        let certificate = Some(pair.clone());
         let backend = Backend { namespace, name, certificate, plain_paths, ..Backend::default() };
         let replica = Arc::new(Replica::new(&backend, 0, Arc::default()).unwrap());
         let mut ports = HashMap::new();
@@ -76,7 +78,8 @@ async fn with_plain_paths_every_request_gets_the_echo_even_with_no_body_to_show_
 #[tokio::test]
 async fn a_steered_request_fails_as_often_as_it_says_and_then_gets_its_answer() {
     let ours = Ours::start(false).await;
-    let (id, content_type) = (Some("a".into()), Some("text/html".into()));
+    let id = Some("a".into());
+    let content_type = Some("text/html".into());
     let steering = Steering { status: Some(201), body_bytes: Some(70_000), content_type, ..Steering::default() };
     let header = [Steering { id, fail_first: Some(2), fail_with: Some(502), ..steering }.header()];
     for (attempt, status) in [("1", 502), ("2", 502), ("3", 201)] {
@@ -91,7 +94,8 @@ async fn a_steered_request_fails_as_often_as_it_says_and_then_gets_its_answer() 
 #[tokio::test]
 async fn each_exchange_reaches_the_backend_behind_a_proxy_protocol_header() {
     let ours = Ours::start(true).await;
-    let (call, socket) = (Exchange::Grpc { method: "shop.Cart/Add".into() }, Exchange::WebSocket { path: "/a".into() });
+    let call = Exchange::Grpc { method: "shop.Cart/Add".into() };
+    let socket = Exchange::WebSocket { path: "/a".into() };
     let cases = [
         (Protocol::Http, socket.clone(), Some(101), None),
         (Protocol::Https, socket, Some(101), None),
@@ -101,7 +105,8 @@ async fn each_exchange_reaches_the_backend_behind_a_proxy_protocol_header() {
         (Protocol::Tls, Exchange::Tls, None, None),
     ];
     for (protocol, exchange, status, code) in cases {
-        let (tls, proxy_protocol) = (protocol.uses_tls().then(Tls::default), "192.0.2.7".parse().ok());
+        let tls = protocol.uses_tls().then(Tls::default);
+        let proxy_protocol = "192.0.2.7".parse().ok();
         let request = Request { tls, proxy_protocol, ..Request::new(exchange, "cart.test", 80) };
         let reply = send(ours.ports[&protocol], &request).await.unwrap();
         assert_eq!((reply.status, reply.grpc_code.as_deref()), (status, code), "{request}");

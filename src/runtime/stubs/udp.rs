@@ -34,7 +34,8 @@ pub async fn relay(mut channel: impl AsyncBufRead + AsyncWrite + Unpin, to: Sock
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?;
     socket.connect(to).await?;
     control::send(&mut channel, &Reply::Done(Value::Null)).await?;
-    let (mut line, mut datagram) = (Vec::new(), vec![0; LONGEST_DATAGRAM]);
+    let mut line = Vec::new();
+    let mut datagram = vec![0; LONGEST_DATAGRAM];
     loop {
         tokio::select! {
             length = channel.read_until(b'\n', &mut line) => match length? {

@@ -1,4 +1,4 @@
-//! Gives each HTTP request to the part that is to answer it.
+//! Dispatches each HTTP request to the service that answers it.
 
 use std::convert::Infallible;
 use std::io;
@@ -18,7 +18,7 @@ use super::{echo, ext_auth, ext_proc, grpc, oidc, rate_limit, steering, websocke
 use crate::model::backend::{Authorizer, BODY_BYTES_HEADER, PROXY_PROTOCOL_HEADER, Protocol, STEERING_HEADER};
 use crate::runtime::traffic::ECHO_HEADER;
 
-/// How much of a request's body is kept for those who look into it. The rest is only counted.
+/// How much of a request's body is kept for the authorizer and the token issuer. The rest is only counted.
 const BODY_KEPT: usize = 1 << 20;
 
 /// Well under the 60 KiB that Envoy takes for all of a response's headers.
@@ -29,7 +29,8 @@ pub type Answer = Response<UnsyncBoxBody<Bytes, Infallible>>;
 /// An error resets the request.
 pub async fn answer(visit: Visit, request: Request<Incoming>) -> io::Result<Answer> {
     let (mut request, body) = request.into_parts();
-    let (behavior, is_grpc) = (visit.replica.state().behavior.clone(), grpc::is_grpc(&request));
+    let behavior = visit.replica.state().behavior.clone();
+    let is_grpc = grpc::is_grpc(&request);
     match request.uri.path() {
         rate_limit::METHOD if is_grpc => return visit.replica.shared.rate_limits.answer(body).await,
         ext_auth::METHOD if is_grpc => return ext_auth::answer_grpc(&behavior, body).await,
@@ -63,7 +64,8 @@ pub async fn answer(visit: Visit, request: Request<Incoming>) -> io::Result<Answ
 
 /// The start of a body, and its whole length.
 async fn read(mut body: Incoming) -> io::Result<(Vec<u8>, usize)> {
-    let (mut start, mut length) = (Vec::new(), 0);
+    let mut start = Vec::new();
+    let mut length = 0;
     while let Some(frame) = body.frame().await.transpose().map_err(io::Error::other)? {
         let data = frame.into_data().unwrap_or_default();
         start.extend_from_slice(&data[..data.len().min(BODY_KEPT - start.len())]);

@@ -1,7 +1,7 @@
 //! Tells a refusal from every other failure. Scenarios expect refusals, so a failure taken for one is a false pass.
 //!
-//! hyper and rustls wrap, replace and drop the errors of the stream under them. So the verdict rests on what a
-//! witness saw on the stream itself, and a library's error only supplies the words when that was no refusal.
+//! hyper and rustls wrap, replace and drop the errors of the stream under them. So a `Witness` records what happened on
+//! the stream itself, and that decides. A library's error only supplies the message for a failure that is no refusal.
 
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
@@ -43,7 +43,8 @@ impl Witness {
     /// A finished handshake is not yet an answer: TLS 1.3 refuses a client's certificate only after it.
     pub fn handshake_done(&self) {
         let mut seen = self.seen();
-        (seen.answered, seen.encrypted) = (false, true);
+        seen.answered = false;
+        seen.encrypted = true;
     }
 
     pub fn explain(&self, error: &dyn std::error::Error) -> Failure {
@@ -64,8 +65,8 @@ impl Witness {
     /// The first end counts, except that a broken tunnel outranks what looked like a refusal.
     fn ended(&self, end: Failure) {
         let mut seen = self.seen();
-        if seen.end.is_none() || (matches!(seen.end, Some(Failure::Refused(_))) && !matches!(end, Failure::Refused(_)))
-        {
+        let outranks = matches!(seen.end, Some(Failure::Refused(_))) && !matches!(end, Failure::Refused(_));
+        if seen.end.is_none() || outranks {
             seen.end = Some(end);
         }
     }
@@ -90,7 +91,7 @@ struct Watched {
 }
 
 impl Watched {
-    /// A write that finds the far end gone is passed over, since the next read says why it went.
+    /// Ignores the error of a write to a peer that has gone, since the next read says why it went.
     fn written<T>(&self, result: io::Result<T>, done: T) -> Poll<io::Result<T>> {
         Poll::Ready(match result {
             Err(error) if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => Ok(done),

@@ -86,16 +86,14 @@ impl Sender {
         let trailers = body.trailers().unwrap_or(&HeaderMap::new()).into();
         let echo = head.headers.remove(ECHO_HEADER).and_then(|value| BASE64_STANDARD.decode(value).ok());
         let is_websocket = matches!(request.exchange, Exchange::WebSocket { .. });
+        let is_upgraded = is_websocket && head.status == StatusCode::SWITCHING_PROTOCOLS;
         Ok(Answer {
             status: head.status.as_u16(),
             headers: (&head.headers).into(),
             body: body.to_bytes(),
             trailers,
             echo: echo.and_then(|json| Echo::from_json(str::from_utf8(&json).ok()?)),
-            upgrade: head
-                .extensions
-                .remove()
-                .filter(|_| is_websocket && head.status == StatusCode::SWITCHING_PROTOCOLS),
+            upgrade: if is_upgraded { head.extensions.remove() } else { None },
         })
     }
 }
@@ -112,7 +110,9 @@ fn message(request: &Request, http2: bool) -> Result<http::Request<Full<Bytes>>,
             (format!("/{}", method.trim_start_matches('/')), Bytes::from_static(EMPTY_GRPC_MESSAGE))
         }
         Exchange::WebSocket { path } => {
-            builder = WEBSOCKET_HEADERS.into_iter().fold(builder, |builder, (name, value)| builder.header(name, value));
+            for (name, value) in WEBSOCKET_HEADERS {
+                builder = builder.header(name, value);
+            }
             (path.clone(), Bytes::new())
         }
         Exchange::Tls | Exchange::Tcp | Exchange::Udp => return Err("the connection was opened for HTTP".into()),

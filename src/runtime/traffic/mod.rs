@@ -76,8 +76,11 @@ impl Connection {
 
     /// A `tcp` or `tls` connection serves one request, since a second would only reach the same backend again.
     pub fn is_open(&self) -> bool {
-        matches!(&self.channel, Some(Channel::Lines(_)))
-            || matches!(&self.channel, Some(Channel::Http(sender)) if !sender.is_closed())
+        match &self.channel {
+            Some(Channel::Lines(_)) => true,
+            Some(Channel::Http(sender)) => !sender.is_closed(),
+            None => false,
+        }
     }
 
     pub async fn send(&mut self, request: &Request) -> Result<Reply, Failure> {

@@ -198,7 +198,8 @@ async fn a_printed_curl_command_sends_the_same_bytes() {
         assert!(!command.contains('\n') && crate::model::inert::is_inert(&command), "{command}");
         let mut shell = tokio::process::Command::new("sh");
         let mut curl = shell.args(["-c", &command]).stdout(std::process::Stdio::null()).spawn().unwrap();
-        let (mut stream, mut pasted) = (listener.accept().await.unwrap().0, Vec::new());
+        let mut stream = listener.accept().await.unwrap().0;
+        let mut pasted = Vec::new();
         stream.write_all(OK).await.unwrap();
         stream.read_to_end(&mut pasted).await.unwrap();
         curl.wait().await.unwrap();
@@ -221,7 +222,8 @@ async fn a_request_that_cannot_go_out_as_given_or_a_long_body_fails() {
 
 #[tokio::test]
 async fn a_certificate_is_recorded_and_trusted_only_for_its_authority_and_names() {
-    let (site, other) = (Site::new(), Site::new());
+    let site = Site::new();
+    let other = Site::new();
     for (judge, host, trusted) in
         [(&site, "shop.test", true), (&site, "else.test", false), (&other, "shop.test", false)]
     {

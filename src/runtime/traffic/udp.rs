@@ -5,11 +5,12 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use crate::model::message::{Echo, Failure, Reply};
 use crate::runtime::stream::Stream;
 
-/// The relay's line for an ICMP "port unreachable". Nothing else is a refusal, since the stream is not the far end's.
+/// The relay's line for an ICMP "port unreachable". Nothing else is a refusal, since the stream ends at the relay.
 pub const UNREACHABLE: &str = "\0unreachable\n";
 
 pub(super) async fn ask(stream: Stream) -> Result<Reply, Failure> {
-    let (mut stream, mut body) = (BufReader::new(stream), String::new());
+    let mut stream = BufReader::new(stream);
+    let mut body = String::new();
     let asked = async {
         stream.write_all(b"TEST\n").await?;
         stream.flush().await?;

@@ -17,7 +17,8 @@ pub(super) async fn exchange(upgrade: OnUpgrade) -> Result<Bytes, Failure> {
     let broken = |error: &dyn std::error::Error| Failure::Broken(format!("the WebSocket failed: {}", causes(error)));
     let stream = TokioIo::new(upgrade.await.map_err(|error| broken(&error))?);
     let mut socket = WebSocketStream::from_raw_socket(stream, Role::Client, None).await;
-    let (own, mut first) = (Message::text("TEST"), None);
+    let own = Message::text("TEST");
+    let mut first = None;
     socket.send(own.clone()).await.map_err(|error| broken(&error))?;
     while let Some(message) = socket.try_next().await.map_err(|error| broken(&error))? {
         let first = first.get_or_insert_with(|| message.clone().into_data());

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{Api, ListParams, ObjectMeta};
 use serde_json::Value;
@@ -15,7 +16,7 @@ use crate::runtime::cluster::{Cluster, DEADLINE};
 pub const VERSION_ANNOTATION: &str = "gateway.networking.k8s.io/bundle-version";
 pub const CHANNEL_ANNOTATION: &str = "gateway.networking.k8s.io/channel";
 
-/// Every release has this CRD, so it speaks for the cluster where others were refused or left behind.
+/// Every release has this CRD, so its version counts as the cluster's when the CRDs come from different releases.
 const LEADING_CRD: &str = "httproutes.gateway.networking.k8s.io";
 
 #[derive(Clone, Debug, Default)]
@@ -30,7 +31,8 @@ pub async fn installed(cluster: &Cluster) -> Result<Installed> {
     Ok(Installed::of(&metadata(cluster).await?))
 }
 
-/// As `installed`, but blind to a mixed installation. Listing CRDs makes the API server decode every schema.
+/// Like `installed`, but reads one CRD and so cannot see a mixed installation. It is quicker, because listing CRDs
+/// makes the API server decode every schema.
 pub async fn leading(cluster: &Cluster) -> Result<Installed> {
     let crds = Api::<CustomResourceDefinition>::all(cluster.client());
     match tokio::time::timeout(DEADLINE, crds.get_metadata(LEADING_CRD)).await {
@@ -42,7 +44,8 @@ pub async fn leading(cluster: &Cluster) -> Result<Installed> {
 /// Every CRD's metadata by name, without the megabytes of schema.
 pub(super) async fn metadata(cluster: &Cluster) -> Result<BTreeMap<String, ObjectMeta>> {
     let doing = "cannot list the cluster's CRDs";
-    let (crds, all) = (Api::<CustomResourceDefinition>::all(cluster.client()), ListParams::default());
+    let crds = Api::<CustomResourceDefinition>::all(cluster.client());
+    let all = ListParams::default();
     let list = tokio::time::timeout(DEADLINE, crds.list_metadata(&all)).await.or_environment(doing)?;
     let list = list.or_environment(doing)?.into_iter();
     Ok(list.map(|crd| (crd.metadata.name.clone().unwrap_or_default(), crd.metadata)).collect())
@@ -53,9 +56,11 @@ impl Installed {
         let mut installed = Self::default();
         for (name, metadata) in crds.iter().filter(|(name, _)| project(name) == GATEWAY_GROUP) {
             let annotation = |key: &str| metadata.annotations.as_ref()?.get(key).cloned();
-            let (version, channel) = (annotation(VERSION_ANNOTATION), annotation(CHANNEL_ANNOTATION));
+            let version = annotation(VERSION_ANNOTATION);
+            let channel = annotation(CHANNEL_ANNOTATION);
             if installed.releases.is_empty() || name == LEADING_CRD {
-                (installed.version, installed.channel) = (version.clone(), channel.clone());
+                installed.version = version.clone();
+                installed.channel = channel.clone();
             }
             let known = |value: Option<String>| value.unwrap_or_else(|| "unknown".into());
             installed.releases.entry((known(version), known(channel))).or_default().push(name.clone());
@@ -65,36 +70,40 @@ impl Installed {
 
     /// A line for each release that is installed.
     pub fn describe(&self) -> Vec<String> {
-        let line = |((version, channel), names): (&(String, String), &Vec<String>)| match self.releases.len() {
-            1 => format!("installed: Gateway API {version} {channel}"),
-            _ => {
-                let plurals: Vec<&str> = names.iter().map(|name| plural(name)).collect();
-                format!("installed, mixed: Gateway API {version} {channel} for {}", plurals.join(", "))
-            }
-        };
         if self.releases.is_empty() {
-            vec!["installed: no Gateway API".into()]
-        } else {
-            self.releases.iter().map(line).collect()
+            return vec!["installed: no Gateway API".into()];
         }
+        let mut lines = Vec::new();
+        for ((version, channel), names) in &self.releases {
+            if self.releases.len() == 1 {
+                lines.push(format!("installed: Gateway API {version} {channel}"));
+            } else {
+                let plurals = names.iter().map(|name| plural(name)).join(", ");
+                lines.push(format!("installed, mixed: Gateway API {version} {channel} for {plurals}"));
+            }
+        }
+        lines
     }
 
     pub fn mixed_channels(&self) -> Option<Finding> {
-        let of = |wanted: &str| {
-            let releases = self.releases.iter().filter(|((_, channel), _)| channel == wanted);
-            releases.flat_map(|(_, names)| names).map(|name| plural(name)).collect::<Vec<&str>>()
-        };
-        let (standard, experimental) = (of("standard"), of("experimental"));
-        (!standard.is_empty() && !experimental.is_empty()).then(|| {
-            let message = format!(
-                "both channels are installed: {} from standard, and {} from experimental",
-                standard.join(", "),
-                experimental.join(", ")
-            );
-            let remedy = "install one channel's bundle, then delete the other's CRDs that remain and hold no objects";
-            Finding::new(Code::MixedChannels, message, remedy)
-                .field(format!("metadata.annotations[{CHANNEL_ANNOTATION}]"))
-        })
+        let standard = self.plurals_from("standard");
+        let experimental = self.plurals_from("experimental");
+        if standard.is_empty() || experimental.is_empty() {
+            return None;
+        }
+        let message = format!(
+            "both channels are installed: {} from standard, and {} from experimental",
+            standard.join(", "),
+            experimental.join(", ")
+        );
+        let remedy = "install one channel's bundle, then delete the other's CRDs that remain and hold no objects";
+        let field = format!("metadata.annotations[{CHANNEL_ANNOTATION}]");
+        Some(Finding::new(Code::MixedChannels, message, remedy).field(field))
+    }
+
+    fn plurals_from(&self, wanted_channel: &str) -> Vec<&str> {
+        let releases = self.releases.iter().filter(|((_, channel), _)| channel == wanted_channel);
+        releases.flat_map(|(_, names)| names).map(|name| plural(name)).collect()
     }
 }
 

@@ -22,8 +22,8 @@ pub use serving::discovered;
 /// More at once only slows the biggest CRD, which is the last to finish.
 const SIDE_BY_SIDE: usize = 6;
 
-/// Applies a bundle and returns once the server serves what it took. Like kubectl it goes on past a refusal, and each
-/// becomes a finding.
+/// Applies a bundle, and returns once the server serves the CRDs that it accepted. Like kubectl, it goes on after a
+/// refusal. Each refusal becomes a finding.
 pub async fn install(cluster: &Cluster, objects: &[Value], stack: &Stack) -> Result<Vec<Finding>> {
     let old = serving::Old::watch(cluster, objects).await?;
     let (stored, findings) = write(cluster, objects, stack, Write::default()).await?;
@@ -42,12 +42,13 @@ async fn write(cluster: &Cluster, objects: &[Value], stack: &Stack, how: Write) 
     crds.sort_by_cached_key(|crd| Reverse(size(crd)));
     let writes: Vec<_> = crds.into_iter().map(|crd| write_one(cluster, crd, how)).collect();
     let mut answers: Vec<_> = stream::iter(writes).buffer_unordered(SIDE_BY_SIDE).collect().await;
-    // The bundle's policy comes last, as in its file, so that it never judges the CRDs that it came with.
+    // The bundle's admission policy comes last, as in its file, so that it never applies to the bundle's own CRDs.
     for policy in policies {
         answers.push(write_one(cluster, policy, how).await);
     }
     answers.sort_by_key(|(object, _)| (object.kind(), object.name()));
-    let (mut stored, mut refused) = (Vec::new(), Vec::new());
+    let mut stored = Vec::new();
+    let mut refused = Vec::new();
     for (object, answer) in answers {
         match answer {
             Ok(object) => stored.push(object),

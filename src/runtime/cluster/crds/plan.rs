@@ -41,7 +41,8 @@ pub async fn plan(cluster: &Cluster, objects: &[Value], stack: &Stack) -> Result
     for new in &taken {
         let object = ObjectRef::of(new);
         let (action, details) = match cluster.get(&object).await? {
-            None => (Action::Add, is_crd(new).then(|| served_versions(new).join(", ")).into_iter().collect()),
+            None if is_crd(new) => (Action::Add, vec![served_versions(new).join(", ")]),
+            None => (Action::Add, Vec::new()),
             Some(old) => {
                 if is_crd(new) && old["spec"] != new["spec"] {
                     plan.obstacles.extend(pruned_in_use(cluster, &old, new).await?);
@@ -58,26 +59,28 @@ pub async fn plan(cluster: &Cluster, objects: &[Value], stack: &Stack) -> Result
 fn differences(old: &Value, new: &Value) -> Vec<String> {
     let mut details = Vec::new();
     for key in [VERSION_ANNOTATION, CHANNEL_ANNOTATION] {
-        let [before, after] =
-            [old, new].map(|object| object["metadata"]["annotations"][key].as_str().unwrap_or("none"));
+        let before = old["metadata"]["annotations"][key].as_str().unwrap_or("none");
+        let after = new["metadata"]["annotations"][key].as_str().unwrap_or("none");
         if before != after {
             details.push(format!("{before} -> {after}"));
         }
     }
-    let [before, after] = [old, new].map(|crd| served_versions(crd).into_iter().collect::<BTreeSet<&str>>());
-    details.extend(after.difference(&before).map(|version| format!("serves {version}")));
-    details.extend(before.difference(&after).map(|version| format!("stops serving {version}")));
-    let [before, after] = [old, new].map(|crd| {
-        let mut paths = BTreeSet::new();
-        field_paths(schema(crd, storage_version(crd)), "", &mut paths);
-        paths
-    });
-    for (count, verb) in [(after.difference(&before).count(), "added"), (before.difference(&after).count(), "removed")]
-    {
+
+    let old_versions = BTreeSet::from_iter(served_versions(old));
+    let new_versions = BTreeSet::from_iter(served_versions(new));
+    details.extend(new_versions.difference(&old_versions).map(|version| format!("serves {version}")));
+    details.extend(old_versions.difference(&new_versions).map(|version| format!("stops serving {version}")));
+
+    let old_fields = stored_fields(old);
+    let new_fields = stored_fields(new);
+    let added = new_fields.difference(&old_fields).count();
+    let removed = old_fields.difference(&new_fields).count();
+    for (count, verb) in [(added, "added"), (removed, "removed")] {
         if count > 0 {
             details.push(format!("{count} field{} {verb}", if count == 1 { "" } else { "s" }));
         }
     }
+
     let differs = |pointer| old.pointer(pointer) != new.pointer(pointer);
     if details.is_empty() && ["/spec", "/metadata/annotations", "/metadata/labels"].into_iter().any(differs) {
         details.push("rules, descriptions or metadata".into());
@@ -91,6 +94,13 @@ fn differences(old: &Value, new: &Value) -> Vec<String> {
 fn schema<'a>(crd: &'a Value, version: &str) -> &'a Value {
     let entry = crd.items("/spec/versions").iter().find(|entry| entry["name"] == version);
     entry.map_or(&Value::Null, |entry| &entry["schema"]["openAPIV3Schema"])
+}
+
+/// The path of every field in the schema of a CRD's storage version.
+fn stored_fields(crd: &Value) -> BTreeSet<String> {
+    let mut paths = BTreeSet::new();
+    field_paths(schema(crd, storage_version(crd)), "", &mut paths);
+    paths
 }
 
 fn field_paths(schema: &Value, path: &str, paths: &mut BTreeSet<String>) {
@@ -114,39 +124,42 @@ async fn pruned_in_use(cluster: &Cluster, old: &Value, new: &Value) -> Result<Ve
     let schema = &schema(new, storage_version(new))["properties"]["spec"];
     let mut findings = Vec::new();
     for object in cluster.list(&api_version, defined_kind(old), "", "").await? {
-        findings.extend(unknown_fields(&object["spec"], schema, "spec").into_iter().map(|field| {
+        for field in unknown_fields(&object["spec"], schema, "spec") {
             let message = format!("the new CRD has no {field}, so the field would vanish from this object");
             let remedy = "take the field out of the object first, or install a release and channel that has it";
-            Finding::new(Code::FieldPruned, message, remedy).object(&ObjectRef::of(&object)).field(field)
-        }));
+            let finding = Finding::new(Code::FieldPruned, message, remedy);
+            findings.push(finding.object(&ObjectRef::of(&object)).field(field));
+        }
     }
     Ok(findings)
 }
 
 /// The fields that the API server prunes from `value` under a structural schema.
 fn unknown_fields(value: &Value, schema: &Value, path: &str) -> Vec<String> {
-    let open = schema["x-kubernetes-preserve-unknown-fields"] == true || schema["additionalProperties"] == true;
+    let keeps_unknown =
+        schema["x-kubernetes-preserve-unknown-fields"] == true || schema["additionalProperties"] == true;
+    let mut unknown = Vec::new();
     match value {
-        Value::Array(_) if open && schema["items"].is_null() => Vec::new(),
+        Value::Array(_) if keeps_unknown && schema["items"].is_null() => {}
         Value::Array(items) => {
-            let items = items.iter().enumerate();
-            items
-                .flat_map(|(index, item)| unknown_fields(item, &schema["items"], &format!("{path}[{index}]")))
-                .collect()
+            for (index, item) in items.iter().enumerate() {
+                unknown.extend(unknown_fields(item, &schema["items"], &format!("{path}[{index}]")));
+            }
         }
         Value::Object(fields) => {
-            let of_field = |(name, field): (&String, &Value)| {
+            for (name, field) in fields {
                 let path = format!("{path}.{name}");
-                match [&schema["properties"][name], &schema["additionalProperties"]].iter().find(|s| s.is_object()) {
-                    Some(schema) => unknown_fields(field, schema, &path),
-                    None if open => Vec::new(),
-                    None => vec![path],
+                let candidates = [&schema["properties"][name], &schema["additionalProperties"]];
+                match candidates.into_iter().find(|candidate| candidate.is_object()) {
+                    Some(schema) => unknown.extend(unknown_fields(field, schema, &path)),
+                    None if keeps_unknown => {}
+                    None => unknown.push(path),
                 }
-            };
-            fields.iter().flat_map(of_field).collect()
+            }
         }
-        _ => Vec::new(),
+        _ => {}
     }
+    unknown
 }
 
 #[cfg(test)]

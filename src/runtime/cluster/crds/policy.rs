@@ -15,8 +15,8 @@ const API_VERSION: &str = "admissionregistration.k8s.io/v1";
 const POLICY: &str = "ValidatingAdmissionPolicy";
 const BINDING: &str = "ValidatingAdmissionPolicyBinding";
 
-/// Returns once every earlier change to a policy is in force. The server takes them in order, so it is enough to see
-/// a later one of gatelab's own at work. That is a write, so this is for sandboxes only.
+/// Returns once every earlier change to a policy is in force. The server applies changes in order, so gatelab creates a
+/// policy of its own and waits until that is enforced. This writes to the cluster, so it is for sandboxes only.
 pub async fn flush(cluster: &Cluster) -> Result<()> {
     if stored(cluster, POLICY).await?.is_none() {
         return Ok(());
@@ -49,8 +49,8 @@ pub async fn flush(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-/// Waits, with dry runs alone, until the safe-upgrades policy bites exactly if it is installed. A user may have edited
-/// it so that it never does, so running out of time is no error.
+/// Waits until the safe-upgrades policy is enforced if it is installed, and no longer enforced if it is not. It uses
+/// only dry runs. A user may have edited the policy so that it denies nothing, so running out of time is no error.
 pub async fn catch_up(cluster: &Cluster) -> Result<()> {
     let binding = stored(cluster, BINDING).await?.unwrap_or_default();
     let enforced =

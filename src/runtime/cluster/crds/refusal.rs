@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::{defined_kind, storage_version};
@@ -65,7 +66,7 @@ fn policy_denied(policy: &str, reason: &str, kinds: &[&str]) -> Finding {
     let remedy = match policy {
         SAFE_UPGRADES => format!(
             "if the change is meant, run `kubectl delete validatingadmissionpolicybinding,validatingadmissionpolicy \
-             {policy}`, wait a few seconds for it to stop biting, and apply the CRDs again"
+             {policy}`, wait a few seconds for the deletion to take effect, and apply the CRDs again"
         ),
         _ => "have the policy's owner allow these CRDs".into(),
     };
@@ -76,21 +77,24 @@ fn policy_denied(policy: &str, reason: &str, kinds: &[&str]) -> Finding {
 
 fn too_old(object: &Value, answer: &str, stack: &Stack) -> Finding {
     let running = &stack.kubernetes.version;
-    let floor = match object.text("/spec/group") {
+    let oldest_supported = match object.text("/spec/group") {
         ENVOY_GROUP => Some(stack.envoy_gateway.oldest_kubernetes),
         _ => stack.gateway_api.oldest_kubernetes,
     };
-    let floor = floor.filter(|floor| *floor > running.series());
-    let needed = floor.map_or("a newer Kubernetes".into(), |floor| format!("Kubernetes {floor} or later"));
+    let needed = match oldest_supported {
+        Some(oldest) if oldest > running.series() => format!("Kubernetes {oldest} or later"),
+        _ => "a newer Kubernetes".into(),
+    };
     let message = format!("Kubernetes {running} refuses {} ({answer}); the bundle needs {needed}", label(object));
     Finding::new(Code::KubernetesTooOld, message, format!("move to {needed} first, or stay on an older release"))
 }
 
 fn stored_version(old: &Value, new: &Value) -> Finding {
-    let (name, kind) = (new.name(), defined_kind(new));
+    let name = new.name();
+    let kind = defined_kind(new);
     let kept = |version: &str| new.items("/spec/versions").iter().any(|entry| entry.text("/name") == version);
     let stored = old.items("/status/storedVersions").iter().filter_map(Value::as_str);
-    let dropped = stored.filter(|version| !kept(version)).collect::<Vec<&str>>().join(" and ");
+    let dropped = stored.filter(|version| !kept(version)).join(" and ");
     let message = format!("the new CRD is refused: it drops {dropped}, at which {kind} objects may still be stored");
     let storage = storage_version(old);
     let steps = if kept(storage) {

@@ -12,12 +12,12 @@ const LEAST_MEMORY: u64 = 1800 << 20;
 
 /// Runs `doctor`'s checks. Each entry says what was found, or what is wrong and how to fix it.
 pub async fn examine(stack: &Stack, node_image: Option<&str>, offline: bool) -> Vec<Result<String>> {
-    let found = async {
-        let engine = usable::engine().await?;
-        Ok::<_, Error>((engine.facts().await?, engine))
+    let engine = match usable::engine().await {
+        Ok(engine) => engine,
+        Err(unusable) => return vec![Err(unusable.into())],
     };
-    let (facts, engine) = match found.await {
-        Ok(found) => found,
+    let facts = match engine.facts().await {
+        Ok(facts) => facts,
         Err(error) => return vec![Err(error)],
     };
     let version = facts.server_version.as_deref().unwrap_or_default();

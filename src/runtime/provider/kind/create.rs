@@ -33,7 +33,9 @@ impl Creation {
             .arg(file)
             .arg("--kubeconfig")
             .arg(kubeconfig);
-        command.args(image.iter().flat_map(|image| ["--image", image]));
+        if let Some(image) = image {
+            command.args(["--image", image]);
+        }
         // gatelab removes the nodes itself, whichever way the creation ends.
         command.arg("--retain");
         command.stdout(Stdio::null()).stderr(Stdio::piped());
@@ -52,7 +54,7 @@ impl Creation {
         self.reaches("Starting control-plane").await
     }
 
-    /// What kind does after this on a single node, it does with kubectl.
+    /// On a single node the API server can be used from here on, since kind does the rest with kubectl.
     pub async fn control_plane_started(&mut self) -> Result<()> {
         self.reaches("Installing CNI").await
     }
@@ -124,8 +126,14 @@ pub struct Helpers {
 }
 
 impl Helpers {
+    /// Kills them if they have taken too long.
     pub fn have_ended(&self) -> bool {
-        let overdue = self.since.elapsed() > Duration::from_secs(20);
-        killpg(self.group, overdue.then_some(Signal::SIGKILL)).is_err() || overdue
+        if self.since.elapsed() > Duration::from_secs(20) {
+            // This fails only if they have ended already.
+            let _ = killpg(self.group, Signal::SIGKILL);
+            return true;
+        }
+        // With no signal, this only checks whether the process group exists.
+        killpg(self.group, None).is_err()
     }
 }

@@ -116,7 +116,7 @@ impl Engine {
         Ok(found.id.unwrap_or_default())
     }
 
-    /// Makes the image `name` of a container, to start as the image `like` does.
+    /// Commits a container as the image `name`, with the entrypoint and command of the image `like`.
     pub async fn commit(&self, container: &str, like: &str, name: &str) -> Result<()> {
         let doing = self.failed(&format!("making {name}"));
         let own = self.docker.inspect_image(like).await.or_environment(&doing)?.config.unwrap_or_default();

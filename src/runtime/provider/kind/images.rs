@@ -42,7 +42,7 @@ pub async fn import(engine: &Engine, node: &str, archive: impl Stream<Item = Res
     engine.shell(node, &format!("{FIND_SNAPSHOTTER}{IMPORT}"), archive).await.map(drop)
 }
 
-/// Does for images that a node holds what the first pod of each would otherwise wait for.
+/// Unpacks images that a node already holds, so that the first pod of each does not have to wait for that.
 pub async fn unpack(engine: &Engine, node: &str, images: &[String]) {
     let script = format!("images='{}'{FIND_SNAPSHOTTER}{UNPACK}", images.join(" "));
     if let Err(error) = engine.shell(node, &script, stream::empty()).await {
@@ -101,6 +101,7 @@ impl Images {
     }
 
     async fn load_into(&self, node: &str, images: &[String]) -> Result<()> {
+        // If the node cannot list its images, all of them are copied.
         let held = self.engine.shell(node, "ctr --namespace k8s.io images list --quiet", stream::empty()).await;
         let held = held.unwrap_or_default();
         let mut missing: Vec<&str> = images.iter().map(String::as_str).collect();
@@ -127,7 +128,7 @@ impl Images {
         pulled.map(drop).map_err(|error| Error::environment(format!("{failed}\nnor can it pull them: {error}")))
     }
 
-    /// The slow path. Docker's containerd image store can export an image without some of its layers.
+    /// This is the fallback, because Docker's containerd image store can export an image without some of its layers.
     async fn pull_in(&self, node: &str, image: &str) -> Result<String> {
         let _spinner = progress::spinner(format!("pulling {image} in {node}, as it could not be copied there"));
         let script = format!("crictl pull {image}");

@@ -76,7 +76,7 @@ pub struct Kind {
     preparation: Mutex<JoinSet<Result<()>>>,
 }
 
-/// Fails, with the reason, unless there is a Docker engine on which kind works. `auto` goes by this.
+/// Fails, with the reason, unless there is a Docker engine on which kind works. `--provider auto` decides by this.
 pub async fn check_engine() -> Result<(), Unusable> {
     usable::engine().await.map(drop)
 }
@@ -156,12 +156,14 @@ impl Kind {
 
     /// The engine in which this cluster was made.
     async fn engine(&self) -> Result<&Engine> {
-        let claimed = async || {
-            let doing = format!("cannot read {}", self.engine_file().display());
-            let claim = std::fs::read(self.engine_file()).or_environment(&doing)?;
-            Engine::at(&serde_json::from_slice::<EngineRecord>(&claim).or_environment(&doing)?.engine).await
-        };
-        self.engine.get_or_try_init(claimed).await
+        self.engine.get_or_try_init(|| self.connect_to_recorded_engine()).await
+    }
+
+    async fn connect_to_recorded_engine(&self) -> Result<Engine> {
+        let doing = format!("cannot read {}", self.engine_file().display());
+        let text = std::fs::read(self.engine_file()).or_environment(&doing)?;
+        let record: EngineRecord = serde_json::from_slice(&text).or_environment(&doing)?;
+        Engine::at(&record.engine).await
     }
 
     async fn load(&self, images: &[String]) -> Result<()> {
@@ -187,14 +189,14 @@ impl Kind {
         }
     }
 
-    /// Read from the node's disk, since the API server cannot serve its own last words.
+    /// Reads the log from the node's disk, since an API server that has stopped cannot serve it.
     async fn control_plane_log(&self, container: &str) -> Result<String> {
         let script = format!("cat /var/log/containers/{container}-*.log | cut -d ' ' -f 4-");
         self.engine().await?.shell(&self.control_plane(), &script, stream::empty()).await
     }
 
-    /// Finds out why the API server failed a request. It is no error if the failure has passed.
-    async fn diagnose(&self, pods: &Pods) -> Result<()> {
+    /// Fails, with the cause, if the API server's liveness check fails for a whole second.
+    async fn check_api_server(&self, pods: &Pods) -> Result<()> {
         let deadline = Deadline::new(Duration::from_secs(1));
         let failure = loop {
             match pods.cluster().read("/livez").await {
@@ -272,9 +274,10 @@ impl Provider for Kind {
         let engine = self.engine().await.map_err(|error| error.help(help))?;
         let deadline = Deadline::new(Duration::from_secs(120));
         loop {
-            let quiet = helpers.as_ref().is_none_or(Helpers::have_ended);
+            // This is checked before the nodes are listed, because a docker command that still runs may add one.
+            let helpers_have_ended = helpers.as_ref().is_none_or(Helpers::have_ended);
             let nodes = engine.nodes(&self.name).await?;
-            if quiet && nodes.is_empty() {
+            if helpers_have_ended && nodes.is_empty() {
                 return Ok(());
             }
             try_join_all(nodes.iter().map(|node| engine.remove(node))).await?;
@@ -300,7 +303,7 @@ impl Provider for Kind {
     async fn check_health(&self) -> Result<()> {
         let Some(pods) = self.pods.get() else { return Ok(()) };
         self.check_nodes().await?;
-        self.diagnose(pods).await?;
+        self.check_api_server(pods).await?;
         if self.has_stubs() {
             self.check_stubs().await?;
         }

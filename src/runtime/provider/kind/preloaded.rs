@@ -20,7 +20,7 @@ kill $!
 wait
 "#;
 
-/// It goes by the images' IDs, so that one which was pulled or built again is never taken for the old.
+/// The name depends on the images' IDs, so that it changes when one of them is pulled or built again.
 async fn name(engine: &Engine, node: &str, images: &[String]) -> Result<String> {
     let ids = try_join_all(images.iter().map(String::as_str).chain([node]).map(|image| engine.image_id(image))).await?;
     let digest = Sha256::digest([images, &ids].concat().join(" "));
@@ -38,16 +38,17 @@ pub async fn build(engine: &Engine, node: &str, images: &[String]) -> Result<Str
     if engine.has(&name).await? {
         return Ok(name);
     }
-    let (container, doing) =
-        (format!("gatelab-preload-{}", uuid::Uuid::new_v4().simple()), "cannot start the node image");
-    // The container goes when its standard input closes, as it does however gatelab ends.
+    let container = format!("gatelab-preload-{}", uuid::Uuid::new_v4().simple());
+    let doing = "cannot start the node image";
+    // The container ends when its standard input closes, so it ends however gatelab does.
     let mut run = Command::new("docker");
     run.args(["--host", &engine.endpoint, "run", "--rm", "--interactive", "--name", &container, "--network=none"]);
     run.args(["--security-opt=seccomp=unconfined", "--entrypoint=sh", node, "-c", "echo; cat"]);
     let mut child = run.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn().or_environment(doing)?;
     let fill = async {
         child.stdout.as_mut().expect("it is piped").read_u8().await.or_environment(doing)?;
-        engine.shell(&container, STORE, engine.export(&Vec::from_iter(images.iter().map(String::as_str)))).await?;
+        let images: Vec<&str> = images.iter().map(String::as_str).collect();
+        engine.shell(&container, STORE, engine.export(&images)).await?;
         engine.commit(&container, node, &name).await
     };
     let filled = fill.await;

@@ -26,7 +26,7 @@ const PORT: u16 = 2379;
 const SAVED: [&str; 3] =
     [saved_data::CRDS, "/registry/validatingadmissionpolicies/", "/registry/validatingadmissionpolicybindings/"];
 
-/// The client's certificate and key, then the authority.
+/// Prints the client's certificate and key, and then the CA's certificate.
 const CREDENTIALS: &str =
     "cd /etc/kubernetes/pki/etcd; cat healthcheck-client.crt healthcheck-client.key; echo ==; cat ca.crt";
 
@@ -40,7 +40,11 @@ impl Kind {
         let server = format!("kind-{version}");
         let path: &PathBuf = self.saved_data.get_or_init(|| saved_data::path(self.fetcher.cache(), &server, crds));
         let Some(saved) = SavedData::read(path) else { return Ok(false) };
-        match async { saved.restore(&self.etcd().await?).await }.await {
+        let restored = match self.etcd().await {
+            Ok(etcd) => saved.restore(&etcd).await,
+            Err(error) => Err(error),
+        };
+        match restored {
             Ok(restored) => crds::discovered(cluster, &restored).await.map(|()| !restored.is_empty()),
             Err(error) => {
                 tracing::debug!("the saved CRDs were not used: {error}");
@@ -58,7 +62,7 @@ impl Kind {
 
     async fn etcd(&self) -> Result<Etcd> {
         let printed = self.engine().await?.shell(&self.control_plane(), CREDENTIALS, stream::empty()).await;
-        // A failure's text holds what was printed before it.
+        // The real error is not shown, because it quotes the output, which may hold the key.
         let unreadable = || error::Error::environment("cannot read the credentials for etcd");
         let config = tls_config(&printed.map_err(|_| unreadable())?).map_err(|_| unreadable())?;
         // The kubelet announces etcd's pod only some time after it has started it.

@@ -1,8 +1,7 @@
-//! Making a cluster. Much of kind's time is spent waiting, so all that can go on beside it does.
+//! Creates a kind cluster. kind spends much of its time waiting, so other work runs beside it wherever it can.
 
 use std::path::Path;
 
-use futures::future::OptionFuture;
 use futures::stream;
 use tokio::sync::SetOnce;
 
@@ -25,17 +24,22 @@ impl Kind {
         let kind = program(stack, &self.fetcher).await?;
         let facts = engine.facts().await?;
         checks::cgroups(&facts, stack)?;
-        let stubs = match stack.controller && self.config.has_ipv4 {
-            true => Build::find(facts.architecture.as_deref().unwrap_or_default(), &self.fetcher).await?,
-            false => None,
+        let stubs = if stack.controller && self.config.has_ipv4 {
+            Build::find(facts.architecture.as_deref().unwrap_or_default(), &self.fetcher).await?
+        } else {
+            None
         };
+        let has_stubs = stubs.is_some();
         self.pull_into(&engine, stack).await?;
-        let (wanted, has_stubs) = (images::of_stack(stack), stubs.is_some());
-        let preloaded = OptionFuture::from(node_image.map(|node| preloaded::find(&engine, node, &wanted)));
-        let preloaded = preloaded.await.transpose()?.flatten();
+        let wanted = images::of_stack(stack);
+        let preloaded = match node_image {
+            Some(node_image) => preloaded::find(&engine, node_image, &wanted).await?,
+            None => None,
+        };
         self.claim(&engine).await?;
 
-        let (mut creation, image) = (self.creation.lock().await, preloaded.as_deref().or(node_image));
+        let image = preloaded.as_deref().or(node_image);
+        let mut creation = self.creation.lock().await;
         let creation = creation.insert(Creation::start(&kind, &self.name, &self.kubeconfig(), &self.config, image)?);
         creation.nodes_booted().await?;
         if self.config.is_preset
@@ -45,21 +49,25 @@ impl Kind {
         }
         creation.nodes_configured().await?;
 
+        // The next three run side by side. `version` is set once the API server answers.
         let version = SetOnce::new();
         let finish = async {
-            version.set(self.first_answer(&kind, creation).await?).map_err(Error::environment)?;
+            version.set(self.connect_early(&kind, creation).await?).map_err(Error::environment)?;
             creation.finished().await
         };
         let first_pods = async {
             self.load(&wanted).await?;
             if preloaded.is_some() && self.config.is_single_node() {
-                images::unpack(&engine, &self.control_plane(), &wanted[..2]).await;
+                let controller_and_envoy = &wanted[..2];
+                images::unpack(&engine, &self.control_plane(), controller_and_envoy).await;
             }
-            OptionFuture::from(stubs.map(|build| self.load_stubs(build))).await.transpose()?;
+            if let Some(build) = stubs {
+                self.load_stubs(build).await?;
+            }
             version.wait().await;
             if stack.controller {
-                let (pods, objects) =
-                    (self.pods()?.clone(), self.fetcher.manifests(stack).await?.controller_objects()?);
+                let pods = self.pods()?.clone();
+                let objects = self.fetcher.manifests(stack).await?.controller_objects()?;
                 self.preparation.lock().await.spawn(async move { pods.prepare_controller(&objects).await });
             }
             if has_stubs { self.start_stubs().await } else { Ok(()) }
@@ -72,8 +80,8 @@ impl Kind {
         Ok(Started { has_crds, cluster: self.pods()?.cluster().clone() })
     }
 
-    /// Connects as soon as the API server is there and no node has still to join. Returns the server's version.
-    async fn first_answer(&self, kind: &Path, creation: &mut Creation) -> Result<String> {
+    /// Connects as soon as the API server is up and every node has joined. Returns the server's version.
+    async fn connect_early(&self, kind: &Path, creation: &mut Creation) -> Result<String> {
         let cluster = if self.config.is_single_node() {
             creation.control_plane_started().await?;
             Cluster::connect(early_kubeconfig(kind, &self.name).await?.path(), None).await?
@@ -89,7 +97,8 @@ impl Kind {
         Ok(version.text("/gitVersion").into())
     }
 
-    /// The current engine. Where the user has made up for what it lacks, it need not be one that `auto` would take.
+    /// Returns the current engine. It may be remote if the kind configuration sets `apiServerAddress`, and it may be
+    /// Podman if kind's network exists already.
     async fn pick_engine(&self) -> Result<Engine> {
         let engine =
             if self.config.names_api_address { Engine::current().await? } else { usable::reachable_engine().await? };
@@ -100,6 +109,7 @@ impl Kind {
         Ok(engine)
     }
 
+    /// Records the engine, unless it already has a cluster of this name, which gatelab must never remove.
     async fn claim(&self, engine: &Engine) -> Result<()> {
         if let Some(node) = engine.nodes(&self.name).await?.first() {
             let error =

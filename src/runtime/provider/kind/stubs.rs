@@ -4,6 +4,7 @@
 //! has an address as a pod would, however many there are.
 
 use std::io;
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -39,6 +40,11 @@ fn has_ended(pod: &Value) -> bool {
     ["Failed", "Succeeded"].contains(&pod.text("/status/phase"))
 }
 
+fn ipv4_address(node: &Value) -> Option<&str> {
+    let mut addresses = node.items("/status/addresses").iter().map(|entry| entry.text("/address"));
+    addresses.find(|address| address.parse::<Ipv4Addr>().is_ok())
+}
+
 impl Kind {
     pub(super) fn has_stubs(&self) -> bool {
         self.folder.join(MARK).exists()
@@ -50,24 +56,31 @@ impl Kind {
         images::import(self.engine().await?, &self.control_plane(), archive).await
     }
 
-    /// Creates the pod, and the routes to it.
-    pub(super) async fn start_stubs(&self) -> Result<()> {
-        let (engine, cluster, home) = (self.engine().await?, self.pods()?.cluster(), self.control_plane());
-        let nodes = cluster.list("v1", "Node", "", "").await?;
-        let addresses =
-            nodes.iter().filter(|node| node.name() == home).flat_map(|node| node.items("/status/addresses"));
-        let address =
-            addresses.map(|entry| entry.text("/address")).find(|text| text.parse::<std::net::Ipv4Addr>().is_ok());
+    /// Routes the servers' range of addresses to the control plane's node, from every node.
+    async fn route_to_stubs(&self) -> Result<()> {
+        let engine = self.engine().await?;
+        let home = self.control_plane();
+        let nodes = self.pods()?.cluster().list("v1", "Node", "", "").await?;
+        let address = nodes.iter().filter(|node| node.name() == home).find_map(ipv4_address);
         let address = address.ok_or_else(|| Error::environment(format!("the node {home} has no IPv4 address")))?;
         let route = async |node: &Value| {
-            let script = match node.name() == home {
-                true => format!("ip route replace local {RANGE}/17 dev lo"),
-                false => format!("ip route replace {RANGE}/17 via {address}"),
+            let script = if node.name() == home {
+                format!("ip route replace local {RANGE}/17 dev lo")
+            } else {
+                format!("ip route replace {RANGE}/17 via {address}")
             };
             engine.shell(node.name(), &script, stream::empty()).await
         };
         try_join_all(nodes.iter().map(route)).await?;
-        // A pod is refused until its account exists, and the default one comes only after a while.
+        Ok(())
+    }
+
+    /// Creates the pod, and the routes to it.
+    pub(super) async fn start_stubs(&self) -> Result<()> {
+        self.route_to_stubs().await?;
+        let cluster = self.pods()?.cluster();
+        let home = self.control_plane();
+        // A pod is refused until its ServiceAccount exists, and the default one comes only after a while.
         let metadata = json!({"name": NAME, "namespace": NAMESPACE});
         cluster.apply(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})).await?;
         let container = json!({

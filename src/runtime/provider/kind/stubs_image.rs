@@ -95,6 +95,5 @@ fn append(archive: &mut tar::Builder<Vec<u8>>, path: impl AsRef<Path>, content: 
 /// What `ldd` lists, the loader included. That is nothing for a static program, or where there is no `ldd`.
 async fn libraries(program: &Path) -> Vec<PathBuf> {
     let listed = Command::new("ldd").arg(program).output().await.map(|output| output.stdout).unwrap_or_default();
-    let paths = String::from_utf8_lossy(&listed).split_whitespace().map(PathBuf::from).collect::<Vec<_>>();
-    paths.into_iter().filter(|path| path.is_absolute()).collect()
+    String::from_utf8_lossy(&listed).split_whitespace().map(PathBuf::from).filter(|path| path.is_absolute()).collect()
 }

@@ -39,20 +39,19 @@ pub fn kubeconfig(spec: &Spec, port: u16) -> Value {
     })
 }
 
-/// The controller's own certificate files by name. Like upstream's certgen, which takes a second longer, this makes
-/// the Secrets of the controller and its proxies once and keeps them through upgrades.
+/// Returns the controller's certificate files by name. This replaces upstream's certgen Job, which takes a second
+/// longer. Like that Job, it makes the Secrets of the controller and its proxies once and keeps them through upgrades.
 pub async fn for_controller(cluster: &Cluster) -> Result<BTreeMap<String, String>> {
     let own = match cluster.get(&ObjectRef::new("v1", "Secret", CONTROLLER_NAMESPACE, "envoy-gateway")).await? {
         Some(secret) => secret,
         None => make_secrets(cluster).await?,
     };
-    let entries = own["data"].as_object().into_iter().flatten();
-    entries
-        .map(|(name, data)| {
-            let bytes = BASE64_STANDARD.decode(data.as_str().unwrap_or_default()).or_environment(name)?;
-            Ok((name.clone(), String::from_utf8(bytes).or_environment(name)?))
-        })
-        .collect()
+    let mut files = BTreeMap::new();
+    for (name, data) in own["data"].as_object().into_iter().flatten() {
+        let bytes = BASE64_STANDARD.decode(data.as_str().unwrap_or_default()).or_environment(name)?;
+        files.insert(name.clone(), String::from_utf8(bytes).or_environment(name)?);
+    }
+    Ok(files)
 }
 
 async fn make_secrets(cluster: &Cluster) -> Result<Value> {

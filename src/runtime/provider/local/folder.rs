@@ -39,7 +39,7 @@ pub struct Spec {
     pub ca: String,
 }
 
-/// What the supervisor says once it listens on the host's loopback.
+/// The ports on which the supervisor listens, on the host's loopback.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Ports {
     pub api: u16,
@@ -69,7 +69,7 @@ impl Folder {
 
     pub async fn etcd(&self) -> Result<Etcd> {
         let doing = "cannot reach etcd";
-        // A socket's path may have only about a hundred bytes, which Linux has a way around.
+        // A socket's path is limited to about a hundred bytes. On Linux, the folder's descriptor gives a short one.
         let open = File::open(&self.0).or_environment(doing)?;
         let short = PathBuf::from(format!("/proc/self/fd/{}", open.as_raw_fd()));
         let folder = if cfg!(target_os = "linux") { &short } else { &self.0 };
@@ -103,7 +103,7 @@ impl Folder {
         let _ = fs::remove_file(self.exit_path(process));
     }
 
-    /// The supervisor holds this lock for life. Unlike a process id, it cannot outlast a `kill -9` or a reboot.
+    /// The supervisor holds this lock while it runs. Unlike a PID file, it cannot outlast a `kill -9` or a reboot.
     pub fn hold_life_lock(&self) -> Result<File> {
         let lock = File::create(self.join("supervisor.lock")).or_environment("cannot make the sandbox's lock")?;
         lock.lock().or_environment("cannot take the sandbox's lock")?;

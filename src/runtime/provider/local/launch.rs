@@ -27,13 +27,11 @@ pub fn run_internal_command() -> Option<ExitCode> {
         (JAIL, [root, program, arguments @ ..]) => node::enter_jail(root.as_ref(), program.as_ref(), arguments),
         _ => return None,
     };
-    Some(result.map_or_else(
-        |error| {
-            eprintln!("{error}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    ))
+    if let Err(error) = result {
+        eprintln!("{error}");
+        return Some(ExitCode::FAILURE);
+    }
+    Some(ExitCode::SUCCESS)
 }
 
 fn own_program() -> Result<Command> {
@@ -50,7 +48,7 @@ pub async fn check_namespaces() -> Result<()> {
     }
 }
 
-/// The supervisor ends when its standard input closes, as it does however gatelab ends, unless it is told to stay.
+/// The supervisor ends when its standard input closes, unless it was told to stay. So it ends however gatelab does.
 pub struct Supervisor(Child);
 
 impl Supervisor {
@@ -58,7 +56,7 @@ impl Supervisor {
         let log = File::create(folder.log_path(SUPERVISOR)).or_environment("cannot make the supervisor's log")?;
         let mut command = own_program()?;
         command.arg(SUPERVISE).arg(&folder.0).current_dir(&folder.0);
-        // In a group of its own, it does not hear the Ctrl-C that is meant for gatelab.
+        // In a process group of its own, it does not receive the Ctrl-C that is meant for gatelab.
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).process_group(0);
         Ok(Self(command.spawn().or_environment("cannot start the sandbox's supervisor")?))
     }
@@ -66,7 +64,7 @@ impl Supervisor {
     pub async fn ports(&mut self, folder: &Folder) -> Result<Ports> {
         let mut line = String::new();
         if let Some(output) = self.0.stdout.take() {
-            BufReader::new(output).read_line(&mut line).await.or_environment("cannot hear the supervisor")?;
+            BufReader::new(output).read_line(&mut line).await.or_environment("cannot read the supervisor's output")?;
         }
         if line.is_empty() {
             self.0.wait().await.or_environment("cannot wait for the supervisor")?;

@@ -70,11 +70,12 @@ impl Local {
         Ok(Box::new(self.call(SupervisorRequest::Node(request)).await?.1))
     }
 
-    /// The API server's own `/readyz` comes later, as it also waits for chores that a sandbox never needs.
+    /// `/readyz` as a whole passes later than these checks, because it also waits for hooks that a sandbox never needs.
     async fn wait_for_api_server(&self, cluster: &Cluster) -> Result<()> {
         let deadline = Deadline::new(Duration::from_secs(120));
-        for path in ["/readyz/poststarthook/crd-informer-synced", "/api/v1/namespaces/default", "/readyz/informer-sync"]
-        {
+        let checks =
+            ["/readyz/poststarthook/crd-informer-synced", "/api/v1/namespaces/default", "/readyz/informer-sync"];
+        for path in checks {
             while cluster.read(path).await.is_err() {
                 self.check_health().await?;
                 deadline.wait_for("the API server").await?;
@@ -146,7 +147,10 @@ impl Provider for Local {
     async fn stop(&self) -> Result<()> {
         match self.supervisor.lock().await.take() {
             Some(supervisor) => supervisor.stop().await?,
-            None if self.folder.is_alive() => drop(self.call(SupervisorRequest::Stop).await),
+            None if self.folder.is_alive() => {
+                // The supervisor may end before it answers. The wait below finds out whether it did end.
+                let _ = self.call(SupervisorRequest::Stop).await;
+            }
             None => {}
         }
         let deadline = Deadline::new(Duration::from_secs(30));
@@ -164,7 +168,7 @@ impl Provider for Local {
                 cluster.apply(object).await?;
             }
         }
-        // With no second replica there is no leader to elect, and with no scheduler no pod binding to mutate.
+        // There is only one replica, so no leader is elected. There is no scheduler, so the topology injector is idle.
         let mut config = controller.config.clone();
         let settings = json!({"leaderElection": {"disable": true}, "proxyTopologyInjector": {"disabled": true}});
         json_patch::merge(&mut config, &json!({"provider": {"kubernetes": settings}}));
@@ -173,7 +177,7 @@ impl Provider for Local {
             certificates.into_iter().map(|(name, content)| (format!("/certs/{name}"), content)).collect();
         files.insert("/config/envoy-gateway.yaml".into(), config.to_string());
         let mut envoys = BTreeMap::new();
-        // An Envoy that is only a guess is not fetched. The proxies will name the right one.
+        // If the release's Envoy version is only a guess, it is not fetched yet. The proxies' pods will name it.
         if release.envoy_is_certain {
             envoys.insert(release.envoy.to_string(), self.fetcher.program(Program::Envoy, &release.envoy).await?.path);
         }
@@ -198,17 +202,15 @@ impl Provider for Local {
     }
 
     async fn check_health(&self) -> Result<()> {
-        let ended = |process: &str, how: &str| {
-            Error::environment(format!(
-                "{process} ended ({how}). Its log ends:\n{}",
-                log_end(&self.folder.log(process))
-            ))
-        };
-        let alive = self.folder.is_alive();
-        if let Some((process, how)) = [ETCD, API_SERVER].iter().find_map(|name| Some((name, self.folder.exit(name)?))) {
-            return Err(ended(process, &how));
+        // This is read first. The supervisor records why it ends before it does, so the record is then there to find.
+        let is_alive = self.folder.is_alive();
+        for process in [ETCD, API_SERVER] {
+            if let Some(how) = self.folder.exit(process) {
+                let log = log_end(&self.folder.log(process));
+                return Err(Error::environment(format!("{process} ended ({how}). Its log ends:\n{log}")));
+            }
         }
-        if !alive {
+        if !is_alive {
             return Err(launch::why_gone(&self.folder));
         }
         match self.folder.exit(CONTROLLER) {

@@ -1,12 +1,12 @@
-//! Emptying namespaces, a chore of the absent controller-manager.
+//! Deletes namespaces and their objects, since a local sandbox has no kube-controller-manager to do it.
 
 use futures::future::try_join_all;
 
 use crate::model::error::Result;
 use crate::runtime::provider::etcd::{EVERYTHING, Etcd};
 
-/// Deletes from etcd itself, which watchers hear of as of any deletion, at a fraction of the API server's cost. The
-/// namespaces go first, so that nothing new can come into them.
+/// Deletes the keys straight from etcd. Watchers see ordinary deletions, and it costs far less than going through the
+/// API server. The namespaces go first, so that nothing new can be created in them.
 pub async fn remove_namespaces(etcd: &Etcd, names: &[String]) -> Result<()> {
     try_join_all(names.iter().map(|name| etcd.delete(format!("{EVERYTHING}namespaces/{name}")))).await?;
     let mut keys = etcd.keys().await?;
@@ -14,8 +14,8 @@ pub async fn remove_namespaces(etcd: &Etcd, names: &[String]) -> Result<()> {
     try_join_all(keys.into_iter().map(|key| etcd.delete(key))).await.map(drop)
 }
 
-/// A key is `/registry/[GROUP/]PLURAL/[NAMESPACE/]NAME`, where every group has a dot. Services have two words for a
-/// plural.
+/// A key is `/registry/[GROUP/]PLURAL/[NAMESPACE/]NAME`, where every group has a dot. For Services, the plural is
+/// `services/specs`.
 fn namespace_of(key: &str) -> Option<&str> {
     match key.strip_prefix(EVERYTHING)?.split('/').collect::<Vec<&str>>()[..] {
         [_, _, namespace, _] => Some(namespace),

@@ -23,6 +23,7 @@ const ACCOUNT: &str = "gatelab-backend";
 /// An echo-basic process has one mode, so a pod has a container for each mode that its ports need.
 struct Mode {
     container: &'static str,
+    /// The variable that selects this mode.
     switch: Option<&'static str>,
     key_variable: &'static str,
     /// The variable that sets each protocol's port. The first port is always open.
@@ -64,8 +65,9 @@ impl Pods {
         let mut addresses = Vec::new();
         for backend in backends {
             let service = self.cluster.get(&ObjectRef::of(&backend.service())).await?.unwrap_or_default();
-            addresses
-                .push(Addresses { service: cluster_ip(&service)?, replicas: self.wait_for_endpoints(backend).await? });
+            let service = cluster_ip(&service)?;
+            let replicas = self.wait_for_endpoints(backend).await?;
+            addresses.push(Addresses { service, replicas });
         }
         Ok(addresses)
     }
@@ -73,12 +75,14 @@ impl Pods {
     async fn wait_for_endpoints(&self, backend: &Backend) -> Result<Vec<IpAddr>> {
         let Backend { namespace, name, .. } = backend;
         let deadline = Deadline::new(Duration::from_secs(180));
-        // Many scenarios wait at once, and polling would take the very cores that have to start their pods.
+        // Many scenarios wait at once, and polling the API server would take the CPU that their pods need to start.
         let mirror = self.backends.get_or_init(|| Mirror::new(&self.cluster, Kind::Pod, BACKEND_LABEL));
         loop {
             let pods =
                 mirror.find(|pod| pod.namespace() == namespace && pod["metadata"]["labels"][BACKEND_LABEL] == **name);
-            pods.iter().try_for_each(|pod| check_can_start(pod))?;
+            for pod in &pods {
+                check_can_start(pod)?;
+            }
             if pods.iter().filter(|pod| is_ready(pod)).count() >= backend.replicas as usize {
                 let service = format!("kubernetes.io/service-name={name}");
                 let slices = self.cluster.list("discovery.k8s.io/v1", "EndpointSlice", namespace, &service).await?;
@@ -106,7 +110,7 @@ fn secret(backend: &Backend) -> Option<Value> {
 /// The pod meets the restricted Pod Security Standard, which a user's own cluster may enforce.
 fn pod(backend: &Backend, replica: u32) -> Value {
     let name = backend.pod_name(replica);
-    // A pod needs a container even where nothing is to answer.
+    // echo-basic has no UDP mode, but a pod needs at least one container.
     let served = |port: &BackendPort| if port.protocol == Protocol::Udp { Protocol::Tcp } else { port.protocol };
     let speaks = |protocol| backend.ports.iter().any(|port| served(port) == protocol);
     let modes = MODES.iter().filter(|mode| mode.ports.iter().any(|(protocol, _)| speaks(*protocol)));
@@ -135,7 +139,9 @@ fn container(mode: &Mode, backend: &Backend, pod: &str) -> Value {
         ("SERVICE_NAME", backend.name.clone()),
         ("POD_NAME", pod.to_owned()),
     ];
-    variables.extend(mode.switch.map(|switch| (switch, "1".into())));
+    if let Some(switch) = mode.switch {
+        variables.push((switch, "1".into()));
+    }
     variables.extend(mode.ports.iter().map(|(protocol, variable)| (*variable, protocol.target_port().to_string())));
     let mut mounts = Vec::new();
     if backend.certificate.is_some() {

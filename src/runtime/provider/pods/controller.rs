@@ -19,24 +19,24 @@ const LIMIT: Duration = Duration::from_secs(180);
 
 impl Pods {
     /// Applies all of a release but its Deployment, and waits for the certificates that its Job makes. A pod that
-    /// came before its Secret would sit out the kubelet's back-off.
+    /// started before its Secret existed would have to wait for the kubelet's back-off.
     pub async fn prepare_controller(&self, objects: &[Value]) -> Result<()> {
         let of_kind = |kind: &'static str| objects.iter().filter(move |object| object.kind() == kind);
         self.cluster.apply_all(&of_kind("Namespace").cloned().collect::<Vec<_>>()).await?;
         let others = objects.iter().filter(|object| !["Namespace", "Job", "Deployment"].contains(&object.kind()));
-        self.cluster.apply_all(&others.cloned().map(without_long_waits).collect::<Vec<_>>()).await?;
+        self.cluster.apply_all(&others.cloned().map(with_short_webhook_timeouts).collect::<Vec<_>>()).await?;
         for job in of_kind("Job") {
             // A Job's pod template cannot change.
             self.cluster.delete(&ObjectRef::of(job)).await?;
-            let job = self.cluster.apply(&self.past_kube_proxy(job.clone())).await?;
+            let job = self.cluster.apply(&self.bypass_kube_proxy(job.clone())).await?;
             self.wait_for_certificates(&job).await?;
         }
         Ok(())
     }
 
-    /// On a single node, a workload can start before kube-proxy has made the API server's Service work. It would exit,
-    /// and sit out ten seconds of back-off.
-    fn past_kube_proxy(&self, mut workload: Value) -> Value {
+    /// Points a workload straight at the API server. On a single node it can start before kube-proxy has made the API
+    /// server's Service work, and would then exit and wait for ten seconds of back-off.
+    fn bypass_kube_proxy(&self, mut workload: Value) -> Value {
         if self.is_single_node {
             let container = &mut workload["spec"]["template"]["spec"]["containers"][0];
             let direct = [
@@ -82,11 +82,11 @@ impl Pods {
         let start = uuid::Uuid::new_v4().simple().to_string();
         let mut settings: Vec<Value> = objects.iter().filter(|object| object.kind() == "ConfigMap").cloned().collect();
         if config.text("/provider/kubernetes/deploy/type") == "GatewayNamespace" {
-            settings.extend(rights_in_every_namespace(objects));
+            settings.extend(gateway_namespace_rbac(objects));
         }
         self.cluster.apply_all(&settings).await?;
         let deployments = objects.iter().filter(|object| object.kind() == "Deployment");
-        let deployments = deployments.map(|deployment| self.past_kube_proxy(for_sandbox(deployment.clone(), &start)));
+        let deployments = deployments.map(|deployment| self.bypass_kube_proxy(for_sandbox(deployment.clone(), &start)));
         self.cluster.apply_all(&deployments.collect::<Vec<_>>()).await?;
         let deadline = Deadline::new(LIMIT);
         loop {
@@ -117,13 +117,14 @@ impl Pods {
 
     async fn check_exits(&self, pod: &Value, known_restarts: u64) -> Result<()> {
         let status = &pod["status"]["containerStatuses"][0];
-        let (exit, previous) = match &status["state"] {
-            state if state["terminated"].is_object() => (&state["terminated"], false),
-            state if restarts(pod) > known_restarts || state["waiting"]["reason"] == "CrashLoopBackOff" => {
-                (&status["lastState"]["terminated"], true)
-            }
-            _ => return Ok(()),
-        };
+        let state = &status["state"];
+        let is_terminated = state["terminated"].is_object();
+        let has_crashed_before = restarts(pod) > known_restarts || state["waiting"]["reason"] == "CrashLoopBackOff";
+        if !is_terminated && !has_crashed_before {
+            return Ok(());
+        }
+        let exit = if is_terminated { &state["terminated"] } else { &status["lastState"]["terminated"] };
+        let previous = !is_terminated;
         let log = self.container_log(pod.namespace(), pod.name(), status.text("/name"), previous).await;
         let how = format!("{}, exit code {}", exit.text("/reason"), exit["exitCode"]);
         Err(controller_crashed(&how, &log.unwrap_or_else(|error| error.message)))
@@ -136,7 +137,7 @@ fn restarts(pod: &Value) -> u64 {
 
 /// The controller's webhook is called, and its failure ignored, even for the pods that have to run before it can
 /// answer. Each such call would hold up a pod for ten seconds if the node drops it.
-fn without_long_waits(mut object: Value) -> Value {
+fn with_short_webhook_timeouts(mut object: Value) -> Value {
     let webhooks = object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten();
     for webhook in webhooks.filter(|webhook| webhook["failurePolicy"] == "Ignore") {
         webhook["timeoutSeconds"] = 1.into();
@@ -146,8 +147,9 @@ fn without_long_waits(mut object: Value) -> Value {
 
 /// To run proxies beside their Gateways, the controller needs everywhere what `install.yaml` allows it in its own
 /// namespace, and has to check the proxies' tokens. Upstream's chart adds the same for that mode.
-fn rights_in_every_namespace(objects: &[Value]) -> [Value; 2] {
-    let (group, name) = ("rbac.authorization.k8s.io", "gatelab-gateway-namespace");
+fn gateway_namespace_rbac(objects: &[Value]) -> [Value; 2] {
+    let group = "rbac.authorization.k8s.io";
+    let name = "gatelab-gateway-namespace";
     let roles = objects.iter().filter(|object| object.kind() == "Role" && object.name().ends_with("-infra-manager"));
     let reviews = json!({"apiGroups": ["authentication.k8s.io"], "resources": ["tokenreviews"], "verbs": ["create"]});
     let rules: Vec<&Value> = roles.flat_map(|role| role.items("/rules")).chain([&reviews]).collect();
@@ -167,8 +169,10 @@ fn for_sandbox(mut deployment: Value, start: &str) -> Value {
     let template = &mut deployment["spec"]["template"];
     template["metadata"]["labels"][START_LABEL] = start.into();
     let container = &mut template["spec"]["containers"][0];
-    // Readiness is probed only after start-up has been.
-    container.as_object_mut().and_then(|container| container.remove("startupProbe"));
+    // The readiness probe would run only after the startup probe had passed.
+    if let Some(container) = container.as_object_mut() {
+        container.remove("startupProbe");
+    }
     for (name, period) in [("readinessProbe", 1), ("livenessProbe", 20)] {
         if let Some(probe) = container.get_mut(name) {
             probe["periodSeconds"] = period.into();

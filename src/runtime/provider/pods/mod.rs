@@ -1,4 +1,4 @@
-//! What every cluster with a kubelet does alike: backends and the controller are pods, reached by port-forward.
+//! The code that clusters with a kubelet share. Backends and the controller are pods, reached by port-forward.
 
 mod backends;
 mod controller;
@@ -95,8 +95,9 @@ pub fn check_can_start(pod: &Value) -> Result<()> {
         "RunContainerError",
     ];
     for container in pod.items("/status/containerStatuses") {
-        let (reason, message) = (container.text("/state/waiting/reason"), container.text("/state/waiting/message"));
+        let reason = container.text("/state/waiting/reason");
         if HOPELESS.contains(&reason) {
+            let message = container.text("/state/waiting/message");
             return Err(Error::environment(format!("{} cannot start: {reason}: {message}", ObjectRef::of(pod))));
         }
     }

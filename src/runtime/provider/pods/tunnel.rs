@@ -48,7 +48,7 @@ async fn send(written: DuplexStream, mut sink: impl Sink<Message> + Unpin, reade
     let _ = sink.close().await;
 }
 
-/// The pod's bytes. They end cleanly only where the kubelet closed the tunnel with no complaint.
+/// The pod's bytes. The stream ends cleanly only if the kubelet closed the tunnel without an error.
 fn receive(
     messages: impl futures::Stream<Item = Result<Message, tungstenite::Error>> + Unpin,
 ) -> impl futures::Stream<Item = io::Result<Bytes>> + Unpin {
@@ -69,7 +69,7 @@ fn receive(
     })
 }
 
-/// Classifies the node's own words about its connection to the port.
+/// Classifies the error that the node reports for its own connection to the port.
 fn node_error(text: &str) -> io::Error {
     let kind = if text.contains("connection refused") {
         io::ErrorKind::ConnectionRefused

@@ -36,13 +36,15 @@ pub async fn answer(visit: &Visit, request: &Parts) -> io::Result<Answer> {
     })
 }
 
-/// The path to which Go's router sends a client on, if it is not the one that was asked for.
+/// The path as Go's router cleans it. The router redirects any other spelling to this one.
 fn canonical(path: &str) -> String {
     let mut segments = Vec::new();
     for segment in path.split('/') {
         match segment {
             "" | "." => {}
-            ".." => drop(segments.pop()),
+            ".." => {
+                segments.pop();
+            }
             segment => segments.push(segment),
         }
     }
@@ -55,7 +57,9 @@ fn canonical(path: &str) -> String {
 fn redirect(path: &str, request: &Parts) -> Answer {
     let location = request.uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
     let mut answer = text(307, "");
-    answer.headers_mut().extend(location.parse().map(|location| (LOCATION, location)));
+    if let Ok(location) = location.parse() {
+        answer.headers_mut().insert(LOCATION, location);
+    }
     answer
 }
 
@@ -68,7 +72,9 @@ async fn retry(visit: &Visit, request: &Parts) -> io::Result<Answer> {
         let mut state = visit.replica.state();
         let failures = state.failures.entry(id).or_default();
         let fails = *failures < wanted;
-        *failures += i64::from(fails);
+        if fails {
+            *failures += 1;
+        }
         fails
     };
     if !fails {

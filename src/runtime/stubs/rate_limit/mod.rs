@@ -36,10 +36,15 @@ pub struct RateLimits(Mutex<State>);
 struct State {
     /// Empty while no limit is enforced.
     configs: Vec<Config>,
-    /// By domain and descriptor: when the window began, and its hits.
-    counters: HashMap<(String, Vec<Entry>), (Instant, u64)>,
+    /// The current window of each domain and descriptor.
+    counters: HashMap<(String, Vec<Entry>), Window>,
     /// The task that keeps `configs` up to date.
     follower: JoinSet<()>,
+}
+
+struct Window {
+    began: Instant,
+    hits: u64,
 }
 
 impl RateLimits {
@@ -54,7 +59,8 @@ impl RateLimits {
         *self.state() = State::default();
         if enforce {
             let (subscription, configs) = xds::subscribe(&source).await?;
-            let (limits, mut state) = (self.clone(), self.state());
+            let limits = self.clone();
+            let mut state = self.state();
             state.configs = configs;
             state.follower.spawn(xds::follow(subscription, source, move |configs| limits.state().configs = configs));
         }
@@ -81,17 +87,17 @@ impl State {
         let Some((limit, is_shadow)) = self.limit(domain, &descriptor) else {
             return Status { code: OK, ..Status::default() };
         };
-        let window = Duration::from_secs(UNITS.get(limit.unit as usize).copied().unwrap_or_default());
-        let (began, count) = self.counters.entry((domain.into(), descriptor.entries)).or_insert((now, 0));
-        if now - *began >= window {
-            (*began, *count) = (now, 0);
+        let length = Duration::from_secs(UNITS.get(limit.unit as usize).copied().unwrap_or_default());
+        let window = self.counters.entry((domain.into(), descriptor.entries)).or_insert(Window { began: now, hits: 0 });
+        if now - window.began >= length {
+            *window = Window { began: now, hits: 0 };
         }
-        *count = count.saturating_add(descriptor.hits_addend.unwrap_or(hits));
+        window.hits = window.hits.saturating_add(descriptor.hits_addend.unwrap_or(hits));
         let allowed = u64::from(limit.requests_per_unit);
         Status {
-            code: if *count > allowed && !is_shadow { OVER_LIMIT } else { OK },
-            limit_remaining: allowed.saturating_sub(*count),
-            duration_until_reset: Some(window.as_secs().saturating_sub((now - *began).as_secs())),
+            code: if window.hits > allowed && !is_shadow { OVER_LIMIT } else { OK },
+            limit_remaining: allowed.saturating_sub(window.hits),
+            duration_until_reset: Some(length.as_secs().saturating_sub((now - window.began).as_secs())),
             current_limit: Some(limit),
         }
     }
@@ -109,7 +115,7 @@ impl State {
     }
 }
 
-/// The rule at the end of a descriptor's entries. At each level, one for the very value comes before one for any.
+/// The rule that a descriptor's entries lead to. At each level, a rule for the exact value wins over one for any value.
 fn find<'a>(rules: &'a [Rule], entries: &[Entry]) -> Option<&'a Rule> {
     let (entry, deeper) = entries.split_first()?;
     let with_value = |value: &str| rules.iter().find(|rule| rule.key == entry.key && rule.value == value);
@@ -188,7 +194,8 @@ mod tests {
     fn each_value_has_its_own_window_from_its_first_hit() {
         let users = vec![rule("user", "", Some(1), vec![]), rule("user", "admin", Some(2), vec![])];
         let config = Config { domain: "web".into(), descriptors: vec![rule("route", "a", None, users)] };
-        let (mut state, start) = (State { configs: vec![config], ..State::default() }, Instant::now());
+        let mut state = State { configs: vec![config], ..State::default() };
+        let start = Instant::now();
         let mut passes = |route: &str, user: &str, second| {
             let entries =
                 [("route", route), ("user", user)].map(|(key, value)| Entry { key: key.into(), value: value.into() });

@@ -49,7 +49,7 @@ pub async fn command(machine: &Machine, pod: &Value, jail: &Jail, network: &Netw
     Ok(command)
 }
 
-/// The Envoy that an image names. Nothing can be downloaded from here, so one that is missing is noted for gatelab.
+/// The Envoy binary for an image. The supervisor has no network, so it records a missing one for gatelab to fetch.
 async fn program(machine: &Machine, pod: &Value, image: &str) -> Result<PathBuf> {
     let envoys = machine.envoys.read().await;
     if let Some(program) = envoys.get(&version_in(image)) {
@@ -70,9 +70,9 @@ fn release_of(image: &str) -> Option<Version> {
     RELEASE.captures(image)?[1].parse().ok()
 }
 
-/// The controller's bootstrap has Envoy hold every counter's name against four regular expressions, which is a third of
-/// its start. They only label metrics for Prometheus, and nothing can scrape a local proxy. A list with any other entry
-/// is the user's, and stays.
+/// Removes the controller's default `stats_tags` from the bootstrap. Envoy spends a third of its start-up time matching
+/// stat names against them. They only label metrics for Prometheus, and nothing can scrape a local proxy. A list with
+/// any other entry is the user's, and stays.
 fn without_metric_labels(argument: &str) -> String {
     static LABELS: LazyLock<Regex> = LazyLock::new(|| {
         let entry = r"  - regex: .*\n    tag_name: (?:from_zone|to_zone|socket_match_name|priority)\n";
@@ -98,7 +98,11 @@ fn variables(pod: &Value, container: &Value, network: &Network) -> BTreeMap<Stri
 }
 
 fn expand(argument: &str, variables: &BTreeMap<String, String>) -> String {
-    variables.iter().fold(argument.into(), |text, (name, value)| text.replace(&format!("$({name})"), value))
+    let mut expanded = argument.to_owned();
+    for (name, value) in variables {
+        expanded = expanded.replace(&format!("$({name})"), value);
+    }
+    expanded
 }
 
 async fn files(machine: &Machine, pod: &Value, volume: &Value) -> Result<Vec<(String, Vec<u8>)>> {
@@ -109,8 +113,8 @@ async fn files(machine: &Machine, pod: &Value, volume: &Value) -> Result<Vec<(St
                 files.extend(stored_files(machine, pod, kind, reference).await?);
             }
         }
-        if let Some(wish) = source.get("serviceAccountToken") {
-            files.push((wish.text("/path").into(), token(machine, pod, wish).await?.into()));
+        if let Some(projection) = source.get("serviceAccountToken") {
+            files.push((projection.text("/path").into(), token(machine, pod, projection).await?.into()));
         }
     }
     Ok(files)
@@ -140,10 +144,10 @@ async fn stored_files(machine: &Machine, pod: &Value, kind: &str, reference: &Va
     Ok(files)
 }
 
-async fn token(machine: &Machine, pod: &Value, wish: &Value) -> Result<String> {
+async fn token(machine: &Machine, pod: &Value, projection: &Value) -> Result<String> {
     let account = ObjectRef::new("v1", "ServiceAccount", pod.namespace(), pod.text("/spec/serviceAccountName"));
     let request = json!({"spec": {
-        "audiences": [wish["audience"]],
+        "audiences": [projection["audience"]],
         "expirationSeconds": TOKEN_SECONDS,
         "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": pod.name(), "uid": pod["metadata"]["uid"]},
     }});

@@ -39,7 +39,8 @@ impl Running {
             .env("KUBERNETES_SERVICE_PORT", machine.api_port.to_string());
         machine.folder.forget_exit(CONTROLLER);
         let mut child = process::spawn(command, &machine.folder, CONTROLLER)?;
-        let (stop, folder) = (CancellationToken::new(), machine.folder.clone());
+        let folder = machine.folder.clone();
+        let stop = CancellationToken::new();
         let stopped = stop.clone();
         let watch = tokio::spawn(async move {
             let _jail = jail;
@@ -52,7 +53,8 @@ impl Running {
     }
 
     pub async fn ready(&self) -> Result<()> {
-        let (network, deadline) = (Network::of_node()?, Deadline::new(Duration::from_secs(120)));
+        let network = Network::of_node()?;
+        let deadline = Deadline::new(Duration::from_secs(120));
         while !network.answers(HEALTH_PORT, "/readyz").await {
             if self.watch.is_finished() {
                 return Err(Error::environment("the controller ended as it started"));

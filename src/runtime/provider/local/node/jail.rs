@@ -67,7 +67,9 @@ impl Jail {
         hosts += &line(&NODE_ADDRESS, &service("envoy-gateway"));
         hosts += &line(&OWN_ADDRESS, &service(RATE_LIMIT_SERVICE));
         for alias in aliases {
-            hosts.extend(alias.items("/hostnames").iter().map(|name| line(&alias.text("/ip"), name.text(""))));
+            for name in alias.items("/hostnames") {
+                hosts += &line(&alias.text("/ip"), name.text(""));
+            }
         }
         self.write("/etc/hosts", hosts)
     }
@@ -100,7 +102,7 @@ pub fn enter_jail(root: &Path, program: &Path, arguments: &[OsString]) -> Result
         let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
         let log = fs::read_link("/proc/self/fd/1")?;
         private_mounts()?;
-        furnish(root, program, &inside, &log)?;
+        mount_host_files(root, program, &inside, &log)?;
         chdir(root)?;
         pivot_root(".", ".")?;
         umount2(".", MntFlags::MNT_DETACH)?;
@@ -113,7 +115,7 @@ pub fn enter_jail(root: &Path, program: &Path, arguments: &[OsString]) -> Result
 }
 
 /// Mounts in `root` what the program needs of the host, and the program itself at `inside`.
-fn furnish(root: &Path, program: &Path, inside: &Path, log: &Path) -> io::Result<()> {
+fn mount_host_files(root: &Path, program: &Path, inside: &Path, log: &Path) -> io::Result<()> {
     let within = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
     let host_mounts = mount_points()?;
     // Only a mount point can become the root.
@@ -121,7 +123,8 @@ fn furnish(root: &Path, program: &Path, inside: &Path, log: &Path) -> io::Result
     // A pod may mount CA certificates of its own, in place of the host's.
     let is_replaced = |folder: &Path| folder.starts_with("/etc") && within(folder).exists();
     for folder in HOST_FOLDERS.map(Path::new).into_iter().filter(|it| it.exists() && !is_replaced(it)) {
-        let (real, target) = (folder.canonicalize()?, within(folder));
+        let real = folder.canonicalize()?;
+        let target = within(folder);
         fs::create_dir_all(&target)?;
         bind(&real, &target)?;
         let below = host_mounts.iter().filter_map(|point| Some(target.join(point.strip_prefix(&real).ok()?)));

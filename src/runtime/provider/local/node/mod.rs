@@ -12,11 +12,11 @@ mod pod;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use serde_json::{Value, json};
 use tokio::io::copy_bidirectional;
-use tokio::sync::{Mutex, OnceCell, RwLock};
+use tokio::sync::{Mutex, RwLock};
 
 use super::credentials;
 use super::folder::{Folder, Spec};
@@ -56,7 +56,7 @@ pub struct Node {
     machine: Arc<Machine>,
     stubs: Server,
     controller: Mutex<Option<controller::Running>>,
-    following_deployments: OnceCell<()>,
+    following_deployments: Once,
 }
 
 impl Node {
@@ -77,7 +77,7 @@ impl Node {
             stubs: Server::new(machine.stubs_network.clone()),
             machine: Arc::new(machine),
             controller: Mutex::default(),
-            following_deployments: OnceCell::new(),
+            following_deployments: Once::new(),
         })
     }
 
@@ -98,7 +98,7 @@ impl Node {
                 return relay(channel, socket.ok_or(format!("pod {} is not running", pod.name)), port).await;
             }
             NodeRequest::ConnectService { service, port } => {
-                return match self.behind(&service, port).await {
+                return match self.endpoint_of(&service, port).await {
                     Some((socket, port)) => relay(channel, Ok(socket), port).await,
                     // kube-proxy rejects a connection to a Service with no ready pod.
                     None => protocol::send(&mut channel, &Reply::Refused).await,
@@ -115,13 +115,14 @@ impl Node {
             old.stop().await;
         }
         let running = running.insert(controller::Running::start(&self.machine, &process)?);
-        let follow = || async { drop(tokio::spawn(deployments::follow(self.machine.clone()))) };
-        self.following_deployments.get_or_init(follow).await;
+        self.following_deployments.call_once(|| {
+            tokio::spawn(deployments::follow(self.machine.clone()));
+        });
         running.ready().await
     }
 
-    /// A ready pod behind a Service's port, and its own port, as kube-proxy would pick them.
-    async fn behind(&self, service: &Value, port: u16) -> Option<(Arc<Socket>, u16)> {
+    /// A ready pod behind a Service's port, and the target port, as kube-proxy would pick them.
+    async fn endpoint_of(&self, service: &Value, port: u16) -> Option<(Arc<Socket>, u16)> {
         let entry = service.items("/spec/ports").iter().find(|entry| entry["port"] == port)?;
         let target = u16::try_from(entry["targetPort"].as_u64()?).ok()?;
         let sockets = self.machine.sockets.read().await;

@@ -19,7 +19,8 @@ const WAY_OUT: &str = "allow user namespaces (on Ubuntu: sudo sysctl kernel.appa
 
 /// Makes the user root of new namespaces, with no more power over the host than before.
 pub fn enter_namespaces() -> Result<()> {
-    let (user, group) = (geteuid(), getegid());
+    let user = geteuid();
+    let group = getegid();
     let enter = || {
         unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWPID)?;
         fs::write("/proc/self/setgroups", "deny")?;
@@ -50,7 +51,7 @@ pub fn become_init() -> Result<()> {
     }
 }
 
-/// For a sandbox with no PID namespace to do it.
+/// Has the kernel kill the child when the supervisor ends. A sandbox with no controller has no PID namespace for that.
 #[allow(unsafe_code)]
 pub fn end_with_parent(command: &mut Command) {
     // SAFETY: `prctl` is a single system call, which allocates nothing and takes no lock.

@@ -129,7 +129,9 @@ async fn link(
     range: (Ipv4Addr, u8),
 ) -> io::Result<Ipv4Addr> {
     let number = LINKS_MADE.fetch_add(1, Ordering::Relaxed) % (1 << 14);
-    let [near, far] = [1, 2].map(|end| Ipv4Addr::from_bits(LINKS.to_bits() + number * 4 + end));
+    let subnet = LINKS.to_bits() + number * 4;
+    let near = Ipv4Addr::from_bits(subnet + 1);
+    let far = Ipv4Addr::from_bits(subnet + 2);
     let name = format!("pod{number}");
     // Made inside the namespace, as moving a device there takes tens of milliseconds.
     let peer = LinkUnspec::new_with_name(device).setns_by_fd(namespace.as_raw_fd()).build();

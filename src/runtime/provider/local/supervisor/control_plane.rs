@@ -39,21 +39,8 @@ impl ControlPlane {
     /// kernel's parent-death signal follows.
     pub async fn run(&mut self, folder: &Folder, spec: &Spec) -> Result<()> {
         self.children.push((ETCD, process::spawn(etcd(&spec.etcd), folder, ETCD)?));
-        let prepare = async {
-            let deadline = Deadline::new(Duration::from_secs(60));
-            let etcd = loop {
-                match folder.etcd().await {
-                    Ok(etcd) => break etcd,
-                    Err(_) => deadline.wait_for("etcd").await?,
-                }
-            };
-            match SavedData::read(&spec.snapshot) {
-                Some(saved) => folder.write_json(RESTORED, &saved.restore(&etcd).await?),
-                None => Ok(()),
-            }
-        };
         tokio::select! {
-            prepared = prepare => if let Err(error) = prepared {
+            prepared = prepare_etcd(folder, spec) => if let Err(error) = prepared {
                 // An etcd that is dying refuses connections first, and only its log says why.
                 return timeout(Duration::from_secs(2), self.first_exit(folder)).await.unwrap_or(Err(error));
             },
@@ -77,6 +64,21 @@ impl ControlPlane {
     }
 }
 
+/// Waits for etcd, and fills it with the saved data if there is any.
+async fn prepare_etcd(folder: &Folder, spec: &Spec) -> Result<()> {
+    let deadline = Deadline::new(Duration::from_secs(60));
+    let etcd = loop {
+        match folder.etcd().await {
+            Ok(etcd) => break etcd,
+            Err(_) => deadline.wait_for("etcd").await?,
+        }
+    };
+    match SavedData::read(&spec.snapshot) {
+        Some(saved) => folder.write_json(RESTORED, &saved.restore(&etcd).await?),
+        None => Ok(()),
+    }
+}
+
 fn command(program: &Path) -> Command {
     let mut command = Command::new(program);
     command.env_clear().envs(process::GO_TUNING).stdin(Stdio::null());
@@ -85,7 +87,8 @@ fn command(program: &Path) -> Command {
 }
 
 fn etcd(program: &Path) -> Command {
-    let (clients, peers) = (format!("unix://{ETCD_SOCKET}"), "unix://etcd-peer.sock:0");
+    let clients = format!("unix://{ETCD_SOCKET}");
+    let peers = "unix://etcd-peer.sock:0";
     let mut command = command(program);
     command.args(["--data-dir=etcd", "--unsafe-no-fsync", "--heartbeat-interval=10", "--election-timeout=50"]);
     command.args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients, "--log-level=warn"]);

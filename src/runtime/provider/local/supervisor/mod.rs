@@ -32,7 +32,8 @@ pub fn main(folder: Folder) -> Result<()> {
     let _life = folder.hold_life_lock()?;
     let spec: Spec = folder.read_json("spec.json")?;
     // A socket stays in the network namespace in which it was made, so these two remain the host's.
-    let (api, control) = (listen_on_host()?, listen_on_host()?);
+    let api = listen_on_host()?;
+    let control = listen_on_host()?;
     let port = |listener: &std::net::TcpListener| listener.local_addr().map(|at| at.port()).or_environment("no port");
     folder.write_json("ports.json", &Ports { api: port(&api)?, control: port(&control)? })?;
     if spec.isolated {
@@ -62,7 +63,7 @@ async fn supervise(
 ) -> Result<()> {
     let api = TcpListener::from_std(api).or_environment("cannot relay the API port")?;
     let control = TcpListener::from_std(control).or_environment("cannot listen for requests")?;
-    let mut terminated = signal(SignalKind::terminate()).or_environment("cannot hear signals")?;
+    let mut terminated = signal(SignalKind::terminate()).or_environment("cannot listen for signals")?;
     if spec.isolated {
         node::raise_network().await?;
     }
@@ -100,7 +101,9 @@ where
 {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) if stream.set_nodelay(true).is_ok() => drop(tokio::spawn(serve(stream))),
+            Ok((stream, _)) if stream.set_nodelay(true).is_ok() => {
+                tokio::spawn(serve(stream));
+            }
             _ => tokio::time::sleep(std::time::Duration::from_millis(20)).await,
         }
     }

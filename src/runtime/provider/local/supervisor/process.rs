@@ -8,7 +8,7 @@ use tokio::process::{Child, Command};
 use crate::model::error::{Context, Result};
 use crate::runtime::provider::local::folder::Folder;
 
-/// A sandbox's Go programs live for minutes, so memory is better spent than time on collecting it.
+/// A sandbox's Go programs run for only minutes, so they use more memory and spend less time on garbage collection.
 pub const GO_TUNING: [(&str, &str); 2] = [("GOGC", "400"), ("GOMEMLIMIT", "1500MiB")];
 
 /// Starts `command` with its output added to the log of this name.
