@@ -55,11 +55,10 @@ impl<'a> Running<'a> {
         for report in ["report.json", "junit.xml"] {
             lab.write(report, "");
         }
-        let [stdout, stderr] = ["stdout", "stderr"].map(|name| File::create(lab.path(name)).unwrap());
-        Self {
-            lab,
-            child: command.arg("-v").args(REPORTS).stdout(stdout).stderr(stderr).process_group(0).spawn().unwrap(),
-        }
+        let stdout = File::create(lab.path("stdout")).unwrap();
+        let stderr = File::create(lab.path("stderr")).unwrap();
+        let child = command.arg("-v").args(REPORTS).stdout(stdout).stderr(stderr).process_group(0).spawn().unwrap();
+        Self { lab, child }
     }
 
     fn read(&self, name: &str) -> String {
@@ -177,19 +176,16 @@ fn a_first_signal_during_the_teardown_does_not_cut_it_short() {
 
 #[test]
 fn after_kill_9_nothing_runs_and_the_next_run_removes_what_is_left() {
-    let (Some(_turn), lab) = (common::cluster(), lab()) else { return };
+    let Some(_turn) = common::cluster() else { return };
+    let lab = lab();
     let mut running = Running::start(&lab, lab.command(&ENDLESS));
     running.reaches("pass", "holds at once");
     running.descendant("envoy-gateway");
     // With an empty cache, a run ends just after it has looked for what killed runs left.
     let next_run = || {
-        Ran::from(
-            lab.command(&["run", "cors"])
-                .env("GATELAB_CACHE", lab.path("empty"))
-                .env_remove("GATELAB_MIRROR")
-                .output()
-                .unwrap(),
-        )
+        let mut command = lab.command(&["run", "cors"]);
+        command.env("GATELAB_CACHE", lab.path("empty")).env_remove("GATELAB_MIRROR");
+        Ran::from(command.output().unwrap())
     };
     assert!(!next_run().exits(3).stderr.contains("removed"), "a live run's sandbox was removed");
     running.child.kill().unwrap();
@@ -239,14 +235,16 @@ fn a_full_disk_under_the_sandbox_is_named() {
             std::io::copy(&mut std::io::repeat(0).take(256 << 20), &mut filler).unwrap_err();
         }
         running.end().exits(3).says("space left on device");
-        assert_eq!((lab.processes(), running.read("left")), (vec![], String::new()));
+        assert_eq!(lab.processes(), []);
+        assert_eq!(running.read("left"), "");
         reported(&lab, "error");
     }
 }
 
 #[test]
 fn a_name_in_use_is_refused_and_its_sandbox_left_alone() {
-    let (Some(_turn), lab) = (common::cluster(), lab()) else { return };
+    let Some(_turn) = common::cluster() else { return };
+    let lab = lab();
     let up = ["up", "mine", "--no-controller"];
     let mut first = Running::start(&lab, lab.command(&up));
     first.reaches("start", "cluster");
@@ -258,7 +256,8 @@ fn a_name_in_use_is_refused_and_its_sandbox_left_alone() {
 
 #[test]
 fn closed_pipes_cost_neither_the_verdict_nor_the_reports() {
-    let (Some(_turn), lab) = (common::cluster(), lab()) else { return };
+    let Some(_turn) = common::cluster() else { return };
+    let lab = lab();
     let (_, pipe) = std::io::pipe().unwrap();
     let mut command = lab.command(&["run", "first.yaml", "-v"]);
     let status = command.args(REPORTS).stdout(pipe.try_clone().unwrap()).stderr(pipe).status().unwrap();
@@ -285,7 +284,8 @@ fn an_unwritable_report_path_is_found_before_anything_starts() {
 fn hostile_names_headers_and_bodies_stay_text_from_end_to_end() {
     const MARKUP: &str = "<img src=x> ]]> | `id` $(id) '";
     const CONTROLS: [char; 2] = ['\u{1b}', '\u{202e}'];
-    let (Some(_turn), lab) = (common::cluster(), lab()) else { return };
+    let Some(_turn) = common::cluster() else { return };
+    let lab = lab();
     let hostile = format!(r#""{MARKUP} \e[2J \u202e""#);
     let in_body = format!(
         r#"

@@ -88,7 +88,8 @@ fn scenarios_pass_for_an_ordinary_user_with_no_other_program() {
         copy.current_dir(&cache).args(["-a", "--parents", "manifests"]).args(programs).arg(lab.path("cache"));
         assert!(copy.status().unwrap().success());
         fs::copy(&program, lab.path("gatelab")).unwrap();
-        (program, cache) = (lab.path("gatelab"), lab.path("cache"));
+        program = lab.path("gatelab");
+        cache = lab.path("cache");
         assert!(Command::new("chmod").args(["-R", "a+rX"]).arg(&cache).status().unwrap().success());
         fs::set_permissions(lab.path(""), fs::Permissions::from_mode(0o777)).unwrap();
     }
@@ -132,7 +133,8 @@ fn without_user_namespaces_the_error_names_the_way_out() {
 #[test]
 fn no_controller_runs_on_old_kubernetes_releases() {
     let Some(_turn) = common::cluster() else { return };
-    let (lab, scenario) = (Lab::new(), project("tests/fixtures/local/admit.yaml"));
+    let lab = Lab::new();
+    let scenario = project("tests/fixtures/local/admit.yaml");
     // The oldest, and one between it and the default, which every other test runs.
     for minor in [29, 32] {
         let version = format!("1.{minor}");
@@ -172,6 +174,10 @@ fn the_preflight_names_every_missing_crd_before_the_controller_starts() {
 
 #[test]
 fn saved_data_brings_the_crds_but_no_credential_and_damage_is_survived() {
+    struct Seen {
+        crd_uid: String,
+        token: String,
+    }
     let Some(_turn) = common::cluster() else { return };
     let lab = Lab::new();
     let cache = lab.cache_without_snapshots();
@@ -182,19 +188,21 @@ fn saved_data_brings_the_crds_but_no_credential_and_damage_is_survived() {
         let crd =
             lab.kubectl(name, &["get", "crd/httproutes.gateway.networking.k8s.io", "-o", "jsonpath={.metadata.uid}"]);
         let config: serde_json::Value = serde_json::from_slice(&fs::read(lab.kubeconfig(name)).unwrap()).unwrap();
-        let facts = (crd.exits(0).stdout.clone(), config["users"][0]["user"]["token"].as_str().unwrap().to_owned());
+        let crd_uid = crd.exits(0).stdout.clone();
+        let token = config["users"][0]["user"]["token"].as_str().unwrap().to_owned();
         lab.run(&["down", name]).exits(0);
-        facts
+        Seen { crd_uid, token }
     };
-    let (first, second) = (up("first"), up("second"));
-    assert_eq!(first.0, second.0, "the CRDs were installed anew");
-    assert_ne!(first.1, second.1);
+    let first = up("first");
+    let second = up("second");
+    assert_eq!(first.crd_uid, second.crd_uid, "the CRDs were installed anew");
+    assert_ne!(first.token, second.token);
     let saved = fs::read_dir(lab.path("cache/snapshots")).unwrap().next().unwrap().unwrap().path();
     let mut data = fs::read(&saved).unwrap();
-    assert!(!String::from_utf8_lossy(&data).contains(&first.1));
+    assert!(!String::from_utf8_lossy(&data).contains(&first.token));
     data.truncate(data.len() / 2);
     fs::write(saved, data).unwrap();
-    assert_ne!(up("third").0, first.0);
+    assert_ne!(up("third").crd_uid, first.crd_uid);
 }
 
 #[test]
