@@ -33,7 +33,9 @@ impl RequestStep {
             ("tlsVersion", &expect.tls_version, reply.tls_version.map(|version| version.to_string()).as_deref()),
             ("alpn", &expect.alpn, reply.alpn.as_deref()),
         ]);
-        if let Some(wanted) = expect.backend.as_ref().filter(|wanted| !wanted.holds(backend.as_deref())) {
+        if let Some(wanted) = &expect.backend
+            && !wanted.holds(backend.as_deref())
+        {
             found.push(Mismatch::new("backend", wanted, backend.clone().unwrap_or_else(|| expect.summary(reply))));
         }
         found.extend(headers("headers", &expect.headers, &reply.headers));
@@ -42,32 +44,25 @@ impl RequestStep {
             (Some(_), None) => found.push(Mismatch::new("received", "a request at a backend", expect.summary(reply))),
             (None, _) => {}
         }
-        // The request itself is in the log of the backend that answers it, and would pass for a copy.
-        if let Some(mirror) =
-            expect.mirrors.iter().find(|mirror| mirror.wanted && Some(&mirror.backend.name) == backend.as_ref())
+        // The backend that answers logs the original request, which would be mistaken for a mirrored copy.
+        if let Some(backend) = &backend
+            && expect.mirrors.iter().any(|mirror| mirror.wanted && mirror.backend.name == *backend)
         {
-            found.push(Mismatch::new(
-                "mirroredTo",
-                format!("a copy at {}", mirror.backend.name),
-                "it answered the request itself",
-            ));
+            found.push(Mismatch::new("mirroredTo", format!("a copy at {backend}"), "it answered the request itself"));
         }
-        if let Some(echo) =
-            reply.echo.as_ref().filter(|echo| self.respond.failures().is_some() && !echo.path.starts_with("/retry/"))
+        if let Some(echo) = &reply.echo
+            && self.respond.failures().is_some()
+            && !echo.path.starts_with("/retry/")
         {
-            found.push(Mismatch::new(
-                "respond",
-                "a path under /retry/, where backends can fail",
-                shown(self.as_written(&echo.path)),
-            ));
+            let path = shown(self.as_written(&echo.path));
+            found.push(Mismatch::new("respond", "a path under /retry/, where backends can fail", path));
         }
-        found.extend(
-            expect
-                .certificate_from
-                .as_ref()
-                .and_then(|holder| certificate(holder, reply.certificate.as_ref(), materials)),
-        );
-        found.extend(expect.took.and_then(|took| took.judge(reply.took)));
+        if let Some(holder) = &expect.certificate_from {
+            found.extend(certificate(holder, reply.certificate.as_ref(), materials));
+        }
+        if let Some(took) = expect.took {
+            found.extend(took.judge(reply.took));
+        }
         found
     }
 
@@ -90,12 +85,15 @@ fn fields<const N: usize>(all: [(&str, &Option<Matcher>, Option<&str>); N]) -> V
 
 /// Several lines of a header count as one value, joined by a comma with or without a space.
 fn headers(key: &str, wanted: &IndexMap<String, Matcher>, actual: &Headers) -> Vec<Mismatch> {
-    let judge = |(name, matcher): (&String, &Matcher)| {
-        let found = matcher.judge(&format!("{key}.{name}"), actual.get(name).as_deref())?;
+    let mut found = Vec::new();
+    for (name, matcher) in wanted {
         let lines = actual.all(name);
-        (lines.len() < 2 || !matcher.holds(Some(&lines.join(", ")))).then_some(found)
-    };
-    wanted.iter().filter_map(judge).collect()
+        let matches_with_spaces = lines.len() > 1 && matcher.holds(Some(&lines.join(", ")));
+        if !matches_with_spaces {
+            found.extend(matcher.judge(&format!("{key}.{name}"), actual.get(name).as_deref()));
+        }
+    }
+    found
 }
 
 fn certificate(wanted: &Holder, shown: Option<&Certificate>, materials: &Materials) -> Option<Mismatch> {

@@ -61,8 +61,9 @@ impl Holder {
 #[derive(Default)]
 pub struct Materials {
     pub backends: Vec<backend::Backend>,
-    /// The certificates' Secrets, and in every namespace a ConfigMap for each authority.
+    /// The certificates' Secrets, and a ConfigMap for each CA in every namespace.
     pub objects: Vec<Value>,
+    /// The sandbox's CA certificate, as PEM.
     pub(super) authority: String,
     pub(super) pairs: IndexMap<Holder, KeyPair>,
 }

@@ -5,14 +5,14 @@ use serde_json::Value;
 use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Object};
 use crate::model::stack::Stack;
 
-/// The features that are the provider's to judge.
+/// These two features depend on the provider, and not on a CRD.
 pub const PODS: &str = "Pods";
 pub const STAND_IN_SERVERS: &str = "StandInServers";
 
 #[derive(Debug)]
 pub struct Feature {
     pub name: &'static str,
-    /// The kind that carries it; empty for the provider's.
+    /// The kind that provides the feature. It is empty for a feature of the provider.
     kind: &'static str,
     /// The field that its CRD must have, as `a.b`, or `a.b=value` for one of an enum's values.
     field: &'static str,
@@ -124,7 +124,7 @@ pub(super) fn find(name: &str) -> Option<&'static Feature> {
 }
 
 impl Feature {
-    /// The group and kind that carry it. `None` for the provider's features.
+    /// The group and kind that provide the feature, or `None` for a feature of the provider.
     pub fn kind(&self) -> Option<(&'static str, &'static str)> {
         let group = match self.kind {
             kind if kind.starts_with('X') => GATEWAY_X_GROUP,
@@ -136,7 +136,10 @@ impl Feature {
 
     /// The name of the CRD that `judge` needs, where the feature is a field. A CRD can be a megabyte to read.
     pub fn crd_name(&self) -> Option<String> {
-        let (group, kind) = self.kind().filter(|_| !self.field.is_empty())?;
+        if self.field.is_empty() {
+            return None;
+        }
+        let (group, kind) = self.kind()?;
         let plural = match kind.to_lowercase() {
             kind if kind.ends_with("class") => kind + "es",
             kind if kind.ends_with("policy") => kind.replace("policy", "policies"),
@@ -150,9 +153,9 @@ impl Feature {
 /// controller's release matters only to a scenario that needs a controller.
 pub fn judge(feature: &Feature, served: bool, crd: &Value, stack: &Stack, needs_controller: bool) -> Option<String> {
     let Feature { name, kind, field, .. } = feature;
-    feature.kind()?;
+    let (group, _) = feature.kind()?;
     let api = format!("Gateway API {} ({})", stack.gateway_api, stack.channel);
-    if !served && feature.kind()?.0 == ENVOY_GROUP {
+    if !served && group == ENVOY_GROUP {
         return Some(format!("the cluster has no {kind}, which is one of Envoy Gateway's CRDs"));
     } else if !served {
         return Some(format!("{api} has no {kind}"));
@@ -172,14 +175,17 @@ pub fn judge(feature: &Feature, served: bool, crd: &Value, stack: &Stack, needs_
     }
 }
 
-fn has_field(schema: &Value, field: &str) -> bool {
-    let (path, value) = field.split_once('=').map_or((field, None), |(path, value)| (path, Some(value)));
-    let found = path
-        .split_terminator('.')
-        .try_fold(schema, |schema, key| schema.get("items").unwrap_or(schema)["properties"].get(key));
-    found.is_some_and(|found| {
-        value.is_none_or(|value| {
-            found.items("/enum").iter().any(|allowed| allowed.to_string().trim_matches('"') == value)
-        })
-    })
+/// `field` is written as in `Feature::field`.
+fn has_field(mut schema: &Value, field: &str) -> bool {
+    let (path, enum_value) = match field.split_once('=') {
+        Some((path, value)) => (path, Some(value)),
+        None => (field, None),
+    };
+    for key in path.split_terminator('.') {
+        let object = schema.get("items").unwrap_or(schema);
+        let Some(property) = object["properties"].get(key) else { return false };
+        schema = property;
+    }
+    let Some(enum_value) = enum_value else { return true };
+    schema.items("/enum").iter().any(|allowed| allowed.to_string().trim_matches('"') == enum_value)
 }

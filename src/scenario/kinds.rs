@@ -1,4 +1,4 @@
-//! What has to be known of Kubernetes' kinds before there is a cluster to ask.
+//! Facts about Kubernetes kinds. A scenario is validated before there is a cluster whose discovery API could give them.
 
 use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP};
 

@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use itertools::Itertools;
+
 use super::build;
 use super::model::Scenario;
 use super::source::{self, File, SCENARIOS, Source};
@@ -11,9 +13,7 @@ use crate::model::yaml;
 
 /// The names of the built-in suites.
 fn suites() -> Vec<&'static str> {
-    let mut names: Vec<&str> = SCENARIOS.dirs().filter_map(|suite| suite.path().to_str()).collect();
-    names.sort_unstable();
-    names
+    SCENARIOS.dirs().filter_map(|suite| suite.path().to_str()).sorted().collect()
 }
 
 /// Reads and checks suites, files and folders; with no target, every built-in suite. All bad files are named at once.
@@ -28,7 +28,8 @@ pub fn load(targets: &[String], filter: Option<&str>) -> Result<Vec<Scenario>> {
     let mut seen = HashSet::new();
     sources.retain(|source| seen.insert((source.file.path.clone(), source.file.text.clone())));
 
-    let (mut scenarios, mut errors) = (Vec::new(), Vec::new());
+    let mut scenarios = Vec::new();
+    let mut errors = Vec::new();
     for source in sources {
         match build::scenarios(&source) {
             Ok(found) => scenarios.extend(found),
@@ -39,7 +40,8 @@ pub fn load(targets: &[String], filter: Option<&str>) -> Result<Vec<Scenario>> {
         return Err(Error::input(errors.join("\n")));
     }
     if let Some(filter) = filter {
-        let (wanted, count) = (filter.to_lowercase(), scenarios.len());
+        let wanted = filter.to_lowercase();
+        let count = scenarios.len();
         scenarios.retain(|scenario| scenario.labels().iter().any(|label| label.to_lowercase().contains(&wanted)));
         if scenarios.is_empty() {
             let error = Error::input(format!("--filter {filter:?} matches none of the {count} scenarios"));
@@ -67,10 +69,12 @@ fn find(target: &str) -> Result<Vec<Source>> {
     if path.is_dir() {
         let files = source::read_folder(path, usize::MAX)?.into_iter().filter(may_be_scenario);
         let own: Vec<Source> = files.map(Source::found).collect();
-        return [own, suite].into_iter().find(|sources| !sources.is_empty()).ok_or_else(|| {
-            Error::input(format!("{target} holds no scenario"))
-                .help("a scenario is a YAML file with `steps`; for plain manifests, use `gatelab check`")
-        });
+        let sources = if own.is_empty() { suite } else { own };
+        if sources.is_empty() {
+            let help = "a scenario is a YAML file with `steps`; for plain manifests, use `gatelab check`";
+            return Err(Error::input(format!("{target} holds no scenario")).help(help));
+        }
+        return Ok(sources);
     }
     let is_own_file = path.is_file() && yaml::is_file_name(path);
     if !suite.is_empty() && !is_own_file {
@@ -95,13 +99,13 @@ fn built_in(target: &str) -> Vec<Source> {
     files.into_iter().map(|file| Source::new(File::built_in("scenarios", file), true)).collect()
 }
 
-/// Manifests, settings and reports lie beside scenarios. A file that cannot be parsed is kept, so that its error shows.
+/// Tells scenarios from the manifests, settings and reports in the same folder. A file that cannot be parsed counts as a
+/// scenario, so that its error is reported.
 fn may_be_scenario(file: &File) -> bool {
     let text = super::namespaces::Namespaces::new("ns").fill(&file.text);
-    yaml::values("", &text).map_or(true, |documents| {
-        documents.iter().any(|document| {
-            let has = |key| document.get(key).is_some();
-            has("steps") || (!has("apiVersion") && ["name", "needs", "backends", "certificates"].into_iter().any(has))
-        })
+    let Ok(documents) = yaml::values("", &text) else { return true };
+    documents.iter().any(|document| {
+        let has = |key| document.get(key).is_some();
+        has("steps") || (!has("apiVersion") && ["name", "needs", "backends", "certificates"].into_iter().any(has))
     })
 }

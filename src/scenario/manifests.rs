@@ -1,8 +1,10 @@
 //! The user's own manifests, where a scenario names them in place of applying objects.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+
+use itertools::Itertools;
 
 use crate::analysis::prepare::Desired;
 use crate::model::finding::Location;
@@ -20,7 +22,7 @@ pub struct ManifestInput {
 }
 
 impl ManifestInput {
-    /// Whether both name the same files, by whatever way.
+    /// Whether both have the same options and name the same files, even if they spell the paths differently.
     pub fn is_same(&self, other: &Self) -> bool {
         let real = |paths: &[PathBuf]| paths.iter().map(|path| path.canonicalize().unwrap_or(path.clone())).collect();
         let resolved = |it: &Self| Self { paths: real(&it.paths), values: real(&it.values), ..it.clone() };
@@ -40,11 +42,11 @@ pub struct NamedManifests {
 
 /// What scenarios call each backend: its name, or `NAMESPACE/NAME` where several have that name.
 pub fn backend_names(desired: &Desired) -> BTreeMap<ObjectKey, String> {
-    let mut namesakes = HashMap::<&str, usize>::new();
-    desired.services.keys().for_each(|key| *namesakes.entry(&key.name).or_default() += 1);
-    let name = |(key, service): (&ObjectKey, &crate::analysis::prepare::Service)| match namesakes[key.name.as_str()] {
-        1 => (key.clone(), key.name.clone()),
-        _ => (key.clone(), format!("{}/{}", key.namespace, service.name)),
-    };
-    desired.services.iter().map(name).collect()
+    let uses = desired.services.keys().map(|key| &key.name).counts();
+    let mut names = BTreeMap::new();
+    for (key, service) in &desired.services {
+        let name = if uses[&key.name] == 1 { key.name.clone() } else { format!("{}/{}", key.namespace, service.name) };
+        names.insert(key.clone(), name);
+    }
+    names
 }

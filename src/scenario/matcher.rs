@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::{self, Display};
 
+use itertools::Itertools;
 use regex::Regex;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
@@ -79,7 +80,7 @@ impl Matcher {
             let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
             format!("`matches` is not a valid regular expression: {cause}")
         })?;
-        // Matching nothing at either end of a text, it matches every text.
+        // A pattern that matches the empty string at the start or end of a text matches every text.
         let found = |text| regex.find_iter(text).any(|found| found.start() == 0 || found.end() == text.len());
         if ["", "\0", "a", "7"].into_iter().all(found) && !pattern.contains('$') {
             return Err("`matches` fits any text, so it checks nothing".into());
@@ -102,7 +103,8 @@ impl Matcher {
         (!self.holds(actual)).then(|| Mismatch::new(key, self, actual.map_or("absent".into(), shown)))
     }
 
-    /// For a value that is always there: refuses `absent`, and has `spell` check and normalise each literal.
+    /// Prepares a matcher for a value that is always present, where `absent` would check nothing. `spell` validates and
+    /// normalises each literal.
     pub(super) fn always_present(self, spell: &impl Fn(String) -> Result<String, String>) -> Result<Self, String> {
         let each = |all: Vec<Self>| all.into_iter().map(|one| one.always_present(spell)).collect::<Result<_, _>>();
         match self {
@@ -117,15 +119,14 @@ impl Matcher {
 
 impl Display for Matcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let list = |all: &[Self], word| all.iter().map(Self::to_string).collect::<Vec<_>>().join(word);
         match self {
             Self::Equals(text) => f.write_str(&shown(text)),
-            Self::OneOf(choices) => f.write_str(&list(choices, " or ")),
+            Self::OneOf(choices) => f.write_str(&choices.iter().join(" or ")),
             Self::Contains(text) => write!(f, "text containing {text:?}"),
             Self::Matches(regex) => write!(f, "text matching /{regex}/"),
             Self::Absent(true) => f.write_str("absent"),
             Self::Absent(false) => f.write_str("present"),
-            Self::All(all) => f.write_str(&list(all, " and ")),
+            Self::All(all) => f.write_str(&all.iter().join(" and ")),
         }
     }
 }

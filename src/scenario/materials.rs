@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::declared::{Holder, Materials};
 use super::model::{Action, Script};
@@ -29,12 +29,15 @@ impl Script {
         backends.map(|backend| ((backend.id.namespace.clone(), backend.id.service.clone()), &backend.behavior))
     }
 
+    /// Whether `name` occurs anywhere in an object that a step applies.
     pub fn mentions(&self, name: &str) -> bool {
-        self.steps.iter().any(|step| {
-            matches!(&step.action, Action::Apply(all) if all.iter().any(|one| one.value.to_string().contains(name)))
+        self.steps.iter().any(|step| match &step.action {
+            Action::Apply(manifests) => manifests.iter().any(|manifest| manifest.value.to_string().contains(name)),
+            _ => false,
         })
     }
 
+    /// `sandbox` is the sandbox's CA, which signs every certificate that names no other CA.
     pub fn materials(&self, sandbox: &Authority) -> Result<Materials> {
         let own = self.authorities.iter().map(|name| Ok((name.as_str(), Authority::new(name)?)));
         let own: HashMap<&str, Authority> = own.collect::<Result<_>>()?;
@@ -42,19 +45,14 @@ impl Script {
         let mut materials = Materials { authority: sandbox.pair().certificate.clone(), ..Materials::default() };
 
         for (name, authority) in own.iter().map(|(name, own)| (*name, own)).chain([(pki::CA_CONFIG_MAP, sandbox)]) {
-            materials.objects.extend(self.namespaces.iter().map(|namespace| {
-                json!({
-                    "apiVersion": "v1", "kind": "ConfigMap",
-                    "metadata": {"name": name, "namespace": namespace},
-                    "data": {"ca.crt": authority.pair().certificate},
-                })
-            }));
+            let data = json!({"ca.crt": authority.pair().certificate});
+            materials.objects.extend(self.namespaces.iter().map(|namespace| config_map(namespace, name, &data)));
         }
         if self.mentions(JWKS_CONFIG_MAP) {
-            materials.objects.extend(self.namespaces.iter().map(|namespace| {
-                let metadata = json!({"name": JWKS_CONFIG_MAP, "namespace": namespace});
-                json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"jwks": credentials::jwks()}})
-            }));
+            let data = json!({"jwks": credentials::jwks()});
+            materials
+                .objects
+                .extend(self.namespaces.iter().map(|namespace| config_map(namespace, JWKS_CONFIG_MAP, &data)));
         }
         for certificate in &self.certificates {
             let usage = match (&certificate.client, certificate.hosts.is_empty()) {
@@ -69,9 +67,12 @@ impl Script {
         }
         for backend in &self.backends {
             let id = &backend.id;
-            let issue = || signer(&backend.authority).issue(&id.service, &backend.sans, Usage::Server);
-            let certificate = backend.uses_tls().then(issue).transpose()?;
-            materials.pairs.extend(certificate.clone().map(|pair| (Holder::Backend(id.name.clone()), pair)));
+            let mut certificate = None;
+            if backend.uses_tls() {
+                let pair = signer(&backend.authority).issue(&id.service, &backend.sans, Usage::Server)?;
+                materials.pairs.insert(Holder::Backend(id.name.clone()), pair.clone());
+                certificate = Some(pair);
+            }
             materials.backends.push(Backend {
                 plain_paths: backend.plain_paths,
                 labels: BTreeMap::new(),
@@ -84,4 +85,8 @@ impl Script {
         }
         Ok(materials)
     }
+}
+
+fn config_map(namespace: &str, name: &str, data: &Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": namespace}, "data": data})
 }

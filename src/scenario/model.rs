@@ -55,7 +55,7 @@ impl Scenario {
 /// A scenario's steps and declarations, with the namespaces of one round filled in.
 #[derive(Default)]
 pub struct Script {
-    /// All that have to be created, `${ns}` first.
+    /// The namespaces to create, with `${ns}` first.
     pub namespaces: Vec<String>,
     pub steps: Vec<Step>,
     pub(super) backends: Vec<Backend>,
@@ -85,7 +85,7 @@ pub struct Step {
     pub verb: &'static str,
     /// The line as it stands in the file, unless it could hold a Secret's data.
     pub text: String,
-    /// For the report.
+    /// What the step expects, as the report shows it.
     pub expected: Value,
     pub timeout: Option<Duration>,
     /// How long to wait before it.

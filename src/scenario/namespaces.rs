@@ -3,9 +3,10 @@
 use std::sync::LazyLock;
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 use regex::{Captures, Regex};
 
-/// Stands for `${ns}` while a scenario is checked. It has the same length, so that columns stay true.
+/// Stands for `${ns}` while a scenario is checked. It has the same length, so that errors give the right column.
 pub const PLACEHOLDER: &str = "zq0ns";
 
 static VARIABLE: LazyLock<Regex> =
@@ -55,10 +56,11 @@ impl Namespaces {
 
     /// Puts the variables back, for a message about the file.
     pub fn restore(&self, text: &str) -> String {
-        let mut others: Vec<(&String, &String)> = self.others.iter().collect();
-        others.sort_by_key(|(_, name)| std::cmp::Reverse(name.len()));
-        let text =
-            others.iter().fold(text.to_owned(), |text, (alias, name)| text.replace(*name, &format!("${{ns.{alias}}}")));
+        let mut text = text.to_owned();
+        // Longer names go first, since one name can be a prefix of another.
+        for (alias, name) in self.others.iter().sorted_by_key(|(_, name)| std::cmp::Reverse(name.len())) {
+            text = text.replace(name, &format!("${{ns.{alias}}}"));
+        }
         text.replace(&self.main, "${ns}")
     }
 }

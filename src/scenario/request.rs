@@ -11,7 +11,8 @@ use crate::model::message::{Exchange, Reply, Request, Tls};
 /// How many tries fail when `respond` has a status and no `failFirst`: more than any gateway makes.
 const ALWAYS: u32 = 1000;
 
-/// What in a scenario's objects decides how often a request has to be sent, and how often it may be.
+/// The properties of a scenario's objects that decide how many times a request must be sent, and whether it is safe to
+/// send it again.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Effects {
     /// The same request can get different answers, as from weighted backends or an injected fault.
@@ -69,11 +70,13 @@ impl RequestStep {
         let delay = self.respond.delay.map(|delay| delay.0.as_millis());
         let mut query = Vec::new();
         if let Some(failures) = self.respond.failures() {
-            query
-                .push(format!("uuid={id}&succeedAfter={failures}&responseCode={}", self.respond.status.unwrap_or(503)));
+            let status = self.respond.status.unwrap_or(503);
+            query.push(format!("uuid={id}&succeedAfter={failures}&responseCode={status}"));
             query.extend(delay.map(|delay| format!("delayRetry={delay}ms")));
         } else {
-            query.extend((!self.expect.mirrors.is_empty()).then(|| format!("uuid={id}")));
+            if !self.expect.mirrors.is_empty() {
+                query.push(format!("uuid={id}"));
+            }
             query.extend(delay.map(|delay| format!("delay={delay}ms")));
         }
         self.with_query(materials, &query.join("&"))
@@ -106,21 +109,28 @@ impl RequestStep {
             let client = self.client.as_ref().and_then(|holder| materials.pairs.get(holder)).cloned();
             *tls = Tls { ca: materials.authority.clone(), client, ..tls.clone() };
         }
-        let took = self.expect.took.iter().flat_map(|took| [took.min, took.max]);
-        let tries = self.respond.fail_first.unwrap_or(1).clamp(1, 10);
-        let waits = took.flatten().map(|time| time.0).chain(self.respond.delay.map(|delay| delay.0 * tries));
-        request.deadline += waits.max().unwrap_or(Duration::ZERO);
+        request.deadline += self.longest_intended_wait();
         request
+    }
+
+    /// The longest time that the step itself asks for, by `expect.took` or `respond.delay`.
+    fn longest_intended_wait(&self) -> Duration {
+        let bounds = self.expect.took.iter().flat_map(|took| [took.min, took.max]).flatten().map(|time| time.0);
+        let tries = self.respond.fail_first.unwrap_or(1).clamp(1, 10);
+        let delays = self.respond.delay.map(|delay| delay.0 * tries);
+        bounds.chain(delays).max().unwrap_or(Duration::ZERO)
     }
 
     /// A path that a backend received, without what `request` added to its query.
     pub(super) fn as_written<'a>(&self, path: &'a str) -> &'a str {
-        let first = match self.respond.failures().is_some() || !self.expect.mirrors.is_empty() {
-            true => "uuid=",
-            false if self.respond.delay.is_some() => "delay=",
-            false => return path,
+        let first_added = if self.respond.failures().is_some() || !self.expect.mirrors.is_empty() {
+            "uuid="
+        } else if self.respond.delay.is_some() {
+            "delay="
+        } else {
+            return path;
         };
-        path.rfind(first).and_then(|start| path[..start].strip_suffix(['?', '&'])).unwrap_or(path)
+        path.rfind(first_added).and_then(|start| path[..start].strip_suffix(['?', '&'])).unwrap_or(path)
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use include_dir::{Dir, include_dir};
 use indexmap::IndexMap;
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use crate::model::error::{Context, Error, Result};
 use crate::model::{paths, yaml};
@@ -49,7 +49,8 @@ impl Source {
         Self { file, built_in, repository: None, named: IndexMap::new() }
     }
 
-    /// A scenario that the user did not name, so that it may be one that a stranger's change has added.
+    /// A scenario that was found in a folder. An untrusted pull request may have added it, so it may only name paths
+    /// inside its repository.
     pub fn found(file: File) -> Self {
         let real = file.path.canonicalize().unwrap_or_default();
         Self { repository: paths::git_root(&real).map(Into::into), ..Self::new(file, false) }
@@ -76,8 +77,11 @@ impl Source {
     }
 
     pub fn inputs(&self) -> Vec<PathBuf> {
+        if self.built_in {
+            return Vec::new();
+        }
         let files = std::iter::once(&self.file).chain(self.named.values().flatten());
-        files.filter(|_| !self.built_in).map(|file| file.path.clone()).collect()
+        files.map(|file| file.path.clone()).collect()
     }
 }
 
@@ -95,10 +99,9 @@ fn on_disk(path: &Path) -> Result<Vec<File>> {
 /// The YAML and JSON files down to `depth`, by name, without hidden ones.
 pub fn read_folder(folder: &Path, depth: usize) -> Result<Vec<File>> {
     let entries = WalkDir::new(folder).max_depth(depth).follow_links(true).sort_by_file_name().into_iter();
+    let is_hidden = |entry: &DirEntry| entry.depth() > 0 && entry.file_name().as_encoded_bytes().starts_with(b".");
     let mut files = Vec::new();
-    for entry in
-        entries.filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."))
-    {
+    for entry in entries.filter_entry(|entry| !is_hidden(entry)) {
         let entry = entry.or_input(format_args!("cannot read {}", folder.display()))?;
         if entry.file_type().is_file() && yaml::is_file_name(entry.path()) {
             files.push(File::read(entry.path())?);

@@ -1,4 +1,5 @@
-//! What a scenario has applied up to a step: where its request goes, and how often it has to be sent.
+//! Tracks the objects that earlier steps have applied. They decide which Gateway a request goes through, and how many
+//! times it has to be sent.
 
 use indexmap::IndexMap;
 use serde_json::Value;
@@ -8,7 +9,7 @@ use crate::model::k8s::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectRef, field
 use crate::scenario::kinds::WORKLOADS;
 use crate::scenario::request::Effects;
 
-/// What the steps so far have applied, as far as it bears on a request. Objects are keyed by kind, namespace and name.
+/// The facts about the applied objects that affect a request. Objects are keyed by kind, namespace and name.
 #[derive(Default)]
 pub struct Applied {
     /// Gateways and ListenerSets.
@@ -23,17 +24,14 @@ pub struct Applied {
 impl Applied {
     pub fn add(&mut self, object: &Value) {
         self.effects.add(object);
-        let ours = [GATEWAY_GROUP, GATEWAY_X_GROUP].contains(&object.group());
-        if ours && (object.kind() == "Gateway" || object.kind().ends_with("ListenerSet")) {
+        let is_gateway_api = [GATEWAY_GROUP, GATEWAY_X_GROUP].contains(&object.group());
+        if is_gateway_api && (object.kind() == "Gateway" || object.kind().ends_with("ListenerSet")) {
             self.listening.insert(key(&ObjectRef::of(object)), object.clone());
         }
         for rule in object.items("/spec/rules") {
-            let narrow = |one: &Value| {
-                !matches!((one.text("/path/type"), one.text("/path/value")), ("" | "PathPrefix", "" | "/"))
-            };
             let rewrites: Vec<&Value> =
                 rule.items("/filters").iter().filter_map(|filter| filter.pointer("/urlRewrite/path")).collect();
-            self.paths_matter |= rule.items("/matches").iter().any(narrow) || !rewrites.is_empty();
+            self.paths_matter |= rule.items("/matches").iter().any(matches_only_some_paths) || !rewrites.is_empty();
             self.rewrites_to_retry |= rewrites.iter().any(|path| path.to_string().contains("\"/retry"));
         }
     }
@@ -47,7 +45,7 @@ impl Applied {
         self.listening.values().filter(|object| object.kind() == "Gateway")
     }
 
-    /// The protocol of the Gateway's listener on a port, be it the Gateway's own or a ListenerSet's.
+    /// The protocol of the listener on a port. The listener may be in the Gateway or in one of its ListenerSets.
     pub fn protocol(&self, gateway: &Value, port: u16) -> Option<&str> {
         let belongs = |object: &&Value| {
             let parent = &object["spec"]["parentRef"];
@@ -59,7 +57,13 @@ impl Applied {
     }
 }
 
-/// The applied objects that have an effect, each with the host names to which it is confined.
+fn matches_only_some_paths(route_match: &Value) -> bool {
+    let is_prefix = matches!(route_match.text("/path/type"), "" | "PathPrefix");
+    let is_root = matches!(route_match.text("/path/value"), "" | "/");
+    !(is_prefix && is_root)
+}
+
+/// The applied objects that have `Effects`, each with the hostnames that it applies to. No hostname means all of them.
 #[derive(Default)]
 pub struct AppliedEffects(IndexMap<[String; 3], (Effects, Vec<String>)>);
 
@@ -69,21 +73,7 @@ fn key(object: &ObjectRef) -> [String; 3] {
 
 impl AppliedEffects {
     pub fn add(&mut self, object: &Value) {
-        let spec = object["spec"].to_string().to_lowercase().replace('_', "");
-        let has_weight = |backend: &&Value| backend["weight"] != 0;
-        let splits = |list: &Value| list.items("").iter().filter(has_weight).count() > 1;
-        let effects = Effects {
-            varies: field::values(object, "spec.rules[].backendRefs")
-                .chain(field::values(object, "spec.endpoints"))
-                .any(splits)
-                || ["Service", "EndpointSlice"].contains(&object.kind())
-                || ["\"percent", "\"fraction\"", "random"].iter().any(|word| spec.contains(word)),
-            rate_limit: object.kind().ends_with("Policy") && spec.contains("ratelimit"),
-            ejection: field::has(object, "spec.healthCheck.passive"),
-            starts_late: WORKLOADS.contains(&object.kind())
-                || object.kind() == "EnvoyProxy"
-                || field::has(object, "spec.healthCheck.active"),
-        };
+        let effects = effects_of(object);
         self.remove(&ObjectRef::of(object));
         if effects != Effects::default() {
             let hosts = field::texts(object, "spec.hostnames[]").map(String::from).collect();
@@ -98,7 +88,7 @@ impl AppliedEffects {
         }
     }
 
-    /// What may bear on a request for `host`.
+    /// The combined effects of all objects that may apply to a request for `host`.
     pub fn on(&self, host: &str) -> Effects {
         let host = host.split(':').next().unwrap_or_default().to_lowercase();
         let applies = |hosts: &[String]| hosts.is_empty() || hosts.iter().any(|pattern| covers(pattern, &host));
@@ -109,5 +99,20 @@ impl AppliedEffects {
             ejection: any(|it| it.ejection),
             starts_late: any(|it| it.starts_late),
         }
+    }
+}
+
+fn effects_of(object: &Value) -> Effects {
+    let kind = object.kind();
+    let spec = object["spec"].to_string().to_lowercase().replace('_', "");
+    let splits_traffic = field::values(object, "spec.rules[].backendRefs")
+        .chain(field::values(object, "spec.endpoints"))
+        .any(|backends| backends.items("").iter().filter(|backend| backend["weight"] != 0).count() > 1);
+    let uses_chance = ["\"percent", "\"fraction\"", "random"].iter().any(|word| spec.contains(word));
+    Effects {
+        varies: splits_traffic || ["Service", "EndpointSlice"].contains(&kind) || uses_chance,
+        rate_limit: kind.ends_with("Policy") && spec.contains("ratelimit"),
+        ejection: field::has(object, "spec.healthCheck.passive"),
+        starts_late: WORKLOADS.contains(&kind) || kind == "EnvoyProxy" || field::has(object, "spec.healthCheck.active"),
     }
 }

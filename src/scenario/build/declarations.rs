@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use itertools::Itertools;
+
 use super::{Reader, stand_ins};
 use crate::model::backend::{BackendPort, Protocol};
 use crate::model::error::Result;
@@ -14,23 +16,30 @@ use crate::scenario::namespaces::is_label;
 
 const MAX_REPLICAS: u32 = 20;
 
+/// The objects that the declarations so far will create, each as its kind, namespace and name.
+#[derive(Default)]
+struct TakenNames(HashSet<(&'static str, String, String)>);
+
+impl TakenNames {
+    fn claim(&mut self, kind: &'static str, namespace: &str, name: &str) -> Result<(), String> {
+        if !self.0.insert((kind, namespace.to_owned(), name.to_owned())) {
+            return Err(format!("there is already a {kind} {name} in {namespace}"));
+        }
+        Ok(())
+    }
+}
+
 impl Reader {
-    /// A script that has no steps yet.
+    /// Reads `backends` and `certificates` into a script that has no steps yet.
     pub(super) fn declarations(&mut self, document: &Document, file: &format::Scenario) -> Result<Script> {
-        let (mut backends, mut certificates, mut authorities) = (Vec::new(), Vec::new(), Vec::new());
-        let mut taken = HashSet::new();
-        let mut claim = |kind: &'static str, namespace: &str, name: &str| match taken.insert((
-            kind,
-            namespace.to_owned(),
-            name.to_owned(),
-        )) {
-            true => Ok(()),
-            false => Err(format!("there is already a {kind} {name} in {namespace}")),
-        };
+        let mut backends = Vec::new();
+        let mut certificates = Vec::new();
+        let mut authorities = Vec::new();
+        let mut taken = TakenNames::default();
         for (name, backend) in &file.backends {
             let at = |message| document.error(&format!("backends.{name}"), format!("backend {name}: {message}"));
             let backend = self.backend(name, backend).map_err(at)?;
-            claim("Service", &backend.id.namespace, &backend.id.service).map_err(at)?;
+            taken.claim("Service", &backend.id.namespace, &backend.id.service).map_err(at)?;
             authorities.extend(backend.authority.clone());
             backends.push(backend);
         }
@@ -46,7 +55,7 @@ impl Reader {
                 continue;
             }
             let certificate = self.certificate(name, certificate).map_err(at)?;
-            claim("Secret", &certificate.namespace, &certificate.secret).map_err(at)?;
+            taken.claim("Secret", &certificate.namespace, &certificate.secret).map_err(at)?;
             authorities.extend(certificate.authority.clone());
             certificates.push(certificate);
         }
@@ -77,7 +86,7 @@ impl Reader {
         }
         let namespace = self.declared_namespace(backend.namespace.as_deref())?;
         let mut sans: Vec<String> = backend.hostname.iter().chain(&backend.sans.0).cloned().collect();
-        check_names(&sans)?;
+        check_subject_alt_names(&sans)?;
         let describes_certificate = !sans.is_empty() || backend.ca.is_some();
         if sans.is_empty() {
             let domains = ["", ".svc", ".svc.cluster.local"].map(|domain| format!("{service}.{namespace}{domain}"));
@@ -104,7 +113,7 @@ impl Reader {
     fn certificate(&mut self, name: &str, certificate: &format::Certificate) -> Result<Certificate, String> {
         let secret = certificate.secret.as_deref().unwrap_or(name);
         check_object_name(secret)?;
-        check_names(&certificate.hosts.0)?;
+        check_subject_alt_names(&certificate.hosts.0)?;
         let client = match &certificate.client {
             Switch::Off if certificate.hosts.0.is_empty() => return Err("it needs `hosts`, or `client: true`".into()),
             Switch::Off => None,
@@ -124,50 +133,54 @@ impl Reader {
 }
 
 fn ports(backend: &format::Backend) -> Result<Vec<BackendPort>, String> {
-    let word = |protocol: Protocol| format!("{protocol:?}").to_lowercase();
     let ports = match &backend.ports {
         Some(_) if backend.port.is_some() || backend.protocol.is_some() => {
             return Err("`ports` stands in place of `port` and `protocol`".into());
         }
-        Some(ports) => {
-            let name =
-                |port: &format::Port| port.name.clone().unwrap_or(format!("{}-{}", word(port.protocol), port.port));
-            ports
-                .iter()
-                .map(|port| BackendPort { name: name(port), port: port.port, protocol: port.protocol })
-                .collect()
-        }
+        Some(ports) => ports.iter().map(listed_port).collect(),
         None => {
             let protocol = backend.protocol.unwrap_or_default();
             let port = backend.port.unwrap_or(if protocol.uses_tls() { 443 } else { 80 });
-            vec![BackendPort { name: word(protocol), port, protocol }]
+            vec![BackendPort { name: protocol_name(protocol), port, protocol }]
         }
     };
-    let (mut names, mut numbers) = (HashSet::new(), HashSet::from([(0, "TCP"), (0, "UDP")]));
-    if ports.is_empty()
-        || !ports.iter().all(|port| {
-            is_label(&port.name) && names.insert(&port.name) && numbers.insert((port.port, port.protocol.transport()))
-        })
-    {
+    let are_valid = ports.iter().all(|port| port.port != 0 && is_label(&port.name));
+    let names_differ = ports.iter().map(|port| &port.name).all_unique();
+    let numbers_differ = ports.iter().map(|port| (port.port, port.protocol.transport())).all_unique();
+    if ports.is_empty() || !are_valid || !names_differ || !numbers_differ {
         return Err("each port needs a number from 1 to 65535 and a lower-case name, both its own".into());
     }
     Ok(ports)
 }
 
-/// `None` is the sandbox's authority.
-fn authority(name: Option<&String>) -> Result<Option<String>, String> {
-    let name = name.filter(|name| *name != CA_CONFIG_MAP);
-    name.map(|name| check_object_name(name).map(|()| name.clone())).transpose()
+fn listed_port(port: &format::Port) -> BackendPort {
+    let name = port.name.clone().unwrap_or_else(|| format!("{}-{}", protocol_name(port.protocol), port.port));
+    BackendPort { name, port: port.port, protocol: port.protocol }
 }
 
-fn check_object_name(name: &str) -> Result<(), String> {
-    match name.len() <= 253 && name.split('.').all(is_label) {
-        true => Ok(()),
-        false => Err(format!("the name `{name}` may have only lower-case letters, digits, `-` and `.`")),
+fn protocol_name(protocol: Protocol) -> String {
+    format!("{protocol:?}").to_lowercase()
+}
+
+/// Checks the name of a CA. `None` stands for the sandbox's CA.
+fn authority(name: Option<&String>) -> Result<Option<String>, String> {
+    match name {
+        Some(name) if name != CA_CONFIG_MAP => {
+            check_object_name(name)?;
+            Ok(Some(name.clone()))
+        }
+        _ => Ok(None),
     }
 }
 
-fn check_names(names: &[String]) -> Result<(), String> {
+fn check_object_name(name: &str) -> Result<(), String> {
+    if name.len() > 253 || !name.split('.').all(is_label) {
+        return Err(format!("the name `{name}` may have only lower-case letters, digits, `-` and `.`"));
+    }
+    Ok(())
+}
+
+fn check_subject_alt_names(names: &[String]) -> Result<(), String> {
     match names.iter().find(|name| name.is_empty() || !name.chars().all(|c| c.is_ascii_graphic())) {
         Some(name) => Err(format!("`{name}` is not a host name or a URI")),
         None => Ok(()),

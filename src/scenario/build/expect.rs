@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
+
 use super::keys;
 use super::objects::Inventory;
 use super::scope::{Scope, Written};
@@ -12,13 +14,16 @@ use crate::model::message::GRPC_CODES;
 use crate::model::message::{Exchange, Request};
 use crate::model::yaml;
 use crate::scenario::declared::{BackendRef, Holder};
-use crate::scenario::format::{Answer, Took};
+use crate::scenario::format::{ExpectedAnswer, Took};
 use crate::scenario::judge::{Expect, MirrorCheck, Split};
 use crate::scenario::matcher::Matcher;
 use crate::scenario::model::Script;
 
+/// The keys of `expect` that go with every verb.
 const ANY: [&str; 4] = ["backend", "refused", "split", "sticky"];
+/// The keys that go with both `http` and `grpc`.
 const CALLS: [&str; 5] = ["headers", "received", "mirroredTo", "notMirroredTo", "took"];
+/// The keys that need a request over TLS.
 const TLS: [&str; 3] = ["certificateFrom", "tlsVersion", "alpn"];
 
 fn keys_of(verb: &str) -> Vec<&'static str> {
@@ -31,7 +36,7 @@ fn keys_of(verb: &str) -> Vec<&'static str> {
     }
 }
 
-/// The declared backends, then the Services that the scenario applies for servers of its own.
+/// The backends that a step can name: the declared ones, followed by the Services that the scenario applies itself.
 pub fn backends(script: &Script, inventory: &Inventory<'_>) -> Arc<[BackendRef]> {
     let declared = script.backends.iter().map(|backend| &backend.id);
     let taken: HashSet<&String> = declared.clone().flat_map(|id| [&id.name, &id.service]).collect();
@@ -46,8 +51,8 @@ pub fn backends(script: &Script, inventory: &Inventory<'_>) -> Arc<[BackendRef]>
 
 impl Scope<'_> {
     pub fn expect(&self, step: &Written, request: &Request) -> Result<Expect> {
-        let mut answer: Answer = step.expectation()?;
-        refuse_misfits(step, request, &answer)?;
+        let mut answer: ExpectedAnswer = step.expectation()?;
+        check_keys(step, request, &answer)?;
         let present = |key: &str, matcher: Option<Matcher>, spell: &dyn Fn(String) -> Result<String, String>| {
             step.at(&format!("expect.{key}"), matcher.map(|matcher| matcher.always_present(&spell)).transpose())
         };
@@ -62,12 +67,7 @@ impl Scope<'_> {
         }
         step.at("expect.sticky", self.check_servers(step, &answer))?;
         let mirrors = self.mirrors(step, &answer)?;
-        let split = answer.split.map(|weights| {
-            weights
-                .keys()
-                .try_for_each(|name| step.at(&format!("expect.split.{name}"), self.backend(name)).map(drop))?;
-            step.at("expect.split", Split::new(weights.into_iter().collect()))
-        });
+        let split = answer.split.map(|weights| self.split(step, weights));
         let holder = answer.certificate_from.map(|name| step.at("expect.certificateFrom", self.holder(&name)));
         Ok(Expect {
             split: split.transpose()?,
@@ -90,15 +90,22 @@ impl Scope<'_> {
         })
     }
 
+    fn split(&self, step: &Written, weights: IndexMap<String, f64>) -> Result<Split> {
+        for name in weights.keys() {
+            step.at(&format!("expect.split.{name}"), self.backend(name))?;
+        }
+        step.at("expect.split", Split::new(weights.into_iter().collect()))
+    }
+
     fn backend(&self, name: &str) -> Result<&BackendRef, String> {
-        let hint = || match &*self.backends {
+        if let Some(backend) = self.backends.iter().find(|backend| backend.name == name) {
+            return Ok(backend);
+        }
+        let hint = match &*self.backends {
             [] => "declare it under `backends`".into(),
             all => yaml::suggest(name, all.iter().map(|backend| backend.name.as_str())),
         };
-        self.backends
-            .iter()
-            .find(|backend| backend.name == name)
-            .ok_or_else(|| format!("unknown backend `{name}`; {}", hint()))
+        Err(format!("unknown backend `{name}`; {hint}"))
     }
 
     fn check_backend_names(&self, matcher: &Matcher) -> Result<(), String> {
@@ -109,36 +116,35 @@ impl Scope<'_> {
         }
     }
 
-    /// Stickiness shows only among several servers, and each server counts failed tries by itself.
-    fn check_servers(&self, step: &Written, answer: &Answer) -> Result<(), String> {
-        let possible = || {
-            self.backends
-                .iter()
-                .filter(|one| answer.backend.as_ref().is_none_or(|wanted| wanted.holds(Some(&one.name))))
-        };
+    /// Session affinity can only be observed with several replicas, while `failFirst` only works with a single one.
+    fn check_servers(&self, step: &Written, answer: &ExpectedAnswer) -> Result<(), String> {
         if answer.sticky.is_some() && matches!(&*self.backends, [] | [BackendRef { replicas: 1, .. }]) {
             return Err("with one server, every request sticks; give the backend `replicas: 2` or more".into());
         }
         let fails = step.keys.respond.as_ref().is_some_and(|respond| respond.fail_first.is_some());
-        if fails && possible().next().is_some() && possible().all(|backend| backend.replicas > 1) {
+        let may_answer =
+            |backend: &&BackendRef| answer.backend.as_ref().is_none_or(|wanted| wanted.holds(Some(&backend.name)));
+        let fewest_replicas = self.backends.iter().filter(may_answer).map(|backend| backend.replicas).min();
+        if fails && fewest_replicas.is_some_and(|replicas| replicas > 1) {
             return Err("each replica counts failed tries by itself, so `failFirst` needs a backend with one".into());
         }
         Ok(())
     }
 
-    fn mirrors(&self, step: &Written, answer: &Answer) -> Result<Vec<MirrorCheck>> {
+    fn mirrors(&self, step: &Written, answer: &ExpectedAnswer) -> Result<Vec<MirrorCheck>> {
         let answers = |name: &str| matches!(&answer.backend, Some(Matcher::Equals(backend)) if backend == name);
         let mut mirrors: Vec<MirrorCheck> = Vec::new();
-        let wanted = answer.mirrored_to.iter().flat_map(|names| &names.0).map(|name| ("expect.mirroredTo", name, true));
-        for (path, name, wanted) in
-            wanted.chain(answer.not_mirrored_to.0.iter().map(|name| ("expect.notMirroredTo", name, false)))
-        {
+        let mirrored = answer.mirrored_to.iter().flat_map(|names| &names.0).map(|name| (name, true));
+        let not_mirrored = answer.not_mirrored_to.0.iter().map(|name| (name, false));
+        for (name, wanted) in mirrored.chain(not_mirrored) {
+            let path = if wanted { "expect.mirroredTo" } else { "expect.notMirroredTo" };
             let backend = step.at(path, self.backend(name))?.clone();
             step.refuse(path, backend.replicas == 0, "a copy can be seen only at a backend declared under `backends`")?;
             step.refuse(path, answers(name), "the backend that answers cannot be told from a mirror")?;
             step.refuse(path, mirrors.iter().any(|other| other.backend == backend), &format!("{name} is named twice"))?;
             mirrors.push(MirrorCheck { backend, wanted });
         }
+        // `mirroredTo: []` means that no backend gets a copy, apart from the one that answers.
         if answer.mirrored_to.as_ref().is_some_and(|names| names.0.is_empty()) {
             let others = self.script.backends.iter().filter(|backend| !answers(&backend.id.name));
             mirrors = others.map(|backend| MirrorCheck { backend: backend.id.clone(), wanted: false }).collect();
@@ -168,60 +174,58 @@ impl Scope<'_> {
     }
 }
 
-/// Refuses keys that do not go with the request, or with each other.
-fn refuse_misfits(step: &Written, request: &Request, answer: &Answer) -> Result<()> {
-    let (verb, allowed) = (step.verb, keys_of(step.verb));
+/// Refuses keys of `expect` that do not go with the request, or with each other.
+fn check_keys(step: &Written, request: &Request, answer: &ExpectedAnswer) -> Result<()> {
     let written = &step.document.value["expect"];
-    let refuse = |key: &str, wrong, message: &str| {
+    for key in keys(written) {
+        step.at(&format!("expect.{key}"), check_key(key, step, request, answer))?;
+    }
+    let refuse_if_written = |key: &str, wrong, message: &str| {
         step.refuse(&format!("expect.{key}"), wrong && written.get(key).is_some(), message)
     };
-    let head = matches!(&request.exchange, Exchange::Http { method, .. } if method == "HEAD");
-    for key in keys(written) {
-        refuse(
-            key,
-            !allowed.contains(&key),
-            &format!("`{key}` does not go with `{verb}`, which can expect {}", allowed.join(", ")),
-        )?;
-        refuse(key, answer.refused == Some(true) && key != "refused", &format!("a refused connection has no `{key}`"))?;
-        let from_body = ["body", "attempts"].contains(&key);
-        refuse(
-            key,
-            head && from_body,
-            &format!("`{key}` is read from the body, which the reply to HEAD does not have"),
-        )?;
-        let sampled = ["split", "sticky"].into_iter().find(|other| *other != key && written.get(other).is_some());
-        let clashes = ["split", "sticky", "attempts", "mirroredTo", "notMirroredTo"].contains(&key);
-        refuse(
-            key,
-            clashes && sampled.is_some(),
-            &format!("`{key}` and `{}` each need a step of their own", sampled.unwrap_or_default()),
-        )?;
-    }
     for key in TLS {
-        refuse(key, request.tls.is_none(), &format!("`{key}` needs a request over TLS"))?;
+        refuse_if_written(key, request.tls.is_none(), &format!("`{key}` needs a request over TLS"))?;
     }
-    refuse(
-        "received",
-        verb == "tls" && keys(&written["received"]).any(|key| key != "sni"),
-        "with `tls`, a backend receives only `sni`",
-    )?;
+    let is_more_than_sni = step.verb == "tls" && keys(&written["received"]).any(|key| key != "sni");
+    refuse_if_written("received", is_more_than_sni, "with `tls`, a backend receives only `sni`")?;
+
     let fails = step.keys.respond.as_ref().is_some_and(|respond| respond.failures().is_some());
-    refuse("attempts", !fails, "`attempts` needs `respond: {failFirst: N}`, or there is nothing to retry")?;
+    refuse_if_written("attempts", !fails, "`attempts` needs `respond: {failFirst: N}`, or there is nothing to retry")?;
+
     if let Some(Took { min, max }) = answer.took {
-        let (min, max) = (min.map(|time| time.0).unwrap_or_default(), max.map(|time| time.0));
-        refuse(
-            "took",
-            max.map_or(min.is_zero(), |max| max <= min),
-            "`took` needs a `min` above zero, or a `max` above `min`",
-        )?;
+        let min = min.map(|time| time.0).unwrap_or_default();
+        let is_useless = max.map_or(min.is_zero(), |max| max.0 <= min);
+        refuse_if_written("took", is_useless, "`took` needs a `min` above zero, or a `max` above `min`")?;
     }
-    let names = answer.headers.keys().map(|name| ("headers", name));
-    for (key, name) in
-        names.chain(answer.received.iter().flat_map(|received| received.headers.keys()).map(|name| ("received", name)))
-    {
-        refuse(key, http::HeaderName::try_from(name).is_err(), &format!("`{name}` is not a header's name"))?;
+    let response_headers = answer.headers.keys().map(|name| ("headers", name));
+    let request_headers =
+        answer.received.iter().flat_map(|received| received.headers.keys()).map(|name| ("received", name));
+    for (key, name) in response_headers.chain(request_headers) {
+        refuse_if_written(key, http::HeaderName::try_from(name).is_err(), &format!("`{name}` is not a header's name"))?;
     }
     step.refuse("session", step.keys.session.is_some() && answer.sticky.is_none(), "`session` needs `expect.sticky`")
+}
+
+fn check_key(key: &str, step: &Written, request: &Request, answer: &ExpectedAnswer) -> Result<(), String> {
+    let allowed = keys_of(step.verb);
+    if !allowed.contains(&key) {
+        return Err(format!("`{key}` does not go with `{}`, which can expect {}", step.verb, allowed.join(", ")));
+    }
+    if answer.refused == Some(true) && key != "refused" {
+        return Err(format!("a refused connection has no `{key}`"));
+    }
+    let is_head = matches!(&request.exchange, Exchange::Http { method, .. } if method == "HEAD");
+    if is_head && ["body", "attempts"].contains(&key) {
+        return Err(format!("`{key}` is read from the body, which the reply to HEAD does not have"));
+    }
+    if ["split", "sticky", "attempts", "mirroredTo", "notMirroredTo"].contains(&key) {
+        for other in ["split", "sticky"] {
+            if other != key && step.document.value["expect"].get(other).is_some() {
+                return Err(format!("`{key}` and `{other}` each need a step of their own"));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn number(text: String, range: std::ops::RangeInclusive<u32>, what: &str) -> Result<String, String> {
@@ -234,11 +238,10 @@ fn number(text: String, range: std::ops::RangeInclusive<u32>, what: &str) -> Res
 /// Takes `DEADLINE_EXCEEDED`, Go's `DeadlineExceeded`, or the number.
 fn grpc_code(text: String) -> Result<String, String> {
     let letters = |code: &str| code.replace('_', "").to_uppercase().replace("CANCELED", "CANCELLED");
-    let found = GRPC_CODES
-        .iter()
-        .enumerate()
-        .find(|(number, code)| letters(code) == letters(&text) || number.to_string() == text);
-    found
-        .map(|(_, code)| (*code).into())
-        .ok_or_else(|| format!("unknown gRPC code `{text}`; {}", yaml::suggest(&text, GRPC_CODES)))
+    for (number, code) in GRPC_CODES.into_iter().enumerate() {
+        if letters(code) == letters(&text) || number.to_string() == text {
+            return Ok(code.into());
+        }
+    }
+    Err(format!("unknown gRPC code `{text}`; {}", yaml::suggest(&text, GRPC_CODES)))
 }

@@ -1,14 +1,13 @@
-//! Reads a scenario that names the user's own manifests. Its objects and backends are theirs, and it changes none.
+//! Reads a scenario that names the user's own manifests. Its objects and backends come from those manifests, and its
+//! steps may not change any object.
 
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::scope::Written;
 use super::{Reader, documents};
 use crate::analysis::prepare::Desired;
-use crate::analysis::routing::topology::patterns_of;
 use crate::model::error::{Error, Result};
 use crate::model::k8s::Object;
 use crate::model::yaml::Document;
@@ -21,7 +20,9 @@ use crate::scenario::namespaces::{Namespaces, PLACEHOLDER, is_label};
 impl Scenario {
     /// Gives the scenario the manifests that it names, and checks its steps against them.
     pub fn bind(&mut self, desired: Arc<Desired>) -> Result<()> {
-        self.manifests.iter_mut().for_each(|named| named.desired = Some(desired.clone()));
+        if let Some(named) = &mut self.manifests {
+            named.desired = Some(desired.clone());
+        }
         let namespaces = Namespaces::new(PLACEHOLDER);
         let mut reader = Reader { source: self.source.clone(), namespaces, desired: Some(desired) };
         let document = &documents(&reader.source, &mut reader.namespaces)?[self.document];
@@ -29,7 +30,7 @@ impl Scenario {
         script.map(drop).map_err(|error| reader.masked(document, error))
     }
 
-    /// For a command or flag that cannot take a scenario with `manifests`.
+    /// Fails if the scenario has `manifests`. `what` names the command or flag that does not support them.
     pub fn refuse_manifests(&self, what: &str) -> Result<()> {
         let Some(named) = &self.manifests else { return Ok(()) };
         Err(Error::input(format!("{}: {what} cannot take a scenario that has `manifests`", named.at)))
@@ -53,58 +54,31 @@ impl Reader {
             Value::Null => ManifestOptions::default(),
             _ => ManifestOptions { paths: part.parse()?, ..ManifestOptions::default() },
         };
-        let is_server = |certificate: &format::Certificate| matches!(certificate.client, Switch::Off);
-        let refusals = [
-            (
-                "manifests",
-                options.paths.0.is_empty(),
-                "`manifests` takes a path, a list of paths, or `paths` with options",
-            ),
-            (
-                "manifests.namespace",
-                options.namespace.as_deref().is_some_and(|name| !is_label(name)),
-                "this is not a namespace's name",
-            ),
-            (
-                "backends",
-                !file.backends.is_empty(),
-                "with `manifests`, backends are known by their Services' names; leave out `backends`",
-            ),
-            (
-                "controller",
-                file.controller.is_some(),
-                "with `manifests`, the controller's settings come from those, or from --controller-config",
-            ),
-            (
-                "certificates",
-                file.certificates.values().any(is_server),
-                "with `manifests`, servers' certificates are stood in for; declare only those with `client`",
-            ),
-        ];
-        if let Some((key, _, message)) = refusals.into_iter().find(|(_, applies, _)| *applies) {
-            return Err(document.error(key, message));
-        }
-        let located = |paths: Names| {
-            let locate = |relative: &String| match beside(&self.source.file.path, relative) {
-                path if path.exists() && !relative.is_empty() => {
-                    self.source.check_path(&path).map_err(|error| document.error("manifests", error))?;
-                    Ok(path)
-                }
-                path => Err(document
-                    .error("manifests", format!("{}: no such file or folder", path.display()))
-                    .help("paths start from the scenario's folder")),
-            };
-            paths.0.iter().map(locate).collect::<Result<Vec<PathBuf>>>()
-        };
+        check_manifest_options(document, file, &options)?;
         let input = ManifestInput {
-            paths: located(options.paths)?,
+            paths: self.locate_all(document, &options.paths)?,
             cluster: options.cluster,
             namespace: options.namespace,
             variables: options.vars.into_iter().map(|(name, value)| (name, value.0)).collect(),
             excluded: options.exclude.0,
-            values: located(options.values)?,
+            values: self.locate_all(document, &options.values)?,
         };
         Ok(Some(NamedManifests { input, at: document.locate("manifests"), desired: None }))
+    }
+
+    /// Resolves paths that are relative to the scenario's file, and checks that they exist.
+    fn locate_all(&self, document: &Document, relative_paths: &Names) -> Result<Vec<PathBuf>> {
+        let mut paths = Vec::new();
+        for relative in &relative_paths.0 {
+            let path = beside(&self.source.file.path, relative);
+            if !path.exists() || relative.is_empty() {
+                let error = document.error("manifests", format!("{}: no such file or folder", path.display()));
+                return Err(error.help("paths start from the scenario's folder"));
+            }
+            self.source.check_path(&path).map_err(|error| document.error("manifests", error))?;
+            paths.push(path);
+        }
+        Ok(paths)
     }
 
     /// Declares the manifests' stand-in backends. Any of them may also be written as `NAMESPACE/NAME`.
@@ -113,8 +87,10 @@ impl Reader {
         let naming = document.value.items("/steps").iter().flat_map(|step| [&step["expect"], &step["configure"]]);
         let written: String = naming.map(Value::to_string).collect();
         for (key, name) in backend_names(desired) {
-            let (service, long) = (&desired.services[&key], format!("{}/{}", key.namespace, key.name));
-            let name = if name == key.name && written.contains(&format!("\"{long}\"")) { long } else { name };
+            let service = &desired.services[&key];
+            let qualified = format!("{}/{}", key.namespace, key.name);
+            let steps_use_qualified = name == key.name && written.contains(&format!("\"{qualified}\""));
+            let name = if steps_use_qualified { qualified } else { name };
             script.backends.push(Backend {
                 id: BackendRef {
                     name,
@@ -147,51 +123,39 @@ impl Reader {
     }
 }
 
-/// A path relative to a file, as short as it can be written without following a link wrongly.
+fn check_manifest_options(document: &Document, file: &format::Scenario, options: &ManifestOptions) -> Result<()> {
+    if options.paths.0.is_empty() {
+        return Err(document.error("manifests", "`manifests` takes a path, a list of paths, or `paths` with options"));
+    }
+    if options.namespace.as_deref().is_some_and(|name| !is_label(name)) {
+        return Err(document.error("manifests.namespace", "this is not a namespace's name"));
+    }
+    if !file.backends.is_empty() {
+        let message = "with `manifests`, backends are known by their Services' names; leave out `backends`";
+        return Err(document.error("backends", message));
+    }
+    if file.controller.is_some() {
+        let message = "with `manifests`, the controller's settings come from those, or from --controller-config";
+        return Err(document.error("controller", message));
+    }
+    if file.certificates.values().any(|certificate| matches!(certificate.client, Switch::Off)) {
+        let message = "with `manifests`, servers' certificates are stood in for; declare only those with `client`";
+        return Err(document.error("certificates", message));
+    }
+    Ok(())
+}
+
+/// Resolves a path against the folder of `file`. It removes `.` and `..`, except where `..` follows a symbolic link.
 fn beside(file: &Path, relative: &str) -> PathBuf {
     let mut path = file.with_file_name("");
     for part in Path::new(relative).components() {
         match part {
             Component::CurDir => {}
             Component::ParentDir if path.file_name().is_some() && !path.components().as_path().is_symlink() => {
-                _ = path.pop()
+                path.pop();
             }
             other => path.push(other),
         }
     }
     if path.as_os_str().is_empty() { ".".into() } else { path }
-}
-
-/// Each Gateway with a port and a host name that it serves: first by its routes, and then by its listeners.
-#[derive(Default)]
-pub struct Hosts<'a>([Vec<(&'a Value, u16, String)>; 2]);
-
-impl<'a> Hosts<'a> {
-    pub fn new(desired: &'a Desired) -> Self {
-        let topology = desired.topology();
-        let mut routed = Vec::new();
-        for attachment in topology.routes.iter().flat_map(|route| topology.attachments(route)) {
-            let listener = &topology.listeners[attachment.listener];
-            routed.extend(attachment.hosts.into_iter().map(|host| (listener.gateway, listener.socket.1, host)));
-        }
-        let listening = topology.listeners.iter().map(|it| (it.gateway, it.socket.1, it.hostname().to_owned()));
-        Self([routed, listening.collect()])
-    }
-
-    /// Keeps those of several Gateways that serve the host name most exactly, if any does.
-    pub fn narrow(&self, gateways: &mut Vec<&Value>, step: &Written, port: u16, host: &str) {
-        let header = step.keys.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("host"));
-        let host = header.map_or(host, |(_, value)| value.0.split(':').next().unwrap_or_default()).to_lowercase();
-        for (served, pattern) in self.0.iter().flat_map(|served| patterns_of(&host).map(move |it| (served, it))) {
-            let serves = |gateway: &&Value| {
-                served.iter().any(|(own, own_port, own_host)| {
-                    (*own_port, own_host, own.namespace(), own.name())
-                        == (port, &pattern, gateway.namespace(), gateway.name())
-                })
-            };
-            if gateways.iter().any(serves) {
-                return gateways.retain(serves);
-            }
-        }
-    }
 }

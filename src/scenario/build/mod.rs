@@ -1,8 +1,9 @@
-//! Turns a scenario file into the model. Whatever would make a check unable to fail is refused here.
+//! Turns a scenario file into the model. A check that could never fail is refused here, as bad input.
 
 mod applied;
 mod declarations;
 mod expect;
+mod hosts;
 mod manifests;
 mod objects;
 mod request;
@@ -17,7 +18,7 @@ use serde_json::Value;
 
 use super::features::{self, Feature};
 use super::format;
-use super::model::{Action, Scenario, Script};
+use super::model::{Action, Scenario, Script, Step};
 use super::namespaces::{Namespaces, PLACEHOLDER};
 use super::source::Source;
 use crate::analysis::prepare::Desired;
@@ -33,12 +34,13 @@ pub fn scenarios(source: &Source) -> Result<Vec<Scenario>> {
     if documents.is_empty() {
         return Err(Error::input(format!("{}: the file is empty", source.file.name())));
     }
-    let check = |(index, document): (usize, &Document)| {
+    let mut scenarios = Vec::new();
+    for (index, document) in documents.iter().enumerate() {
         let mut reader = Reader { source: source.clone(), namespaces: namespaces.clone(), desired: None };
         let scenario = reader.scenario(document, index, documents.len() > 1);
-        scenario.map_err(|error| reader.masked(document, error))
-    };
-    documents.iter().enumerate().map(check).collect()
+        scenarios.push(scenario.map_err(|error| reader.masked(document, error))?);
+    }
+    Ok(scenarios)
 }
 
 impl Scenario {
@@ -58,7 +60,7 @@ fn documents(source: &Source, namespaces: &mut Namespaces) -> Result<Vec<Documen
     yaml::strict_documents(&source.file.name(), &namespaces.fill(&source.file.text))
 }
 
-/// Gathers files and namespaces as a scenario comes to name them.
+/// Reads one scenario, and collects the files and namespaces that it names along the way.
 struct Reader {
     source: Source,
     namespaces: Namespaces,
@@ -88,22 +90,16 @@ impl Reader {
         // Steps on the user's own manifests are checked by `bind`, once those are read.
         let manifests = self.named_manifests(document, &file)?;
         let script = if manifests.is_some() { Script::default() } else { self.script(document, file)? };
-        let actions = || script.steps.iter().map(|step| &step.action);
-        let reads_status =
-            |step: &super::Step| step.verb == "get" && keys(&step.expected).any(|key| key.starts_with("status"));
+        let changes_whole_cluster = controller.is_some() || manifests.is_some();
+        let needs_controller = changes_whole_cluster || script.steps.iter().any(needs_controller);
+        let runs_alone = changes_whole_cluster || script.steps.iter().any(|step| self.reaches_outside(&step.action));
         Ok(Scenario {
             suite: suite_name(&self.source.file.path),
             name,
             file: self.source.file.name(),
             needs,
-            needs_controller: controller.is_some()
-                || manifests.is_some()
-                || script.steps.iter().any(reads_status)
-                || actions()
-                    .any(|action| matches!(action, Action::Status { .. } | Action::Send(_) | Action::Configure { .. })),
-            runs_alone: controller.is_some()
-                || manifests.is_some()
-                || actions().any(|action| self.reaches_outside(action)),
+            needs_controller,
+            runs_alone,
             controller,
             manifests,
             source: self.source.clone(),
@@ -119,11 +115,9 @@ impl Reader {
         script.steps = self.steps(document, file.steps, &script)?;
         script.written = document.value["steps"].clone();
         script.namespaces = self.namespaces.all();
-        if script
-            .steps
-            .iter()
-            .all(|step| matches!(step.action, Action::Apply(_) | Action::Delete(_) | Action::Configure { .. }))
-        {
+        let only_changes =
+            |step: &Step| matches!(step.action, Action::Apply(_) | Action::Delete(_) | Action::Configure { .. });
+        if script.steps.iter().all(only_changes) {
             let error = document.error("steps", "no step checks anything, so the scenario could not fail");
             return Err(error.help("add a step such as http, status or get"));
         }
@@ -149,6 +143,7 @@ impl Reader {
         Ok(settings)
     }
 
+    /// Whether the action changes an object outside the scenario's namespaces.
     fn reaches_outside(&self, action: &Action) -> bool {
         let outside = |object: &ObjectRef| {
             !self.namespaces.owns(if object.kind == "Namespace" { &object.name } else { &object.namespace })
@@ -161,14 +156,21 @@ impl Reader {
     }
 }
 
+fn needs_controller(step: &Step) -> bool {
+    let reads_status = step.verb == "get" && keys(&step.expected).any(|key| key.starts_with("status"));
+    reads_status || matches!(step.action, Action::Status { .. } | Action::Send(_) | Action::Configure { .. })
+}
+
 fn needs(document: &Document, names: &[String]) -> Result<Vec<&'static Feature>> {
-    let find = |(index, name): (usize, &String)| {
-        features::find(name).ok_or_else(|| {
+    let mut needs = Vec::new();
+    for (index, name) in names.iter().enumerate() {
+        let Some(feature) = features::find(name) else {
             let hint = yaml::suggest(name, features::names());
-            document.error(&format!("needs[{index}]"), format!("unknown feature `{name}`; {hint}"))
-        })
-    };
-    names.iter().enumerate().map(find).collect()
+            return Err(document.error(&format!("needs[{index}]"), format!("unknown feature `{name}`; {hint}")));
+        };
+        needs.push(feature);
+    }
+    Ok(needs)
 }
 
 /// The name of the folder that holds the file.
@@ -183,7 +185,7 @@ fn keys(value: &Value) -> impl Iterator<Item = &str> {
     value.as_object().into_iter().flat_map(|map| map.keys().map(String::as_str))
 }
 
-/// Other `${...}` stay as they are, since Lua scripts and bodies have their own.
+/// Refuses a `${ns.NAME}` that was not filled in. Any other `${...}` is allowed, since Lua scripts and bodies use them.
 fn refuse_bad_variables(document: &Document) -> Result<()> {
     match field::strings(&document.value, "").into_iter().find(|(_, text)| text.contains("${ns.")) {
         Some((path, _)) => Err(document.error(&path, "in ${ns.NAME}, NAME takes lower-case letters, digits and `-`")),

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::{Reader, refuse_bad_variables};
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::k8s::{CONTROLLER_NAMESPACE, Object, ObjectRef};
 use crate::model::pki::CA_CONFIG_MAP;
 use crate::model::yaml::{self, Document};
@@ -15,7 +16,7 @@ use crate::scenario::model::{Manifest, Script};
 use crate::scenario::namespaces::{Namespaces, is_label};
 
 /// Namespaces that are there in every sandbox.
-const STANDING: [&str; 3] = ["default", "kube-system", CONTROLLER_NAMESPACE];
+const BUILT_IN_NAMESPACES: [&str; 3] = ["default", "kube-system", CONTROLLER_NAMESPACE];
 
 /// What a verb such as `apply` was given.
 #[derive(Default)]
@@ -39,12 +40,15 @@ impl Reader {
             }
             one => vec![(verb.into(), one)],
         };
-        let (mut documents, mut given) = (Vec::new(), Given::default());
+        let mut documents = Vec::new();
+        let mut given = Given::default();
         for (path, entry) in entries {
             match entry {
                 Value::String(text) if text.contains('\n') => {
                     let location = step.locate(&path);
-                    documents.extend(yaml::documents(&location.file, &("\n".repeat(location.line as usize) + text))?);
+                    // The blank lines make the line numbers in errors match the scenario's file.
+                    let padded = "\n".repeat(location.line as usize) + text;
+                    documents.extend(yaml::documents(&location.file, &padded)?);
                 }
                 Value::String(text) if verb == "delete" && names_object(text) => given.names.push(text.clone()),
                 Value::String(relative) => {
@@ -62,12 +66,12 @@ impl Reader {
         }
         let namespace = match namespace {
             None => self.namespaces.main.clone(),
-            Some(name) if self.namespaces.owns(name) || STANDING.contains(&name) => name.into(),
+            Some(name) if self.namespaces.owns(name) || BUILT_IN_NAMESPACES.contains(&name) => name.into(),
             Some(alias) if is_label(alias) => self.namespaces.add(alias),
             Some(other) => return Err(step.error("namespace", format!("`{other}` is not a namespace's name"))),
         };
         for document in documents {
-            unwrap(document, &namespace, &mut given.manifests)?;
+            add_manifests(document, &namespace, &mut given.manifests)?;
         }
         if given.manifests.is_empty() && given.names.is_empty() {
             return Err(step.error(verb, format!("`{verb}` has no object")));
@@ -76,6 +80,7 @@ impl Reader {
     }
 }
 
+/// Whether the text is a `Kind/name`, rather than a path.
 fn names_object(text: &str) -> bool {
     let is_kind = |word: &str| {
         word.starts_with(char::is_uppercase) || kinds::known().any(|(kind, _)| kind.eq_ignore_ascii_case(word))
@@ -85,51 +90,60 @@ fn names_object(text: &str) -> bool {
 }
 
 /// Checks a document, and adds its object or, for a List, its items.
-fn unwrap(document: Document, namespace: &str, manifests: &mut Vec<Manifest>) -> Result<()> {
+fn add_manifests(document: Document, namespace: &str, manifests: &mut Vec<Manifest>) -> Result<()> {
     if document.value.kind().ends_with("List") && document.value["items"].is_array() {
-        let items = (0..).map_while(|index| document.part(&format!("items[{index}]")));
-        return items.into_iter().try_for_each(|item| unwrap(item, namespace, manifests));
-    }
-    for field in ["apiVersion", "kind", "metadata.name"] {
-        if document.value.text(&format!("/{}", field.replace('.', "/"))).is_empty() {
-            return Err(document.error(field, format!("an object needs `{field}`, as text")));
+        for item in (0..).map_while(|index| document.part(&format!("items[{index}]"))) {
+            add_manifests(item, namespace, manifests)?;
         }
+        return Ok(());
     }
-    let kind = document.value.kind();
-    let miscased = kinds::known().any(|(known, _)| known != kind && known.eq_ignore_ascii_case(kind));
-    if miscased || !kind.chars().all(|c| c.is_ascii_alphanumeric()) {
-        let hint = yaml::suggest(kind, kinds::known().map(|(known, _)| known));
-        return Err(document.error("kind", format!("unknown kind `{kind}`; {hint}")));
-    }
-    if kind == "Kustomization" && document.value.group() == "kustomize.config.k8s.io" {
-        return Err(
-            document.error("kind", "a scenario takes plain manifests; build this with `kubectl kustomize` first")
-        );
-    }
-    if document.value.namespace().contains('$') {
-        return Err(
-            document.error("metadata.namespace", "only ${ns} and ${ns.NAME} are filled in, with a lower-case NAME")
-        );
-    }
-    if !(document.value["metadata"]["namespace"].is_null() || document.value["metadata"]["namespace"].is_string()) {
-        return Err(document.error("metadata.namespace", "a namespace's name must be text; put it in quotes"));
-    }
-    refuse_bad_variables(&document)?;
+    check_object(&document)?;
     let Document { mut value, location, .. } = document;
-    let (cluster_wide, placed) = (kinds::is_cluster_wide(value.kind()), !value.namespace().is_empty());
+    let is_cluster_scoped = kinds::is_cluster_wide(value.kind());
+    let has_namespace = !value.namespace().is_empty();
     if let Some(metadata) = value["metadata"].as_object_mut() {
-        // What the server set on an exported object would make it refuse that object here.
+        // The API server would refuse an exported object that still has the fields that another cluster set.
         for field in ["uid", "resourceVersion", "managedFields", "creationTimestamp", "generation"] {
             metadata.shift_remove(field);
         }
-        if cluster_wide {
+        if is_cluster_scoped {
             metadata.shift_remove("namespace");
-        } else if !placed {
+        } else if !has_namespace {
             metadata.insert("namespace".into(), namespace.into());
         }
     }
     manifests.push(Manifest { value, location });
     Ok(())
+}
+
+fn check_object(document: &Document) -> Result<()> {
+    let object = &document.value;
+    for field in ["apiVersion", "kind", "metadata.name"] {
+        if object.text(&format!("/{}", field.replace('.', "/"))).is_empty() {
+            return Err(document.error(field, format!("an object needs `{field}`, as text")));
+        }
+    }
+    let kind = object.kind();
+    let has_wrong_case = kinds::known().any(|(known, _)| known != kind && known.eq_ignore_ascii_case(kind));
+    if has_wrong_case || !kind.chars().all(|c| c.is_ascii_alphanumeric()) {
+        return Err(document.error("kind", unknown_kind(kind)));
+    }
+    if kind == "Kustomization" && object.group() == "kustomize.config.k8s.io" {
+        let message = "a scenario takes plain manifests; build this with `kubectl kustomize` first";
+        return Err(document.error("kind", message));
+    }
+    if object.namespace().contains('$') {
+        let message = "only ${ns} and ${ns.NAME} are filled in, with a lower-case NAME";
+        return Err(document.error("metadata.namespace", message));
+    }
+    if !matches!(object["metadata"]["namespace"], Value::Null | Value::String(_)) {
+        return Err(document.error("metadata.namespace", "a namespace's name must be text; put it in quotes"));
+    }
+    refuse_bad_variables(document)
+}
+
+fn unknown_kind(kind: &str) -> String {
+    format!("unknown kind `{kind}`; {}", yaml::suggest(kind, kinds::known().map(|(known, _)| known)))
 }
 
 /// Every object that a scenario has a manifest or a declaration for.
@@ -141,33 +155,38 @@ pub struct Inventory<'a> {
 
 impl<'a> Inventory<'a> {
     pub fn new<'m>(namespaces: &'a Namespaces, script: &Script, manifests: impl Iterator<Item = &'m Manifest>) -> Self {
-        let services = script
-            .backends
-            .iter()
-            .map(|backend| ObjectRef::new("v1", "Service", &backend.id.namespace, &backend.id.service));
-        let secrets = script.certificates.iter().map(|one| ObjectRef::new("v1", "Secret", &one.namespace, &one.secret));
-        let authorities = script.authorities.iter().map(String::as_str).chain([CA_CONFIG_MAP]);
-        let maps = authorities.flat_map(|name| {
-            namespaces.all().into_iter().map(move |namespace| ObjectRef::new("v1", "ConfigMap", &namespace, name))
-        });
-        let mut objects: HashMap<String, HashMap<String, Vec<ObjectRef>>> = HashMap::new();
-        for object in
-            manifests.map(|manifest| ObjectRef::of(&manifest.value)).chain(services).chain(secrets).chain(maps)
-        {
-            let namesakes =
-                objects.entry(object.kind.to_lowercase()).or_default().entry(object.name.clone()).or_default();
-            if !namesakes.iter().any(|other| other.namespace == object.namespace) {
-                namesakes.push(object);
+        let mut inventory = Self { namespaces, objects: HashMap::new() };
+        for manifest in manifests {
+            inventory.add(ObjectRef::of(&manifest.value));
+        }
+        for backend in &script.backends {
+            inventory.add(ObjectRef::new("v1", "Service", &backend.id.namespace, &backend.id.service));
+        }
+        for certificate in &script.certificates {
+            inventory.add(ObjectRef::new("v1", "Secret", &certificate.namespace, &certificate.secret));
+        }
+        for authority in script.authorities.iter().map(String::as_str).chain([CA_CONFIG_MAP]) {
+            for namespace in namespaces.all() {
+                inventory.add(ObjectRef::new("v1", "ConfigMap", &namespace, authority));
             }
         }
-        Self { namespaces, objects }
+        inventory
+    }
+
+    fn add(&mut self, object: ObjectRef) {
+        let by_name = self.objects.entry(object.kind.to_lowercase()).or_default();
+        let same_name = by_name.entry(object.name.clone()).or_default();
+        if !same_name.iter().any(|other| other.namespace == object.namespace) {
+            same_name.push(object);
+        }
     }
 
     pub fn of_kind(&self, kind: &str) -> impl Iterator<Item = &ObjectRef> {
         self.objects.get(&kind.to_lowercase()).into_iter().flat_map(HashMap::values).flatten()
     }
 
-    fn namesakes(&self, kind: &str, name: &str) -> &[ObjectRef] {
+    /// The objects of this kind and name, in any namespace.
+    fn same_name(&self, kind: &str, name: &str) -> &[ObjectRef] {
         self.objects.get(&kind.to_lowercase()).and_then(|names| names.get(name)).map_or(&[], Vec::as_slice)
     }
 
@@ -176,7 +195,7 @@ impl<'a> Inventory<'a> {
         let mut all = self.objects.values().flat_map(HashMap::values).flatten();
         match self.namespaces.by_alias(typed) {
             Some(name) => Ok(name.into()),
-            None if self.namespaces.owns(typed) || STANDING.contains(&typed) => Ok(typed.into()),
+            None if self.namespaces.owns(typed) || BUILT_IN_NAMESPACES.contains(&typed) => Ok(typed.into()),
             None if all.any(|object| object.namespace == typed) => Ok(typed.into()),
             None => Err(format!("nothing in this scenario is in a namespace `{typed}` or ${{ns.{typed}}}")),
         }
@@ -190,21 +209,15 @@ impl<'a> Inventory<'a> {
             (&[kind, namespace, name], None) if !name.is_empty() => (kind, Some(namespace), name),
             _ => return Err(format!("expected Kind/name, such as HTTPRoute/cart, found `{text}`")),
         };
-        let namesakes = self.namesakes(kind, name);
-        let own = namesakes
+        let same_name = self.same_name(kind, name);
+        let own = same_name
             .first()
             .or_else(|| self.of_kind(kind).min())
             .map(|object| (object.kind.as_str(), object.api_version.as_str()));
-        let Some((kind, api_version)) =
-            own.or_else(|| kinds::known().find(|(known, _)| known.eq_ignore_ascii_case(kind)))
-        else {
-            return Err(format!(
-                "unknown kind `{kind}`; {}",
-                yaml::suggest(kind, kinds::known().map(|(kind, _)| kind))
-            ));
-        };
+        let built_in = || kinds::known().find(|(known, _)| known.eq_ignore_ascii_case(kind));
+        let (kind, api_version) = own.or_else(built_in).ok_or_else(|| unknown_kind(kind))?;
         let main = &self.namespaces.main;
-        let namespace = match (namespace, namesakes) {
+        let namespace = match (namespace, same_name) {
             _ if kinds::is_cluster_wide(kind) => String::new(),
             (Some(typed), _) => self.namespace(typed)?,
             (None, [only]) => only.namespace.clone(),
@@ -216,16 +229,15 @@ impl<'a> Inventory<'a> {
         Ok(ObjectRef::new(api_version, kind, &namespace, name))
     }
 
-    /// Any other object is absent from the start, so a misspelt name would go unnoticed.
+    /// Refuses an object that the scenario never creates. A check that it is absent would pass, even for a misspelt name.
     pub fn require(&self, object: &ObjectRef) -> Result<(), String> {
-        let own_namespace = object.kind == "Namespace" && self.namespaces.owns(&object.name);
-        if own_namespace
-            || self.namesakes(&object.kind, &object.name).iter().any(|known| known.namespace == object.namespace)
-        {
+        let is_own_namespace = object.kind == "Namespace" && self.namespaces.owns(&object.name);
+        let is_known =
+            self.same_name(&object.kind, &object.name).iter().any(|known| known.namespace == object.namespace);
+        if is_own_namespace || is_known {
             return Ok(());
         }
-        let mut names: Vec<&str> = self.of_kind(&object.kind).map(|object| object.name.as_str()).collect();
-        names.sort_unstable();
+        let names = self.of_kind(&object.kind).map(|object| object.name.as_str()).sorted();
         Err(format!("this scenario has no manifest of {object}; {}", yaml::suggest(&object.name, names)))
     }
 
@@ -233,13 +245,14 @@ impl<'a> Inventory<'a> {
     pub fn refuse_bare_alias(&self, manifest: &Manifest) -> Result<()> {
         let namespace = manifest.value.namespace();
         if self.namespaces.by_alias(namespace).is_none()
-            || STANDING.contains(&namespace)
-            || !self.namesakes("Namespace", namespace).is_empty()
+            || BUILT_IN_NAMESPACES.contains(&namespace)
+            || !self.same_name("Namespace", namespace).is_empty()
         {
             return Ok(());
         }
         let message =
             format!("{}: in a manifest, write the namespace `{namespace}` as ${{ns.{namespace}}}", manifest.location);
-        Err(crate::model::error::Error::input(message).help("to test your own manifests in their real namespaces, write `manifests: PATH` in place of `apply` and `backends`"))
+        let help = "to test your own manifests in their real namespaces, write `manifests: PATH` in place of `apply` and `backends`";
+        Err(Error::input(message).help(help))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::applied::Applied;
-use super::manifests::Hosts;
+use super::hosts::Hosts;
 use super::objects::Inventory;
 use crate::model::error::Result;
 use crate::model::yaml::Document;
@@ -21,16 +21,17 @@ pub struct Written {
 }
 
 impl Written {
-    /// Gives a bare message the place of one of the step's keys.
+    /// Turns a message into an error that points at one of the step's keys.
     pub fn at<T>(&self, path: &str, result: Result<T, String>) -> Result<T> {
         result.map_err(|message| self.document.error(path, message))
     }
 
+    /// Fails with an error that points at `path` if `wrong` is true.
     pub fn refuse(&self, path: &str, wrong: bool, message: &str) -> Result<()> {
         if wrong { Err(self.document.error(path, message)) } else { Ok(()) }
     }
 
-    /// `expect`, which must be there and have no empty part.
+    /// Parses `expect`, which must be present and have no empty part.
     pub fn expectation<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
         let missing =
             || self.document.error(self.verb, format!("`{}` needs `expect`, or it checks nothing", self.verb));
@@ -52,12 +53,14 @@ pub struct Scope<'a> {
     pub hosts: Hosts<'a>,
 }
 
-/// A key with nothing after it looks like a check and is none.
+/// Refuses a key with no value, because it looks like a check but checks nothing.
 fn refuse_empty(step: &Document, path: &str, value: &Value) -> Result<()> {
     let empty = match value {
         Value::Array(items) => items.is_empty() && path != "expect.mirroredTo",
         Value::Object(map) => {
-            map.iter().try_for_each(|(key, value)| refuse_empty(step, &format!("{path}.{key}"), value))?;
+            for (key, value) in map {
+                refuse_empty(step, &format!("{path}.{key}"), value)?;
+            }
             map.is_empty()
         }
         other => other.is_null(),

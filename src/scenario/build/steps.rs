@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use super::applied::Applied;
-use super::manifests::Hosts;
+use super::hosts::Hosts;
 use super::objects::{Given, Inventory};
 use super::scope::{Scope, Written};
 use super::{Reader, expect, keys};
@@ -34,12 +34,15 @@ impl Reader {
         let backends = expect::backends(script, &inventory);
         let hosts = self.desired.as_deref().map(Hosts::new).unwrap_or_default();
         let mut scope = Scope { script, inventory, backends, applied: Applied::default(), hosts };
-        deployed.iter().for_each(|manifest| scope.applied.add(&manifest.value));
+        for manifest in &deployed {
+            scope.applied.add(&manifest.value);
+        }
         let lines: Vec<&str> = self.source.file.text.lines().collect();
         all.into_iter().map(|(step, given)| scope.step(&step, given, &lines)).collect()
     }
 }
 
+/// Finds the step's one verb, and checks that its other keys go with that verb.
 fn verb(step: &Document) -> Result<&'static str> {
     let present: Vec<_> = keys(&step.value).filter_map(|key| VERBS.iter().find(|(verb, _)| *verb == key)).collect();
     let (verb, allowed) = match present.as_slice() {
@@ -63,10 +66,12 @@ impl Scope<'_> {
     fn step(&mut self, step: &Written, given: Given, lines: &[&str]) -> Result<Step> {
         let timeout = step.keys.timeout.map(|time| time.0);
         step.refuse("timeout", timeout.is_some_and(|time| time.is_zero()), "`timeout` must be above zero")?;
-        given.manifests.iter().try_for_each(|manifest| self.inventory.refuse_bare_alias(manifest))?;
+        for manifest in &given.manifests {
+            self.inventory.refuse_bare_alias(manifest)?;
+        }
         let mut objects: Vec<ObjectRef> =
             given.manifests.iter().map(|manifest| ObjectRef::of(&manifest.value)).collect();
-        let inline_secret = given
+        let has_inline_secret = given
             .manifests
             .iter()
             .any(|one| one.value.kind() == "Secret" && one.location.file == step.document.location.file);
@@ -79,29 +84,11 @@ impl Scope<'_> {
 
         let line = step.document.locate(step.verb).line;
         let names: Vec<String> = objects.iter().map(|object| format!("{}/{}", object.kind, object.name)).collect();
-        let written = lines.get(line as usize - 1).map_or("", |line| line.trim().trim_start_matches("- "));
-        let secret = objects.iter().any(|object| object.kind == "Secret");
-        // A line that holds more than this step, as in a file of JSON, could hold another step's Secret.
-        let own_line =
-            written.trim_start_matches(['{', ' ', '"']).starts_with(step.verb) && !written.contains("Secret");
-        let text = match &step.document.value[step.verb] {
-            Value::String(target) if !target.contains('\n') && (secret || !own_line) => {
-                format!("{}: {target}", step.verb)
-            }
-            Value::String(target) if !target.contains('\n') => written.into(),
-            value
-                if own_line
-                    && !inline_secret
-                    && value.as_array().is_some_and(|items| items.iter().all(Value::is_string))
-                    && written.ends_with(']') =>
-            {
-                written.into()
-            }
-            _ if names.len() > 4 => format!("{}: {} and {} more", step.verb, names[..3].join(", "), names.len() - 3),
-            _ => format!("{}: {}", step.verb, names.join(", ")),
-        };
+        let source_line = lines.get(line as usize - 1).map_or("", |line| line.trim().trim_start_matches("- "));
+        let has_secret = objects.iter().any(|object| object.kind == "Secret");
+        let text = step_text(step, source_line, &names, has_secret, has_inline_secret);
         let expected = match &step.keys.expect {
-            Some(expect) if !secret || step.verb == "reject" => expect.clone(),
+            Some(expect) if !has_secret || step.verb == "reject" => expect.clone(),
             _ => json!({"objects": names}),
         };
         Ok(Step { line, verb: step.verb, text, expected, timeout, after: step.keys.after.map(|time| time.0), action })
@@ -111,7 +98,8 @@ impl Scope<'_> {
         let keys = &step.keys;
         let resolve = |text: &str| step.at(step.verb, self.inventory.resolve(text, keys.namespace.as_deref()));
         Ok(if let Some(target) = &keys.get {
-            let (object, expect) = (resolve(target)?, shape(step)?);
+            let object = resolve(target)?;
+            let expect = shape(step)?;
             if expect.allows_no_object() {
                 step.at("get", self.inventory.require(&object))?;
             }
@@ -119,23 +107,26 @@ impl Scope<'_> {
         } else if let Some(target) = &keys.status {
             Action::Status { object: resolve(target)?, expect: self.conditions(step)? }
         } else if keys.delete.is_some() {
-            let named = names.iter().map(|name| resolve(name));
-            let objects: Vec<ObjectRef> =
-                named.chain(manifests.iter().map(|one| Ok(ObjectRef::of(&one.value)))).collect::<Result<_>>()?;
+            let mut objects: Vec<ObjectRef> = names.iter().map(|name| resolve(name)).collect::<Result<_>>()?;
+            objects.extend(manifests.iter().map(|manifest| ObjectRef::of(&manifest.value)));
             for object in &objects {
                 step.at("delete", self.inventory.require(object))?;
                 self.applied.remove(object);
             }
             Action::Delete(objects)
         } else if keys.apply.is_some() {
-            manifests.iter().for_each(|manifest| self.applied.add(&manifest.value));
+            for manifest in &manifests {
+                self.applied.add(&manifest.value);
+            }
             Action::Apply(manifests)
         } else if keys.admit.is_some() {
             Action::Admit { objects: manifests, expect: shape(step)? }
         } else if keys.reject.is_some() {
-            let refusal = keys.expect.as_ref().map(|_| step.expectation::<Refusal>()).transpose()?;
-            let message =
-                refusal.map(|refusal| step.at("expect.message", refusal.message.always_present(&Ok))).transpose()?;
+            let mut message = None;
+            if keys.expect.is_some() {
+                let refusal: Refusal = step.expectation()?;
+                message = Some(step.at("expect.message", refusal.message.always_present(&Ok))?);
+            }
             Action::Reject { objects: manifests, message }
         } else if let Some(backend) = &keys.configure {
             self.configure(step, backend)?
@@ -149,11 +140,8 @@ impl Scope<'_> {
         for (kind, form) in step.expectation::<IndexMap<String, TextOr<format::Condition>>>()? {
             let path = format!("expect.{kind}");
             let is_type = kind.starts_with(char::is_uppercase) || kind.contains('/');
-            step.refuse(
-                &path,
-                !is_type,
-                "expected a condition's type, such as Accepted; `get` reads the rest of a status",
-            )?;
+            let message = "expected a condition's type, such as Accepted; `get` reads the rest of a status";
+            step.refuse(&path, !is_type, message)?;
             let mut condition = match form {
                 TextOr::Text(status) => {
                     format::Condition { status: Some(Matcher::Equals(status)), ..Default::default() }
@@ -161,11 +149,8 @@ impl Scope<'_> {
                 TextOr::Map(condition) => condition,
             };
             let described = condition.status.is_some() || condition.reason.is_some() || condition.message.is_some();
-            step.refuse(
-                &path,
-                described && condition.absent == Some(true),
-                "`absent: true` cannot go with other keys",
-            )?;
+            let is_absent = condition.absent == Some(true);
+            step.refuse(&path, described && is_absent, "`absent: true` cannot go with other keys")?;
             condition.status =
                 step.at(&path, condition.status.map(|status| status.always_present(&spell_status)).transpose())?;
             wanted.insert(kind, condition);
@@ -176,10 +161,10 @@ impl Scope<'_> {
 
     /// Reads `NAME` or `NAMESPACE/NAME`, either with a kind in front.
     pub fn namespaced(&self, text: &str) -> Result<Parent, String> {
-        let name = text
-            .split_once('/')
-            .filter(|(kind, _)| kind.starts_with(char::is_uppercase))
-            .map_or(text, |(_, rest)| rest);
+        let name = match text.split_once('/') {
+            Some((kind, rest)) if kind.starts_with(char::is_uppercase) => rest,
+            _ => text,
+        };
         Ok(match name.split_once('/') {
             Some((namespace, name)) => {
                 Parent { namespace: Some(self.inventory.namespace(namespace)?), name: name.into() }
@@ -189,7 +174,29 @@ impl Scope<'_> {
     }
 }
 
-/// With no `expect`, the object only has to be there.
+/// How reports show a step. They quote its line where that cannot reveal a Secret, and otherwise give the verb with
+/// its target or with the `names` of its objects.
+fn step_text(step: &Written, line: &str, names: &[String], has_secret: bool, has_inline_secret: bool) -> String {
+    let verb = step.verb;
+    // A line that holds more than this step, as in a file of JSON, could hold another step's Secret.
+    let is_own_line = line.trim_start_matches(['{', ' ', '"']).starts_with(verb) && !line.contains("Secret");
+    let value = &step.document.value[verb];
+    if let Value::String(target) = value
+        && !target.contains('\n')
+    {
+        return if is_own_line && !has_secret { line.into() } else { format!("{verb}: {target}") };
+    }
+    let is_list_of_strings = value.as_array().is_some_and(|items| items.iter().all(Value::is_string));
+    if is_own_line && !has_inline_secret && is_list_of_strings && line.ends_with(']') {
+        line.into()
+    } else if names.len() > 4 {
+        format!("{verb}: {} and {} more", names[..3].join(", "), names.len() - 3)
+    } else {
+        format!("{verb}: {}", names.join(", "))
+    }
+}
+
+/// With no `expect`, the object only has to exist.
 fn shape(step: &Written) -> Result<Shape> {
     let Some(expect) = &step.keys.expect else { return Ok(Shape::present()) };
     step.refuse("expect", *expect == json!({}), "`expect` is empty")?;

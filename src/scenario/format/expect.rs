@@ -10,8 +10,8 @@ use crate::scenario::matcher::Matcher;
 /// For the verbs that send traffic.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-#[schemars(extend("minProperties" = 1))]
-pub struct Answer {
+#[schemars(rename = "Answer", extend("minProperties" = 1))]
+pub struct ExpectedAnswer {
     /// The HTTP status.
     pub status: Option<Matcher>,
     /// The gRPC status, such as OK or UNIMPLEMENTED.

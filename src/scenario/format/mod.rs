@@ -12,7 +12,7 @@ use serde_json::Value;
 
 pub use super::shapes::{Names, Scalar, Switch, TextOr, Time};
 use crate::model::backend::Protocol;
-pub use expect::{Answer, Condition, Received, Refusal, Took};
+pub use expect::{Condition, ExpectedAnswer, Received, Refusal, Took};
 pub use manifests::ManifestOptions;
 pub use schema::schema;
 pub use stand_ins::{Behavior, Login, Token};

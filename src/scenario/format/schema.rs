@@ -5,13 +5,13 @@ use schemars::generate::SchemaSettings;
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
-use super::{Answer, Condition, Refusal, Scenario, TextOr, VERBS};
+use super::{Condition, ExpectedAnswer, Refusal, Scenario, TextOr, VERBS};
 use crate::scenario::features;
 
 /// Draft 7 is the newest that editors' YAML support agrees on.
 pub fn schema() -> Value {
     let mut generator = SchemaSettings::draft07().into_generator();
-    generator.subschema_for::<Answer>();
+    generator.subschema_for::<ExpectedAnswer>();
     generator.subschema_for::<Refusal>();
     let conditions = generator.subschema_for::<IndexMap<String, TextOr<Condition>>>();
     generator.definitions_mut().insert("Conditions".into(), conditions.to_value());
@@ -23,7 +23,7 @@ pub fn needs(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"anyOf": [{"type": "array", "items": name}, name]})
 }
 
-/// Adds what the type of a step cannot say: there is one verb, and it decides the other keys.
+/// Adds the rules that the `Step` type cannot express: a step has one verb, and that verb decides its other keys.
 pub fn by_verb(step: &mut Schema) {
     let rules = VERBS.map(|(verb, keys)| {
         let (expect, required) = match verb {

@@ -1,13 +1,14 @@
 //! Judges the conditions in an object's status. Only those of its current generation count.
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::model::k8s::Object;
 use crate::model::k8s::condition::{self, Condition};
 use crate::model::outcome::Mismatch;
 use crate::scenario::format;
-use crate::scenario::matcher::{Matcher, shown};
+use crate::scenario::matcher::shown;
 
 /// What a `status` step expects.
 pub struct Conditions {
@@ -52,13 +53,9 @@ impl Conditions {
         let scopes = self.scopes(object);
         if scopes.is_empty() {
             let parent = self.parent.iter().map(|parent| format!("parent {}", parent.name));
-            let names: Vec<String> =
-                parent.chain(self.listener.iter().map(|name| format!("listener {name}"))).collect();
-            return vec![Mismatch::new(
-                "status",
-                format!("conditions for {}", names.join(", ")),
-                "the object has no such part",
-            )];
+            let listener = self.listener.iter().map(|name| format!("listener {name}"));
+            let expected = format!("conditions for {}", parent.chain(listener).join(", "));
+            return vec![Mismatch::new("status", expected, "the object has no such part")];
         }
         let silent: Vec<&Scope> = scopes.iter().filter(|scope| scope.current.is_empty()).collect();
         if !silent.is_empty() {
@@ -69,10 +66,13 @@ impl Conditions {
                 .map(|scope| Mismatch::new(scope.key("status"), &expected, "none from the controller"))
                 .collect();
         }
-        let each = self.wanted.iter().flat_map(|(kind, wanted)| {
-            concerned(&scopes, kind).into_iter().flat_map(move |scope| judge(scope, kind, wanted))
-        });
-        each.collect()
+        let mut found = Vec::new();
+        for (kind, wanted) in &self.wanted {
+            for scope in scopes_that_must_report(&scopes, kind) {
+                found.extend(judge(scope, kind, wanted));
+            }
+        }
+        found
     }
 
     /// The conditions that `judge` looks at, for a report.
@@ -86,34 +86,53 @@ impl Conditions {
         entries.collect()
     }
 
+    /// The lists of conditions that the step is about.
     fn scopes(&self, object: &Value) -> Vec<Scope> {
-        let status = &object["status"];
-        let mut scopes = Vec::new();
-        // The spec says which parents must report, so that one which no controller has answered for cannot be overlooked.
-        for reference in object.items("/spec/parentRefs").iter().filter(|reference| self.selects(reference, object)) {
-            let answers =
-                status.items("/parents").iter().filter(|entry| same_parent(&entry["parentRef"], reference, object));
-            let mut answers = answers.map(|entry| Scope::new(label(reference), entry, object));
-            let current = answers.find(|scope| !scope.current.is_empty());
-            scopes.push(current.unwrap_or(Scope { label: label(reference), current: Vec::new() }));
-        }
-        let ancestors = status.items("/ancestors").iter().filter(|entry| self.selects(&entry["ancestorRef"], object));
-        let ancestors = ancestors.map(|entry| Scope::new(label(&entry["ancestorRef"]), entry, object));
-        scopes.extend(ancestors.filter(|scope| !scope.current.is_empty()));
-
+        let mut scopes = self.parent_scopes(object);
+        scopes.extend(self.ancestor_scopes(object));
         if scopes.is_empty() && self.parent.is_none() {
             if self.listener.is_none() {
-                scopes.push(Scope::new(String::new(), status, object));
+                scopes.push(Scope::new(String::new(), &object["status"], object));
             }
-            let listeners = status
-                .items("/listeners")
-                .iter()
-                .filter(|entry| self.listener.as_ref().is_none_or(|name| name == entry.text("/name")));
-            let listeners =
-                listeners.map(|entry| Scope::new(format!("listener {}", entry.text("/name")), entry, object));
-            scopes.extend(listeners.filter(|scope| self.listener.is_some() || !scope.current.is_empty()));
+            scopes.extend(self.listener_scopes(object));
         }
         scopes
+    }
+
+    /// The parents are taken from the spec, so that one for which no controller wrote a status is not overlooked.
+    fn parent_scopes(&self, object: &Value) -> Vec<Scope> {
+        let mut scopes = Vec::new();
+        for reference in object.items("/spec/parentRefs").iter().filter(|reference| self.selects(reference, object)) {
+            let current = object["status"]
+                .items("/parents")
+                .iter()
+                .filter(|entry| same_parent(&entry["parentRef"], reference, object))
+                .map(|entry| Scope::new(label(reference), entry, object))
+                .find(|scope| !scope.current.is_empty());
+            scopes.push(current.unwrap_or(Scope { label: label(reference), current: Vec::new() }));
+        }
+        scopes
+    }
+
+    fn ancestor_scopes(&self, object: &Value) -> Vec<Scope> {
+        object["status"]
+            .items("/ancestors")
+            .iter()
+            .filter(|entry| self.selects(&entry["ancestorRef"], object))
+            .map(|entry| Scope::new(label(&entry["ancestorRef"]), entry, object))
+            .filter(|scope| !scope.current.is_empty())
+            .collect()
+    }
+
+    /// A listener with no current condition is included only if the step names it.
+    fn listener_scopes(&self, object: &Value) -> Vec<Scope> {
+        object["status"]
+            .items("/listeners")
+            .iter()
+            .filter(|entry| self.listener.as_ref().is_none_or(|name| name == entry.text("/name")))
+            .map(|entry| Scope::new(format!("listener {}", entry.text("/name")), entry, object))
+            .filter(|scope| self.listener.is_some() || !scope.current.is_empty())
+            .collect()
     }
 
     fn selects(&self, reference: &Value, object: &Value) -> bool {
@@ -126,9 +145,10 @@ impl Conditions {
     }
 }
 
-/// A type is expected from every parent. On a Gateway it is expected from the levels that report it, the object and all its
-/// listeners, unless the object's own condition is bad, which then speaks for the listeners too.
-fn concerned<'s>(scopes: &'s [Scope], kind: &str) -> Vec<&'s Scope> {
+/// The scopes that must have a condition of this type. For a route or a policy, that is every parent. For a Gateway,
+/// it is the levels that report the type: the Gateway itself, all of its listeners, or both. If the Gateway's own
+/// condition is not True, it stands for the listeners too.
+fn scopes_that_must_report<'s>(scopes: &'s [Scope], kind: &str) -> Vec<&'s Scope> {
     let [own, listeners @ ..] = scopes else { return Vec::new() };
     if !own.label.is_empty() {
         return scopes.iter().collect();
@@ -147,20 +167,24 @@ fn judge(scope: &Scope, kind: &str, wanted: &format::Condition) -> Vec<Mismatch>
         (None, true) => Vec::new(),
         (Some(condition), true) => vec![Mismatch::new(scope.key(kind), "absent", state(condition))],
         (None, false) => {
-            let others: Vec<&str> = scope.current.iter().map(|condition| condition.kind.as_str()).collect();
+            let others = scope.current.iter().map(|condition| &condition.kind).join(", ");
             let expected = wanted.status.as_ref().map_or("present".into(), ToString::to_string);
-            vec![Mismatch::new(scope.key(kind), expected, format!("absent; there are {}", others.join(", ")))]
+            vec![Mismatch::new(scope.key(kind), expected, format!("absent; there are {others}"))]
         }
         (Some(condition), false) => {
-            if let Some(status) = wanted.status.as_ref().filter(|status| !status.holds(Some(&condition.status))) {
+            if let Some(status) = &wanted.status
+                && !status.holds(Some(&condition.status))
+            {
                 return vec![Mismatch::new(scope.key(kind), status, state(condition))];
             }
-            let fields =
-                [("reason", &wanted.reason, &condition.reason), ("message", &wanted.message, &condition.message)];
-            let judge = |(field, matcher, actual): (&str, &Option<Matcher>, &String)| {
-                matcher.as_ref()?.judge(&scope.key(&format!("{kind}.{field}")), Some(actual))
-            };
-            fields.into_iter().filter_map(judge).collect()
+            let mut found = Vec::new();
+            if let Some(reason) = &wanted.reason {
+                found.extend(reason.judge(&scope.key(&format!("{kind}.reason")), Some(&condition.reason)));
+            }
+            if let Some(message) = &wanted.message {
+                found.extend(message.judge(&scope.key(&format!("{kind}.message")), Some(&condition.message)));
+            }
+            found
         }
     }
 }

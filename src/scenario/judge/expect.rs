@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 
 use super::split::Split;
 use crate::model::message::{Echo, Reply};
@@ -32,7 +33,7 @@ pub struct Expect {
     pub(in crate::scenario) certificate_from: Option<Holder>,
     pub(in crate::scenario) tls_version: Option<Matcher>,
     pub(in crate::scenario) alpn: Option<Matcher>,
-    /// All of the scenario's, to name the one that answered.
+    /// All of the scenario's backends, so that the one that answered can be named.
     pub(in crate::scenario) backends: Arc<[BackendRef]>,
 }
 
@@ -57,14 +58,14 @@ impl MirrorCheck {
 }
 
 impl Expect {
-    /// The key of the backend that sent `echo`, or else its namespace and Service, which can equal no key.
+    /// The scenario's name for the backend that sent `echo`. An unknown backend is named `NAMESPACE/SERVICE`.
     pub fn backend_name(&self, echo: &Echo) -> String {
         let known =
             self.backends.iter().find(|known| known.service == echo.service && known.namespace == echo.namespace);
         known.map_or_else(|| format!("{}/{}", echo.namespace, echo.service), |known| known.name.clone())
     }
 
-    /// Whether judging takes a backend's own account of the request.
+    /// Whether the checks need the backend's echo of the request.
     pub(in crate::scenario) fn needs_echo(&self) -> bool {
         self.backend.is_some() || self.received.is_some() || self.split.is_some() || self.sticky.is_some()
     }
@@ -98,10 +99,10 @@ impl Expect {
         }
         let echoes = replies.iter().filter_map(|reply| reply.echo.as_ref());
         let servers: BTreeSet<(&str, &str)> = echoes.map(|echo| (echo.pod.as_str(), echo.namespace.as_str())).collect();
-        let names: Vec<&str> = servers.iter().map(|(pod, _)| *pod).collect();
-        let holds = replies.len() > 1 && (servers.len() == 1) == sticky;
-        (!holds).then(|| {
-            Mismatch::new("sticky", expected, format!("{} requests went to {}", replies.len(), names.join(", ")))
-        })
+        if replies.len() > 1 && (servers.len() == 1) == sticky {
+            return None;
+        }
+        let pods = servers.iter().map(|(pod, _)| pod).join(", ");
+        Some(Mismatch::new("sticky", expected, format!("{} requests went to {pods}", replies.len())))
     }
 }

@@ -1,5 +1,6 @@
 //! Judges an object as the API server holds it.
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::model::k8s::{Object, field};
@@ -40,32 +41,36 @@ impl Shape {
     }
 
     fn new(expect: &Value) -> Result<Self, String> {
-        let each = |items: &[Value]| items.iter().map(Self::new).collect::<Result<Vec<_>, _>>();
-        // A route's rule has a field called `matches`, which holds a list, or a matcher for that list.
-        let is_test = |(key, value): (&String, &Value)| {
-            ["oneOf", "contains", "absent"].contains(&key.as_str()) || (key == "matches" && value.is_string())
-        };
         match expect {
             Value::Null => Ok(Self::Text(Matcher::Absent(true))),
-            Value::Array(items) => each(items).map(Self::Items),
-            Value::Object(tests) if !tests.is_empty() && tests.iter().all(is_test) => {
-                let test = |(key, value): (&String, &Value)| match (key.as_str(), value) {
-                    ("oneOf", Value::Array(choices)) if !choices.is_empty() => each(choices).map(Self::OneOf),
-                    ("oneOf", _) => Err("`oneOf` needs a list of at least one value".into()),
-                    ("absent", Value::Bool(absent)) => Ok(Self::Text(Matcher::Absent(*absent))),
-                    ("absent", _) => Err("`absent` takes true or false".into()),
-                    ("contains", _) => {
-                        Matcher::contains(text(value)).and(Self::new(value)).map(|part| Self::Contains(part.into()))
-                    }
-                    _ => Matcher::matches(&text(value)).map(Self::Text),
-                };
-                tests.iter().map(test).collect::<Result<_, _>>().map(Self::All)
+            Value::Array(items) => Self::each(items).map(Self::Items),
+            Value::Object(tests) if !tests.is_empty() && tests.iter().all(|(key, value)| is_matcher(key, value)) => {
+                tests.iter().map(|(key, value)| Self::matcher(key, value)).collect::<Result<_, _>>().map(Self::All)
             }
             Value::Object(fields) => {
                 let fields = fields.iter().map(|(key, value)| Ok((key.clone(), Self::new(value)?)));
                 fields.collect::<Result<_, String>>().map(Self::Fields)
             }
             scalar => Ok(Self::Equals(scalar.clone())),
+        }
+    }
+
+    fn each(items: &[Value]) -> Result<Vec<Self>, String> {
+        items.iter().map(Self::new).collect()
+    }
+
+    fn matcher(key: &str, value: &Value) -> Result<Self, String> {
+        match (key, value) {
+            ("oneOf", Value::Array(choices)) if !choices.is_empty() => Self::each(choices).map(Self::OneOf),
+            ("oneOf", _) => Err("`oneOf` needs a list of at least one value".into()),
+            ("absent", Value::Bool(absent)) => Ok(Self::Text(Matcher::Absent(*absent))),
+            ("absent", _) => Err("`absent` takes true or false".into()),
+            ("contains", _) => {
+                // This refuses an empty string, which every text contains.
+                Matcher::contains(text(value))?;
+                Ok(Self::Contains(Self::new(value)?.into()))
+            }
+            _ => Matcher::matches(&text(value)).map(Self::Text),
         }
     }
 
@@ -98,24 +103,39 @@ impl Shape {
     }
 
     fn compare(&self, path: &str, actual: Option<&Value>, found: &mut Vec<Mismatch>) {
-        let holds = match (self, actual) {
-            (Self::All(all), _) => return all.iter().for_each(|shape| shape.compare(path, actual, found)),
+        match (self, actual) {
+            (Self::All(shapes), _) => {
+                for shape in shapes {
+                    shape.compare(path, actual, found);
+                }
+            }
             (Self::At(path, shape), _) => {
-                return shape.compare(path, actual.and_then(|object| field::get(object, path)), found);
+                shape.compare(path, actual.and_then(|object| field::get(object, path)), found)
             }
             (Self::Fields(fields), Some(Value::Object(object))) => {
-                return fields
-                    .iter()
-                    .for_each(|(key, shape)| shape.compare(&format!("{path}.{key}"), object.get(key), found));
+                for (key, shape) in fields {
+                    shape.compare(&format!("{path}.{key}"), object.get(key), found);
+                }
             }
             (Self::Items(shapes), Some(Value::Array(items))) if shapes.len() == items.len() => {
-                let pairs = shapes.iter().zip(items).enumerate();
-                return pairs
-                    .for_each(|(index, (shape, item))| shape.compare(&format!("{path}[{index}]"), Some(item), found));
+                for (index, (shape, item)) in shapes.iter().zip(items).enumerate() {
+                    shape.compare(&format!("{path}[{index}]"), Some(item), found);
+                }
             }
             (Self::Items(_), Some(Value::Array(items))) => {
-                return found.push(Mismatch::new(path, self.describe(), format!("a list of {}", items.len())));
+                found.push(Mismatch::new(path, self.describe(), format!("a list of {}", items.len())));
             }
+            _ if self.leaf_holds(actual) => {}
+            _ => {
+                let actual = actual.map_or("absent".into(), |actual| shown(&text(actual)));
+                found.push(Mismatch::new(path, self.describe(), actual));
+            }
+        }
+    }
+
+    /// Judges a shape that `compare` does not descend into. A value of the wrong type never passes.
+    fn leaf_holds(&self, actual: Option<&Value>) -> bool {
+        match (self, actual) {
             // A condition's status is the text `True`, which YAML reads as a boolean unless it is quoted.
             (Self::Equals(Value::Bool(flag)), Some(Value::String(word))) => {
                 word.eq_ignore_ascii_case(&flag.to_string())
@@ -128,33 +148,29 @@ impl Shape {
             }
             (Self::Text(matcher), _) => matcher.holds(actual.map(text).as_deref()),
             _ => false,
-        };
-        if !holds {
-            found.push(Mismatch::new(
-                path,
-                self.describe(),
-                actual.map_or("absent".into(), |actual| shown(&text(actual))),
-            ));
         }
     }
 
     fn describe(&self) -> String {
-        let list = |all: &[Self], word| all.iter().map(Self::describe).collect::<Vec<_>>().join(word);
         match self {
             Self::Equals(value) => shown(&text(value)),
             Self::Fields(fields) => {
-                let fields: Vec<String> =
-                    fields.iter().map(|(key, shape)| format!("{key}: {}", shape.describe())).collect();
-                format!("{{{}}}", fields.join(", "))
+                let fields = fields.iter().map(|(key, shape)| format!("{key}: {}", shape.describe())).join(", ");
+                format!("{{{fields}}}")
             }
             Self::Items(items) => format!("a list of {}", items.len()),
-            Self::OneOf(choices) => list(choices, " or "),
+            Self::OneOf(choices) => choices.iter().map(Self::describe).join(" or "),
             Self::Contains(part) => format!("to contain {}", part.describe()),
             Self::Text(matcher) => matcher.to_string(),
-            Self::All(all) => list(all, " and "),
+            Self::All(all) => all.iter().map(Self::describe).join(" and "),
             Self::At(path, shape) => format!("{path}: {}", shape.describe()),
         }
     }
+}
+
+/// `matches` is also a field of a route's rule. It is the matcher only where its value is a string.
+fn is_matcher(key: &str, value: &Value) -> bool {
+    ["oneOf", "contains", "absent"].contains(&key) || (key == "matches" && value.is_string())
 }
 
 fn text(value: &Value) -> String {
