@@ -99,8 +99,8 @@ fn built_in(target: &str) -> Vec<Source> {
     files.into_iter().map(|file| Source::new(File::built_in("scenarios", file), true)).collect()
 }
 
-/// Tells scenarios from the manifests, settings and reports in the same folder. A file that cannot be parsed counts as a
-/// scenario, so that its error is reported.
+/// Tells scenarios from the manifests, settings and reports in the same folder. A file that cannot be parsed counts as
+/// a scenario, so that its error is reported.
 fn may_be_scenario(file: &File) -> bool {
     let text = super::namespaces::Namespaces::new("ns").fill(&file.text);
     let Ok(documents) = yaml::values("", &text) else { return true };

@@ -48,7 +48,9 @@ impl Reader {
                 |message| document.error(&format!("certificates.{name}"), format!("certificate {name}: {message}"));
             if matches!(certificate.ca, Switch::On) {
                 if !certificate.hosts.0.is_empty() || !matches!(certificate.client, Switch::Off) {
-                    return Err(at("`ca: true` makes an authority, which takes no `hosts` or `client`; to name the signer, write `ca: NAME`".into()));
+                    let message = "`ca: true` makes an authority, which takes no `hosts` or `client`; \
+                                   to name the signer, write `ca: NAME`";
+                    return Err(at(message.into()));
                 }
                 self.declared_namespace(certificate.namespace.as_deref()).map_err(at)?;
                 authorities.extend(authority(Some(name)).map_err(at)?);

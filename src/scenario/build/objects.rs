@@ -229,7 +229,8 @@ impl<'a> Inventory<'a> {
         Ok(ObjectRef::new(api_version, kind, &namespace, name))
     }
 
-    /// Refuses an object that the scenario never creates. A check that it is absent would pass, even for a misspelt name.
+    /// Refuses an object that the scenario never creates. A check that it is absent would pass, even for a misspelt
+    /// name.
     pub fn require(&self, object: &ObjectRef) -> Result<(), String> {
         let is_own_namespace = object.kind == "Namespace" && self.namespaces.owns(&object.name);
         let is_known =
@@ -252,7 +253,8 @@ impl<'a> Inventory<'a> {
         }
         let message =
             format!("{}: in a manifest, write the namespace `{namespace}` as ${{ns.{namespace}}}", manifest.location);
-        let help = "to test your own manifests in their real namespaces, write `manifests: PATH` in place of `apply` and `backends`";
+        let help = "to test your own manifests in their real namespaces, \
+                    write `manifests: PATH` in place of `apply` and `backends`";
         Err(Error::input(message).help(help))
     }
 }
