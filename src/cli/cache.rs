@@ -70,10 +70,13 @@ pub async fn run(args: Args) -> Result<Exit> {
         match args.action.unwrap_or(Action::List) {
             Action::List => list(&cache),
             Action::Fetch(args) => fetch(&args).await,
-            Action::Add { program, version, file } => match cache.add(program, &version, &file).await? {
-                true => print(format!("added {program} {version}")),
-                false => print(format!("{program} {version} is in the cache already")),
-            },
+            Action::Add { program, version, file } => {
+                if cache.add(program, &version, &file).await? {
+                    print(format!("added {program} {version}"))
+                } else {
+                    print(format!("{program} {version} is in the cache already"))
+                }
+            }
             Action::Prune { older_than, all } => prune(&cache, older_than.unwrap_or_default(), all),
         }
     };
@@ -87,18 +90,20 @@ pub async fn unless_interrupted(work: impl Future<Output = Result<()>>) -> Resul
 
 /// Every entry, with a word for where it came from. A program with no seal was put there by hand.
 fn contents(cache: &Cache) -> Vec<(Entry, &'static str)> {
-    let origin = |entry: Entry| {
-        let word = if matches!(entry.origin(), None | Some(Origin::Added(_))) { ADDED } else { "downloaded" };
-        (entry, word)
-    };
-    let downloads = ["manifests", "charts", "sources"].into_iter().flat_map(|folder| cache.entries(folder));
-    let manifests = downloads.map(|entry| (entry, "downloaded"));
-    // Rendered output is thousands of small files, and is taken whole.
+    let mut contents = Vec::new();
+    for folder in ["manifests", "charts", "sources"] {
+        contents.extend(cache.entries(folder).into_iter().map(|entry| (entry, "downloaded")));
+    }
+    for entry in cache.entries("programs") {
+        let origin = if matches!(entry.origin(), None | Some(Origin::Added(_))) { ADDED } else { "downloaded" };
+        contents.push((entry, origin));
+    }
+    // Rendered output is thousands of small files, so the whole folder is one entry.
     let rendered = cache.items("").into_iter().filter(|entry| entry.name() == "rendered");
-    let snapshots =
-        cache.items("snapshots").into_iter().chain(cache.items("git")).chain(rendered).map(|entry| (entry, SAVED));
-    let abandoned = cache.abandoned().into_iter().map(|entry| (entry, "unfinished"));
-    manifests.chain(cache.entries("programs").into_iter().map(origin)).chain(snapshots).chain(abandoned).collect()
+    let saved = cache.items("snapshots").into_iter().chain(cache.items("git")).chain(rendered);
+    contents.extend(saved.map(|entry| (entry, SAVED)));
+    contents.extend(cache.abandoned().into_iter().map(|entry| (entry, "unfinished")));
+    contents
 }
 
 const ADDED: &str = "added";
@@ -107,9 +112,12 @@ const SAVED: &str = "saved";
 fn list(cache: &Cache) -> Result<()> {
     let contents = contents(cache);
     let width = contents.iter().map(|(entry, _)| entry.name().len()).max().unwrap_or_default();
-    let (mut text, mut total) = (String::new(), 0);
+    let mut text = String::new();
+    let mut total = 0;
     for (entry, origin) in &contents {
-        let (name, size, age) = (entry.name(), entry.size(), HumanDuration(entry.age()));
+        let name = entry.name();
+        let size = entry.size();
+        let age = HumanDuration(entry.age());
         let damaged = if *origin != SAVED && entry.looks_damaged() { ", damaged" } else { "" };
         let source = match entry.origin() {
             Some(Origin::Mirror(mirror)) => format!(" from {mirror}"),
@@ -123,7 +131,9 @@ fn list(cache: &Cache) -> Result<()> {
 }
 
 fn prune(cache: &Cache, older_than: Duration, all: bool) -> Result<()> {
-    let (mut text, mut freed, mut kept) = (String::new(), 0, 0);
+    let mut text = String::new();
+    let mut freed = 0;
+    let mut kept = 0;
     for (entry, origin) in contents(cache) {
         let is_due = entry.age() >= older_than && (all || origin != ADDED);
         if is_due || (origin != SAVED && entry.is_damaged()) {
@@ -141,15 +151,21 @@ fn prune(cache: &Cache, older_than: Duration, all: bool) -> Result<()> {
 
 async fn fetch(args: &FetchArgs) -> Result<()> {
     let config = args.source.config()?;
-    let (catalog, named, fetcher) = (project::catalog()?, args.stack.request(&config), args.source.fetcher(&config)?);
+    let catalog = project::catalog()?;
+    let named = args.stack.request(&config);
+    let fetcher = args.source.fetcher(&config)?;
     let clusters =
         if args.input.is_empty() { vec![Cluster::default()] } else { args.input.read(&fetcher, &named).await? };
     let mut stacks = Vec::new();
     for cluster in &clusters {
         let unread = cluster.manifests.findings.iter().filter(|finding| finding.code == Code::NotRendered);
-        unread.for_each(|finding| tell(format!("warning: {}", finding.message.replace(char::is_control, " "))));
+        for finding in unread {
+            tell(format!("warning: {}", finding.message.replace(char::is_control, " ")));
+        }
         let stack = project::resolve(&catalog, &project::Pinned::new(&catalog, &named, &cluster.pins)?.request)?;
-        stacks.extend((!stacks.contains(&stack)).then_some(stack));
+        if !stacks.contains(&stack) {
+            stacks.push(stack);
+        }
     }
     for stack in stacks {
         fetch_stack(args, &config, fetcher.clone(), stack).await?;
@@ -159,7 +175,8 @@ async fn fetch(args: &FetchArgs) -> Result<()> {
 
 async fn fetch_stack(args: &FetchArgs, config: &Config, fetcher: Fetcher, stack: Stack) -> Result<()> {
     fetcher.manifests(&stack).await?;
-    let (controller, bundle) = (&stack.envoy_gateway, &stack.gateway_api);
+    let controller = &stack.envoy_gateway;
+    let bundle = &stack.gateway_api;
     print(format!("manifests of Gateway API {bundle} {} and Envoy Gateway {}\n", stack.channel, controller.version))?;
 
     // The local provider's programs are fetched for `auto` too, since the engine may be down when they are needed.
@@ -174,7 +191,7 @@ async fn fetch_stack(args: &FetchArgs, config: &Config, fetcher: Fetcher, stack:
     let engine = kind::check_engine().await;
     if engine.is_ok() || provider == ProviderChoice::Kind {
         print(format!("kind at {}", kind::program(&stack, &fetcher).await?.display()))?;
-        if let (Err(Unusable::Absent(_)), false) = (engine, args.preload) {
+        if matches!(engine, Err(Unusable::Absent(_))) && !args.preload {
             return print("no images, as no Docker engine answers");
         }
         let options = args.provider.kind_options(config);

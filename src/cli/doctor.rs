@@ -46,7 +46,7 @@ pub async fn run(args: Args) -> Result<Exit> {
         let mut results = kind::checks::examine(&stack, node_image, fetcher.offline()).await;
         results.push(programs.describe(Program::Kind, kind::program(&stack, &programs.cached).await));
         ready &= section(&mut text, "The kind provider", results) || !on_kind;
-        if let Some(advice) = kind::checks::inotify_advice().filter(|_| on_kind) {
+        if on_kind && let Some(advice) = kind::checks::inotify_advice() {
             let _ = writeln!(text, "  note     {advice}");
         }
     }
@@ -59,7 +59,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     Ok(if ready { Exit::Held } else { Exit::Environment })
 }
 
-/// Says whether all is well.
+/// Appends a section to `text`, and returns whether all of its checks passed.
 fn section(text: &mut String, title: &str, results: Vec<Result<String>>) -> bool {
     let _ = writeln!(text, "{title}");
     for result in &results {
@@ -74,9 +74,10 @@ fn section(text: &mut String, title: &str, results: Vec<Result<String>>) -> bool
 /// Whether a download works is found out only by making it. It stays in the cache for the first run.
 async fn downloads(stack: &Stack, fetcher: &Fetcher) -> Vec<Result<String>> {
     let root = fetcher.cache().root().display();
-    let cache = match fetcher.cache().is_read_only() {
-        true => format!("the cache {root} is read-only, so it has to hold all that a run needs"),
-        false => format!("the cache is {root}"),
+    let cache = if fetcher.cache().is_read_only() {
+        format!("the cache {root} is read-only, so it has to hold all that a run needs")
+    } else {
+        format!("the cache is {root}")
     };
     vec![Ok(cache), fetcher.manifests(stack).await.map(|_| "the CRDs and install.yaml are at hand".into())]
 }

@@ -23,7 +23,9 @@ fn row(arg: &Arg) -> String {
     let mut parts: Vec<String> = arg.get_help().iter().map(ToString::to_string).collect();
     if arg.get_action().takes_values() && !arg.is_require_equals_set() {
         let values: Vec<String> = arg.get_possible_values().iter().map(|it| format!("`{}`", it.get_name())).collect();
-        parts.extend((!values.is_empty()).then(|| format!("[one of: {}]", values.join(", "))));
+        if !values.is_empty() {
+            parts.push(format!("[one of: {}]", values.join(", ")));
+        }
         parts.extend(arg.get_default_values().iter().map(|value| format!("[default: {}]", value.display())));
     }
     parts.extend(arg.get_env().map(|variable| format!("[variable: `{}`]", variable.display())));
@@ -43,14 +45,16 @@ fn page() -> String {
     // A flag that several commands share is described once, at the end.
     uses.retain(|_, commands| *commands > 2);
 
-    let (mut index, mut sections) = (String::new(), String::new());
+    let mut index = String::new();
+    let mut sections = String::new();
     for command in commands {
         let name = command.get_bin_name().unwrap().trim_start_matches("gatelab ");
         index += &format!("| [`{name}`](#{}) | {} |\n", name.replace(' ', "-"), command.get_about().unwrap());
         let about = command.get_long_about().or(command.get_about()).unwrap().to_string();
         let usage = command.clone().render_usage().to_string().replace("Usage: ", "").replace("\n       ", "\n");
         sections += &format!("\n## {name}\n\n{}.\n\n```text\n{usage}\n```\n", about.trim_end_matches('.'));
-        let (mut own, mut shared) = (String::new(), IndexMap::<&str, Vec<String>>::new());
+        let mut own = String::new();
+        let mut shared = IndexMap::<&str, Vec<String>>::new();
         for arg in arguments(command) {
             match arg.get_help_heading().filter(|heading| uses.contains_key(&(*heading, row(arg)))) {
                 Some(heading) => shared.entry(heading).or_default().push(format!("`--{}`", arg.get_long().unwrap())),
@@ -60,7 +64,9 @@ fn page() -> String {
         if !own.is_empty() {
             sections += &format!("\n{TABLE}{own}");
         }
-        sections += if shared.is_empty() { "" } else { "\n" };
+        if !shared.is_empty() {
+            sections += "\n";
+        }
         for (heading, flags) in shared {
             sections += &format!("- [{heading}](#flags-{}): {}\n", heading.to_lowercase(), flags.join(", "));
         }
@@ -72,10 +78,8 @@ fn page() -> String {
             .or_insert_with(|| format!("\n## Flags: {}\n\n{TABLE}", heading.to_lowercase()))
             .push_str(&row);
     }
-    let (groups, exits): (String, String) = (
-        groups.into_values().collect(),
-        EXIT_CODES.map(|(exit, when)| format!("| {} | {when} |\n", exit as u8)).concat(),
-    );
+    let groups: String = groups.into_values().collect();
+    let exits = EXIT_CODES.map(|(exit, when)| format!("| {} | {when} |\n", exit as u8)).concat();
     format!(
         "{INTRO}\n| Command | Purpose |\n|---|---|\n{index}\n| Exit code | When |\n|---|---|\n{exits}{sections}{groups}"
     )

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use itertools::Itertools;
+
 use super::run;
 use crate::model::error::{Error, Result};
 use crate::model::finding::Severity;
@@ -26,7 +28,7 @@ enum Verdict {
 struct Search {
     good: usize,
     bad: usize,
-    passed_over: Vec<usize>,
+    skipped: Vec<usize>,
 }
 
 impl Search {
@@ -35,7 +37,7 @@ impl Search {
     }
 
     fn next(&self) -> Option<usize> {
-        let untried: Vec<usize> = self.between().filter(|index| !self.passed_over.contains(index)).collect();
+        let untried: Vec<usize> = self.between().filter(|index| !self.skipped.contains(index)).collect();
         untried.get(untried.len() / 2).copied()
     }
 
@@ -43,7 +45,7 @@ impl Search {
         match verdict {
             Verdict::Good => self.good = index,
             Verdict::Bad => self.bad = index,
-            Verdict::CannotRun => self.passed_over.push(index),
+            Verdict::CannotRun => self.skipped.push(index),
         }
     }
 }
@@ -64,10 +66,11 @@ impl Bisection<'_> {
     }
 
     async fn search(&self, scenarios: &[Scenario], runs: &mut [Option<Run>]) -> Result<()> {
-        let mut search = Search { good: 0, bad: self.releases.len() - 1, passed_over: Vec::new() };
+        let mut search = Search { good: 0, bad: self.releases.len() - 1, skipped: Vec::new() };
         let bad = runs[search.bad].insert(self.attempt(search.bad, scenarios).await);
         self.confirm(search.bad, bad, Verdict::Bad)?;
-        // A scenario that passes at the bad end would vouch for releases on which the failing one is skipped.
+        // Only the scenarios that fail on the bad release go on. Otherwise one that passes everywhere would make
+        // a release look good when the failing one is skipped there.
         let failed = |scenario: &&Scenario| {
             let mut results = bad.scenarios.iter().filter(|result| result.outcome == Outcome::Fail);
             results.any(|result| result.name == scenario.name && result.file == scenario.file)
@@ -82,17 +85,19 @@ impl Bisection<'_> {
             }
             let verdict = verdict(run);
             if verdict == Verdict::CannotRun {
-                pass_over(run);
+                mark_skipped(run);
             }
             search.learn(index, verdict);
         }
         let name = |index: usize| self.releases[index].name.as_str();
         let mut conclusion = format!("first bad release: {}; last good: {}", name(search.bad), name(search.good));
         if !search.between().is_empty() {
-            let unknown: Vec<&str> = search.between().filter_map(|index| name(index).rsplit(' ').next()).collect();
-            conclusion += &format!("; between them {} could not run, and may be bad too", unknown.join(", "));
+            let unknown = search.between().filter_map(|index| name(index).rsplit(' ').next()).join(", ");
+            conclusion += &format!("; between them {unknown} could not run, and may be bad too");
         }
-        runs[search.bad].iter_mut().for_each(|run| run.conclusion = Some(conclusion.clone()));
+        if let Some(run) = &mut runs[search.bad] {
+            run.conclusion = Some(conclusion);
+        }
         Ok(())
     }
 
@@ -102,19 +107,23 @@ impl Bisection<'_> {
         runs.await.pop().unwrap_or_default()
     }
 
+    /// Checks that the release given as `--good` or `--bad` really is so.
     fn confirm(&self, index: usize, run: &Run, claimed: Verdict) -> Result<()> {
-        let (name, flag) = (&self.releases[index].name, if claimed == Verdict::Good { "--good" } else { "--bad" });
+        let name = &self.releases[index].name;
+        let flag = if claimed == Verdict::Good { "--good" } else { "--bad" };
         let message = match verdict(run) {
             found if found == claimed => return Ok(()),
             Verdict::Good => format!("the scenario passes at {name}, which {flag} names"),
             Verdict::Bad => format!("the scenario fails at {name} too, which {flag} names"),
-            Verdict::CannotRun => format!("the scenario cannot run at {name}, which {flag} names: {}", obstacle(run)),
+            Verdict::CannotRun => {
+                format!("the scenario cannot run at {name}, which {flag} names: {}", why_it_cannot_run(run))
+            }
         };
         Err(if run.outcome == Outcome::Error { Error::environment(message) } else { Error::input(message) })
     }
 }
 
-/// Only a scenario's own failure is bad. A stack that does not start says nothing of it.
+/// A release is bad only if a scenario fails on it. A stack that does not start says nothing about the scenario.
 fn verdict(run: &Run) -> Verdict {
     let outcomes = || run.scenarios.iter().map(|scenario| scenario.outcome);
     match run.outcome {
@@ -124,14 +133,14 @@ fn verdict(run: &Run) -> Verdict {
     }
 }
 
-fn obstacle(run: &Run) -> String {
+fn why_it_cannot_run(run: &Run) -> String {
     let finding = run.findings.iter().find(|finding| finding.is_error()).map(|finding| finding.message.clone());
     let reasons = run.scenarios.iter().filter_map(|scenario| scenario.reason.clone());
     finding.into_iter().chain(reasons).chain(run.reason.clone()).next().unwrap_or_default()
 }
 
-fn pass_over(run: &mut Run) {
-    run.reason = Some(format!("passed over: {}", obstacle(run)));
+fn mark_skipped(run: &mut Run) {
+    run.reason = Some(format!("passed over: {}", why_it_cannot_run(run)));
     run.outcome = Outcome::Skip;
     run.findings.retain(|finding| finding.severity != Severity::Error);
 }
@@ -146,7 +155,8 @@ mod tests {
         for first_bad in 1..COUNT {
             for broken in 0..1_u32 << (COUNT - 2) {
                 let runs = |index: &usize| (broken << 1) & (1 << index) == 0;
-                let (mut search, mut tries) = (Search { good: 0, bad: COUNT - 1, passed_over: Vec::new() }, 0);
+                let mut search = Search { good: 0, bad: COUNT - 1, skipped: Vec::new() };
+                let mut tries = 0;
                 while let Some(index) = search.next() {
                     tries += usize::from(runs(&index));
                     let verdict = if index < first_bad { Verdict::Good } else { Verdict::Bad };

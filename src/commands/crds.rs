@@ -46,7 +46,7 @@ impl OwnCluster {
         self.running.as_ref()?.version.as_ref()
     }
 
-    /// Fills the request's gaps with what the cluster has, so that no default switches its channel.
+    /// Takes what the request leaves open from the cluster, so that a default never switches the installed channel.
     pub fn defaults(&self, catalog: &Catalog, request: &StackRequest) -> StackRequest {
         request.over(&StackRequest {
             envoy_gateway: self.controller().map(|version| existing::nearest(catalog, version)),
@@ -55,6 +55,7 @@ impl OwnCluster {
         })
     }
 
+    /// Gives the stack the cluster's Kubernetes version and, unless the user named others, its controller's settings.
     pub fn complete(&self, mut stack: Stack, request: &StackRequest) -> Stack {
         stack.kubernetes.version = self.kubernetes.clone();
         if request.controller_config.is_none() {

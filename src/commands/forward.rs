@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde_json::Value;
 use tokio::io::copy_bidirectional;
 use tokio::net::TcpListener;
@@ -15,7 +16,7 @@ use crate::runtime::cluster::wait::Deadline;
 use crate::runtime::provider::Provider;
 use crate::sandbox::proxies::{Proxies, SYNC_LABEL};
 
-/// A listener's port, and the local one where the user chose it.
+/// A listener's port, with the local port if the user chose one.
 #[derive(Clone, Copy, Debug)]
 pub struct PortPair {
     pub local: Option<u16>,
@@ -64,11 +65,12 @@ pub async fn open(provider: Arc<dyn Provider>, wanted: Option<&str>, ports: &[Po
 
 async fn choose(cluster: &Cluster, wanted: Option<&str>, ports: &[PortPair]) -> Result<Vec<Value>> {
     let mut gateways = cluster.list(GATEWAY_GROUP, "Gateway", "", &format!("!{SYNC_LABEL}")).await?;
-    let names: Vec<String> = gateways.iter().map(full_name).collect();
+    if gateways.is_empty() {
+        return Err(Error::input("the sandbox has no Gateway"));
+    }
+    let help = format!("choose with --gateway among: {}", gateways.iter().map(full_name).join(", "));
     gateways.retain(|gateway| wanted.is_none_or(|wanted| wanted == gateway.name() || wanted == full_name(gateway)));
-    let help = format!("choose with --gateway among: {}", names.join(", "));
     match gateways.len() {
-        0 if names.is_empty() => Err(Error::input("the sandbox has no Gateway")),
         0 => Err(Error::input(format!("the sandbox has no Gateway {}", wanted.unwrap_or_default())).help(help)),
         2.. if ports.iter().any(|pair| pair.local.is_some()) => {
             Err(Error::input("a local port can lead to only one Gateway").help(help))
@@ -77,7 +79,7 @@ async fn choose(cluster: &Cluster, wanted: Option<&str>, ports: &[PortPair]) -> 
     }
 }
 
-/// Each connection looks for the proxy anew, so that the forward outlasts a restart.
+/// Looks the proxy up again for each connection, so that forwarding survives a restart of the proxy.
 async fn relay(socket: TcpListener, proxies: Arc<Proxies>, gateway: Arc<Value>, port: u16) {
     while let Ok((mut client, _)) = socket.accept().await {
         let Some(proxy) = proxies.of(&gateway).into_iter().next() else { continue };

@@ -14,7 +14,7 @@ use crate::runtime::cluster::{crds, preflight};
 use crate::sandbox::{Context, Plan, with_sandbox};
 use crate::scenario::Scenario;
 
-/// Returns a run for each plan, in their order. What goes wrong in a cell stays in its run.
+/// Returns a run for each plan, in their order. An error in one cell is recorded in its run, and the others go on.
 pub async fn run(
     context: &Context,
     plans: &[Plan],
@@ -22,23 +22,23 @@ pub async fn run(
     options: &run::Options,
     at_once: usize,
 ) -> Vec<Run> {
-    let cell = async |(place, plan): (usize, &Plan)| {
+    let cell = async |(index, plan): (usize, &Plan)| {
         let began = Instant::now();
-        let runs = match context.interrupt.run_until_cancelled(rule_out(context, &plan.stack)).await {
-            Some(Err(error)) => ruled_out(context, plan, &error, began),
+        let runs = match context.interrupt.run_until_cancelled(check_required_crds(context, &plan.stack)).await {
+            Some(Err(error)) => aborted_run(context, plan, &error, began),
             _ => with_sandbox(context, plan, async |sandbox| run::run(sandbox, scenarios, options).await).await,
         };
-        (place, runs)
+        (index, runs)
     };
-    // In order, a slow cell would keep the places of the quick ones behind it idle.
+    // With an ordered buffer, one slow cell would keep later cells from starting. So the results are sorted afterwards.
     let mut cells: Vec<_> =
         futures::stream::iter(plans.iter().enumerate()).map(cell).buffer_unordered(at_once).collect().await;
-    cells.sort_by_key(|(place, _)| *place);
+    cells.sort_by_key(|(index, _)| *index);
     cells.into_iter().flat_map(|(_, runs)| runs).collect()
 }
 
-/// A new cluster serves no Gateway API kind but the bundle's, so the preflight's refusals can be known without one.
-async fn rule_out(context: &Context, stack: &Stack) -> Result<()> {
+/// Does the preflight check without starting a cluster. A new cluster serves only the bundle's Gateway API kinds.
+async fn check_required_crds(context: &Context, stack: &Stack) -> Result<()> {
     if !stack.controller {
         return Ok(());
     }
@@ -55,7 +55,7 @@ async fn rule_out(context: &Context, stack: &Stack) -> Result<()> {
     if missing.is_empty() { Ok(()) } else { Err(Error::findings(missing)) }
 }
 
-fn ruled_out(context: &Context, plan: &Plan, error: &Error, began: Instant) -> Vec<Run> {
+fn aborted_run(context: &Context, plan: &Plan, error: &Error, began: Instant) -> Vec<Run> {
     let recorder = context.recorder(plan);
     recorder.findings(plan.stack.skew());
     recorder.abort(error);

@@ -24,13 +24,14 @@ pub struct CatalogEditor {
 
 impl CatalogEditor {
     pub fn open(file: PathBuf, fetcher: Fetcher) -> Result<Self> {
-        let (mut known, own) = (Catalog::built_in()?, project::read_catalog(&file)?);
+        let mut known = Catalog::built_in()?;
+        let own = project::read_catalog(&file)?;
         let marks_not_run = own.envoy_gateway.releases.values().any(|release| release.not_run);
         known.merge(own);
         Ok(Self { known, file, marks_not_run, fetcher })
     }
 
-    /// Whether adding the release would tell nothing new. A controller whose Envoy is unknown is worth reading again.
+    /// Whether the catalog already has the release. A controller whose Envoy version is missing counts as unknown.
     pub fn knows(&self, project: Project, version: &Version) -> bool {
         match project {
             Project::EnvoyGateway => {
@@ -65,33 +66,38 @@ impl CatalogEditor {
             return Err(Error::input(format!("{project} {version} is too old: gatelab works with {oldest} and later")));
         }
         let mut new = Catalog::empty();
-        let mut bundle = (project == Project::GatewayApi).then(|| version.clone());
-        if project == Project::EnvoyGateway {
-            let Some(mut release) = self.fetcher.read_envoy_gateway(version).await? else { return Ok(None) };
-            release.not_run = self.marks_not_run;
-            bundle = Some(release.gateway_api.clone()).filter(|bundle| !self.knows(Project::GatewayApi, bundle));
-            new.envoy_gateway.releases.insert(version.clone(), release);
-        }
-        if let Some(bundle) = bundle {
-            match self.fetcher.read_gateway_api(&bundle).await? {
-                Some(release) => new.gateway_api.releases.insert(bundle, release),
-                None if project == Project::GatewayApi => return Ok(None),
-                None => {
-                    let cause =
-                        format!("was built for Gateway API {bundle}, whose manifests are not there to download");
-                    return Err(Error::environment(format!("{project} {version} {cause}")));
+        match project {
+            Project::EnvoyGateway => {
+                let Some(mut release) = self.fetcher.read_envoy_gateway(version).await? else { return Ok(None) };
+                release.not_run = self.marks_not_run;
+                let bundle = release.gateway_api.clone();
+                new.envoy_gateway.releases.insert(version.clone(), release);
+                if !self.knows(Project::GatewayApi, &bundle) {
+                    let Some(release) = self.fetcher.read_gateway_api(&bundle).await? else {
+                        let cause =
+                            format!("was built for Gateway API {bundle}, whose manifests are not there to download");
+                        return Err(Error::environment(format!("{project} {version} {cause}")));
+                    };
+                    new.gateway_api.releases.insert(bundle, release);
                 }
-            };
-        }
-        if project == Project::Kubernetes {
-            new.kubernetes.extend(self.kubernetes(version, node_image).map(|release| (version.clone(), release)));
+            }
+            Project::GatewayApi => {
+                let Some(release) = self.fetcher.read_gateway_api(version).await? else { return Ok(None) };
+                new.gateway_api.releases.insert(version.clone(), release);
+            }
+            Project::Kubernetes => {
+                if let Some(release) = self.kubernetes(version, node_image) {
+                    new.kubernetes.insert(version.clone(), release);
+                }
+            }
         }
         save(&self.file, new.clone())?;
         self.known.merge(new.clone());
         Ok(Some(new))
     }
 
-    /// The entry for a Kubernetes. It has no manifest to read, so kind's version is copied from the nearest older one.
+    /// The entry for a Kubernetes release. There is no manifest to read it from, so the version of kind is copied from
+    /// the nearest older release.
     fn kubernetes(&self, version: &Version, node_image: Option<String>) -> Option<KubernetesRelease> {
         let releases = &self.known.kubernetes;
         let (nearest, release) = releases.range(..=version).next_back().or(releases.first_key_value())?;
@@ -99,16 +105,16 @@ impl CatalogEditor {
             node_image: node_image.unwrap_or(format!("kindest/node:{version}")),
             // etcd and kube-apiserver are published for the first patch of each minor, and seldom for later ones.
             envtest: if nearest.series() == version.series() { release.envtest.clone() } else { version.first_patch() },
-            inherited_from: Some(nearest.clone()).filter(|nearest| nearest != version),
+            inherited_from: (nearest != version).then(|| nearest.clone()),
             ..release.clone()
         })
     }
 }
 
-/// Merges `new` into a catalog file, whole or not at all, and keeps the comments at the file's top.
+/// Merges `new` into a catalog file atomically, and keeps the comments at the file's top.
 fn save(file: &Path, new: Catalog) -> Result<()> {
     let writing = format!("cannot write {}", file.display());
-    // Following a link keeps a catalog that lives with the user's other settings in its place.
+    // The catalog may be a symbolic link into the user's dotfiles, so the link's target is replaced and not the link.
     let file = file.canonicalize().or_else(|_| std::path::absolute(file)).or_environment(&writing)?;
     let folder = file.parent().unwrap_or(&file);
     let lock = fs::create_dir_all(folder).and_then(|()| File::open(folder)).or_environment(&writing)?;

@@ -30,7 +30,8 @@ fn port_pair(text: &str) -> Result<PortPair, std::num::ParseIntError> {
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let (dir, fetcher) = (SandboxDir::named(&args.name)?, super::fetcher()?);
+    let dir = SandboxDir::named(&args.name)?;
+    let fetcher = super::fetcher()?;
     let serve = async {
         let forwards = forward::open(dir.running(&fetcher).await?, args.gateway.as_deref(), &args.port).await?;
         for forward in forwards {

@@ -32,12 +32,12 @@ pub async fn run(args: Args) -> Result<Exit> {
     let dir = SandboxDir::named(&args.name)?;
     let provider = dir.reopen(&super::fetcher()?)?;
     dir.hide_secrets()?;
-    let sources = match args.of {
-        named if !named.is_empty() => named,
-        _ if dir.record()?.stack.controller && provider.is_running().await? => {
-            vec![Source::Controller, Source::Proxies]
-        }
-        _ => vec![Source::Etcd, Source::ApiServer],
+    let sources = if !args.of.is_empty() {
+        args.of
+    } else if dir.record()?.stack.controller && provider.is_running().await? {
+        vec![Source::Controller, Source::Proxies]
+    } else {
+        vec![Source::Etcd, Source::ApiServer]
     };
     for source in sources {
         for (title, log) in logs(source, provider.as_ref()).await? {

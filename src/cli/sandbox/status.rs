@@ -16,20 +16,23 @@ pub struct Args {
 const RUNNING: &str = "running";
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let slots = match &args.name {
+    let sandboxes = match &args.name {
         Some(name) => vec![SandboxDir::named(name)?],
         None => SandboxDir::all()?,
     };
-    if slots.is_empty() {
+    if sandboxes.is_empty() {
         print("there is no sandbox; `gatelab up` starts one\n")?;
         return Ok(Exit::Held);
     }
-    let (mut table, mut advice, mut all_running) = (Table::new(), String::new(), true);
+    let mut advice = String::new();
+    let mut all_running = true;
+    let mut table = Table::new();
     table.load_style(presets::NOTHING);
     table.set_header(["NAME", "STATE", "PROVIDER", "KUBERNETES", "GATEWAY API", "ENVOY GATEWAY"]);
-    for dir in &slots {
+    for dir in &sandboxes {
         let record = dir.record()?;
-        let (state, stack) = (state(dir).await?, &record.stack);
+        let state = state(dir).await?;
+        let stack = &record.stack;
         all_running &= state == RUNNING;
         if ![RUNNING, "starting"].contains(&state) {
             advice += &format!("`gatelab logs {0}` may say why, and `gatelab down {0}` clears it\n", dir.name);

@@ -9,14 +9,18 @@ use crate::model::stack::{Bundle, COMPATIBILITY_TABLE, Catalog, Channel, Project
 pub fn draw(catalog: &Catalog, added: &Catalog) -> Result<String> {
     let default = catalog.resolve(&StackRequest::default())?;
     let notes = |project: Project, version: &Version, is_default: bool| {
-        let notes = [
-            is_default.then(|| "default".to_string()),
-            (project == Project::EnvoyGateway && catalog.envoy_gateway.releases[version].not_run)
-                .then(|| "not run".into()),
-            added.versions(project).contains(version).then(|| "added by you".to_string()),
-            inheritance(catalog, project, version),
-        ];
-        notes.into_iter().flatten().collect::<Vec<_>>().join("; ")
+        let mut notes = Vec::new();
+        if is_default {
+            notes.push("default".to_string());
+        }
+        if project == Project::EnvoyGateway && catalog.envoy_gateway.releases[version].not_run {
+            notes.push("not run".into());
+        }
+        if added.versions(project).contains(version) {
+            notes.push("added by you".into());
+        }
+        notes.extend(inheritance(catalog, project, version));
+        notes.join("; ")
     };
 
     let mut controllers = table(["Envoy Gateway", "Gateway API", "Kubernetes", "Envoy", "End of life", ""]);
@@ -73,16 +77,19 @@ pub fn announce(catalog: &Catalog, new: &Catalog) -> String {
     text
 }
 
-/// Says which of a release's facts are another's.
+/// Says which facts about a release were copied from another release.
 fn inheritance(catalog: &Catalog, project: Project, version: &Version) -> Option<String> {
     match project {
         Project::EnvoyGateway => {
             let release = catalog.envoy_gateway(version).ok()?;
-            let notes = [
-                release.inherited.map(|minor| format!("Kubernetes range and watched kinds inherited from {minor}")),
-                (!release.envoy_is_certain).then(|| "Envoy inherited from another release".into()),
-            ];
-            notes.into_iter().flatten().reduce(|first, second| format!("{first}; {second}"))
+            let mut notes = Vec::new();
+            if let Some(minor) = release.inherited {
+                notes.push(format!("Kubernetes range and watched kinds inherited from {minor}"));
+            }
+            if !release.envoy_is_certain {
+                notes.push("Envoy inherited from another release".into());
+            }
+            if notes.is_empty() { None } else { Some(notes.join("; ")) }
         }
         Project::GatewayApi => {
             let (minor, _) = catalog.gateway_api.minors.range(..=version.series()).next_back()?;
@@ -98,6 +105,9 @@ fn inheritance(catalog: &Catalog, project: Project, version: &Version) -> Option
 fn table<const N: usize>(header: [&str; N]) -> Table {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
-    table.add_row(header).column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
+    table.add_row(header);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 3));
+    }
     table
 }

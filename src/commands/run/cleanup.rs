@@ -21,7 +21,7 @@ pub struct CleanupList {
     cluster: Cluster,
     provider: Arc<dyn Provider>,
     owner: String,
-    /// By the scenario's first namespace.
+    /// The changes that are still to be undone, keyed by the scenario's first namespace.
     open: Arc<Mutex<HashMap<String, Changes>>>,
 }
 
@@ -33,7 +33,7 @@ struct Changes {
     outside: Vec<(ObjectRef, Option<Value>)>,
 }
 
-/// A name that is never used again, since a namespace may take a while to go.
+/// A unique name. Names are not reused, since a deleted namespace can stay in Terminating for a while.
 pub fn new_namespace() -> String {
     format!("lab-{:.10}", Uuid::new_v4().simple().to_string())
 }
@@ -41,12 +41,12 @@ pub fn new_namespace() -> String {
 impl CleanupList {
     /// Also clears what earlier runs left on a sandbox that stays.
     pub async fn begin(sandbox: &Sandbox) -> Result<Self> {
-        let (cluster, provider) = (sandbox.cluster.clone(), sandbox.provider.clone());
+        let cluster = sandbox.cluster.clone();
+        let provider = sandbox.provider.clone();
         if sandbox.stays && provider.abilities().disposable {
             let left = cluster.list("v1", "Namespace", "", SCENARIO_LABEL).await?;
-            provider
-                .remove_namespaces(&left.iter().map(|namespace| namespace.name().into()).collect::<Vec<String>>())
-                .await?;
+            let names: Vec<String> = left.iter().map(|namespace| namespace.name().into()).collect();
+            provider.remove_namespaces(&names).await?;
         }
         let cleanup = Self { cluster, provider, owner: sandbox.owner.clone(), open: Arc::default() };
         let unfinished = cleanup.clone();
@@ -84,7 +84,7 @@ impl CleanupList {
         namespace
     }
 
-    /// Call this before changing `object`.
+    /// Records what is needed to undo a change to `object`. Call this before making the change.
     pub async fn note(&self, namespaces: &[String], object: &ObjectRef) -> Result<()> {
         let home = if object.kind == "Namespace" { &object.name } else { &object.namespace };
         if namespaces.contains(home) {
@@ -126,9 +126,10 @@ impl CleanupList {
         for (object, before) in changes.outside.into_iter().rev() {
             match before {
                 Some(mut before) => {
-                    let kept =
-                        |key: &String, _: &mut Value| ["name", "namespace", "labels", "annotations"].contains(&&**key);
-                    before["metadata"].as_object_mut().into_iter().for_each(|metadata| metadata.retain(kept));
+                    if let Some(metadata) = before["metadata"].as_object_mut() {
+                        metadata
+                            .retain(|key, _| ["name", "namespace", "labels", "annotations"].contains(&key.as_str()));
+                    }
                     self.cluster.apply(&before).await?;
                 }
                 None if object.kind == "Namespace" => self.provider.remove_namespaces(&[object.name]).await?,

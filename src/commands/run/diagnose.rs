@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::state::ScenarioRun;
@@ -15,7 +16,7 @@ use crate::scenario::{Action, CLASS, Step, new_id};
 const LOCAL_PORT: u16 = 8888;
 const MOST_CAUSES: usize = 6;
 
-fn complaints(object: &Value) -> Vec<String> {
+fn status_problems(object: &Value) -> Vec<String> {
     let name = format!("{}/{}", object.kind(), object.name());
     let current: Vec<_> = conditions(object).into_iter().filter(|condition| condition.current).collect();
     let refers = ["/spec/parentRefs", "/spec/targetRefs"].iter().any(|field| !object.items(field).is_empty());
@@ -41,41 +42,44 @@ fn wrong_listener(request: &Request, gateway: &ObjectRef, objects: &[Value]) -> 
         "HTTPS" | "TLS" => request.tls.is_some(),
         _ => true,
     };
-    let mut all: Vec<String> =
-        listeners.iter().map(|one| format!("{} on {}", one.text("/protocol"), one["port"])).collect();
-    all.dedup();
+    if listeners.iter().any(fits) {
+        return None;
+    }
+    let all = listeners
+        .iter()
+        .map(|listener| format!("{} on {}", listener.text("/protocol"), listener["port"]))
+        .dedup()
+        .join(", ");
     let sent = if request.tls.is_some() { "with TLS" } else { "without TLS" };
-    let cause = format!(
-        "the request went to port {} {sent}, and Gateway/{} has {}",
-        request.port,
-        gateway.name,
-        all.join(", ")
-    );
-    (!listeners.iter().any(fits)).then_some(cause)
+    Some(format!("the request went to port {} {sent}, and Gateway/{} has {all}", request.port, gateway.name))
 }
 
-/// What it means that Envoy answered by itself.
-fn own_answer(request: &Request, gateway: &ObjectRef, actual: &Value, objects: &[Value]) -> Option<String> {
-    let status = actual["status"].as_u64().filter(|_| actual["echo"].is_null())?;
-    match (status, actual.text("/body").trim()) {
+/// Explains a response that came from Envoy itself, and not from a backend.
+fn explain_local_reply(request: &Request, gateway: &ObjectRef, actual: &Value, objects: &[Value]) -> Option<String> {
+    if !actual["echo"].is_null() {
+        return None;
+    }
+    match (actual["status"].as_u64()?, actual.text("/body").trim()) {
         (404, "") => {
+            let mut facts = vec![format!("no route matches this request to {}", request.host)];
             let routes = objects.iter().filter(|object| object.kind() == "HTTPRoute").take(MOST_CAUSES);
-            let is_elsewhere = |parent: &Value| {
-                parent["kind"].as_str().is_none_or(|kind| kind == "Gateway") && parent["name"] != gateway.name
-            };
-            let hosts = |route: &Value| match route.items("/spec/hostnames") {
-                _ if route.items("/spec/parentRefs").iter().all(is_elsewhere) => {
-                    format!("HTTPRoute/{} is not attached to Gateway/{}", route.name(), gateway.name)
-                }
-                [] => format!("HTTPRoute/{} is for any host", route.name()),
-                _ => format!("HTTPRoute/{} is for {}", route.name(), route["spec"]["hostnames"]),
-            };
-            let facts =
-                std::iter::once(format!("no route matches this request to {}", request.host)).chain(routes.map(hosts));
-            Some(facts.collect::<Vec<_>>().join("; "))
+            facts.extend(routes.map(|route| describe_route(route, gateway)));
+            Some(facts.join("; "))
         }
         (500.., body) if !body.is_empty() => Some(format!("Envoy says: {body}")),
         _ => None,
+    }
+}
+
+fn describe_route(route: &Value, gateway: &ObjectRef) -> String {
+    let is_other_gateway =
+        |parent: &Value| parent["kind"].as_str().is_none_or(|kind| kind == "Gateway") && parent["name"] != gateway.name;
+    if route.items("/spec/parentRefs").iter().all(is_other_gateway) {
+        format!("HTTPRoute/{} is not attached to Gateway/{}", route.name(), gateway.name)
+    } else if route.items("/spec/hostnames").is_empty() {
+        format!("HTTPRoute/{} is for any host", route.name())
+    } else {
+        format!("HTTPRoute/{} is for {}", route.name(), route["spec"]["hostnames"])
     }
 }
 
@@ -86,23 +90,26 @@ impl ScenarioRun<'_> {
         self.secrets.mask(&coded.unwrap_or_else(|| error.to_string()))
     }
 
-    /// What the controller holds against the scenario's objects, and what the step's `actual` suggests.
+    /// The bad conditions in the status of the scenario's objects, and what the step's `actual` result suggests.
     pub async fn likely_causes(&self, step: &Step, actual: &Value) -> Vec<String> {
         if !matches!(step.action, Action::Send(_) | Action::Status { .. }) {
             return Vec::new();
         }
-        // A condition from while the proxy was starting would mislead. Where the controller is stuck, any will do.
+        // A condition that was written while the proxy started would mislead, so the controller gets time to catch up.
+        // If it is stuck, old conditions are better than none.
         let _ = self.sandbox.sync.wait_for_controller(Duration::from_secs(5)).await;
         let mut objects = Vec::new();
         for id in &self.applied {
             objects.extend(self.sandbox.cluster.get(id).await.ok().flatten());
         }
-        let mut causes: Vec<String> = objects.iter().flat_map(complaints).collect();
+        let mut causes: Vec<String> = objects.iter().flat_map(status_problems).collect();
         match &step.action {
             Action::Send(sent) => {
                 let request = sent.request(&self.materials, "");
                 causes.extend(wrong_listener(&request, &sent.gateway, &objects));
-                causes.extend(own_answer(&request, &sent.gateway, actual, &objects).filter(|_| causes.is_empty()));
+                if causes.is_empty() {
+                    causes.extend(explain_local_reply(&request, &sent.gateway, actual, &objects));
+                }
             }
             Action::Status { object, .. } if actual.is_null() => {
                 let names = self.applied.iter().filter(|id| id.kind == object.kind).map(|id| id.name.as_str());
@@ -114,44 +121,60 @@ impl ScenarioRun<'_> {
         causes
     }
 
+    /// The shell commands with which the user can send a failed step's request by hand.
     pub fn repeat_commands(&self, step: &Step) -> Vec<String> {
-        let (Action::Send(sent), Some(dir)) = (&step.action, &self.sandbox.dir) else { return Vec::new() };
+        let Action::Send(sent) = &step.action else { return Vec::new() };
+        let Some(dir) = &self.sandbox.dir else { return Vec::new() };
         // `gatelab forward` carries no UDP, and a login is more than one command.
         if self.scenario.runs_alone || step.verb == "udp" || sent.login.is_some() {
             return Vec::new();
         }
         let mut request = sent.request(&self.materials, &new_id());
-        let mut texts: Vec<&mut String> = request.headers.iter_mut().map(|(_, value)| value).collect();
-        if let Exchange::Http { path, body, .. } = &mut request.exchange {
-            texts.extend([path, body]);
-        }
-        texts.into_iter().for_each(|text| *text = self.secrets.mask_traffic(text));
-        let ports = format!("{LOCAL_PORT}:{}", request.port);
-        let (mut commands, mut name, mut gateway) = (Vec::new(), dir.name.as_str(), sent.gateway.name.clone());
+        self.mask_request(&mut request);
+
+        let mut commands = Vec::new();
+        let mut sandbox = dir.name.as_str();
+        let mut gateway = sent.gateway.name.clone();
         if self.can_stay() {
             gateway = format!("{}/{gateway}", sent.gateway.namespace);
         } else {
-            name = "debug";
-            commands.push(self.rerun_command(name));
+            sandbox = "debug";
+            commands.push(self.rerun_command(sandbox));
         }
         if let Some((namespace, secret)) = self.script.client_secret(sent) {
-            // The namespace of a run that is still to come is not known, so there the Secret is found by its name.
-            let scope = if self.can_stay() { format!("--namespace={namespace}") } else { "--all-namespaces".into() };
-            let get = shell::line(["get", "secrets", &scope, &format!("--field-selector=metadata.name={secret}")]);
-            let kubectl = format!("kubectl --kubeconfig \"$(gatelab kubeconfig {name})\" {get}");
-            commands.extend(["crt", "key"].map(|part| {
-                format!("{kubectl} -o 'jsonpath={{.items[0].data.tls\\.{part}}}' | base64 -d > client.{part}")
-            }));
+            commands.extend(self.save_client_certificate_commands(sandbox, namespace, secret));
         }
-        let ca_file = dir.folder.with_file_name(name).join(dir.ca_file().file_name().unwrap_or_default());
-        commands
-            .push(format!("{} &", shell::line(["gatelab", "forward", name, "--gateway", &gateway, "--port", &ports])));
+        let ports = format!("{LOCAL_PORT}:{}", request.port);
+        let forward = shell::line(["gatelab", "forward", sandbox, "--gateway", &gateway, "--port", &ports]);
+        commands.push(format!("{forward} &"));
+        let ca_file = dir.folder.with_file_name(sandbox).join(dir.ca_file().file_name().unwrap_or_default());
         commands.push(format!("sleep 1; {}", request.command(LOCAL_PORT, &ca_file.to_string_lossy())));
         commands
     }
 
+    fn mask_request(&self, request: &mut Request) {
+        for (_, value) in &mut request.headers {
+            *value = self.secrets.mask_traffic(value);
+        }
+        if let Exchange::Http { path, body, .. } = &mut request.exchange {
+            *path = self.secrets.mask_traffic(path);
+            *body = self.secrets.mask_traffic(body);
+        }
+    }
+
+    /// The commands that write a TLS Secret to `client.crt` and `client.key`.
+    fn save_client_certificate_commands(&self, sandbox: &str, namespace: &str, secret: &str) -> [String; 2] {
+        // If the scenario has to be run again, its namespace is not known yet, so the Secret is found by name alone.
+        let scope = if self.can_stay() { format!("--namespace={namespace}") } else { "--all-namespaces".into() };
+        let get = shell::line(["get", "secrets", &scope, &format!("--field-selector=metadata.name={secret}")]);
+        let kubectl = format!("kubectl --kubeconfig \"$(gatelab kubeconfig {sandbox})\" {get}");
+        ["crt", "key"]
+            .map(|part| format!("{kubectl} -o 'jsonpath={{.items[0].data.tls\\.{part}}}' | base64 -d > client.{part}"))
+    }
+
     fn rerun_command(&self, sandbox: &str) -> String {
-        let (scenario, stack) = (self.scenario, self.sandbox.stack());
+        let scenario = self.scenario;
+        let stack = self.sandbox.stack();
         let target = if scenario.inputs().is_empty() { scenario.id() } else { scenario.file.clone() };
         let mut words = vec!["gatelab", "run", &target, "--keep", "--sandbox", sandbox];
         if scenario.shares_file {
@@ -166,7 +189,11 @@ impl ScenarioRun<'_> {
             ("kubernetes", "--kubernetes"),
             ("controllerConfig", "--controller-config"),
         ];
-        words.extend(flags.iter().filter_map(|(key, flag)| Some([*flag, requested.get(*key)?.as_str()])).flatten());
+        for (key, flag) in flags {
+            if let Some(value) = requested.get(key) {
+                words.extend([flag, value.as_str()]);
+            }
+        }
         shell::line(words)
     }
 }

@@ -23,17 +23,17 @@ use super::redeploy::Current;
 use crate::model::error::{Error, Result};
 use crate::model::outcome::{Event, Outcome, ScenarioResult};
 use crate::sandbox::Sandbox;
-use crate::scenario::{Action, Scenario};
+use crate::scenario::{Action, Scenario, Script};
 use cleanup::CleanupList;
 pub use manifests::named_manifests;
 use preconditions::{Preconditions, Verdict};
 use shared::SharedProxy;
 use state::ScenarioRun;
 
-/// Each failed scenario that is left for inspection keeps an Envoy running.
+/// How many failed scenarios are left in place for inspection. Each of them keeps an Envoy running.
 const MOST_LEFT: usize = 10;
 
-/// How many finished scenarios may stay until the end of a run.
+/// How many finished scenarios may keep their objects until the end of a run.
 const MOST_IDLE: usize = 16;
 
 /// Fewer scenarios than this start their own proxies as quickly as they would share one.
@@ -54,10 +54,20 @@ struct Batch<'a> {
     preconditions: Preconditions<'a>,
     cleanup: CleanupList,
     waiting: AtomicUsize,
-    /// Once fewer than this many are waiting, removing what a scenario made would slow the others more than leaving
-    /// it does. On kind, removing a namespace takes hundreds of requests.
+    /// Once fewer than this many scenarios are waiting, cleanup is put off until the end of the run. It would slow the
+    /// remaining scenarios down: on kind, removing a namespace takes hundreds of requests.
     last_wave: usize,
+    /// How many failed scenarios have asked to be left in place.
     left: AtomicUsize,
+}
+
+/// How a scenario's try on the shared proxy ended.
+enum SharedTry {
+    /// It cannot run there.
+    NotTried,
+    Passed,
+    /// It did not pass. The reason is left out if the shared proxy itself is broken.
+    Failed(Option<String>),
 }
 
 pub async fn run(sandbox: &Sandbox, scenarios: &[Scenario], options: &Options) -> Result<()> {
@@ -85,7 +95,7 @@ pub async fn run_after(
     };
     let mut queue = Vec::from_iter(scenarios);
     if options.jobs > 1 {
-        queue.sort_by_cached_key(|scenario| Reverse(changes(scenario)));
+        queue.sort_by_cached_key(|scenario| Reverse(count_changes(scenario)));
     }
     let rounds = |alone: bool| {
         let chosen = queue.iter().filter(move |scenario| scenario.runs_alone == alone && scenario.desired().is_none());
@@ -109,15 +119,19 @@ pub async fn run_after(
     result
 }
 
-/// Each change is a wait for Envoy. Scenarios with many start first, so that the run does not end on one of them.
-fn changes(scenario: &Scenario) -> usize {
-    let script = scenario.script(&cleanup::new_namespace()).ok().filter(|_| !scenario.runs_alone);
-    let steps = script.iter().flat_map(|script| &script.steps);
-    steps.filter(|step| matches!(step.action, Action::Apply(_) | Action::Delete(_))).count()
+/// Counts the steps that make a scenario wait for Envoy. Scenarios with many of them start first, so that the run does
+/// not end up waiting for one slow scenario.
+fn count_changes(scenario: &Scenario) -> usize {
+    if scenario.runs_alone {
+        return 0;
+    }
+    let Ok(script) = scenario.script(&cleanup::new_namespace()) else { return 0 };
+    script.steps.iter().filter(|step| matches!(step.action, Action::Apply(_) | Action::Delete(_))).count()
 }
 
 impl Batch<'_> {
-    /// `--repeat` is there to find flakes, which a second try would hide.
+    /// Starts the shared proxy if that saves time. It is never used with `--repeat`, which is there to find flaky
+    /// scenarios: a second try on a scenario's own proxy would hide them.
     async fn start_shared_proxy(&self, scenarios: &[Scenario]) -> Result<Option<SharedProxy<'_>>> {
         let can_share = |scenario: &&Scenario| {
             !scenario.runs_alone
@@ -138,8 +152,32 @@ impl Batch<'_> {
         Ok(())
     }
 
+    /// Runs a scenario on the shared proxy, and records its result only if it passes.
+    async fn try_on_shared_proxy(
+        &self,
+        shared: &SharedProxy<'_>,
+        scenario: &Scenario,
+        script: &Script,
+        blank: &ScenarioResult,
+    ) -> SharedTry {
+        let Some(share) = script.movable_ports().and_then(|ports| shared.share(ports)) else {
+            return SharedTry::NotTried;
+        };
+        let mut run =
+            ScenarioRun { share: Some(share), ..ScenarioRun::new(self.sandbox, scenario, script, &self.cleanup) };
+        let mut result = ScenarioResult { shared_proxy: true, ..blank.clone() };
+        let ended = run.steps(&mut result, self.options.timeout).await;
+        if ended.is_ok() && result.outcome == Outcome::Pass {
+            let recorder = &self.sandbox.recorder;
+            recorder.scenario(ScenarioResult { seconds: recorder.elapsed() - result.start, ..result });
+            return SharedTry::Passed;
+        }
+        SharedTry::Failed(if shared.is_broken() { None } else { result.reason })
+    }
+
     async fn run(&self, scenario: &Scenario, round: u32, shared: Option<&SharedProxy<'_>>) -> Result<()> {
-        let (sandbox, recorder) = (self.sandbox, &self.sandbox.recorder);
+        let sandbox = self.sandbox;
+        let recorder = &sandbox.recorder;
         self.waiting.fetch_sub(1, Ordering::Relaxed);
         recorder.emit(Event::ScenarioStarted { suite: &scenario.suite, name: &scenario.name });
         let mut result = ScenarioResult {
@@ -152,20 +190,18 @@ impl Batch<'_> {
         };
         let mut script = scenario.script(&cleanup::new_namespace())?;
         let stack = preconditions::stack_for(scenario, &sandbox.stack());
-        let (verdict, mut failure) = (self.preconditions.judge(scenario, &script, &stack).await?, None);
-        if let (Verdict::Run, Some(shared)) = (&verdict, shared)
-            && let Some(share) = script.movable_ports().and_then(|ports| shared.share(ports))
-        {
-            let mut run =
-                ScenarioRun { share: Some(share), ..ScenarioRun::new(sandbox, scenario, &script, &self.cleanup) };
-            let mut first = ScenarioResult { shared_proxy: true, ..result.clone() };
-            if run.steps(&mut first, self.options.timeout).await.is_ok() && first.outcome == Outcome::Pass {
-                recorder.scenario(ScenarioResult { seconds: recorder.elapsed() - first.start, ..first });
-                return self.release(&script.namespaces).await;
+        let verdict = self.preconditions.judge(scenario, &script, &stack).await?;
+        let mut shared_failure = None;
+        if let (Verdict::Run, Some(shared)) = (&verdict, shared) {
+            match self.try_on_shared_proxy(shared, scenario, &script, &result).await {
+                SharedTry::NotTried => {}
+                SharedTry::Passed => return self.release(&script.namespaces).await,
+                SharedTry::Failed(reason) => {
+                    shared_failure = reason;
+                    self.cleanup.remove(&script.namespaces).await?;
+                    script = scenario.script(&cleanup::new_namespace())?;
+                }
             }
-            failure = first.reason.filter(|_| !shared.is_spoilt());
-            self.cleanup.remove(&script.namespaces).await?;
-            script = scenario.script(&cleanup::new_namespace())?;
         }
         let mut run = ScenarioRun::new(sandbox, scenario, &script, &self.cleanup);
         let ended = match verdict {
@@ -181,12 +217,15 @@ impl Batch<'_> {
         };
         let ended = ended.map_err(|error| Error { message: run.secrets.mask(&error.message), ..error });
         if let Err(error) = &ended {
-            (result.outcome, result.reason) = (Outcome::of_error(error), Some(run.reason(error)));
+            result.outcome = Outcome::of_error(error);
+            result.reason = Some(run.reason(error));
             run.record(&error.findings);
         }
         result.seconds = recorder.elapsed() - result.start;
         let outcome = result.outcome;
-        if let Some(failure) = failure.filter(|_| outcome == Outcome::Pass) {
+        if outcome == Outcome::Pass
+            && let Some(failure) = shared_failure
+        {
             let fact =
                 format!("{} passed on a proxy of its own, after failing on the shared one ({failure})", scenario.id());
             recorder.update(|run| run.facts.push(fact));

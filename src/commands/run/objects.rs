@@ -12,12 +12,14 @@ use crate::runtime::cluster::wait::Deadline;
 use crate::runtime::cluster::{ApiError, ApiResult, Write};
 use crate::scenario::{CLASS, Conditions, Manifest, Matcher, Shape};
 
-/// The least time allowed for what a scenario cannot hurry: a proxy's start, or a busy controller's catching up.
+/// The shortest timeout for waits that a scenario has no control over: for a proxy to start, or for a busy controller
+/// to reconcile.
 pub const SETUP: Duration = Duration::from_secs(90);
 
+/// How many consecutive reads of an object must pass.
 const IN_A_ROW: u32 = 3;
 
-/// The server's refusal as a step's failure. Only its silence is the environment's.
+/// Turns the API server's refusal into a failed step. Only an unreachable server is an error of the environment.
 fn refusal(error: ApiError, subject: impl std::fmt::Display, expected: &str) -> Result<Attempt> {
     match error {
         ApiError::Unreachable(_) => Err(error.into()),
@@ -29,7 +31,7 @@ fn describe(manifest: &Manifest) -> String {
     format!("{}/{} ({})", manifest.value.kind(), manifest.value.name(), manifest.location)
 }
 
-/// The server's words can quote the value that it refused.
+/// Replaces the API server's message about a Secret, since it can quote the value that was refused.
 fn without_secrets(error: ApiError, manifest: &Manifest) -> ApiError {
     match error {
         ApiError::Refused { code, fields, .. } if manifest.value.kind() == "Secret" => {
@@ -45,7 +47,9 @@ impl ScenarioRun<'_> {
         let mut object = manifest.value.clone();
         if object.kind() == "Gateway" && object.text("/spec/gatewayClassName") == CLASS {
             object["spec"]["gatewayClassName"] = self.sandbox.class.as_str().into();
-            self.share.iter().for_each(|share| share.adapt(&mut object));
+            if let Some(share) = &self.share {
+                share.adapt(&mut object);
+            }
         }
         if object.kind() == "Namespace" && self.script.namespaces.iter().any(|own| own == object.name()) {
             object = self.cleanup.labelled(object);
@@ -54,6 +58,7 @@ impl ScenarioRun<'_> {
         written.map(|written| self.as_scenario_sees(written.object)).map_err(|error| without_secrets(error, manifest))
     }
 
+    /// Gives the sandbox's GatewayClass the name that scenarios use for it.
     fn as_scenario_sees(&self, mut object: Value) -> Value {
         if object.text("/spec/gatewayClassName") == self.sandbox.class {
             object["spec"]["gatewayClassName"] = CLASS.into();
@@ -77,7 +82,8 @@ impl ScenarioRun<'_> {
 
     /// Deleting what is not there fails, since a misspelt name would leave the object in effect.
     pub async fn delete(&mut self, objects: &[ObjectRef], limit: Duration) -> Result<Attempt> {
-        let (cluster, deadline) = (&self.sandbox.cluster, Deadline::new(limit));
+        let cluster = &self.sandbox.cluster;
+        let deadline = Deadline::new(limit);
         for object in objects {
             self.cleanup.note(&self.script.namespaces, object).await?;
             match cluster.delete(object).await {
@@ -127,7 +133,9 @@ impl ScenarioRun<'_> {
         if object.kind == "GatewayClass" && object.name == CLASS {
             object.name.clone_from(&self.sandbox.class);
         }
-        let (deadline, mut streak, mut first_pass) = (Deadline::new(limit), 0, None);
+        let deadline = Deadline::new(limit);
+        let mut streak = 0;
+        let mut first_pass = None;
         loop {
             let stored = match self.sandbox.cluster.get(&object).await {
                 Ok(stored) => stored.map(|stored| self.as_scenario_sees(stored)),
@@ -166,9 +174,11 @@ impl ScenarioRun<'_> {
         Ok(Attempt::new(json!({"admitted": manifests.len()}), mismatches))
     }
 
-    /// Only a refusal of the object's content counts: a missing CRD, namespace or right refuses anything.
+    /// Only a refusal of the object's content counts: without the CRD, the namespace or the RBAC permission, the
+    /// API server would refuse any object.
     pub async fn reject(&self, manifests: &[Manifest], wanted: Option<&Matcher>) -> Result<Attempt> {
-        let (mut messages, mut mismatches) = (Vec::new(), Vec::new());
+        let mut messages = Vec::new();
+        let mut mismatches = Vec::new();
         for manifest in manifests {
             match self.dry_run(manifest).await {
                 Ok(_) => return Ok(Attempt::wrong(&describe(manifest), "to be rejected", "it was admitted")),

@@ -44,21 +44,19 @@ impl<'a> Preconditions<'a> {
     }
 
     pub async fn judge(&self, scenario: &Scenario, script: &Script, stack: &Stack) -> Result<Verdict> {
-        let applied = script.steps.iter().flat_map(|step| match &step.action {
-            Action::Apply(manifests) => manifests.as_slice(),
-            _ => &[],
-        });
-        if let Some(reason) =
-            self.lacking(scenario, script, stack, applied.clone().map(|manifest| manifest.value.kind())).await?
-        {
+        if let Some(reason) = self.sandbox_obstacle(scenario, script, stack) {
+            return Ok(Verdict::Skip(reason.into()));
+        }
+        if let Some(reason) = self.missing_feature(scenario, stack).await? {
             return Ok(Verdict::Skip(reason));
         }
         if !scenario.needs_controller {
             return Ok(Verdict::Run);
         }
-        // Routes of a kind that the controller ignores give 404s and refusals, which negative checks would take for a pass.
+        // Routes of a kind that the controller ignores give 404s and refusals, which negative checks would take for a
+        // pass.
         let mut kinds: Vec<(&str, &str)> =
-            applied.map(|manifest| (manifest.value.group(), manifest.value.kind())).collect();
+            applied_objects(script).map(|object| (object.group(), object.kind())).collect();
         kinds.extend(scenario.needs.iter().filter_map(|feature| feature.kind()));
         kinds.sort_unstable();
         kinds.dedup();
@@ -69,38 +67,31 @@ impl<'a> Preconditions<'a> {
         Ok(if findings.is_empty() { Verdict::Run } else { Verdict::Fail(Error::findings(findings)) })
     }
 
-    async fn lacking(
-        &self,
-        scenario: &Scenario,
-        script: &Script,
-        stack: &Stack,
-        mut kinds: impl Iterator<Item = &str>,
-    ) -> Result<Option<String>> {
+    /// Why this kind of sandbox cannot run the scenario, if it cannot.
+    fn sandbox_obstacle(&self, scenario: &Scenario, script: &Script, stack: &Stack) -> Option<&'static str> {
         let abilities = self.sandbox.provider.abilities();
         let needs = |name| scenario.needs.iter().any(|feature| feature.name == name);
         let needs_stubs =
             needs(features::STAND_IN_SERVERS) || script.needs_stubs() || scenario.uses_stand_in_rate_limits();
-        let needs_pods =
-            needs(features::PODS) || (scenario.needs_controller && kinds.any(|kind| WORKLOADS.contains(&kind)));
-        let obstacles = [
-            (scenario.needs_controller && !stack.controller, "needs a controller, and --no-controller runs none"),
-            (
-                needs_pods && !abilities.pods,
-                "needs kind: the local provider runs no other pods than Envoy and the backends",
-            ),
-            (scenario.runs_alone && !abilities.disposable, "changes cluster-wide things, and the cluster is yours"),
-            (
-                needs_stubs && !abilities.disposable,
-                "needs gatelab's stand-in servers, which do not run on your own cluster",
-            ),
-            (
-                needs_stubs && scenario.needs_controller && !abilities.stubs,
-                "needs stand-in servers, which this sandbox lacks: make a new one, or set GATELAB_STUBS_BINARY",
-            ),
-        ];
-        if let Some((_, reason)) = obstacles.iter().find(|(applies, _)| *applies) {
-            return Ok(Some((*reason).into()));
+        let applies_workload = applied_objects(script).any(|object| WORKLOADS.contains(&object.kind()));
+        let needs_pods = needs(features::PODS) || (scenario.needs_controller && applies_workload);
+        if scenario.needs_controller && !stack.controller {
+            Some("needs a controller, and --no-controller runs none")
+        } else if needs_pods && !abilities.pods {
+            Some("needs kind: the local provider runs no other pods than Envoy and the backends")
+        } else if scenario.runs_alone && !abilities.disposable {
+            Some("changes cluster-wide things, and the cluster is yours")
+        } else if needs_stubs && !abilities.disposable {
+            Some("needs gatelab's stand-in servers, which do not run on your own cluster")
+        } else if needs_stubs && scenario.needs_controller && !abilities.stubs {
+            Some("needs stand-in servers, which this sandbox lacks: make a new one, or set GATELAB_STUBS_BINARY")
+        } else {
+            None
         }
+    }
+
+    /// Describes the first feature under `needs` that the stack lacks.
+    async fn missing_feature(&self, scenario: &Scenario, stack: &Stack) -> Result<Option<String>> {
         for feature in &scenario.needs {
             let Some((group, kind)) = feature.kind() else { continue };
             let served = !self.sandbox.cluster.served_versions(group, kind).await?.is_empty();
@@ -115,7 +106,7 @@ impl<'a> Preconditions<'a> {
         Ok(None)
     }
 
-    /// Null where the cluster lacks it.
+    /// Reads a CRD once and caches it. The value is null if the cluster has no such CRD.
     async fn crd(&self, name: String) -> Result<Arc<Value>> {
         let mut known = self.crds.lock().await;
         if !known.contains_key(&name) {
@@ -124,4 +115,12 @@ impl<'a> Preconditions<'a> {
         }
         Ok(known[&name].clone())
     }
+}
+
+fn applied_objects(script: &Script) -> impl Iterator<Item = &Value> {
+    let manifests = script.steps.iter().flat_map(|step| match &step.action {
+        Action::Apply(manifests) => manifests.as_slice(),
+        _ => &[],
+    });
+    manifests.map(|manifest| &manifest.value)
 }

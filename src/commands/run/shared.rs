@@ -20,31 +20,32 @@ const PORTS: std::ops::Range<u32> = 20_000..32_000;
 
 const SYNC_LIMIT: Duration = Duration::from_secs(45);
 
-/// The longest that a step waits to hold. The run alone that follows a failure has the whole timeout.
+/// The longest that a step waits on the shared proxy. After a failure, the scenario gets the whole timeout on its own.
 pub const STEP_LIMIT: Duration = Duration::from_secs(2);
 
 pub struct SharedProxy<'a> {
     sandbox: &'a Sandbox,
     pub namespaces: [String; 1],
-    /// A Gateway of gatelab's own, whose stamp speaks for all that were written before it.
+    /// A Gateway of gatelab's own. Once Envoy has its sync stamp, it also has every object written before that.
     gateway: ObjectRef,
     next_port: AtomicU32,
     rounds: Rounds,
     sender: Mutex<Option<Sender>>,
-    /// Envoy has refused or missed a change, and whose it was is not known.
-    is_spoilt: AtomicBool,
+    /// Envoy has rejected or missed a change, and there is no telling which scenario caused that.
+    is_broken: AtomicBool,
 }
 
 /// One scenario's part of the proxy.
 pub struct Share<'a> {
     proxy: &'a SharedProxy<'a>,
-    /// By the port that the scenario names.
+    /// The ports on the shared proxy, keyed by the ports that the scenario names.
     ports: BTreeMap<u16, u16>,
 }
 
 impl<'a> SharedProxy<'a> {
     pub async fn start(sandbox: &'a Sandbox, cleanup: &CleanupList) -> Result<Self> {
-        let (cluster, namespaces) = (&sandbox.cluster, [new_namespace()]);
+        let cluster = &sandbox.cluster;
+        let namespaces = [new_namespace()];
         let object = |kind: &str, spec: Value| {
             let metadata = json!({"name": NAME, "namespace": namespaces[0]});
             json!({"apiVersion": GATEWAY_GROUP, "kind": kind, "metadata": metadata, "spec": spec})
@@ -72,32 +73,35 @@ impl<'a> SharedProxy<'a> {
             next_port: AtomicU32::new(PORTS.start),
             rounds: Rounds::default(),
             sender: Mutex::default(),
-            is_spoilt: AtomicBool::new(false),
+            is_broken: AtomicBool::new(false),
         })
     }
 
-    pub fn is_spoilt(&self) -> bool {
-        self.is_spoilt.load(Ordering::SeqCst)
+    pub fn is_broken(&self) -> bool {
+        self.is_broken.load(Ordering::SeqCst)
     }
 
     /// No port is given out twice, so that no request can meet another scenario's listener.
     pub fn share(&'a self, ports: BTreeSet<u16>) -> Option<Share<'a>> {
-        let moved = |port: u16| {
+        let mut moved = BTreeMap::new();
+        for port in ports {
             let free = self.next_port.fetch_add(1, Ordering::Relaxed);
-            Some((port, u16::try_from(free).ok().filter(|_| PORTS.contains(&free))?))
-        };
-        let ports = ports.into_iter().map(moved).collect::<Option<_>>()?;
-        (!self.is_spoilt()).then_some(Share { proxy: self, ports })
+            if !PORTS.contains(&free) {
+                return None;
+            }
+            moved.insert(port, u16::try_from(free).ok()?);
+        }
+        if self.is_broken() { None } else { Some(Share { proxy: self, ports: moved }) }
     }
 
-    async fn round(&self) -> Result<bool> {
-        if !self.is_spoilt() {
+    async fn sync_once(&self) -> Result<bool> {
+        if !self.is_broken() {
             let synced = self.sandbox.sync.wait_for_gateway(&self.gateway, SYNC_LIMIT).await;
             let sender = synced.ok().filter(|synced| synced.findings.is_empty()).and_then(|synced| synced.sender);
-            self.is_spoilt.store(sender.is_none(), Ordering::SeqCst);
+            self.is_broken.store(sender.is_none(), Ordering::SeqCst);
             *self.sender.lock().await = sender;
         }
-        Ok(!self.is_spoilt())
+        Ok(!self.is_broken())
     }
 }
 
@@ -113,10 +117,13 @@ impl Share<'_> {
     /// Waits until the proxy has everything that was written before this call. That takes two stamps: while Envoy is
     /// busy with another scenario's listener, a route table can overtake the listeners of its own translation.
     pub async fn sender(&self) -> Result<Sender> {
-        let is_current = self.proxy.rounds.twice(SYNC_LIMIT, async || self.proxy.round().await).await?;
-        let mut sender = (self.proxy.sender.lock().await.clone().filter(|_| is_current))
-            .ok_or_else(|| Error::environment("the shared proxy does not have the last change"))?;
-        sender.proxy.moved_ports.clone_from(&self.ports);
-        Ok(sender)
+        let is_current = self.proxy.rounds.twice(SYNC_LIMIT, async || self.proxy.sync_once().await).await?;
+        match self.proxy.sender.lock().await.clone() {
+            Some(mut sender) if is_current => {
+                sender.proxy.moved_ports.clone_from(&self.ports);
+                Ok(sender)
+            }
+            _ => Err(Error::environment("the shared proxy does not have the last change")),
+        }
     }
 }

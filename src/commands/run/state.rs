@@ -24,23 +24,22 @@ pub struct ScenarioRun<'a> {
     pub controller_is_current: bool,
     /// By Gateway, the proxies that have the last change.
     pub senders: HashMap<ObjectRef, Sender>,
-    /// Its part of the shared proxy, if it runs there. Only a pass counts then.
+    /// Its part of the shared proxy, if it runs there. A failure there is not reported: the scenario is run again.
     pub share: Option<Share<'a>>,
 }
 
 impl<'a> ScenarioRun<'a> {
     pub fn new(sandbox: &'a Sandbox, scenario: &'a Scenario, script: &'a Script, cleanup: &'a CleanupList) -> Self {
-        let (materials, applied, senders) = (Materials::default(), Vec::new(), HashMap::new());
         Self {
             sandbox,
             scenario,
             script,
             cleanup,
-            materials,
+            materials: Materials::default(),
             secrets: script.secrets(),
-            applied,
+            applied: Vec::new(),
             controller_is_current: false,
-            senders,
+            senders: HashMap::new(),
             share: None,
         }
     }

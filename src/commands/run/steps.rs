@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::attempt::Attempt;
@@ -19,22 +20,23 @@ use crate::scenario::{Action, Scenario, Script, Step};
 const LONGEST_VALUE: usize = 500;
 
 impl ScenarioRun<'_> {
-    /// Stops at the first step that fails. An error is one that no step is to blame for.
+    /// Stops at the first step that fails. It returns an error only for a fault that no step is to blame for.
     pub async fn steps(&mut self, result: &mut ScenarioResult, timeout: Duration) -> Result<()> {
-        let (sandbox, script) = (self.sandbox, self.script);
+        let sandbox = self.sandbox;
+        let script = self.script;
         self.materials = script.materials(&sandbox.authority)?;
         if let Some(desired) = self.scenario.desired() {
             return self.steps_on(desired, result, timeout).await;
         }
         self.cleanup.make_namespaces(&script.namespaces).await?;
         if self.share.is_some() {
-            // Nobody can look at its namespaces there.
+            // A run on the shared proxy is never left for inspection, so it only needs the objects that it refers to.
             self.materials.objects.retain(|object| script.mentions(object.name()));
         }
         sandbox.cluster.apply_all(&self.materials.objects).await?;
         // Backends and proxies take about as long to start, so the steps that only add objects need not wait.
-        let independent = |step: &&Step| matches!(&step.action, Action::Apply(manifests) if manifests.iter().all(|it| it.value.kind() != "Service"));
-        let (opening, rest) = script.steps.split_at(script.steps.iter().take_while(independent).count());
+        let opening_count = script.steps.iter().take_while(|step| can_run_before_backends(step)).count();
+        let (opening, rest) = script.steps.split_at(opening_count);
         let backends = start_backends(sandbox, self.scenario, script, std::mem::take(&mut self.materials.backends));
         let ((), passed) = tokio::try_join!(backends, self.run_each(opening, result, timeout))?;
         result.outcome =
@@ -42,6 +44,7 @@ impl ScenarioRun<'_> {
         Ok(())
     }
 
+    /// Runs steps until one fails, and returns whether they all passed.
     pub(super) async fn run_each(
         &mut self,
         steps: &[Step],
@@ -49,15 +52,16 @@ impl ScenarioRun<'_> {
         timeout: Duration,
     ) -> Result<bool> {
         for step in steps {
-            let (began, limit) = (Instant::now(), step.timeout.unwrap_or(timeout));
+            let began = Instant::now();
+            let limit = step.timeout.unwrap_or(timeout);
             let limit = if self.share.is_some() { limit.min(shared::STEP_LIMIT) } else { limit };
             let (attempt, mut causes) = match self.step(step, limit).await {
                 Ok(attempt) => (attempt, Vec::new()),
                 Err(error) if error.kind == ErrorKind::Stack => {
                     self.record(&error.findings);
                     result.reason = Some(self.reason(&error));
-                    let codes: Vec<String> = error.findings.iter().map(|finding| finding.code.to_string()).collect();
-                    (Attempt::wrong("gateway", "the last change in effect", codes.join(", ")), vec![error.message])
+                    let codes = error.findings.iter().map(|finding| finding.code).join(", ");
+                    (Attempt::wrong("gateway", "the last change in effect", codes), vec![error.message])
                 }
                 Err(error) => return Err(error),
             };
@@ -76,7 +80,8 @@ impl ScenarioRun<'_> {
             self.secrets.learn(report.actual.clone());
             if report.outcome == Outcome::Fail && self.share.is_none() {
                 causes.extend(self.likely_causes(step, &report.actual).await);
-                (report.causes, report.repeat) = (causes, self.repeat_commands(step));
+                report.causes = causes;
+                report.repeat = self.repeat_commands(step);
             }
             mask(&self.secrets, &mut report);
             let summary = |wrong: &Mismatch| format!("line {}: {wrong}", step.line);
@@ -115,6 +120,13 @@ impl ScenarioRun<'_> {
     }
 }
 
+fn can_run_before_backends(step: &Step) -> bool {
+    match &step.action {
+        Action::Apply(manifests) => manifests.iter().all(|manifest| manifest.value.kind() != "Service"),
+        _ => false,
+    }
+}
+
 /// Masks credentials, and only then cuts long values, since half of a credential would not be recognised.
 fn mask(secrets: &Secrets, step: &mut StepResult) {
     let mask = if ["http", "grpc", "websocket", "tls", "tcp", "udp"].contains(&&*step.verb) {
@@ -127,7 +139,9 @@ fn mask(secrets: &Secrets, step: &mut StepResult) {
     let mut texts = vec![&mut step.text];
     texts.extend(step.causes.iter_mut());
     texts.extend(step.mismatches.iter_mut().flat_map(|wrong| [&mut wrong.expected, &mut wrong.actual]));
-    texts.iter_mut().for_each(|text| **text = mask(secrets, text));
+    for text in &mut texts {
+        **text = mask(secrets, text);
+    }
     if let Some(Value::String(body)) = step.actual.get_mut("body") {
         texts.push(body);
     }
