@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::document::{Block, Card, Cell, Detail, Field};
@@ -57,16 +58,7 @@ pub fn scenario(scenario: &ScenarioResult) -> Card {
     if step.is_none_or(|step| step.mismatches.is_empty()) {
         fields.extend(scenario.reason.iter().map(|reason| Field::prose("reason", reason)));
     }
-    let steps = scenario.steps.iter().map(|step| {
-        format!(
-            "{:<5} {:>6}  line {:<4} {}",
-            step.outcome.to_string(),
-            text::seconds(step.seconds),
-            step.line,
-            step.text.trim()
-        )
-    });
-    let mut evidence = vec![Field::code("steps", steps.collect::<Vec<_>>().join("\n"))];
+    let mut evidence = vec![Field::code("steps", scenario.steps.iter().map(step_line).join("\n"))];
     if let Some(step) = step {
         for mismatch in &step.mismatches {
             let keyed =
@@ -82,7 +74,12 @@ pub fn scenario(scenario: &ScenarioResult) -> Card {
     card(Cell::label(scenario.outcome).with(scenario_title(scenario)), fields, evidence)
 }
 
-/// What cut a run short, unless its scenarios or findings say that already.
+fn step_line(step: &StepResult) -> String {
+    let outcome = step.outcome.to_string();
+    format!("{outcome:<5} {:>6}  line {:<4} {}", text::seconds(step.seconds), step.line, step.text.trim())
+}
+
+/// The card that says why a run was aborted, unless its scenarios or findings already say that.
 pub fn abort(run: &Run) -> Option<Card> {
     let is_failed =
         run.findings.iter().any(Finding::is_error) || run.scenarios.iter().any(|it| it.outcome >= Outcome::Fail);
@@ -99,7 +96,10 @@ pub fn abort(run: &Run) -> Option<Card> {
 }
 
 pub fn finding_title(finding: &Finding) -> String {
-    finding.object.iter().fold(finding.code.to_string(), |code, object| format!("{code}: {object}"))
+    match &finding.object {
+        Some(object) => format!("{}: {object}", finding.code),
+        None => finding.code.to_string(),
+    }
 }
 
 pub fn finding(finding: &Finding) -> Card {
@@ -121,17 +121,21 @@ pub(super) fn source(finding: &Finding) -> Option<String> {
 }
 
 pub(super) fn place(finding: &Finding) -> Option<String> {
-    Some(finding.line.iter().fold(tidy(finding.file.as_ref()?), |file, line| format!("{file}:{line}")))
-}
-
-fn when(finding: &Finding) -> Option<String> {
-    match finding.preexisting {
-        true => Some("already so at the first stop".into()),
-        false => finding.phase.as_ref().map(|phase| format!("after the {phase} phase")),
+    let file = tidy(finding.file.as_ref()?);
+    match finding.line {
+        Some(line) => Some(format!("{file}:{line}")),
+        None => Some(file),
     }
 }
 
-/// For a note that a brief report only counts: the line in which it does, and under what name.
+fn when(finding: &Finding) -> Option<String> {
+    if finding.preexisting {
+        return Some("already so at the first stop".into());
+    }
+    finding.phase.as_ref().map(|phase| format!("after the {phase} phase"))
+}
+
+/// A brief report only counts some notes. For those, this gives the start of the line and the name to count under.
 fn counted_as(finding: &Finding) -> Option<(&'static str, String)> {
     let kind = || finding.object.as_ref().map_or("other", |object| &object.kind).into();
     match finding.code {
@@ -150,19 +154,20 @@ pub fn counted(findings: &[Finding]) -> Vec<String> {
     for (line, name) in findings.iter().filter_map(counted_as) {
         *lines.entry(line).or_default().entry(name).or_default() += 1;
     }
-    let draw = |(line, numbers): (&&str, &IndexMap<String, usize>)| {
-        let counts = counts(numbers.iter().map(|(name, number)| (name.as_str(), *number)), Detail::Brief)?;
-        Some(format!("{line} {counts} (-v lists them)"))
-    };
-    lines.iter().filter_map(draw).collect()
+    let mut drawn = Vec::new();
+    for (line, numbers) in &lines {
+        if let Some(counts) = counts(numbers.iter().map(|(name, number)| (name.as_str(), *number)), Detail::Brief) {
+            drawn.push(format!("{line} {counts} (-v lists them)"));
+        }
+    }
+    drawn
 }
 
 /// Such as `5 Service, 2 Secret and 3 more`, the most frequent first.
 pub fn counts<'a>(numbers: impl Iterator<Item = (&'a str, usize)>, detail: Detail) -> Option<String> {
-    let mut numbers: Vec<(&str, usize)> = numbers.collect();
-    numbers.sort_by_key(|(_, number)| Reverse(*number));
-    let (mut text, mut rest) = (String::new(), 0);
-    for (name, number) in numbers {
+    let mut text = String::new();
+    let mut rest = 0;
+    for (name, number) in numbers.sorted_by_key(|(_, number)| Reverse(*number)) {
         if text.is_empty() {
             text = format!("{number} {name}");
         } else if detail == Detail::Full || (rest == 0 && text.len() + name.len() < COUNTS_LENGTH) {
@@ -171,10 +176,13 @@ pub fn counts<'a>(numbers: impl Iterator<Item = (&'a str, usize)>, detail: Detai
             rest += number;
         }
     }
-    if rest > 0 { Some(format!("{text} and {rest} more")) } else { Some(text).filter(|text| !text.is_empty()) }
+    if rest > 0 {
+        text += &format!(" and {rest} more");
+    }
+    if text.is_empty() { None } else { Some(text) }
 }
 
-/// The findings' cards. The gravest come first, and among them what an upgrade caused.
+/// The findings' cards. The most severe come first, and within a severity those that an upgrade caused.
 pub fn findings<'a>(findings: impl Iterator<Item = &'a Finding>, detail: Detail) -> Vec<Block> {
     let is_change = |finding: &&Finding| finding.response.is_some();
     let (changes, findings): (Vec<&Finding>, Vec<&Finding>) = findings.partition(is_change);
@@ -199,7 +207,7 @@ pub fn findings<'a>(findings: impl Iterator<Item = &'a Finding>, detail: Detail)
     blocks
 }
 
-/// Notes of one code share a card, and each remedy stands once.
+/// Notes of one code share a card, which gives each remedy only once.
 fn notes(code: Code, notes: &[&Finding]) -> Card {
     let mut by_remedy = IndexMap::<&str, Vec<Field>>::new();
     for note in notes {

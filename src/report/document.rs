@@ -1,4 +1,4 @@
-//! What a report says, in no format yet.
+//! The content of a report, independent of the format in which it is drawn.
 
 use std::fmt::Display;
 
@@ -61,7 +61,9 @@ impl Table {
         for column in (0..header.len()).rev() {
             if rows.iter().all(|row| row.cells[column].is_empty()) {
                 header.remove(column);
-                rows.iter_mut().for_each(|row| drop(row.cells.remove(column)));
+                for row in &mut rows {
+                    row.cells.remove(column);
+                }
             }
         }
         Self { caption: None, header, rows }
@@ -144,7 +146,7 @@ pub enum Tone {
     Good,
     Bad,
     Caution,
-    /// The environment's failure, which must not look like the stack's.
+    /// The environment failed. That must not look like a failure of the stack under test.
     Broken,
 }
 

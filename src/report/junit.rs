@@ -1,4 +1,4 @@
-//! JUnit XML. CI systems judge by its test cases alone, so whatever failed a run has to be one.
+//! JUnit XML. CI systems judge by its test cases alone, so everything that fails a run must become a test case.
 
 use std::time::Duration;
 
@@ -36,14 +36,20 @@ pub fn render(report: &Report) -> Result<String, SerializeError> {
 fn cases(run: &Run) -> Vec<(&str, TestCase)> {
     let mut cases = Vec::new();
     for scenario in &run.scenarios {
-        let name = scenario.round.iter().fold(scenario.name.clone(), |name, round| format!("{name} (round {round})"));
+        let name = match scenario.round {
+            Some(round) => format!("{} (round {round})", scenario.name),
+            None => scenario.name.clone(),
+        };
         let card = (scenario.outcome >= Outcome::Fail).then(|| cards::scenario(scenario));
         let mut case = case(&name, scenario.outcome, &cards::scenario_reason(scenario), card);
         case.set_time(duration(scenario.seconds));
         cases.push((scenario.suite.as_str(), case));
     }
     for finding in run.findings.iter().filter(|finding| finding.is_error()) {
-        let name = finding.field.iter().fold(cards::finding_title(finding), |title, field| format!("{title} {field}"));
+        let mut name = cards::finding_title(finding);
+        if let Some(field) = &finding.field {
+            name += &format!(" {field}");
+        }
         cases.push(("findings", case(&name, Outcome::Fail, &finding.message, Some(cards::finding(finding)))));
     }
     let abort = cards::abort(run);

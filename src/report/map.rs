@@ -31,7 +31,9 @@ fn map(run: &Run) -> Map<'_> {
     let changed = run.map.iter().filter(|entry| !entry.changes.is_empty()).count();
     let rules = count(run.map.len(), "rule");
     let mut summary = format!("{}, {rules}, {open} open without authentication", count(hosts.len(), "host"));
-    summary.extend(run.compared.map(|_| format!(", {changed} changed")));
+    if run.compared.is_some() {
+        summary += &format!(", {changed} changed");
+    }
     if run.coverage.as_ref().is_some_and(|coverage| !coverage.unread_policies.is_empty()) {
         summary += ". Some policies were not read, and what they guard looks open";
     }

@@ -17,16 +17,14 @@ pub fn render(report: &Report) -> String {
     paragraphs.extend(document.coverage.iter().chain([&document.summary]).map(|line| escape(line)));
     paragraphs.extend(document.overview.iter().map(block));
     for section in &document.sections {
-        paragraphs.push(format!(
-            "### {}",
-            cell(&Cell { text: section.title.clone(), ..section.verdict.clone().unwrap_or_default() })
-        ));
+        let heading = Cell { text: section.title.clone(), ..section.verdict.clone().unwrap_or_default() };
+        paragraphs.push(format!("### {}", cell(&heading)));
         paragraphs.extend(section.blocks.iter().map(block));
     }
     paragraphs.join("\n\n") + "\n"
 }
 
-/// A line of text as Markdown that reads the same and does nothing.
+/// Escapes a line, so that Markdown shows it literally.
 ///
 /// No escape stops GitHub or GitLab from making a link, a mention, a reference or an emoji of a word, because they look
 /// for those after rendering. They leave code alone, so any word that could be one is set as code.
@@ -35,7 +33,7 @@ fn escape(text: &str) -> String {
     static WORD: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"(\(*)([^\s|]+?)([).,;:]*)(\s|\||$)|\|").expect("a valid pattern"));
     let escaped = WORD.replace_all(text, |found: &Captures<'_>| match found.get(2) {
-        Some(word) if could_be_live(found[0].trim_end()) || (word.start() == 0 && text.starts_with('/')) => {
+        Some(word) if could_be_autolinked(found[0].trim_end()) || (word.start() == 0 && text.starts_with('/')) => {
             format!("{}{}{}{}", &found[1], code(word.as_str()), &found[3], with_backslashes(&found[4]))
         }
         _ => with_backslashes(&found[0]),
@@ -43,7 +41,7 @@ fn escape(text: &str) -> String {
     escaped.into()
 }
 
-fn could_be_live(word: &str) -> bool {
+fn could_be_autolinked(word: &str) -> bool {
     static LIVE: LazyLock<Regex> = LazyLock::new(|| {
         let links = r"://|www\.|@";
         // GitLab has merge requests, labels, milestones, epics and snippets, and forms such as `[issue:1]`.
@@ -54,7 +52,14 @@ fn could_be_live(word: &str) -> bool {
 }
 
 fn with_backslashes(text: &str) -> String {
-    text.chars().flat_map(|c| r"\`*_[]<>|&~#$".contains(c).then_some('\\').into_iter().chain([c])).collect()
+    let mut escaped = String::new();
+    for c in text.chars() {
+        if r"\`*_[]<>|&~#$".contains(c) {
+            escaped.push('\\');
+        }
+        escaped.push(c);
+    }
+    escaped
 }
 
 fn longest_run_of_backticks(text: &str) -> usize {

@@ -28,7 +28,11 @@ impl Masked {
 fn mask_tree(tree: &mut Value) {
     match tree {
         Value::String(text) => *text = secrets::mask(text),
-        Value::Array(items) => items.iter_mut().for_each(mask_tree),
+        Value::Array(items) => {
+            for item in items {
+                mask_tree(item);
+            }
+        }
         Value::Object(map) => {
             for (key, value) in map {
                 match key.as_str() {

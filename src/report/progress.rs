@@ -43,7 +43,11 @@ impl Progress {
                 state.side_by_side |= state.active.len() > 1;
                 self.say("run", id);
             }
-            Event::Note(note) => note.lines().for_each(|line| self.say("note", &format!("{prefix}{line}"))),
+            Event::Note(note) => {
+                for line in note.lines() {
+                    self.say("note", &format!("{prefix}{line}"));
+                }
+            }
             Event::PhaseStarted(name) if self.screen.verbose => self.say("start", &format!("{prefix}{name}")),
             Event::PhaseStarted(name) => self.spin(&mut state, id, &prefix, name),
             Event::ScenarioStarted { suite, name } => {
@@ -60,7 +64,8 @@ impl Progress {
             }
             Event::RunEnded(run) => {
                 state.active.remove(id);
-                // The closing summary follows a lone run at once, but standard error alone has to name a cause.
+                // A single run needs no line, since the summary follows at once. A failure gets one anyway, for
+                // readers who only see standard error.
                 if state.runs > 1 || (run.outcome >= Outcome::Fail && run.reason.is_some()) {
                     self.ended(Cell::label(run.outcome), run.seconds, id, &grid::reason(run));
                 }
@@ -79,11 +84,8 @@ impl Progress {
     }
 
     fn say(&self, word: &str, what: &str) {
-        self.write(&format!(
-            "{}  {}",
-            self.screen.styled(&format!("{word:<12}"), Style::new().dim()),
-            Text::line(secrets::mask_long(what))
-        ));
+        let word = self.screen.styled(&format!("{word:<12}"), Style::new().dim());
+        self.write(&format!("{word}  {}", Text::line(secrets::mask_long(what))));
     }
 
     fn ended(&self, label: Cell, seconds: f64, what: &str, reason: &str) {

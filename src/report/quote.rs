@@ -29,13 +29,22 @@ fn parse(text: &str) -> Option<Vec<Value>> {
     yaml::values("", &VARIABLE.replace_all(text, format!("{open}${{1}}{close}"))).ok()
 }
 
+/// Puts back the signs that `parse` swapped.
+fn restore_variables(text: &str) -> String {
+    let [(open, swapped_open), (close, swapped_close)] = VARIABLE_SIGNS;
+    text.replace(swapped_open, open).replace(swapped_close, close)
+}
+
 /// Gives errors, warnings and allowed differences the entry of their line, unless that could hold a credential.
 pub fn quote_sources(runs: &mut [Run]) {
     let mut by_file = HashMap::<String, Vec<&mut Finding>>::new();
     for finding in runs.iter_mut().flat_map(|run| &mut run.findings) {
         let is_secret = finding.object.as_ref().is_some_and(|object| object.kind == "Secret");
         let is_drawn = finding.severity > Severity::Note || finding.response.is_some();
-        if let Some(file) = finding.file.clone().filter(|_| is_drawn && !is_secret) {
+        if is_drawn
+            && !is_secret
+            && let Some(file) = finding.file.clone()
+        {
             by_file.entry(file).or_default().push(finding);
         }
     }
@@ -43,7 +52,8 @@ pub fn quote_sources(runs: &mut [Run]) {
     for (file, findings) in by_file.into_iter().filter(|(file, _)| Path::new(file).is_file()) {
         let Ok(text) = yaml::read(Path::new(&file)) else { continue };
         let Some(values) = parse(&text) else { continue };
-        let (lines, mut in_file) = (Vec::from_iter(text.lines()), Secrets::default());
+        let lines: Vec<&str> = text.lines().collect();
+        let mut in_file = Secrets::default();
         in_file.learn(values.into());
         let is_safe = |quoted: &String| {
             // A variable is the name of a secret, and not the secret.
@@ -70,9 +80,7 @@ impl Entry<'_> {
         let text = |item: &Value| match item {
             Value::Object(_) | Value::Array(_) => None,
             Value::Null => Some(String::new()),
-            Value::String(text) => {
-                Some(VARIABLE_SIGNS.iter().fold(text.clone(), |it, (to, from)| it.replace(from, to)))
-            }
+            Value::String(text) => Some(restore_variables(text)),
             other => Some(other.to_string()),
         };
         items.iter().map(text).collect()
@@ -81,10 +89,10 @@ impl Entry<'_> {
     fn is_named_in(&self, message: &str) -> bool {
         let is_word_part = |c: char| c.is_alphanumeric() || "-_".contains(c);
         let is_named = |text: &String| {
-            let mut places = message.match_indices(text.as_str()).filter(|_| !text.is_empty());
-            places.any(|(at, _)| {
+            let is_whole_word = |(at, _): (usize, &str)| {
                 !message[..at].ends_with(is_word_part) && !message[at + text.len()..].starts_with(is_word_part)
-            })
+            };
+            !text.is_empty() && message.match_indices(text.as_str()).any(is_whole_word)
         };
         self.scalars().is_some_and(|texts| texts.iter().any(is_named))
     }
@@ -100,7 +108,9 @@ impl Entry<'_> {
 }
 
 fn entries<'v>(value: &'v Value, found: &mut Vec<Entry<'v>>) {
-    value.as_array().into_iter().flatten().for_each(|item| entries(item, found));
+    for item in value.as_array().into_iter().flatten() {
+        entries(item, found);
+    }
     for (key, value) in value.as_object().into_iter().flatten() {
         found.push(Entry { key, value });
         entries(value, found);

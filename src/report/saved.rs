@@ -29,9 +29,13 @@ pub fn merge(reports: Vec<Report>) -> Report {
     };
     let seconds = reports.iter().map(|report| report.seconds).sum();
     let stated = reports.iter().map(|report| report.outcome).max().unwrap_or_default();
-    let gravest = reports.iter().filter(|report| report.outcome == stated);
-    let exit_code =
-        gravest.map(|report| report.exit_code).collect::<Option<Vec<u8>>>().and_then(|all| all.into_iter().max());
+    let worst = reports.iter().filter(|report| report.outcome == stated);
+    let exit_codes: Option<Vec<u8>> = worst.map(|report| report.exit_code).collect();
     let merged = Report::new(&command, seconds, reports.into_iter().flat_map(|report| report.runs).collect());
-    Report { outcome: merged.outcome.max(stated), exit_code: exit_code.filter(|_| merged.outcome <= stated), ..merged }
+    // The saved exit codes do not apply if a run is worse than its report stated.
+    let exit_code = match exit_codes {
+        Some(codes) if merged.outcome <= stated => codes.into_iter().max(),
+        _ => None,
+    };
+    Report { outcome: merged.outcome.max(stated), exit_code, ..merged }
 }

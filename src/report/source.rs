@@ -34,10 +34,9 @@ pub fn tidy(path: &str) -> String {
         return path.into();
     }
     let tidy = paths::tidy(Path::new(path));
-    let inside = std::env::current_dir()
-        .ok()
-        .filter(|here| here.parent().is_some())
-        .and_then(|here| tidy.strip_prefix(here).ok());
+    // Every absolute path lies inside the root folder, so paths are not made relative to that.
+    let here = std::env::current_dir().ok().filter(|here| here.parent().is_some());
+    let inside = here.and_then(|here| tidy.strip_prefix(here).ok());
     let tidy = inside.unwrap_or(&tidy).display().to_string();
     if tidy.is_empty() { ".".into() } else { tidy }
 }

@@ -1,6 +1,7 @@
 //! The closing summary as lines of text: what needs action first, and last the verdict.
 
 use console::{Alignment, Style, measure_text_width, pad_str};
+use itertools::Itertools;
 
 use super::document::{Block, Cell, Detail, Field, Table, Tone};
 use super::{Masked, view};
@@ -25,13 +26,13 @@ pub fn summary(Masked(report): &Masked, screen: Screen, with_phases: bool) -> St
         let title = screen.styled(&section.title, Style::new().bold());
         paragraphs.push(screen.wrap(&heading.join(|label| screen.toned(label, heading.tone), &title), 2));
         for blocks in section.blocks.chunk_by(|a, b| matches!((a, b), (Block::Line(_), Block::Line(_)))) {
-            paragraphs.push(blocks.iter().map(|block| screen.block(block)).collect::<Vec<_>>().join("\n"));
+            paragraphs.push(blocks.iter().map(|block| screen.block(block)).join("\n"));
         }
     }
     paragraphs.extend(document.overview.iter().map(|block| screen.block(block)));
     let verdict = screen.toned(&document.verdict.label.to_uppercase(), document.verdict.tone);
     let last = document.coverage.iter().map(ToString::to_string).chain([format!("{verdict}  {}", document.summary)]);
-    paragraphs.push(last.map(|line| screen.wrap(&line, 2)).collect::<Vec<_>>().join("\n"));
+    paragraphs.push(last.map(|line| screen.wrap(&line, 2)).join("\n"));
     format!("\n{}\n", paragraphs.join("\n\n"))
 }
 
@@ -43,7 +44,8 @@ fn wrap(text: &str, width: usize, indent: usize) -> String {
 
 /// Breaks a shell command between its words, so that it can still be pasted.
 fn wrap_command(command: &str, width: usize) -> String {
-    let (mut quote, mut is_escaped) = (None, false);
+    let mut quote = None;
+    let mut is_escaped = false;
     let ends_word = |c: char| {
         match (std::mem::take(&mut is_escaped), quote, c) {
             (true, ..) => {}
@@ -55,7 +57,8 @@ fn wrap_command(command: &str, width: usize) -> String {
         }
         false
     };
-    let (words, mut lines): (Vec<&str>, Vec<String>) = (command.split(ends_word).collect(), Vec::new());
+    let words: Vec<&str> = command.split(ends_word).collect();
+    let mut lines: Vec<String> = Vec::new();
     for flag_and_value in words.chunk_by(|flag, value| flag.starts_with('-') && !value.starts_with('-')) {
         let word = &flag_and_value.join(" ");
         match lines.last_mut() {
@@ -85,6 +88,19 @@ fn column_widths(rows: &[Vec<String>], room: usize) -> Vec<usize> {
         widths[index] -= 1;
     }
     widths
+}
+
+/// Draws one row of a table. It takes several lines if a cell has to be wrapped.
+fn row_lines(row: &[String], widths: &[usize]) -> Vec<String> {
+    let cells: Vec<String> = row.iter().zip(widths).map(|(cell, &width)| wrap(cell, width, 0)).collect();
+    let height = cells.iter().map(|cell| cell.lines().count()).max().unwrap_or_default();
+    let mut lines = Vec::new();
+    for index in 0..height {
+        let parts = cells.iter().map(|cell| cell.lines().nth(index).unwrap_or_default());
+        let line = parts.zip(widths).map(|(part, &width)| pad_str(part, width, Alignment::Left, None)).join("  ");
+        lines.push(line.trim_end().to_owned());
+    }
+    lines
 }
 
 impl Screen {
@@ -132,16 +148,14 @@ impl Screen {
         let rows: Vec<Vec<String>> = std::iter::once(header).chain(shown).collect();
         let widths = column_widths(&rows, self.room());
         let mut lines = Vec::new();
-        for row in rows.iter().filter(|_| rows.len() > 1) {
-            let cells: Vec<String> = row.iter().zip(&widths).map(|(cell, &width)| wrap(cell, width, 0)).collect();
-            for index in 0..cells.iter().map(|cell| cell.lines().count()).max().unwrap_or_default() {
-                let parts = cells.iter().map(|cell| cell.lines().nth(index).unwrap_or_default());
-                let parts = parts.zip(&widths).map(|(part, &width)| pad_str(part, width, Alignment::Left, None));
-                lines.push(parts.collect::<Vec<_>>().join("  ").trim_end().to_owned());
-            }
+        // The header is left out when every row is folded.
+        if rows.len() > 1 {
+            lines.extend(rows.iter().flat_map(|row| row_lines(row, &widths)));
         }
-        let (all, shown) = (table.rows.len(), rows.len() - 1);
-        if let Some(caption) = table.caption.as_ref().filter(|_| shown < all) {
+        let shown = rows.len() - 1;
+        if let Some(caption) = &table.caption
+            && shown < table.rows.len()
+        {
             let rest = if shown == 0 { "-v lists them".into() } else { format!("{shown} are shown, and -v lists all") };
             lines.push(self.styled(&format!("{caption}; {rest}"), Style::new().dim()));
         }
@@ -154,11 +168,11 @@ impl Screen {
         let mut text = String::new();
         for field in fields {
             let value = match field.name {
-                "repeat" => field.value.lines().map(|line| wrap_command(line, width)).collect::<Vec<_>>().join("\n"),
+                "repeat" => field.value.lines().map(|line| wrap_command(line, width)).join("\n"),
                 _ if field.code && field.value.contains('\n') => field.value.to_string(),
                 _ => {
                     let hanging = |line: &str| wrap(line, width, line.len() - line.trim_start_matches(' ').len());
-                    field.value.lines().map(hanging).collect::<Vec<_>>().join("\n")
+                    field.value.lines().map(hanging).join("\n")
                 }
             };
             for (index, line) in value.lines().enumerate() {
