@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display};
 
+use itertools::Itertools;
+
 use crate::model::finding::Finding;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -39,9 +41,8 @@ impl Error {
     }
 
     pub fn findings(findings: Vec<Finding>) -> Self {
-        let messages: Vec<&str> = findings.iter().map(|finding| finding.message.as_str()).collect();
-        let error = Self::new(ErrorKind::Stack, messages.join("; "));
-        Self { findings, ..error }
+        let message = findings.iter().map(|finding| &finding.message).join("; ");
+        Self { findings, ..Self::new(ErrorKind::Stack, message) }
     }
 
     pub fn help(mut self, help: impl Display) -> Self {

@@ -1,4 +1,4 @@
-//! Makes users' text inert: a terminal or a CI system shows it, and obeys none of it.
+//! Escapes users' text, so that a terminal or a CI system shows it and does not take any of it for a command.
 
 use std::sync::LazyLock;
 

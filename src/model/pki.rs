@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::model::backend::KeyPair;
 use crate::model::error::{Context, Result};
 
-/// The ConfigMap that holds the sandbox's authority, as `ca.crt`.
+/// The ConfigMap that holds the sandbox's CA certificate, as `ca.crt`.
 pub const CA_CONFIG_MAP: &str = "gatelab-ca";
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);

@@ -1,5 +1,7 @@
 //! Commands that gatelab prints for people to paste.
 
+use itertools::Itertools;
+
 use crate::model::inert;
 
 /// The words as one line, each quoted so that a shell takes it as text.
@@ -8,7 +10,7 @@ pub fn line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
         Ok(quoted) if survives_printing(word) => quoted.into_owned(),
         _ => format!("\"$({})\"", printf(word)),
     };
-    Vec::from_iter(words.into_iter().map(|word| quote(word.as_ref()))).join(" ")
+    words.into_iter().map(|word| quote(word.as_ref())).join(" ")
 }
 
 /// Whether a word stays the same when a report indents it, escapes it, and is pasted into a terminal.

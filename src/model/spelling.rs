@@ -1,29 +1,28 @@
-//! Telling a misspelt name from the name of a sibling.
+//! Tells a misspelt name from a name that is only similar.
 
-/// Whether `typed` is `meant` with one slip of the hand. `api-v1` and `api-v2`, `gw-a` and `gw-b`, or `internal` and
-/// `external` are siblings.
+use itertools::Itertools;
+
+/// Whether `typed` is `meant` with one typo. Pairs such as `api-v1` and `api-v2`, `gw-a` and `gw-b`, or `internal` and
+/// `external` differ on purpose.
 pub fn is_misspelling(typed: &str, meant: &str) -> bool {
     let words = |name: &str| -> Vec<String> { name.to_lowercase().split(['-', '_', '.']).map(Into::into).collect() };
     let digits = |name: &str| -> String { name.chars().filter(char::is_ascii_digit).collect() };
-    let (ours, theirs) = (words(typed), words(meant));
+    let ours = words(typed);
+    let theirs = words(meant);
     if typed == meant || digits(typed) != digits(meant) {
         return false;
     }
     if ours.concat() == theirs.concat() {
         return true;
     }
-    let mut differing = ours.iter().zip(&theirs).filter(|(a, b)| a != b);
-    let (Some((a, b)), None, true) = (differing.next(), differing.next(), ours.len() == theirs.len()) else {
+    if ours.len() != theirs.len() {
         return false;
-    };
-    let sorted = |word: &str| {
-        let mut letters: Vec<char> = word.chars().collect();
-        letters.sort_unstable();
-        letters
-    };
+    }
+    let Ok((a, b)) = ours.iter().zip(&theirs).filter(|(a, b)| a != b).exactly_one() else { return false };
+    let has_same_letters = a.chars().sorted().eq(b.chars().sorted());
     match strsim::osa_distance(a, b) {
-        1 => a.len().max(b.len()) >= 4 || (a.len() == 3 && sorted(a) == sorted(b)),
-        2 => a.len() >= 5 && sorted(a) == sorted(b),
+        1 => a.len().max(b.len()) >= 4 || (a.len() == 3 && has_same_letters),
+        2 => a.len() >= 5 && has_same_letters,
         _ => false,
     }
 }

@@ -23,7 +23,7 @@ pub fn print(text: impl Display) -> Result<()> {
 
 /// Writes a file's content to standard output as it is, ending with a line break. Masking or escaping it here could
 /// break its syntax, so it has to come from `secrets::mask_document` and `inert`, or hold nothing of the user's.
-/// A reader that has had enough, as `head` does, is no error.
+/// A closed pipe, as after `head`, is not an error.
 pub fn print_document(text: impl Display) -> Result<()> {
     let mut text = text.to_string();
     if !text.is_empty() && !text.ends_with('\n') {

@@ -1,5 +1,6 @@
 //! Requests and replies, as plain data.
 
+mod command;
 mod failure;
 mod reply;
 mod request;

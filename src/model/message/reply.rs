@@ -122,7 +122,7 @@ pub struct Certificate {
     pub der: Vec<u8>,
     /// Its host names, IP addresses and URIs.
     pub names: Vec<String>,
-    /// It chains to the request's authority and fits the request's host.
+    /// It chains to the request's CA, and is valid for the request's host.
     pub trusted: bool,
 }
 
@@ -143,7 +143,10 @@ impl Headers {
 
     /// The values joined by commas, which to HTTP means the same as several lines.
     pub fn get(&self, name: &str) -> Option<String> {
-        Some(self.all(name)).filter(|values| !values.is_empty()).map(|values| values.join(","))
+        match self.all(name) {
+            [] => None,
+            values => Some(values.join(",")),
+        }
     }
 
     pub fn is_empty(&self) -> bool {

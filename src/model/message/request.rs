@@ -1,4 +1,4 @@
-//! What a probe sends, and the shell command that sends the same.
+//! A request that gatelab sends through a Gateway.
 
 use std::fmt::{self, Display};
 use std::net::IpAddr;
@@ -7,9 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::model::backend::KeyPair;
-use crate::model::shell;
 
-/// What asks for a WebSocket. The key is fixed, so that the answer is the same every time.
+/// The headers of a WebSocket upgrade. The key is fixed, so that the answer is the same every time.
 pub const WEBSOCKET_HEADERS: [(&str, &str); 4] = [
     ("connection", "Upgrade"),
     ("upgrade", "websocket"),
@@ -49,7 +48,7 @@ impl Display for TlsVersion {
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Tls {
-    /// The authority, as PEM, against which the server's certificate is judged.
+    /// The CA, as PEM, against which the server's certificate is verified.
     pub ca: String,
     pub client: Option<KeyPair>,
     /// The only version to offer.
@@ -103,7 +102,7 @@ impl Request {
     }
 
     /// The host as a browser would send it: with the port, unless that is the scheme's own.
-    fn origin(&self) -> String {
+    pub(super) fn origin(&self) -> String {
         match (self.uses_tls(), self.port) {
             (false, 80) | (true, 443) => self.host.clone(),
             (_, port) => format!("{}:{port}", self.host),
@@ -117,105 +116,6 @@ impl Request {
 
     pub fn headers_but_host(&self) -> impl Iterator<Item = &(String, String)> {
         self.headers.iter().filter(|(name, _)| !name.eq_ignore_ascii_case("host"))
-    }
-
-    /// A shell command that sends this request to a port on the loopback. A client certificate is read from
-    /// `client.crt` and `client.key`.
-    pub fn command(&self, local_port: u16, ca_file: &str) -> String {
-        let address = format!("127.0.0.1:{local_port}");
-        let mut words: Vec<String> = Vec::new();
-        let mut add = |more: &[&str]| words.extend(more.iter().map(|word| word.to_string()));
-        let client = self.tls.as_ref().is_some_and(|tls| tls.client.is_some());
-        match &self.exchange {
-            Exchange::Http { method, path, body } => {
-                self.curl(&mut add, &address, ca_file, client);
-                match method.as_str() {
-                    "GET" if body.is_empty() => {}
-                    "HEAD" => add(&["--head"]),
-                    method => add(&["-X", method]),
-                }
-                if !body.is_empty() {
-                    self.without_defaults(&mut add, &["Content-Type", "Expect"]);
-                    add(&if shell::survives_printing(body) { ["--data-raw", body] } else { ["--data-binary", "@-"] });
-                }
-                // In a URL, curl would percent-encode it.
-                if !path.is_ascii() {
-                    add(&["--request-target", path]);
-                }
-                add(&[&format!("{}://{}{path}", self.scheme(), self.origin())]);
-            }
-            // grpcurl needs reflection or a .proto file, and few routes let reflection through.
-            Exchange::Grpc { method } => {
-                self.curl(&mut add, &address, ca_file, client);
-                add(&["--http2-prior-knowledge", "-H", "content-type: application/grpc", "-H", "te: trailers"]);
-                add(&["--data-binary", "@-", "--output", "-"]);
-                add(&[&format!("{}://{}/{}", self.scheme(), self.origin(), method.trim_start_matches('/'))]);
-            }
-            Exchange::WebSocket { path } => {
-                self.curl(&mut add, &address, ca_file, client);
-                add(&["--http1.1", "--max-time", "1", "--output", "-"]);
-                for (name, value) in WEBSOCKET_HEADERS {
-                    add(&["-H", &format!("{name}: {value}")]);
-                }
-                add(&[&format!("{}://{}{path}", self.scheme(), self.origin())]);
-            }
-            Exchange::Udp => add(&["nc", "-u", "-w", "1", "127.0.0.1", &local_port.to_string()]),
-            Exchange::Tls => {
-                add(&["openssl", "s_client", "-brief", "-connect", &address, "-servername", &self.host]);
-                add(&["-CAfile", ca_file]);
-                if client {
-                    add(&["-cert", "client.crt", "-key", "client.key"]);
-                }
-                if let Some(version) = self.tls.as_ref().and_then(|tls| tls.version) {
-                    add(&[&format!("-tls{version}").replace('.', "_")]);
-                }
-                if let Some(alpn) = self.tls.as_ref().and_then(|tls| tls.alpn.as_ref()).filter(|alpn| !alpn.is_empty())
-                {
-                    add(&["-alpn", &alpn.join(",")]);
-                }
-            }
-            Exchange::Tcp => add(&["nc", "-w", "1", "127.0.0.1", &local_port.to_string()]),
-        }
-        let input = match &self.exchange {
-            Exchange::Http { body, .. } if !shell::survives_printing(body) => format!("{} | ", shell::printf(body)),
-            Exchange::Http { .. } | Exchange::WebSocket { .. } => String::new(),
-            Exchange::Grpc { .. } => r"printf '\0\0\0\0\0' | ".into(),
-            Exchange::Tls | Exchange::Tcp | Exchange::Udp => "(echo TEST; sleep 1) | ".into(),
-        };
-        format!("{input}{}", shell::line(words))
-    }
-
-    /// Keeps curl from adding those of its own headers that the request lacks, since a route may match on any of them.
-    fn without_defaults(&self, add: &mut impl FnMut(&[&str]), names: &[&str]) {
-        for name in names.iter().filter(|name| !self.headers.iter().any(|(own, _)| own.eq_ignore_ascii_case(name))) {
-            add(&["-H", &format!("{name}:")]);
-        }
-    }
-
-    fn curl(&self, add: &mut impl FnMut(&[&str]), address: &str, ca_file: &str, client: bool) {
-        add(&["curl", "-sSig", "--path-as-is", "--noproxy", "*", "--connect-to", &format!("::{address}")]);
-        if self.uses_tls() {
-            add(&["--cacert", ca_file]);
-        }
-        if client {
-            add(&["--cert", "client.crt", "--key", "client.key"]);
-        }
-        if let Some(version) = self.tls.as_ref().and_then(|tls| tls.version) {
-            add(&[&format!("--tlsv{version}"), "--tls-max", &version.to_string()]);
-        }
-        match self.tls.as_ref().and_then(|tls| tls.alpn.as_deref()) {
-            Some([]) => add(&["--no-alpn"]),
-            Some([only]) if only == "http/1.1" => add(&["--http1.1"]),
-            _ => {}
-        }
-        if let Some(address) = self.proxy_protocol {
-            add(&["--haproxy-clientip", &address.to_string()]);
-        }
-        self.without_defaults(add, &["User-Agent", "Accept"]);
-        for (name, value) in &self.headers {
-            // To curl, a name with nothing after its colon means that the header is left out.
-            add(&["-H", &if value.is_empty() { format!("{name};") } else { format!("{name}: {value}") }]);
-        }
     }
 }
 

@@ -95,7 +95,7 @@ impl Followed {
             table.insert(name, &Entry { name: name.into(), stand_in: name.into() });
         }
         if is_short(value) {
-            // Near misses put one more character before or after a value.
+            // Probes that are meant to just miss a route put one more character before or after its value.
             for (before, after) in [("", ""), ("x", ""), ("", "x"), ("", "0"), ("", "a")] {
                 let entry = Entry { name: format!("{before}{name}{after}"), ..entry.clone() };
                 self.short.insert(&format!("{before}{value}{after}"), &entry);
@@ -104,7 +104,9 @@ impl Followed {
         }
         self.long.insert(value, &entry);
         if value.len() <= LONGEST_ENCODED {
-            encodings(value).iter().filter(|encoded| !is_short(encoded)).for_each(|it| self.long.insert(it, &entry));
+            for encoded in encodings(value).iter().filter(|encoded| !is_short(encoded)) {
+                self.long.insert(encoded, &entry);
+            }
         }
     }
 

@@ -50,8 +50,16 @@ pub fn is_short(value: &str) -> bool {
 pub fn each_secret(value: &mut Value, mut visit: impl FnMut(&mut Value)) {
     field::visit(value, &mut |value| match value.kind() {
         "Secret" => visit(value),
-        "SecretList" => value["items"].as_array_mut().into_iter().flatten().for_each(&mut visit),
-        _ if value.text("/get").starts_with("Secret") => value.get_mut("expect").into_iter().for_each(&mut visit),
+        "SecretList" => {
+            for secret in value["items"].as_array_mut().into_iter().flatten() {
+                visit(secret);
+            }
+        }
+        _ if value.text("/get").starts_with("Secret") => {
+            if let Some(expected) = value.get_mut("expect") {
+                visit(expected);
+            }
+        }
         _ => {}
     });
 }
@@ -59,8 +67,10 @@ pub fn each_secret(value: &mut Value, mut visit: impl FnMut(&mut Value)) {
 /// Calls `visit` on each entry of a Secret, saying whether it is in base64.
 pub fn each_entry(secret: &mut Value, mut visit: impl FnMut(&mut Value, bool)) {
     for (field, is_encoded) in [("data", true), ("stringData", false)] {
-        let entries = secret.get_mut(field).and_then(Value::as_object_mut).into_iter().flatten();
-        entries.for_each(|(_, entry)| visit(entry, is_encoded));
+        let Some(Value::Object(entries)) = secret.get_mut(field) else { continue };
+        for entry in entries.values_mut() {
+            visit(entry, is_encoded);
+        }
     }
 }
 
@@ -85,10 +95,13 @@ pub fn encodings(text: &str) -> Vec<String> {
 
 /// A credential can come back without its scheme, and a password without its user.
 fn credential_parts(text: &str) -> Vec<String> {
-    let has_scheme = |(scheme, _): &(&str, &str)| ["basic", "bearer"].contains(&&*scheme.to_lowercase());
-    let token = text.trim().split_once(' ').filter(has_scheme).map_or(text, |(_, token)| token).trim();
+    let is_scheme = |word: &str| ["basic", "bearer"].contains(&word.to_lowercase().as_str());
+    let token = match text.trim().split_once(' ') {
+        Some((scheme, token)) if is_scheme(scheme) => token.trim(),
+        _ => text.trim(),
+    };
     // A matcher may name the scheme alone.
-    if has_scheme(&(token, "")) {
+    if is_scheme(token) {
         return Vec::new();
     }
     let decoded = BASE64_STANDARD.decode(token).ok().and_then(|bytes| String::from_utf8(bytes).ok());
@@ -108,7 +121,11 @@ impl Secrets {
         self.each_credential(&mut value, |name, text| found.push((name.to_lowercase(), text.clone())));
         for (name, text) in found {
             match name.as_str() {
-                "cookie" => text.split(';').for_each(|pair| self.learn_cookie(pair)),
+                "cookie" => {
+                    for pair in text.split(';') {
+                        self.learn_cookie(pair);
+                    }
+                }
                 "set-cookie" => self.learn_cookie(text.split(';').next().unwrap_or_default()),
                 _ => self.learn_credential(&text),
             }
@@ -169,15 +186,18 @@ impl Secrets {
                 field::visit(value, &mut |part| {
                     // Such as the value of Access-Control-Allow-Credentials.
                     let is_switch = ["true", "false"].contains(&part.text(""));
-                    if let (Value::String(text), false) = (part, is_switch) {
+                    if !is_switch && let Value::String(text) = part {
                         visit(name, text);
                     }
                 });
             }
         };
         field::visit(value, &mut |part| {
-            let headers = part.get_mut("headers").and_then(Value::as_object_mut);
-            headers.into_iter().flatten().for_each(|(name, value)| header(name, value));
+            if let Some(Value::Object(headers)) = part.get_mut("headers") {
+                for (name, value) in headers {
+                    header(name, value);
+                }
+            }
             if part.get("value").is_some() && part["type"] != "RegularExpression" {
                 let name = part.text("/name").to_owned();
                 header(&name, &mut part["value"]);
@@ -258,8 +278,9 @@ impl Secrets {
         if let Some(placeholder) = self.placeholder(text) {
             return placeholder.into();
         }
-        let replace = |word: &Captures<'_>| {
-            self.placeholder(&word[0]).filter(|_| word[0].len() >= 3).unwrap_or(&word[0]).to_owned()
+        let replace = |word: &Captures<'_>| match self.placeholder(&word[0]) {
+            Some(placeholder) if word[0].len() >= 3 => placeholder.to_owned(),
+            _ => word[0].to_owned(),
         };
         WORD.replace_all(&self.mask(text), replace).into()
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use aho_corasick::AhoCorasick;
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::followed::{Followed, Replacement, parent_domain, pieces};
@@ -43,10 +44,11 @@ pub fn hide_manifests(objects: &[&Value], followed: &[FromSecret], secret_data: 
 pub fn hide_typed(mut request: Value) {
     let mut registry = registry();
     for (name, value) in registry.literal.credentials_in(&mut request) {
-        match is_short(&value) {
-            true if value.len() < SHORTEST_CREDENTIAL => {}
-            true => registry.followed.add(&format!("{name}={value}"), &format!("{name}=***")),
-            false => registry.followed.add(&value, "***"),
+        if !is_short(&value) {
+            registry.followed.add(&value, "***");
+        } else if value.len() >= SHORTEST_CREDENTIAL {
+            // A short value is recognised by the name before it.
+            registry.followed.add(&format!("{name}={value}"), &format!("{name}=***"));
         }
     }
 }
@@ -58,7 +60,9 @@ pub fn saved_values() -> BTreeMap<String, String> {
 
 pub fn hide_saved(values: &BTreeMap<String, String>) {
     let mut registry = registry();
-    values.iter().for_each(|(value, name)| registry.followed.add(value, name));
+    for (value, name) in values {
+        registry.followed.add(value, name);
+    }
 }
 
 pub fn mask(text: &str) -> String {
@@ -90,7 +94,7 @@ pub fn mask_document(document: &mut Value, with: Replacement) {
 impl Registry {
     fn hide_manifests(&mut self, objects: &[&Value], followed: &[FromSecret], secret_data: &[String]) {
         let strings: Vec<(String, &str)> = objects.iter().flat_map(|object| field::strings(object, "")).collect();
-        let text = Vec::from_iter(strings.iter().map(|(_, text)| *text)).join("\n");
+        let text = strings.iter().map(|(_, text)| *text).join("\n");
         self.follow(followed, &text);
 
         // A Secret often repeats the name of a database, a namespace or a host, and that makes the name no secret.
@@ -98,8 +102,8 @@ impl Registry {
             let key = field.rsplit('.').next().unwrap_or_default();
             ["name", "namespace", "hostname"].contains(&key) || key.starts_with("hostnames[")
         };
-        let names = strings.iter().filter(|(field, _)| is_name(field)).map(|(_, name)| *name);
-        let names = self.followed.replace(&Vec::from_iter(names).join("\n"), Replacement::Name);
+        let names = strings.iter().filter(|(field, _)| is_name(field)).map(|(_, name)| *name).join("\n");
+        let names = self.followed.replace(&names, Replacement::Name);
         let public = self.followed.replace(&text, Replacement::Name);
         for value in occurring(secret_data, &public).into_iter().filter(|value| !names.contains(value)) {
             let placeholder = self.hide_literal(value);
@@ -114,11 +118,11 @@ impl Registry {
         }
     }
 
-    /// `text` is all that the manifests say.
+    /// Registers the values that came from Secrets, and the pieces of them that the manifests do not already make
+    /// public. `text` holds every string in the manifests.
     fn follow(&mut self, followed: &[FromSecret], text: &str) {
         // A domain comes before the host names under it, whose stand-ins end in its own.
-        let mut followed = Vec::from_iter(followed);
-        followed.sort_by_key(|secret| secret.value.len());
+        let followed = followed.iter().sorted_by_key(|secret| secret.value.len()).collect_vec();
         for FromSecret { value, name } in &followed {
             let is_used_elsewhere = |domain: &&str| text.replace(value.as_str(), "").contains(domain);
             let domain = parent_domain(value).filter(is_used_elsewhere);
@@ -175,7 +179,11 @@ impl Registry {
                     *part = masked.parse().unwrap_or(Value::String(masked));
                 }
             }
-            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_part(item, with)),
+            Value::Array(items) => {
+                for item in items {
+                    self.mask_part(item, with);
+                }
+            }
             Value::Object(map) => {
                 for (key, mut value) in std::mem::take(map) {
                     if !is_enumerated(&key, &value) {
@@ -199,7 +207,8 @@ fn occurring<'v>(values: &'v [String], text: &str) -> Vec<&'v str> {
     let mut found = indexmap::IndexSet::new();
     for place in finder.find_overlapping_iter(text) {
         let value = values[place.pattern().as_usize()];
-        let (before, after) = (&text[..place.start()], &text[place.end()..]);
+        let before = &text[..place.start()];
+        let after = &text[place.end()..];
         let is_start_of_path = value.starts_with('/') && after.starts_with('/');
         if !before.ends_with(is_word_part) && !after.starts_with(is_word_part) && !is_start_of_path {
             found.insert(value);

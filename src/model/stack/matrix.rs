@@ -1,6 +1,7 @@
 //! Turns lists of versions into the cells of a matrix.
 
 use indexmap::IndexSet;
+use itertools::iproduct;
 use serde::{Deserialize, Serialize};
 
 use super::{Bundle, Catalog, Channel, Minor, Project, Stack, StackRequest, Version};
@@ -51,12 +52,15 @@ pub fn cells(
     include: &[Choice],
     exclude: &[Choice],
 ) -> Result<Vec<Choice>> {
-    exclude.iter().try_for_each(|entry| entry.check_as_exclusion(catalog))?;
+    for entry in exclude {
+        entry.check_as_exclusion(catalog)?;
+    }
     let only_included = *axes == Axes::default() && !include.is_empty();
     let mut listed = if only_included { Vec::new() } else { axes.combine(catalog, base)? };
     listed.retain(|(_, stack)| !exclude.iter().any(|entry| entry.matches(stack)));
     let included = include.iter().map(|entry| entry.axes().combine(catalog, base));
-    let (mut cells, mut stacks) = (Vec::new(), Vec::new());
+    let mut cells = Vec::new();
+    let mut stacks = Vec::new();
     for combinations in std::iter::once(Ok(listed)).chain(included) {
         for (cell, stack) in combinations? {
             if !stacks.contains(&stack) {
@@ -119,7 +123,7 @@ impl Choice {
             && self.kubernetes.as_deref().is_none_or(|text| is(text, &stack.kubernetes.version))
     }
 
-    /// A mistyped entry would otherwise exclude nothing, or everything, without a word.
+    /// A mistyped entry would otherwise exclude nothing, or everything, with no warning.
     fn check_as_exclusion(&self, catalog: &Catalog) -> Result<()> {
         if *self == Self::default() {
             return Err(Error::input("an entry of the matrix's `exclude` is empty, and would exclude every cell"));
@@ -164,11 +168,11 @@ impl Axes {
         let bundles = candidates(catalog, Project::GatewayApi, &self.gateway_api, &base.gateway_api)?;
         let clusters = candidates(catalog, Project::Kubernetes, &self.kubernetes, &base.kubernetes)?;
         let mut channels: IndexSet<Option<Channel>> = self.channel.iter().copied().map(Some).collect();
-        channels.extend(self.channel.is_empty().then_some(None));
+        if channels.is_empty() {
+            channels.insert(None);
+        }
         let mut cells = Vec::new();
-        for ((controller, bundle), (&channel, cluster)) in pairs(&controllers, &bundles)
-            .flat_map(|releases| pairs(&channels, &clusters).map(move |setting| (releases, setting)))
-        {
+        for (controller, bundle, &channel, cluster) in iproduct!(&controllers, &bundles, &channels, &clusters) {
             let [envoy_gateway, gateway_api, kubernetes] = [controller, bundle, cluster].map(|it| it.name.clone());
             let choice = Choice { envoy_gateway, gateway_api, channel, kubernetes };
             let stack = catalog.resolve(&choice.over(base))?;
@@ -183,13 +187,6 @@ impl Axes {
         }
         Ok(cells)
     }
-}
-
-fn pairs<A: Copy, B>(
-    first: impl IntoIterator<Item = A>,
-    second: impl IntoIterator<Item = B> + Copy,
-) -> impl Iterator<Item = (A, B)> {
-    first.into_iter().flat_map(move |a| second.into_iter().map(move |b| (a, b)))
 }
 
 fn candidates(catalog: &Catalog, project: Project, list: &[String], base: &Option<String>) -> Result<Vec<Candidate>> {

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
+
 use super::catalog::Kinds;
 use super::{Bundle, Catalog, Channel, EnvoyGateway, GatewayApi, Kubernetes, Minor, Project};
 use super::{Stack, StackRequest, Version, Watch};
@@ -44,14 +46,15 @@ impl Catalog {
     /// The release that `text` names. A pre-release is only ever taken by its full name.
     pub fn pick(&self, project: Project, text: &str) -> Result<Version> {
         let known = self.versions(project);
-        let (exact, minor) = (text.parse::<Version>().ok(), text.parse::<Minor>().ok());
+        let exact = text.parse::<Version>().ok();
+        let minor = text.parse::<Minor>().ok();
         let found = known.iter().rev().find(|version| match &exact {
             Some(exact) => *version == exact,
             None => !version.is_prerelease() && (text == LATEST || minor == Some(version.series())),
         });
         found.cloned().ok_or_else(|| {
-            let known: Vec<String> = known.iter().map(Version::to_string).collect();
-            let error = Error::input(format!("unknown {project} version `{text}`\nsupported: {}", known.join(", ")));
+            let supported = known.iter().join(", ");
+            let error = Error::input(format!("unknown {project} version `{text}`\nsupported: {supported}"));
             let new = exact.map_or("VERSION".into(), |version| version.to_string());
             let add = format!("for another release, run `gatelab versions add {} {new}`", project.key());
             if text.contains(',') { error.help("only `gatelab matrix` takes a list") } else { error.help(add) }
@@ -106,14 +109,11 @@ impl Catalog {
         let (siblings_before, siblings_after): (Vec<_>, Vec<_>) = siblings.partition(|(other, _)| *other <= version);
         let nearest = siblings_before.into_iter().rev().chain(siblings_after);
         let envoy = nearest.chain(catalog.releases.range(..version).rev()).find_map(|(_, other)| other.envoy.clone());
-        let watches = watches(&facts.required, GATEWAY_GROUP)
-            .map(|watch| Watch { required: true, ..watch })
-            .chain(watches(&facts.optional, GATEWAY_GROUP))
-            .chain(
-                watches(&facts.if_enabled, GATEWAY_GROUP)
-                    .map(|watch| Watch { setting: Some("gatewayAPI.enabled".into()), ..watch }),
-            )
-            .chain(watches(&catalog.own_kinds, ENVOY_GROUP));
+        let required = watches(&facts.required, GATEWAY_GROUP).map(|watch| Watch { required: true, ..watch });
+        let optional = watches(&facts.optional, GATEWAY_GROUP);
+        let if_enabled = watches(&facts.if_enabled, GATEWAY_GROUP)
+            .map(|watch| Watch { setting: Some("gatewayAPI.enabled".into()), ..watch });
+        let own = watches(&catalog.own_kinds, ENVOY_GROUP);
         Ok(EnvoyGateway {
             version: version.clone(),
             envoy: envoy.ok_or_else(too_old)?,
@@ -121,7 +121,7 @@ impl Catalog {
             gateway_api: release.gateway_api.clone(),
             oldest_kubernetes: facts.oldest_kubernetes,
             newest_kubernetes: facts.newest_kubernetes,
-            watches: watches.collect(),
+            watches: required.chain(optional).chain(if_enabled).chain(own).collect(),
             sha256: release.sha256.clone(),
             inherited: (minor != version.series()).then_some(minor),
         })

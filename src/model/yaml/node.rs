@@ -16,7 +16,7 @@ pub struct Node {
 
 #[derive(Clone)]
 pub enum Content {
-    /// Without quotes, so its spelling decides its type.
+    /// An unquoted scalar, whose type depends on how it is spelt.
     Plain(Arc<str>),
     Text(Arc<str>),
     List(Arc<[Node]>),
@@ -65,9 +65,11 @@ impl Node {
         }
     }
 
-    /// Follows a path. Gives the last key or item reached and, if that was the end of the path, its value.
+    /// Follows a path. Returns the last key or list item that it reached, and its value if the whole path exists.
     pub fn find(&self, path: &str) -> (&Self, Option<&Self>) {
-        let (mut mark, mut node, mut rest) = (self, self, path);
+        let mut mark = self;
+        let mut node = self;
+        let mut rest = path;
         while !rest.is_empty() {
             let Some(next) = node.step(rest.strip_prefix('.').unwrap_or(rest)) else { return (mark, None) };
             (mark, node, rest) = next;

@@ -70,7 +70,8 @@ pub fn stream(text: &str, duplicates: Duplicates, take: &mut dyn FnMut(Node)) ->
 fn json_objects(text: &str) -> Option<Vec<&str>> {
     text.trim_start().strip_prefix('{')?;
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    let (mut pieces, mut start) = (Vec::new(), 0);
+    let mut pieces = Vec::new();
+    let mut start = 0;
     while let Some(object) = stream.next() {
         object.ok()?;
         pieces.push(&text[start..stream.byte_offset()]);
@@ -200,25 +201,32 @@ fn too_deep() -> String {
     format!("nested deeper than the limit of {MAX_DEPTH} levels")
 }
 
-/// Two objects with no `---` or `-` between them read as one, and kubectl drops the first without a word.
+/// Two objects with no `---` or `-` between them read as one, and kubectl silently drops the first.
 fn refuse_joined_objects(children: &[Node], is_document: bool) -> Result<(), Problem> {
     let keys = |name: &'static str| children.iter().step_by(2).filter(move |key| key.text() == Some(name));
     let repeated = |name| Some((name, keys(name).next()?, keys(name).nth(1)?));
-    let object = repeated("metadata").and(repeated("kind"));
-    match object.or_else(|| repeated("spec").filter(|_| is_document && keys("kind").next().is_some())) {
-        Some((name, first, second)) => Err(second.problem(format_args!(
-            "the key `{name}` repeats that of line {}, so what stands there would be lost; is a `{}` missing?",
-            first.line,
-            if is_document { "---" } else { "-" },
-        ))),
-        None => Ok(()),
+    let mut found = repeated("metadata").and(repeated("kind"));
+    if found.is_none() && is_document && keys("kind").next().is_some() {
+        found = repeated("spec");
     }
+    let Some((name, first, second)) = found else { return Ok(()) };
+    let separator = if is_document { "---" } else { "-" };
+    Err(second.problem(format_args!(
+        "the key `{name}` repeats that of line {}, so what stands there would be lost; is a `{separator}` missing?",
+        first.line,
+    )))
+}
+
+struct Entry<'n> {
+    key: &'n Node,
+    value: &'n Node,
+    /// It came from a `<<` merge key, and was not written in the mapping itself.
+    is_merged: bool,
 }
 
 /// Pairs keys with values, and expands `<<`.
 fn entries(children: &[Node], duplicates: Duplicates) -> Result<Arc<[(Node, Node)]>, Problem> {
-    // The flag says that the entry was written here, not merged in.
-    let mut entries: IndexMap<&str, (&Node, &Node, bool)> = IndexMap::with_capacity(children.len() / 2);
+    let mut entries: IndexMap<&str, Entry<'_>> = IndexMap::with_capacity(children.len() / 2);
     for [key, value] in children.as_chunks().0 {
         let name =
             key.text().ok_or_else(|| key.problem("a key must be text; is this a template, not yet rendered?"))?;
@@ -226,17 +234,18 @@ fn entries(children: &[Node], duplicates: Duplicates) -> Result<Arc<[(Node, Node
             for (key, value) in merged(value)? {
                 let name = key.text().unwrap_or_default();
                 // kubectl lets a merge replace the keys above it, although YAML says otherwise.
-                if duplicates == Duplicates::LastWins || !matches!(entries.get(name), Some((_, _, true))) {
-                    entries.insert(name, (key, value, false));
+                if duplicates == Duplicates::LastWins || entries.get(name).is_none_or(|entry| entry.is_merged) {
+                    entries.insert(name, Entry { key, value, is_merged: true });
                 }
             }
-        } else if let Some((first, _, true)) = entries.insert(name, (key, value, true))
+        } else if let Some(first) = entries.insert(name, Entry { key, value, is_merged: false })
+            && !first.is_merged
             && duplicates == Duplicates::Refuse
         {
-            return Err(key.problem(format_args!("duplicate key `{name}`, first set on line {}", first.line)));
+            return Err(key.problem(format_args!("duplicate key `{name}`, first set on line {}", first.key.line)));
         }
     }
-    Ok(entries.into_values().map(|(key, value, _)| (key.clone(), value.clone())).collect())
+    Ok(entries.into_values().map(|entry| (entry.key.clone(), entry.value.clone())).collect())
 }
 
 /// The entries that `<<` brings in, the weakest first.
