@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::check::{Checked, Deployed, with_manifests};
 use crate::analysis::case::{Case, Sending};
+use crate::analysis::envoy_gateway::policies;
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::Probes;
 use crate::analysis::routing::Router;
@@ -66,7 +67,7 @@ async fn explain(
         let gateway = question.case.gateway.clone();
         if !is_synced {
             // A new stamp takes a translation, and is needed only to start local rate limits anew.
-            let synced = match desired.values().any(|object| object["spec"].get("rateLimit").is_some()) {
+            let synced = match desired.values().any(policies::can_be_used_up) {
                 true => sandbox.sync.wait_for_gateway(&gateway.address(), SYNC_LIMIT).await?,
                 false => sandbox.sync.find_gateway(&gateway.address(), SYNC_LIMIT).await?,
             };

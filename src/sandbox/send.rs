@@ -12,6 +12,7 @@ use super::client::Client;
 use super::{AT_ONCE, Sandbox, Senders};
 use crate::analysis::case::{Case, CaseId, Sending};
 use crate::analysis::envoy_gateway::access_log;
+use crate::analysis::envoy_gateway::policies::rate_limit;
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::Probes;
 use crate::analysis::snapshot::{Answer, Status};
@@ -90,7 +91,7 @@ pub async fn as_written(
         let prefix = log.as_ref().and_then(|log| log.route.split("match/").next()).unwrap_or_default();
         let rule = probes.rules.get(prefix);
         // Routes share the limits of a policy, and a route's rules may.
-        let policies = rule.iter().flat_map(|rule| &rule.responders).filter(|it| it.subject.field == "spec.rateLimit");
+        let policies = rule.iter().flat_map(|rule| &rule.responders).filter(|it| it.is_used_up);
         let limits: Vec<String> = policies
             .map(|it| &it.subject.object)
             .chain(rule.map(|rule| &rule.route))
@@ -111,7 +112,7 @@ pub async fn as_written(
     take(client.ask_all(samples).await);
 
     let is_global =
-        sandbox.stack().controller_config.is_some_and(|config| config.get("rateLimit").is_some()) && !rounds.is_empty();
+        sandbox.stack().controller_config.is_some_and(|config| rate_limit::has_service(&config)) && !rounds.is_empty();
     for (number, (_, cases)) in rounds.into_iter().enumerate() {
         // Envoy starts a route's local limits anew whenever its route table changes.
         let gateways: HashSet<_> =

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::edit::{Edit, merged, without};
-use super::{NOT_COVERED, envoy_proxy, policies, references};
+use super::edit::{Edit, NOT_COVERED, merged, without};
+use super::references::references;
+use super::{envoy_proxy, policies};
 use crate::model::k8s::reference::{Reference, Role, is_route};
 use crate::model::k8s::{Object, field};
 use crate::model::pki::CA_CONFIG_MAP;

@@ -5,11 +5,10 @@ use std::net::{IpAddr, Ipv4Addr};
 use ipnet::IpNet;
 use serde_json::{Map, Value};
 
-use super::precedence::InForce;
 use crate::analysis::case::Case;
 use crate::analysis::routing::matches::RequestPart;
 use crate::analysis::routing::pattern::Pattern;
-use crate::model::k8s::{Object, field};
+use crate::model::k8s::Object;
 
 /// The address of a client that no rule is about. RFC 5737 keeps it for documentation.
 pub const SOME_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 251));
@@ -34,22 +33,7 @@ pub enum AddressSource<'a> {
     Connection,
 }
 
-impl<'a> AddressSource<'a> {
-    pub fn of(in_force: &'a InForce<'_>) -> Self {
-        let setting = |key| in_force.get("ClientTrafficPolicy", key);
-        let (detection, hops) =
-            (setting("clientIPDetection"), &setting("clientIPDetection")["xForwardedFor"]["numTrustedHops"]);
-        match detection["customHeader"]["name"].as_str() {
-            Some(name) => Self::Header(name),
-            None if field::has(detection, "xForwardedFor.trustedCIDRs") => Self::ForwardedFor(0),
-            None if let Some(hops @ 1..=32) = hops.as_u64() => Self::ForwardedFor(hops - 1),
-            None if setting("enableProxyProtocol") == true || setting("proxyProtocol").is_object() => {
-                Self::ProxyProtocol
-            }
-            None => Self::Connection,
-        }
-    }
-
+impl AddressSource<'_> {
     pub fn apply(&self, mut case: Case, address: IpAddr) -> Case {
         match *self {
             Self::ForwardedFor(proxies) => {

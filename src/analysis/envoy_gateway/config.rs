@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+pub use super::policies::rate_limit::use_stand_in_rate_limits;
 use crate::model::error::{Error, Result};
 use crate::model::k8s::{Object, SETTINGS_KEY};
 use crate::model::stack::Stack;
@@ -23,17 +24,6 @@ pub fn configure(stack: &Stack, objects: &mut [Value]) -> Result<Value> {
     }
     *text = yaml::to_string(&config).into();
     Ok(config)
-}
-
-/// Where the settings switch on global rate limits, makes them ask for no service of upstream's and no Redis. Envoy
-/// then calls the stand-in, and lets requests pass until that has been started.
-pub fn use_stand_in_rate_limits(config: &mut Value) {
-    if config.get("rateLimit").is_some() {
-        let backend = json!({"type": "Redis", "redis": {"url": "localhost:6379"}});
-        // At upstream's timeout of 20 ms, a busy machine would let requests past a limit.
-        config["rateLimit"] = json!({"backend": backend, "failClosed": false, "timeout": "3s"});
-        json_patch::merge(config, &json!({"provider": {"kubernetes": {"rateLimitDeployment": {"replicas": 0}}}}));
-    }
 }
 
 /// The name by which GatewayClasses choose this stack's controller.

@@ -3,9 +3,11 @@
 use serde_json::{Value, json};
 use url::Url;
 
-use super::NOT_COVERED;
 use crate::model::k8s::field;
 use crate::model::pki::CA_CONFIG_MAP;
+
+/// The remedy of an `adapted` note.
+pub const NOT_COVERED: &str = "nothing to change; the original was validated, but its effect was not tested";
 
 /// The proxy's own loopback, where nothing listens on the usual ports.
 pub const NOWHERE: &str = "localhost";

@@ -14,6 +14,9 @@ pub const REFERENCES: Patterns = &[
     ("spec.telemetry.tracing.provider.backendRef", Role::GrpcService),
 ];
 
+/// The prefixes of the headers that tracing adds, and of those by which a proxy names itself.
+pub const UNSTEADY_HEADERS: &[&str] = &["x-b3-", "x-datadog-", "b3", "tracestate", "x-envoy-peer-"];
+
 /// Puts the spec of an EnvoyProxy that runs in the sandbox over the user's.
 pub fn adapt(edit: &mut Edit, sandbox: &Value) {
     const KUBERNETES: &str = "spec.provider.kubernetes";

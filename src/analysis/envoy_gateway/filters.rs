@@ -1,11 +1,12 @@
 //! The trials of what a route's own rule sets: its filters, weights, timeouts, retries and sessions.
 
-use std::collections::HashMap;
-
 use regex::Regex;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::policies::{self, stored_text};
+use super::policies::header_modifiers::{header_trial, modified};
+use super::policies::response_override::fixed_response;
+use super::policies::scripts::lua_in_force;
+use super::policies::{client_tls, cors, load_balancer, request_buffer, resilience};
 use super::trial::{Context, Trials, duration};
 use crate::analysis::case::{Case, Check, Sending, Want};
 use crate::analysis::routing::matches::{Path, RequestPart};
@@ -29,56 +30,14 @@ pub const PARTS: [(&str, Add); 10] = [
     ("matches", listener),
 ];
 
-/// Whether a client can set a header, and Envoy leaves its value alone.
-pub fn is_settable(name: &str) -> bool {
-    let managed = [
-        "host",
-        "connection",
-        "upgrade",
-        "te",
-        "date",
-        "server",
-        "via",
-        "expect",
-        "keep-alive",
-        "traceparent",
-        "x-request-id",
-        "set-cookie",
-        "location",
-    ];
-    let families = ["content-", "transfer-", "x-envoy-", "x-forwarded-", "proxy-", "x-content-type", ":"];
-    !managed.contains(&name) && !families.iter().any(|start| name.starts_with(start)) && !name.contains('_')
-}
-
 fn filter<'a>(context: &Context<'a>, name: &str) -> &'a Value {
     field::values(context.matched.rule, &format!("filters[].{name}")).next().unwrap_or(&Value::Null)
-}
-
-/// Whether the path is changed on its way to the backend.
-pub fn rewrites(context: &Context<'_>) -> bool {
-    ["filters[].urlRewrite.path", "backendRefs[].filters[].urlRewrite"]
-        .iter()
-        .any(|at| field::has(context.matched.rule, at))
-        || context.filters.iter().any(|filter| field::has(filter, "spec.urlRewrite.path"))
-}
-
-/// The user's Lua, in lower case. What it names, it may change after the filters have.
-fn scripts(context: &Context<'_>) -> String {
-    let lua = context.in_force.settings.iter().filter(|setting| setting.key == "lua");
-    let texts = lua.flat_map(|lua| {
-        lua.value
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|it| stored_text(lua.policy, &it["valueRef"], context.manifests) + it.text("/inline"))
-    });
-    texts.collect::<String>().to_lowercase()
 }
 
 fn redirect(context: &Context<'_>, trials: &mut Trials) {
     let (redirect, request) = (filter(context, "requestRedirect"), context.case().request);
     let is_told_scheme = request.headers.iter().any(|(name, _)| name == "x-forwarded-proto" || name == "host");
-    if redirect.is_null() || is_told_scheme || scripts(context).contains("location") {
+    if redirect.is_null() || is_told_scheme || lua_in_force(context).contains("location") {
         return;
     }
     let scheme = redirect["scheme"].as_str().unwrap_or(request.scheme());
@@ -100,7 +59,7 @@ fn redirect(context: &Context<'_>, trials: &mut Trials) {
 }
 
 fn rewrite(context: &Context<'_>, trials: &mut Trials) {
-    let (rewrite, script) = (filter(context, "urlRewrite"), scripts(context));
+    let (rewrite, script) = (filter(context, "urlRewrite"), lua_in_force(context));
     let by_backend = field::has(context.matched.rule, "backendRefs[].filters[].urlRewrite");
     if !context.is_proxied() || by_backend || script.contains(":path") || script.contains(":authority") {
         return;
@@ -124,92 +83,12 @@ fn rewrite(context: &Context<'_>, trials: &mut Trials) {
             .map(|path| Check::Path(Want::Is(path)))
     };
     trials.checks.extend(arrives(&context.case()));
-    if let (Path::Prefix(prefix), true) = (&context.matched.path, rewrites(context)) {
+    if let (Path::Prefix(prefix), true) = (&context.matched.path, context.rewrites_path()) {
         let deeper = context.case().with(RequestPart::Path, &format!("{prefix}/gatelab/x"));
         if (context.reaches)(&deeper) {
             let check = arrives(&deeper);
             trials.served("rewrite of a longer path", deeper).check(check);
         }
-    }
-}
-
-/// How many of the filters and policies in force name each header, in requests or in responses.
-fn mentions(context: &Context<'_>, filter_key: &str, policy_key: &str) -> HashMap<String, usize> {
-    let own = ["filters[]", "backendRefs[].filters[]"]
-        .into_iter()
-        .flat_map(|at| field::values(context.matched.rule, at))
-        .map(|it| &it[filter_key]);
-    let mut counts = HashMap::new();
-    for modifier in own.chain([&context.in_force.get("ClientTrafficPolicy", "headers")[policy_key]]) {
-        for name in ["set[].name", "add[].name", "addIfAbsent[].name", "remove[]"]
-            .into_iter()
-            .flat_map(|at| field::texts(modifier, at))
-        {
-            *counts.entry(name.to_lowercase()).or_default() += 1;
-        }
-    }
-    counts
-}
-
-/// A request in which the client and the backend both send every header that two modifiers name, and what must come of
-/// those. A header that something else changes too is left out.
-fn modified(request: &Value, response: &Value, context: &Context<'_>, sharing: usize) -> (Case, Vec<Check>) {
-    let (mut case, mut checks, mut echoed, script) = (context.case(), Vec::new(), Vec::new(), scripts(context));
-    let others = format!(
-        "{} {}",
-        json!(context.filters),
-        json!(Vec::from_iter(["jwt", "basicAuth", "apiKeyAuth", "extAuth", "oidc"].map(|key| context.security(key))))
-    )
-    .to_lowercase();
-    let sides = [
-        (request, mentions(context, "requestHeaderModifier", "earlyRequestHeaders")),
-        (response, mentions(context, "responseHeaderModifier", "lateResponseHeaders")),
-    ];
-    let removes_by_pattern =
-        context.in_force.get("ClientTrafficPolicy", "headers").to_string().contains("removeOnMatch");
-    for (side, (modifier, mentions)) in sides.into_iter().enumerate().filter(|_| !removes_by_pattern) {
-        for action in ["set", "add", "addIfAbsent", "remove"] {
-            for entry in modifier[action].as_array().into_iter().flatten() {
-                let (name, value) =
-                    (entry.as_str().unwrap_or(entry.text("/name")).to_lowercase(), entry.text("/value"));
-                let is_alone = mentions.get(&name).is_some_and(|count| *count <= sharing)
-                    && !script.contains(&name)
-                    && !others.contains(&format!("\"{name}\""));
-                let is_plain = action == "remove" || !(value.is_empty() || value.contains('%'));
-                let is_sent = context.case().full_request().headers.iter().any(|(own, _)| *own == name)
-                    || ["authorization", "cookie"].contains(&name.as_str());
-                if !is_alone
-                    || !is_plain
-                    || !is_settable(&name)
-                    || name.starts_with("access-control-")
-                    || name == "vary"
-                {
-                    continue;
-                }
-                let with = case.clone().with_header(&name, "gatelab");
-                match side {
-                    _ if action == "addIfAbsent" => {}
-                    0 if !is_sent && (context.reaches)(&with) => case = with,
-                    0 => {}
-                    _ => echoed.push(format!("{name}:gatelab")),
-                }
-                let want = match action {
-                    "remove" => Want::Absent,
-                    "set" => Want::Is(value.into()),
-                    _ if is_sent && side == 0 => continue,
-                    _ => Want::Contains(value.into()),
-                };
-                checks.push(if side == 0 { Check::Received(name, want) } else { Check::Header(name, want) });
-            }
-        }
-    }
-    (if echoed.is_empty() { case } else { case.with_header("x-echo-set-header", &echoed.join(",")) }, checks)
-}
-
-pub fn header_trial(purpose: &str, request: &Value, response: &Value, context: &Context<'_>, trials: &mut Trials) {
-    let (case, checks) = modified(request, response, context, 1);
-    if !checks.is_empty() {
-        trials.served(purpose, case).check(checks);
     }
 }
 
@@ -245,20 +124,10 @@ fn headers(context: &Context<'_>, trials: &mut Trials) {
     }
 }
 
-/// What a direct response or an override must hold. Envoy reads a body with a `%` as a format string.
-pub fn fixed_response(response: &Value, holder: &Value, context: &Context<'_>) -> Vec<Check> {
-    let inline = response["body"]["inline"].as_str();
-    let stored = context.manifests.get(&reference::resolve(holder, &response["body"]["valueRef"], Role::Entry("")));
-    let body = inline.or(stored.and_then(|map| map.value["data"]["response.body"].as_str()));
-    let body = body.filter(|body| !body.contains('%') && context.method().is_some_and(|method| method != "HEAD"));
-    let content_type = response["contentType"].as_str().map(|name| Check::header("content-type", name));
-    body.map(|body| Check::Body(body.into())).into_iter().chain(content_type).collect()
-}
-
 /// The HTTPRouteFilters that answer, or that add a credential.
 fn own_filters(context: &Context<'_>, trials: &mut Trials) {
     let is_left_alone = context.traffic("responseOverride").is_null()
-        && scripts(context).is_empty()
+        && lua_in_force(context).is_empty()
         && filter(context, "responseHeaderModifier").is_null();
     for filter in context.filters.iter().filter(|_| is_left_alone) {
         trials.checks.extend(fixed_response(&filter["spec"]["directResponse"], filter, context));
@@ -294,12 +163,12 @@ fn mirrors(context: &Context<'_>, trials: &mut Trials) {
 }
 
 fn cors(context: &Context<'_>, trials: &mut Trials) {
-    policies::cors_trials(filter(context, "cors"), context, trials);
+    cors::cors_trials(filter(context, "cors"), context, trials);
 }
 
 fn backends(context: &Context<'_>, trials: &mut Trials) {
     if context.traffic("loadBalancer").is_null() {
-        policies::shares(context, trials);
+        load_balancer::shares(context, trials);
     }
     let protocols = |key: &ObjectKey| {
         let spec = context.manifests.get(key).map_or(&Value::Null, |backend| &backend.value["spec"]);
@@ -308,7 +177,7 @@ fn backends(context: &Context<'_>, trials: &mut Trials) {
             .any(|name| name.ends_with("/ws") || name.ends_with("/wss"))
     };
     let is_unbuffered = ["httpUpgrade", "requestBuffer"].iter().all(|key| context.traffic(key).is_null());
-    if let Some(case) = policies::websocket(context)
+    if let Some(case) = request_buffer::websocket(context)
         .filter(|_| is_unbuffered && context.expected.targets().iter().any(|target| protocols(&target.key)))
     {
         trials.served("WebSocket", case);
@@ -320,12 +189,12 @@ fn resilience(context: &Context<'_>, trials: &mut Trials) {
     // With retries, `backendRequest` is the limit for each attempt.
     let each = duration(&timeouts["backendRequest"]).filter(|_| retry.is_null());
     if let Some(timeout) = each.or(duration(&timeouts["request"])) {
-        policies::timeout_trials(timeout, context, trials);
+        resilience::timeout_trials(timeout, context, trials);
     }
     if retry.is_object() {
         let mut statuses: Vec<u16> = field::values(retry, "codes[]").filter_map(field::port).collect();
         statuses.extend(statuses.is_empty().then_some(503));
-        policies::retry_trials(
+        resilience::retry_trials(
             retry["attempts"].as_u64().unwrap_or(2),
             &statuses,
             duration(&retry["backoff"]),
@@ -363,6 +232,6 @@ fn listener(context: &Context<'_>, trials: &mut Trials) {
     let is_replaced = field::has(context.in_force.get("ClientTrafficPolicy", "tls"), "clientValidation");
     if validation.is_object() && context.listener.protocol() == "HTTPS" && !is_replaced {
         let is_strict = validation["mode"] != "AllowInsecureFallback";
-        policies::client_certificates(is_strict, is_strict, context, trials);
+        client_tls::client_certificates(is_strict, is_strict, context, trials);
     }
 }

@@ -7,36 +7,24 @@ pub mod class;
 pub mod config;
 pub mod edit;
 mod envoy_proxy;
+pub mod feature;
 pub mod filters;
 pub mod ownership;
 pub mod policies;
 pub mod precedence;
+mod references;
 pub mod secrets;
+pub mod setting;
 mod settings;
+mod term;
 pub mod trial;
 pub mod xds;
 
-use serde_json::Value;
+pub use references::references;
 
-use crate::model::k8s::Object;
-use crate::model::k8s::reference::{self, Reference, Role};
-
-/// The remedy of an `adapted` note.
-pub const NOT_COVERED: &str = "nothing to change; the original was validated, but its effect was not tested";
-
-/// Every reference of an object of Gateway API or Envoy Gateway.
-pub fn references(object: &Value) -> Vec<Reference<'_>> {
-    let own: Vec<(&str, Role)> = match object.kind() {
-        "EnvoyProxy" => envoy_proxy::REFERENCES.into(),
-        "Backend" => vec![
-            ("spec.tls.caCertificateRefs[]", Role::Authority),
-            ("spec.tls.clientCertificateRef", Role::ClientCertificate),
-        ],
-        "HTTPRouteFilter" => vec![
-            ("spec.directResponse.body.valueRef", Role::Entry("response.body")),
-            ("spec.credentialInjection.credential.valueRef", Role::Entry("credential")),
-        ],
-        kind => policies::of_kind(kind).flat_map(|feature| feature.references()).copied().collect(),
-    };
-    reference::find(object, &own)
+/// Whether Envoy gives a header a value that differs between requests or between sandboxes. Only the presence of such a
+/// header can be compared.
+pub fn is_unsteady_header(name: &str) -> bool {
+    let of_policies = policies::all().flat_map(|feature| feature.unsteady_headers());
+    of_policies.chain(envoy_proxy::UNSTEADY_HEADERS).any(|prefix| name.starts_with(prefix))
 }

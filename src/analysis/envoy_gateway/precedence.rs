@@ -4,7 +4,9 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use super::policies::{self, Setting};
+use super::policies;
+pub use super::setting::InForce;
+use super::setting::{Override, Setting};
 use crate::analysis::routing::topology::{Listener, Topology};
 use crate::model::k8s::reference::is_listener_set;
 use crate::model::k8s::{Object, field};
@@ -24,23 +26,6 @@ fn replaces(policy: &Value, parent: &Value, list: &str) -> bool {
     let [own, theirs] =
         [policy, parent].map(|it| field::values(&it["spec"], &format!("{list}[]")).collect::<Vec<&Value>>());
     !own.is_empty() && theirs.iter().any(|item| !own.contains(item))
-}
-
-/// The policies that bear on one rule on one listener.
-#[derive(Default)]
-pub struct InForce<'a> {
-    pub settings: Vec<Setting<'a>>,
-    /// Every policy that is attached, in force or not.
-    pub attached: Vec<&'a Value>,
-    pub overrides: Vec<Override<'a>>,
-}
-
-/// A policy that takes away part of another.
-pub struct Override<'a> {
-    pub by: &'a Value,
-    pub of: &'a Value,
-    /// The keys of the other's spec that no longer hold, or the lists that a merge replaced.
-    pub lost: Vec<String>,
 }
 
 impl<'a> InForce<'a> {
@@ -104,11 +89,5 @@ impl<'a> InForce<'a> {
                 });
             }
         }
-    }
-
-    /// The value of a setting, or null.
-    pub fn get(&self, kind: &str, key: &str) -> &Value {
-        let found = self.settings.iter().find(|setting| setting.policy.kind() == kind && setting.key == key);
-        found.map_or(&Value::Null, |setting| &setting.value)
     }
 }

@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::edit::NOT_COVERED;
+use super::policies::rate_limit;
 use crate::model::error::{Error, Result};
 use crate::model::finding::{Code, Finding};
 use crate::model::k8s::{ENVOY_GROUP, Manifests, Object, Resource, SETTINGS_KEY, Settings, field};
@@ -47,8 +49,8 @@ impl Settings {
             let nested = path.rsplit('.').fold(value.clone(), |inner, key| json!({key: inner}));
             json_patch::merge(&mut taken, &nested);
         }
-        if field::has(&self.value, "rateLimit") {
-            taken["rateLimit"] = json!({});
+        if field::has(&self.value, rate_limit::SERVICE_KEY) {
+            taken[rate_limit::SERVICE_KEY] = json!({});
         }
         taken
     }
@@ -73,7 +75,7 @@ impl Settings {
         let present = changes.into_iter().filter(|(path, _)| field::has(&self.value, path));
         let note = |(path, message): (&str, &str)| {
             let at = self.origin.locate(&field::join(&self.field, path));
-            Finding::new(Code::Adapted, message, super::NOT_COVERED).object("EnvoyGateway").field(path).at(&at)
+            Finding::new(Code::Adapted, message, NOT_COVERED).object("EnvoyGateway").field(path).at(&at)
         };
         present.map(note).collect()
     }
@@ -86,7 +88,7 @@ impl Manifests {
         if let Some(flag) = &stack.controller_config {
             json_patch::merge(&mut config, flag);
         }
-        super::config::use_stand_in_rate_limits(&mut config);
+        rate_limit::use_stand_in_rate_limits(&mut config);
         stack.controller_config = (config != json!({})).then_some(config);
     }
 }

@@ -6,12 +6,11 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::caller::{AddressSource, Caller};
-use super::policies::Setting;
-use super::precedence::InForce;
+use super::setting::{InForce, Setting};
 use crate::analysis::case::{Case, Check, Expected};
 use crate::analysis::routing::matches::{Match, RequestPart};
 use crate::analysis::routing::topology::Listener;
-use crate::model::k8s::{Manifests, Object, ObjectKey};
+use crate::model::k8s::{Manifests, Object, ObjectKey, field};
 use crate::model::message::Exchange;
 
 /// The longest that a trial may have to wait.
@@ -71,7 +70,19 @@ impl Context<'_> {
     }
 
     pub fn address_source(&self) -> AddressSource<'_> {
-        AddressSource::of(self.in_force)
+        let detection = self.client_traffic("clientIPDetection");
+        if let Some(name) = detection["customHeader"]["name"].as_str() {
+            AddressSource::Header(name)
+        } else if field::has(detection, "xForwardedFor.trustedCIDRs") {
+            AddressSource::ForwardedFor(0)
+        } else if let Some(hops @ 1..=32) = detection["xForwardedFor"]["numTrustedHops"].as_u64() {
+            AddressSource::ForwardedFor(hops - 1)
+        } else if self.client_traffic("enableProxyProtocol") == true || self.client_traffic("proxyProtocol").is_object()
+        {
+            AddressSource::ProxyProtocol
+        } else {
+            AddressSource::Connection
+        }
     }
 
     /// Whether the route is an HTTPRoute or a GRPCRoute.
@@ -92,10 +103,24 @@ impl Context<'_> {
         self.method().is_some() && !self.expected.targets().is_empty()
     }
 
+    /// Whether a filter changes the path on its way to the backend.
+    pub fn rewrites_path(&self) -> bool {
+        field::has(self.matched.rule, "filters[].urlRewrite.path")
+            || field::has(self.matched.rule, "backendRefs[].filters[].urlRewrite")
+            || self.filters.iter().any(|filter| field::has(filter, "spec.urlRewrite.path"))
+    }
+
+    /// A setting of the ClientTrafficPolicy in force, or null.
+    pub fn client_traffic(&self, key: &str) -> &Value {
+        self.in_force.get("ClientTrafficPolicy", key)
+    }
+
+    /// A setting of the BackendTrafficPolicy in force, or null.
     pub fn traffic(&self, key: &str) -> &Value {
         self.in_force.get("BackendTrafficPolicy", key)
     }
 
+    /// A setting of the SecurityPolicy in force, or null.
     pub fn security(&self, key: &str) -> &Value {
         self.in_force.get("SecurityPolicy", key)
     }

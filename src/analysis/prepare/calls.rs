@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 
 use super::{Desired, STAND_IN, Service};
-use crate::analysis::envoy_gateway::policies::{self, Call};
+use crate::analysis::envoy_gateway::feature::Call;
+use crate::analysis::envoy_gateway::policies;
 use crate::model::backend::{BackendPort, Protocol};
 use crate::model::k8s::{Object, ObjectKey, reference};
 

@@ -5,18 +5,14 @@ use serde_json::json;
 
 use super::{Desired, STAND_IN};
 use crate::analysis::envoy_gateway::adapt::SandboxSettings;
+use crate::analysis::envoy_gateway::policies;
 use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP, Manifests, Object, field, reference};
-
-const RANGES: [&str; 3] = [
-    "spec.authorization.rules[].principal.clientCIDRs",
-    "spec.rateLimit.local.rules[].clientSelectors[].sourceCIDR",
-    "spec.rateLimit.global.rules[].clientSelectors[].sourceCIDR",
-];
 
 impl Manifests {
     /// Whether a policy goes by clients' addresses.
     pub fn names_addresses(&self) -> bool {
-        self.objects.iter().any(|manifest| RANGES.iter().any(|pattern| field::has(&manifest.value, pattern)))
+        let mut patterns = policies::all().flat_map(|feature| feature.address_fields());
+        patterns.any(|pattern| self.objects.iter().any(|manifest| field::has(&manifest.value, pattern)))
     }
 }
 

@@ -5,9 +5,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde_json::{Map, Value, json};
 
 use super::Desired;
-use crate::analysis::envoy_gateway::policies::{HTPASSWD, stand_in_key, with_stand_in_key};
+use crate::analysis::envoy_gateway::edit::NOT_COVERED;
+use crate::analysis::envoy_gateway::policies::api_key::stand_in_key;
+use crate::analysis::envoy_gateway::policies::basic_auth::HTPASSWD;
+use crate::analysis::envoy_gateway::policies::jwt::with_stand_in_key;
+use crate::analysis::envoy_gateway::references;
 use crate::analysis::envoy_gateway::secrets::{Flaw, Form};
-use crate::analysis::envoy_gateway::{NOT_COVERED, references};
 use crate::analysis::routing::topology::ANY_HOST;
 use crate::model::credentials;
 use crate::model::error::Result;

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 use crate::analysis::envoy_gateway::adapt::{self, SandboxSettings};
 use crate::analysis::envoy_gateway::edit::Edit;
-use crate::analysis::envoy_gateway::references;
+use crate::analysis::envoy_gateway::{policies, references};
 use crate::analysis::routing::topology::{Labels, Topology};
 use crate::model::finding::{Code, Finding};
 use crate::model::k8s::reference::{self, key_of};
@@ -60,7 +60,7 @@ impl Prepared {
     /// Whether its two forms give Envoy different clusters.
     pub fn relaxes_clusters(&self) -> bool {
         let differs = |key: &str| self.relaxed()["spec"][key] != self.value["spec"][key];
-        ["healthCheck", "circuitBreaker", "admissionControl"].into_iter().any(differs)
+        policies::keys_where(|feature| feature.relaxes_clusters()).any(differs)
     }
 
     pub fn relaxed(&self) -> &Value {

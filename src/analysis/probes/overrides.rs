@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 
 use crate::analysis::envoy_gateway::policies;
-use crate::analysis::envoy_gateway::precedence::{InForce, Override};
+use crate::analysis::envoy_gateway::setting::{InForce, Override};
 use crate::analysis::prepare::Desired;
 use crate::analysis::routing::Router;
 use crate::model::finding::{Code, Finding};

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::analysis::case::{Expected, add};
-use crate::analysis::envoy_gateway::policies::cors_origin;
+use crate::analysis::envoy_gateway::policies::cors::cors_origin;
 use crate::analysis::routing::matches::{RequestPart, Sample};
 use crate::analysis::routing::topology::Listener;
 use crate::model::backend::Protocol;

@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::{Probe, Subject, request};
 use crate::analysis::case::{Case, ClientCertificate, Expected, Mask, Source, Target};
 use crate::analysis::envoy_gateway::caller::Caller;
-use crate::analysis::envoy_gateway::policies::{Responses, Setting, stored_text};
-use crate::analysis::envoy_gateway::precedence::InForce;
+use crate::analysis::envoy_gateway::feature::Responses;
+use crate::analysis::envoy_gateway::setting::{InForce, Setting};
 use crate::analysis::envoy_gateway::trial::{Context, Trial, Trials};
 use crate::analysis::envoy_gateway::{access_log, filters};
 use crate::analysis::prepare::{Desired, Service};
@@ -44,6 +44,8 @@ pub struct Responder {
     pub subject: Subject,
     pub responses: Responses,
     pub is_access_control: bool,
+    /// Requests use it up, as they do a rate limit.
+    pub is_used_up: bool,
 }
 
 impl Rule {
@@ -61,6 +63,7 @@ impl Rule {
             subject: Subject { object: key_of(setting.policy), field: format!("spec.{}", setting.key) },
             responses: setting.feature.responses(setting),
             is_access_control: setting.feature.is_access_control(),
+            is_used_up: setting.feature.is_used_up(),
         };
         Self {
             route: key_of(matched.route),
@@ -271,7 +274,7 @@ fn mask(matched: &Match<'_>, filters: &[&Value], in_force: &InForce<'_>, manifes
     }
     for spec in filters.iter().map(|filter| &filter["spec"]) {
         let response = &spec["directResponse"];
-        mask.fixed_response(response, &stored_text(matched.route, &response["body"]["valueRef"], manifests));
+        mask.fixed_response(response, &manifests.stored_text(matched.route, &response["body"]["valueRef"]));
         mask.forwarded(
             spec.get("credentialInjection").map(|injection| injection["header"].as_str().unwrap_or("authorization")),
         );

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::analysis::case::VARIES;
 use crate::analysis::envoy_gateway::access_log::LogEntry;
+use crate::analysis::envoy_gateway::policies::oidc;
 use crate::model::backend::CASE_HEADER;
 use crate::model::k8s::{Object, ObjectKey, reference};
 use crate::model::message::{Failure, Headers, Reply};
@@ -181,7 +182,7 @@ fn cookies(lines: &[String]) -> String {
         let name = parts.next()?.split('=').next()?;
         let attributes = parts.filter(|part| !part.to_lowercase().starts_with("expires="));
         let cookie = attributes.fold(format!("{name}={VARIES}"), |text, attribute| format!("{text}; {attribute}"));
-        (!name.starts_with("OauthNonce") && !name.starts_with("CodeVerifier")).then_some(cookie)
+        (!oidc::is_random_cookie(name)).then_some(cookie)
     };
     lines.iter().filter_map(stable).collect::<Vec<_>>().join(", ")
 }

@@ -12,6 +12,7 @@ use serde_json::{Map, Value, json};
 use super::check::{Checked, Deployed};
 use crate::analysis::case::ClientCertificate;
 use crate::analysis::envoy_gateway::edit::Edit;
+use crate::analysis::envoy_gateway::policies::rate_limit;
 use crate::analysis::prepare::{Desired, Prepared, STAND_IN, waves};
 use crate::analysis::probes::Probe;
 use crate::analysis::snapshot::Answer;
@@ -64,8 +65,7 @@ pub fn scenario(
         desired: &deployed.desired,
         deployment: &deployed.deployment,
         controller_config: stack.controller_config.clone().map(|mut config| {
-            // In a scenario, this form asks for the stand-in service.
-            config.get_mut("rateLimit").into_iter().for_each(|settings| *settings = json!({}));
+            rate_limit::clear_service_settings(&mut config);
             config
         }),
         accepted: accepted.map(|(key, _)| key).collect(),
@@ -253,7 +253,7 @@ impl Recording<'_> {
             let form = |it: &'_ Prepared| {
                 let mut edit =
                     Edit::new(if is_route(it.value.kind()) { &it.value } else { it.relaxed() }.clone(), true);
-                edit.raise("spec.rateLimit.global.rules[].limit.requests", 1_000_000);
+                rate_limit::lift_global_limits(&mut edit);
                 edit.value
             };
             objects.extend(

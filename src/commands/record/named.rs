@@ -55,5 +55,5 @@ fn is_repeatable(probe: &Probe) -> bool {
         && case.body_bytes == 0
         && case.request.proxy_protocol.is_none()
         && case.request.tls.as_ref().is_none_or(|tls| tls.version.is_none() && tls.alpn.is_none())
-        && probe.rule.responders.iter().all(|responder| responder.subject.field != "spec.rateLimit")
+        && probe.rule.responders.iter().all(|responder| !responder.is_used_up)
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::reference::{self, Role};
 use super::{ENVOY_GROUP, Object, ObjectKey, ObjectRef, Origin, Resource, field};
 use crate::model::finding::{Finding, Location};
 use crate::model::yaml;
@@ -114,9 +115,17 @@ impl Manifests {
 
     /// Puts the objects that an earlier revision had first, in its order: applying a change makes nothing younger.
     pub fn age_like(&mut self, earlier: &Self) {
-        let key = |manifest: &Manifest| super::reference::key_of(&manifest.value);
+        let key = |manifest: &Manifest| reference::key_of(&manifest.value);
         self.objects.sort_by_cached_key(|manifest| earlier.index.get(&key(manifest)).copied().unwrap_or(usize::MAX));
         self.index = self.objects.iter().map(key).zip(0..).collect();
+    }
+
+    /// The text of the ConfigMap that a `valueRef` in `holder` names. It is empty if the manifests lack the ConfigMap.
+    pub fn stored_text(&self, holder: &Value, value_ref: &Value) -> String {
+        let Some(stored) = self.get(&reference::resolve(holder, value_ref, Role::Entry(""))) else {
+            return String::new();
+        };
+        field::strings(&stored.value["data"], "").into_iter().map(|(_, text)| text).collect()
     }
 
     pub fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Manifest> {

@@ -1,12 +1,16 @@
 //! SecurityPolicy `apiKeyAuth`.
 
-use super::{Feature, Responses, Setting};
 use crate::analysis::case::{Case, Check, Mask, Want};
 use crate::analysis::envoy_gateway::caller::Caller;
+use crate::analysis::envoy_gateway::feature::{Feature, Responses};
+use crate::analysis::envoy_gateway::setting::Setting;
+use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
 use crate::analysis::routing::matches::RequestPart;
 use crate::model::k8s::reference::{self, Patterns, Role};
 use crate::model::k8s::{Manifests, ObjectKey, field};
+
+pub const TERM: Term = Term::tried("the API key check", &["api_key_auth"], &["apiKeyAuth"]);
 
 /// The client's name and key in the stand-in for a Secret.
 pub fn stand_in_key(secret: &ObjectKey) -> String {
@@ -38,7 +42,7 @@ impl Feature for ApiKey {
     }
 
     fn responses(&self, _: &Setting<'_>) -> Responses {
-        Responses::from(&["api_key"][..])
+        Responses::with_details(&["api_key"])
     }
 
     fn admit(&self, setting: &Setting<'_>, context: &Context<'_>, _: &Caller, case: &mut Case) -> bool {

@@ -4,14 +4,19 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use super::{Feature, Responses, Setting, jwt};
+use super::jwt;
 use crate::analysis::envoy_gateway::caller::{
     AddressSource, Caller, SOME_ADDRESS, edges, named_path, path_fits, range,
 };
 use crate::analysis::envoy_gateway::edit::Edit;
+use crate::analysis::envoy_gateway::feature::{Feature, Responses};
+use crate::analysis::envoy_gateway::setting::Setting;
+use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
 use crate::analysis::routing::matches::{RequestPart, Sample};
 use crate::model::k8s::{Object, field};
+
+pub const TERM: Term = Term::tried("the authorization rules", &["rbac"], &["authorization"]);
 
 const OTHER: &str = "gatelab-other";
 const METHODS: [&str; 5] = ["GET", "POST", "PUT", "DELETE", "PATCH"];
@@ -135,6 +140,10 @@ fn callers(rule: &Value, stranger: &Caller, sample: &Sample) -> Vec<(String, Cal
 pub struct Authorization;
 
 impl Feature for Authorization {
+    fn address_fields(&self) -> &'static [&'static str] {
+        &["spec.authorization.rules[].principal.clientCIDRs"]
+    }
+
     fn adapt(&self, policy: &mut Edit) {
         policy.remove_if("spec.authorization.rules[]", "removed: a sandbox has no GeoIP database", |rule| {
             field::has(rule, "principal.clientIPGeoLocations")
@@ -146,7 +155,7 @@ impl Feature for Authorization {
     }
 
     fn responses(&self, _: &Setting<'_>) -> Responses {
-        Responses::from(&["rbac_access_denied"][..])
+        Responses::with_details(&["rbac_access_denied"])
     }
 
     fn choose_caller(&self, setting: &Setting<'_>, context: &Context<'_>, caller: &mut Caller) -> bool {

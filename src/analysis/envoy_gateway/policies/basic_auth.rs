@@ -2,13 +2,17 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Feature, Responses, Setting};
 use crate::analysis::case::{Case, Check, Mask};
 use crate::analysis::envoy_gateway::caller::Caller;
+use crate::analysis::envoy_gateway::feature::{Feature, Responses};
+use crate::analysis::envoy_gateway::setting::Setting;
+use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
 use crate::analysis::routing::matches::RequestPart;
 use crate::model::k8s::Manifests;
 use crate::model::k8s::reference::{Patterns, Role};
+
+pub const TERM: Term = Term::tried("basic authentication", &["basic_auth"], &["basicAuth"]);
 
 /// The stand-in for a list of users: `gatelab`, with that as the password too.
 pub const HTPASSWD: &str = "gatelab:{SHA}ARzebuWywplYk8Hogozj3aEXCGc=\n";
@@ -30,7 +34,7 @@ impl Feature for BasicAuth {
     }
 
     fn responses(&self, _: &Setting<'_>) -> Responses {
-        Responses::from(&["basic_auth"][..])
+        Responses::with_details(&["basic_auth"])
     }
 
     fn admit(&self, _: &Setting<'_>, _: &Context<'_>, _: &Caller, case: &mut Case) -> bool {

@@ -2,17 +2,29 @@
 
 use serde_json::json;
 
-use super::{Feature, Responses, Setting};
 use crate::analysis::case::Case;
 use crate::analysis::envoy_gateway::caller::{Caller, SOME_ADDRESS};
 use crate::analysis::envoy_gateway::edit::Edit;
+use crate::analysis::envoy_gateway::feature::{Feature, Responses};
+use crate::analysis::envoy_gateway::setting::Setting;
+use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
 use crate::model::k8s::Object;
 use crate::model::k8s::reference::key_of;
 
+pub const PROXY_PROTOCOL_TERM: Term =
+    Term::untried("the PROXY protocol", &["ProxyProtocol"], &["proxyProtocol", "enableProxyProtocol"]);
+
+pub const DETECTION_TERM: Term =
+    Term::untried("the client's address", &["original_ip", "xff_", "use_remote_address"], &["clientIPDetection"]);
+
 pub struct Detection;
 
 impl Feature for Detection {
+    fn unsteady_headers(&self) -> &'static [&'static str] {
+        &["x-envoy-external-address"]
+    }
+
     fn adapt(&self, policy: &mut Edit) {
         let why = "the loopback is added, since the probes come from there as from a trusted proxy";
         policy.replace("spec.clientIPDetection.xForwardedFor.trustedCIDRs", why, |ranges| {
@@ -21,7 +33,7 @@ impl Feature for Detection {
     }
 
     fn responses(&self, _: &Setting<'_>) -> Responses {
-        Responses::from(&["ip_detection"][..])
+        Responses::with_details(&["ip_detection"])
     }
 
     fn admit(&self, setting: &Setting<'_>, context: &Context<'_>, _: &Caller, case: &mut Case) -> bool {

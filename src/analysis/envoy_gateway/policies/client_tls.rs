@@ -1,13 +1,17 @@
 //! ClientTrafficPolicy `tls`, and the client certificates that it or a Gateway asks for.
 
-use super::{Feature, Setting};
 use crate::analysis::case::{Case, Check, ClientCertificate, Want};
 use crate::analysis::envoy_gateway::caller::Caller;
 use crate::analysis::envoy_gateway::edit::{Edit, without};
+use crate::analysis::envoy_gateway::feature::Feature;
+use crate::analysis::envoy_gateway::setting::Setting;
+use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
 use crate::model::k8s::reference::{Patterns, Role};
 use crate::model::k8s::{Object, field};
 use crate::model::message::TlsVersion;
+
+pub const TERM: Term = Term::untried("TLS", &["transport_socket"], &["tls", "validation", "backendTLS"]);
 
 /// Tries a listener that asks for certificates with none, and with one of an unknown authority.
 pub fn client_certificates(is_required: bool, is_verified: bool, context: &Context<'_>, trials: &mut Trials) {
@@ -19,6 +23,10 @@ pub fn client_certificates(is_required: bool, is_verified: bool, context: &Conte
 pub struct ClientTls;
 
 impl Feature for ClientTls {
+    fn unsteady_headers(&self) -> &'static [&'static str] {
+        &["x-forwarded-client-cert"]
+    }
+
     fn references(&self) -> Patterns {
         &[("spec.tls.clientValidation.caCertificateRefs[]", Role::Authority)]
     }

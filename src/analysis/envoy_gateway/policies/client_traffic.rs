@@ -1,26 +1,37 @@
-//! ClientTrafficPolicy's rules for headers and paths, and its health check.
+//! ClientTrafficPolicy's rules for connections, headers and paths, and its health check.
 
-use super::{Feature, Responses, Setting};
+use super::header_modifiers::header_trial;
 use crate::analysis::case::{Case, Check, Mask, Want};
 use crate::analysis::envoy_gateway::edit::Edit;
-use crate::analysis::envoy_gateway::filters;
+use crate::analysis::envoy_gateway::feature::{Feature, Responses};
+use crate::analysis::envoy_gateway::setting::Setting;
+use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
 use crate::analysis::routing::matches::{Path, RequestPart};
 use crate::model::k8s::{Manifests, Object};
 
-pub struct Headers;
+pub const CONNECTION_TERM: Term =
+    Term::untried("a connection limit", &["ConnectionLimit", "max_connections"], &["connection"]);
 
-impl Feature for Headers {
+pub const HTTP_TERM: Term = Term::untried("HTTP handling", &["http."], &["http1", "headers", "path"]);
+
+pub struct Connection;
+
+impl Feature for Connection {
     fn relax(&self, policy: &mut Edit) {
         policy.raise("spec.connection.connectionLimit.value", 1024);
     }
+}
 
+pub struct Headers;
+
+impl Feature for Headers {
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
         let headers = &*setting.value;
         if !context.is_proxied() {
             return;
         }
-        filters::header_trial(
+        header_trial(
             "early and late headers",
             &headers["earlyRequestHeaders"],
             &headers["lateResponseHeaders"],
@@ -50,7 +61,7 @@ pub struct HealthCheck;
 
 impl Feature for HealthCheck {
     fn responses(&self, _: &Setting<'_>) -> Responses {
-        Responses::from(&["health_check"][..])
+        Responses::with_details(&["health_check"])
     }
 
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
@@ -67,7 +78,7 @@ pub struct Paths;
 impl Feature for Paths {
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
         let Path::Prefix(prefix) = &context.matched.path else { return };
-        if !context.is_proxied() || filters::rewrites(context) {
+        if !context.is_proxied() || context.rewrites_path() {
             return;
         }
         let [doubled, escaped, plain] = ["a//b", "a%2Fb", "a/b"].map(|end| format!("{prefix}/gatelab/{end}"));

@@ -2,11 +2,16 @@
 
 use serde_json::Value;
 
-use super::{Feature, Setting, request_buffer};
+use super::request_buffer;
 use crate::analysis::case::{Check, Want};
+use crate::analysis::envoy_gateway::feature::Feature;
+use crate::analysis::envoy_gateway::setting::Setting;
+use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
 use crate::model::backend::Steering;
 use crate::model::k8s::Object;
+
+pub const TERM: Term = Term::tried("compression", &["compressor"], &["compression", "compressor"]);
 
 pub struct Compression;
 

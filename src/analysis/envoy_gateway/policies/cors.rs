@@ -2,12 +2,16 @@
 
 use serde_json::Value;
 
-use super::{Feature, Responses, Setting};
 use crate::analysis::case::{Case, Check, Mask, Want};
 use crate::analysis::envoy_gateway::caller::Caller;
+use crate::analysis::envoy_gateway::feature::{Feature, Responses};
+use crate::analysis::envoy_gateway::setting::Setting;
+use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials, duration};
 use crate::analysis::routing::matches::RequestPart;
 use crate::model::k8s::{Manifests, field};
+
+pub const TERM: Term = Term::tried("CORS", &["cors"], &["cors"]);
 
 const UNLISTED: &str = "https://unlisted.gatelab.invalid";
 const ALLOW_ORIGIN: &str = "access-control-allow-origin";
@@ -121,7 +125,7 @@ pub struct Csrf;
 
 impl Feature for Csrf {
     fn responses(&self, _: &Setting<'_>) -> Responses {
-        Responses::from(&["csrf"][..])
+        Responses::with_details(&["csrf"])
     }
 
     fn admit(&self, _: &Setting<'_>, context: &Context<'_>, _: &Caller, case: &mut Case) -> bool {

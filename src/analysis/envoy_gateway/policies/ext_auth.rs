@@ -2,14 +2,18 @@
 
 use serde_json::{Value, json};
 
-use super::{Call, Feature, Responses, Setting};
+use super::header_modifiers::is_settable;
 use crate::analysis::case::{Case, Check, Mask, Want};
 use crate::analysis::envoy_gateway::edit::{Edit, merged};
-use crate::analysis::envoy_gateway::filters;
+use crate::analysis::envoy_gateway::feature::{Call, Feature, Responses};
+use crate::analysis::envoy_gateway::setting::Setting;
+use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
 use crate::model::backend::{Authorizer, Behavior, LOGIN_PAGE};
 use crate::model::k8s::reference::{Patterns, Role};
 use crate::model::k8s::{Manifests, Object, ObjectKey, field};
+
+pub const TERM: Term = Term::tried("external authorization", &["ext_authz"], &["extAuth", "externalAuth"]);
 
 /// What the stand-in authorizer puts into the headers that it adds.
 const ADDED: &str = "from-the-authorizer";
@@ -61,7 +65,7 @@ impl Feature for ExtAuth {
     }
 
     fn responses(&self, _: &Setting<'_>) -> Responses {
-        Responses::from(&["ext_authz"][..])
+        Responses::with_details(&["ext_authz"])
     }
 
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
@@ -85,9 +89,7 @@ impl Feature for ExtAuth {
             let mut sent =
                 vec![Check::Path(Want::Contains(auth["http"]["pathOverride"].as_str().unwrap_or(prefix).into()))];
             sent.extend(auth["http"]["pathOverride"].is_null().then_some(Check::Path(Want::Contains(path))));
-            for name in field::texts(auth, "headersToExtAuth[]")
-                .map(str::to_lowercase)
-                .filter(|name| filters::is_settable(name))
+            for name in field::texts(auth, "headersToExtAuth[]").map(str::to_lowercase).filter(|name| is_settable(name))
             {
                 if case.full_request().headers.iter().all(|(own, _)| *own != name)
                     && name != "authorization"

@@ -2,13 +2,17 @@
 
 use serde_json::{Value, json};
 
-use super::{Call, Feature, Responses, Setting};
 use crate::analysis::case::{Case, Check, Want};
 use crate::analysis::envoy_gateway::edit::{Edit, merged, without};
+use crate::analysis::envoy_gateway::feature::{Call, Feature, Responses};
+use crate::analysis::envoy_gateway::setting::Setting;
+use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
 use crate::model::backend::{Authorizer, EXT_PROC_HEADER};
 use crate::model::k8s::reference::{Patterns, Role};
 use crate::model::k8s::{ObjectKey, field};
+
+pub const TERM: Term = Term::tried("external processing", &["ext_proc"], &["extProc"]);
 
 pub struct ExtProc;
 
@@ -39,7 +43,7 @@ impl Feature for ExtProc {
     }
 
     fn responses(&self, _: &Setting<'_>) -> Responses {
-        Responses::from(&["ext_proc"][..])
+        Responses::with_details(&["ext_proc"])
     }
 
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {

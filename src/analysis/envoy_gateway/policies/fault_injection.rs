@@ -2,12 +2,16 @@
 
 use serde_json::{Value, json};
 
-use super::{Feature, Responses, Setting};
 use crate::analysis::case::{Case, Check};
 use crate::analysis::envoy_gateway::caller::Caller;
 use crate::analysis::envoy_gateway::edit::Edit;
+use crate::analysis::envoy_gateway::feature::{Feature, Responses};
+use crate::analysis::envoy_gateway::setting::Setting;
+use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
 use crate::model::k8s::field;
+
+pub const TERM: Term = Term::tried("fault injection", &["fault"], &["faultInjection"]);
 
 fn is_certain(abort: &Value) -> bool {
     abort["percentage"].as_f64().is_none_or(|percentage| percentage >= 100.0)
@@ -28,7 +32,7 @@ impl Feature for FaultInjection {
     }
 
     fn responses(&self, _: &Setting<'_>) -> Responses {
-        Responses::from(&["fault_filter_abort"][..])
+        Responses::with_details(&["fault_filter_abort"])
     }
 
     fn admit(&self, setting: &Setting<'_>, _: &Context<'_>, _: &Caller, _: &mut Case) -> bool {

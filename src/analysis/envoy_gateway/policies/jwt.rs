@@ -3,16 +3,20 @@
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{Call, Feature, Responses, Setting};
 use crate::analysis::case::{Case, Check, Mask};
 use crate::analysis::envoy_gateway::caller::Caller;
 use crate::analysis::envoy_gateway::edit::{Edit, merged};
+use crate::analysis::envoy_gateway::feature::{Call, Feature, Responses};
+use crate::analysis::envoy_gateway::setting::Setting;
+use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
 use crate::analysis::routing::matches::RequestPart;
 use crate::model::backend::Behavior;
 use crate::model::credentials;
 use crate::model::k8s::reference::{Patterns, Role};
 use crate::model::k8s::{Manifests, Object, field};
+
+pub const TERM: Term = Term::tried("the JWT check", &["jwt_authn"], &["jwt"]);
 
 /// The start of the year 2100, so that a token is the same in every run.
 const FAR_FUTURE: u64 = 4_102_444_800;
@@ -138,7 +142,7 @@ impl Feature for Jwt {
     }
 
     fn responses(&self, _: &Setting<'_>) -> Responses {
-        Responses::from(&["jwt_authn_access_denied"][..])
+        Responses::with_details(&["jwt_authn_access_denied"])
     }
 
     fn admit(&self, setting: &Setting<'_>, context: &Context<'_>, caller: &Caller, case: &mut Case) -> bool {

@@ -1,18 +1,44 @@
 //! SecurityPolicy `oidc`.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{Call, Feature, Responses, Setting, jwt};
+use super::jwt;
 use crate::analysis::case::{Case, Check, Login, Want};
 use crate::analysis::envoy_gateway::caller::Caller;
 use crate::analysis::envoy_gateway::edit::{Edit, merged};
+use crate::analysis::envoy_gateway::feature::{Call, Feature, Responses};
+use crate::analysis::envoy_gateway::setting::Setting;
+use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
 use crate::analysis::routing::matches::RequestPart;
 use crate::model::backend::Behavior;
 use crate::model::k8s::reference::{Patterns, Role};
 use crate::model::k8s::{Object, field};
 use crate::model::message::Exchange;
+
+pub const TERM: Term = Term::tried("the OIDC login", &["oauth2"], &["oidc"]);
+
+/// Envoy logs this in the response code details of every answer that the login's filter gives.
+pub const RESPONSE_DETAIL: &str = "oauth";
+
+/// A regular expression for the names of a login's cookies. Envoy Gateway appends a hash of the policy to each.
+pub const COOKIE_NAMES: &str = r"AccessToken|IdToken|RefreshToken|Oauth\w+|CodeVerifier";
+
+/// Whether a cookie is one of those that Envoy names anew for each login.
+pub fn is_random_cookie(name: &str) -> bool {
+    name.starts_with("OauthNonce") || name.starts_with("CodeVerifier")
+}
+
+/// Reduces each of a login's cookies in a `set-cookie` header to the fixed part of its name.
+pub fn without_cookie_details(set_cookie: &str) -> String {
+    static COOKIE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(&format!("({COOKIE_NAMES})-[^,]*")).expect("it is valid"));
+    COOKIE.replace_all(set_cookie, "$1").into()
+}
 
 pub struct Oidc;
 
@@ -59,7 +85,7 @@ impl Feature for Oidc {
     }
 
     fn responses(&self, _: &Setting<'_>) -> Responses {
-        Responses::from(&["oauth"][..])
+        Responses::with_details(&[RESPONSE_DETAIL])
     }
 
     fn admit(&self, setting: &Setting<'_>, context: &Context<'_>, caller: &Caller, case: &mut Case) -> bool {

@@ -1,20 +1,31 @@
-//! BackendTrafficPolicy `rateLimit`, local and global.
+//! BackendTrafficPolicy `rateLimit`, local and global, and the controller's setting for the global rate-limit service.
 
 use std::net::IpAddr;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{Feature, Responses, Setting, jwt};
+use super::jwt;
 use crate::analysis::case::{Check, Mask, Sending};
 use crate::analysis::envoy_gateway::caller::{AddressSource, Caller, edges, named_path, path_fits, range};
 use crate::analysis::envoy_gateway::edit::Edit;
+use crate::analysis::envoy_gateway::feature::{Feature, Responses, UnseenField};
+use crate::analysis::envoy_gateway::setting::Setting;
+use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
 use crate::analysis::routing::matches::{RequestPart, Sample};
 use crate::analysis::routing::pattern::Pattern;
 use crate::model::k8s::{Object, field};
 
+pub const TERM: Term = Term::tried("a rate limit", &["ratelimit", "rate_limit"], &["rateLimit"]);
+
 /// The most requests that are quick to send.
 const LARGEST_LIMIT: u64 = 1000;
+
+/// A limit that the probes never reach.
+const LIFTED_LIMIT: u64 = 1_000_000;
+
+/// The key of the controller's settings that switches on the global rate-limit service.
+pub const SERVICE_KEY: &str = "rateLimit";
 
 const OTHER: &str = "gatelab-other";
 
@@ -179,12 +190,34 @@ fn try_rule(purpose: &str, rule: &Value, limits: &Value, context: &Context<'_>, 
 pub struct RateLimit;
 
 impl Feature for RateLimit {
+    fn is_used_up(&self) -> bool {
+        true
+    }
+
+    fn address_fields(&self) -> &'static [&'static str] {
+        &[
+            "spec.rateLimit.local.rules[].clientSelectors[].sourceCIDR",
+            "spec.rateLimit.global.rules[].clientSelectors[].sourceCIDR",
+        ]
+    }
+
+    fn unsteady_headers(&self) -> &'static [&'static str] {
+        &["x-ratelimit-re", "retry-after"]
+    }
+
+    fn unseen_field(&self) -> Option<UnseenField> {
+        Some(UnseenField {
+            field: "spec.rateLimit.global",
+            reason: "the rate-limit service holds it, and no request came near it",
+        })
+    }
+
     fn relax(&self, policy: &mut Edit) {
-        policy.raise("spec.rateLimit.local.rules[].limit.requests", 1_000_000);
+        policy.raise("spec.rateLimit.local.rules[].limit.requests", LIFTED_LIMIT);
     }
 
     fn responses(&self, _: &Setting<'_>) -> Responses {
-        Responses::from(&["rate_limited"][..])
+        Responses::with_details(&["rate_limited"])
     }
 
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
@@ -203,5 +236,34 @@ impl Feature for RateLimit {
                 reason.into_iter().for_each(|reason| trials.skip(&purpose, reason));
             }
         }
+    }
+}
+
+/// Raises the global limits of a policy, which `relax` leaves alone because the stand-in service can be switched off.
+pub fn lift_global_limits(policy: &mut Edit) {
+    policy.raise("spec.rateLimit.global.rules[].limit.requests", LIFTED_LIMIT);
+}
+
+/// Whether the controller's settings switch on global rate limits.
+pub fn has_service(controller_config: &Value) -> bool {
+    controller_config.get(SERVICE_KEY).is_some()
+}
+
+/// Empties the settings of the rate-limit service. In a scenario, that asks for the stand-in service.
+pub fn clear_service_settings(controller_config: &mut Value) {
+    if has_service(controller_config) {
+        controller_config[SERVICE_KEY] = json!({});
+    }
+}
+
+/// If the settings switch on global rate limits, changes them to need neither upstream's service nor Redis. Envoy then
+/// calls the stand-in service, and lets requests pass until that has been started.
+pub fn use_stand_in_rate_limits(controller_config: &mut Value) {
+    if has_service(controller_config) {
+        let backend = json!({"type": "Redis", "redis": {"url": "localhost:6379"}});
+        // At upstream's timeout of 20 ms, a busy machine would let requests past a limit.
+        controller_config[SERVICE_KEY] = json!({"backend": backend, "failClosed": false, "timeout": "3s"});
+        let no_replicas = json!({"provider": {"kubernetes": {"rateLimitDeployment": {"replicas": 0}}}});
+        json_patch::merge(controller_config, &no_replicas);
     }
 }

@@ -2,13 +2,17 @@
 
 use serde_json::Value;
 
-use super::{Feature, Responses, Setting};
 use crate::analysis::case::{Case, Check, Sending};
+use crate::analysis::envoy_gateway::feature::{Feature, Responses};
+use crate::analysis::envoy_gateway::setting::Setting;
+use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
 use crate::analysis::routing::matches::RequestPart;
 use crate::model::backend::{BODY_BYTES_HEADER, Protocol};
 use crate::model::k8s::Object;
 use crate::model::message::Exchange;
+
+pub const TERM: Term = Term::untried("a buffer limit", &["buffer"], &["connection", "requestBuffer"]);
 
 /// The largest body that is quick to send.
 const LARGEST_BODY: usize = 32 << 20;
@@ -37,7 +41,7 @@ pub struct RequestBuffer;
 
 impl Feature for RequestBuffer {
     fn responses(&self, _: &Setting<'_>) -> Responses {
-        Responses::from(&["payload_too_large"][..])
+        Responses::with_details(&["payload_too_large"])
     }
 
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {

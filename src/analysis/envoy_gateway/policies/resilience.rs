@@ -2,11 +2,19 @@
 
 use std::time::Duration;
 
-use super::{Feature, Setting};
+use super::circuit_breaker;
 use crate::analysis::case::{Check, Sending};
+use crate::analysis::envoy_gateway::feature::Feature;
+use crate::analysis::envoy_gateway::setting::Setting;
+use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, LONGEST_WAIT, Trials, duration};
 use crate::model::backend::{ATTEMPT_HEADER, Steering};
 use crate::model::k8s::field;
+
+pub const RETRY_TERM: Term = Term::untried("retries", &["retry_policy"], &["retry"]);
+
+pub const TIMEOUT_TERM: Term =
+    Term::untried("a timeout", &["timeout", "duration"], &["timeout", "timeouts", "connection"]);
 
 /// How much longer than a timeout the slow backend takes, so that a busy machine cannot blur the two.
 const MARGIN: Duration = Duration::from_secs(2);
@@ -41,8 +49,7 @@ pub fn retry_trials(
     context: &Context<'_>,
     trials: &mut Trials,
 ) {
-    let breaker = context.traffic("circuitBreaker");
-    if field::has(breaker, "retryBudget") || breaker["maxParallelRetries"] == 0 {
+    if circuit_breaker::may_stop_retries(context) {
         return trials.skip("retries", "the circuit breaker may not allow them");
     }
     let base = backoff.unwrap_or(Duration::from_millis(25));
@@ -89,6 +96,10 @@ pub fn retry_trials(
 pub struct Timeout;
 
 impl Feature for Timeout {
+    fn unsteady_headers(&self) -> &'static [&'static str] {
+        &["x-envoy-expected-rq-timeout", "grpc-timeout"]
+    }
+
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
         // A rule's own timeouts take the policy's place.
         if let Some(timeout) =

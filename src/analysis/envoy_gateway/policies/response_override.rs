@@ -4,13 +4,17 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Feature, Responses, Setting, stored_text};
 use crate::analysis::case::{Check, Mask};
-use crate::analysis::envoy_gateway::filters;
+use crate::analysis::envoy_gateway::feature::{Feature, Responses};
+use crate::analysis::envoy_gateway::setting::Setting;
+
+use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
 use crate::model::backend::Steering;
-use crate::model::k8s::reference::{Patterns, Role};
+use crate::model::k8s::reference::{self, Patterns, Role};
 use crate::model::k8s::{Manifests, Object, field};
+
+pub const TERM: Term = Term::tried("a response override", &["custom_response"], &["responseOverride"]);
 
 /// The first and last status of each of an entry's ranges.
 fn ranges(entry: &Value) -> impl Iterator<Item = (u16, u16)> {
@@ -26,6 +30,24 @@ fn new_status(entry: &Value) -> Option<u16> {
         Some(redirect) => field::port(&redirect["statusCode"]).or(Some(302)),
         None => field::port(&entry["response"]["statusCode"]),
     }
+}
+
+/// The checks on the body and content type of an override, or of an HTTPRouteFilter's direct response.
+pub fn fixed_response(response: &Value, holder: &Value, context: &Context<'_>) -> Vec<Check> {
+    let stored = context.manifests.get(&reference::resolve(holder, &response["body"]["valueRef"], Role::Entry("")));
+    let stored_body = stored.and_then(|map| map.value["data"]["response.body"].as_str());
+    let mut checks = Vec::new();
+    // Envoy reads a body with a `%` as a format string.
+    if let Some(body) = response["body"]["inline"].as_str().or(stored_body)
+        && !body.contains('%')
+        && context.method().is_some_and(|method| method != "HEAD")
+    {
+        checks.push(Check::Body(body.into()));
+    }
+    if let Some(content_type) = response["contentType"].as_str() {
+        checks.push(Check::header("content-type", content_type));
+    }
+    checks
 }
 
 pub struct ResponseOverride;
@@ -62,7 +84,7 @@ impl Feature for ResponseOverride {
             for status in
                 statuses.into_iter().filter(|status| (200..600).contains(status) && taker(*status) == Some(index))
             {
-                let checks = filters::fixed_response(&entry["response"], setting.policy, context);
+                let checks = fixed_response(&entry["response"], setting.policy, context);
                 trials
                     .checked(format!("override of {status}"), answering(status))
                     .check([Check::Status(new_status(entry).unwrap_or(status))])
@@ -76,7 +98,7 @@ impl Feature for ResponseOverride {
 
     fn mask(&self, setting: &Setting<'_>, manifests: &Manifests, mask: &mut Mask) {
         for response in setting.value.as_array().into_iter().flatten().map(|entry| &entry["response"]) {
-            mask.fixed_response(response, &stored_text(setting.policy, &response["body"]["valueRef"], manifests));
+            mask.fixed_response(response, &manifests.stored_text(setting.policy, &response["body"]["valueRef"]));
         }
     }
 }

@@ -2,12 +2,28 @@
 
 use serde_json::Value;
 
-use super::{Feature, Responses, Setting, stored_text};
 use crate::analysis::case::Mask;
 use crate::analysis::envoy_gateway::edit::Edit;
+use crate::analysis::envoy_gateway::feature::{Feature, Responses};
+use crate::analysis::envoy_gateway::setting::Setting;
+use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
 use crate::model::k8s::reference::{Patterns, Role};
 use crate::model::k8s::{Manifests, Object, field};
+
+pub const LUA_TERM: Term = Term::tried("a Lua script", &["lua"], &["lua"]);
+
+/// The source of each script in a `lua` setting.
+fn sources(lua: &Setting<'_>, manifests: &Manifests) -> Vec<String> {
+    let source = |script: &Value| manifests.stored_text(lua.policy, &script["valueRef"]) + script.text("/inline");
+    lua.value.items("").iter().map(source).collect()
+}
+
+/// The user's Lua scripts on a rule, in lower case. A script may change any header that it names, after the filters have.
+pub fn lua_in_force(context: &Context<'_>) -> String {
+    let settings = context.in_force.settings.iter().filter(|setting| setting.key == "lua");
+    settings.flat_map(|lua| sources(lua, context.manifests)).collect::<String>().to_lowercase()
+}
 
 pub struct Lua;
 
@@ -16,13 +32,8 @@ impl Feature for Lua {
         &[("spec.lua[].valueRef", Role::Entry("lua"))]
     }
 
-    fn adapt(&self, policy: &mut Edit) {
-        policy.remove("spec.wasm", "removed: the Wasm module would have to be downloaded");
-        policy.remove("spec.dynamicModule", "removed: a sandbox lacks the module");
-    }
-
     fn responses(&self, _: &Setting<'_>) -> Responses {
-        Responses::from(&["lua_response"][..])
+        Responses::with_details(&["lua_response"])
     }
 
     fn trials(&self, _: &Setting<'_>, _: &Context<'_>, trials: &mut Trials) {
@@ -30,9 +41,25 @@ impl Feature for Lua {
     }
 
     fn mask(&self, setting: &Setting<'_>, manifests: &Manifests, mask: &mut Mask) {
-        for script in setting.value.as_array().into_iter().flatten() {
-            mask.script(&(stored_text(setting.policy, &script["valueRef"], manifests) + script.text("/inline")));
+        for source in sources(setting, manifests) {
+            mask.script(&source);
         }
+    }
+}
+
+pub struct Wasm;
+
+impl Feature for Wasm {
+    fn adapt(&self, policy: &mut Edit) {
+        policy.remove("spec.wasm", "removed: the Wasm module would have to be downloaded");
+    }
+}
+
+pub struct DynamicModule;
+
+impl Feature for DynamicModule {
+    fn adapt(&self, policy: &mut Edit) {
+        policy.remove("spec.dynamicModule", "removed: a sandbox lacks the module");
     }
 }
 

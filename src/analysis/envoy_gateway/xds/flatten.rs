@@ -7,6 +7,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::Settings;
+use crate::analysis::envoy_gateway::policies::oidc;
 use crate::model::k8s::{Object, field};
 
 /// Keys that only name things, or tell statistics apart.
@@ -154,7 +155,7 @@ impl Flattener<'_> {
     fn without_names(&self, text: &str) -> String {
         static PLACE: LazyLock<Regex> = LazyLock::new(|| {
             let places = r"/match/-?\d+/[^/]*|[/-](rule|match|backend|tls|mirror)[/-]-?\d+|\brule-\d+";
-            let cookie = r"^(?<cookie>(AccessToken|IdToken|RefreshToken|Oauth\w+|CodeVerifier))-[0-9a-f]+$";
+            let cookie = format!("^(?<cookie>{})-[0-9a-f]+$", oidc::COOKIE_NAMES);
             Regex::new(&format!("{places}|{cookie}")).expect("it is valid")
         });
         if text.starts_with('/') || text.contains(['\n', ' ']) {

@@ -1,75 +1,62 @@
-//! Envoy's settings in words, and the keys of the manifests that set them.
+//! Finds the term for one of Envoy's settings. A policy's terms are defined in its file, and only ordered here.
 
-/// A group of Envoy's settings.
-pub struct Term {
-    /// A path with one of these in it belongs to the group.
-    parts: &'static [&'static str],
-    pub words: &'static str,
-    pub keys: &'static [&'static str],
-    /// Probes show it at work, so a changed answer says all that there is to say.
-    pub is_tried: bool,
-}
-
-type Texts = &'static [&'static str];
-
-const fn untried(words: &'static str, parts: Texts, keys: Texts) -> Term {
-    Term { parts, words, keys, is_tried: false }
-}
-
-const fn tried(words: &'static str, parts: Texts, keys: Texts) -> Term {
-    Term { parts, words, keys, is_tried: true }
-}
+use crate::analysis::envoy_gateway::policies::{
+    api_key, authorization, basic_auth, circuit_breaker, client_address, client_tls, client_traffic, compression, cors,
+    ext_auth, ext_proc, fault_injection, health_check, jwt, load_balancer, oidc, rate_limit, request_buffer,
+    resilience, response_override, scripts,
+};
+use crate::analysis::envoy_gateway::term::Term;
 
 pub const SAMPLING: &str = "the sampling of traces";
 
 /// The first that fits is taken, so a filter comes before the settings of the cluster that it calls.
 const TERMS: &[Term] = &[
-    untried("the proxy's bootstrap", &["bootstrap."], &["bootstrap", "metrics", "logging"]),
-    untried(SAMPLING, &["_sampling"], &["tracing"]),
-    untried("tracing", &["tracing"], &["tracing"]),
-    untried("the access log", &["access_log"], &["accessLog"]),
-    tried("the JWT check", &["jwt_authn"], &["jwt"]),
-    tried("the OIDC login", &["oauth2"], &["oidc"]),
-    tried("basic authentication", &["basic_auth"], &["basicAuth"]),
-    tried("the API key check", &["api_key_auth"], &["apiKeyAuth"]),
-    tried("external authorization", &["ext_authz"], &["extAuth", "externalAuth"]),
-    tried("the authorization rules", &["rbac"], &["authorization"]),
-    tried("external processing", &["ext_proc"], &["extProc"]),
-    tried("a Lua script", &["lua"], &["lua"]),
-    tried("CORS", &["cors"], &["cors"]),
-    tried("a rate limit", &["ratelimit", "rate_limit"], &["rateLimit"]),
-    tried("fault injection", &["fault"], &["faultInjection"]),
-    tried("compression", &["compressor"], &["compression", "compressor"]),
-    tried("a response override", &["custom_response"], &["responseOverride"]),
-    tried("session persistence", &["stateful_session"], &["sessionPersistence"]),
-    tried("a mirror", &["request_mirror"], &["requestMirror"]),
-    untried("TCP keep-alive", &["tcp_keepalive", "socket_options"], &["tcpKeepalive"]),
-    untried("the circuit breaker", &["circuit_breakers", "max_requests_per_conn"], &["circuitBreaker", "connection"]),
-    untried("health checks", &["health_check", "HealthCheck", "outlier", "panic_threshold"], &["healthCheck"]),
-    untried("load balancing", &["load_balancing", "lb_policy", "lb_config", "hash_policy"], &["loadBalancer"]),
-    untried("DNS", &["dns"], &["dns"]),
-    untried("retries", &["retry_policy"], &["retry"]),
-    untried("a buffer limit", &["buffer"], &["connection", "requestBuffer"]),
-    untried("a connection limit", &["ConnectionLimit", "max_connections"], &["connection"]),
-    untried("a timeout", &["timeout", "duration"], &["timeout", "timeouts", "connection"]),
-    untried("HTTP/2", &["http2_protocol_options"], &["http2", "appProtocol", "useClientProtocol"]),
-    untried("the PROXY protocol", &["ProxyProtocol"], &["proxyProtocol", "enableProxyProtocol"]),
-    untried("TLS", &["transport_socket"], &["tls", "validation", "backendTLS"]),
-    untried("the client's address", &["original_ip", "xff_", "use_remote_address"], &["clientIPDetection"]),
-    tried("the backends or their weights", &["cluster.backends"], &["backendRefs"]),
-    tried("header changes", &["headers_to_", "header_mutation"], &["filters", "headers"]),
-    tried("a rewrite", &["rewrite"], &["filters", "urlRewrite"]),
-    tried("a redirect", &["redirect"], &["filters"]),
-    tried("a direct response", &["direct_response"], &["directResponse", "filters"]),
-    tried("a match", &["match"], &["matches", "hostnames"]),
-    tried("a listener", &["filter_chain"], &["listeners", "parentRefs"]),
-    tried("the connection to a backend", &["cluster."], &[]),
-    untried("HTTP handling", &["http."], &["http1", "headers", "path"]),
-    untried("a listener", &["listener."], &["listeners"]),
+    Term::untried("the proxy's bootstrap", &["bootstrap."], &["bootstrap", "metrics", "logging"]),
+    Term::untried(SAMPLING, &["_sampling"], &["tracing"]),
+    Term::untried("tracing", &["tracing"], &["tracing"]),
+    Term::untried("the access log", &["access_log"], &["accessLog"]),
+    jwt::TERM,
+    oidc::TERM,
+    basic_auth::TERM,
+    api_key::TERM,
+    ext_auth::TERM,
+    authorization::TERM,
+    ext_proc::TERM,
+    scripts::LUA_TERM,
+    cors::TERM,
+    rate_limit::TERM,
+    fault_injection::TERM,
+    compression::TERM,
+    response_override::TERM,
+    Term::tried("session persistence", &["stateful_session"], &["sessionPersistence"]),
+    Term::tried("a mirror", &["request_mirror"], &["requestMirror"]),
+    Term::untried("TCP keep-alive", &["tcp_keepalive", "socket_options"], &["tcpKeepalive"]),
+    circuit_breaker::TERM,
+    health_check::TERM,
+    load_balancer::TERM,
+    Term::untried("DNS", &["dns"], &["dns"]),
+    resilience::RETRY_TERM,
+    request_buffer::TERM,
+    client_traffic::CONNECTION_TERM,
+    resilience::TIMEOUT_TERM,
+    Term::untried("HTTP/2", &["http2_protocol_options"], &["http2", "appProtocol", "useClientProtocol"]),
+    client_address::PROXY_PROTOCOL_TERM,
+    client_tls::TERM,
+    client_address::DETECTION_TERM,
+    Term::tried("the backends or their weights", &["cluster.backends"], &["backendRefs"]),
+    Term::tried("header changes", &["headers_to_", "header_mutation"], &["filters", "headers"]),
+    Term::tried("a rewrite", &["rewrite"], &["filters", "urlRewrite"]),
+    Term::tried("a redirect", &["redirect"], &["filters"]),
+    Term::tried("a direct response", &["direct_response"], &["directResponse", "filters"]),
+    Term::tried("a match", &["match"], &["matches", "hostnames"]),
+    Term::tried("a listener", &["filter_chain"], &["listeners", "parentRefs"]),
+    Term::tried("the connection to a backend", &["cluster."], &[]),
+    client_traffic::HTTP_TERM,
+    Term::untried("a listener", &["listener."], &["listeners"]),
 ];
 
 pub fn of(path: &str) -> &'static Term {
-    const OTHER: Term = tried("a route", &[], &[]);
+    const OTHER: Term = Term::tried("a route", &[], &[]);
     // `default` has `fault` in it.
     let path = path.replace("default", "");
     TERMS.iter().find(|term| term.parts.iter().any(|part| path.contains(part))).unwrap_or(&OTHER)

@@ -1,12 +1,11 @@
 //! How two revisions' answers to one case differ. Every header counts, whether or not a manifest names it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::LazyLock;
-
-use regex::Regex;
 
 use super::edits::Edits;
 use crate::analysis::case::{Case, Check, Sending, Source, VARIES};
+use crate::analysis::envoy_gateway::is_unsteady_header;
+use crate::analysis::envoy_gateway::policies::oidc;
 use crate::analysis::probes::{Probe, Rule};
 use crate::analysis::snapshot::checks::{self, Unmet};
 use crate::analysis::snapshot::configuration::where_different;
@@ -15,21 +14,6 @@ use crate::model::backend::STEERING_HEADER;
 use crate::model::finding::Change;
 use crate::model::k8s::ObjectKey;
 use crate::model::secrets;
-
-/// Headers of which only the presence is the manifests' doing, by how their names begin.
-const UNSTEADY: [&str; 11] = [
-    "x-ratelimit-re",
-    "retry-after",
-    "x-b3-",
-    "x-datadog-",
-    "b3",
-    "tracestate",
-    "x-forwarded-client-cert",
-    "x-envoy-external-address",
-    "x-envoy-expected-rq-timeout",
-    "grpc-timeout",
-    "x-envoy-peer-",
-];
 
 /// Headers that follow from the length of an echo.
 const FRAMING: [&str; 2] = ["content-length", "transfer-encoding"];
@@ -87,7 +71,7 @@ impl<'a> Side<'a> {
 
     fn fate(&self, case: &Case, reply: &Observed) -> Fate {
         let is_steered = case.request.headers.iter().any(|(name, _)| name == STEERING_HEADER);
-        let is_login = ["denied", "oauth"].iter().any(|word| self.details().contains(word))
+        let is_login = ["denied", oidc::RESPONSE_DETAIL].iter().any(|word| self.details().contains(word))
             || reply.headers.get("location").is_some_and(|location| location.contains(VARIES));
         match reply.status {
             _ if reply.backend.is_some() => Fate::Served,
@@ -131,9 +115,6 @@ impl<'a> Side<'a> {
 
 /// Every part of a reply but its status and backend, by the name under which it is reported.
 fn parts(case: &Case, own: Side<'_>, other: Side<'_>, reply: &Observed) -> BTreeMap<String, String> {
-    static LOGIN_COOKIE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(AccessToken|IdToken|RefreshToken|Oauth\w+|CodeVerifier)-[^,]*").expect("it is valid")
-    });
     let masks = || [own, other].into_iter().filter_map(|side| side.rule).map(|rule| &rule.mask);
     let mut parts = BTreeMap::new();
     for (label, headers, is_received) in [("header", &reply.headers, false), ("received header", &reply.received, true)]
@@ -143,8 +124,8 @@ fn parts(case: &Case, own: Side<'_>, other: Side<'_>, reply: &Observed) -> BTree
             let is_session =
                 case.login.is_some() && (value.len() > 100 || ["cookie", "authorization"].contains(&&**name));
             let value = match source {
-                _ if is_session || UNSTEADY.iter().any(|start| name.starts_with(start)) => VARIES.into(),
-                _ if name == "set-cookie" => LOGIN_COOKIE.replace_all(value, "$1").into(),
+                _ if is_session || is_unsteady_header(name) => VARIES.into(),
+                _ if name == "set-cookie" => oidc::without_cookie_details(value),
                 None | Some(Source::Removed) => value.clone(),
                 Some(source) => source.stable(value),
             };

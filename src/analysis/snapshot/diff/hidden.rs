@@ -6,14 +6,14 @@ use std::collections::{BTreeSet, HashMap};
 use serde_json::Value;
 
 use super::edits::{Edit, Edits, FieldEdit};
-use crate::analysis::envoy_gateway::references;
+use crate::analysis::envoy_gateway::{policies, references};
 use crate::analysis::prepare::Desired;
 use crate::model::finding::{Code, ObjectName};
 use crate::model::k8s::reference::{Role, key_of};
 use crate::model::k8s::{Manifest, ObjectKey, field};
 
 /// The fields of each kind that never reach Envoy in a sandbox, beside those that were adapted, and the reason.
-const UNSEEN: [(&str, &[&str], &str); 7] = [
+const UNSEEN: [(&str, &[&str], &str); 6] = [
     ("Secret", &["data", "metadata.annotations"], "a Secret's data never goes into the sandbox"),
     ("ConfigMap", &["data.ca.crt", "data.ca.crl", "data.jwks"], "the sandbox has its own keys in its place"),
     ("Service", &["spec.selector", "spec.ports", "spec.externalName"], "a stand-in answers for the Service"),
@@ -23,11 +23,6 @@ const UNSEEN: [(&str, &[&str], &str); 7] = [
         "Gateway",
         &["spec.infrastructure.labels", "spec.infrastructure.annotations"],
         "it goes on the proxy's Service and pods",
-    ),
-    (
-        "BackendTrafficPolicy",
-        &["spec.rateLimit.global"],
-        "the rate-limit service holds it, and no request came near it",
     ),
 ];
 
@@ -75,6 +70,8 @@ impl<'a> Hidden<'a> {
     fn fields(&self, side: usize, manifest: &Manifest) -> Vec<(&'a str, String)> {
         let unseen = UNSEEN.iter().filter(|(kind, ..)| *kind == manifest.id.kind);
         let unseen = unseen.flat_map(|(_, fields, why)| fields.iter().map(|field| (*field, (*why).to_owned())));
+        let of_policies = policies::of_kind(&manifest.id.kind).filter_map(|feature| feature.unseen_field());
+        let unseen = unseen.chain(of_policies.map(|it| (it.field, it.reason.to_owned())));
         let adapted = self.adapted[side].get(&ObjectName::from(&manifest.id)).into_iter().flatten();
         adapted.map(|(field, how)| (*field, format!("the sandbox adapts {field} ({how})"))).chain(unseen).collect()
     }

@@ -15,6 +15,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::Snapshot;
 use super::configuration::{self, Changed, source_of};
+use crate::analysis::envoy_gateway::policies::{oidc, rate_limit};
 use crate::analysis::envoy_gateway::xds::{container_port, terms};
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::{Probes, SharedCase};
@@ -104,11 +105,13 @@ fn symptom(
     };
     let is_access =
         |answer: &String| ["401", "403", "Unauthenticated", "PermissionDenied"].iter().any(|it| answer.starts_with(it));
-    let has_login = taken.iter().any(|it| it.side.answer.log.as_ref().is_some_and(|log| log.details.contains("oauth")));
+    let has_login = taken
+        .iter()
+        .any(|it| it.side.answer.log.as_ref().is_some_and(|log| log.details.contains(oidc::RESPONSE_DETAIL)));
     let has_status = |status: &str| difference.answers.iter().any(|answer| answer.starts_with(status));
     let keys: &[&str] = match difference.change {
         Change::Rerouted => &["backendRefs", "loadBalancer"],
-        _ if has_status("429") => &["rateLimit"],
+        _ if has_status("429") => rate_limit::TERM.keys,
         _ if has_status("504") => &["timeouts", "timeout"],
         _ if has_status("500") => &["backendRefs", "from", "to"],
         _ if difference.details.iter().any(|detail| detail.contains("access-control-")) => &["cors"],

@@ -1,12 +1,17 @@
-//! BackendTrafficPolicy's load balancing, and its settings for connections to backends.
+//! BackendTrafficPolicy `loadBalancer`, and the weights of a rule's backends.
 
-use super::{Feature, Responses, Setting};
-use crate::analysis::case::{Check, Sending, Want};
+use crate::analysis::case::{Check, Sending};
 use crate::analysis::envoy_gateway::edit::Edit;
+use crate::analysis::envoy_gateway::feature::Feature;
+use crate::analysis::envoy_gateway::setting::Setting;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
 use crate::analysis::routing::matches::RequestPart;
-use crate::model::backend::PROXY_PROTOCOL_HEADER;
-use crate::model::k8s::{Object, field};
+
+use crate::analysis::envoy_gateway::term::Term;
+use crate::model::k8s::field;
+
+pub const TERM: Term =
+    Term::untried("load balancing", &["load_balancing", "lb_policy", "lb_config", "hash_policy"], &["loadBalancer"]);
 
 /// Enough requests to tell shares of 10% and 20% apart.
 const SAMPLE: usize = 400;
@@ -52,48 +57,5 @@ impl Feature for LoadBalancer {
 
     fn trials(&self, _: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
         shares(context, trials);
-    }
-}
-
-pub struct Connections;
-
-impl Feature for Connections {
-    fn adapt(&self, policy: &mut Edit) {
-        policy.routing();
-        let stubs = policy.stubs;
-        policy.remove_if("spec.proxyProtocol", "removed: echo servers do not read the PROXY header", |_| !stubs);
-        policy.remove("spec.healthCheck.panicThreshold", "removed: stand-in backends may fail the health check");
-        policy.remove("spec.healthCheck.active.healthCheckLog", "removed: the sandbox's proxy has no such volume");
-    }
-
-    fn relax(&self, policy: &mut Edit) {
-        for key in ["healthCheck.passive", "admissionControl"] {
-            policy.remove(&format!("spec.{key}"), "the errors that trials provoke would set it off");
-        }
-        for key in [
-            "maxConnections",
-            "maxPendingRequests",
-            "maxParallelRequests",
-            "maxParallelRetries",
-            "perEndpoint.maxConnections",
-        ] {
-            policy.raise(&format!("spec.circuitBreaker.{key}"), 256);
-        }
-    }
-
-    /// A circuit breaker that allows nothing is not raised.
-    fn responses(&self, setting: &Setting<'_>) -> Responses {
-        let is_shut =
-            ["maxConnections", "maxPendingRequests", "maxParallelRequests"].iter().any(|key| setting.value[key] == 0);
-        Responses::from(if is_shut { &["overflow"][..] } else { &[] })
-    }
-
-    fn trials(&self, setting: &Setting<'_>, _: &Context<'_>, trials: &mut Trials) {
-        if setting.key != "proxyProtocol" {
-            return;
-        }
-        trials
-            .checks
-            .push(Check::Received(PROXY_PROTOCOL_HEADER.into(), Want::Contains(setting.value.text("/version").into())));
     }
 }
