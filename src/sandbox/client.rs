@@ -166,7 +166,7 @@ impl<'a> Client<'a> {
         let predicted = case
             .decision(router)
             .and_then(|it| it.matched)
-            .map(|matched| access_log::rule_prefix(matched.route, matched.rule_index));
+            .map(|matched| access_log::rule_prefix(matched.route, matched.rule.index));
         let (rule, spreads) = (predicted.and_then(|prefix| self.probes.rules.get(&prefix)), &self.probes.spreads);
         let wants_more = |answer: &Answer| {
             let spread = |reply: &Observed| match (&reply.backend, &reply.status) {

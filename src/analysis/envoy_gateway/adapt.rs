@@ -6,6 +6,7 @@ use super::edit::{Edit, NOT_COVERED, merged, without};
 use super::references::references;
 use super::{envoy_proxy, policies};
 use crate::model::k8s::reference::{Reference, Role, is_route};
+use crate::model::k8s::view::{BackendRef, MAX_WEIGHT};
 use crate::model::k8s::{Object, field};
 use crate::model::pki::CA_CONFIG_MAP;
 
@@ -75,7 +76,7 @@ pub fn relax(edit: &mut Edit) {
 fn weights(edit: &mut Edit) {
     let why = format!("weights below 1 in {LEAST_SHARE} are raised to that, so that every backend is reached");
     edit.replace("spec.rules[].backendRefs", &why, |backends| {
-        let weight = |backend: &Value| backend["weight"].as_u64().unwrap_or(1).min(1_000_000);
+        let weight = |backend: &Value| BackendRef::weight_of(backend).min(MAX_WEIGHT);
         let least = backends.as_array()?.iter().map(weight).sum::<u64>() / LEAST_SHARE;
         let raised = backends.as_array()?.iter().map(|backend| match weight(backend) {
             weight if weight > 0 && weight < least => merged(backend, json!({"weight": least})),

@@ -13,6 +13,9 @@ use crate::model::k8s::Object;
 /// The address of a client that no rule is about. RFC 5737 keeps it for documentation.
 pub const SOME_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 251));
 
+/// The address that every probe really comes from.
+pub const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+
 #[derive(Clone, Default)]
 pub struct Caller {
     pub address: Option<IpAddr>,
@@ -49,24 +52,27 @@ impl AddressSource<'_> {
     }
 }
 
+/// Reads a CIDR range, or a single address.
 pub fn range(text: &str) -> Option<IpNet> {
     text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
 }
 
-/// The first and last addresses of a range, and then those just outside it.
-pub fn edges(range: IpNet) -> [Vec<IpAddr>; 2] {
+/// The first and last addresses of a range. No client has the unspecified address, so that is left out.
+pub fn addresses_at_edges(range: IpNet) -> Vec<IpAddr> {
+    let mut addresses = vec![range.network(), range.broadcast()];
+    addresses.retain(|address| !address.is_unspecified());
+    addresses.dedup();
+    addresses
+}
+
+/// The addresses just before and just after a range.
+pub fn addresses_outside(range: IpNet) -> Vec<IpAddr> {
     let step = |address: IpAddr, by: i8| match address {
         IpAddr::V4(v4) => v4.to_bits().checked_add_signed(by.into()).map(|bits| IpAddr::V4(bits.into())),
         IpAddr::V6(v6) => v6.to_bits().checked_add_signed(by.into()).map(|bits| IpAddr::V6(bits.into())),
     };
-    let (first, last) = (range.network(), range.broadcast());
-    // No client has the unspecified address.
-    let mut inside: Vec<IpAddr> = [first, last].into_iter().filter(|address| !address.is_unspecified()).collect();
-    inside.dedup();
-    [
-        inside,
-        [step(first, -1), step(last, 1)].into_iter().flatten().filter(|address| !address.is_unspecified()).collect(),
-    ]
+    let neighbours = [step(range.network(), -1), step(range.broadcast(), 1)];
+    neighbours.into_iter().flatten().filter(|address| !address.is_unspecified()).collect()
 }
 
 /// Whether a path fits a policy's `{type, value, invert}`.

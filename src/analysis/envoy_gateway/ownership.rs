@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::config::CONTROLLER_NAME;
 use crate::model::finding::{Code, Finding, Severity};
 use crate::model::k8s::reference::{self, Reference, Role, class_key, is_listener_set, is_policy, is_route, key_of};
+use crate::model::k8s::view::Gateway;
 use crate::model::k8s::{ENVOY_GROUP, Object, ObjectKey};
 use crate::model::spelling::is_misspelling;
 
@@ -37,7 +38,10 @@ const OTHER_CLASSES: [&str; 14] = [
 
 /// A warning for a Gateway that is taken for another controller's only because its class is not in the manifests.
 pub fn doubt(gateway: &Value, foreign: &HashSet<ObjectKey>) -> Option<Finding> {
-    let class = gateway["spec"]["gatewayClassName"].as_str().filter(|_| foreign.contains(&key_of(gateway)))?;
+    if !foreign.contains(&key_of(gateway)) {
+        return None;
+    }
+    let class = Gateway(gateway).class_name()?;
     let is_known = foreign.contains(&class_key(class)) || OTHER_CLASSES.iter().any(|part| class.contains(part));
     let message =
         format!("the GatewayClass {class} is not in the manifests, so this Gateway and its routes were not checked");
@@ -54,7 +58,7 @@ pub fn foreign(objects: &[&Value], renamed: Option<&str>) -> HashSet<ObjectKey> 
         });
     let mut foreign: HashSet<ObjectKey> = theirs.into_iter().map(key_of).collect();
     for gateway in objects.iter().filter(|object| object.kind() == "Gateway") {
-        let class = gateway.text("/spec/gatewayClassName");
+        let class = Gateway(gateway).class_name().unwrap_or_default();
         let is_ours = |own: &&Value| own.name() == class || is_misspelling(class, own.name());
         // Other controllers make their own classes, so manifests that have Envoy Gateway's lack theirs.
         if foreign.contains(&class_key(class)) || !(ours.is_empty() || class.is_empty() || ours.iter().any(is_ours)) {

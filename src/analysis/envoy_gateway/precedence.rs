@@ -9,85 +9,118 @@ pub use super::setting::InForce;
 use super::setting::{Override, Setting};
 use crate::analysis::routing::topology::{Listener, Topology};
 use crate::model::k8s::reference::is_listener_set;
+use crate::model::k8s::view::{Policy, Rule};
 use crate::model::k8s::{Object, field};
 
-/// Keys of a policy's spec that say where it applies, and not what it does.
-pub const ATTACHMENT: [&str; 5] = ["targetRef", "targetRefs", "targetSelectors", "mergeType", "type"];
-
-const KINDS: [&str; 5] =
-    ["ClientTrafficPolicy", "SecurityPolicy", "BackendTrafficPolicy", "EnvoyExtensionPolicy", "EnvoyPatchPolicy"];
+/// The kinds of which only the policy nearest to a rule is in force.
+const EXCLUSIVE_KINDS: [&str; 4] =
+    ["ClientTrafficPolicy", "SecurityPolicy", "BackendTrafficPolicy", "EnvoyExtensionPolicy"];
 
 /// Lists that people expect a merge to join, and that it replaces.
 const MERGED_LISTS: [&str; 4] =
     ["authorization.rules", "jwt.providers", "apiKeyAuth.credentialRefs", "cors.allowOrigins"];
 
+/// The policies on one target, such as a rule, a listener or a whole Gateway.
+struct Level<'a> {
+    policies: Vec<&'a Value>,
+    /// The target is the route or its rule.
+    is_on_route: bool,
+}
+
+/// The levels from the rule up to the GatewayClass.
+fn levels<'a>(topology: &Topology<'a>, rule: Rule<'_>, listener: &Listener<'_>) -> Vec<Level<'a>> {
+    let level = |target: &Value, section: &str| Level {
+        policies: topology.policies(target, section),
+        is_on_route: std::ptr::eq(target, rule.route),
+    };
+    let mut levels = Vec::new();
+    if let Some(name) = rule.name() {
+        levels.push(level(rule.route, name));
+    }
+    levels.push(level(rule.route, ""));
+    levels.push(level(listener.owner, listener.spec.name()));
+    levels.push(level(listener.owner, ""));
+    if is_listener_set(listener.owner.kind()) {
+        levels.push(level(listener.gateway, ""));
+    }
+    if let Some(class) = topology.class(listener.gateway) {
+        levels.push(level(class, ""));
+    }
+    levels
+}
+
 /// Whether a policy's list leaves out an item of its parent's.
 fn replaces(policy: &Value, parent: &Value, list: &str) -> bool {
-    let [own, theirs] =
-        [policy, parent].map(|it| field::values(&it["spec"], &format!("{list}[]")).collect::<Vec<&Value>>());
-    !own.is_empty() && theirs.iter().any(|item| !own.contains(item))
+    let pattern = format!("spec.{list}[]");
+    let own: Vec<&Value> = field::values(policy, &pattern).collect();
+    !own.is_empty() && field::values(parent, &pattern).any(|item| !own.contains(&item))
 }
 
 impl<'a> InForce<'a> {
-    pub fn new(topology: &Topology<'a>, route: &Value, rule: &Value, listener: &Listener<'_>) -> Self {
-        let mut targets = Vec::from_iter(rule["name"].as_str().map(|name| (route, name)));
-        targets.extend([(route, ""), (listener.owner, listener.spec.text("/name")), (listener.owner, "")]);
-        targets.extend(is_listener_set(listener.owner.kind()).then_some((listener.gateway, "")));
-        targets.extend(topology.class(listener.gateway).map(|class| (class, "")));
-        let levels: Vec<Vec<&Value>> =
-            targets.iter().map(|(target, section)| topology.policies(target, section)).collect();
-
-        let mut in_force = Self { attached: levels.concat(), ..Self::default() };
-        for kind in KINDS {
-            let of_kind = |policy: &&'a Value| policy.kind() == kind;
-            if kind == "EnvoyPatchPolicy" {
-                levels.iter().flatten().copied().filter(of_kind).for_each(|patch| in_force.take(patch, None));
-                continue;
-            }
-            // The nearest policy replaces the others, unless it asks to be merged with the one on its parent.
-            let mut nearest = levels.iter().zip(&targets).filter_map(|(level, (target, _))| {
-                Some((level.iter().copied().find(of_kind)?, std::ptr::eq(*target, route)))
-            });
-            let Some((policy, _)) = nearest.next() else { continue };
-            let merges = policy["spec"]["mergeType"].as_str().is_some_and(|how| how != "Replace");
-            let farther: Vec<(&Value, bool)> = nearest.filter(|(other, _)| !std::ptr::eq(*other, policy)).collect();
-            let parent = farther.iter().find(|(_, on_route)| merges && !on_route).map(|(parent, _)| *parent);
-            in_force.take(policy, parent);
-            for (other, _) in farther {
-                let is_merged = parent.is_some_and(|parent| std::ptr::eq(parent, other));
-                let keys = other["spec"].as_object().into_iter().flat_map(|spec| spec.keys());
-                let gone = keys.filter(|key| !ATTACHMENT.contains(&key.as_str()) && in_force.get(kind, key).is_null());
-                let replaced = MERGED_LISTS.into_iter().filter(|list| is_merged && replaces(policy, other, list));
-                let lost: Vec<String> = gone.cloned().chain(replaced.map(Into::into)).collect();
-                in_force.overrides.extend((!lost.is_empty()).then_some(Override { by: policy, of: other, lost }));
-            }
+    pub fn new(topology: &Topology<'a>, rule: Rule<'_>, listener: &Listener<'_>) -> Self {
+        let levels = levels(topology, rule, listener);
+        let attached: Vec<&Value> = levels.iter().flat_map(|level| level.policies.iter().copied()).collect();
+        let mut in_force = Self::default();
+        for kind in EXCLUSIVE_KINDS {
+            in_force.add_nearest(kind, &levels);
         }
-        in_force
+        // Patches do not replace one another.
+        for patch in attached.iter().filter(|policy| policy.kind() == "EnvoyPatchPolicy") {
+            in_force.add_settings(patch, None);
+        }
+        Self { attached, ..in_force }
     }
 
-    fn take(&mut self, policy: &'a Value, parent: Option<&'a Value>) {
-        let entries =
-            |policy: &'a Value| policy["spec"].as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-        let inherited = parent.into_iter().flat_map(|parent| entries(parent).map(move |entry| (parent, entry)));
-        let inherited = inherited.filter(|(_, (key, _))| policy["spec"][key].is_null());
-        for (holder, (key, own)) in entries(policy).map(|entry| (policy, entry)).chain(inherited) {
-            let mut value = Cow::Borrowed(own);
-            let base = parent
-                .map(|parent| &parent["spec"][key])
-                .filter(|base| base.is_object() && std::ptr::eq(holder, policy));
-            if let Some(base) = base {
-                value = Cow::Owned(base.clone());
-                json_patch::merge(value.to_mut(), own);
+    /// The nearest policy of a kind replaces the others, unless it asks to be merged with the one on the route's parent.
+    fn add_nearest(&mut self, kind: &str, levels: &[Level<'a>]) {
+        let mut candidates = levels.iter().filter_map(|level| {
+            let first = level.policies.iter().copied().find(|policy| policy.kind() == kind)?;
+            Some((first, level))
+        });
+        let Some((nearest, _)) = candidates.next() else { return };
+        let farther: Vec<_> = candidates.filter(|(other, _)| !std::ptr::eq(*other, nearest)).collect();
+        let mut parent = None;
+        if Policy(nearest).merges_with_parent() {
+            parent = farther.iter().find(|(_, level)| !level.is_on_route).map(|(policy, _)| *policy);
+        }
+        self.add_settings(nearest, parent);
+
+        for (other, _) in farther {
+            let lost_keys: Vec<&str> = Policy(other).keys().filter(|key| self.get(kind, key).is_null()).collect();
+            let mut replaced_lists = Vec::new();
+            if parent.is_some_and(|parent| std::ptr::eq(parent, other)) {
+                replaced_lists.extend(MERGED_LISTS.into_iter().filter(|list| replaces(nearest, other, list)));
             }
-            if !ATTACHMENT.contains(&key.as_str()) {
-                self.settings.push(Setting {
-                    policy: holder,
-                    key,
-                    value,
-                    base,
-                    feature: policies::find(holder.kind(), key),
-                });
+            if !lost_keys.is_empty() || !replaced_lists.is_empty() {
+                self.overrides.push(Override { by: nearest, of: other, lost_keys, replaced_lists });
             }
         }
+    }
+
+    /// Adds a policy's own settings, and then those that it inherits from the parent that it is merged with.
+    fn add_settings(&mut self, policy: &'a Value, parent: Option<&'a Value>) {
+        let own = Policy(policy);
+        for key in own.keys().filter(|key| own.sets(key)) {
+            let base = parent.map(|parent| Policy(parent).setting(key)).filter(|base| base.is_object());
+            self.add_setting(policy, key, base);
+        }
+        if let Some(parent) = parent {
+            for key in Policy(parent).keys().filter(|key| Policy(parent).sets(key) && !own.sets(key)) {
+                self.add_setting(parent, key, None);
+            }
+        }
+    }
+
+    fn add_setting(&mut self, policy: &'a Value, key: &'a str, base: Option<&'a Value>) {
+        let own = Policy(policy).setting(key);
+        let value = match base {
+            Some(base) => {
+                let mut merged = base.clone();
+                json_patch::merge(&mut merged, own);
+                Cow::Owned(merged)
+            }
+            None => Cow::Borrowed(own),
+        };
+        self.settings.push(Setting { policy, key, value, base, feature: policies::find(policy.kind(), key) });
     }
 }

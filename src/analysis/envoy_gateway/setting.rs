@@ -31,8 +31,17 @@ pub struct InForce<'a> {
 pub struct Override<'a> {
     pub by: &'a Value,
     pub of: &'a Value,
-    /// The keys of the other's spec that no longer hold, or the lists that a merge replaced.
-    pub lost: Vec<String>,
+    /// The keys of the other's spec that no longer hold.
+    pub lost_keys: Vec<&'a str>,
+    /// The other's lists that a merge replaced, such as `jwt.providers`.
+    pub replaced_lists: Vec<&'static str>,
+}
+
+impl Override<'_> {
+    /// The lost keys, and then the replaced lists.
+    pub fn lost(&self) -> Vec<&str> {
+        self.lost_keys.iter().chain(&self.replaced_lists).copied().collect()
+    }
 }
 
 impl InForce<'_> {

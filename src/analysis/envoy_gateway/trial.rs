@@ -1,16 +1,18 @@
-//! Trials: the requests on each side of a boundary that a policy or a filter draws, and what a feature needs in order to
-//! make them.
+//! Trials are the requests that test a policy or a filter, such as one with a good token and one with an expired token.
+//! `Context` holds what a feature needs in order to make them.
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::caller::{AddressSource, Caller};
 use super::setting::{InForce, Setting};
 use crate::analysis::case::{Case, Check, Expected};
-use crate::analysis::routing::matches::{Match, RequestPart};
+use crate::analysis::routing::matches::Match;
 use crate::analysis::routing::topology::Listener;
-use crate::model::k8s::{Manifests, Object, ObjectKey, field};
+use crate::model::k8s::view::Route;
+use crate::model::k8s::{Manifests, ObjectKey, field};
 use crate::model::message::Exchange;
 
 /// The longest that a trial may have to wait.
@@ -37,31 +39,40 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
-    /// A request from `caller` with all that the policies other than `except` ask for, and whether they can all have it.
+    /// A request from `caller` with the credentials that every setting but `except` asks for. The flag says whether it
+    /// is sure to pass them all.
     pub fn admitted(&self, caller: &Caller, except: Option<&Setting<'_>>) -> (Case, bool) {
-        let mut case =
-            caller.parts.iter().fold(self.plain.clone(), |case, (part, value)| case.with(part.clone(), value));
-        let mut admitted = true;
-        for setting in
-            self.in_force.settings.iter().filter(|setting| except.is_none_or(|it| !std::ptr::eq(it, *setting)))
-        {
-            admitted &= (self.stubs || !setting.feature.needs_stubs())
-                && setting.feature.admit(setting, self, caller, &mut case);
+        let mut case = self.plain.clone();
+        for (part, value) in &caller.parts {
+            case = case.with(part.clone(), value);
         }
-        let clashes = |(index, (part, _)): (usize, &(RequestPart, String))| {
-            case.credentials[..index].iter().any(|(other, _)| other == part)
-                || self.matched.conditions.iter().any(|(other, _)| other == part)
-        };
-        admitted &= !case.credentials.iter().enumerate().any(clashes);
+        let mut is_admitted = true;
+        for setting in &self.in_force.settings {
+            if except.is_some_and(|except| std::ptr::eq(except, setting)) {
+                continue;
+            }
+            let can_be_passed = self.stubs || !setting.feature.needs_stubs();
+            is_admitted &= can_be_passed && setting.feature.admit(setting, self, caller, &mut case);
+        }
+        // One part of a request cannot hold two values.
+        let mut parts = case.credentials.iter().map(|(part, _)| part);
+        is_admitted &= parts.clone().all_unique() && !parts.any(|part| self.matched.tests(part));
         // What the match itself asks for must stay, or another rule would answer.
-        case.credentials
-            .retain(|(part, _)| self.is_http() && self.matched.conditions.iter().all(|(other, _)| other != part));
-        (caller.address.into_iter().fold(case, |case, address| self.address_source().apply(case, address)), admitted)
+        case.credentials.retain(|(part, _)| self.is_http() && !self.matched.tests(part));
+        if let Some(address) = caller.address {
+            case = self.address_source().apply(case, address);
+        }
+        (case, is_admitted)
+    }
+
+    /// The request that a caller sends, with all the credentials that the policies ask for.
+    pub fn case_of(&self, caller: &Caller) -> Case {
+        self.admitted(caller, None).0
     }
 
     /// The request that passes.
     pub fn case(&self) -> Case {
-        self.admitted(&self.caller, None).0
+        self.case_of(&self.caller)
     }
 
     /// The request that passes all but this setting.
@@ -87,7 +98,7 @@ impl Context<'_> {
 
     /// Whether the route is an HTTPRoute or a GRPCRoute.
     pub fn is_http(&self) -> bool {
-        matches!(self.matched.route.kind(), "HTTPRoute" | "GRPCRoute")
+        Route(self.matched.route).is_http()
     }
 
     /// The request's method, unless it is a gRPC call or no HTTP at all.
@@ -100,13 +111,22 @@ impl Context<'_> {
 
     /// Whether the rule sends plain HTTP to backends, which a trial can then tell how to answer.
     pub fn is_proxied(&self) -> bool {
-        self.method().is_some() && !self.expected.targets().is_empty()
+        self.method().is_some() && self.has_backends()
+    }
+
+    pub fn has_backends(&self) -> bool {
+        !self.expected.targets().is_empty()
+    }
+
+    /// Whether the rule sends requests to this stand-in Service.
+    pub fn routes_to(&self, service: &ObjectKey) -> bool {
+        self.expected.targets().iter().any(|target| target.service == *service)
     }
 
     /// Whether a filter changes the path on its way to the backend.
     pub fn rewrites_path(&self) -> bool {
-        field::has(self.matched.rule, "filters[].urlRewrite.path")
-            || field::has(self.matched.rule, "backendRefs[].filters[].urlRewrite")
+        self.matched.rule.has_filter("urlRewrite.path")
+            || self.matched.rule.has_backend_filter("urlRewrite")
             || self.filters.iter().any(|filter| field::has(filter, "spec.urlRewrite.path"))
     }
 
@@ -130,10 +150,12 @@ pub struct Trial {
     /// What it tries, in a few words. It is made once for a setting, on the first match that can take it.
     pub purpose: String,
     pub case: Case,
-    /// `None` is what the rule itself does.
+    /// `None` expects the answer that the route's rule gives.
     pub expected: Option<Expected>,
     pub checks: Vec<Check>,
     pub on_every_match: bool,
+    /// Its outcome depends on the client's address, so it also shows that the Gateway learns that address.
+    pub depends_on_address: bool,
 }
 
 /// What one setting or filter adds for one match.
@@ -148,7 +170,14 @@ pub struct Trials {
 
 impl Trials {
     fn add(&mut self, purpose: impl Into<String>, case: Case, expected: Option<Expected>) -> &mut Trial {
-        self.list.push_mut(Trial { purpose: purpose.into(), case, expected, checks: Vec::new(), on_every_match: false })
+        self.list.push_mut(Trial {
+            purpose: purpose.into(),
+            case,
+            expected,
+            checks: Vec::new(),
+            on_every_match: false,
+            depends_on_address: false,
+        })
     }
 
     /// A request that the rule has to serve.

@@ -9,12 +9,14 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Desired;
-use crate::analysis::routing::matches::{Path, RequestPart, matches};
+use crate::analysis::routing::matches::{Match, Path, Rank, RequestPart, matches};
 use crate::analysis::routing::topology::Topology;
-use crate::model::k8s::reference::{self, Role, is_listener_set, is_policy, is_route, key_of};
-use crate::model::k8s::{Object, field};
+use crate::model::finding::ObjectName;
+use crate::model::k8s::reference::{is_listener_set, is_policy, is_route, key_of};
+use crate::model::k8s::view::Policy;
+use crate::model::k8s::{Object, ObjectKey, field};
 
-/// Places in `Desired::objects` to create within about the same time. The next wave must start in a later second.
+/// Indices in `Desired::objects` of objects to create at about the same time. The next wave must start in a later second.
 #[derive(Default)]
 pub struct Wave {
     /// These may conflict, so they must be created one after another.
@@ -22,40 +24,91 @@ pub struct Wave {
     pub any_order: Vec<usize>,
 }
 
+/// Two objects can conflict only if they have a claim in common.
+#[derive(PartialEq, Eq, Hash)]
+enum Claim {
+    /// A kind of policy on one target or, where selectors hide the targets, on any.
+    Policy { kind: String, target: Option<ObjectName> },
+    /// A port of a proxy.
+    Socket((ObjectKey, u16)),
+    /// The requests for a host name that fit a match, or all of them if the order of routes is preserved.
+    Requests { socket: (ObjectKey, u16), host: String, signature: Option<Signature> },
+}
+
+/// What two matches must share in order to tie for a request.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Signature {
+    rank: Rank,
+    /// Empty for a regular expression, since two different ones may fit the same path.
+    path: String,
+    exact_values: Vec<String>,
+}
+
+impl Signature {
+    fn of(matched: &Match<'_>) -> Self {
+        let path = match &matched.path {
+            Path::Prefix(prefix) => prefix,
+            Path::Whole(pattern) if pattern.is_exact() => pattern.text(),
+            Path::Whole(_) => "",
+        };
+        let exact =
+            matched.conditions.iter().filter(|(part, pattern)| pattern.is_exact() && *part != RequestPart::Method);
+        let exact_values = exact.map(|(_, pattern)| pattern.text().into()).collect();
+        Self { rank: matched.rank(), path: path.into(), exact_values }
+    }
+}
+
+/// An object that has been given its wave.
+struct Placed {
+    /// Its index in `Desired::objects`.
+    index: usize,
+    created: Option<Timestamp>,
+    wave: usize,
+    may_conflict: bool,
+}
+
 pub fn waves(desired: &Desired, include: impl Fn(&Value) -> bool) -> Vec<Wave> {
     let topology = desired.topology();
-    let selecting = desired.values().any(|object| field::has(object, "spec.targetSelectors"));
-    let mut holders: HashMap<String, (usize, Option<Timestamp>)> = HashMap::new();
-    let mut placed: Vec<(usize, usize, bool)> = Vec::new();
+    let has_selectors = desired.values().any(|object| field::has(object, "spec.targetSelectors"));
+    let mut placed: Vec<Placed> = Vec::new();
+    // For each claim, the index in `placed` of the last object that had it.
+    let mut holders: HashMap<Claim, usize> = HashMap::new();
     for (index, (key, object)) in desired.objects.iter().enumerate().filter(|(_, (_, object))| include(&object.value)) {
         let created = desired.manifests.get(key).and_then(|manifest| manifest.created);
-        let claims = claims(&object.value, &topology, selecting);
-        let (mut wave, mut contended) = (0, false);
-        for &(place, theirs) in claims.iter().filter_map(|claim| holders.get(claim)) {
-            wave = wave.max(placed[place].1 + usize::from(theirs != created));
-            (placed[place].2, contended) = (true, true);
+        let mut own = Placed { index, created, wave: 0, may_conflict: false };
+        let claims = claims(&object.value, &topology, has_selectors);
+        for &holder in claims.iter().filter_map(|claim| holders.get(claim)) {
+            let older = &mut placed[holder];
+            let earliest = if older.created == created { older.wave } else { older.wave + 1 };
+            own.wave = own.wave.max(earliest);
+            own.may_conflict = true;
+            older.may_conflict = true;
         }
-        holders.extend(claims.into_iter().map(|claim| (claim, (placed.len(), created))));
-        placed.push((index, wave, contended));
+        holders.extend(claims.into_iter().map(|claim| (claim, placed.len())));
+        placed.push(own);
     }
+
     let mut waves: Vec<Wave> = Vec::new();
-    for (index, wave, contended) in placed {
+    for Placed { index, wave, may_conflict, .. } in placed {
         waves.resize_with(waves.len().max(wave + 1), Wave::default);
-        let Wave { in_order, any_order } = &mut waves[wave];
-        if contended { in_order } else { any_order }.push(index);
+        if may_conflict {
+            waves[wave].in_order.push(index);
+        } else {
+            waves[wave].any_order.push(index);
+        }
     }
     waves
 }
 
-/// Two objects can conflict only if they share one of these.
-fn claims(object: &Value, topology: &Topology<'_>, selecting: bool) -> Vec<String> {
+fn claims(object: &Value, topology: &Topology<'_>, has_selectors: bool) -> Vec<Claim> {
     let kind = object.kind();
-    if is_policy(kind) && selecting {
-        vec![kind.into()]
+    if is_policy(kind) && has_selectors {
+        vec![Claim::Policy { kind: kind.into(), target: None }]
     } else if is_policy(kind) {
-        reference::with_role(object, Role::Target).map(|target| format!("{kind} {}", target.to)).collect()
+        let targets = Policy(object).targets().map(|(target, _)| ObjectName::from(&target.to));
+        targets.map(|target| Claim::Policy { kind: kind.into(), target: Some(target) }).collect()
     } else if kind == "Gateway" || is_listener_set(kind) {
-        topology.declared_by(&key_of(object)).map(|(_, listener)| format!("{:?}", listener.socket)).collect()
+        topology.declared_by(&key_of(object)).map(|(_, listener)| Claim::Socket(listener.socket.clone())).collect()
     } else if is_route(kind) {
         route_claims(object, topology)
     } else {
@@ -63,30 +116,17 @@ fn claims(object: &Value, topology: &Topology<'_>, selecting: bool) -> Vec<Strin
     }
 }
 
-fn route_claims(route: &Value, topology: &Topology<'_>) -> Vec<String> {
-    let signatures: Vec<String> = matches(route, topology)
-        .iter()
-        .map(|matched| {
-            let path = match &matched.path {
-                Path::Prefix(prefix) => prefix,
-                Path::Whole(pattern) if pattern.is_exact() => pattern.text(),
-                Path::Whole(_) => "",
-            };
-            let exact = matched
-                .conditions
-                .iter()
-                .filter(|(place, pattern)| pattern.is_exact() && *place != RequestPart::Method);
-            format!("{:?} {path} {:?}", matched.rank(), exact.map(|(_, pattern)| pattern.text()).collect::<Vec<_>>())
-        })
-        .collect();
+fn route_claims(route: &Value, topology: &Topology<'_>) -> Vec<Claim> {
+    let signatures: Vec<Signature> = matches(route, topology).iter().map(Signature::of).collect();
     let mut claims = Vec::new();
     for attachment in topology.attachments(route) {
         let listener = &topology.listeners[attachment.listener];
-        for host in attachment.hosts.iter().map(|host| format!("{:?} {host}", listener.socket)) {
+        for host in attachment.hosts {
+            let claim = |signature| Claim::Requests { socket: listener.socket.clone(), host: host.clone(), signature };
             if topology.preserves_order(listener.gateway) {
-                claims.push(host);
+                claims.push(claim(None));
             } else {
-                claims.extend(signatures.iter().map(|signature| format!("{host} {signature}")));
+                claims.extend(signatures.iter().map(|signature| claim(Some(signature.clone()))));
             }
         }
     }

@@ -15,7 +15,7 @@ use crate::analysis::routing::topology::ANY_HOST;
 use crate::model::credentials;
 use crate::model::error::Result;
 use crate::model::finding::{Code, Finding};
-use crate::model::k8s::reference::{self, Reference, Role};
+use crate::model::k8s::reference::{Reference, Role};
 use crate::model::k8s::{Object, ObjectKey};
 use crate::model::pki::{Authority, Usage};
 
@@ -169,8 +169,8 @@ impl Desired {
         let mut hosts: HashMap<ObjectKey, BTreeSet<String>> = HashMap::new();
         for attachment in topology.routes.iter().flat_map(|route| topology.attachments(route)) {
             let listener = &topology.listeners[attachment.listener];
-            if let Some(first) = listener.spec.items("/tls/certificateRefs").first() {
-                let names = hosts.entry(reference::resolve(listener.owner, first, Role::Certificate)).or_default();
+            if let Some(first) = listener.spec.certificates().next() {
+                let names = hosts.entry(first).or_default();
                 names.extend(attachment.hosts.iter().map(|host| certificate_name(host)));
             }
         }

@@ -161,9 +161,10 @@ impl Desired {
             }
             for parent in reference::with_role(child, Role::Parent) {
                 let rules: Vec<&Value> = if is_route(child.kind()) {
-                    let named =
-                        topology.declared_by(&parent.to).filter(|(_, listener)| listener.is_named_by(parent.value));
-                    named.map(|(_, listener)| &listener.spec["allowedRoutes"]["namespaces"]).collect()
+                    let named = topology
+                        .declared_by(&parent.to)
+                        .filter(|(_, listener)| listener.spec.is_named_by(parent.value));
+                    named.map(|(_, listener)| listener.spec.allowed_namespaces()).collect()
                 } else {
                     Vec::from_iter(
                         topology.get(&parent.to).map(|gateway| &gateway["spec"]["allowedListeners"]["namespaces"]),

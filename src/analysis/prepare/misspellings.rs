@@ -8,20 +8,31 @@ use crate::analysis::envoy_gateway::adapt::SandboxSettings;
 use crate::analysis::envoy_gateway::config::CONTROLLER_NAME;
 use crate::analysis::envoy_gateway::precedence::InForce;
 use crate::analysis::envoy_gateway::{policies, references};
-use crate::analysis::routing::topology::{Topology, selects};
+use crate::analysis::routing::topology::{Labels, Topology, selects};
 use crate::model::finding::{Code, Finding, Severity};
 use crate::model::k8s::reference::{self, Reference, Role, class_key, is_backend, is_listener_set, is_route, key_of};
+use crate::model::k8s::view::{Gateway, Policy, Route};
 use crate::model::k8s::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectKey, field};
 use crate::model::spelling::is_misspelling;
 
-/// Whether `typed` is `meant` but for a slip in its name or namespace, or a namespace that was left out.
+/// Whether `typed` is `meant` but for a typo in its name or namespace, or a namespace that was left out.
 fn nearly_names(typed: &Reference<'_>, meant: &ObjectKey) -> bool {
-    let (to, has_namespace) = (&typed.to, typed.value.get("namespace").is_some());
-    match (to.namespace == meant.namespace, to.name == meant.name) {
-        (true, false) => is_misspelling(&to.name, &meant.name),
-        (false, true) => !has_namespace || is_misspelling(&to.namespace, &meant.namespace),
-        (same, _) => same,
+    let to = &typed.to;
+    if to.namespace == meant.namespace {
+        to.name == meant.name || is_misspelling(&to.name, &meant.name)
+    } else {
+        let has_namespace = typed.value.get("namespace").is_some();
+        to.name == meant.name && (!has_namespace || is_misspelling(&to.namespace, &meant.namespace))
     }
+}
+
+/// A policy's target that does not exist.
+struct MissedTarget<'a> {
+    field: String,
+    /// The target as the policy gives it.
+    typed: String,
+    /// The object that it nearly names.
+    meant: &'a Value,
 }
 
 fn unknown(message: String, meant: impl std::fmt::Display) -> Finding {
@@ -38,44 +49,37 @@ impl Desired {
         backends.extend(self.objects.keys().filter(|key| is_backend(key)));
 
         for (key, object) in &self.objects {
-            let own = self.misspelt_class(&object.value, sandbox);
-            self.findings.extend(own.map(|(finding, field)| manifests.located(finding, key, field)));
+            if let Some((finding, field)) = self.misspelt_class(&object.value, sandbox) {
+                self.findings.push(manifests.located(finding, key, field));
+            }
             for reference in references(&object.value) {
-                let to = &reference.to;
-                if manifests.get(to).is_some() || manifests.foreign.contains(to) {
+                if manifests.get(&reference.to).is_some() || manifests.foreign.contains(&reference.to) {
                     continue;
                 }
                 let found = match reference.role {
                     Role::Parent => misspelt_parent(&reference, &parents),
-                    Role::Backend | Role::HttpService | Role::GrpcService => {
-                        let near = |meant: &&&ObjectKey| meant.kind == to.kind && nearly_names(&reference, meant);
-                        backends.iter().find(near).map(|meant| {
-                            // Services of one name in several namespaces are common, and so is a plural.
-                            let is_sibling = meant.namespace != to.namespace
-                                && reference.value.get("namespace").is_none()
-                                || (meant.name.trim_end_matches('s') == to.name.trim_end_matches('s')
-                                    && meant.name != to.name);
-                            let finding = unknown(format!("{to} is not in the manifests, but {meant} is"), meant);
-                            finding.severity(if is_sibling { Severity::Warning } else { Severity::Error })
-                        })
-                    }
+                    Role::Backend | Role::HttpService | Role::GrpcService => misspelt_backend(&reference, &backends),
                     _ => None,
                 };
-                self.misspelt.extend(found.as_ref().filter(|finding| finding.is_error()).map(|_| to.clone()));
-                self.findings.extend(found.map(|finding| manifests.located(finding, key, &reference.field)));
+                let Some(finding) = found else { continue };
+                if finding.is_error() {
+                    self.misspelt.insert(reference.to);
+                }
+                self.findings.push(manifests.located(finding, key, &reference.field));
             }
         }
     }
 
-    /// A class that names no controller, or a Gateway that names no class.
+    /// A Gateway that misspells its class, or a class that misspells its controller, with the field that does.
     fn misspelt_class(&self, object: &Value, sandbox: &SandboxSettings) -> Option<(Finding, &'static str)> {
-        if let Some(class) =
-            object["spec"]["gatewayClassName"].as_str().filter(|name| !self.objects.contains_key(&class_key(name)))
+        if let Some(class) = Gateway(object).class_name()
+            && !self.objects.contains_key(&class_key(class))
         {
             let meant = self.manifests.of_kind("GatewayClass").find(|own| is_misspelling(class, &own.id.name))?;
             let message = format!("GatewayClass/{class} is not in the manifests, so no controller serves the Gateway");
             return Some((unknown(message, &meant.id), "spec.gatewayClassName"));
         }
+
         let named = object["spec"]["controllerName"].as_str()?;
         let configured =
             self.manifests.settings.iter().find_map(|settings| settings.value["gateway"]["controllerName"].as_str());
@@ -95,22 +99,22 @@ impl Desired {
         let topology = self.topology();
         let mut findings = Vec::new();
         for (key, policy) in self.objects.iter().filter(|(key, _)| reference::is_policy(&key.kind)) {
-            let mut keys = policy.value["spec"].as_object().into_iter().flat_map(|spec| spec.keys());
-            let guards = keys.any(|name| policies::find(&key.kind, name).is_access_control());
-            for (field, typed, meant) in self.missed_targets(&policy.value, &topology) {
+            let guards = Policy(&policy.value).keys().any(|name| policies::find(&key.kind, name).is_access_control());
+            let mut missed = self.missed_references(&policy.value, &topology);
+            missed.extend(self.missed_selectors(&policy.value));
+            for MissedTarget { field, typed, meant } in missed {
                 let is_open = guards && is_open(meant, &topology);
-                let (meant, effect) = (key_of(meant), if is_open { ", which is open without it" } else { "" });
+                let meant = key_of(meant);
+                let effect = if is_open { ", which is open without it" } else { "" };
                 let message = format!("the policy's target {typed} does not exist, so it misses {meant}{effect}");
                 let remedy = format!("if {meant} was meant, correct the target, or the policy's namespace");
                 let severity = if is_open { Severity::Error } else { Severity::Warning };
-                findings.push(self.located(
-                    Finding::new(Code::PolicyUnattached, message, remedy).severity(severity),
-                    key,
-                    &field,
-                ));
+                let finding = Finding::new(Code::PolicyUnattached, message, remedy).severity(severity);
+                findings.push(self.located(finding, key, &field));
             }
         }
-        self.findings.extend([findings, self.unknown_ports()].concat());
+        findings.extend(self.unknown_ports());
+        self.findings.extend(findings);
     }
 
     /// A BackendTLSPolicy that names no port of its Service attaches to nothing. The real backend then gets plain text,
@@ -118,12 +122,12 @@ impl Desired {
     fn unknown_ports(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
         for policy in self.manifests.of_kind("BackendTLSPolicy") {
-            for target in reference::with_role(&policy.value, Role::Target)
-                .filter(|target| self.services.contains_key(&target.to))
-            {
-                let Some(section) = target.value["sectionName"].as_str().filter(|_| target.to.kind == "Service") else {
+            for target in reference::with_role(&policy.value, Role::Target) {
+                let Some(section) = target.value["sectionName"].as_str() else { continue };
+                if target.to.kind != "Service" || !self.services.contains_key(&target.to) {
                     continue;
-                };
+                }
+
                 let severity = match self.manifests.get(&target.to) {
                     Some(service) if field::texts(&service.value, "spec.ports[].name").all(|name| name != section) => {
                         Severity::Error
@@ -144,54 +148,71 @@ impl Desired {
         findings
     }
 
-    /// Each target that does not exist: its field, what it says, and the object that it nearly names.
-    fn missed_targets<'a>(&'a self, policy: &Value, topology: &Topology<'a>) -> Vec<(String, String, &'a Value)> {
-        let candidates = || self.values().filter(|object| is_route(object.kind()) || object.kind() == "Gateway");
+    /// The routes and Gateways.
+    fn possible_targets(&self) -> impl Iterator<Item = &Value> {
+        self.values().filter(|object| is_route(object.kind()) || object.kind() == "Gateway")
+    }
+
+    /// The `targetRefs` that nearly name an object, or that name a section which their object lacks.
+    fn missed_references<'a>(&'a self, policy: &Value, topology: &Topology<'a>) -> Vec<MissedTarget<'a>> {
         let mut missed = Vec::new();
-        for target in
-            reference::with_role(policy, Role::Target).filter(|target| !self.manifests.foreign.contains(&target.to))
-        {
-            let section = target.value.text("/sectionName");
-            let found = match topology.get(&target.to) {
-                Some(object) => {
-                    let mut sections = object.items("/spec/rules").iter().chain(object.items("/spec/listeners"));
-                    let lacks_it = candidates().any(|it| std::ptr::eq(it, object))
-                        && !section.is_empty()
-                        && sections.all(|it| it["name"] != section);
-                    lacks_it.then(|| (format!("{} with the sectionName {section}", target.to), object))
-                }
-                None => candidates()
-                    .filter(|object| {
-                        is_route(object.kind()) == is_route(&target.to.kind) && !target.to.group.is_empty()
-                    })
-                    .find(|object| nearly_names(&target, &key_of(object)))
-                    .map(|object| (target.to.to_string(), object)),
-            };
-            missed.extend(found.map(|(typed, meant)| (target.field, typed, meant)));
-        }
-        for (field, selector) in field::each(policy, "spec.targetSelectors[]") {
-            let peers = || {
-                candidates()
-                    .filter(|object| object.kind() == selector.kind() && object.namespace() == policy.namespace())
-            };
-            let wanted = selector["matchLabels"].as_object().filter(|labels| !labels.is_empty());
-            let Some(wanted) =
-                wanted.filter(|_| !peers().any(|object| selects(selector, &object["metadata"]["labels"])))
-            else {
+        for (target, section) in Policy(policy).targets() {
+            if self.manifests.foreign.contains(&target.to) {
                 continue;
-            };
-            let near = |typed: &str, meant: &str| typed == meant || is_misspelling(typed, meant);
-            let nearly_selected = |object: &&Value| {
-                let labels = || object["metadata"]["labels"].as_object().into_iter().flatten();
-                wanted.iter().all(|(name, value)| {
-                    labels().any(|(own, its)| near(name, own) && near(value.text(""), its.text("")))
-                })
-            };
-            missed
-                .extend(peers().find(nearly_selected).map(|meant| (field, selector["matchLabels"].to_string(), meant)));
+            }
+            if let Some(object) = topology.get(&target.to) {
+                let has_sections = is_route(object.kind()) || object.kind() == "Gateway";
+                let mut sections = object.items("/spec/rules").iter().chain(object.items("/spec/listeners"));
+                if has_sections && !section.is_empty() && sections.all(|it| it["name"] != section) {
+                    let typed = format!("{} with the sectionName {section}", target.to);
+                    missed.push(MissedTarget { field: target.field, typed, meant: object });
+                }
+            } else if !target.to.group.is_empty() {
+                let mut alike =
+                    self.possible_targets().filter(|object| is_route(object.kind()) == is_route(&target.to.kind));
+                if let Some(meant) = alike.find(|object| nearly_names(&target, &key_of(object))) {
+                    missed.push(MissedTarget { field: target.field.clone(), typed: target.to.to_string(), meant });
+                }
+            }
         }
         missed
     }
+
+    /// The `targetSelectors` that select nothing, and would select an object but for a typo in a label.
+    fn missed_selectors(&self, policy: &Value) -> Vec<MissedTarget<'_>> {
+        let mut missed = Vec::new();
+        for (field, selector) in field::each(policy, "spec.targetSelectors[]") {
+            let Some(wanted) = selector["matchLabels"].as_object() else { continue };
+            let is_peer =
+                |object: &&Value| object.kind() == selector.kind() && object.namespace() == policy.namespace();
+            let peers: Vec<&Value> = self.possible_targets().filter(is_peer).collect();
+            if wanted.is_empty() || peers.iter().any(|object| selects(selector, &object["metadata"]["labels"])) {
+                continue;
+            }
+            if let Some(meant) = peers.into_iter().find(|object| nearly_has_labels(object, wanted)) {
+                missed.push(MissedTarget { field, typed: selector["matchLabels"].to_string(), meant });
+            }
+        }
+        missed
+    }
+}
+
+fn nearly_has_labels(object: &Value, wanted: &Labels) -> bool {
+    let is_near = |typed: &str, meant: &str| typed == meant || is_misspelling(typed, meant);
+    wanted.iter().all(|(name, value)| {
+        let mut labels = object["metadata"]["labels"].as_object().into_iter().flatten();
+        labels.any(|(own_name, own_value)| is_near(name, own_name) && is_near(value.text(""), own_value.text("")))
+    })
+}
+
+fn misspelt_backend(backend: &Reference<'_>, defined: &[&ObjectKey]) -> Option<Finding> {
+    let to = &backend.to;
+    let meant = defined.iter().find(|meant| meant.kind == to.kind && nearly_names(backend, meant))?;
+    // Services of one name in several namespaces are common, and so is a plural.
+    let is_namesake = meant.namespace != to.namespace && backend.value.get("namespace").is_none();
+    let is_plural = meant.name != to.name && meant.name.trim_end_matches('s') == to.name.trim_end_matches('s');
+    let severity = if is_namesake || is_plural { Severity::Warning } else { Severity::Error };
+    Some(unknown(format!("{to} is not in the manifests, but {meant} is"), meant).severity(severity))
 }
 
 fn misspelt_parent(parent: &Reference<'_>, defined: &[&ObjectKey]) -> Option<Finding> {
@@ -211,14 +232,20 @@ fn misspelt_parent(parent: &Reference<'_>, defined: &[&ObjectKey]) -> Option<Fin
 
 /// Whether a rule of this route, or of a route on this Gateway, has no access control.
 fn is_open(object: &Value, topology: &Topology<'_>) -> bool {
-    topology.routes.iter().filter(|route| object.kind() == "Gateway" || std::ptr::eq(**route, object)).any(|route| {
-        let listeners =
-            topology.attachments(route).into_iter().map(|attachment| &topology.listeners[attachment.listener]);
-        listeners.filter(|listener| is_route(object.kind()) || std::ptr::eq(listener.gateway, object)).any(|listener| {
-            let is_open = |rule| {
-                !InForce::new(topology, route, rule, listener).settings.iter().any(|it| it.feature.is_access_control())
-            };
-            route.items("/spec/rules").iter().any(is_open)
-        })
-    })
+    let is_gateway = object.kind() == "Gateway";
+    for &route in topology.routes.iter().filter(|route| is_gateway || std::ptr::eq(**route, object)) {
+        for attachment in topology.attachments(route) {
+            let listener = &topology.listeners[attachment.listener];
+            if is_gateway && !std::ptr::eq(listener.gateway, object) {
+                continue;
+            }
+            for rule in Route(route).rules() {
+                let in_force = InForce::new(topology, rule, listener);
+                if !in_force.settings.iter().any(|setting| setting.feature.is_access_control()) {
+                    return true;
+                }
+            }
+        }
+    }
+    false
 }

@@ -7,10 +7,10 @@ use serde_json::Value;
 use super::Desired;
 use crate::analysis::envoy_gateway::references;
 use crate::analysis::envoy_gateway::secrets::{Flaw, Form};
-use crate::analysis::routing::topology::ANY_HOST;
+use crate::analysis::routing::topology::{ANY_HOST, Listener};
 use crate::model::finding::{Code, Finding, Severity};
-use crate::model::k8s::reference::{self, Role, key_of};
-use crate::model::k8s::{Object, field};
+use crate::model::k8s::field;
+use crate::model::k8s::reference::{Role, key_of};
 
 /// What a flaw means to one reader of the Secret: the severity, the cause and the remedy. A flaw that the stand-in has
 /// too is left for the controller and Envoy to judge.
@@ -70,59 +70,60 @@ fn reads(role: Role, entry: &str) -> bool {
 
 impl Desired {
     pub(super) fn find_flawed_secrets(&mut self) {
-        let (mut findings, mut said) = (Vec::new(), HashSet::new());
+        self.findings.extend(self.flawed_entries());
+        self.findings.extend(self.uncovered_hosts());
+    }
+
+    fn flawed_entries(&self) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        let mut reported = HashSet::new();
         for holder in self.values() {
             for reference in references(holder).into_iter().filter(|reference| reference.to.is_core("Secret")) {
                 let Some(secret) = self.manifests.get(&reference.to) else { continue };
-                for (entry, flaw) in
-                    Form::of(&secret.value).flaws.into_iter().filter(|(entry, _)| reads(reference.role, entry))
-                {
-                    let Some((severity, cause, remedy)) = meaning(flaw, reference.role, holder) else { continue };
-                    let finding = Finding::new(Code::InvalidSecret, format!("the entry {entry} {cause}"), remedy)
-                        .severity(severity);
-                    findings.extend(
-                        said.insert((reference.to.clone(), entry, cause))
-                            .then(|| secret.located(finding, "metadata.name")),
-                    );
+                for (entry, flaw) in Form::of(&secret.value).flaws {
+                    if reads(reference.role, &entry)
+                        && let Some((severity, cause, remedy)) = meaning(flaw, reference.role, holder)
+                        && reported.insert((reference.to.clone(), entry.clone(), cause))
+                    {
+                        let finding = Finding::new(Code::InvalidSecret, format!("the entry {entry} {cause}"), remedy);
+                        findings.push(secret.located(finding.severity(severity), "metadata.name"));
+                    }
                 }
-            }
-        }
-        findings.extend(self.uncovered_hosts());
-        self.findings.extend(findings);
-    }
-
-    /// The host names that routes serve on a listener and that none of its certificates is for.
-    fn uncovered_hosts(&self) -> Vec<Finding> {
-        let (topology, mut said) = (self.topology(), HashSet::new());
-        let mut findings = Vec::new();
-        for attachment in topology.routes.iter().flat_map(|route| topology.attachments(route)) {
-            let listener = &topology.listeners[attachment.listener];
-            let keys = listener
-                .spec
-                .items("/tls/certificateRefs")
-                .iter()
-                .map(|it| reference::resolve(listener.owner, it, Role::Certificate));
-            let secrets: Option<Vec<_>> = keys.map(|key| self.manifests.get(&key)).collect();
-            let Some(secrets) = secrets.filter(|secrets| !secrets.is_empty() && !listener.passes_tls_through()) else {
-                continue;
-            };
-            let forms: Vec<Form> = secrets.iter().map(|secret| Form::of(&secret.value)).collect();
-            for host in attachment
-                .hosts
-                .into_iter()
-                .filter(|host| host != ANY_HOST && forms.iter().all(|form| form.covers(host) == Some(false)))
-            {
-                let (name, owner) = (listener.spec.text("/name"), key_of(listener.owner));
-                let message =
-                    format!("its certificate is not for {host}, which the listener {name} of {owner} serves with it");
-                let finding = Finding::new(Code::InvalidSecret, message, "issue the certificate with that name too");
-                // Clients may use only some of a wildcard's names.
-                let finding = finding.severity(if host.starts_with('*') { Severity::Warning } else { Severity::Error });
-                findings.extend(
-                    said.insert((secrets[0].id.clone(), host)).then(|| secrets[0].located(finding, "metadata.name")),
-                );
             }
         }
         findings
     }
+
+    /// The host names that routes serve on a listener and that none of its certificates is for.
+    fn uncovered_hosts(&self) -> Vec<Finding> {
+        let topology = self.topology();
+        let mut findings = Vec::new();
+        let mut reported = HashSet::new();
+        for attachment in topology.routes.iter().flat_map(|route| topology.attachments(route)) {
+            let listener = &topology.listeners[attachment.listener];
+            let secrets: Option<Vec<_>> = listener.spec.certificates().map(|key| self.manifests.get(&key)).collect();
+            // A Secret that is not in the manifests may cover any name.
+            let Some(secrets) = secrets else { continue };
+            if secrets.is_empty() || listener.spec.passes_tls_through() {
+                continue;
+            }
+            let forms: Vec<Form> = secrets.iter().map(|secret| Form::of(&secret.value)).collect();
+            for host in attachment.hosts {
+                let is_uncovered = host != ANY_HOST && forms.iter().all(|form| form.covers(&host) == Some(false));
+                if is_uncovered && reported.insert((secrets[0].id.clone(), host.clone())) {
+                    findings.push(secrets[0].located(uncovered_host(&host, listener), "metadata.name"));
+                }
+            }
+        }
+        findings
+    }
+}
+
+fn uncovered_host(host: &str, listener: &Listener<'_>) -> Finding {
+    let name = listener.spec.name();
+    let owner = key_of(listener.owner);
+    let message = format!("its certificate is not for {host}, which the listener {name} of {owner} serves with it");
+    // Clients may use only some of a wildcard's names.
+    let severity = if host.starts_with('*') { Severity::Warning } else { Severity::Error };
+    Finding::new(Code::InvalidSecret, message, "issue the certificate with that name too").severity(severity)
 }

@@ -10,6 +10,7 @@ use super::data::certificate_name;
 use crate::analysis::envoy_gateway::{adapt, references};
 use crate::model::backend::{BackendPort, Behavior, Protocol};
 use crate::model::k8s::reference::{self, Reference, Role, is_backend, key_of};
+use crate::model::k8s::view::Policy;
 use crate::model::k8s::{Object, ObjectKey, field};
 
 /// The port of the Service behind a Backend, which itself needs none.
@@ -134,8 +135,9 @@ impl Desired {
                     kind if kind == "GRPCRoute" || role == Role::GrpcService => usage.http2 = true,
                     _ => usage.http = true,
                 }
-                usage.tls |=
-                    attachments.iter().any(|attachment| topology.listeners[attachment.listener].passes_tls_through());
+                usage.tls |= attachments
+                    .iter()
+                    .any(|attachment| topology.listeners[attachment.listener].spec.passes_tls_through());
                 // Where nothing names the backend, Envoy expects its certificate to fit the request's host.
                 let hosts = attachments.iter().flat_map(|attachment| &attachment.hosts).map(String::as_str);
                 let rewritten = field::texts(holder, "spec.rules[].filters[].urlRewrite.hostname");
@@ -143,9 +145,9 @@ impl Desired {
             }
         }
         for policy in self.values().filter(|object| object.kind() == "BackendTLSPolicy") {
-            for target in reference::with_role(policy, Role::Target) {
+            for (target, section) in Policy(policy).targets() {
                 let Some(wanted) = all.get_mut(&target.to) else { continue };
-                wanted.secured.push(target.value.text("/sectionName").into());
+                wanted.secured.push(section.into());
                 let names = ["hostname", "subjectAltNames[].hostname", "subjectAltNames[].uri"];
                 let names = names.iter().flat_map(|name| field::texts(&policy["spec"]["validation"], name));
                 wanted.names.extend(names.map(Into::into));

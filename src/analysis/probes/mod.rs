@@ -17,14 +17,15 @@ use std::sync::Arc;
 use crate::analysis::case::{Case, CaseId, Check, Expected};
 use crate::analysis::prepare::Desired;
 use crate::analysis::routing::matches::{RequestPart, Sample, matches};
-use crate::analysis::routing::topology::Topology;
+use crate::analysis::routing::topology::{Listener, Topology};
 use crate::analysis::routing::{Route, Router, Shadowed};
 use crate::model::finding::{Code, Finding};
 use crate::model::k8s::reference::{self, Role, key_of};
+use crate::model::k8s::view::MAX_WEIGHT;
 use crate::model::k8s::{Object, ObjectKey, field};
 pub use redirects::Entrances;
 pub use replay::Replay;
-use rule::Derived;
+use rule::{Derived, TrialProbe};
 pub use rule::{Responder, Rule};
 pub use shared::{SharedCase, shared_cases};
 
@@ -82,7 +83,7 @@ impl Spread {
     /// `None` if the rule sends equal requests to one backend.
     pub fn of(rule: &Rule) -> Option<Self> {
         let services: BTreeSet<&ObjectKey> = rule.targets.iter().map(|target| &target.service).collect();
-        let weights = || rule.targets.iter().map(|target| target.weight.min(1_000_000));
+        let weights = || rule.targets.iter().map(|target| target.weight.min(MAX_WEIGHT));
         let samples = SAMPLES_PER_SHARE * weights().sum::<u64>().div_ceil(weights().min().unwrap_or(1)).min(40);
         (services.len() > 1 && !rule.is_pinned).then_some(Self { backends: services.len(), samples: samples as usize })
     }
@@ -103,7 +104,9 @@ impl Probes {
             ..Self::default()
         };
         for route in &router.routes {
-            route.matches.clone().for_each(|index| derived.add_match(desired, &router, route, index));
+            for index in route.matches.clone() {
+                derived.add_match(desired, &router, route, index);
+            }
         }
         derived.skipped.retain(|trial, _| !derived.tried.contains(trial));
         derived.findings.extend(overrides::findings(desired, &router));
@@ -116,45 +119,14 @@ impl Probes {
         for attachment in &route.attachments {
             let listener = &router.topology.listeners[attachment.listener];
             for pattern in &attachment.hosts {
-                let sample = match route.value.kind() {
-                    "UDPRoute" => Ok(("any.gatelab.test".into(), Sample { path: String::new(), values: Vec::new() })),
-                    _ => router.sample(index, listener, pattern),
-                };
-                let obstacle = match sample {
-                    Ok(_) if route.value.kind() == "UDPRoute" && !desired.stubs => {
-                        ("UDP needs gatelab's stand-in servers".into(), STATUS_ONLY)
-                    }
-                    Ok((_, sample)) if sample.get(&RequestPart::Method) == Some("CONNECT") => {
-                        ("gatelab sends no CONNECT".into(), STATUS_ONLY)
-                    }
-                    Ok((host, sample)) => {
-                        self.add(rule::derive(desired, router, matched, listener, &host, &sample));
-                        continue;
-                    }
-                    Err(Shadowed::ByListener) => (
-                        format!(
-                            "requests for {pattern} go to a more specific listener than {}",
-                            listener.spec.text("/name")
-                        ),
-                        "nothing to change if the route attaches to that listener too",
-                    ),
-                    Err(Shadowed::ByMatch(host, rival)) => (
-                        format!(
-                            "on {host}, {} {} takes precedence and gets its requests",
-                            key_of(rival.route),
-                            rival.field
-                        ),
-                        "remove this match, or make it differ from that one",
-                    ),
-                    Err(Shadowed::NoSample) => {
-                        ("no request was found that fits the match".into(), "send one of your own from a scenario")
-                    }
-                };
-                if !obstacles.contains(&obstacle) {
-                    obstacles.push(obstacle);
+                match sendable_request(desired, router, index, listener, pattern) {
+                    Ok((host, sample)) => self.add(rule::derive(desired, router, matched, listener, &host, &sample)),
+                    Err(obstacle) if obstacles.contains(&obstacle) => {}
+                    Err(obstacle) => obstacles.push(obstacle),
                 }
             }
         }
+
         let findings = obstacles.into_iter().map(|(why, remedy)| Finding::new(Code::NotProbed, why, remedy));
         self.findings.extend(findings.map(|finding| desired.located(finding, &key_of(route.value), &matched.field)));
     }
@@ -162,13 +134,18 @@ impl Probes {
     fn add(&mut self, Derived { own, trials, skipped }: Derived) {
         self.add_spread(&own);
         self.skipped.extend(skipped);
-        let is_new = |(probe, on_every_match): &(Probe, bool)| {
-            self.tried.insert((probe.subjects[0].clone(), probe.purpose.clone().unwrap_or_default())) || *on_every_match
-        };
-        // The requests that lack credentials come first, as a reader of the table expects.
-        let (first, rest): (Vec<_>, Vec<_>) =
-            trials.into_iter().filter(is_new).partition(|(_, on_every_match)| *on_every_match);
-        self.probes.extend(first.into_iter().chain([(own, true)]).chain(rest).map(|(probe, _)| probe));
+        let mut once = Vec::new();
+        for TrialProbe { probe, on_every_match } in trials {
+            let is_new = self.tried.insert((probe.subjects[0].clone(), probe.purpose.clone().unwrap_or_default()));
+            if on_every_match {
+                // These are the requests that lack credentials. A reader of the table expects them first.
+                self.probes.push(probe);
+            } else if is_new {
+                once.push(probe);
+            }
+        }
+        self.probes.push(own);
+        self.probes.extend(once);
     }
 
     fn add_spread(&mut self, probe: &Probe) {
@@ -177,6 +154,39 @@ impl Probes {
         for target in &probe.rule.targets {
             let spread = self.spreads.entry(target.service.clone()).or_default();
             *spread = Spread { backends: spread.backends.max(own.backends), samples: spread.samples.max(own.samples) };
+        }
+    }
+}
+
+/// A host name under `pattern`, and a request that the match at `index` takes there and that gatelab can send.
+fn sendable_request(
+    desired: &Desired,
+    router: &Router<'_>,
+    index: usize,
+    listener: &Listener<'_>,
+    pattern: &str,
+) -> Result<(String, Sample), Obstacle> {
+    if router.matches[index].route.kind() == "UDPRoute" {
+        if !desired.stubs {
+            return Err(("UDP needs gatelab's stand-in servers".into(), STATUS_ONLY));
+        }
+        return Ok(("any.gatelab.test".into(), Sample { path: String::new(), values: Vec::new() }));
+    }
+    match router.sample(index, listener, pattern) {
+        Ok((_, sample)) if sample.get(&RequestPart::Method) == Some("CONNECT") => {
+            Err(("gatelab sends no CONNECT".into(), STATUS_ONLY))
+        }
+        Ok(request) => Ok(request),
+        Err(Shadowed::ByListener) => Err((
+            format!("requests for {pattern} go to a more specific listener than {}", listener.spec.name()),
+            "nothing to change if the route attaches to that listener too",
+        )),
+        Err(Shadowed::ByMatch(host, rival)) => Err((
+            format!("on {host}, {} {} takes precedence and gets its requests", key_of(rival.route), rival.field),
+            "remove this match, or make it differ from that one",
+        )),
+        Err(Shadowed::NoSample) => {
+            Err(("no request was found that fits the match".into(), "send one of your own from a scenario"))
         }
     }
 }

@@ -8,57 +8,90 @@ use crate::analysis::case::Case;
 use crate::analysis::routing::Router;
 use crate::analysis::routing::matches::{Match, Path, RequestPart};
 use crate::model::k8s::reference::key_of;
+use crate::model::k8s::view::Route;
 use crate::model::message::Exchange;
 
 /// With how many of its rivals a match is combined.
 const RIVALS: usize = 16;
 
-/// They carry the credentials of the match's own request.
+/// The near misses of every match. They carry the credentials of the match's own request.
 pub fn derive(router: &Router<'_>, probes: &Probes) -> Vec<Case> {
     let matches: HashMap<_, &Match<'_>> = router.matches.iter().map(|it| ((key_of(it.route), &it.field), it)).collect();
-    let (mut found, mut hosts) = (Vec::new(), HashSet::new());
+    let mut found = Vec::new();
+    let mut seen_hosts = HashSet::new();
     let mut rivals = HashMap::<_, Vec<&Match<'_>>>::new();
     for probe in probes.probes.iter().filter(|probe| probe.purpose.is_none()) {
-        let (case, request) = (&probe.case, &probe.case.request);
-        let place = (&case.gateway, request.port, &request.host);
-        if hosts.insert(place) && !matches!(request.exchange, Exchange::Tcp | Exchange::Udp) {
-            let domain = request.host.split_once('.').map_or("", |(_, domain)| domain);
-            for host in [format!("gatelab-other.{domain}"), format!("gatelab.{}", request.host), domain.into()] {
-                let mut other = case.clone();
-                other.request.host = host;
-                found.extend(domain.contains(char::is_alphabetic).then_some(other));
-            }
+        let case = &probe.case;
+        let host = (&case.gateway, case.request.port, &case.request.host);
+        if seen_hosts.insert(host) && !matches!(case.request.exchange, Exchange::Tcp | Exchange::Udp) {
+            found.extend(with_other_hosts(case));
         }
         let Some(&matched) = matches.get(&(probe.rule.route.clone(), &probe.rule.field)) else { continue };
-        if !["HTTPRoute", "GRPCRoute"].contains(&probe.rule.route.kind.as_str()) {
+        if !Route(matched.route).is_http() {
             continue;
         }
         found.extend(paths(matched, case).into_iter().map(|path| with_path(case, &path)));
-        for (part, _) in matched.conditions.iter().filter(|(part, _)| *part != RequestPart::Path) {
-            let value = case.sample().get(part).unwrap_or_default().to_owned();
-            if *part == RequestPart::Method {
-                let methods = ["GET", "POST", "DELETE"].into_iter().filter(|method| *method != value);
-                found.extend(methods.map(|method| case.clone().with(RequestPart::Method, method)));
-            } else {
-                found.push(case.clone().without(part));
-                let values = [format!("{value}x"), format!("x{value}"), value.to_uppercase()];
-                found.extend(values.map(|value| case.clone().without(part).with(part.clone(), &value)));
-            }
-        }
-        let earlier = rivals.entry((place, matched.rank()[..2].to_vec())).or_default();
-        for rival in earlier.iter().rev().take(RIVALS).filter(|rival| !rival.conditions.is_empty()) {
-            let Some(sample) = rival.samples().into_iter().find(|sample| matched.path.fits(&sample.path)) else {
-                continue;
-            };
-            let missing = sample.values.iter().filter(|(part, _)| {
-                rival.conditions.iter().any(|(own, _)| own == part)
-                    && matched.conditions.iter().all(|(own, _)| own != part)
-            });
-            found.push(missing.fold(case.clone(), |case, (part, value)| case.with(part.clone(), value)));
-        }
+        found.extend(with_unmet_conditions(matched, case));
+
+        // Only matches whose paths rank equally can change places through their other conditions.
+        let rank = matched.rank();
+        let earlier = rivals.entry((host, rank.path_type, rank.path_length)).or_default();
+        found.extend(earlier.iter().rev().take(RIVALS).filter_map(|rival| fitting_both(matched, rival, case)));
         earlier.push(matched);
     }
     found
+}
+
+/// The request for a sibling of its host name, for a name below it, and for its parent domain.
+fn with_other_hosts(case: &Case) -> Vec<Case> {
+    let host = &case.request.host;
+    let domain = host.split_once('.').map_or("", |(_, domain)| domain);
+    if !domain.contains(char::is_alphabetic) {
+        return Vec::new();
+    }
+    let with_host = |host: String| {
+        let mut other = case.clone();
+        other.request.host = host;
+        other
+    };
+    [format!("gatelab-other.{domain}"), format!("gatelab.{host}"), domain.into()].map(with_host).into()
+}
+
+/// The request with one method, header, cookie or parameter that the match tests left out or changed.
+fn with_unmet_conditions(matched: &Match<'_>, case: &Case) -> Vec<Case> {
+    let sample = case.sample();
+    let mut cases = Vec::new();
+    for (part, _) in &matched.conditions {
+        let value = sample.get(part).unwrap_or_default();
+        match part {
+            RequestPart::Path => {}
+            RequestPart::Method => {
+                let methods = ["GET", "POST", "DELETE"].into_iter().filter(|method| *method != value);
+                cases.extend(methods.map(|method| case.clone().with(RequestPart::Method, method)));
+            }
+            _ => {
+                cases.push(case.clone().without(part));
+                let values = [format!("{value}x"), format!("x{value}"), value.to_uppercase()];
+                cases.extend(values.map(|value| case.clone().without(part).with(part.clone(), &value)));
+            }
+        }
+    }
+    cases
+}
+
+/// The match's request, with what a rival's conditions ask for as well.
+fn fitting_both(matched: &Match<'_>, rival: &Match<'_>, case: &Case) -> Option<Case> {
+    if rival.conditions.is_empty() {
+        return None;
+    }
+    let sample = rival.samples().into_iter().find(|sample| matched.path.fits(&sample.path))?;
+    let mut case = case.clone();
+    for (part, value) in sample.values {
+        if rival.tests(&part) && !matched.tests(&part) {
+            case = case.with(part, &value);
+        }
+    }
+    Some(case)
 }
 
 /// Longer, shorter and sibling paths and, for an expression, all the samples that it has.

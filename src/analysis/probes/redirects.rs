@@ -20,7 +20,7 @@ impl Entrances {
         let mut entrances = Self::default();
         for attachment in router.routes.iter().flat_map(|route| &route.attachments) {
             let listener = &router.topology.listeners[attachment.listener];
-            for host in attachment.hosts.iter().filter(|_| listener.protocol().starts_with("HTTP")) {
+            for host in attachment.hosts.iter().filter(|_| listener.is_http()) {
                 let gateways =
                     entrances.0.entry((host.clone(), listener.socket.1, listener.protocol() == "HTTPS")).or_default();
                 gateways.extend(Some(key_of(listener.gateway)).filter(|gateway| !gateways.contains(gateway)));

@@ -27,7 +27,7 @@ pub fn new(route_kind: &str, listener: &Listener<'_>, host: &str, sample: &Sampl
         _ if listener.protocol() == "TLS" => Exchange::Tls,
         _ => Exchange::Tcp,
     };
-    let mut request = Request::new(exchange, host, listener.socket.1);
+    let mut request = Request::new(exchange, host, listener.port());
     request.tls = matches!(listener.protocol(), "HTTPS" | "TLS").then(Tls::default);
     for (part, value) in sample.values.iter().filter(|(part, _)| *part != RequestPart::Method) {
         add(&mut request, part, value);

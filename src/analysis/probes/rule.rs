@@ -17,6 +17,7 @@ use crate::analysis::routing::Router;
 use crate::analysis::routing::matches::{self, Match, RequestPart, Sample};
 use crate::analysis::routing::topology::Listener;
 use crate::model::k8s::reference::{self, Role, key_of};
+use crate::model::k8s::view::{BackendRef, Policy, Route};
 use crate::model::k8s::{Manifests, Object, ObjectKey, field};
 
 /// What the probes of one match on one listener share.
@@ -48,36 +49,45 @@ pub struct Responder {
     pub is_used_up: bool,
 }
 
-impl Rule {
-    fn new(context: &Context<'_>, is_admitted: bool) -> Self {
-        let Context { matched, listener, in_force, filters, .. } = *context;
-        let involved =
-            in_force.attached.iter().chain(filters).copied().chain([matched.route, listener.owner, listener.gateway]);
-        let recomputes = |setting: &Setting<'_>| {
-            ["recomputeRoute", "providers[].recomputeRoute"]
-                .iter()
-                .flat_map(|at| field::values(&setting.value, at))
-                .any(|on| on == true)
-        };
-        let responder = |setting: &Setting<'_>| Responder {
-            subject: Subject { object: key_of(setting.policy), field: format!("spec.{}", setting.key) },
+impl Subject {
+    fn of(setting: &Setting<'_>) -> Self {
+        Self { object: key_of(setting.policy), field: Policy::field_of(setting.key) }
+    }
+}
+
+impl Responder {
+    fn new(setting: &Setting<'_>) -> Self {
+        Self {
+            subject: Subject::of(setting),
             responses: setting.feature.responses(setting),
             is_access_control: setting.feature.is_access_control(),
             is_used_up: setting.feature.is_used_up(),
-        };
+        }
+    }
+}
+
+/// Whether a setting has Envoy pick the route again.
+fn recomputes_route(setting: &Setting<'_>) -> bool {
+    let fields = ["recomputeRoute", "providers[].recomputeRoute"];
+    fields.iter().flat_map(|pattern| field::values(&setting.value, pattern)).any(|is_on| is_on == true)
+}
+
+impl Rule {
+    fn new(context: &Context<'_>, is_admitted: bool) -> Self {
+        let Context { matched, listener, in_force, filters, expected, .. } = *context;
+        let involved =
+            in_force.attached.iter().chain(filters).copied().chain([matched.route, listener.owner, listener.gateway]);
+        let backends = expected.targets().iter().map(|target| target.key.clone());
         Self {
             route: key_of(matched.route),
             field: matched.field.clone(),
-            envoy_route: access_log::rule_prefix(matched.route, matched.rule_index),
-            responders: in_force.settings.iter().map(responder).collect(),
-            is_recomputed: in_force.settings.iter().any(recomputes),
+            envoy_route: access_log::rule_prefix(matched.route, matched.rule.index),
+            responders: in_force.settings.iter().map(Responder::new).collect(),
+            is_recomputed: in_force.settings.iter().any(recomputes_route),
             mask: mask(matched, filters, in_force, context.manifests),
-            depends_on: involved
-                .map(key_of)
-                .chain(context.expected.targets().iter().map(|target| target.key.clone()))
-                .collect(),
-            targets: context.expected.targets().into(),
-            is_pinned: matches!(context.expected, Expected::Backends { pinned: true, .. }),
+            depends_on: involved.map(key_of).chain(backends).collect(),
+            targets: expected.targets().into(),
+            is_pinned: matches!(expected, Expected::Backends { pinned: true, .. }),
             is_admitted,
         }
     }
@@ -93,12 +103,19 @@ impl Rule {
     }
 }
 
-/// What one match comes to on one listener and host name.
+/// The probes of one match on one listener and host name.
 pub struct Derived {
+    /// The match's own request.
     pub own: Probe,
-    /// Each with whether it is to be made on every match, or only on the first that can take it.
-    pub trials: Vec<(Probe, bool)>,
+    pub trials: Vec<TrialProbe>,
+    /// The subject and purpose of each trial that cannot be made here, with the reason.
     pub skipped: Vec<((Subject, String), String)>,
+}
+
+pub struct TrialProbe {
+    pub probe: Probe,
+    /// It is sent to every match, and not only to the first that can take it.
+    pub on_every_match: bool,
 }
 
 pub fn derive(
@@ -110,20 +127,20 @@ pub fn derive(
     sample: &Sample,
 ) -> Derived {
     let Match { route, rule, .. } = *matched;
-    let in_force = InForce::new(&router.topology, route, rule, listener);
-    let filters: Vec<&Value> = matches::filters(route, rule, &router.topology).collect();
+    let in_force = InForce::new(&router.topology, rule, listener);
+    let filters: Vec<&Value> = matches::filters(rule, &router.topology).collect();
     let expected = expected(desired, matched, sample, &filters, &in_force);
 
     let mut plain = Case::new(key_of(listener.gateway), request::new(route.kind(), listener, host, sample, &expected));
-    if matches!(route.kind(), "HTTPRoute" | "GRPCRoute") {
-        request::add_origin(&mut plain.request, rule, in_force.get("SecurityPolicy", "cors"));
+    if Route(route).is_http() {
+        request::add_origin(&mut plain.request, rule.value, in_force.get("SecurityPolicy", "cors"));
     }
     if plain.request.tls.is_some() && reference::with_role(listener.gateway, Role::Authority).next().is_some() {
         plain.certificate = ClientCertificate::Trusted;
     }
     let reaches = |case: &Case| {
         let winner = router.winner(listener, &case.request.host, &case.sample());
-        winner.is_some_and(|index| std::ptr::eq(router.matches[index].rule, rule))
+        winner.is_some_and(|index| std::ptr::eq(router.matches[index].rule.value, rule.value))
     };
     let mut context = Context {
         manifests: &desired.manifests,
@@ -142,79 +159,89 @@ pub fn derive(
     let is_allowed =
         in_force.settings.iter().all(|setting| setting.feature.choose_caller(setting, &context, &mut caller));
     context.caller = caller;
-    let (case, is_admitted) = context.admitted(&context.caller, None);
-    let rule = Arc::new(Rule::new(&context, is_allowed && is_admitted));
-    let own = Probe {
-        rule,
-        id: case.id(),
-        case,
-        expected: expected.clone(),
-        checks: Vec::new(),
-        purpose: None,
-        subjects: Vec::new(),
-    };
-    let mut derived = Derived { own, trials: Vec::new(), skipped: Vec::new() };
-    if !context.is_http() {
-        return derived;
-    }
-    for setting in &in_force.settings {
-        let mut trials = Trials::default();
-        setting.feature.trials(setting, &context, &mut trials);
-        derived.add(
-            Subject { object: key_of(setting.policy), field: format!("spec.{}", setting.key) },
-            trials,
-            &context,
-        );
-    }
-    for (part, add) in filters::PARTS {
-        let mut trials = Trials::default();
-        add(&context, &mut trials);
-        derived.add(
-            Subject { object: key_of(route), field: format!("spec.rules[{}].{part}", matched.rule_index) },
-            trials,
-            &context,
-        );
+
+    let mut derived = Derived { own: own_probe(&context, is_allowed), trials: Vec::new(), skipped: Vec::new() };
+    if context.is_http() {
+        derived.add_all_trials(&context);
     }
     derived
 }
 
+/// `is_allowed` says whether authorization allows the context's caller.
+fn own_probe(context: &Context<'_>, is_allowed: bool) -> Probe {
+    let (case, is_admitted) = context.admitted(&context.caller, None);
+    Probe {
+        rule: Arc::new(Rule::new(context, is_allowed && is_admitted)),
+        id: case.id(),
+        case,
+        expected: context.expected.clone(),
+        checks: Vec::new(),
+        purpose: None,
+        subjects: Vec::new(),
+    }
+}
+
 impl Derived {
-    fn add(&mut self, subject: Subject, trials: Trials, context: &Context<'_>) {
-        let rule = self.own.rule.clone();
-        self.own.subjects.extend((!trials.checks.is_empty()).then(|| subject.clone()));
-        self.own.checks.extend(trials.checks);
-        let mut skipped = trials.skipped;
-        for Trial { purpose, case, expected, checks, on_every_match } in trials.list {
-            let is_stopped_anyway = matches!(expected, Some(Expected::Denied));
-            if case.needs_stubs() && !context.stubs {
-                skipped.push((purpose, "it needs gatelab's stand-in servers, which this sandbox lacks".into()));
-            } else if !rule.is_admitted && !is_stopped_anyway
-                || (expected.is_none() && matches!(context.expected, Expected::Nothing))
-            {
-                skipped.push((purpose, "no request gets through to a backend on its routes".into()));
-            } else {
-                let mut subjects = vec![subject.clone()];
-                // A rule on addresses that holds also shows that the Gateway learns them.
-                let detection = context.in_force.settings.iter().find(|setting| setting.key == "clientIPDetection");
-                subjects.extend(
-                    detection.filter(|_| purpose.contains(" from ") && subject.field == "spec.authorization").map(
-                        |setting| Subject { object: key_of(setting.policy), field: "spec.clientIPDetection".into() },
-                    ),
-                );
-                let expected = expected.unwrap_or_else(|| context.expected.clone());
-                let probe = Probe {
-                    rule: rule.clone(),
-                    id: case.id(),
-                    case,
-                    expected,
-                    checks,
-                    purpose: Some(purpose),
-                    subjects,
-                };
-                self.trials.push((probe, on_every_match));
+    /// Adds the trials of each policy's settings, and then those of the rule's own.
+    fn add_all_trials(&mut self, context: &Context<'_>) {
+        for setting in &context.in_force.settings {
+            let mut trials = Trials::default();
+            setting.feature.trials(setting, context, &mut trials);
+            self.add(&Subject::of(setting), trials, context);
+        }
+        let rule = context.matched.rule;
+        for (key, add_trials) in filters::PARTS {
+            let mut trials = Trials::default();
+            add_trials(context, &mut trials);
+            self.add(&Subject { object: key_of(rule.route), field: rule.field_of(key) }, trials, context);
+        }
+    }
+
+    fn add(&mut self, subject: &Subject, trials: Trials, context: &Context<'_>) {
+        if !trials.checks.is_empty() {
+            self.own.subjects.push(subject.clone());
+            self.own.checks.extend(trials.checks);
+        }
+        for (purpose, reason) in trials.skipped {
+            self.skipped.push(((subject.clone(), purpose), reason));
+        }
+        for trial in trials.list {
+            match self.obstacle(&trial, context) {
+                Some(reason) => self.skipped.push(((subject.clone(), trial.purpose), reason.into())),
+                None => self.add_trial(subject, trial, context),
             }
         }
-        self.skipped.extend(skipped.into_iter().map(|(purpose, reason)| ((subject.clone(), purpose), reason)));
+    }
+
+    /// Why a trial cannot be made on this match.
+    fn obstacle(&self, trial: &Trial, context: &Context<'_>) -> Option<&'static str> {
+        let is_stopped_by_policy = !self.own.rule.is_admitted && !matches!(trial.expected, Some(Expected::Denied));
+        let lacks_backend = trial.expected.is_none() && matches!(context.expected, Expected::Nothing);
+        if trial.case.needs_stubs() && !context.stubs {
+            Some("it needs gatelab's stand-in servers, which this sandbox lacks")
+        } else if is_stopped_by_policy || lacks_backend {
+            Some("no request gets through to a backend on its routes")
+        } else {
+            None
+        }
+    }
+
+    fn add_trial(&mut self, subject: &Subject, trial: Trial, context: &Context<'_>) {
+        let mut subjects = vec![subject.clone()];
+        if trial.depends_on_address {
+            let detection = context.in_force.settings.iter().find(|setting| setting.key == "clientIPDetection");
+            subjects.extend(detection.map(Subject::of));
+        }
+        let probe = Probe {
+            rule: self.own.rule.clone(),
+            id: trial.case.id(),
+            case: trial.case,
+            expected: trial.expected.unwrap_or_else(|| context.expected.clone()),
+            checks: trial.checks,
+            purpose: Some(trial.purpose),
+            subjects,
+        };
+        self.trials.push(TrialProbe { probe, on_every_match: trial.on_every_match });
     }
 }
 
@@ -225,30 +252,13 @@ fn expected(
     filters: &[&Value],
     in_force: &InForce<'_>,
 ) -> Expected {
-    let Match { route, rule, .. } = *matched;
     if let Some(direct) = filters.iter().find_map(|filter| filter["spec"].get("directResponse")) {
         return Expected::Status(field::port(&direct["statusCode"]).unwrap_or(200));
     }
-    if field::has(rule, "filters[].requestRedirect") {
+    if matched.rule.has_filter("requestRedirect") {
         return Expected::Redirect;
     }
-    let references: Vec<&Value> = match route.kind() {
-        "HTTPRoute" | "GRPCRoute" => field::values(rule, "backendRefs[]").collect(),
-        _ => field::values(route, "spec.rules[].backendRefs[]").collect(),
-    };
-    let target = |reference: &&Value| {
-        let key = reference::resolve(route, reference, Role::Backend);
-        let service = desired.services.get(&key);
-        let standby = desired.manifests.get(&key).is_some_and(|backend| backend.value["spec"]["fallback"] == true);
-        let weight = reference["weight"].as_u64().unwrap_or(1);
-        (weight > 0 && !(standby && references.len() > 1)).then(|| Target {
-            service: service.map_or_else(|| key.clone(), |service| service.key()),
-            protocol: service.and_then(|service| service.protocol(reference)),
-            key,
-            weight,
-        })
-    };
-    let targets: Vec<Target> = references.iter().filter_map(target).collect();
+    let targets = targets(desired, matched);
     if targets.is_empty() {
         return Expected::Nothing;
     }
@@ -258,27 +268,53 @@ fn expected(
     Expected::Backends { targets, pinned, anonymous }
 }
 
-fn mask(matched: &Match<'_>, filters: &[&Value], in_force: &InForce<'_>, manifests: &Manifests) -> Mask {
+/// The backends that get a share of a match's requests while all of them are healthy.
+fn targets(desired: &Desired, matched: &Match<'_>) -> Vec<Target> {
+    let route = Route(matched.route);
+    let backends: Vec<BackendRef<'_>> = if route.is_http() {
+        matched.rule.backends().collect()
+    } else {
+        route.rules().flat_map(|rule| rule.backends()).collect()
+    };
+    let mut targets = Vec::new();
+    for backend in &backends {
+        let key = backend.key();
+        let is_fallback =
+            desired.manifests.get(&key).is_some_and(|manifest| manifest.value["spec"]["fallback"] == true);
+        if backend.weight() == 0 || (is_fallback && backends.len() > 1) {
+            continue;
+        }
+        let service = desired.services.get(&key);
+        targets.push(Target {
+            service: service.map_or_else(|| key.clone(), Service::key),
+            protocol: service.and_then(|service| service.protocol(backend.value)),
+            weight: backend.weight(),
+            key,
+        });
+    }
+    targets
+}
+
+/// The headers and the body that a rule's filters and policies set.
+fn mask(matched: &Match<'_>, extension_filters: &[&Value], in_force: &InForce<'_>, manifests: &Manifests) -> Mask {
     let mut mask = Mask::default();
-    for filter in
-        ["filters[]", "backendRefs[].filters[]"].into_iter().flat_map(|pattern| field::values(matched.rule, pattern))
-    {
+    for filter in matched.rule.all_filters() {
         mask.modifiers(&filter["requestHeaderModifier"], &filter["responseHeaderModifier"]);
         if filter["cors"].is_object() {
             mask.cors();
         }
     }
-    if let Some(session) = matched.rule.get("sessionPersistence") {
-        let header = session["sessionName"].as_str().filter(|_| session["type"] == "Header");
-        mask.response.insert(header.unwrap_or("set-cookie").to_lowercase(), Source::Issued);
+    if let Some(session) = matched.rule.value.get("sessionPersistence") {
+        let header = filters::session_header(session).unwrap_or_else(|| "set-cookie".into());
+        mask.response.insert(header, Source::Issued);
     }
-    for spec in filters.iter().map(|filter| &filter["spec"]) {
-        let response = &spec["directResponse"];
+    for filter in extension_filters {
+        let response = &filter["spec"]["directResponse"];
         mask.fixed_response(response, &manifests.stored_text(matched.route, &response["body"]["valueRef"]));
-        mask.forwarded(
-            spec.get("credentialInjection").map(|injection| injection["header"].as_str().unwrap_or("authorization")),
-        );
+        mask.forwarded(filters::injected_header(filter));
     }
-    in_force.settings.iter().for_each(|setting| setting.feature.mask(setting, manifests, &mut mask));
+    for setting in &in_force.settings {
+        setting.feature.mask(setting, manifests, &mut mask);
+    }
     mask
 }

@@ -1,11 +1,14 @@
 //! The matches that nearly took a request, and why each did not.
 
-use super::matches::{Match, Path, RequestPart, Sample};
+use itertools::Itertools;
+
+use super::matches::{Match, Path, PathType, Rank, RequestPart, Sample};
 use super::pattern::Pattern;
-use super::topology::{ANY_HOST, Listener, covers};
+use super::topology::{ANY_HOST, Attachment, Listener, covers};
 use super::{Route, Router};
 use crate::model::k8s::reference::key_of;
-use crate::model::k8s::{Object, field};
+use crate::model::k8s::view;
+
 use crate::model::secrets::is_credential;
 
 /// By how many characters a path or host name may differ and still be a near miss.
@@ -27,6 +30,16 @@ fn miss(reason: String, distance: usize) -> Option<Miss> {
     Some(Miss { reason, distance })
 }
 
+/// How far a match is from taking a request. The fields are compared in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Remoteness {
+    is_far: bool,
+    is_other_host: bool,
+    distance: usize,
+    misses: usize,
+    rank: std::cmp::Reverse<Rank>,
+}
+
 /// A header's value as a report may show it.
 pub fn shown<'v>(name: &str, value: &'v str) -> &'v str {
     if is_credential(name) { "***" } else { value }
@@ -42,50 +55,58 @@ impl<'a> Router<'a> {
         winner: Option<&Match<'_>>,
     ) -> Vec<Loser<'_, 'a>> {
         let mut all = Vec::new();
-        for route in self.routes.iter().filter(|route| matches!(route.value.kind(), "HTTPRoute" | "GRPCRoute")) {
-            let elsewhere = self.host_miss(route, listener, host);
-            let others = self.matches[route.matches.clone()].iter();
-            for matched in others.filter(|it| winner.is_none_or(|winner| !std::ptr::eq(winner, *it))) {
-                let own = Vec::from_iter(path_miss(matched, &sample.path).into_iter().chain(unmet(matched, sample)));
-                let misses: Vec<&Miss> = elsewhere.iter().chain(&own).collect();
+        for route in self.routes.iter().filter(|route| view::Route(route.value).is_http()) {
+            let host_miss = self.host_miss(route, listener, host);
+            for matched in &self.matches[route.matches.clone()] {
+                if winner.is_some_and(|winner| std::ptr::eq(winner, matched)) {
+                    continue;
+                }
+                let own: Vec<Miss> =
+                    path_miss(matched, &sample.path).into_iter().chain(unmet(matched, sample)).collect();
+                let misses: Vec<&Miss> = host_miss.iter().chain(&own).collect();
                 let distance: usize = misses.iter().map(|miss| miss.distance).sum();
                 let mut reasons: Vec<String> = misses.iter().map(|miss| miss.reason.clone()).collect();
                 if reasons.is_empty() {
                     reasons.push(outranked(matched, winner, self.topology.preserves_order(listener.gateway)));
                 }
-                let is_near = distance <= NEAR && (elsewhere.is_none() || own.is_empty());
-                let is_far_host = elsewhere.as_ref().is_some_and(|miss| miss.distance > 0);
+                let is_other_host = host_miss.as_ref().is_some_and(|miss| miss.distance > 0);
+                let misses_twice = host_miss.is_some() && !own.is_empty();
                 // A sibling's host name, such as app2 for app1, is a near miss only for a request that found no rule.
-                let is_near = is_near && !(is_far_host && winner.is_some());
-                let order = (!is_near, is_far_host, distance, misses.len(), std::cmp::Reverse(matched.rank()));
-                all.push((order, Loser { matched, reasons }));
+                let is_far = distance > NEAR || misses_twice || (is_other_host && winner.is_some());
+                let rank = std::cmp::Reverse(matched.rank());
+                let remoteness = Remoteness { is_far, is_other_host, distance, misses: misses.len(), rank };
+                all.push((remoteness, Loser { matched, reasons }));
             }
         }
-        all.sort_by_key(|(order, _)| *order);
-        let near = all.iter().filter(|((is_far, ..), _)| !is_far).count();
-        all.into_iter().take(near.max(usize::from(winner.is_none()))).map(|(_, loser)| loser).collect()
+        all.sort_by_key(|(remoteness, _)| *remoteness);
+        let near = all.iter().filter(|(remoteness, _)| !remoteness.is_far).count();
+        let shown = if winner.is_none() { near.max(1) } else { near };
+        all.into_iter().take(shown).map(|(_, loser)| loser).collect()
     }
 
     /// Why a route is not in the virtual host that takes the request.
     fn host_miss(&self, route: &Route<'_>, listener: &Listener<'_>, host: &str) -> Option<Miss> {
-        let named: Vec<&str> = field::texts(route.value, "spec.hostnames[]").collect();
+        let named = view::Route(route.value).hostnames();
         if !named.is_empty() && !named.iter().any(|pattern| covers(pattern, host)) {
             let distance = named.iter().map(|name| strsim::osa_distance(name, host)).min().unwrap_or_default();
             return miss(format!("its route is for {}, not {host}", named.join(", ")), distance);
         }
-        let attached = || route.attachments.iter().map(|it| (&self.topology.listeners[it.listener], &it.hosts));
-        let Some((_, hosts)) = attached().find(|(it, _)| std::ptr::eq(it.spec, listener.spec)) else {
-            let names = attached().map(|(it, _)| format!("{} of {}", it.spec.text("/name"), key_of(it.owner)));
-            return match names.collect::<Vec<String>>().join(", ") {
-                names if names.is_empty() => miss("no listener takes its route".into(), 0),
-                // A route for any host on another listener has nothing to do with this one.
-                names => {
-                    miss(format!("its route attaches only to the listener {names}"), usize::from(named.is_empty()))
-                }
-            };
+        if route.attachments.is_empty() {
+            return miss("no listener takes its route".into(), 0);
+        }
+        let listener_of = |attachment: &Attachment| &self.topology.listeners[attachment.listener];
+        let is_here = |attachment: &&Attachment| std::ptr::eq(listener_of(attachment).spec.value, listener.spec.value);
+        let Some(Attachment { hosts, .. }) = route.attachments.iter().find(is_here) else {
+            let others = route.attachments.iter().map(listener_of);
+            let names = others.map(|other| format!("{} of {}", other.spec.name(), key_of(other.owner))).join(", ");
+            // A route for any host on another listener has nothing to do with this one.
+            return miss(format!("its route attaches only to the listener {names}"), usize::from(named.is_empty()));
         };
         let (_, chosen) = self.virtual_host(&listener.socket, host)?;
-        let own = hosts.iter().find(|pattern| covers(pattern, host)).filter(|_| !hosts.contains(&chosen))?;
+        if hosts.contains(&chosen) {
+            return None;
+        }
+        let own = hosts.iter().find(|pattern| covers(pattern, host))?;
         let own = if own == ANY_HOST { "any host" } else { own };
         miss(format!("its route is for {own}, and Envoy tries only the routes for the more specific {chosen}"), 0)
     }
@@ -101,7 +122,7 @@ fn path_miss(matched: &Match<'_>, path: &str) -> Option<Miss> {
             miss(format!("a prefix matches whole segments, so {prefix} does not match {path}"), 1)
         }
         Path::Prefix(prefix) => {
-            let start = Vec::from_iter(path.split('/').take(prefix.split('/').count())).join("/");
+            let start = path.split('/').take(prefix.split('/').count()).join("/");
             let case = if start.eq_ignore_ascii_case(prefix) { " (case matters)" } else { "" };
             miss(format!("the path does not start with {prefix}{case}"), apart(prefix, &start))
         }
@@ -135,20 +156,36 @@ fn outranked(matched: &Match<'_>, winner: Option<&Match<'_>>, in_order: bool) ->
     let Some(winner) = winner.filter(|winner| in_order || winner.rank() >= matched.rank()) else {
         return "it fits, and by the manifests should have won".into();
     };
-    let first_difference = winner.rank().into_iter().zip(matched.rank()).position(|(won, lost)| won != lost);
-    let why = match first_difference.filter(|_| !in_order) {
-        Some(0) if winner.rank()[0] == 2 => "an exact path comes first",
-        Some(0) => "a regular expression comes before a prefix",
-        Some(1) => "the longer path comes first",
-        Some(2) => "more matches on the method and headers come first",
-        Some(4) => "more matches on cookies come first",
-        Some(6) => "more matches on query parameters come first",
-        Some(_) => "more exact values come first",
-        None if in_order => "preserveRouteOrder is set, and the winner stands earlier",
-        None if std::ptr::eq(matched.route, winner.route) => "of equal matches the earlier in the route comes first",
-        None => "of equal matches the older route's comes first",
+    let why = if in_order {
+        "preserveRouteOrder is set, and the winner stands earlier"
+    } else if let Some(why) = deciding_rule(winner.rank(), matched.rank()) {
+        why
+    } else if std::ptr::eq(matched.route, winner.route) {
+        "of equal matches the earlier in the route comes first"
+    } else {
+        "of equal matches the older route's comes first"
     };
     format!("it fits too, but {why}")
+}
+
+/// The rule of precedence that decides between two ranks, unless they are equal.
+fn deciding_rule(won: Rank, lost: Rank) -> Option<&'static str> {
+    if won.path_type != lost.path_type {
+        return Some(match won.path_type {
+            PathType::Exact => "an exact path comes first",
+            _ => "a regular expression comes before a prefix",
+        });
+    }
+    if won.path_length != lost.path_length {
+        return Some("the longer path comes first");
+    }
+    let counts = [
+        (won.headers, lost.headers, "more matches on the method and headers come first"),
+        (won.cookies, lost.cookies, "more matches on cookies come first"),
+        (won.query, lost.query, "more matches on query parameters come first"),
+    ];
+    let (won, lost, rule) = counts.into_iter().find(|(won, lost, _)| won != lost)?;
+    Some(if won.all == lost.all { "more exact values come first" } else { rule })
 }
 
 fn name_of(part: &RequestPart) -> String {
@@ -175,7 +212,7 @@ fn condition(part: &RequestPart, pattern: &Pattern) -> String {
 impl std::fmt::Display for Match<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.path {
-            _ if !matches!(self.route.kind(), "HTTPRoute" | "GRPCRoute") => f.write_str("all traffic")?,
+            _ if !view::Route(self.route).is_http() => f.write_str("all traffic")?,
             Path::Prefix(prefix) => write!(f, "prefix {}", if prefix.is_empty() { "/" } else { prefix })?,
             Path::Whole(Pattern::Exact(path)) => write!(f, "exactly {path}")?,
             Path::Whole(pattern) => write!(f, "regex {}", pattern.text())?,
@@ -188,6 +225,7 @@ impl std::fmt::Display for Match<'_> {
 mod tests {
     use super::*;
     use crate::analysis::probes::tests::{GATEWAY, manifests, prepare, route};
+    use crate::model::k8s::Object;
 
     /// Each loser as `route: reasons`, of routes given as name, host name and match.
     fn losers(routes: &[(&str, &str, &str)], path: &str) -> Vec<String> {

@@ -7,8 +7,9 @@ use serde_json::Value;
 
 use super::pattern::Pattern;
 use crate::analysis::routing::topology::Topology;
+use crate::model::k8s::Object;
 use crate::model::k8s::reference::{self, Role};
-use crate::model::k8s::{Object, field};
+use crate::model::k8s::view::{Route, Rule};
 
 const GRPC_SERVICE: &str = "gatelab.Probe";
 const GRPC_METHOD: &str = "Call";
@@ -45,8 +46,7 @@ impl Path {
 /// One match of one rule of a route.
 pub struct Match<'a> {
     pub route: &'a Value,
-    pub rule: &'a Value,
-    pub rule_index: usize,
+    pub rule: Rule<'a>,
     /// Such as `spec.rules[0].matches[1]`, or the rule itself if it has no matches.
     pub field: String,
     pub path: Path,
@@ -62,57 +62,62 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn get(&self, place: &RequestPart) -> Option<&str> {
-        let found = self.values.iter().find(|(other, _)| other == place).map(|(_, value)| value.as_str());
-        if *place == RequestPart::Path { Some(&self.path) } else { found }
+    pub fn get(&self, part: &RequestPart) -> Option<&str> {
+        if *part == RequestPart::Path {
+            return Some(&self.path);
+        }
+        self.values.iter().find(|(other, _)| other == part).map(|(_, value)| value.as_str())
     }
 }
 
+/// Every match of a route, in the order in which they are written.
 pub fn matches<'a>(route: &'a Value, topology: &Topology<'a>) -> Vec<Match<'a>> {
-    let mut rules = field::each(route, "spec.rules[]");
-    if !matches!(route.kind(), "HTTPRoute" | "GRPCRoute") {
+    let mut rules = Route(route).rules_or_default();
+    if !Route(route).is_http() {
         // All the rules of such a route share its connections.
         rules.truncate(1);
-    } else if rules.is_empty() && route.kind() == "HTTPRoute" {
-        rules.push(("spec".into(), &Value::Null));
     }
     let mut all = Vec::new();
-    for (rule_index, (rule_field, rule)) in rules.into_iter().enumerate() {
-        let written = field::each(rule, "matches[]").into_iter();
-        let mut written: Vec<_> = written.map(|(path, value)| (field::join(&rule_field, &path), value)).collect();
-        if written.is_empty() {
-            written.push((rule_field, &Value::Null));
-        }
-        let cookies = filters(route, rule, topology).flat_map(|filter| filter.items("/spec/matches/0/cookies"));
+    for rule in rules {
+        let cookies = filters(rule, topology).flat_map(|filter| filter.items("/spec/matches/0/cookies"));
         let cookies: Vec<_> = cookies.map(|cookie| condition(cookie, RequestPart::Cookie)).collect();
-        for (field, value) in written {
-            let mut conditions = cookies.clone();
-            let headers = value.items("/headers").iter();
-            conditions.extend(headers.map(|header| condition(header, |name| RequestPart::Header(name.to_lowercase()))));
-            conditions
-                .extend(value.items("/queryParams").iter().map(|parameter| condition(parameter, RequestPart::Query)));
-            conditions
-                .extend(value["method"].as_str().map(|method| (RequestPart::Method, Pattern::Exact(method.into()))));
-            conditions.sort_by(|a, b| a.0.cmp(&b.0));
-            conditions.dedup_by(|a, b| a.0 == b.0);
+        for (field, value) in rule.matches() {
+            let mut conditions = conditions(value, cookies.clone());
             let (path, paths) = match route.kind() {
                 "GRPCRoute" => grpc_path(&value["method"], &mut conditions),
                 _ => http_path(&value["path"]),
             };
-            all.push(Match { route, rule, rule_index, field, path, conditions, paths });
+            all.push(Match { route, rule, field, path, conditions, paths });
         }
     }
     all
 }
 
 /// The HTTPRouteFilters that a rule names.
-pub fn filters<'a>(route: &'a Value, rule: &'a Value, topology: &Topology<'a>) -> impl Iterator<Item = &'a Value> {
-    let named = field::values(rule, "filters[].extensionRef");
-    named.filter_map(|filter| topology.get(&reference::resolve(route, filter, Role::Filter)))
+pub fn filters<'a>(rule: Rule<'a>, topology: &Topology<'a>) -> impl Iterator<Item = &'a Value> {
+    let named = rule.filters("extensionRef");
+    named.filter_map(move |filter| topology.get(&reference::resolve(rule.route, filter, Role::Filter)))
 }
 
-fn condition(value: &Value, place: impl Fn(String) -> RequestPart) -> (RequestPart, Pattern) {
-    (place(value.text("/name").into()), Pattern::new(value.text("/type"), value.text("/value")))
+/// What a match asks of a request beside its path. Of several conditions on one part, only the first counts.
+fn conditions(written: &Value, cookies: Vec<(RequestPart, Pattern)>) -> Vec<(RequestPart, Pattern)> {
+    let mut conditions = cookies;
+    for header in written.items("/headers") {
+        conditions.push(condition(header, |name| RequestPart::Header(name.to_lowercase())));
+    }
+    for parameter in written.items("/queryParams") {
+        conditions.push(condition(parameter, RequestPart::Query));
+    }
+    if let Some(method) = written["method"].as_str() {
+        conditions.push((RequestPart::Method, Pattern::Exact(method.into())));
+    }
+    conditions.sort_by(|a, b| a.0.cmp(&b.0));
+    conditions.dedup_by(|a, b| a.0 == b.0);
+    conditions
+}
+
+fn condition(value: &Value, part: impl Fn(String) -> RequestPart) -> (RequestPart, Pattern) {
+    (part(value.text("/name").into()), Pattern::new(value.text("/type"), value.text("/value")))
 }
 
 fn http_path(path: &Value) -> (Path, Vec<String>) {
@@ -135,7 +140,8 @@ fn whole(pattern: Pattern) -> (Path, Vec<String>) {
 }
 
 fn grpc_path(method: &Value, conditions: &mut Vec<(RequestPart, Pattern)>) -> (Path, Vec<String>) {
-    let (service, name) = (method["service"].as_str(), method["method"].as_str());
+    let service = method["service"].as_str();
+    let name = method["method"].as_str();
     if method["type"] == "RegularExpression" {
         let text = format!("/{}/{}", service.unwrap_or("[a-z][a-z_0-9.]*"), name.unwrap_or("[A-Za-z_][A-Za-z_0-9]*"));
         return whole(Pattern::new("RegularExpression", &text));
@@ -145,8 +151,10 @@ fn grpc_path(method: &Value, conditions: &mut Vec<(RequestPart, Pattern)>) -> (P
         (Some(_), Some(_)) => (Path::Whole(Pattern::Exact(path.clone())), vec![path]),
         (Some(service), None) => (Path::Prefix(format!("/{service}")), vec![path, format!("/{service}/GatelabProbe")]),
         (None, name) => {
-            let suffix = |name| Pattern::new("RegularExpression", &format!(".*/{}", regex::escape(name)));
-            conditions.extend(name.map(|name| (RequestPart::Path, suffix(name))));
+            if let Some(name) = name {
+                let suffix = Pattern::new("RegularExpression", &format!(".*/{}", regex::escape(name)));
+                conditions.push((RequestPart::Path, suffix));
+            }
             (Path::Prefix(String::new()), vec![path])
         }
     }
@@ -155,16 +163,15 @@ fn grpc_path(method: &Value, conditions: &mut Vec<(RequestPart, Pattern)>) -> (P
 impl Match<'_> {
     /// Requests that fit, the plainest first. The others are for when a sibling would take that one.
     pub fn samples(&self) -> Vec<Sample> {
-        let usable =
-            |value: String| Vec::from_iter(Some(value).filter(|value| !value.is_empty() && value.trim() == value));
-        let conditions = self.conditions.iter().filter(|(place, _)| *place != RequestPart::Path);
+        let usable = |value: String| if !value.is_empty() && value.trim() == value { vec![value] } else { Vec::new() };
+        let conditions = self.conditions.iter().filter(|(part, _)| *part != RequestPart::Path);
         let choices: Vec<(&RequestPart, Vec<String>)> =
-            conditions.map(|(place, pattern)| (place, pattern.samples(usable))).collect();
+            conditions.map(|(part, pattern)| (part, pattern.samples(usable))).collect();
         if choices.iter().any(|(_, values)| values.is_empty()) {
             return Vec::new();
         }
         let methods: &[&str] = match self.route.kind() {
-            "HTTPRoute" if choices.iter().all(|(place, _)| **place != RequestPart::Method) => {
+            "HTTPRoute" if choices.iter().all(|(part, _)| **part != RequestPart::Method) => {
                 &["GET", "POST", "PUT", "PATCH", "DELETE"]
             }
             _ => &["POST"],
@@ -173,8 +180,8 @@ impl Match<'_> {
         for method in methods {
             for variant in 0..choices.iter().map(|(_, values)| values.len()).max().unwrap_or(1) {
                 let values =
-                    choices.iter().map(|(place, values)| ((*place).clone(), values[variant % values.len()].clone()));
-                // The first entry for a place counts, so a method that the match names wins over this one.
+                    choices.iter().map(|(part, values)| ((*part).clone(), values[variant % values.len()].clone()));
+                // The first entry for a part counts, so a method that the match names wins over this one.
                 let values: Vec<_> = values.chain([(RequestPart::Method, (*method).into())]).collect();
                 samples.extend(self.paths.iter().map(|path| Sample { path: path.clone(), values: values.clone() }));
             }
@@ -196,33 +203,63 @@ impl Match<'_> {
 
     /// Whether the request arrives at one of the paths that upstream's echo server keeps for its own ends.
     pub fn hides_backend(&self, path: &str) -> bool {
-        let rewrite = field::values(self.rule, "filters[].urlRewrite.path").next().unwrap_or(&Value::Null);
+        let rewrite = self.rule.filter("urlRewrite.path");
         let arrives = self.modified_path(rewrite, path);
         ["/health", "/ws"].contains(&arrives.as_str())
             || ["/status/", "/retry/"].iter().any(|own| format!("{arrives}/").starts_with(own))
     }
 
-    /// Envoy Gateway's order of precedence: the greater is tried first.
-    pub fn rank(&self) -> [usize; 8] {
-        let (class, length) = match &self.path {
-            Path::Whole(pattern) => (1 + usize::from(pattern.is_exact()), pattern.text().len()),
-            Path::Prefix(prefix) => (0, prefix.len()),
+    /// Whether it has a condition on a part of the request.
+    pub fn tests(&self, part: &RequestPart) -> bool {
+        self.conditions.iter().any(|(own, _)| own == part)
+    }
+
+    pub fn rank(&self) -> Rank {
+        let (path_type, path_length) = match &self.path {
+            Path::Whole(Pattern::Exact(path)) => (PathType::Exact, path.len()),
+            Path::Whole(pattern) => (PathType::Regex, pattern.text().len()),
+            Path::Prefix(prefix) => (PathType::Prefix, prefix.len()),
         };
-        let mut rank = [class, length, 0, 0, 0, 0, 0, 0];
-        for (place, pattern) in &self.conditions {
-            let slot = match place {
-                RequestPart::Method | RequestPart::Header(_) | RequestPart::Path => 2,
-                RequestPart::Cookie(_) => 4,
-                RequestPart::Query(_) => 6,
+        let mut rank = Rank { path_type, path_length, ..Rank::default() };
+        for (part, pattern) in &self.conditions {
+            let count = match part {
+                RequestPart::Method | RequestPart::Header(_) | RequestPart::Path => &mut rank.headers,
+                RequestPart::Cookie(_) => &mut rank.cookies,
+                RequestPart::Query(_) => &mut rank.query,
             };
-            rank[slot] += 1;
-            rank[slot + 1] += usize::from(pattern.is_exact());
+            count.all += 1;
+            count.exact += usize::from(pattern.is_exact());
         }
         rank
     }
 }
 
-/// The matches that compete on one host name, by their places in a list of all matches, which is oldest first.
+/// Envoy Gateway's order of precedence. The greater rank is tried first, and the fields are compared in this order.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Rank {
+    pub path_type: PathType,
+    pub path_length: usize,
+    /// The method counts as a header.
+    pub headers: ConditionCount,
+    pub cookies: ConditionCount,
+    pub query: ConditionCount,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum PathType {
+    #[default]
+    Prefix,
+    Regex,
+    Exact,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConditionCount {
+    pub all: usize,
+    pub exact: usize,
+}
+
+/// The matches that compete on one host name, by their indices in a list of all matches, which is oldest first.
 #[derive(Default)]
 pub struct VirtualHost {
     exact: HashMap<String, Vec<usize>>,
@@ -246,7 +283,7 @@ impl VirtualHost {
         let indexed = prefixes.filter_map(|prefix| self.prefixes.get(prefix)).chain(self.exact.get(path)).flatten();
         let fits = |index: &&usize| matches!(&all[**index].path, Path::Whole(pattern) if pattern.fits(path));
         let holds =
-            |(place, pattern): &(RequestPart, Pattern)| sample.get(place).is_some_and(|value| pattern.fits(value));
+            |(part, pattern): &(RequestPart, Pattern)| sample.get(part).is_some_and(|value| pattern.fits(value));
         let rivals = indexed
             .chain(self.expressions.iter().filter(fits))
             .filter(|&&index| all[index].conditions.iter().all(holds));

@@ -29,7 +29,7 @@ pub struct Router<'a> {
 
 pub struct Route<'a> {
     pub value: &'a Value,
-    /// Places in `Router::matches`.
+    /// Indices in `Router::matches`.
     pub matches: Range<usize>,
     pub attachments: Vec<Attachment>,
 }
@@ -51,7 +51,8 @@ pub enum Shadowed<'r, 'a> {
 
 impl<'a> Router<'a> {
     pub fn new(topology: Topology<'a>) -> Self {
-        let (mut all, mut routes) = (Vec::new(), Vec::new());
+        let mut all = Vec::new();
+        let mut routes = Vec::new();
         let mut sockets: HashMap<_, Socket> = HashMap::new();
         for listener in topology.listeners.iter().filter(|listener| listener.protocol() != "UDP") {
             sockets.entry(listener.socket.clone()).or_default().entry(listener.hostname().into()).or_default();
@@ -60,13 +61,18 @@ impl<'a> Router<'a> {
             let first = all.len();
             all.extend(matches(value, &topology));
             let attachments = topology.attachments(value);
-            for attachment in attachments.iter().filter(|_| value.kind() != "UDPRoute") {
+            for attachment in &attachments {
+                if value.kind() == "UDPRoute" {
+                    continue;
+                }
                 let listener = &topology.listeners[attachment.listener];
                 let socket = sockets.entry(listener.socket.clone()).or_default();
                 let hosts = socket.entry(listener.hostname().into()).or_default();
                 for host in &attachment.hosts {
                     let host = hosts.entry(host.clone()).or_default();
-                    (first..all.len()).for_each(|index| host.add(index, &all[index].path));
+                    for (index, matched) in all.iter().enumerate().skip(first) {
+                        host.add(index, &matched.path);
+                    }
                 }
             }
             routes.push(Route { value, matches: first..all.len(), attachments });
@@ -82,7 +88,7 @@ impl<'a> Router<'a> {
         Some((listener, own))
     }
 
-    /// The place in `matches` of the match that takes a request to a listener's proxy and port.
+    /// The index in `matches` of the match that takes a request to a listener's proxy and port.
     pub fn winner(&self, listener: &Listener<'_>, host: &str, sample: &Sample) -> Option<usize> {
         let (hostname, own) = self.virtual_host(&listener.socket, host)?;
         let in_order = self.topology.preserves_order(listener.gateway);
@@ -91,7 +97,7 @@ impl<'a> Router<'a> {
 
     /// `None` if no listener of the Gateway takes the port and the host name.
     pub fn route(&self, gateway: &ObjectKey, port: u16, host: &str, sample: &Sample) -> Option<Decision<'_, 'a>> {
-        let own = || self.topology.listeners.iter().filter(|it| it.socket.1 == port && key_of(it.gateway) == *gateway);
+        let own = || self.topology.listeners.iter().filter(|it| it.port() == port && key_of(it.gateway) == *gateway);
         let listener = patterns_of(host).find_map(|pattern| own().find(|listener| listener.hostname() == pattern))?;
         Some(Decision { listener, matched: self.winner(listener, host, sample).map(|index| &self.matches[index]) })
     }
@@ -112,13 +118,15 @@ impl<'a> Router<'a> {
         let leads_here = |host: &String| self.virtual_host(&listener.socket, host) == wanted;
         let host = names.into_iter().find(leads_here).ok_or(Shadowed::ByListener)?;
 
-        let (own, rivals) = (&self.matches[index], &self.sockets[&listener.socket][listener.hostname()][pattern]);
+        let own = &self.matches[index];
+        let rivals = &self.sockets[&listener.socket][listener.hostname()][pattern];
         let in_order = self.topology.preserves_order(listener.gateway);
         let mut rival = None;
         let mut best: Option<(u8, Sample)> = None;
         for sample in own.samples() {
             match rivals.winner(&self.matches, &sample, in_order) {
                 Some((winner, tied)) if winner == index => {
+                    // A win by age alone is fragile, and an echo that does not name its backend is worse.
                     let flaws = u8::from(tied) + 2 * u8::from(own.hides_backend(&sample.path));
                     if best.as_ref().is_none_or(|(least, _)| flaws < *least) {
                         best = Some((flaws, sample));

@@ -45,7 +45,7 @@ impl Pattern {
     /// A few strings that fit, always the same ones. `shape` gives the forms of a raw sample that are worth trying.
     pub fn samples(&self, shape: impl Fn(String) -> Vec<String>) -> Vec<String> {
         let Self::Regex(text, Some(_)) = self else {
-            return Vec::from_iter(self.is_exact().then(|| self.text().into()));
+            return if self.is_exact() { vec![self.text().into()] } else { Vec::new() };
         };
         let Ok(hir) = ParserBuilder::new().unicode(false).utf8(false).build().parse(text) else { return Vec::new() };
         let raw = (0..VARIANTS).filter_map(|variant| String::from_utf8(sample(&hir, variant)?).ok());

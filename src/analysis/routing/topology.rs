@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Map, Value};
 
-use crate::model::k8s::reference::{self, Role, class_key, is_listener_set, is_policy, is_route, key_of};
+use crate::model::k8s::reference::{self, Role, is_listener_set, is_policy, is_route, key_of};
+pub use crate::model::k8s::view::ANY_HOST;
+use crate::model::k8s::view::{self, Gateway, Policy, Route};
 use crate::model::k8s::{Object, ObjectKey, field};
 
 pub type Labels = Map<String, Value>;
-
-/// The host name of a listener or route that names none.
-pub const ANY_HOST: &str = "*";
 
 pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
@@ -20,7 +19,7 @@ pub struct Topology<'a> {
     pub routes: Vec<&'a Value>,
     pub listeners: Vec<Listener<'a>>,
     objects: HashMap<ObjectKey, &'a Value>,
-    /// Places in `listeners`, by the Gateway or ListenerSet that declares them.
+    /// Indices in `listeners`, by the Gateway or ListenerSet that declares them.
     declared: HashMap<ObjectKey, Vec<usize>>,
     /// Policies by target, each with the section that it names.
     targeted: HashMap<ObjectKey, Vec<(&'a Value, &'a str)>>,
@@ -28,11 +27,12 @@ pub struct Topology<'a> {
     namespaces: &'a BTreeMap<String, Labels>,
 }
 
+/// A listener, with its place among the Gateways and proxies.
 pub struct Listener<'a> {
     pub gateway: &'a Value,
     /// The Gateway, or a ListenerSet.
     pub owner: &'a Value,
-    pub spec: &'a Value,
+    pub spec: view::Listener<'a>,
     /// Listeners of one proxy on one port compete for host names. Merged Gateways share a proxy.
     pub socket: (ObjectKey, u16),
 }
@@ -47,31 +47,20 @@ pub struct Attachment {
 
 impl Listener<'_> {
     pub fn hostname(&self) -> &str {
-        self.spec["hostname"].as_str().unwrap_or(ANY_HOST)
+        self.spec.hostname()
     }
 
     pub fn protocol(&self) -> &str {
-        self.spec.text("/protocol")
+        self.spec.protocol()
     }
 
-    pub fn passes_tls_through(&self) -> bool {
-        self.spec.text("/tls/mode") == "Passthrough"
+    pub fn port(&self) -> u16 {
+        self.socket.1
     }
 
-    fn takes_kind(&self, kind: &str) -> bool {
-        let listed = self.spec.items("/allowedRoutes/kinds");
-        let possible = match kind {
-            "HTTPRoute" | "GRPCRoute" => matches!(self.protocol(), "HTTP" | "HTTPS"),
-            "TLSRoute" => self.protocol() == "TLS",
-            "TCPRoute" => self.protocol() == "TCP" || (self.protocol() == "TLS" && !self.passes_tls_through()),
-            _ => self.protocol() == "UDP",
-        };
-        possible && (listed.is_empty() || listed.iter().any(|entry| entry.kind() == kind))
-    }
-
-    pub fn is_named_by(&self, parent: &Value) -> bool {
-        let fits = |wanted: &Value, own: &Value| wanted.is_null() || wanted == own;
-        fits(&parent["sectionName"], &self.spec["name"]) && fits(&parent["port"], &self.spec["port"])
+    /// Whether its protocol is HTTP or HTTPS.
+    pub fn is_http(&self) -> bool {
+        self.protocol().starts_with("HTTP")
     }
 }
 
@@ -92,10 +81,12 @@ impl<'a> Topology<'a> {
                 topology.declare(object, object);
             } else if is_listener_set(object.kind()) {
                 let parent = reference::with_role(object, Role::Parent).find_map(|parent| topology.get(&parent.to));
-                parent.into_iter().for_each(|gateway| topology.declare(gateway, object));
+                if let Some(gateway) = parent {
+                    topology.declare(gateway, object);
+                }
             } else if is_policy(object.kind()) {
-                for target in reference::with_role(object, Role::Target) {
-                    topology.targeted.entry(target.to).or_default().push((object, target.value.text("/sectionName")));
+                for (target, section) in Policy(object).targets() {
+                    topology.targeted.entry(target.to).or_default().push((object, section));
                 }
             }
         }
@@ -104,9 +95,9 @@ impl<'a> Topology<'a> {
 
     fn declare(&mut self, gateway: &'a Value, owner: &'a Value) {
         let merged = self.class_proxy(gateway).is_some_and(|proxy| proxy["spec"]["mergeGateways"] == true);
-        let proxy = if merged { class_of(gateway) } else { key_of(gateway) };
-        for spec in owner.items("/spec/listeners") {
-            let Some(port) = field::port(&spec["port"]) else { continue };
+        let proxy = if merged { Gateway(gateway).class_key() } else { key_of(gateway) };
+        for spec in view::Listener::all_of(owner) {
+            let Some(port) = spec.port() else { continue };
             self.declared.entry(key_of(owner)).or_default().push(self.listeners.len());
             self.listeners.push(Listener { gateway, owner, spec, socket: (proxy.clone(), port) });
         }
@@ -116,6 +107,7 @@ impl<'a> Topology<'a> {
         self.objects.get(key).copied()
     }
 
+    /// The EnvoyProxy that a Gateway or a GatewayClass names in its `parametersRef`.
     fn own_proxy(&self, holder: &Value) -> Option<&'a Value> {
         reference::with_role(holder, Role::Proxy).find_map(|proxy| self.get(&proxy.to))
     }
@@ -138,10 +130,9 @@ impl<'a> Topology<'a> {
         let mut attachments: Vec<Attachment> = Vec::new();
         for parent in reference::with_role(route, Role::Parent) {
             for (index, listener) in self.declared_by(&parent.to) {
-                let allowed = &listener.spec["allowedRoutes"]["namespaces"];
-                if listener.is_named_by(parent.value)
-                    && listener.takes_kind(route.kind())
-                    && self.admits(allowed, listener.owner.namespace(), route.namespace())
+                if listener.spec.is_named_by(parent.value)
+                    && listener.spec.allows_kind(route.kind())
+                    && self.admits(listener.spec.allowed_namespaces(), listener.owner.namespace(), route.namespace())
                     && attachments.iter().all(|attachment| attachment.listener != index)
                 {
                     let hosts = shared_hosts(route, listener.hostname());
@@ -153,6 +144,7 @@ impl<'a> Topology<'a> {
         attachments
     }
 
+    /// Whether a `namespaces` rule of an object in the namespace `own` admits another namespace.
     fn admits(&self, rule: &Value, own: &str, namespace: &str) -> bool {
         match rule.text("/from") {
             "All" => true,
@@ -170,24 +162,24 @@ impl<'a> Topology<'a> {
     pub fn policies(&self, target: &Value, section: &str) -> Vec<&'a Value> {
         let named = self.targeted.get(&key_of(target)).into_iter().flatten();
         let named = named.filter(|(_, wanted)| *wanted == section).map(|(policy, _)| *policy);
-        let selected = self.selecting.iter().copied().filter(|policy| {
-            section.is_empty()
-                && policy.items("/spec/targetSelectors").iter().any(|selector| {
-                    selector.kind() == target.kind()
-                        && self.admits(&selector["namespaces"], policy.namespace(), target.namespace())
-                        && selects(selector, &target["metadata"]["labels"])
-                })
-        });
-        named.chain(selected).collect()
+        let mut policies: Vec<&Value> = named.collect();
+        if section.is_empty() {
+            policies.extend(self.selecting.iter().filter(|policy| self.is_selected_by(target, policy)));
+        }
+        policies
+    }
+
+    fn is_selected_by(&self, target: &Value, policy: &Value) -> bool {
+        policy.items("/spec/targetSelectors").iter().any(|selector| {
+            selector.kind() == target.kind()
+                && self.admits(&selector["namespaces"], policy.namespace(), target.namespace())
+                && selects(selector, &target["metadata"]["labels"])
+        })
     }
 
     pub fn class(&self, gateway: &Value) -> Option<&'a Value> {
-        self.get(&class_of(gateway))
+        self.get(&Gateway(gateway).class_key())
     }
-}
-
-fn class_of(gateway: &Value) -> ObjectKey {
-    class_key(gateway.text("/spec/gatewayClassName"))
 }
 
 /// Whether a label selector takes these labels.
@@ -210,8 +202,9 @@ pub fn covers(pattern: &str, host: &str) -> bool {
     pattern.strip_prefix('*').map_or(pattern == host, |suffix| host.ends_with(suffix))
 }
 
+/// The host names that both a route and a listener take.
 fn shared_hosts(route: &Value, listener: &str) -> Vec<String> {
-    let mut named: Vec<&str> = field::texts(route, "spec.hostnames[]").collect();
+    let mut named = Route(route).hostnames();
     if named.is_empty() {
         named.push(ANY_HOST);
     }

@@ -7,7 +7,8 @@ use crate::analysis::envoy_gateway::precedence::InForce;
 use crate::analysis::prepare::Desired;
 use crate::analysis::routing::matches::{Match, filters};
 use crate::analysis::routing::topology::Topology;
-use crate::model::k8s::reference::{self, Role, key_of};
+use crate::model::k8s::reference::key_of;
+use crate::model::k8s::view::BackendRef;
 use crate::model::k8s::{Object, ObjectKey, field};
 use crate::model::outcome::Cited;
 
@@ -33,19 +34,18 @@ pub fn policies(desired: &Desired, in_force: &InForce<'_>) -> Vec<Cited> {
 /// A rule's backends, such as `cart:8080 (weight 9)`, or what answers in their place.
 pub fn backends<'a>(matched: &Match<'a>, topology: &Topology<'a>) -> Vec<String> {
     let Match { route, rule, .. } = *matched;
-    if filters(route, rule, topology).any(|filter| field::has(filter, "spec.directResponse")) {
+    if filters(rule, topology).any(|filter| field::has(filter, "spec.directResponse")) {
         return vec!["a direct response".into()];
     }
-    if field::has(rule, "filters[].requestRedirect") {
+    if rule.has_filter("requestRedirect") {
         return vec!["a redirect".into()];
     }
-    let references = rule.items("/backendRefs");
-    let describe = |backend: &Value| {
-        let ObjectKey { namespace, name, .. } = reference::resolve(route, backend, Role::Backend);
+    let describe = |backend: BackendRef<'_>| {
+        let ObjectKey { namespace, name, .. } = backend.key();
         let mut text = if namespace == route.namespace() { name } else { format!("{namespace}/{name}") };
-        text.extend(backend["port"].as_u64().map(|port| format!(":{port}")));
-        text.extend((references.len() > 1).then(|| format!(" (weight {})", backend["weight"].as_u64().unwrap_or(1))));
+        text.extend(backend.value["port"].as_u64().map(|port| format!(":{port}")));
+        text.extend((rule.backends().count() > 1).then(|| format!(" (weight {})", backend.weight())));
         text
     };
-    references.iter().map(describe).collect()
+    rule.backends().map(describe).collect()
 }

@@ -10,8 +10,8 @@ use crate::analysis::envoy_gateway::access_log::rule_of;
 use crate::analysis::envoy_gateway::xds::{Names, ProxyConfig, Route, Settings, terms};
 use crate::analysis::prepare::Desired;
 use crate::model::finding::{Code, Finding, Severity};
-use crate::model::k8s::reference::{self, Role, is_backend, is_listener_set};
-use crate::model::k8s::{GATEWAY_GROUP, ObjectKey, field};
+use crate::model::k8s::reference::{self, is_backend, is_listener_set};
+use crate::model::k8s::{GATEWAY_GROUP, ObjectKey, view};
 use crate::model::secrets;
 
 /// How many characters of a value are shown.
@@ -58,16 +58,20 @@ pub fn source_of(name: &str) -> Option<(ObjectKey, Option<usize>)> {
 fn backends(desired: &Desired, cluster: &str) -> Option<String> {
     let (key, rule) = source_of(cluster)?;
     let route = &desired.objects.get(&key)?.value;
-    let rules = field::values(route, "spec.rules[]").enumerate().filter(|(at, _)| rule.is_none_or(|it| it == *at));
-    let pattern = if cluster.contains("-mirror-") { "filters[].requestMirror.backendRef" } else { "backendRefs[]" };
+    let rules = view::Route(route).rules().filter(|it| rule.is_none_or(|index| index == it.index));
+    let backends: Vec<view::BackendRef<'_>> = if cluster.contains("-mirror-") {
+        rules.flat_map(view::Rule::mirror_backends).collect()
+    } else {
+        rules.flat_map(view::Rule::backends).collect()
+    };
     let mut weights = BTreeMap::<String, u64>::new();
-    for backend in rules.flat_map(|(_, rule)| field::values(rule, pattern)) {
-        let to = reference::resolve(route, backend, Role::Backend);
+    for backend in backends {
+        let to = backend.key();
         let name = match desired.manifests.get(&to).filter(|_| is_backend(&to)) {
             Some(manifest) => manifest.value["spec"]["endpoints"].to_string(),
-            None => format!("{}/{}:{}", to.namespace, to.name, backend["port"]),
+            None => format!("{}/{}:{}", to.namespace, to.name, backend.value["port"]),
         };
-        *weights.entry(name).or_default() += backend["weight"].as_u64().unwrap_or(1).min(1_000_000);
+        *weights.entry(name).or_default() += backend.weight().min(view::MAX_WEIGHT);
     }
     weights.retain(|_, weight| *weight > 0);
     let total: u64 = weights.values().sum();

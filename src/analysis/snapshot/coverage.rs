@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{Answer, Verdict};
 use crate::analysis::case::Expected;
-use crate::analysis::envoy_gateway::precedence::ATTACHMENT;
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::{Probe, Probes, Subject};
 use crate::model::finding::{Code, Finding};
 use crate::model::k8s::reference::{self, Role, is_policy, is_route};
+use crate::model::k8s::view::{BackendRef, Policy};
 use crate::model::k8s::{Manifests, ObjectKey};
 use crate::model::outcome::{Coverage, Share};
 
@@ -29,7 +29,7 @@ pub fn measure(desired: &Desired, probes: &Probes, judged: &[(&Probe, &Answer, V
     let routes: Vec<_> = manifests.objects.iter().filter(|manifest| is_route(&manifest.id.kind)).collect();
     let backends = routes.iter().flat_map(|route| reference::with_role(&route.value, Role::Backend));
     let backends: HashSet<ObjectKey> = backends
-        .filter(|backend| backend.value["weight"] != 0 && !backend.field.contains("filters"))
+        .filter(|backend| BackendRef::weight_of(backend.value) != 0 && !backend.field.contains("filters"))
         .map(|backend| backend.to)
         .collect();
 
@@ -105,11 +105,11 @@ fn unexercised(
         .filter_map(|key| Some((key, desired.manifests.get(key)?)))
     {
         let is_seen = reference::with_role(&policy.value, Role::Target).any(|target| encrypted.contains(&target.to));
-        let settings = policy.value["spec"].as_object().into_iter().flat_map(|spec| spec.keys());
-        for name in
-            settings.filter(|name| !(ATTACHMENT.contains(&name.as_str()) || is_seen && key.kind == "BackendTLSPolicy"))
-        {
-            let subject = Subject { object: key.clone(), field: format!("spec.{name}") };
+        if is_seen && key.kind == "BackendTLSPolicy" {
+            continue;
+        }
+        for name in Policy(&policy.value).keys() {
+            let subject = Subject { object: key.clone(), field: Policy::field_of(name) };
             if !shown.contains(&subject) {
                 missed
                     .entry(subject)

@@ -58,7 +58,7 @@ impl<'r, 'a> Question<'r, 'a> {
     /// Whether the request may have to be sent otherwise than curl would, which `Probes` knows.
     pub fn needs_probes(&self) -> bool {
         let is_proxied = |it: &Match<'_>| {
-            let in_force = InForce::new(&self.router.topology, it.route, it.rule, self.listener);
+            let in_force = InForce::new(&self.router.topology, it.rule, self.listener);
             in_force.settings.iter().any(|setting| setting.key.ends_with("roxyProtocol"))
         };
         self.predicted
@@ -123,17 +123,16 @@ impl<'r, 'a> Question<'r, 'a> {
             true => router.losers(listener, &self.host, &self.case.sample(), winner),
             false => Vec::new(),
         };
-        let in_force = winner.map(|it| InForce::new(&router.topology, it.route, it.rule, listener)).unwrap_or_default();
+        let in_force = winner.map(|it| InForce::new(&router.topology, it.rule, listener)).unwrap_or_default();
         let overridden = in_force.overrides.iter().filter(|it| desired.manifests.get(&key_of(it.of)).is_some());
-        let index = listener.owner.items("/spec/listeners").iter().position(|spec| std::ptr::eq(spec, listener.spec));
         let hosts = if listener.hostname() == ANY_HOST { "any host" } else { listener.hostname() };
-        let (name, protocol) = (listener.spec.text("/name"), listener.protocol());
+        let (name, protocol) = (listener.spec.name(), listener.protocol());
         let explanation = Explanation {
             request: self.case.to_string(),
             listener: cite(
                 desired,
                 listener.owner,
-                &format!("spec.listeners[{}]", index.unwrap_or_default()),
+                &listener.spec.field(),
                 format!("{name}: {protocol} on port {} for {hosts}", listener.socket.1),
             ),
             rule: winner.map(|matched| cite(desired, matched.route, &matched.field, matched)),
@@ -145,8 +144,8 @@ impl<'r, 'a> Question<'r, 'a> {
             })),
             policies: cite::policies(desired, &in_force),
             overridden: Vec::from_iter(overridden.map(|it| {
-                let text = format!("{}, by {}", it.lost.join(", "), key_of(it.by));
-                cite(desired, it.of, &format!("spec.{}", it.lost[0]), text)
+                let text = format!("{}, by {}", it.lost().join(", "), key_of(it.by));
+                cite(desired, it.of, &format!("spec.{}", it.lost()[0]), text)
             })),
             answer: exchanged(answer),
             with_credentials: with_credentials.map(exchanged),
@@ -180,7 +179,7 @@ fn routed(answer: &Answer) -> Option<&LogEntry> {
 
 /// Whether the route in a log is this match's.
 fn names(log: &LogEntry, matched: &Match<'_>) -> bool {
-    let rest = log.route.strip_prefix(&rule_prefix(matched.route, matched.rule_index));
+    let rest = log.route.strip_prefix(&rule_prefix(matched.route, matched.rule.index));
     let index = matched.field.split_once(".matches[").map(|(_, index)| index.trim_end_matches(']'));
     rest.is_some_and(|rest| index.is_none_or(|index| rest.split('/').nth(1) == Some(index)))
 }

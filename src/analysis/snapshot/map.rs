@@ -44,7 +44,7 @@ impl<'a> Map<'a> {
                     gateway: gateway.to_string(),
                     listeners: vec![format!("{} {port}", listener.protocol())],
                     rule: cite(desired, route.value, &matched.field, matched),
-                    policies: cite::policies(desired, &InForce::new(topology, route.value, matched.rule, listener)),
+                    policies: cite::policies(desired, &InForce::new(topology, matched.rule, listener)),
                     backends: cite::backends(matched, topology),
                     ..MapEntry::default()
                 };

@@ -6,6 +6,7 @@ mod manifests;
 mod object;
 pub mod reference;
 mod resource;
+pub mod view;
 
 pub use manifests::{Manifest, Manifests, Settings, Unread};
 pub use object::*;

@@ -2,11 +2,13 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::jwt;
 use crate::analysis::envoy_gateway::caller::{
-    AddressSource, Caller, SOME_ADDRESS, edges, named_path, path_fits, range,
+    AddressSource, Caller, LOOPBACK, SOME_ADDRESS, addresses_at_edges, addresses_outside, named_path, path_fits, range,
 };
 use crate::analysis::envoy_gateway::edit::Edit;
 use crate::analysis::envoy_gateway::feature::{Feature, Responses};
@@ -23,7 +25,8 @@ const METHODS: [&str; 5] = ["GET", "POST", "PUT", "DELETE", "PATCH"];
 
 /// Whether a rule applies to a request, or `None` if that rests on a CEL expression.
 fn applies(rule: &Value, caller: &Caller, sample: &Sample, address: IpAddr) -> Option<bool> {
-    let (principal, operation) = (&rule["principal"], &rule["operation"]);
+    let principal = &rule["principal"];
+    let operation = &rule["operation"];
     let any =
         |list: &[Value], test: &dyn Fn(&str) -> bool| list.is_empty() || list.iter().any(|item| test(item.text("")));
     let has_header = |header: &Value| {
@@ -50,7 +53,8 @@ fn applies(rule: &Value, caller: &Caller, sample: &Sample, address: IpAddr) -> O
 
 /// Whether a caller is allowed. `None` where that cannot be known, or its request cannot be sent to this rule.
 fn allows(setting: &Setting<'_>, context: &Context<'_>, caller: &Caller) -> Option<bool> {
-    let (case, source) = (context.admitted(caller, None).0, context.address_source());
+    let case = context.case_of(caller);
+    let source = context.address_source();
     let changes_request = caller.parts.iter().any(|(part, _)| matches!(part, RequestPart::Method | RequestPart::Path));
     let can_choose_address = !matches!(source, AddressSource::Connection)
         && (context.is_http() || matches!(source, AddressSource::ProxyProtocol));
@@ -60,7 +64,8 @@ fn allows(setting: &Setting<'_>, context: &Context<'_>, caller: &Caller) -> Opti
     {
         return None;
     }
-    let (sample, address) = (case.sample(), caller.address.unwrap_or([127, 0, 0, 1].into()));
+    let sample = case.sample();
+    let address = caller.address.unwrap_or(LOOPBACK);
     for rule in setting.value.items("/rules") {
         if applies(rule, caller, &sample, address)? {
             return Some(rule["action"] == "Allow");
@@ -78,63 +83,130 @@ fn stranger(setting: &Setting<'_>, context: &Context<'_>) -> Caller {
     }
 }
 
-fn claim(claim: &Value, value: &str) -> Value {
-    if claim["valueType"] == "StringArray" { json!([value]) } else { value.into() }
+fn set_claim(caller: &mut Caller, claim: &Value, value: &str) {
+    let value = if claim["valueType"] == "StringArray" { json!([value]) } else { value.into() };
+    jwt::set_claim(&mut caller.claims, claim.text("/name"), value);
+}
+
+fn header_part(header: &Value) -> RequestPart {
+    RequestPart::Header(header.text("/name").to_lowercase())
+}
+
+fn client_ranges(rule: &Value) -> impl Iterator<Item = IpNet> {
+    field::texts(rule, "principal.clientCIDRs[]").filter_map(range)
+}
+
+/// A caller whom a rule is tried with.
+struct Candidate {
+    caller: Caller,
+    /// What follows the rule's name in the trial's purpose, such as ` with POST`.
+    description: String,
+    /// Its address is what the trial is about.
+    is_about_address: bool,
+}
+
+impl Candidate {
+    fn new(caller: Caller, description: String) -> Self {
+        Self { caller, description, is_about_address: false }
+    }
+
+    fn from_address(caller: &Caller, address: IpAddr) -> Self {
+        let caller = Caller { address: Some(address), ..caller.clone() };
+        Self { caller, description: format!(" from {address}"), is_about_address: true }
+    }
+}
+
+/// A caller who meets each of a rule's conditions with the first value that it lists.
+fn named_caller(rule: &Value, stranger: &Caller, sample: &Sample) -> Caller {
+    let jwt = &rule["principal"]["jwt"];
+    let mut caller = Caller { provider: jwt["provider"].as_str().map(Into::into), ..stranger.clone() };
+    if let Some(range) = client_ranges(rule).next() {
+        caller.address = addresses_at_edges(range).first().copied().or(caller.address);
+    }
+    for header in rule.items("/principal/headers") {
+        caller.parts.push((header_part(header), header.text("/values/0").into()));
+    }
+    if let Some(method) = field::texts(rule, "operation.methods[]").next() {
+        caller.parts.push((RequestPart::Method, method.into()));
+    }
+    if let Some(wanted) = rule["operation"].get("path")
+        && !path_fits(wanted, &sample.path)
+        && let Some(path) = named_path(wanted)
+    {
+        caller.parts.push((RequestPart::Path, path));
+    }
+    for claim in jwt.items("/claims") {
+        set_claim(&mut caller, claim, claim.text("/values/0"));
+    }
+    let scopes: Vec<&str> = field::texts(jwt, "scopes[]").collect();
+    if !scopes.is_empty() {
+        caller.claims.insert("scope".into(), scopes.join(" ").into());
+    }
+    caller
 }
 
 /// A caller whom the rule names, and then callers who differ from that one in one condition each.
-fn callers(rule: &Value, stranger: &Caller, sample: &Sample) -> Vec<(String, Caller)> {
-    let (principal, operation, jwt) = (&rule["principal"], &rule["operation"], &rule["principal"]["jwt"]);
-    let ranges: Vec<_> = field::texts(principal, "clientCIDRs[]").filter_map(range).map(edges).collect();
-    let header = |header: &Value| RequestPart::Header(header.text("/name").to_lowercase());
-    let (methods, scopes): (Vec<&str>, Vec<&str>) =
-        (field::texts(operation, "methods[]").collect(), field::texts(jwt, "scopes[]").collect());
-
-    let mut named = Caller { provider: jwt["provider"].as_str().map(Into::into), ..stranger.clone() };
-    named.address = ranges.first().and_then(|[inside, _]| inside.first().copied()).or(named.address);
-    named.parts.extend(principal.items("/headers").iter().map(|it| (header(it), it.text("/values/0").into())));
-    named.parts.extend(methods.first().map(|method| (RequestPart::Method, (*method).into())));
-    let path = operation.get("path").filter(|path| !path_fits(path, &sample.path));
-    named.parts.extend(path.and_then(named_path).map(|path| (RequestPart::Path, path)));
-    jwt.items("/claims")
-        .iter()
-        .for_each(|it| jwt::set_claim(&mut named.claims, it.text("/name"), claim(it, it.text("/values/0"))));
-    named.claims.extend((!scopes.is_empty()).then(|| ("scope".into(), scopes.join(" ").into())));
-
-    let mut callers = vec![(
-        named.address.filter(|_| !ranges.is_empty()).map(|it| format!(" from {it}")).unwrap_or_default(),
-        named.clone(),
-    )];
-    let mut vary = |what: String, change: &dyn Fn(&mut Caller)| {
-        change(&mut callers.push_mut((format!(" {what}"), named.clone())).1);
+fn candidates(rule: &Value, stranger: &Caller, sample: &Sample) -> Vec<Candidate> {
+    let named = named_caller(rule, stranger, sample);
+    let first = match named.address {
+        Some(address) if client_ranges(rule).next().is_some() => Candidate::from_address(&named, address),
+        _ => Candidate::new(named.clone(), String::new()),
     };
-    for address in ranges.iter().flatten().flatten().filter(|address| Some(**address) != named.address) {
-        vary(format!("from {address}"), &|caller| caller.address = Some(*address));
+    let mut candidates = vec![first];
+    for range in client_ranges(rule) {
+        for address in addresses_at_edges(range).into_iter().chain(addresses_outside(range)) {
+            if Some(address) != named.address {
+                candidates.push(Candidate::from_address(&named, address));
+            }
+        }
     }
-    for it in principal.items("/headers") {
-        for (index, value) in field::texts(it, "values[]").chain([OTHER]).enumerate().skip(1) {
+    candidates.extend(with_other_requests(rule, &named));
+    candidates.extend(with_other_tokens(&rule["principal"]["jwt"], &named));
+    candidates
+}
+
+/// Callers who send another value in one header, or another method.
+fn with_other_requests(rule: &Value, named: &Caller) -> Vec<Candidate> {
+    let sending = |part: RequestPart, value: &str| {
+        let mut caller = named.clone();
+        caller.parts.push((part, value.into()));
+        caller
+    };
+    let mut candidates = Vec::new();
+    for header in rule.items("/principal/headers") {
+        for (index, value) in field::texts(header, "values[]").chain([OTHER]).enumerate().skip(1) {
             let which = if value == OTHER { "another".into() } else { format!("value {} of", index + 1) };
-            vary(format!("with {which} {}", it.text("/name")), &|caller| caller.parts.push((header(it), value.into())));
+            let description = format!(" with {which} {}", header.text("/name"));
+            candidates.push(Candidate::new(sending(header_part(header), value), description));
         }
     }
-    let unlisted = METHODS.into_iter().find(|method| !methods.is_empty() && !methods.contains(method));
-    for method in methods.iter().copied().skip(1).chain(unlisted) {
-        vary(format!("with {method}"), &|caller| caller.parts.push((RequestPart::Method, method.into())));
-    }
-    for it in jwt.items("/claims") {
-        for value in field::texts(it, "values[]").skip(1).chain([OTHER]) {
-            vary(format!("with the claim {}={value}", it.text("/name")), &|caller| {
-                jwt::set_claim(&mut caller.claims, it.text("/name"), claim(it, value))
-            });
+    let methods: Vec<&str> = field::texts(rule, "operation.methods[]").collect();
+    if !methods.is_empty() {
+        let unlisted = METHODS.into_iter().find(|method| !methods.contains(method));
+        for method in methods.iter().copied().skip(1).chain(unlisted) {
+            candidates.push(Candidate::new(sending(RequestPart::Method, method), format!(" with {method}")));
         }
     }
-    for scope in &scopes {
-        let rest: Vec<&str> = scopes.iter().copied().filter(|other| other != scope).chain([OTHER]).collect();
-        vary(format!("without the scope {scope}"), &|caller| {
-            drop(caller.claims.insert("scope".into(), rest.join(" ").into()))
-        });
+    candidates
+}
+
+/// Callers whose token has another value in one claim, or lacks one scope.
+fn with_other_tokens(jwt: &Value, named: &Caller) -> Vec<Candidate> {
+    let mut candidates = Vec::new();
+    for claim in jwt.items("/claims") {
+        for value in field::texts(claim, "values[]").skip(1).chain([OTHER]) {
+            let mut caller = named.clone();
+            set_claim(&mut caller, claim, value);
+            candidates.push(Candidate::new(caller, format!(" with the claim {}={value}", claim.text("/name"))));
+        }
     }
-    callers
+    for scope in field::texts(jwt, "scopes[]") {
+        let others = field::texts(jwt, "scopes[]").filter(|other| *other != scope).chain([OTHER]).join(" ");
+        let mut caller = named.clone();
+        caller.claims.insert("scope".into(), others.into());
+        candidates.push(Candidate::new(caller, format!(" without the scope {scope}")));
+    }
+    candidates
 }
 
 pub struct Authorization;
@@ -159,37 +231,37 @@ impl Feature for Authorization {
     }
 
     fn choose_caller(&self, setting: &Setting<'_>, context: &Context<'_>, caller: &mut Caller) -> bool {
-        let (stranger, sample) = (stranger(setting, context), context.plain.sample());
-        let named = setting
-            .value
-            .items("/rules")
-            .iter()
-            .flat_map(|rule| callers(rule, &stranger, &sample))
-            .map(|(_, caller)| caller);
-        let allowed =
-            [stranger.clone()].into_iter().chain(named).find(|caller| allows(setting, context, caller) == Some(true));
+        let stranger = stranger(setting, context);
+        let sample = context.plain.sample();
+        let named = setting.value.items("/rules").iter().flat_map(|rule| candidates(rule, &stranger, &sample));
+        let mut callers = [stranger.clone()].into_iter().chain(named.map(|candidate| candidate.caller));
+        let allowed = callers.find(|caller| allows(setting, context, caller) == Some(true));
         *caller = allowed.clone().unwrap_or(stranger);
         allowed.is_some()
     }
 
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
-        let (stranger, sample) = (stranger(setting, context), context.plain.sample());
-        let case = |caller: &Caller| context.admitted(caller, None).0;
+        let stranger = stranger(setting, context);
+        let sample = context.plain.sample();
         if let Some(is_allowed) = allows(setting, context, &stranger) {
-            trials.served_if(is_allowed, "a client that no rule names", case(&stranger)).on_every_match = !is_allowed;
+            let trial = trials.served_if(is_allowed, "a client that no rule names", context.case_of(&stranger));
+            trial.on_every_match = !is_allowed;
         }
         // The rules that a merge replaced are tried too, since people expect those to hold still.
         let replaced = setting.base.map(|base| base.items("/rules")).unwrap_or_default();
         for (index, rule) in setting.value.items("/rules").iter().chain(replaced).enumerate() {
             let name = rule["name"].as_str().map_or_else(|| format!("rule {index}"), |name| format!("rule {name}"));
-            for (number, (how, caller)) in callers(rule, &stranger, &sample).into_iter().enumerate() {
-                match allows(setting, context, &caller) {
-                    Some(is_allowed) => _ = trials.served_if(is_allowed, format!("{name}{how}"), case(&caller)),
+            for (number, candidate) in candidates(rule, &stranger, &sample).into_iter().enumerate() {
+                let purpose = format!("{name}{}", candidate.description);
+                match allows(setting, context, &candidate.caller) {
+                    Some(is_allowed) => {
+                        let trial = trials.served_if(is_allowed, purpose, context.case_of(&candidate.caller));
+                        trial.depends_on_address = candidate.is_about_address;
+                    }
+                    // Only the caller whom the rule names is worth a note.
                     None if number > 0 => {}
                     None if rule["cel"].is_string() => trials.skip(name.clone(), "gatelab does not evaluate CEL"),
-                    None => {
-                        trials.skip(format!("{name}{how}"), "no request that the rule names can be sent to its routes")
-                    }
+                    None => trials.skip(purpose, "no request that the rule names can be sent to its routes"),
                 }
             }
         }

@@ -107,7 +107,7 @@ pub struct Cors;
 impl Feature for Cors {
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
         // A route's own filter takes the policy's place.
-        if !field::has(context.matched.rule, "filters[].cors") {
+        if !context.matched.rule.has_filter("cors") {
             cors_trials(&setting.value, context, trials);
         }
     }

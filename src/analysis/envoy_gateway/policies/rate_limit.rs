@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 
 use super::jwt;
 use crate::analysis::case::{Check, Mask, Sending};
-use crate::analysis::envoy_gateway::caller::{AddressSource, Caller, edges, named_path, path_fits, range};
+use crate::analysis::envoy_gateway::caller::{
+    AddressSource, Caller, LOOPBACK, addresses_at_edges, addresses_outside, named_path, path_fits, range,
+};
 use crate::analysis::envoy_gateway::edit::Edit;
 use crate::analysis::envoy_gateway::feature::{Feature, Responses, UnseenField};
 use crate::analysis::envoy_gateway::setting::Setting;
@@ -35,12 +37,13 @@ const UNNAMED: &str = "gatelab-unnamed";
 /// The headers that authentication sets before the request is counted, whatever the client sent.
 fn set_by_policies(context: &Context<'_>) -> Vec<String> {
     let mut mask = Mask::default();
-    let settings = context.in_force.settings.iter().filter(|setting| setting.policy.kind() == "SecurityPolicy");
-    settings.for_each(|setting| setting.feature.mask(setting, context.manifests, &mut mask));
+    for setting in context.in_force.settings.iter().filter(|setting| setting.policy.kind() == "SecurityPolicy") {
+        setting.feature.mask(setting, context.manifests, &mut mask);
+    }
     mask.received.into_keys().collect()
 }
 
-/// A condition of a selector on a header or a query parameter.
+/// A selector's conditions on headers and query parameters.
 fn conditions(selector: &Value) -> impl Iterator<Item = (RequestPart, &Value)> {
     let headers =
         selector.items("/headers").iter().map(|it| (RequestPart::Header(it.text("/name").to_lowercase()), it));
@@ -51,7 +54,8 @@ fn conditions(selector: &Value) -> impl Iterator<Item = (RequestPart, &Value)> {
 fn counts(rule: &Value, sample: &Sample, address: IpAddr) -> bool {
     let holds = |condition: &Value, fits: bool| fits != (condition["invert"] == true);
     rule.items("/clientSelectors").iter().all(|selector| {
-        let (methods, source) = (selector.items("/methods"), &selector["sourceCIDR"]);
+        let methods = selector.items("/methods");
+        let source = &selector["sourceCIDR"];
         let fits = |it: &Value, value: &str| {
             it["type"] == "Distinct" || Pattern::new(it.text("/type"), it.text("/value")).fits(value)
         };
@@ -64,55 +68,97 @@ fn counts(rule: &Value, sample: &Sample, address: IpAddr) -> bool {
     })
 }
 
-/// A caller whom the rule counts, and the change that makes a request another client's.
-fn selected(rule: &Value, context: &Context<'_>) -> (Caller, Vec<(RequestPart, String)>) {
-    let (mut caller, mut other, sample) = (context.caller.clone(), Vec::new(), context.case().sample());
-    for selector in rule.items("/clientSelectors") {
-        for (part, condition) in conditions(selector) {
-            let fitting = Pattern::new(condition.text("/type"), condition["value"].as_str().unwrap_or("gatelab"))
-                .samples(|it| vec![it]);
-            let is_set = condition["type"] == "Distinct" && sample.get(&part).is_some();
-            let value =
-                if condition["invert"] == true { UNNAMED } else { fitting.first().map_or(OTHER, String::as_str) };
-            let is_header = |name: &str| part == RequestPart::Header(name.to_lowercase());
-            let mappings = field::values(context.security("jwt"), "providers[].claimToHeaders[]");
-            for mapping in mappings.filter(|mapping| is_header(mapping.text("/header"))) {
-                jwt::set_claim(&mut caller.claims, mapping.text("/claim"), value.into());
+/// A caller whom a rule counts.
+struct Counted {
+    caller: Caller,
+    /// A header or parameter in which another value makes a request another client's.
+    identity: Option<RequestPart>,
+}
+
+impl Counted {
+    fn by(rule: &Value, context: &Context<'_>) -> Self {
+        let mut counted = Self { caller: context.caller.clone(), identity: None };
+        let sample = context.case().sample();
+        for selector in rule.items("/clientSelectors") {
+            for (part, condition) in conditions(selector) {
+                counted.meet_condition(part, condition, &sample, context);
             }
-            let is_own = !set_by_policies(context).iter().any(|name| is_header(name));
-            if other.is_empty() && !is_set && is_own && condition["invert"] != true {
-                other.push((part.clone(), OTHER.into()));
+            if let Some(method) = selector.items("/methods").iter().find(|method| method["invert"] != true) {
+                counted.caller.parts.push((RequestPart::Method, method.text("/value").into()));
             }
-            caller.parts.extend((!is_set).then(|| (part, value.into())));
+            if let Some(wanted) = selector.get("path")
+                && !path_fits(wanted, &sample.path)
+                && let Some(path) = named_path(wanted)
+            {
+                counted.caller.parts.push((RequestPart::Path, path));
+            }
+            counted.meet_source(&selector["sourceCIDR"], context);
         }
-        let method = selector.items("/methods").iter().find(|method| method["invert"] != true);
-        caller.parts.extend(method.map(|method| (RequestPart::Method, method.text("/value").into())));
-        let path = selector.get("path").filter(|path| !path_fits(path, &sample.path));
-        caller.parts.extend(path.and_then(named_path).map(|path| (RequestPart::Path, path)));
-        let source = range(selector.text("/sourceCIDR/value"))
-            .filter(|range| !range.contains(&address(&caller, context)) || selector["sourceCIDR"]["invert"] == true);
-        if let Some(range) = source.filter(|_| caller.address.is_none()) {
-            caller.address = edges(range)[usize::from(selector["sourceCIDR"]["invert"] == true)].first().copied();
+        counted
+    }
+
+    fn meet_condition(&mut self, part: RequestPart, condition: &Value, sample: &Sample, context: &Context<'_>) {
+        let is_inverted = condition["invert"] == true;
+        let pattern = Pattern::new(condition.text("/type"), condition["value"].as_str().unwrap_or("gatelab"));
+        let fitting = pattern.samples(|sample| vec![sample]);
+        let value = if is_inverted { UNNAMED } else { fitting.first().map_or(OTHER, String::as_str) };
+
+        // A header that is filled from a claim gets its value through the token.
+        let is_this_header = |name: &str| part == RequestPart::Header(name.to_lowercase());
+        for mapping in field::values(context.security("jwt"), "providers[].claimToHeaders[]") {
+            if is_this_header(mapping.text("/header")) {
+                jwt::set_claim(&mut self.caller.claims, mapping.text("/claim"), value.into());
+            }
+        }
+        if condition["type"] == "Distinct" && sample.get(&part).is_some() {
+            return;
+        }
+        let is_overwritten = set_by_policies(context).iter().any(|name| is_this_header(name));
+        if self.identity.is_none() && !is_overwritten && !is_inverted {
+            self.identity = Some(part.clone());
+        }
+        self.caller.parts.push((part, value.into()));
+    }
+
+    fn meet_source(&mut self, source: &Value, context: &Context<'_>) {
+        let Some(range) = range(source.text("/value")) else { return };
+        if self.caller.address.is_some() {
+            return;
+        }
+        if source["invert"] == true {
+            self.caller.address = addresses_outside(range).first().copied();
+        } else if !range.contains(&address(&self.caller, context)) {
+            self.caller.address = addresses_at_edges(range).first().copied();
         }
     }
-    (caller, other)
 }
 
 /// The address that Envoy takes a caller to have.
 fn address(caller: &Caller, context: &Context<'_>) -> IpAddr {
-    let sent = context.admitted(caller, None).0.request;
-    let is_chosen = |_: &IpAddr| !matches!(context.address_source(), AddressSource::Connection);
-    caller.address.filter(is_chosen).or(sent.proxy_protocol).unwrap_or([127, 0, 0, 1].into())
+    match caller.address {
+        Some(address) if !matches!(context.address_source(), AddressSource::Connection) => address,
+        _ => context.case_of(caller).request.proxy_protocol.unwrap_or(LOOPBACK),
+    }
 }
 
-/// How many requests a rule lets through at once, and how many more each second.
-fn allowance(rule: &Value) -> (u64, f64) {
-    let units = [("Second", 1.0), ("Minute", 60.0), ("Hour", 3600.0)];
-    let seconds =
-        units.into_iter().find(|(unit, _)| rule["limit"]["unit"] == *unit).map_or(86_400.0, |(_, seconds)| seconds);
+/// How many requests a rule lets through.
+#[derive(Default)]
+struct Allowance {
+    at_once: u64,
+    /// How many more it lets through with each second that passes.
+    per_second: f64,
+}
+
+fn allowance(rule: &Value) -> Allowance {
+    let seconds = match rule.text("/limit/unit") {
+        "Second" => 1.0,
+        "Minute" => 60.0,
+        "Hour" => 3600.0,
+        _ => 86_400.0,
+    };
     let cost = rule["cost"]["request"]["number"].as_u64().unwrap_or(1);
-    let requests = rule["limit"]["requests"].as_u64().unwrap_or_default().checked_div(cost).unwrap_or(u64::MAX);
-    (requests, requests as f64 / seconds)
+    let at_once = rule["limit"]["requests"].as_u64().unwrap_or_default().checked_div(cost).unwrap_or(u64::MAX);
+    Allowance { at_once, per_second: at_once as f64 / seconds }
 }
 
 /// The rules that count a request. The local default counts only those that no other local rule does.
@@ -126,65 +172,81 @@ fn counting<'a>(limits: &'a Value, sample: &Sample, address: IpAddr) -> Vec<&'a 
     local.into_iter().chain(of("global")).filter(|rule| rule["shadowMode"] != true).collect()
 }
 
-/// Why a rule cannot be tried on this match, if it cannot. Otherwise its trial is added.
-fn try_rule(purpose: &str, rule: &Value, limits: &Value, context: &Context<'_>, trials: &mut Trials) -> Option<String> {
-    let (caller, other) = selected(rule, context);
-    let (case, address) = (context.admitted(&caller, None).0, address(&caller, context));
-    let rules = counting(limits, &case.sample(), address);
-    let (allowed, per_second) =
-        rules.iter().map(|rule| allowance(rule)).min_by_key(|(allowed, _)| *allowed).unwrap_or_default();
-    let from_metadata = |rule: &&Value| {
-        field::has(rule, "limit.fromMetadata")
-            || field::has(rule, "cost.response")
-            || rule["cost"]["request"]["from"] == "Metadata"
-    };
-    let changes_caller = (caller.address, caller.parts.len()) != (context.caller.address, context.caller.parts.len());
-    let claimed: Vec<String> =
+fn depends_on_metadata(rule: &Value) -> bool {
+    field::has(rule, "limit.fromMetadata")
+        || field::has(rule, "cost.response")
+        || rule["cost"]["request"]["from"] == "Metadata"
+}
+
+/// Whether a rule asks for a value in a header that authentication overwrites, and that no claim can choose.
+fn needs_overwritten_header(rule: &Value, context: &Context<'_>) -> bool {
+    let from_claims: Vec<String> =
         field::texts(context.security("jwt"), "providers[].claimToHeaders[].header").map(str::to_lowercase).collect();
-    let is_out_of_reach = |(part, condition): (RequestPart, &Value)| match part {
+    rule.items("/clientSelectors").iter().flat_map(conditions).any(|(part, condition)| match part {
         RequestPart::Header(name) => {
-            condition["type"] != "Distinct" && !claimed.contains(&name) && set_by_policies(context).contains(&name)
+            condition["type"] != "Distinct" && !from_claims.contains(&name) && set_by_policies(context).contains(&name)
         }
         _ => false,
-    };
-    if rule.items("/clientSelectors").iter().flat_map(conditions).any(is_out_of_reach)
-        || !rules.iter().any(|it| std::ptr::eq(*it, rule))
-        || !(context.reaches)(&case)
-        || (changes_caller && !context.security("authorization").is_null())
-    {
-        return Some("no request that it counts can be sent to its routes".into());
-    } else if rules.iter().any(from_metadata) {
-        return Some("its cost or limit comes from metadata".into());
-    } else if allowed < allowance(rule).0 {
-        return Some("a stricter rule counts the same requests".into());
-    } else if allowed > LARGEST_LIMIT {
-        return Some(format!("it would take {allowed} requests"));
+    })
+}
+
+/// Whether a rule keeps a separate count for each value of a header or parameter.
+fn is_distinct_by(rule: &Value, identity: &RequestPart) -> bool {
+    let mut conditions = rule.items("/clientSelectors").iter().flat_map(conditions);
+    conditions.any(|(part, condition)| condition["type"] == "Distinct" && part == *identity)
+}
+
+/// Adds a burst of requests that uses a rule up. The error says why that cannot be done on this match.
+fn try_rule(
+    purpose: &str,
+    rule: &Value,
+    limits: &Value,
+    context: &Context<'_>,
+    trials: &mut Trials,
+) -> Result<(), String> {
+    let Counted { caller, identity } = Counted::by(rule, context);
+    let case = context.case_of(&caller);
+    let address = address(&caller, context);
+    let used_rules = counting(limits, &case.sample(), address);
+    let is_used = |other: &Value| used_rules.iter().any(|used| std::ptr::eq(*used, other));
+    let strictest = used_rules.iter().map(|rule| allowance(rule)).min_by_key(|it| it.at_once).unwrap_or_default();
+    let allowed = strictest.at_once;
+
+    let changes_caller = caller.address != context.caller.address || caller.parts.len() != context.caller.parts.len();
+    let may_be_unauthorized = changes_caller && !context.security("authorization").is_null();
+    if needs_overwritten_header(rule, context) || !is_used(rule) || !(context.reaches)(&case) || may_be_unauthorized {
+        return Err("no request that it counts can be sent to its routes".into());
     }
-    // Another client is served still, unless a rule that is used up counts it too.
-    let stranger = other.iter().fold(case.clone(), |case, (part, value)| case.with(part.clone(), value));
-    let is_distinct = |it: &&Value| {
-        std::ptr::eq(*it, rule)
-            && rule
-                .items("/clientSelectors")
-                .iter()
-                .flat_map(conditions)
-                .any(|(part, it)| it["type"] == "Distinct" && part == other[0].0)
-    };
-    let has_room = |it: &&Value| {
-        allowance(it).0 > 2 * allowed + 1
-            || is_distinct(it)
-            || (allowance(it).0 > 0 && !rules.iter().any(|used| std::ptr::eq(*used, *it)))
-    };
-    let is_apart = !other.is_empty()
-        && (context.reaches)(&stranger)
-        && counting(limits, &stranger.sample(), address).iter().all(has_room);
-    let burst = Sending::Burst { most: 2 * allowed as usize + 10, other: if is_apart { other } else { Vec::new() } };
-    let limit = Check::Limit { allowed: allowed as usize, per_second };
-    trials
-        .checked(purpose, case.sent(burst))
-        .check([limit])
-        .check(is_apart.then(|| Check::fact("another client", "served")));
-    None
+    if used_rules.iter().any(|rule| depends_on_metadata(rule)) {
+        return Err("its cost or limit comes from metadata".into());
+    }
+    if allowed < allowance(rule).at_once {
+        return Err("a stricter rule counts the same requests".into());
+    }
+    if allowed > LARGEST_LIMIT {
+        return Err(format!("it would take {allowed} requests"));
+    }
+
+    let mut checks = vec![Check::Limit { allowed: allowed as usize, per_second: strictest.per_second }];
+    let mut other = Vec::new();
+    // Another client is still served afterwards, unless a rule that the burst used up counts that client too.
+    if let Some(identity) = identity {
+        let other_client = case.clone().with(identity.clone(), OTHER);
+        let has_room = |other_rule: &Value| {
+            let at_once = allowance(other_rule).at_once;
+            at_once > 2 * allowed + 1
+                || (std::ptr::eq(other_rule, rule) && is_distinct_by(rule, &identity))
+                || (at_once > 0 && !is_used(other_rule))
+        };
+        if (context.reaches)(&other_client)
+            && counting(limits, &other_client.sample(), address).into_iter().all(has_room)
+        {
+            other.push((identity, OTHER.into()));
+            checks.push(Check::fact("another client", "served"));
+        }
+    }
+    trials.checked(purpose, case.sent(Sending::Burst { most: 2 * allowed as usize + 10, other })).check(checks);
+    Ok(())
 }
 
 pub struct RateLimit;
@@ -221,19 +283,17 @@ impl Feature for RateLimit {
     }
 
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
+        if !context.has_backends() {
+            return;
+        }
         for scope in ["local", "global"] {
-            for (index, rule) in setting.value[scope]
-                .items("/rules")
-                .iter()
-                .enumerate()
-                .filter(|_| !context.expected.targets().is_empty())
-            {
+            for (index, rule) in setting.value[scope].items("/rules").iter().enumerate() {
                 let purpose = format!("{scope} rate limit {index}");
-                let reason = match (setting.base, context.traffic("faultInjection").is_null()) {
-                    (None, true) => try_rule(&purpose, rule, &setting.value, context, trials),
-                    _ => Some("a merged limit or an injected fault would spoil the count".into()),
-                };
-                reason.into_iter().for_each(|reason| trials.skip(&purpose, reason));
+                if setting.base.is_some() || !context.traffic("faultInjection").is_null() {
+                    trials.skip(purpose, "a merged limit or an injected fault would spoil the count");
+                } else if let Err(reason) = try_rule(&purpose, rule, &setting.value, context, trials) {
+                    trials.skip(purpose, reason);
+                }
             }
         }
     }

@@ -16,6 +16,9 @@ pub const RETRY_TERM: Term = Term::untried("retries", &["retry_policy"], &["retr
 pub const TIMEOUT_TERM: Term =
     Term::untried("a timeout", &["timeout", "duration"], &["timeout", "timeouts", "connection"]);
 
+/// How often Envoy Gateway has a request retried if the manifests give no number.
+pub const DEFAULT_RETRIES: u64 = 2;
+
 /// How much longer than a timeout the slow backend takes, so that a busy machine cannot blur the two.
 const MARGIN: Duration = Duration::from_secs(2);
 
@@ -56,10 +59,10 @@ pub fn retry_trials(
     let waits: Duration =
         (0..retries.min(100) as u32).map(|retry| base * (2_u32.saturating_pow(retry + 1) - 1).min(10)).sum();
     let timeouts =
-        [&context.matched.rule["timeouts"]["request"], &context.traffic("timeout")["http"]["requestTimeout"]];
+        [&context.matched.rule.value["timeouts"]["request"], &context.traffic("timeout")["http"]["requestTimeout"]];
     let limit = timeouts.into_iter().find_map(duration).map_or(LONGEST_WAIT, |timeout| LONGEST_WAIT.min(timeout / 2));
     // A mirror's copies would count as attempts.
-    if !context.is_proxied() || field::has(context.matched.rule, "filters[].requestMirror") {
+    if !context.is_proxied() || context.matched.rule.has_filter("requestMirror") {
         return;
     }
     let (Some(&first), true) = (statuses.first(), waits <= limit) else {
@@ -102,8 +105,8 @@ impl Feature for Timeout {
 
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
         // A rule's own timeouts take the policy's place.
-        if let Some(timeout) =
-            duration(&setting.value["http"]["requestTimeout"]).filter(|_| !field::has(context.matched.rule, "timeouts"))
+        if let Some(timeout) = duration(&setting.value["http"]["requestTimeout"])
+            .filter(|_| !field::has(context.matched.rule.value, "timeouts"))
         {
             timeout_trials(timeout, context, trials);
         }
@@ -115,7 +118,7 @@ pub struct Retry;
 impl Feature for Retry {
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
         let retry = &*setting.value;
-        if field::has(context.matched.rule, "retry") {
+        if field::has(context.matched.rule.value, "retry") {
             return;
         }
         let triggers: Vec<&str> = field::texts(retry, "retryOn.triggers[]").collect();
@@ -131,6 +134,6 @@ impl Feature for Retry {
             statuses.extend((triggers.contains(&trigger) && !statuses.contains(&status)).then_some(status));
         }
         let backoff = duration(&retry["perRetry"]["backOff"]["baseInterval"]);
-        retry_trials(retry["numRetries"].as_u64().unwrap_or(2), &statuses, backoff, context, trials);
+        retry_trials(retry["numRetries"].as_u64().unwrap_or(DEFAULT_RETRIES), &statuses, backoff, context, trials);
     }
 }

@@ -64,7 +64,7 @@ struct Entrance {
 fn entrances(routers: [&Router<'_>; 2], line: &Line) -> Vec<Entrance> {
     let mut found: Vec<(bool, Entrance)> = Vec::new();
     for router in routers {
-        for listener in router.topology.listeners.iter().filter(|listener| listener.protocol().starts_with("HTTP")) {
+        for listener in router.topology.listeners.iter().filter(|listener| listener.is_http()) {
             let taken = router.virtual_host(&listener.socket, &line.host).filter(|(own, _)| own == listener.hostname());
             let Some((_, pattern)) = taken else { continue };
             let (gateway, port) = (key_of(listener.gateway), listener.socket.1);

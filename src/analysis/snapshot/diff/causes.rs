@@ -11,7 +11,7 @@ use crate::analysis::envoy_gateway::references;
 use crate::analysis::envoy_gateway::xds::container_port;
 use crate::analysis::probes::Subject;
 use crate::model::k8s::reference::{self, Role, is_policy, is_route, key_of};
-use crate::model::k8s::{Object, ObjectKey, field};
+use crate::model::k8s::{ObjectKey, field};
 
 /// The keys that decide which rule takes a request.
 const ROUTING: [&str; 5] = ["matches", "hostnames", "parentRefs", "listeners", "labels"];
@@ -80,7 +80,7 @@ impl<'a> Causes<'a> {
         });
         for listener in listeners {
             open.push(key_of(listener.owner));
-            open.extend(topology.policies(listener.owner, listener.spec.text("/name")).into_iter().map(key_of));
+            open.extend(topology.policies(listener.owner, listener.spec.name()).into_iter().map(key_of));
             open.extend(topology.class(listener.gateway).map(key_of));
             // A filter chain has the settings of the routes that are not HTTP's.
             let is_on_it = |route: &&crate::analysis::routing::Route<'_>| {

@@ -69,7 +69,7 @@ impl Revision<'_> {
         let route = match &answer.log {
             Some(log) => source_of(&log.route),
             None => {
-                case.decision(&self.router).and_then(|it| it.matched).map(|it| (key_of(it.route), Some(it.rule_index)))
+                case.decision(&self.router).and_then(|it| it.matched).map(|it| (key_of(it.route), Some(it.rule.index)))
             }
         };
         let prefix = route.as_ref().map(|(key, rule)| {
