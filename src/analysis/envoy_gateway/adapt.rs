@@ -44,15 +44,19 @@ pub fn adapt(edit: &mut Edit, sandbox: &SandboxSettings) {
             });
         }
         "Backend" => edit.trust("spec.tls"),
-        "XBackend" => edit.outside("spec.externalHostname.hostname", "stand-in.invalid"),
-        kind => policies::of_kind(kind).for_each(|feature| feature.adapt(edit)),
+        "XBackend" => edit.confine_host("spec.externalHostname.hostname", "stand-in.invalid"),
+        kind => {
+            for feature in policies::of_kind(kind) {
+                feature.adapt(edit);
+            }
+        }
     }
     if sandbox.trust_bundles {
-        trust_bundles(edit);
+        replace_trust_bundles(edit);
     }
 }
 
-fn trust_bundles(edit: &mut Edit) {
+fn replace_trust_bundles(edit: &mut Edit) {
     let is_bundle = |it: &Reference<'_>| it.role == Role::Authority && it.to.kind == "ClusterTrustBundle";
     let fields: Vec<String> = references(&edit.value).into_iter().filter(is_bundle).map(|it| it.field).collect();
     for path in fields {
@@ -64,16 +68,19 @@ fn trust_bundles(edit: &mut Edit) {
     }
 }
 
-/// Takes out what would make an answer depend on chance, on the machine's load or on the requests before it. Most
-/// requests meet the object in this form. Those that are about weights and limits meet it as it was written.
+/// Removes what would make an answer depend on chance, on the machine's load or on earlier requests. Most requests are
+/// sent while this form of the object is deployed. Those that test weights and limits get the form that was written.
 pub fn relax(edit: &mut Edit) {
-    match edit.value.kind().to_owned().as_str() {
-        kind if is_route(kind) => weights(edit),
-        kind => policies::of_kind(kind).for_each(|feature| feature.relax(edit)),
+    let kind = edit.value.kind().to_owned();
+    if is_route(&kind) {
+        raise_small_weights(edit);
+    }
+    for feature in policies::of_kind(&kind) {
+        feature.relax(edit);
     }
 }
 
-fn weights(edit: &mut Edit) {
+fn raise_small_weights(edit: &mut Edit) {
     let why = format!("weights below 1 in {LEAST_SHARE} are raised to that, so that every backend is reached");
     edit.replace("spec.rules[].backendRefs", &why, |backends| {
         let weight = |backend: &Value| BackendRef::weight_of(backend).min(MAX_WEIGHT);
@@ -89,10 +96,8 @@ fn weights(edit: &mut Edit) {
 /// Points a Backend at one endpoint, whose address is filled in once its stand-in runs.
 pub fn redirect_backend(edit: &mut Edit, port: u16) {
     let mut endpoint = json!({"ip": {"address": "", "port": port}});
-    if let Some(hostname) = ["hostname", "fqdn.hostname"]
-        .iter()
-        .find_map(|at| field::values(&edit.value, &format!("spec.endpoints[].{at}")).next())
-    {
+    let patterns = ["spec.endpoints[].hostname", "spec.endpoints[].fqdn.hostname"];
+    if let Some(hostname) = patterns.iter().find_map(|pattern| field::values(&edit.value, pattern).next()) {
         endpoint["hostname"] = hostname.clone();
     }
     let why = "replaced by the address of a stand-in, so that nothing outside is called";

@@ -12,7 +12,7 @@ use crate::model::stack::EnvoyGateway;
 /// On everything that gatelab makes outside a scenario's own namespaces, and on those namespaces.
 pub const OWNER_LABEL: &str = "gatelab/owner";
 
-/// The key under which the ConfigMap of `with_hosts` holds the authorities that pass for the system's.
+/// The entry of the ConfigMap in `with_hosts` that replaces the proxies' system trust store.
 pub const TRUST_KEY: &str = "ca-certificates.crt";
 
 /// A rehearsal measures requests lost while proxies roll, so it keeps upstream's drain settings and, where there is a
@@ -31,7 +31,8 @@ pub fn proxy_spec(rehearsal: bool, has_nodes: bool) -> Value {
     let mut envoy = quick("envoy");
     if !rehearsal {
         // Readiness is probed only after start-up has been, and without that a busy node would fail liveness.
-        (envoy["startupProbe"], envoy["livenessProbe"]) = (Value::Null, Value::Null);
+        envoy["startupProbe"] = Value::Null;
+        envoy["livenessProbe"] = Value::Null;
     }
     let pod = json!({"containers": [envoy, sidecar]});
     let service = if rehearsal && has_nodes {
@@ -55,8 +56,8 @@ pub fn proxy_spec(rehearsal: bool, has_nodes: bool) -> Value {
     spec
 }
 
-/// The same proxies, with the controller's defaults written out. Where it has to fill any in, it takes its own filling
-/// for a change, and writes every proxy's Deployment and Service again after every translation.
+/// Writes out the controller's defaults. If the controller has to fill any in, it sees that as a change, and updates
+/// every proxy's Deployment and Service again each time that it reconciles.
 pub fn with_defaults(spec: &Value, release: &EnvoyGateway) -> Value {
     let mut spec = spec.clone();
     if release.envoy_is_certain {
@@ -68,8 +69,8 @@ pub fn with_defaults(spec: &Value, release: &EnvoyGateway) -> Value {
     spec
 }
 
-/// The same proxies, with names and trust of the sandbox's own. Only `aliases` and the cluster's Services resolve, and
-/// the system's authorities are those under `TRUST_KEY` in a ConfigMap, which has to be in the proxies' namespace.
+/// Gives the proxies the sandbox's own DNS and trust store. Only `aliases` and the cluster's Services resolve. The
+/// system trust store is the entry `TRUST_KEY` of a ConfigMap, which has to be in the proxies' namespace.
 ///
 /// The name server is a stand-in, so this needs `Abilities::stubs`. `spec` must have the patch of `proxy_spec`.
 pub fn with_hosts(spec: &Value, aliases: &[(IpAddr, String)], trust_config_map: Option<&str>) -> Value {

@@ -1,4 +1,4 @@
-//! The controller's settings: the user's over gatelab's over upstream's.
+//! The controller's settings. gatelab's override upstream's defaults, and the user's override both.
 
 use serde_json::{Value, json};
 

@@ -35,7 +35,10 @@ pub fn without(value: &Value, key: &str) -> Value {
 
 /// A copy of an object with a merge patch applied, or `None` if it is no object.
 pub fn merged(value: &Value, patch: Value) -> Option<Value> {
-    let mut value = Some(value).filter(|value| value.is_object())?.clone();
+    if !value.is_object() {
+        return None;
+    }
+    let mut value = value.clone();
     json_patch::merge(&mut value, &patch);
     Some(value)
 }
@@ -74,47 +77,52 @@ impl Edit {
         self.remove_if(pattern, why, |_| true);
     }
 
-    /// Keeps a URL whose host the sandbox can point at a stand-in, and gives any other a host that it can.
-    pub fn url(&mut self, pattern: &str) {
-        let (host, stubs) = (if self.stubs { "stand-in.gatelab.test" } else { NOWHERE }, self.stubs);
+    /// Changes the host of a URL that would lead outside. With stubs a host name stays, since the sandbox resolves it
+    /// to a stand-in.
+    pub fn confine_url(&mut self, pattern: &str) {
+        let stubs = self.stubs;
+        let host = if stubs { "stand-in.gatelab.test" } else { NOWHERE };
         self.replace(pattern, &format!("its host is changed to {host}, so that nothing outside is called"), |text| {
             let mut url = Url::parse(text.as_str()?).ok()?;
-            let is_name = url.domain().is_some_and(|name| name != NOWHERE);
-            url.set_host(Some(host)).ok().filter(|()| !(stubs && is_name)).map(|()| url.as_str().into())
+            if stubs && url.domain().is_some_and(|name| name != NOWHERE) {
+                return None;
+            }
+            url.set_host(Some(host)).ok()?;
+            Some(url.as_str().into())
         });
+    }
+
+    /// Replaces a host name that would lead outside.
+    pub fn confine_host(&mut self, pattern: &str, host: &str) {
+        self.replace(pattern, &format!("changed to {host}, so that nothing outside is called"), |_| Some(host.into()));
     }
 
     /// Raises the numbers at `pattern` that are above zero to `least`.
     pub fn raise(&mut self, pattern: &str, least: u64) {
-        self.replace(pattern, "raised", |number| {
-            number.as_u64().filter(|it| (1..least).contains(it)).map(|_| least.into())
-        });
+        self.replace(pattern, "raised", |number| (1..least).contains(&number.as_u64()?).then(|| least.into()));
     }
 
-    pub fn outside(&mut self, pattern: &str, inside: &str) {
-        self.replace(pattern, &format!("changed to {inside}, so that nothing outside is called"), |_| {
-            Some(inside.into())
-        });
+    /// Without stubs, a stand-in backend cannot be reached through its Service's cluster IP.
+    pub fn route_to_endpoints(&mut self) {
+        if !self.stubs {
+            let why = "removed: stand-in backends are reached by their endpoints";
+            self.remove_if("spec.routingType", why, |routing_type| routing_type == "Service");
+        }
     }
 
-    pub fn routing(&mut self) {
-        let (why, stubs) = ("removed: stand-in backends are reached by their endpoints", self.stubs);
-        self.remove_if("spec.routingType", why, |kind| kind == "Service" && !stubs);
-    }
-
-    /// No public authority vouches for a stand-in. With stubs, the sandbox's passes for the system's instead.
+    /// Has TLS settings trust the sandbox's CA in place of the system trust store, since no public CA signs a stand-in.
+    /// With stubs nothing has to change, because the proxies' system trust store then holds the sandbox's CA.
     pub fn trust(&mut self, pattern: &str) {
         if self.stubs {
             return;
         }
-        self.replace(
-            pattern,
-            "the system's authorities are replaced by the sandbox's, which signs the stand-in",
-            |tls| {
-                let authority = json!([{"group": "", "kind": "ConfigMap", "name": CA_CONFIG_MAP}]);
-                let patch = json!({"wellKnownCACertificates": null, "caCertificateRefs": authority});
-                merged(tls, patch).filter(|_| tls["wellKnownCACertificates"] == "System")
-            },
-        );
+        let why = "the system's authorities are replaced by the sandbox's, which signs the stand-in";
+        self.replace(pattern, why, |tls| {
+            if tls["wellKnownCACertificates"] != "System" {
+                return None;
+            }
+            let sandbox_ca = json!([{"group": "", "kind": "ConfigMap", "name": CA_CONFIG_MAP}]);
+            merged(tls, json!({"wellKnownCACertificates": null, "caCertificateRefs": sandbox_ca}))
+        });
     }
 }

@@ -44,7 +44,7 @@ pub fn adapt(edit: &mut Edit, sandbox: &Value) {
     ] {
         edit.remove(&format!("{KUBERNETES}.{key}"), why);
     }
-    edit.routing();
+    edit.route_to_endpoints();
     edit.remove("spec.shutdown", "replaced by the sandbox's drain times");
     edit.remove("spec.ipFamily", "removed: a sandbox speaks IPv4");
     for key in ["extraArgs", "dynamicModules", "geoIP"] {
@@ -59,7 +59,7 @@ pub fn adapt(edit: &mut Edit, sandbox: &Value) {
         !["Merge", "JSONPatch"].contains(&bootstrap.text("/type")) || risky.iter().any(|word| text.contains(word))
     });
     for sink in ["accessLog.settings[].sinks[].openTelemetry", "metrics.sinks[].openTelemetry", "tracing.provider"] {
-        edit.outside(&format!("spec.telemetry.{sink}.host"), NOWHERE);
+        edit.confine_host(&format!("spec.telemetry.{sink}.host"), NOWHERE);
     }
     for log in ["accessLog.settings[]", "healthCheckLog"] {
         let why = "changed to /dev/stdout, as the sandbox's proxy has no such volume";

@@ -55,7 +55,7 @@ pub trait Feature {
         Responses::default()
     }
 
-    /// Takes out what would disturb the requests that are not about it.
+    /// Removes or raises what would disturb the requests that test something else.
     fn relax(&self, _policy: &mut Edit) {}
 
     /// The servers that it has Envoy call.
@@ -63,7 +63,7 @@ pub trait Feature {
         Vec::new()
     }
 
-    /// Whether no request can pass it where backends are only echo servers.
+    /// Whether a request can pass it only with gatelab's own stand-in servers, and not with upstream's echo server.
     fn needs_stubs(&self) -> bool {
         false
     }
@@ -78,7 +78,7 @@ pub trait Feature {
         true
     }
 
-    /// Adds a request on each side of each boundary that it draws.
+    /// Adds the requests that test it, such as one that it has to let through and one that it has to stop.
     fn trials(&self, _setting: &Setting<'_>, _context: &Context<'_>, _trials: &mut Trials) {}
 
     /// Adds the headers and bodies that it sets.
@@ -103,6 +103,11 @@ pub struct Call {
 }
 
 impl Call {
+    /// Whether the server is also a backend of the rule. It then cannot refuse or go down in only one of its roles.
+    pub fn is_backend_too(&self, context: &Context<'_>) -> bool {
+        self.backends.iter().filter_map(context.service_of).any(|service| context.routes_to(&service))
+    }
+
     /// A call to the `backendRefs` of one part of a policy.
     pub fn to(policy: &Value, part: &Value) -> Self {
         let references = field::values(part, "backendRefs[]").chain(part.get("backendRef"));
@@ -118,7 +123,7 @@ impl Call {
 pub struct Responses {
     /// Parts of the response code details that Envoy logs for them.
     pub details: &'static [&'static str],
-    /// The statuses that it puts in place of another's, which leaves the details as they were.
+    /// The statuses that it substitutes for the original one. Envoy still logs the original details.
     pub statuses: Vec<u16>,
     /// It can add any filter, so whatever is not one of Envoy's own errors may be its answer.
     pub any: bool,

@@ -237,7 +237,8 @@ fn session(context: &Context<'_>, trials: &mut Trials) {
         .check([Check::fact("session", "sticks to one backend")]);
 }
 
-/// The response header that carries a rule's `sessionPersistence`, or `None` if the rule leaves its name to the controller.
+/// The response header that carries a rule's `sessionPersistence`, or `None` if the rule leaves its name to the
+/// controller.
 pub fn session_header(session: &Value) -> Option<String> {
     if session["type"] == "Header" {
         session["sessionName"].as_str().map(str::to_lowercase)

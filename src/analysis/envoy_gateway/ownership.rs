@@ -60,14 +60,17 @@ pub fn foreign(objects: &[&Value], renamed: Option<&str>) -> HashSet<ObjectKey> 
     for gateway in objects.iter().filter(|object| object.kind() == "Gateway") {
         let class = Gateway(gateway).class_name().unwrap_or_default();
         let is_ours = |own: &&Value| own.name() == class || is_misspelling(class, own.name());
-        // Other controllers make their own classes, so manifests that have Envoy Gateway's lack theirs.
-        if foreign.contains(&class_key(class)) || !(ours.is_empty() || class.is_empty() || ours.iter().any(is_ours)) {
+        // Other controllers create their own classes. So if the manifests define Envoy Gateway's, an unknown one is
+        // theirs.
+        let is_unknown = !ours.is_empty() && !class.is_empty() && !ours.iter().any(is_ours);
+        if foreign.contains(&class_key(class)) || is_unknown {
             foreign.insert(key_of(gateway));
         }
     }
+    // Each of these kinds can attach to those before it.
     let levels: [fn(&str) -> bool; 3] = [is_listener_set, is_route, is_policy];
-    for level in levels {
-        for object in objects.iter().filter(|object| level(object.kind())) {
+    for is_of_level in levels {
+        for object in objects.iter().filter(|object| is_of_level(object.kind())) {
             let mut owners = reference::find(object, &[]);
             owners.retain(|reference| matches!(reference.role, Role::Parent | Role::Target));
             let is_theirs = |owner: &Reference<'_>| {

@@ -71,7 +71,8 @@ impl<'a> InForce<'a> {
         Self { attached, ..in_force }
     }
 
-    /// The nearest policy of a kind replaces the others, unless it asks to be merged with the one on the route's parent.
+    /// The nearest policy of a kind replaces the others, unless it asks to be merged with the one on the route's
+    /// parent.
     fn add_nearest(&mut self, kind: &str, levels: &[Level<'a>]) {
         let mut candidates = levels.iter().filter_map(|level| {
             let first = level.policies.iter().copied().find(|policy| policy.kind() == kind)?;

@@ -1,4 +1,5 @@
-//! The form of a Secret's data, judged in memory as it is read. What is kept says nothing of the values.
+//! Checks that a Secret's data is well formed. This is done in memory as the Secret is read, and the result that is
+//! kept reveals nothing of the values.
 
 use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
@@ -59,47 +60,39 @@ impl Form {
 
     pub fn judge(secret: &Value) -> Self {
         static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-        let (mut form, mut entries) = (Self::default(), BTreeMap::new());
-        for part in ["data", "stringData"] {
-            for (name, text) in
-                secret[part].as_object().into_iter().flatten().filter_map(|(name, it)| Some((name, it.as_str()?)))
-            {
-                // What is empty, or holds a variable that gatelab made up or could not fill, is not the real value.
-                if text.is_empty() || text.contains("gatelab") || text.contains("${") {
-                    continue;
-                }
-                match if part == "data" {
-                    BASE64_STANDARD.decode(text.replace(['\n', '\r'], ""))
-                } else {
-                    Ok(text.into())
-                } {
-                    Ok(bytes) => _ = entries.insert(name.as_str(), String::from_utf8_lossy(&bytes).into_owned()),
-                    Err(_) => form.flaws.push((name.clone(), Flaw::NotBase64)),
-                }
-            }
-        }
+        let mut form = Self::default();
+        let entries = form.decode(secret);
         if entries.is_empty() && form.flaws.is_empty() {
             return Self::of(secret);
         }
-        let mut values = HashSet::new();
+        let mut seen_values = HashSet::new();
         for (&name, text) in &entries {
             let flaws = match name {
                 "tls.crt" => Vec::from_iter(form.certificate(text, entries.get("tls.key"))),
-                "ca.crt" => Vec::from_iter(pem(text, certificates(text).is_some())),
-                "tls.key" => Vec::from_iter(pem(text, PrivateKeyDer::from_pem_slice(text.as_bytes()).is_ok())),
-                ".htpasswd" => htpasswd(text),
-                _ => {
-                    let tests = [
-                        (text.starts_with("Bearer "), Flaw::BearerPrefix),
-                        (text.ends_with('\n'), Flaw::FinalNewline),
-                        (!values.insert(text), Flaw::Duplicate),
-                    ];
-                    tests.into_iter().filter_map(|(holds, flaw)| holds.then_some(flaw)).collect()
-                }
+                "ca.crt" if certificates(text).is_none() => vec![unreadable_pem(text)],
+                "tls.key" if PrivateKeyDer::from_pem_slice(text.as_bytes()).is_err() => vec![unreadable_pem(text)],
+                "ca.crt" | "tls.key" => Vec::new(),
+                ".htpasswd" => htpasswd_flaws(text),
+                _ => credential_flaws(text, !seen_values.insert(text)),
             };
             form.flaws.extend(flaws.into_iter().map(|flaw| (name.into(), flaw)));
         }
         Self { fingerprint: KEY.hash_one(&entries), ..form }
+    }
+
+    /// The entries of a Secret as text. One that is not base64 is noted as a flaw instead.
+    fn decode<'a>(&mut self, secret: &'a Value) -> BTreeMap<&'a str, String> {
+        let mut entries = BTreeMap::new();
+        for (name, text) in real_entries(&secret["data"]) {
+            match BASE64_STANDARD.decode(text.replace(['\n', '\r'], "")) {
+                Ok(bytes) => {
+                    entries.insert(name, String::from_utf8_lossy(&bytes).into_owned());
+                }
+                Err(_) => self.flaws.push((name.into(), Flaw::NotBase64)),
+            }
+        }
+        entries.extend(real_entries(&secret["stringData"]).map(|(name, text)| (name, text.into())));
+        entries
     }
 
     pub fn has(&self, flaw: Flaw) -> bool {
@@ -113,8 +106,9 @@ impl Form {
         Some(wildcard.as_deref().into_iter().chain([host]).any(|name| names.contains(&hashed(name))))
     }
 
+    /// Notes the names in a certificate, and returns its worst flaw.
     fn certificate(&mut self, text: &str, key: Option<&String>) -> Option<Flaw> {
-        let Some(chain) = certificates(text) else { return pem(text, false) };
+        let Some(chain) = certificates(text) else { return Some(unreadable_pem(text)) };
         let (_, leaf) = x509_parser::parse_x509_certificate(&chain[0]).ok()?;
         let alternatives =
             leaf.subject_alternative_name().ok().flatten().into_iter().flat_map(|it| &it.value.general_names);
@@ -128,36 +122,64 @@ impl Form {
         let signer = key.and_then(|key| rustls::crypto::ring::sign::any_supported_type(&key).ok());
         let mismatch = Err(rustls::InconsistentKeys::KeyMismatch.into());
         let now = jiff::Timestamp::now().as_second();
-        let tests = [
-            (
-                signer.is_some_and(|signer| CertifiedKey::new(chain.clone(), signer).keys_match() == mismatch),
-                Flaw::KeyMismatch,
-            ),
-            (leaf.validity().not_after.timestamp() < now, Flaw::Expired),
-            (leaf.validity().not_before.timestamp() > now, Flaw::NotYetValid),
-        ];
-        tests.into_iter().find_map(|(holds, flaw)| holds.then_some(flaw))
+        if signer.is_some_and(|signer| CertifiedKey::new(chain.clone(), signer).keys_match() == mismatch) {
+            Some(Flaw::KeyMismatch)
+        } else if leaf.validity().not_after.timestamp() < now {
+            Some(Flaw::Expired)
+        } else if leaf.validity().not_before.timestamp() > now {
+            Some(Flaw::NotYetValid)
+        } else {
+            None
+        }
     }
+}
+
+/// An entry that is empty, or holds a variable that gatelab made up or could not fill, is not the real value.
+fn real_entries(data: &Value) -> impl Iterator<Item = (&str, &str)> {
+    let entries =
+        data.as_object().into_iter().flatten().filter_map(|(name, text)| Some((name.as_str(), text.as_str()?)));
+    entries.filter(|(_, text)| !text.is_empty() && !text.contains("gatelab") && !text.contains("${"))
 }
 
 fn certificates(text: &str) -> Option<Vec<CertificateDer<'static>>> {
     let chain: Vec<_> = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<_, _>>().ok()?;
-    Some(chain)
-        .filter(|chain| !chain.is_empty() && chain.iter().all(|der| x509_parser::parse_x509_certificate(der).is_ok()))
+    let is_valid = !chain.is_empty() && chain.iter().all(|der| x509_parser::parse_x509_certificate(der).is_ok());
+    is_valid.then_some(chain)
 }
 
-fn pem(text: &str, is_valid: bool) -> Option<Flaw> {
-    (!is_valid).then_some(if text.contains("-----BEGIN") { Flaw::Malformed } else { Flaw::Placeholder })
+fn unreadable_pem(text: &str) -> Flaw {
+    if text.contains("-----BEGIN") { Flaw::Malformed } else { Flaw::Placeholder }
 }
 
-fn htpasswd(text: &str) -> Vec<Flaw> {
-    let flaw = |line: &str| match line.split_once(':').map(|(_, hash)| (hash, hash.strip_prefix("{SHA}"))) {
-        Some((_, Some(sha))) => {
-            (!BASE64_STANDARD.decode(sha).is_ok_and(|bytes| bytes.len() == 20)).then_some(Flaw::Placeholder)
-        }
-        Some((hash, None)) if hash.starts_with('$') => Some(Flaw::OtherHash),
-        _ => Some(Flaw::Placeholder),
-    };
+/// The flaws of an API key, a client secret or the like.
+fn credential_flaws(text: &str, is_duplicate: bool) -> Vec<Flaw> {
+    let mut flaws = Vec::new();
+    if text.starts_with("Bearer ") {
+        flaws.push(Flaw::BearerPrefix);
+    }
+    if text.ends_with('\n') {
+        flaws.push(Flaw::FinalNewline);
+    }
+    if is_duplicate {
+        flaws.push(Flaw::Duplicate);
+    }
+    flaws
+}
+
+fn htpasswd_flaws(text: &str) -> Vec<Flaw> {
     let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
-    lines.find_map(flaw).into_iter().chain(text.contains('\r').then_some(Flaw::CarriageReturns)).collect()
+    let mut flaws = Vec::from_iter(lines.find_map(htpasswd_line_flaw));
+    if text.contains('\r') {
+        flaws.push(Flaw::CarriageReturns);
+    }
+    flaws
+}
+
+fn htpasswd_line_flaw(line: &str) -> Option<Flaw> {
+    let hash = line.split_once(':').map_or("", |(_, hash)| hash);
+    match hash.strip_prefix("{SHA}") {
+        Some(sha) if BASE64_STANDARD.decode(sha).is_ok_and(|bytes| bytes.len() == 20) => None,
+        None if hash.starts_with('$') => Some(Flaw::OtherHash),
+        _ => Some(Flaw::Placeholder),
+    }
 }

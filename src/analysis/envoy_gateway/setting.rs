@@ -18,7 +18,7 @@ pub struct Setting<'a> {
     pub feature: &'static dyn Feature,
 }
 
-/// The policies that bear on one rule on one listener.
+/// The policies that apply to one rule on one listener.
 #[derive(Default)]
 pub struct InForce<'a> {
     pub settings: Vec<Setting<'a>>,

@@ -18,8 +18,9 @@ impl Settings {
     /// Looks in the controller's ConfigMap, in a bare document, and in the values of upstream's chart.
     pub fn find(document: &Resource) -> Result<Option<Self>> {
         let object = &document.value;
-        let embedded = object["data"][SETTINGS_KEY].as_str().filter(|_| object.kind() == "ConfigMap");
-        let found = if let Some(text) = embedded {
+        let found = if object.kind() == "ConfigMap"
+            && let Some(text) = object["data"][SETTINGS_KEY].as_str()
+        {
             let field = format!("data.{SETTINGS_KEY}");
             let name = format!("{}: {SETTINGS_KEY}", document.locate(&field));
             yaml::values(&name, text)?.into_iter().next().map(|value| (field, value))
@@ -34,15 +35,18 @@ impl Settings {
         Ok(found.map(|(field, value)| Self { value, field, origin: document.clone() }))
     }
 
+    /// The one set of settings in the manifests. Several copies are allowed if they agree.
     pub fn only(all: Vec<Self>) -> Result<Option<Self>> {
         if let Some(pair) = all.windows(2).find(|pair| pair[0].taken() != pair[1].taken()) {
-            let (here, there) = (pair[1].origin.locate(""), pair[0].origin.locate(""));
+            let here = pair[1].origin.locate("");
+            let there = pair[0].origin.locate("");
             let error = Error::input(format!("{here}: the controller has other settings at {there}"));
             return Err(error.help("name only the files of one cluster"));
         }
         Ok(all.into_iter().next())
     }
 
+    /// The part of the settings that the sandbox's controller gets.
     fn taken(&self) -> Value {
         let mut taken = json!({});
         for (path, value) in TAKEN.iter().flat_map(|pattern| field::each(&self.value, pattern)) {

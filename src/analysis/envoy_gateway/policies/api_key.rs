@@ -46,31 +46,39 @@ impl Feature for ApiKey {
     }
 
     fn admit(&self, setting: &Setting<'_>, context: &Context<'_>, _: &Caller, case: &mut Case) -> bool {
-        let credential = parts(setting).into_iter().next().zip(keys(setting).into_iter().next());
-        let can_carry = !matches!(credential, Some((RequestPart::Query(_), _))) || context.method().is_some();
-        case.credentials.extend(credential);
+        let Some((part, key)) = parts(setting).into_iter().zip(keys(setting)).next() else { return true };
+        // A gRPC call has no query.
+        let can_carry = !matches!(part, RequestPart::Query(_)) || context.method().is_some();
+        case.credentials.push((part, key));
         can_carry
     }
 
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
-        let (parts, keys) = (parts(setting), keys(setting));
-        let (Some(first), Some(key)) = (parts.first(), keys.first()) else { return };
+        let parts = parts(setting);
+        let keys = keys(setting);
+        let (Some(first_part), Some(first_key)) = (parts.first(), keys.first()) else { return };
         let with = |part: &RequestPart, key: &str| {
             let mut case = context.without(setting);
             case.credentials.push((part.clone(), key.into()));
             case
         };
         trials.denied("no API key", context.without(setting)).on_every_match();
-        trials.denied("wrong API key", with(first, "gatelab-wrong"));
-        for (index, part) in parts.iter().enumerate().skip(1).filter(|_| context.method().is_some()) {
-            trials.served(format!("API key from source {}", index + 1), with(part, key));
+        trials.denied("wrong API key", with(first_part, "gatelab-wrong"));
+        if context.method().is_some() {
+            for (index, part) in parts.iter().enumerate().skip(1) {
+                trials.served(format!("API key from source {}", index + 1), with(part, first_key));
+            }
         }
         for (index, key) in keys.iter().enumerate().skip(1) {
-            trials.served(format!("API key of Secret {}", index + 1), with(first, key));
+            trials.served(format!("API key of Secret {}", index + 1), with(first_part, key));
         }
-        trials.checks.extend(setting.value["forwardClientIDHeader"].as_str().map(|name| Check::received(name, key)));
-        if let (RequestPart::Header(name), true) = (first, setting.value["sanitize"] == true) {
-            trials.checks.push(Check::Received(name.clone(), Want::Absent));
+        if let Some(header) = setting.value["forwardClientIDHeader"].as_str() {
+            trials.checks.push(Check::received(header, first_key));
+        }
+        if let RequestPart::Header(header) = first_part
+            && setting.value["sanitize"] == true
+        {
+            trials.checks.push(Check::Received(header.clone(), Want::Absent));
         }
     }
 

@@ -12,7 +12,7 @@ pub struct RoutingType;
 
 impl Feature for RoutingType {
     fn adapt(&self, policy: &mut Edit) {
-        policy.routing();
+        policy.route_to_endpoints();
     }
 }
 

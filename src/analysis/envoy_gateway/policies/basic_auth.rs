@@ -47,9 +47,9 @@ impl Feature for BasicAuth {
         trials.denied("no password", wrong.clone()).on_every_match();
         sign_in(&mut wrong, "wrong");
         trials.denied("wrong password", wrong);
-        trials
-            .checks
-            .extend(setting.value["forwardUsernameHeader"].as_str().map(|name| Check::received(name, "gatelab")));
+        if let Some(header) = setting.value["forwardUsernameHeader"].as_str() {
+            trials.checks.push(Check::received(header, "gatelab"));
+        }
     }
 
     fn mask(&self, setting: &Setting<'_>, _: &Manifests, mask: &mut Mask) {

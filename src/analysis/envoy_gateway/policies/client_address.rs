@@ -11,6 +11,7 @@ use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
 use crate::model::k8s::Object;
 use crate::model::k8s::reference::key_of;
+use crate::model::k8s::view::Policy;
 
 pub const PROXY_PROTOCOL_TERM: Term =
     Term::untried("the PROXY protocol", &["ProxyProtocol"], &["proxyProtocol", "enableProxyProtocol"]);
@@ -28,7 +29,9 @@ impl Feature for Detection {
     fn adapt(&self, policy: &mut Edit) {
         let why = "the loopback is added, since the probes come from there as from a trusted proxy";
         policy.replace("spec.clientIPDetection.xForwardedFor.trustedCIDRs", why, |ranges| {
-            Some([ranges.as_array()?.as_slice(), &[json!("127.0.0.1/32"), json!("::1/128")]].concat().into())
+            let mut ranges = ranges.as_array()?.clone();
+            ranges.extend([json!("127.0.0.1/32"), json!("::1/128")]);
+            Some(ranges.into())
         });
     }
 
@@ -47,11 +50,19 @@ impl Feature for Detection {
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
         if setting.value["customHeader"]["failClosed"] == true {
             let caller = Caller { address: None, ..context.caller.clone() };
-            trials.denied("no client address", Case { login: None, ..context.admitted(&caller, Some(setting)).0 });
+            let (case, _) = context.admitted(&caller, Some(setting));
+            trials.denied("no client address", Case { login: None, ..case });
         }
     }
 }
 
+/// Whether a setting is in the user's own policy. gatelab adds an optional PROXY protocol header to others.
+fn is_written_by_user(setting: &Setting<'_>, context: &Context<'_>) -> bool {
+    let written = context.manifests.get(&key_of(setting.policy));
+    written.is_some_and(|policy| Policy(&policy.value).setting(setting.key).is_object())
+}
+
+/// Whether every connection has to begin with a PROXY protocol header.
 fn is_required(setting: &Setting<'_>) -> bool {
     *setting.value == true || (setting.value.is_object() && setting.value["optional"] != true)
 }
@@ -71,12 +82,7 @@ impl Feature for ProxyProtocol {
         if is_required(setting) {
             case.request.proxy_protocol = None;
             trials.denied("no PROXY protocol header", Case { login: None, ..case });
-        } else if setting.value.is_object()
-            && context
-                .manifests
-                .get(&key_of(setting.policy))
-                .is_some_and(|own| own.value["spec"][setting.key].is_object())
-        {
+        } else if setting.value.is_object() && is_written_by_user(setting, context) {
             case.request.proxy_protocol.get_or_insert(SOME_ADDRESS);
             trials.served("with a PROXY protocol header", case);
         }

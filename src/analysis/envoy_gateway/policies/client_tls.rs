@@ -1,5 +1,7 @@
 //! ClientTrafficPolicy `tls`, and the client certificates that it or a Gateway asks for.
 
+use serde_json::Value;
+
 use crate::analysis::case::{Case, Check, ClientCertificate, Want};
 use crate::analysis::envoy_gateway::caller::Caller;
 use crate::analysis::envoy_gateway::edit::{Edit, without};
@@ -7,13 +9,13 @@ use crate::analysis::envoy_gateway::feature::Feature;
 use crate::analysis::envoy_gateway::setting::Setting;
 use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
+use crate::model::k8s::field;
 use crate::model::k8s::reference::{Patterns, Role};
-use crate::model::k8s::{Object, field};
 use crate::model::message::TlsVersion;
 
 pub const TERM: Term = Term::untried("TLS", &["transport_socket"], &["tls", "validation", "backendTLS"]);
 
-/// Tries a listener that asks for certificates with none, and with one of an unknown authority.
+/// Connects to a listener that asks for client certificates with none, and with one from an unknown CA.
 pub fn client_certificates(is_required: bool, is_verified: bool, context: &Context<'_>, trials: &mut Trials) {
     let with = |certificate| Case { certificate, ..context.case() };
     trials.served_if(!is_required, "no client certificate", with(ClientCertificate::None));
@@ -57,44 +59,54 @@ impl Feature for ClientTls {
             return;
         }
         if let Some(validation) = tls.get("clientValidation") {
-            let mode = validation["mode"].as_str().unwrap_or(if validation["optional"] == true {
-                "VerifyIfGiven"
-            } else {
-                "RequireAndVerify"
-            });
+            let default_mode = if validation["optional"] == true { "VerifyIfGiven" } else { "RequireAndVerify" };
+            let mode = validation["mode"].as_str().unwrap_or(default_mode);
             client_certificates(mode.starts_with("Require"), mode.contains("Verify"), context, trials);
         }
-        let offering = |version: Option<TlsVersion>, alpn: Option<&str>| {
-            let mut case = context.case();
-            case.request
-                .tls
-                .iter_mut()
-                .for_each(|tls| (tls.version, tls.alpn) = (version, alpn.map(|name| vec![name.into()])));
-            case
-        };
-        let bound = |key: &str| tls[key].as_str().filter(|version| *version != "Auto");
-        for version in [TlsVersion::V1_2, TlsVersion::V1_3]
-            .into_iter()
-            .filter(|_| bound("minVersion").or(bound("maxVersion")).is_some())
-        {
-            let text = version.to_string();
-            let is_taken =
-                (bound("minVersion").unwrap_or("1.2")..=bound("maxVersion").unwrap_or("1.3")).contains(&text.as_str());
-            trials.served_if(is_taken, format!("TLS {text}"), offering(Some(version), None));
-        }
-        if bound("minVersion").is_some_and(|version| version < "1.2") {
-            trials.skip("TLS below 1.2", "gatelab's client does not speak it");
-        }
-        for protocol in
-            ["h2", "http/1.1"].into_iter().filter(|_| tls["alpnProtocols"].is_array() && context.method().is_some())
-        {
-            let want = if tls.items("/alpnProtocols").contains(&protocol.into()) { Want::Is } else { Want::IsNot };
-            trials
-                .checked(format!("ALPN {protocol}"), offering(None, Some(protocol)))
-                .check([Check::Fact("ALPN", want(protocol.into()))]);
-        }
+        version_trials(tls, context, trials);
+        alpn_trials(tls, context, trials);
         for key in ["ciphers", "ecdhCurves", "signatureAlgorithms"].into_iter().filter(|key| field::has(tls, key)) {
             trials.skip(key, "gatelab's client offers only its own");
         }
+    }
+}
+
+/// The match's request, from a client that offers only this version or this protocol.
+fn offering(version: Option<TlsVersion>, alpn: Option<&str>, context: &Context<'_>) -> Case {
+    let mut case = context.case();
+    if let Some(tls) = &mut case.request.tls {
+        tls.version = version;
+        tls.alpn = alpn.map(|name| vec![name.into()]);
+    }
+    case
+}
+
+fn version_trials(tls: &Value, context: &Context<'_>, trials: &mut Trials) {
+    let min = tls["minVersion"].as_str().filter(|version| *version != "Auto");
+    let max = tls["maxVersion"].as_str().filter(|version| *version != "Auto");
+    if min.is_none() && max.is_none() {
+        return;
+    }
+    let accepted = min.unwrap_or("1.2")..=max.unwrap_or("1.3");
+    for version in [TlsVersion::V1_2, TlsVersion::V1_3] {
+        let text = version.to_string();
+        let is_accepted = accepted.contains(&text.as_str());
+        trials.served_if(is_accepted, format!("TLS {text}"), offering(Some(version), None, context));
+    }
+    if min.is_some_and(|version| version < "1.2") {
+        trials.skip("TLS below 1.2", "gatelab's client does not speak it");
+    }
+}
+
+fn alpn_trials(tls: &Value, context: &Context<'_>, trials: &mut Trials) {
+    let Some(listed) = tls["alpnProtocols"].as_array() else { return };
+    if context.method().is_none() {
+        return;
+    }
+    for protocol in ["h2", "http/1.1"] {
+        let want = if listed.contains(&protocol.into()) { Want::Is } else { Want::IsNot };
+        trials
+            .checked(format!("ALPN {protocol}"), offering(None, Some(protocol), context))
+            .check([Check::Fact("ALPN", want(protocol.into()))]);
     }
 }

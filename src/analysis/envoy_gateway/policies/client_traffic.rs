@@ -23,6 +23,17 @@ impl Feature for Connection {
     }
 }
 
+fn underscore_trial(action: &str, context: &Context<'_>, trials: &mut Trials) {
+    let name = "x_gatelab";
+    let case = context.case().with_header(name, "1");
+    let purpose = "a header with an underscore";
+    match action {
+        "Allow" => trials.served(purpose, case).check([Check::received(name, "1")]),
+        "DropHeader" => trials.served(purpose, case).check([Check::Received(name.into(), Want::Absent)]),
+        _ => trials.denied(purpose, Case { login: None, ..case }),
+    };
+}
+
 pub struct Headers;
 
 impl Feature for Headers {
@@ -38,14 +49,10 @@ impl Feature for Headers {
             context,
             trials,
         );
-        let (case, name) = (context.case().with_header("x_gatelab", "1"), String::from("x_gatelab"));
-        let purpose = "a header with an underscore";
-        match headers["withUnderscoresAction"].as_str() {
-            Some("Allow") => _ = trials.served(purpose, case).check([Check::received(&name, "1")]),
-            Some("DropHeader") => _ = trials.served(purpose, case).check([Check::Received(name, Want::Absent)]),
-            Some(_) => _ = trials.denied(purpose, Case { login: None, ..case }),
-            None => {}
+        if let Some(action) = headers["withUnderscoresAction"].as_str() {
+            underscore_trial(action, context, trials);
         }
+
         if headers["preserveXRequestID"] == true || headers.text("/requestID").starts_with("Preserve") {
             let case = context.case().with_header("x-request-id", "gatelab-own");
             trials.served("a request id of the client's", case).check([Check::received("x-request-id", "gatelab-own")]);

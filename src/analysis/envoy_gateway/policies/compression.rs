@@ -20,11 +20,12 @@ impl Feature for Compression {
         if !context.is_proxied() || context.method() == Some("HEAD") {
             return;
         }
+        // The backend's body has to be long enough to be compressed.
         let long = |entry: &Value| {
             let body_bytes = Some(request_buffer::bytes(&entry["minContentLength"]).unwrap_or_default().max(2048));
             context.case().steered(Steering { body_bytes, ..Steering::default() })
         };
-        for entry in setting.value.as_array().into_iter().flatten() {
+        for entry in setting.value.items("") {
             let name = entry.text("/type").to_lowercase();
             let encoding = if name == "brotli" { "br" } else { &name };
             // In `compressor`, an entry that lacks its own key is switched off.

@@ -1,4 +1,4 @@
-//! SecurityPolicy `cors`, with which a route's CORS filter has its fields in common, and `csrf`.
+//! SecurityPolicy `cors` and `csrf`. A route's CORS filter has the same fields as `cors`, and gets the same trials.
 
 use serde_json::Value;
 
@@ -24,81 +24,95 @@ pub fn cors_origin(allowed: &str) -> String {
     if allowed.contains("://") { allowed.replace('*', "gatelab") } else { "https://gatelab.test".into() }
 }
 
+/// The entries of one of the lists, unless it is empty or has a wildcard.
+fn explicit_list<'a>(cors: &'a Value, key: &str) -> Option<Vec<&'a str>> {
+    let list: Vec<&str> = field::texts(cors, &format!("{key}[]")).collect();
+    if list.is_empty() || list.contains(&"*") { None } else { Some(list) }
+}
+
+/// The check that a response header repeats one of the lists.
+fn list_check(cors: &Value, key: &str, header: &str) -> Option<Check> {
+    explicit_list(cors, key).map(|list| Check::header(header, &list.join(",")))
+}
+
+fn methods_check(cors: &Value) -> Option<Check> {
+    list_check(cors, "allowMethods", "access-control-allow-methods")
+}
+
+fn credentials_check(cors: &Value) -> Option<Check> {
+    (cors["allowCredentials"] == true).then(|| Check::header("access-control-allow-credentials", "true"))
+}
+
+fn max_age_check(cors: &Value) -> Option<Check> {
+    // A route's filter gives seconds, and a policy gives a duration.
+    let seconds = cors["maxAge"].as_u64().or(duration(&cors["maxAge"]).map(|age| age.as_secs()))?;
+    Some(Check::header("access-control-max-age", &seconds.to_string()))
+}
+
+/// A preflight has neither the headers nor the credentials of the request that it asks about.
+fn preflight(origin: &str, method: &str, context: &Context<'_>) -> Case {
+    let mut case = Case { credentials: Vec::new(), login: None, ..context.case() };
+    case.request.headers.retain(|(name, _)| context.plain.request.headers.iter().all(|(own, _)| own != name));
+    case.with(RequestPart::Method, "OPTIONS")
+        .with_header("origin", origin)
+        .with_header("access-control-request-method", method)
+}
+
+/// Whether the settings allow the match's request, and a browser would send a preflight before it.
+fn needs_preflight(cors: &Value, method: &str, context: &Context<'_>) -> bool {
+    let allows_method = field::texts(cors, "allowMethods[]").any(|allowed| allowed == method || allowed == "*");
+    let has_headers = context.plain.request.headers.iter().any(|(name, _)| name != "origin" && name != "cookie");
+    (!SIMPLE.contains(&method) && allows_method) || (has_headers && explicit_list(cors, "allowHeaders").is_some())
+}
+
 pub fn cors_trials(cors: &Value, context: &Context<'_>, trials: &mut Trials) {
     let origins: Vec<&str> = field::texts(cors, "allowOrigins[]").collect();
-    let matches_origin =
-        context.matched.conditions.iter().any(|(part, _)| *part == RequestPart::Header("origin".into()));
-    // Envoy adds nothing to a redirect or a direct response.
-    let (Some(method), Some(first), true) =
-        (context.method(), origins.first(), context.is_proxied() && !matches_origin)
-    else {
+    let (Some(method), Some(first_origin)) = (context.method(), origins.first()) else { return };
+    // Envoy adds nothing to a redirect or a direct response, and a match on the origin leaves no choice of origins.
+    if !context.is_proxied() || context.matched.tests(&RequestPart::Header("origin".into())) {
         return;
-    };
-    let list = |key: &str| {
-        Some(field::texts(cors, &format!("{key}[]")).collect::<Vec<&str>>())
-            .filter(|list| !list.is_empty() && !list.contains(&"*"))
-    };
-    let listed = |header: &str, key: &str| list(key).map(|list| Check::header(header, &list.join(",")));
-    let credentials =
-        (cors["allowCredentials"] == true).then(|| Check::header("access-control-allow-credentials", "true"));
-    let (origin, refused) = (cors_origin(first), || [Check::Header(ALLOW_ORIGIN.into(), Want::Absent)]);
+    }
+    let origin = cors_origin(first_origin);
     let allowed = Check::header(ALLOW_ORIGIN, &origin);
-    trials.checks.extend(
-        [allowed.clone()]
-            .into_iter()
-            .chain(credentials.clone())
-            .chain(listed("access-control-expose-headers", "exposeHeaders")),
-    );
+    let refused = Check::Header(ALLOW_ORIGIN.into(), Want::Absent);
+    trials.checks.push(allowed.clone());
+    trials.checks.extend(credentials_check(cors));
+    trials.checks.extend(list_check(cors, "exposeHeaders", "access-control-expose-headers"));
 
-    // A preflight has neither the headers of the request to come nor its credentials.
-    let preflight = |origin: &str, method: &str| {
-        let mut case = Case { credentials: Vec::new(), login: None, ..context.case() };
-        case.request.headers.retain(|(name, _)| context.plain.request.headers.iter().all(|(own, _)| own != name));
-        case.with(RequestPart::Method, "OPTIONS")
-            .with_header("origin", origin)
-            .with_header("access-control-request-method", method)
-    };
-    let (own, has_headers) = (
-        preflight(&origin, method),
-        context.plain.request.headers.iter().any(|(name, _)| !["origin", "cookie"].contains(&name.as_str())),
-    );
-    let reaches = (context.reaches)(&own);
-    if reaches {
-        let seconds = cors["maxAge"].as_u64().or(duration(&cors["maxAge"]).map(|age| age.as_secs()));
-        let lists = [
-            listed("access-control-allow-methods", "allowMethods"),
-            listed("access-control-allow-headers", "allowHeaders"),
-        ];
-        let age = seconds.map(|seconds| Check::header("access-control-max-age", &seconds.to_string()));
+    let own_preflight = preflight(&origin, method, context);
+    let takes_preflights = (context.reaches)(&own_preflight);
+    if takes_preflights {
         trials
-            .checked("preflight", own)
+            .checked("preflight", own_preflight)
             .check([Check::Status(200), allowed])
-            .check(lists.into_iter().flatten().chain(credentials).chain(age));
-    } else if !SIMPLE.contains(&method) && field::texts(cors, "allowMethods[]").any(|it| it == method || it == "*")
-        || has_headers && list("allowHeaders").is_some()
-    {
+            .check(methods_check(cors))
+            .check(list_check(cors, "allowHeaders", "access-control-allow-headers"))
+            .check(credentials_check(cors))
+            .check(max_age_check(cors));
+    } else if needs_preflight(cors, method, context) {
         trials
-            .checked("preflight, which a browser sends first", own)
+            .checked("preflight, which a browser sends first", own_preflight)
             .check([Check::Status(200), allowed])
             .on_every_match();
     }
+
     for other in origins.iter().skip(1).map(|allowed| cors_origin(allowed)) {
         trials
             .served(format!("origin {other}"), context.case().with_header("origin", &other))
             .check([Check::header(ALLOW_ORIGIN, &other)]);
     }
     if !origins.iter().any(|origin| origin.ends_with('*')) && context.security("csrf").is_null() {
-        trials.served("unlisted origin", context.case().with_header("origin", UNLISTED)).check(refused());
-        if reaches {
-            trials.checked("preflight from an unlisted origin", preflight(UNLISTED, method)).check(refused());
+        trials.served("unlisted origin", context.case().with_header("origin", UNLISTED)).check([refused.clone()]);
+        if takes_preflights {
+            trials.checked("preflight from an unlisted origin", preflight(UNLISTED, method, context)).check([refused]);
         }
     }
-    let unlisted = list("allowMethods")
-        .and_then(|listed| ["DELETE", "PUT", "PATCH"].into_iter().find(|method| !listed.contains(method)));
-    if let Some(method) = unlisted.filter(|_| reaches) {
-        trials
-            .checked("preflight for an unlisted method", preflight(&origin, method))
-            .check(listed("access-control-allow-methods", "allowMethods"));
+    if takes_preflights
+        && let Some(listed) = explicit_list(cors, "allowMethods")
+        && let Some(unlisted) = ["DELETE", "PUT", "PATCH"].into_iter().find(|method| !listed.contains(method))
+    {
+        let case = preflight(&origin, unlisted, context);
+        trials.checked("preflight for an unlisted method", case).check(methods_check(cors));
     }
 }
 

@@ -11,7 +11,7 @@ use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
 use crate::model::backend::{Authorizer, Behavior, LOGIN_PAGE};
 use crate::model::k8s::reference::{Patterns, Role};
-use crate::model::k8s::{Manifests, Object, ObjectKey, field};
+use crate::model::k8s::{Manifests, Object, field};
 
 pub const TERM: Term = Term::tried("external authorization", &["ext_authz"], &["extAuth", "externalAuth"]);
 
@@ -20,12 +20,40 @@ const ADDED: &str = "from-the-authorizer";
 
 /// The headers that an authorizer's answer may add to the request. Over gRPC that is any.
 fn added(auth: &Value) -> Vec<String> {
-    let named = field::texts(auth, "http.headersToBackend[]").map(str::to_lowercase);
+    let mut names: Vec<String> = field::texts(auth, "http.headersToBackend[]").map(str::to_lowercase).collect();
     // These would change the authorizer's own answer.
-    let named = named.filter(|name| {
+    names.retain(|name| {
         !["content-length", "content-type", "host", "date", "transfer-encoding"].contains(&name.as_str())
     });
-    named.chain(auth.get("grpc").map(|_| "x-gatelab-user".into())).collect()
+    if auth.get("grpc").is_some() {
+        names.push("x-gatelab-user".into());
+    }
+    names
+}
+
+/// The match's request, sent while the stand-in authorizer gives this verdict.
+fn with_verdict(authorizer: Authorizer, context: &Context<'_>) -> Case {
+    Case { authorizer, ..context.case() }
+}
+
+/// Checks the path and the headers that the authorizer receives. The stand-in lists them in the body of its refusal.
+fn received_trial(auth: &Value, context: &Context<'_>, trials: &mut Trials) {
+    let mut case = with_verdict(Authorizer::Deny, context);
+    let path_override = &auth["http"]["pathOverride"];
+    let prefix = path_override.as_str().unwrap_or(auth.text("/http/path").trim_end_matches('/'));
+    let mut checks = vec![Check::Status(403), Check::Path(Want::Contains(prefix.into()))];
+    if path_override.is_null() {
+        checks.push(Check::Path(Want::Contains(case.sample().path)));
+    }
+    for name in field::texts(auth, "headersToExtAuth[]").map(str::to_lowercase) {
+        let is_in_use = case.full_request().headers.iter().any(|(own, _)| *own == name)
+            || ["authorization", "cookie"].contains(&name.as_str());
+        if is_settable(&name) && !is_in_use {
+            case = case.with_header(&name, "gatelab");
+            checks.push(Check::Received(name, Want::IsNot(String::new())));
+        }
+    }
+    trials.denied("what the authorizer is sent", case).check(checks);
 }
 
 pub struct ExtAuth;
@@ -40,9 +68,11 @@ impl Feature for ExtAuth {
     }
 
     fn adapt(&self, policy: &mut Edit) {
-        let stubs = policy.stubs;
+        if policy.stubs {
+            return;
+        }
         policy.replace("spec.extAuth", "set to fail open, as an echo server cannot answer a gRPC check", |auth| {
-            merged(auth, json!({"failOpen": true})).filter(|_| auth.get("grpc").is_some() && !stubs)
+            if auth.get("grpc").is_some() { merged(auth, json!({"failOpen": true})) } else { None }
         });
     }
 
@@ -56,8 +86,8 @@ impl Feature for ExtAuth {
             add_headers: added(auth).into_iter().map(|name| (name, ADDED.into())).collect(),
             ..Behavior::default()
         };
-        let server = auth.get("grpc").or(auth.get("http"));
-        Vec::from_iter(server.map(|server| Call { behavior, is_authorizer: true, ..Call::to(policy, server) }))
+        let Some(server) = auth.get("grpc").or(auth.get("http")) else { return Vec::new() };
+        vec![Call { behavior, is_authorizer: true, ..Call::to(policy, server) }]
     }
 
     fn is_access_control(&self) -> bool {
@@ -69,54 +99,34 @@ impl Feature for ExtAuth {
     }
 
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
-        let (auth, path) = (&*setting.value, context.case().sample().path);
-        let told = |authorizer| Case { authorizer, ..context.case() };
+        let auth = &*setting.value;
         if context.stubs && auth["recomputeRoute"] != true {
-            trials.checks.extend(
-                added(auth)
-                    .iter()
-                    .filter(|name| !name.contains("cookie"))
-                    .map(|name| Check::Received(name.clone(), Want::Contains(ADDED.into()))),
-            );
-        }
-        trials.denied("the authorizer refuses", told(Authorizer::Deny)).on_every_match();
-        // An override replaces the body in which the stand-in tells what it was sent.
-        let is_plain =
-            context.method().is_some_and(|method| method != "HEAD") && context.traffic("responseOverride").is_null();
-        if is_plain {
-            let mut case = told(Authorizer::Deny);
-            let prefix = auth.text("/http/path").trim_end_matches('/');
-            let mut sent =
-                vec![Check::Path(Want::Contains(auth["http"]["pathOverride"].as_str().unwrap_or(prefix).into()))];
-            sent.extend(auth["http"]["pathOverride"].is_null().then_some(Check::Path(Want::Contains(path))));
-            for name in field::texts(auth, "headersToExtAuth[]").map(str::to_lowercase).filter(|name| is_settable(name))
-            {
-                if case.full_request().headers.iter().all(|(own, _)| *own != name)
-                    && name != "authorization"
-                    && name != "cookie"
-                {
-                    case = case.with_header(&name, "gatelab");
-                    sent.push(Check::Received(name, Want::IsNot(String::new())));
-                }
+            for name in added(auth).into_iter().filter(|name| !name.contains("cookie")) {
+                trials.checks.push(Check::Received(name, Want::Contains(ADDED.into())));
             }
-            trials.denied("what the authorizer is sent", case).check([Check::Status(403)]).check(sent);
+        }
+        trials.denied("the authorizer refuses", with_verdict(Authorizer::Deny, context)).on_every_match();
+        // An override would replace the status and the body of a refusal.
+        let shows_refusals =
+            context.method().is_some_and(|method| method != "HEAD") && context.traffic("responseOverride").is_null();
+        if shows_refusals {
+            received_trial(auth, context, trials);
             trials
-                .denied("the authorizer redirects", told(Authorizer::Redirect))
+                .denied("the authorizer redirects", with_verdict(Authorizer::Redirect, context))
                 .check([Check::Status(302), Check::Location(vec![LOGIN_PAGE.into()])]);
         }
-        // A server that is the route's backend too would be down for both.
-        let servers: Vec<ObjectKey> =
-            self.calls(setting.policy).iter().flat_map(|call| &call.backends).filter_map(context.service_of).collect();
-        if context.expected.targets().iter().all(|target| !servers.contains(&target.service)) {
-            let status = Check::Status(field::port(&auth["statusOnError"]).unwrap_or(403));
-            let is_open = auth["failOpen"] == true;
-            trials
-                .served_if(is_open, "the authorizer is down", told(Authorizer::Down))
-                .check((is_plain && !is_open).then_some(status));
+        if !self.calls(setting.policy).iter().any(|call| call.is_backend_too(context)) {
+            let fails_open = auth["failOpen"] == true;
+            let trial = trials.served_if(fails_open, "the authorizer is down", with_verdict(Authorizer::Down, context));
+            if shows_refusals && !fails_open {
+                trial.check([Check::Status(field::port(&auth["statusOnError"]).unwrap_or(403))]);
+            }
         }
     }
 
     fn mask(&self, setting: &Setting<'_>, _: &Manifests, mask: &mut Mask) {
-        added(&setting.value).iter().for_each(|name| mask.forwarded(Some(name)));
+        for name in added(&setting.value) {
+            mask.forwarded(Some(&name));
+        }
     }
 }

@@ -10,7 +10,7 @@ use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
 use crate::model::backend::{Authorizer, EXT_PROC_HEADER};
 use crate::model::k8s::reference::{Patterns, Role};
-use crate::model::k8s::{ObjectKey, field};
+use crate::model::k8s::{Object, field};
 
 pub const TERM: Term = Term::tried("external processing", &["ext_proc"], &["extProc"]);
 
@@ -47,24 +47,25 @@ impl Feature for ExtProc {
     }
 
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
-        let processors = setting.value.as_array().into_iter().flatten().filter(|it| it["shadowMode"] != true);
-        let [requests, responses] = ["request", "response"]
-            .map(|phase| Vec::from_iter(processors.clone().filter(|it| it["processingMode"][phase].is_object())));
-        if !context.stubs || !context.is_proxied() || (requests.is_empty() && responses.is_empty()) {
+        let processors: Vec<&Value> = setting.value.items("").iter().filter(|it| it["shadowMode"] != true).collect();
+        let sees_requests = processors.iter().any(|it| it["processingMode"]["request"].is_object());
+        let sees_responses = processors.iter().any(|it| it["processingMode"]["response"].is_object());
+        if !context.stubs || !context.is_proxied() || !(sees_requests || sees_responses) {
             return trials.skip("the processor refuses", "no processor is sent a plain request that it could change");
         }
-        let seen = || Want::Contains("seen".into());
-        trials.checks.extend((!requests.is_empty()).then(|| Check::Received(EXT_PROC_HEADER.into(), seen())));
-        trials.checks.extend((!responses.is_empty()).then(|| Check::Header(EXT_PROC_HEADER.into(), seen())));
-        let told = |processor| Case { processor, ..context.case() };
-        let servers: Vec<ObjectKey> =
-            self.calls(setting.policy).iter().flat_map(|call| &call.backends).filter_map(context.service_of).collect();
-        let is_apart = context.expected.targets().iter().all(|target| !servers.contains(&target.service));
-        // A server that is the authorizer too would refuse as that first.
-        if is_apart && !requests.is_empty() && context.security("extAuth").is_null() {
-            trials.denied("the processor refuses", told(Authorizer::Deny));
-            let is_open = processors.clone().all(|it| it["failOpen"] == true);
-            trials.served_if(is_open, "the processor is down", told(Authorizer::Down));
+        if sees_requests {
+            trials.checks.push(Check::Received(EXT_PROC_HEADER.into(), Want::Contains("seen".into())));
+        }
+        if sees_responses {
+            trials.checks.push(Check::Header(EXT_PROC_HEADER.into(), Want::Contains("seen".into())));
+        }
+        let is_backend_too = self.calls(setting.policy).iter().any(|call| call.is_backend_too(context));
+        // A server that is also the authorizer would refuse in that role first.
+        if sees_requests && !is_backend_too && context.security("extAuth").is_null() {
+            let with_verdict = |processor| Case { processor, ..context.case() };
+            trials.denied("the processor refuses", with_verdict(Authorizer::Deny));
+            let fails_open = processors.iter().all(|it| it["failOpen"] == true);
+            trials.served_if(fails_open, "the processor is down", with_verdict(Authorizer::Down));
         }
     }
 }

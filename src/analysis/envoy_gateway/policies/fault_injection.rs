@@ -20,14 +20,11 @@ fn is_certain(abort: &Value) -> bool {
 pub struct FaultInjection;
 
 impl Feature for FaultInjection {
+    /// Only an abort of every request stays.
     fn relax(&self, policy: &mut Edit) {
-        policy.replace("spec.faultInjection", "answers would vary", |faults| {
-            Some(
-                faults
-                    .get("abort")
-                    .filter(|abort| is_certain(abort))
-                    .map_or(Value::Null, |abort| json!({"abort": abort})),
-            )
+        policy.replace("spec.faultInjection", "answers would vary", |faults| match faults.get("abort") {
+            Some(abort) if is_certain(abort) => Some(json!({"abort": abort})),
+            _ => Some(Value::Null),
         });
     }
 
@@ -42,9 +39,10 @@ impl Feature for FaultInjection {
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
         match setting.value.get("abort") {
             Some(abort) if is_certain(abort) => {
-                let status = field::port(&abort["httpStatus"])
-                    .filter(|_| context.method().is_some() && context.traffic("responseOverride").is_null());
-                trials.denied("abort", Case { login: None, ..context.case() }).check(status.map(Check::Status));
+                let trial = trials.denied("abort", Case { login: None, ..context.case() });
+                if context.method().is_some() && context.traffic("responseOverride").is_null() {
+                    trial.check(field::port(&abort["httpStatus"]).map(Check::Status));
+                }
             }
             Some(_) => trials.skip("abort", "it strikes by chance"),
             None => {}

@@ -9,7 +9,7 @@ use crate::analysis::envoy_gateway::edit::{Edit, merged};
 use crate::analysis::envoy_gateway::feature::{Call, Feature, Responses};
 use crate::analysis::envoy_gateway::setting::Setting;
 use crate::analysis::envoy_gateway::term::Term;
-use crate::analysis::envoy_gateway::trial::{Context, Trials};
+use crate::analysis::envoy_gateway::trial::{Context, Trial, Trials};
 use crate::analysis::routing::matches::RequestPart;
 use crate::model::backend::Behavior;
 use crate::model::credentials;
@@ -23,8 +23,8 @@ const FAR_FUTURE: u64 = 4_102_444_800;
 
 /// A key set with the stand-in issuer's key added. One that is malformed stays as it is, for Envoy to refuse.
 pub fn with_stand_in_key(jwks: &str) -> Option<String> {
-    let [mut own, stand_in]: [Value; 2] =
-        [serde_json::from_str(jwks).ok()?, serde_json::from_str(&credentials::jwks()).ok()?];
+    let mut own: Value = serde_json::from_str(jwks).ok()?;
+    let stand_in: Value = serde_json::from_str(&credentials::jwks()).ok()?;
     own.get_mut("keys")?.as_array_mut().filter(|keys| !keys.is_empty())?.extend_from_slice(stand_in.items("/keys"));
     Some(own.to_string())
 }
@@ -41,27 +41,31 @@ fn provider<'a>(jwt: &'a Value, caller: &Caller) -> &'a Value {
     providers.find(|it| it["name"].as_str() == caller.provider.as_deref()).unwrap_or(&jwt["providers"][0])
 }
 
-/// The claims of a token that a provider takes. One that goes into a header has the value that the match asks for.
+/// The claims of a token that the caller's provider accepts. A claim that is copied into a header has the value that
+/// the match asks for in that header.
 pub(super) fn good_claims(jwt: &Value, context: &Context<'_>, caller: &Caller) -> Value {
-    let (provider, sample) = (provider(jwt, caller), context.plain.sample());
+    let provider = provider(jwt, caller);
+    let sample = context.plain.sample();
     let mut claims = serde_json::Map::from_iter([("sub".into(), "gatelab".into()), ("exp".into(), FAR_FUTURE.into())]);
     for (claim, value) in [("iss", &provider["issuer"]), ("aud", &provider["audiences"][0])] {
-        claims.extend(value.is_string().then(|| (claim.into(), value.clone())));
+        if value.is_string() {
+            claims.insert(claim.into(), value.clone());
+        }
     }
-    for mapping in provider
-        .items("/claimToHeaders")
-        .iter()
-        .filter(|it| !["iss", "aud", "exp", "nbf", "iat"].contains(&it.text("/claim")))
-    {
-        let matched = sample.get(&RequestPart::Header(mapping.text("/header").to_lowercase()));
-        set_claim(&mut claims, mapping.text("/claim"), matched.unwrap_or("gatelab").into());
+    for mapping in provider.items("/claimToHeaders") {
+        let claim = mapping.text("/claim");
+        if !["iss", "aud", "exp", "nbf", "iat"].contains(&claim) {
+            let matched = sample.get(&RequestPart::Header(mapping.text("/header").to_lowercase()));
+            set_claim(&mut claims, claim, matched.unwrap_or("gatelab").into());
+        }
     }
+
     let mut claims = Value::Object(claims);
     json_patch::merge(&mut claims, &caller.claims.clone().into());
     claims
 }
 
-/// Where a provider looks for a token, each with what goes before it.
+/// Where a provider looks for a token, each with the prefix of the value.
 fn sources(provider: &Value) -> Vec<(RequestPart, &str)> {
     let header = |name: &str| RequestPart::Header(name.to_lowercase());
     let headers =
@@ -86,14 +90,14 @@ fn present(case: &mut Case, (part, prefix): &(RequestPart, &str), claims: &Value
     case.credentials.push((part.clone(), format!("{prefix}{}", credentials::token(claims, good_signature))));
 }
 
-/// The tokens that are wrong in one way each. A flaw that another provider would not mind is left out.
+/// The claims of tokens that are wrong in one way each. One that another provider would accept is left out.
 fn flawed(jwt: &Value, good: &Value) -> Vec<(&'static str, Value)> {
     let flaws = [
         ("expired token", json!({"exp": 1_000_000_000})),
         ("token of another issuer", json!({"iss": "https://other.gatelab.invalid"})),
         ("token for another audience", json!({"aud": "other.gatelab.invalid"})),
     ];
-    let is_taken = |claims: &Value| {
+    let is_accepted = |claims: &Value| {
         claims["exp"] == FAR_FUTURE
             && jwt.items("/providers").iter().any(|it| {
                 (it["issuer"].is_null() || it["issuer"] == claims["iss"])
@@ -102,8 +106,84 @@ fn flawed(jwt: &Value, good: &Value) -> Vec<(&'static str, Value)> {
     };
     flaws
         .into_iter()
-        .filter_map(|(purpose, flaw)| Some((purpose, merged(good, flaw).filter(|claims| !is_taken(claims))?)))
+        .filter_map(|(purpose, flaw)| Some((purpose, merged(good, flaw).filter(|claims| !is_accepted(claims))?)))
         .collect()
+}
+
+/// Makes the trials with missing, flawed and alternative tokens for one match.
+struct TokenTrials<'a> {
+    setting: &'a Setting<'a>,
+    context: &'a Context<'a>,
+    /// Authorization or routing reads claims, and may stop a request that the JWT check lets through.
+    needs_claims: bool,
+}
+
+impl TokenTrials<'_> {
+    fn add<'t>(&self, is_served: bool, purpose: String, case: Case, trials: &'t mut Trials) -> &'t mut Trial {
+        if is_served && self.needs_claims {
+            trials.checked(purpose, case)
+        } else {
+            trials.served_if(is_served, purpose, case)
+        }
+    }
+
+    /// The match's request with no token. It still logs in where OIDC lets no request through otherwise.
+    fn without_token(&self) -> Case {
+        let oidc = self.context.security("oidc");
+        let mut case = self.context.without(self.setting);
+        if oidc.is_null() || oidc["passThroughAuthHeader"] == true {
+            case.login = None;
+        }
+        case
+    }
+
+    /// The match's request with a token in one of the provider's sources, or with a login that yields that token.
+    fn with_token(&self, provider: &Value, source: usize, claims: &Value, good_signature: bool) -> Case {
+        let mut case = self.without_token();
+        match &mut case.login {
+            Some(login) if comes_from_login(provider, self.context.security("oidc")) => login.claims = claims.clone(),
+            _ => present(&mut case, &sources(provider)[source], claims, good_signature),
+        }
+        case
+    }
+
+    fn add_for_provider(&self, index: usize, provider: &Value, trials: &mut Trials) {
+        let context = self.context;
+        let jwt = &*self.setting.value;
+        let caller = Caller { provider: provider["name"].as_str().map(Into::into), ..context.caller.clone() };
+        let good = good_claims(jwt, context, &caller);
+        let mut add = |is_served: bool, purpose: &str, case: Case| {
+            let purpose = if index == 0 { purpose.into() } else { format!("{purpose} ({})", provider.text("/name")) };
+            self.add(is_served, purpose, case, trials);
+        };
+
+        let fails_open = jwt["failOpen"] == true;
+        for (purpose, claims) in flawed(jwt, &good) {
+            add(fails_open, purpose, self.with_token(provider, 0, &claims, true));
+        }
+        if !context.security("oidc").is_null() {
+            return;
+        }
+        add(fails_open, "token with a wrong signature", self.with_token(provider, 0, &good, false));
+
+        let is_authorized = context.caller.provider.is_none() || context.caller.provider == caller.provider;
+        if !is_authorized || self.needs_claims || context.method().is_none() {
+            return;
+        }
+        for audience in field::texts(provider, "audiences[]").skip(1) {
+            let claims = merged(&good, json!({"aud": audience})).unwrap_or_default();
+            add(true, &format!("token for {audience}"), self.with_token(provider, 0, &claims, true));
+        }
+        // The match's own request already uses the first source of the first provider.
+        let first_untried = if index == 0 { 1 } else { 0 };
+        for source in first_untried..sources(provider).len() {
+            add(
+                true,
+                &format!("good token from source {}", source + 1),
+                self.with_token(provider, source, &good, true),
+            );
+        }
+    }
 }
 
 pub struct Jwt;
@@ -117,7 +197,7 @@ impl Feature for Jwt {
     }
 
     fn adapt(&self, policy: &mut Edit) {
-        policy.url("spec.jwt.providers[].remoteJWKS.uri");
+        policy.confine_url("spec.jwt.providers[].remoteJWKS.uri");
         let why = "the stand-in issuer's key is added, so that tokens can be made";
         policy.replace("spec.jwt.providers[].localJWKS.inline", why, |jwks| {
             Some(with_stand_in_key(jwks.as_str()?)?.into())
@@ -146,7 +226,8 @@ impl Feature for Jwt {
     }
 
     fn admit(&self, setting: &Setting<'_>, context: &Context<'_>, caller: &Caller, case: &mut Case) -> bool {
-        let (provider, oidc) = (provider(&setting.value, caller), context.security("oidc"));
+        let provider = provider(&setting.value, caller);
+        let oidc = context.security("oidc");
         if !comes_from_login(provider, oidc) {
             present(case, &sources(provider)[0], &good_claims(&setting.value, context, caller), true);
         }
@@ -155,67 +236,29 @@ impl Feature for Jwt {
     }
 
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
-        let (jwt, oidc) = (&*setting.value, context.security("oidc"));
+        let jwt = &*setting.value;
         let good = good_claims(jwt, context, &context.caller);
         for mapping in provider(jwt, &context.caller).items("/claimToHeaders") {
-            let claim = good.pointer(&format!("/{}", mapping.text("/claim").replace('.', "/"))).and_then(Value::as_str);
-            trials.checks.extend(claim.map(|value| Check::received(mapping.text("/header"), value)));
+            let pointer = format!("/{}", mapping.text("/claim").replace('.', "/"));
+            if let Some(value) = good.pointer(&pointer).and_then(Value::as_str) {
+                trials.checks.push(Check::received(mapping.text("/header"), value));
+            }
         }
-        // Rules that need a claim stop a request that has no token, whatever this setting says.
-        let is_lenient = |key: &str| jwt[key] == true || jwt["failOpen"] == true;
-        let needs_claims =
-            !context.caller.claims.is_empty() || field::values(jwt, "providers[].recomputeRoute").any(|on| on == true);
-        let mut expect = |lenient: bool, purpose: String, case: Case, on_every_match: bool| {
-            let trial = if lenient && needs_claims {
-                trials.checked(purpose, case)
-            } else {
-                trials.served_if(lenient, purpose, case)
-            };
-            trial.on_every_match = on_every_match;
-        };
-        let base = Case { login: None, ..context.without(setting) };
-        let passes_login = oidc.is_null() || oidc["passThroughAuthHeader"] == true;
-        if oidc.is_null() {
-            expect(is_lenient("optional"), "no token".into(), base.clone(), true);
+        let recomputes_route = field::values(jwt, "providers[].recomputeRoute").any(|is_on| is_on == true);
+        let tokens =
+            TokenTrials { setting, context, needs_claims: !context.caller.claims.is_empty() || recomputes_route };
+        if context.security("oidc").is_null() {
+            let is_served = jwt["optional"] == true || jwt["failOpen"] == true;
+            tokens.add(is_served, "no token".into(), tokens.without_token(), trials).on_every_match();
         }
         for (index, provider) in jwt.items("/providers").iter().enumerate() {
-            let caller = Caller { provider: provider["name"].as_str().map(Into::into), ..context.caller.clone() };
-            let (good, sources) = (good_claims(jwt, context, &caller), sources(provider));
-            let name = |purpose: &str| {
-                if index == 0 { purpose.into() } else { format!("{purpose} ({})", provider.text("/name")) }
-            };
-            let with = |source: usize, claims: &Value, good_signature: bool| {
-                let mut case = if passes_login { base.clone() } else { context.without(setting) };
-                match &mut case.login {
-                    Some(login) if comes_from_login(provider, oidc) => login.claims = claims.clone(),
-                    _ => present(&mut case, &sources[source], claims, good_signature),
-                }
-                case
-            };
-            for (purpose, claims) in flawed(jwt, &good) {
-                expect(is_lenient("failOpen"), name(purpose), with(0, &claims, true), false);
-            }
-            if passes_login && oidc.is_null() {
-                expect(is_lenient("failOpen"), name("token with a wrong signature"), with(0, &good, false), false);
-                let is_allowed = context.caller.provider.is_none() || context.caller.provider == caller.provider;
-                let is_plain = is_allowed && !needs_claims && context.method().is_some();
-                for audience in field::texts(provider, "audiences[]").skip(1).filter(|_| is_plain) {
-                    let claims = merged(&good, json!({"aud": audience})).unwrap_or_default();
-                    expect(true, name(&format!("token for {audience}")), with(0, &claims, true), false);
-                }
-                for source in (usize::from(index == 0)..sources.len()).filter(|_| is_plain) {
-                    expect(
-                        true,
-                        name(&format!("good token from source {}", source + 1)),
-                        with(source, &good, true),
-                        false,
-                    );
-                }
-            }
+            tokens.add_for_provider(index, provider, trials);
         }
     }
 
     fn mask(&self, setting: &Setting<'_>, _: &Manifests, mask: &mut Mask) {
-        field::texts(&setting.value, "providers[].claimToHeaders[].header").for_each(|name| mask.forwarded(Some(name)));
+        for name in field::texts(&setting.value, "providers[].claimToHeaders[].header") {
+            mask.forwarded(Some(name));
+        }
     }
 }

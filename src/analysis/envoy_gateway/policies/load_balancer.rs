@@ -1,5 +1,7 @@
 //! BackendTrafficPolicy `loadBalancer`, and the weights of a rule's backends.
 
+use serde_json::Value;
+
 use crate::analysis::case::{Check, Sending};
 use crate::analysis::envoy_gateway::edit::Edit;
 use crate::analysis::envoy_gateway::feature::Feature;
@@ -16,26 +18,28 @@ pub const TERM: Term =
 /// Enough requests to tell shares of 10% and 20% apart.
 const SAMPLE: usize = 400;
 
-/// Tries whether requests are shared as the rule's weights say.
+/// The parts of a request that a consistent hash is taken of.
+fn hashed_parts(hash: &Value) -> Vec<RequestPart> {
+    let header_names = field::texts(hash, "header.name").chain(field::texts(hash, "headers[].name"));
+    let headers = header_names.map(|name| RequestPart::Header(name.to_lowercase()));
+    let cookies = field::texts(hash, "cookie.name").map(|name| RequestPart::Cookie(name.into()));
+    let parameters = field::texts(hash, "queryParams[].name").map(|name| RequestPart::Query(name.into()));
+    headers.chain(cookies).chain(parameters).collect()
+}
+
+/// Tests whether requests are shared as the rule's weights say.
 pub fn shares(context: &Context<'_>, trials: &mut Trials) {
-    let (balancer, targets) = (context.traffic("loadBalancer"), context.expected.targets());
+    let targets = context.expected.targets();
     if !context.is_http() || targets.iter().all(|target| target.service == targets[0].service) {
         return;
     }
+    let balancer = context.traffic("loadBalancer");
     let hash = &balancer["consistentHash"];
-    let headers = ["header.name", "headers[].name"]
-        .into_iter()
-        .flat_map(|at| field::texts(hash, at))
-        .map(|name| RequestPart::Header(name.to_lowercase()));
-    let cookies = field::texts(hash, "cookie.name").map(|name| RequestPart::Cookie(name.into()));
-    let vary: Vec<RequestPart> = headers
-        .chain(cookies)
-        .chain(field::texts(hash, "queryParams[].name").map(|name| RequestPart::Query(name.into())))
-        .collect();
+    let vary = hashed_parts(hash);
     let case = context.case();
-    let is_taken = |part: &RequestPart| case.sample().get(part).is_some();
+    let is_in_use = |part: &RequestPart| case.sample().get(part).is_some();
     if hash["type"] == "SourceIP"
-        || vary.iter().any(is_taken)
+        || vary.iter().any(is_in_use)
         || field::has(balancer, "zoneAware")
         || balancer["type"] == "BackendUtilization"
     {

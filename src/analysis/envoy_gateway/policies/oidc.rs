@@ -54,26 +54,23 @@ impl Feature for Oidc {
     fn adapt(&self, policy: &mut Edit) {
         let why = "OIDC discovery is left out and the endpoints are made up, so that the issuer is not called";
         policy.replace("spec.oidc.provider", why, |provider| {
-            let endpoint = |key: &str, path: &str| {
-                provider[key]
-                    .as_str()
-                    .map_or_else(|| format!("{}/{path}", provider.text("/issuer").trim_end_matches('/')), Into::into)
-            };
-            let (authorization, token) =
-                (endpoint("authorizationEndpoint", "authorize"), endpoint("tokenEndpoint", "token"));
+            let issuer = provider.text("/issuer").trim_end_matches('/');
+            let endpoint =
+                |key: &str, path: &str| provider[key].as_str().map_or_else(|| format!("{issuer}/{path}"), Into::into);
+            let authorization = endpoint("authorizationEndpoint", "authorize");
+            let token = endpoint("tokenEndpoint", "token");
             merged(provider, json!({"authorizationEndpoint": authorization, "tokenEndpoint": token}))
         });
+
         // Envoy only redirects the client to the other endpoint.
-        policy.url("spec.oidc.provider.tokenEndpoint");
+        policy.confine_url("spec.oidc.provider.tokenEndpoint");
     }
 
     fn calls(&self, policy: &Value) -> Vec<Call> {
         let provider = &policy["spec"]["oidc"]["provider"];
-        let call = |url: Url| {
-            let behavior = Behavior { token_paths: vec![url.path().into()], ..Behavior::default() };
-            Call { url: Some(url), behavior, ..Call::to(policy, provider) }
-        };
-        Vec::from_iter(Url::parse(provider.text("/tokenEndpoint")).ok().map(call))
+        let Ok(url) = Url::parse(provider.text("/tokenEndpoint")) else { return Vec::new() };
+        let behavior = Behavior { token_paths: vec![url.path().into()], ..Behavior::default() };
+        vec![Call { url: Some(url), behavior, ..Call::to(policy, provider) }]
     }
 
     fn needs_stubs(&self) -> bool {
@@ -89,7 +86,8 @@ impl Feature for Oidc {
     }
 
     fn admit(&self, setting: &Setting<'_>, context: &Context<'_>, caller: &Caller, case: &mut Case) -> bool {
-        let (oidc, jwt) = (&setting.value, context.security("jwt"));
+        let oidc = &setting.value;
+        let jwt = context.security("jwt");
         if context.method().is_none() || (oidc["passThroughAuthHeader"] == true && !jwt.is_null()) {
             return !jwt.is_null();
         }
@@ -99,9 +97,11 @@ impl Feature for Oidc {
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
         let oidc = &*setting.value;
         let mut anonymous = context.without(setting);
-        anonymous.credentials.retain(|_| oidc["passThroughAuthHeader"] != true);
+        if oidc["passThroughAuthHeader"] == true {
+            anonymous.credentials.clear();
+        }
         let trial = trials.denied("not logged in", anonymous.clone()).on_every_match();
-        if context.method().is_none() || field::has(oidc, "denyRedirect") && !anonymous.request.headers.is_empty() {
+        if context.method().is_none() || (field::has(oidc, "denyRedirect") && !anonymous.request.headers.is_empty()) {
             return;
         }
         let provider = oidc.text("/provider/authorizationEndpoint").split('?').next().unwrap_or_default();
@@ -116,10 +116,12 @@ impl Feature for Oidc {
             return trials.skip("login", "its redirectURL is on a host that the route does not name");
         }
         if context.security("jwt").is_null() {
-            let forwarded = (oidc["forwardAccessToken"] == true)
-                .then(|| Check::Received("authorization".into(), Want::Contains("Bearer ".into())));
-            trials.served("login", session.clone()).check(forwarded.filter(|_| context.is_proxied()));
+            let trial = trials.served("login", session.clone());
+            if oidc["forwardAccessToken"] == true && context.is_proxied() {
+                trial.check([Check::Received("authorization".into(), Want::Contains("Bearer ".into()))]);
+            }
         }
+
         let logout = session
             .with(RequestPart::Method, "GET")
             .with(RequestPart::Path, oidc["logoutPath"].as_str().unwrap_or("/logout"));
@@ -130,7 +132,8 @@ impl Feature for Oidc {
     }
 }
 
-/// Has a case log in first. A made-up host name gives way to that of `redirectURL`, where the session's cookies are set.
+/// Has a case log in first, and returns whether it can. The session's cookies are set on the host of `redirectURL`, so
+/// a host name that gatelab made up is replaced by that one.
 fn log_in(oidc: &Value, context: &Context<'_>, caller: &Caller, case: &mut Case) -> bool {
     let mut claims = jwt::good_claims(context.security("jwt"), context, caller);
     for (claim, value) in [("iss", &oidc["provider"]["issuer"]), ("aud", &oidc["clientID"])] {
@@ -141,11 +144,12 @@ fn log_in(oidc: &Value, context: &Context<'_>, caller: &Caller, case: &mut Case)
     let Exchange::Http { path, .. } = &case.request.exchange else { return false };
     case.login = Some(Login { path: path.clone(), claims });
     let callback = Url::parse(oidc.text("/redirectURL")).ok();
-    let host = callback
-        .as_ref()
-        .and_then(Url::domain)
-        .filter(|host| !host.contains('%') && case.request.host.contains("gatelab"));
-    let Some(host) = host else { return true };
+    let Some(host) = callback.as_ref().and_then(Url::domain) else { return true };
+    // A host with a `%` is one of Envoy's variables, which stands for the request's own.
+    if host.contains('%') || !case.request.host.contains("gatelab") {
+        return true;
+    }
+
     let mut moved = case.clone();
     moved.request.host = host.into();
     let is_served = (context.reaches)(&moved);

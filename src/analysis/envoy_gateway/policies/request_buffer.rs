@@ -34,7 +34,7 @@ pub fn websocket(context: &Context<'_>) -> Option<Case> {
     case.request.exchange = Exchange::WebSocket { path: path.clone() };
     // An upgrade does not carry over to a backend that speaks only HTTP/2.
     let speaks_http1 = context.expected.targets().iter().all(|target| target.protocol != Some(Protocol::H2c));
-    Some(case).filter(|case| context.is_proxied() && speaks_http1 && (context.reaches)(case))
+    (context.is_proxied() && speaks_http1 && (context.reaches)(&case)).then_some(case)
 }
 
 pub struct RequestBuffer;
@@ -45,21 +45,26 @@ impl Feature for RequestBuffer {
     }
 
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
-        if let Some(case) = websocket(context).filter(|_| context.traffic("httpUpgrade").is_null()) {
+        if context.traffic("httpUpgrade").is_null()
+            && let Some(case) = websocket(context)
+        {
             trials.checked("WebSocket", case);
+        }
+        if !context.is_proxied() {
+            return;
         }
         let methods = context.method().into_iter().filter(|method| ["PUT", "PATCH"].contains(method)).chain(["POST"]);
         let Some(case) = methods.map(|method| context.case().with(RequestPart::Method, method)).find(context.reaches)
         else {
             return;
         };
-        match bytes(&setting.value["limit"]).filter(|_| context.is_proxied()) {
+        match bytes(&setting.value["limit"]) {
             Some(limit @ ..=LARGEST_BODY) => {
-                let of = |body_bytes| Case { body_bytes, ..case.clone() }.sent(Sending::Once);
+                let with_body = |body_bytes| Case { body_bytes, ..case.clone() }.sent(Sending::Once);
                 trials
-                    .served("a body at the limit", of(limit))
+                    .served("a body at the limit", with_body(limit))
                     .check([Check::received(BODY_BYTES_HEADER, &limit.to_string())]);
-                trials.denied("a body over the limit", of(limit + 1));
+                trials.denied("a body over the limit", with_body(limit + 1));
             }
             Some(_) => trials.skip("a body at the limit", "it is over 32 MiB"),
             None => {}
@@ -71,15 +76,13 @@ pub struct Upgrades;
 
 impl Feature for Upgrades {
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
-        let types: Vec<&str> =
-            setting.value.as_array().into_iter().flatten().map(|upgrade| upgrade.text("/type")).collect();
+        let types: Vec<&str> = setting.value.items("").iter().map(|upgrade| upgrade.text("/type")).collect();
         let is_websocket = |name: &&str| name.eq_ignore_ascii_case("websocket");
         if let Some(case) = websocket(context) {
             trials.served_if(types.iter().any(is_websocket), "WebSocket", case);
         }
-        types
-            .iter()
-            .filter(|name| !is_websocket(name))
-            .for_each(|name| trials.skip(*name, "gatelab sends no such upgrade"));
+        for name in types.into_iter().filter(|name| !is_websocket(name)) {
+            trials.skip(name, "gatelab sends no such upgrade");
+        }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde_json::Value;
+
 use super::circuit_breaker;
 use crate::analysis::case::{Check, Sending};
 use crate::analysis::envoy_gateway::feature::Feature;
@@ -19,6 +21,9 @@ pub const TIMEOUT_TERM: Term =
 /// How often Envoy Gateway has a request retried if the manifests give no number.
 pub const DEFAULT_RETRIES: u64 = 2;
 
+/// In place of a status, this has a stand-in backend reset the connection.
+const RESET: u16 = 0;
+
 /// How much longer than a timeout the slow backend takes, so that a busy machine cannot blur the two.
 const MARGIN: Duration = Duration::from_secs(2);
 
@@ -33,18 +38,25 @@ pub fn timeout_trials(timeout: Duration, context: &Context<'_>, trials: &mut Tri
         case.request.deadline += delay;
         case.sent(Sending::Once)
     };
-    let has_own_tries = field::has(context.traffic("retry"), "perRetry.timeout");
-    if context.is_proxied() {
-        trials
-            .denied(purpose, delayed(timeout + MARGIN))
-            .check(context.traffic("responseOverride").is_null().then_some(Check::Status(504)));
+    if !context.is_proxied() {
+        return;
     }
-    if context.is_proxied() && timeout >= Duration::from_secs(1) && !has_own_tries {
+    let too_slow = trials.denied(purpose, delayed(timeout + MARGIN));
+    if context.traffic("responseOverride").is_null() {
+        too_slow.check([Check::Status(504)]);
+    }
+    let limits_each_attempt = field::has(context.traffic("retry"), "perRetry.timeout");
+    if timeout >= Duration::from_secs(1) && !limits_each_attempt {
         trials.served("a backend within the timeout", delayed(timeout / 4));
     }
 }
 
-/// `statuses` are those that are retried, where 0 is a reset.
+/// The longest that Envoy waits between all of its attempts together. Each wait is at most ten times the base interval.
+fn longest_backoff(retries: u64, base: Duration) -> Duration {
+    (0..retries.min(100) as u32).map(|retry| base * (2_u32.saturating_pow(retry + 1) - 1).min(10)).sum()
+}
+
+/// `statuses` are those that are retried, and may include `RESET`.
 pub fn retry_trials(
     retries: u64,
     statuses: &[u16],
@@ -55,9 +67,9 @@ pub fn retry_trials(
     if circuit_breaker::may_stop_retries(context) {
         return trials.skip("retries", "the circuit breaker may not allow them");
     }
-    let base = backoff.unwrap_or(Duration::from_millis(25));
-    let waits: Duration =
-        (0..retries.min(100) as u32).map(|retry| base * (2_u32.saturating_pow(retry + 1) - 1).min(10)).sum();
+
+    let waits = longest_backoff(retries, backoff.unwrap_or(Duration::from_millis(25)));
+
     let timeouts =
         [&context.matched.rule.value["timeouts"]["request"], &context.traffic("timeout")["http"]["requestTimeout"]];
     let limit = timeouts.into_iter().find_map(duration).map_or(LONGEST_WAIT, |timeout| LONGEST_WAIT.min(timeout / 2));
@@ -65,9 +77,10 @@ pub fn retry_trials(
     if !context.is_proxied() || context.matched.rule.has_filter("requestMirror") {
         return;
     }
-    let (Some(&first), true) = (statuses.first(), waits <= limit) else {
+    if statuses.is_empty() || waits > limit {
         return trials.skip("retries", "they take too long, or follow no failure that a stand-in can cause");
-    };
+    }
+
     let failing = |times: u64, status: u16| {
         let steering = Steering {
             fail_first: Some(times as u32),
@@ -81,12 +94,13 @@ pub fn retry_trials(
     };
     let attempts = |count: u64| Check::received(ATTEMPT_HEADER, &count.to_string());
     for &status in statuses {
-        let failure = if status == 0 { "resets".into() } else { format!("answers of {status}") };
+        let failure = if status == RESET { "resets".into() } else { format!("answers of {status}") };
         trials
             .served(format!("{retries} {failure}"), failing(retries, status))
             .check([Check::Status(200), attempts(retries + 1)]);
     }
-    if first != 0 && context.traffic("responseOverride").is_null() {
+    let first = statuses[0];
+    if first != RESET && context.traffic("responseOverride").is_null() {
         trials
             .served("one failure too many", failing(retries + 1, first))
             .check([Check::Status(first), attempts(retries + 1)]);
@@ -105,12 +119,31 @@ impl Feature for Timeout {
 
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
         // A rule's own timeouts take the policy's place.
-        if let Some(timeout) = duration(&setting.value["http"]["requestTimeout"])
-            .filter(|_| !field::has(context.matched.rule.value, "timeouts"))
+        if !field::has(context.matched.rule.value, "timeouts")
+            && let Some(timeout) = duration(&setting.value["http"]["requestTimeout"])
         {
             timeout_trials(timeout, context, trials);
         }
     }
+}
+
+/// One failure that a stand-in can cause for each status and trigger in `retryOn`.
+fn retried_statuses(retry: &Value) -> Vec<u16> {
+    if retry["retryOn"].is_null() {
+        return vec![503];
+    }
+    let triggers: Vec<&str> = field::texts(retry, "retryOn.triggers[]").collect();
+    let mut statuses = Vec::new();
+    if triggers.is_empty() || triggers.contains(&"retriable-status-codes") {
+        let listed = field::values(retry, "retryOn.httpStatusCodes[]").filter_map(field::port);
+        statuses.extend(listed.filter(|status| *status >= 400));
+    }
+    for (trigger, status) in [("5xx", 500), ("gateway-error", 502), ("retriable-4xx", 409), ("reset", RESET)] {
+        if triggers.contains(&trigger) && !statuses.contains(&status) {
+            statuses.push(status);
+        }
+    }
+    statuses
 }
 
 pub struct Retry;
@@ -121,18 +154,8 @@ impl Feature for Retry {
         if field::has(context.matched.rule.value, "retry") {
             return;
         }
-        let triggers: Vec<&str> = field::texts(retry, "retryOn.triggers[]").collect();
-        let mut statuses: Vec<u16> = Vec::from_iter(retry["retryOn"].is_null().then_some(503));
-        if triggers.is_empty() || triggers.contains(&"retriable-status-codes") {
-            statuses.extend(
-                field::values(retry, "retryOn.httpStatusCodes[]")
-                    .filter_map(field::port)
-                    .filter(|status| *status >= 400),
-            );
-        }
-        for (trigger, status) in [("5xx", 500), ("gateway-error", 502), ("retriable-4xx", 409), ("reset", 0)] {
-            statuses.extend((triggers.contains(&trigger) && !statuses.contains(&status)).then_some(status));
-        }
+        let statuses = retried_statuses(retry);
+
         let backoff = duration(&retry["perRetry"]["backOff"]["baseInterval"]);
         retry_trials(retry["numRetries"].as_u64().unwrap_or(DEFAULT_RETRIES), &statuses, backoff, context, trials);
     }

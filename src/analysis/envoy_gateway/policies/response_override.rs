@@ -24,7 +24,11 @@ fn ranges(entry: &Value) -> impl Iterator<Item = (u16, u16)> {
     })
 }
 
-/// The status that an entry puts in the other's place.
+fn overrides(entry: &Value, status: u16) -> bool {
+    ranges(entry).any(|(first, last)| (first..=last).contains(&status))
+}
+
+/// The status that an entry substitutes for the original one.
 fn new_status(entry: &Value) -> Option<u16> {
     match entry.get("redirect") {
         Some(redirect) => field::port(&redirect["statusCode"]).or(Some(302)),
@@ -58,31 +62,30 @@ impl Feature for ResponseOverride {
     }
 
     fn responses(&self, setting: &Setting<'_>) -> Responses {
-        let entries = || setting.value.as_array().into_iter().flatten();
-        let of_success = entries().flat_map(ranges).any(|(first, last)| (first..=last).contains(&200));
-        Responses {
-            statuses: entries().filter_map(new_status).chain(of_success.then_some(200)).collect(),
-            ..Responses::default()
+        let entries = setting.value.items("");
+        let mut statuses: Vec<u16> = entries.iter().filter_map(new_status).collect();
+        if entries.iter().any(|entry| overrides(entry, 200)) {
+            statuses.push(200);
         }
+        Responses { statuses, ..Responses::default() }
     }
 
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
-        let entries = setting.value.as_array().map_or(&[][..], Vec::as_slice);
+        let entries = setting.value.items("");
         if !context.is_proxied() || context.method() == Some("HEAD") {
             return;
         }
         let answering = |status| context.case().steered(Steering { status: Some(status), ..Steering::default() });
-        let taker = |status: u16| {
-            entries.iter().position(|entry| ranges(entry).any(|(first, last)| (first..=last).contains(&status)))
-        };
+        let first_entry_for = |status: u16| entries.iter().position(|entry| overrides(entry, status));
         for (index, entry) in entries.iter().enumerate() {
             if entry["source"] == "Local" || field::has(entry, "match.responseHeaders") {
                 trials.skip(format!("override {index}"), "it is for the gateway's own answers, or goes by a header");
                 continue;
             }
             let statuses: BTreeSet<u16> = ranges(entry).flat_map(<[u16; 2]>::from).collect();
-            for status in
-                statuses.into_iter().filter(|status| (200..600).contains(status) && taker(*status) == Some(index))
+            for status in statuses
+                .into_iter()
+                .filter(|status| (200..600).contains(status) && first_entry_for(*status) == Some(index))
             {
                 let checks = fixed_response(&entry["response"], setting.policy, context);
                 trials
@@ -91,13 +94,13 @@ impl Feature for ResponseOverride {
                     .check(checks);
             }
         }
-        if let Some(status) = [418, 202].into_iter().find(|status| taker(*status).is_none()) {
+        if let Some(status) = [418, 202].into_iter().find(|status| first_entry_for(*status).is_none()) {
             trials.served("a status that is not overridden", answering(status)).check([Check::Status(status)]);
         }
     }
 
     fn mask(&self, setting: &Setting<'_>, manifests: &Manifests, mask: &mut Mask) {
-        for response in setting.value.as_array().into_iter().flatten().map(|entry| &entry["response"]) {
+        for response in setting.value.items("").iter().map(|entry| &entry["response"]) {
             mask.fixed_response(response, &manifests.stored_text(setting.policy, &response["body"]["valueRef"]));
         }
     }

@@ -1,4 +1,4 @@
-//! Code of the user's own in the proxy: EnvoyExtensionPolicy's `lua` and modules, and EnvoyPatchPolicy.
+//! The user's own code in the proxy: EnvoyExtensionPolicy's `lua` and modules, and EnvoyPatchPolicy.
 
 use serde_json::Value;
 
@@ -19,7 +19,8 @@ fn sources(lua: &Setting<'_>, manifests: &Manifests) -> Vec<String> {
     lua.value.items("").iter().map(source).collect()
 }
 
-/// The user's Lua scripts on a rule, in lower case. A script may change any header that it names, after the filters have.
+/// The user's Lua scripts on a rule, in lower case. A script may change any header that it names, after the filters
+/// have.
 pub fn lua_in_force(context: &Context<'_>) -> String {
     let settings = context.in_force.settings.iter().filter(|setting| setting.key == "lua");
     settings.flat_map(|lua| sources(lua, context.manifests)).collect::<String>().to_lowercase()
@@ -63,6 +64,28 @@ impl Feature for DynamicModule {
     }
 }
 
+fn with_loopback_addresses(operation: &Value) -> Option<Value> {
+    let mut operation = operation.clone();
+    let patches_an_address = ["/path", "/jsonPath"].iter().any(|key| operation.text(key).ends_with("address"));
+    let value = operation.get_mut("value")?;
+    if patches_an_address {
+        change_to_loopback(value);
+    }
+    field::visit(value, &mut |part| {
+        if let Some(address) = part.get_mut("address") {
+            change_to_loopback(address);
+        }
+    });
+    Some(operation)
+}
+
+/// An unspecified address is one to listen on, and stays.
+fn change_to_loopback(address: &mut Value) {
+    if address.as_str().is_some_and(|address| !["0.0.0.0", "::"].contains(&address)) {
+        *address = "127.0.0.1".into();
+    }
+}
+
 pub struct Patches;
 
 impl Feature for Patches {
@@ -76,21 +99,7 @@ impl Feature for Patches {
             },
         );
         let why = "its addresses are changed to the proxy's loopback, so that nothing outside is called";
-        policy.replace("spec.jsonPatches[].operation", why, |operation| {
-            let confine = |address: &mut Value| {
-                if address.as_str().is_some_and(|address| !["0.0.0.0", "::"].contains(&address)) {
-                    *address = "127.0.0.1".into();
-                }
-            };
-            let mut operation = operation.clone();
-            let aimed = ["/path", "/jsonPath"].iter().any(|key| operation.text(key).ends_with("address"));
-            let value = operation.get_mut("value")?;
-            if aimed {
-                confine(value);
-            }
-            field::visit(value, &mut |part| part.get_mut("address").into_iter().for_each(confine));
-            Some(operation)
-        });
+        policy.replace("spec.jsonPatches[].operation", why, with_loopback_addresses);
     }
 
     fn responses(&self, _: &Setting<'_>) -> Responses {
@@ -102,7 +111,7 @@ impl Feature for Patches {
     }
 
     fn mask(&self, setting: &Setting<'_>, _: &Manifests, mask: &mut Mask) {
-        for patch in setting.value.as_array().into_iter().flatten() {
+        for patch in setting.value.items("") {
             mask.script(&patch["operation"]["value"].to_string().replace("\\\"", "\""));
         }
     }
