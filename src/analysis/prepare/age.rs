@@ -16,7 +16,8 @@ use crate::model::k8s::reference::{is_listener_set, is_policy, is_route, key_of}
 use crate::model::k8s::view::Policy;
 use crate::model::k8s::{Object, ObjectKey, field};
 
-/// Indices in `Desired::objects` of objects to create at about the same time. The next wave must start in a later second.
+/// Indices in `Desired::objects` of objects to create at about the same time. The next wave must start in a later
+/// second.
 #[derive(Default)]
 pub struct Wave {
     /// These may conflict, so they must be created one after another.

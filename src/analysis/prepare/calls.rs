@@ -10,31 +10,44 @@ use crate::model::k8s::{Object, ObjectKey, reference};
 
 impl Desired {
     pub(super) fn stand_in_called_servers(&mut self) {
-        let calls = self.values().enumerate().filter(|_| self.stubs).flat_map(|(cause, policy)| {
-            policies::of_kind(policy.kind())
-                .flat_map(move |feature| feature.calls(policy))
-                .map(move |call| (cause, call))
-        });
-        for (cause, call) in calls.collect::<Vec<(usize, Call)>>() {
-            let by_name =
-                call.url.as_ref().filter(|_| call.backends.is_empty()).and_then(|url| self.serve_host(url, cause));
-            for key in call.backends.iter().chain(&by_name) {
-                let Some(service) = self.services.get_mut(key) else { continue };
-                let (own, wanted) = (&mut service.behavior, call.behavior.clone());
-                merge(&mut own.add_headers, wanted.add_headers);
-                merge(&mut own.jwks_paths, wanted.jwks_paths);
-                merge(&mut own.token_paths, wanted.token_paths);
-                service.is_authorizer |= call.is_authorizer;
-                service.is_processor |= call.is_processor;
+        if !self.stubs {
+            return;
+        }
+        let mut calls = Vec::new();
+        for (cause, policy) in self.values().enumerate() {
+            for feature in policies::of_kind(policy.kind()) {
+                calls.extend(feature.calls(policy).into_iter().map(|call| (cause, call)));
             }
+        }
+        for (cause, call) in calls {
+            self.stand_in_called_server(&call, cause);
+        }
+    }
+
+    fn stand_in_called_server(&mut self, call: &Call, cause: usize) {
+        let mut servers = call.backends.clone();
+        if servers.is_empty()
+            && let Some(url) = &call.url
+        {
+            servers.extend(self.serve_host(url, cause));
+        }
+        for key in &servers {
+            let Some(service) = self.services.get_mut(key) else { continue };
+            let wanted = call.behavior.clone();
+            merge(&mut service.behavior.add_headers, wanted.add_headers);
+            merge(&mut service.behavior.jwks_paths, wanted.jwks_paths);
+            merge(&mut service.behavior.token_paths, wanted.token_paths);
+            service.is_authorizer |= call.is_authorizer;
+            service.is_processor |= call.is_processor;
         }
     }
 
     /// Returns the key of the stand-in that the URL's host leads to.
     fn serve_host(&mut self, url: &url::Url, cause: usize) -> Option<ObjectKey> {
-        let (host, port) =
-            (url.host_str().filter(|host| host.parse::<IpAddr>().is_err())?, url.port_or_known_default()?);
+        let host = url.host_str().filter(|host| host.parse::<IpAddr>().is_err())?;
+        let port = url.port_or_known_default()?;
         let known = self.services.iter().find(|(_, service)| service.hosts.contains(host)).map(|(key, _)| key.clone());
+
         let key = known.unwrap_or_else(|| {
             let label: String =
                 host.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(50).collect();

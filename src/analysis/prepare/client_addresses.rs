@@ -1,12 +1,13 @@
 //! Lets probes choose their address on Gateways that take it from the connection. Every probe really comes from the
-//! proxy's loopback, so there a PROXY protocol header, which other requests can do without, gives the address.
+//! proxy's loopback, so such a Gateway is made to accept an optional PROXY protocol header that gives another address.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Desired, STAND_IN};
 use crate::analysis::envoy_gateway::adapt::SandboxSettings;
 use crate::analysis::envoy_gateway::policies;
-use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP, Manifests, Object, field, reference};
+use crate::model::k8s::view::{Listener, Policy};
+use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP, Manifests, Object, ObjectKey, field, reference};
 
 impl Manifests {
     /// Whether a policy goes by clients' addresses.
@@ -16,48 +17,47 @@ impl Manifests {
     }
 }
 
+/// Whether an object rules out an optional PROXY protocol header. Envoy's filter for it waits for the client's first
+/// bytes, which a TCP client may not send. QUIC has no such filter, and a merged Gateway's policy would affect the
+/// others.
+fn rules_out_proxy_protocol(object: &Value) -> bool {
+    object["spec"]["mergeGateways"] == true
+        || field::has(object, "spec.http3")
+        || Listener::all_of(object).any(|listener| listener.protocol() == "TCP")
+}
+
 impl Desired {
     pub(super) fn learn_client_addresses(&mut self, sandbox: &SandboxSettings) {
-        // The filter waits for the client's first bytes, which a TCP client may not send. QUIC has no such
-        // filter, and a merged Gateway's policy would be another's too.
-        let is_unfit = |object: &serde_json::Value| {
-            object["spec"]["mergeGateways"] == true
-                || field::has(object, "spec.http3")
-                || field::texts(object, "spec.listeners[].protocol").any(|name| name == "TCP")
-        };
-        if !sandbox.optional_proxy_protocol || self.values().any(is_unfit) {
+        if !sandbox.optional_proxy_protocol || self.values().any(rules_out_proxy_protocol) {
             return;
         }
         let optional = json!({"optional": true});
-        let topology = self.topology();
-        let has_policy =
-            |gateway| topology.policies(gateway, "").iter().any(|policy| policy.kind() == "ClientTrafficPolicy");
-        let bare = self.values().enumerate().filter(|(_, object)| object.kind() == "Gateway" && !has_policy(object));
-        for (cause, gateway) in bare.map(|(index, gateway)| (index, reference::key_of(gateway))).collect::<Vec<_>>() {
-            let key = reference::key(
-                ENVOY_GROUP,
-                "ClientTrafficPolicy",
-                &gateway.namespace,
-                &format!("{STAND_IN}-{}", gateway.name),
-            );
+        for (cause, gateway) in self.gateways_without_client_policy() {
+            let name = format!("{STAND_IN}-{}", gateway.name);
+            let key = reference::key(ENVOY_GROUP, "ClientTrafficPolicy", &gateway.namespace, &name);
             let target = json!({"group": GATEWAY_GROUP, "kind": "Gateway", "name": gateway.name});
             self.add(&key, json!({"targetRefs": [target], "proxyProtocol": optional}), cause, "spec");
         }
         for index in 0..self.objects.len() {
-            let policy = &self.objects[index].value;
-            let has_a_way = ["clientIPDetection", "proxyProtocol", "enableProxyProtocol"]
-                .iter()
-                .any(|key| !policy["spec"][key].is_null());
-            if policy.kind() == "ClientTrafficPolicy" && !has_a_way {
+            let object = &self.objects[index].value;
+            let address_sources = ["clientIPDetection", "proxyProtocol", "enableProxyProtocol"];
+            if object.kind() == "ClientTrafficPolicy" && !address_sources.iter().any(|key| Policy(object).sets(key)) {
                 self.adapt(index, |edit| {
                     field::set(&mut edit.value, "spec.proxyProtocol", optional.clone());
-                    edit.note(
-                        "spec",
-                        "an optional PROXY protocol header is added, by which probes give their address",
-                        "nothing to change",
-                    );
+                    let why = "an optional PROXY protocol header is added, by which probes give their address";
+                    edit.note("spec", why, "nothing to change");
                 });
             }
         }
+    }
+
+    /// Each with its index in `objects`.
+    fn gateways_without_client_policy(&self) -> Vec<(usize, ObjectKey)> {
+        let topology = self.topology();
+        let has_policy =
+            |gateway| topology.policies(gateway, "").iter().any(|policy| policy.kind() == "ClientTrafficPolicy");
+        let gateways =
+            self.values().enumerate().filter(|(_, object)| object.kind() == "Gateway" && !has_policy(object));
+        gateways.map(|(index, gateway)| (index, reference::key_of(gateway))).collect()
     }
 }

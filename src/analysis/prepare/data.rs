@@ -25,7 +25,7 @@ pub struct Data {
     pub key: ObjectKey,
     /// The names in its certificate, if it holds one.
     pub certificate: Option<BTreeSet<String>>,
-    /// Whether it holds the sandbox's authority.
+    /// Whether it holds the certificate of the sandbox's CA.
     pub authority: bool,
     pub entries: Map<String, Value>,
     /// The user's own Secret, whose type and choice of entries are kept so that a wrong one still shows.
@@ -38,7 +38,7 @@ pub(super) fn certificate_name(host: &str) -> String {
 }
 
 impl Data {
-    /// Leaves out the certificate and the authority.
+    /// The object without its certificates and keys.
     pub fn plain(&self) -> Value {
         self.object(self.entries.clone())
     }
@@ -75,7 +75,7 @@ impl Data {
         object
     }
 
-    /// Releases differ in what they make of these flaws, so the stand-in has them too.
+    /// Envoy Gateway's releases differ in how they treat these flaws, so the stand-in has them too.
     fn copy_flaws(&mut self, form: &Form) {
         if let Some(Value::String(users)) = self.entries.get_mut(".htpasswd") {
             if form.has(Flaw::OtherHash) {
@@ -87,6 +87,7 @@ impl Data {
         }
     }
 
+    /// Adds what the holder of a reference expects to find.
     fn provide(&mut self, reference: &Reference<'_>) {
         match reference.role {
             Role::Certificate | Role::ClientCertificate => {
@@ -95,7 +96,9 @@ impl Data {
                 self.certificate.get_or_insert_with(|| [format!("{label}.stand-in.test")].into());
             }
             Role::Authority => self.authority = true,
-            Role::ApiKeys => drop(self.entries.insert(stand_in_key(&self.key), stand_in_key(&self.key).into())),
+            Role::ApiKeys => {
+                self.entries.insert(stand_in_key(&self.key), stand_in_key(&self.key).into());
+            }
             Role::Entry(name) => {
                 let name = if name.is_empty() { reference.value.text("/key") } else { name };
                 let content = match name {
@@ -113,54 +116,66 @@ impl Data {
 
 impl Desired {
     pub(super) fn stand_in_data(&mut self) {
+        for (mut data, made_up) in self.wanted_data().into_values() {
+            let note = self.take_from_manifests(&mut data, made_up);
+            if !data.key.name.starts_with("gatelab-") {
+                self.findings.extend(note);
+            }
+            self.data.push(data);
+        }
+    }
+
+    /// A made-up stand-in for each Secret and ConfigMap that is referred to, with the note that says so.
+    fn wanted_data(&self) -> BTreeMap<ObjectKey, (Data, Finding)> {
         let mut hosts = self.certificate_hosts();
         let mut all: BTreeMap<ObjectKey, (Data, Finding)> = BTreeMap::new();
         for (cause, holder) in self.values().enumerate() {
-            let is_data = |key: &ObjectKey| key.is_core("Secret") || key.is_core("ConfigMap");
-            for reference in references(holder).iter().filter(|reference| is_data(&reference.to)) {
+            for reference in references(holder) {
                 let key = &reference.to;
+                if !key.is_core("Secret") && !key.is_core("ConfigMap") {
+                    continue;
+                }
                 let (data, _) = all.entry(key.clone()).or_insert_with(|| {
                     let certificate = hosts.remove(key);
                     let data =
                         Data { key: key.clone(), certificate, authority: false, entries: Map::new(), shape: None };
                     let message = format!("the {} is not in the manifests, so one was made up", key.kind);
-                    (
-                        data,
-                        self.note(cause, &reference.field, key, &message, "nothing to change, if your cluster has it"),
-                    )
+                    let remedy = "nothing to change, if your cluster has it";
+                    (data, self.note(cause, &reference.field, key, &message, remedy))
                 });
-                data.provide(reference);
+                data.provide(&reference);
             }
         }
-        for (key, (mut data, mut note)) in all {
-            let given = self.manifests.get(&key);
-            // An empty one is a placeholder that something in the cluster fills.
-            let entries = given.and_then(|given| given.value["data"].as_object()).filter(|entries| !entries.is_empty());
-            let mut noted = !key.name.starts_with("gatelab-");
-            match (given, entries) {
-                (Some(given), Some(_)) if key.kind == "Secret" => {
-                    data.shape = Some(json!({"type": given.value["type"], "data": given.value["data"]}));
-                    data.copy_flaws(&Form::of(&given.value));
-                    let message =
-                        "a Secret's data is never used; its stand-in has the same entries, with made-up values";
-                    note = given.located(Finding::new(Code::StandIn, message, "nothing to change"), "data");
-                }
-                (Some(given), Some(_)) if data.authority => {
-                    let message = "replaced by the sandbox's authority, which signs the stand-ins' certificates";
-                    note = given.located(Finding::new(Code::Adapted, message, NOT_COVERED), "data");
-                }
-                (_, Some(entries)) => {
-                    let holds_keys = data.entries.contains_key("jwks");
-                    (data.entries, noted) = (entries.clone(), false);
-                    for text in data.entries.values_mut().filter(|_| holds_keys) {
-                        *text = with_stand_in_key(text.text("")).map_or_else(|| text.take(), Into::into);
-                    }
-                }
-                _ => {}
-            }
-            self.findings.extend(noted.then_some(note));
-            self.data.push(data);
+        all
+    }
+
+    /// Makes a stand-in resemble the user's own object, if there is one. Returns the note on what still differs.
+    fn take_from_manifests(&self, data: &mut Data, made_up: Finding) -> Option<Finding> {
+        let Some(given) = self.manifests.get(&data.key) else { return Some(made_up) };
+        // An empty one is a placeholder that something in the cluster fills.
+        let Some(entries) = given.value["data"].as_object().filter(|entries| !entries.is_empty()) else {
+            return Some(made_up);
+        };
+        if data.key.kind == "Secret" {
+            data.shape = Some(json!({"type": given.value["type"], "data": given.value["data"]}));
+            data.copy_flaws(&Form::of(&given.value));
+            let message = "a Secret's data is never used; its stand-in has the same entries, with made-up values";
+            return Some(given.located(Finding::new(Code::StandIn, message, "nothing to change"), "data"));
         }
+        if data.authority {
+            let message = "replaced by the sandbox's authority, which signs the stand-ins' certificates";
+            return Some(given.located(Finding::new(Code::Adapted, message, NOT_COVERED), "data"));
+        }
+        let holds_key_set = data.entries.contains_key("jwks");
+        data.entries = entries.clone();
+        if holds_key_set {
+            for entry in data.entries.values_mut() {
+                if let Some(key_set) = with_stand_in_key(entry.text("")) {
+                    *entry = key_set.into();
+                }
+            }
+        }
+        None
     }
 
     /// The names that listeners serve, by the first of each one's certificates.

@@ -3,23 +3,35 @@
 use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{Desired, STAND_IN};
 use crate::analysis::envoy_gateway::adapt::SandboxSettings;
-use crate::analysis::routing::topology::{Labels, NAME_LABEL};
+use crate::analysis::routing::topology::{Labels, NAME_LABEL, Topology};
 use crate::model::finding::Severity;
-use crate::model::k8s::reference::{self, Role, class_key, is_listener_set, is_route};
+use crate::model::k8s::reference::{self, Reference, Role, class_key, is_listener_set, is_route};
+use crate::model::k8s::view::Gateway;
 use crate::model::k8s::{CONTROLLER_NAMESPACE, ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectKey, field};
 
 /// A parent that is referred to and not defined.
 struct Missing {
+    /// The index of the first object that refers to it, and the field in which that does.
     cause: usize,
     field: String,
     listeners: Vec<Wanted>,
+    /// ListenerSets attach to it.
     has_sets: bool,
 }
 
+/// The labels that a stand-in Namespace needs, and the first reference that called for one.
+struct WantedLabels {
+    cause: usize,
+    field: String,
+    labels: Labels,
+}
+
+/// A listener that a reference expects a missing parent to have.
 #[derive(PartialEq)]
 struct Wanted {
     name: Option<String>,
@@ -28,7 +40,7 @@ struct Wanted {
 }
 
 impl Wanted {
-    /// Nothing says whether a missing listener ends TLS, so its name and port are taken as hints.
+    /// Nothing says whether a missing listener terminates TLS, so its name and port are taken as hints.
     fn new(route_kind: &str, reference: &Value) -> Self {
         let name = reference["sectionName"].as_str();
         let port = field::port(&reference["port"]);
@@ -71,9 +83,10 @@ impl Desired {
             for (cause, holder) in self.values().enumerate() {
                 for reference in reference::with_role(holder, role) {
                     let key = &reference.to;
-                    let ours = [GATEWAY_GROUP, GATEWAY_X_GROUP].contains(&key.group.as_str()) && kinds(&key.kind);
+                    let is_wanted_kind =
+                        [GATEWAY_GROUP, GATEWAY_X_GROUP].contains(&key.group.as_str()) && kinds(&key.kind);
                     let is_absent = !self.objects.contains_key(key) && !self.manifests.foreign.contains(key);
-                    if role == Role::Parent && ours && is_absent && !self.misspelt.contains(key) {
+                    if role == Role::Parent && is_wanted_kind && is_absent && !self.misspelt.contains(key) {
                         let first = || Missing {
                             cause,
                             field: reference.field.clone(),
@@ -86,8 +99,8 @@ impl Desired {
                     let wanted = Wanted::new(holder.kind(), reference.value);
                     let known =
                         |other: &Wanted| *other == wanted || (wanted.name.is_some() && other.name == wanted.name);
-                    let says = is_route(holder.kind()) || (role == Role::Target && wanted.name.is_some());
-                    if says && !listeners.iter().any(known) {
+                    let needs_listener = is_route(holder.kind()) || (role == Role::Target && wanted.name.is_some());
+                    if needs_listener && !listeners.iter().any(known) {
                         listeners.push(wanted);
                     }
                 }
@@ -124,17 +137,17 @@ impl Desired {
             if holder.value.kind() == "GatewayClass" && !field::has(&holder.value, "spec.parametersRef") {
                 field::set(&mut holder.value, "spec.parametersRef", parameters.clone());
             }
-            let class = field::texts(&holder.value, "spec.gatewayClassName").map(|name| {
-                (
-                    class_key(name),
-                    "spec.gatewayClassName".to_owned(),
-                    json!({"controllerName": sandbox.controller_name}),
-                )
-            });
-            let proxies = reference::with_role(&holder.value, Role::Proxy);
-            let proxies = proxies.filter(|proxy| proxy.to.kind == "EnvoyProxy" && !proxy.to.namespace.is_empty());
-            let wanted: Vec<_> =
-                class.chain(proxies.map(|proxy| (proxy.to, proxy.field, sandbox.proxy.clone()))).collect();
+            let mut wanted = Vec::new();
+            if let Some(name) = Gateway(&holder.value).class_name() {
+                let spec = json!({"controllerName": sandbox.controller_name});
+                wanted.push((class_key(name), "spec.gatewayClassName".to_owned(), spec));
+            }
+            for proxy in reference::with_role(&holder.value, Role::Proxy) {
+                if proxy.to.kind == "EnvoyProxy" && !proxy.to.namespace.is_empty() {
+                    wanted.push((proxy.to, proxy.field, sandbox.proxy.clone()));
+                }
+            }
+
             for (key, field, spec) in wanted {
                 if self.objects.contains_key(&key) {
                     continue;
@@ -153,41 +166,51 @@ impl Desired {
 
     /// A namespace that was made up gets the labels that its routes' parents ask for. One of the user's keeps its own.
     pub(super) fn label_namespaces(&mut self) {
-        let topology = self.topology();
-        let mut wanted: IndexMap<String, (usize, String, Labels)> = IndexMap::new();
-        for (cause, child) in self.values().enumerate() {
-            if self.manifests.get(&reference::key("", "Namespace", "", child.namespace())).is_some() {
-                continue;
-            }
-            for parent in reference::with_role(child, Role::Parent) {
-                let rules: Vec<&Value> = if is_route(child.kind()) {
-                    let named = topology
-                        .declared_by(&parent.to)
-                        .filter(|(_, listener)| listener.spec.is_named_by(parent.value));
-                    named.map(|(_, listener)| listener.spec.allowed_namespaces()).collect()
-                } else {
-                    Vec::from_iter(
-                        topology.get(&parent.to).map(|gateway| &gateway["spec"]["allowedListeners"]["namespaces"]),
-                    )
-                };
-                for (name, value) in rules.into_iter().filter(|rule| rule["from"] == "Selector").flat_map(satisfying) {
-                    let first = || (cause, parent.field.clone(), Labels::new());
-                    wanted.entry(child.namespace().into()).or_insert_with(first).2.entry(name).or_insert(value);
-                }
-            }
-        }
-        for (namespace, (cause, field, labels)) in wanted {
-            let list: Vec<String> = labels.iter().map(|(name, value)| format!("{name}={}", value.text(""))).collect();
-            let message =
-                format!("the stand-in Namespace was labelled {}, as the parent's selector asks", list.join(", "));
+        for (namespace, WantedLabels { cause, field, labels }) in self.wanted_labels() {
+            let list = labels.iter().map(|(name, value)| format!("{name}={}", value.text(""))).join(", ");
+            let message = format!("the stand-in Namespace was labelled {list}, as the parent's selector asks");
             let remedy = "add the Namespace to the manifests to check that it has these labels";
             let id = reference::key("", "Namespace", "", &namespace);
             self.findings.push(self.note(cause, &field, &id, &message, remedy));
             self.namespaces.insert(namespace, labels);
         }
     }
+
+    fn wanted_labels(&self) -> IndexMap<String, WantedLabels> {
+        let topology = self.topology();
+        let mut all: IndexMap<String, WantedLabels> = IndexMap::new();
+        for (cause, child) in self.values().enumerate() {
+            if self.manifests.get(&reference::key("", "Namespace", "", child.namespace())).is_some() {
+                continue;
+            }
+            for parent in reference::with_role(child, Role::Parent) {
+                let selecting =
+                    namespace_rules(child, &parent, &topology).into_iter().filter(|rule| rule["from"] == "Selector");
+                for (name, value) in selecting.flat_map(satisfying) {
+                    let first = || WantedLabels { cause, field: parent.field.clone(), labels: Labels::new() };
+                    let wanted = all.entry(child.namespace().into()).or_insert_with(first);
+                    wanted.labels.entry(name).or_insert(value);
+                }
+            }
+        }
+        all
+    }
 }
 
+/// The rules by which a parent admits a route's or a ListenerSet's namespace.
+fn namespace_rules<'a>(child: &Value, parent: &Reference<'_>, topology: &Topology<'a>) -> Vec<&'a Value> {
+    if is_route(child.kind()) {
+        let listeners = topology.declared_by(&parent.to).map(|(_, listener)| listener.spec);
+        listeners
+            .filter(|listener| listener.is_named_by(parent.value))
+            .map(|listener| listener.allowed_namespaces())
+            .collect()
+    } else {
+        Vec::from_iter(topology.get(&parent.to).map(|gateway| &gateway["spec"]["allowedListeners"]["namespaces"]))
+    }
+}
+
+/// Labels that satisfy a rule's selector.
 fn satisfying(rule: &Value) -> Labels {
     let mut labels = rule["selector"]["matchLabels"].as_object().cloned().unwrap_or_default();
     for expression in rule.items("/selector/matchExpressions") {
@@ -200,10 +223,11 @@ fn satisfying(rule: &Value) -> Labels {
     labels
 }
 
+/// The listeners of a stand-in parent.
 fn listeners(parent: &ObjectKey, wanted: &[Wanted]) -> Vec<Value> {
     let mut taken: BTreeSet<u16> = wanted.iter().filter_map(|wanted| wanted.port).collect();
     let mut listeners: Vec<Value> = Vec::new();
-    // A reference that names neither a listener nor a port is content with any that fits, so those come last.
+    // A reference that names neither a listener nor a port can use any listener that fits, so those come last.
     let mut wanted: Vec<&Wanted> = wanted.iter().collect();
     wanted.sort_by_key(|wanted| (wanted.name.is_none(), wanted.port.is_none()));
     for Wanted { name, port, protocol } in wanted {

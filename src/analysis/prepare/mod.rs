@@ -1,5 +1,5 @@
 //! Prepares users' manifests for a sandbox: stand-ins for what is missing, and changes to what cannot work there.
-//! A ReferenceGrant is never stood in for, nor is what looks like a misspelling, since that would hide a real fault.
+//! No stand-in is made for a ReferenceGrant, or for a name that looks misspelt, since that would hide a real fault.
 
 mod age;
 mod calls;
@@ -50,7 +50,7 @@ pub struct Desired {
 /// An object as it goes into the sandbox.
 pub struct Prepared {
     pub value: Value,
-    /// The form that most requests meet, where `adapt::relax` makes one.
+    /// The form that is deployed while most requests are sent, if `adapt::relax` changes anything.
     pub relaxed: Option<Value>,
     /// For a stand-in, the user's object and field that first called for it.
     pub stands_in: Option<(ObjectKey, String)>,
@@ -99,7 +99,9 @@ impl Desired {
         desired.stand_in_namespaces();
         if let Some(sandbox) = controller {
             desired.findings.extend(desired.manifests.settings.iter().flat_map(|settings| settings.notes()));
-            (0..desired.objects.len()).for_each(|index| desired.adapt(index, |edit| adapt::adapt(edit, sandbox)));
+            for index in 0..desired.objects.len() {
+                desired.adapt(index, |edit| adapt::adapt(edit, sandbox));
+            }
             desired.stand_in_parents();
             desired.stand_in_classes(sandbox);
             desired.learn_client_addresses(sandbox);
@@ -140,7 +142,7 @@ impl Desired {
         object.stands_in.clone().unwrap_or_else(|| (key_of(&object.value), field.into()))
     }
 
-    /// A note on something that was invented because `objects[cause]` names it at `field`.
+    /// A note on a stand-in that was made because `objects[cause]` refers to it at `field`.
     fn note(&self, cause: usize, field: &str, invented: &ObjectKey, message: &str, remedy: &str) -> Finding {
         let (source, field) = self.origin(cause, field);
         let message = if source == *invented { message.into() } else { format!("{message}, as {source} needs it") };
@@ -185,7 +187,7 @@ impl Desired {
                 let given = self.manifests.get(&id);
                 let labels = given.and_then(|given| given.value["metadata"]["labels"].as_object().cloned());
                 let mut labels = labels.unwrap_or_default();
-                // They would keep the stand-in pods out, and mean nothing to a Gateway.
+                // Pod Security labels would keep the stand-in pods out, and mean nothing to a Gateway.
                 labels.retain(|name, _| !name.starts_with("pod-security.kubernetes.io/"));
                 self.namespaces.insert(key.namespace, labels);
                 if given.is_none() && id.name != "default" {

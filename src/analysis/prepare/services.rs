@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::IpAddr;
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::Desired;
@@ -34,7 +35,7 @@ pub struct Service {
     pub is_processor: bool,
 }
 
-/// What callers say to one port.
+/// The protocols that callers speak to one port.
 #[derive(Clone, Copy, Default)]
 struct Use {
     http: bool,
@@ -47,18 +48,46 @@ struct Use {
 impl Use {
     /// gRPC gets an HTTP/2 server: upstream's gRPC echo does not say who it is when called by a user's method.
     fn protocol(self) -> Protocol {
-        match (self.tls, self.http || self.http2 || !self.tcp) {
-            (true, true) => Protocol::Https,
-            (true, false) => Protocol::Tls,
-            (false, true) if self.http2 => Protocol::H2c,
-            (false, true) => Protocol::Http,
-            (false, false) => Protocol::Tcp,
+        let is_only_tcp = self.tcp && !self.http && !self.http2;
+        if is_only_tcp {
+            if self.tls { Protocol::Tls } else { Protocol::Tcp }
+        } else if self.tls {
+            Protocol::Https
+        } else if self.http2 {
+            Protocol::H2c
+        } else {
+            Protocol::Http
+        }
+    }
+
+    fn add_caller(&mut self, kind: &str, role: Role) {
+        match kind {
+            "Backend" => {}
+            "UDPRoute" => self.udp = true,
+            "TCPRoute" | "TLSRoute" => self.tcp = true,
+            _ if kind == "GRPCRoute" || role == Role::GrpcService => self.http2 = true,
+            _ => self.http = true,
         }
     }
 }
 
+/// The port on which a reference calls a Service or a Backend. Any other reference has none.
+fn called_port(reference: &Reference<'_>) -> Option<u16> {
+    if !matches!(reference.role, Role::Backend | Role::HttpService | Role::GrpcService) {
+        None
+    } else if is_backend(&reference.to) {
+        Some(BACKEND_PORT)
+    } else if reference.to.is_core("Service") {
+        field::port(&reference.value["port"])
+    } else {
+        None
+    }
+}
+
+/// What the references to one Service or Backend expect of it.
 #[derive(Default)]
 struct Wanted {
+    /// The index of the first object that refers to it, and the field in which that does.
     cause: usize,
     field: String,
     ports: BTreeMap<u16, Use>,
@@ -69,7 +98,8 @@ struct Wanted {
 
 impl Desired {
     pub(super) fn stand_in_services(&mut self) {
-        let (wanted, manifests) = (self.wanted_services(), self.manifests.clone());
+        let wanted = self.wanted_services();
+        let manifests = self.manifests.clone();
         let mut taken: HashSet<ObjectKey> = wanted.keys().cloned().collect();
         for (key, wanted) in wanted {
             let given = manifests.get(&key).map(|manifest| &manifest.value);
@@ -79,9 +109,14 @@ impl Desired {
                 self.add(&key, spec, wanted.cause, &wanted.field);
                 continue;
             }
-            let (namespace, name) = (key.namespace.clone(), key.name.clone());
-            let mut service = Service { namespace, name, names: wanted.names.clone(), ..Service::default() };
-            service.has_tls_policy = !wanted.secured.is_empty();
+            let mut service = Service {
+                namespace: key.namespace.clone(),
+                name: key.name.clone(),
+                names: wanted.names.clone(),
+                has_tls_policy: !wanted.secured.is_empty(),
+                ..Service::default()
+            };
+
             if key.kind == "Service" {
                 service.open_ports(given, &wanted);
             } else if self.stand_behind_backend(&key, &wanted, &mut service) {
@@ -89,20 +124,23 @@ impl Desired {
             } else {
                 continue;
             }
-            let used =
-                service.ports.iter().filter(|port| wanted.ports.contains_key(&port.port) && key.kind == "Service");
-            let on: Vec<String> = used.map(|port| port.port.to_string()).collect();
-            let on = if on.is_empty() { String::new() } else { format!(" on port {}", on.join(", ")) };
-            let (message, remedy) = match given {
-                Some(_) => (format!("an echo server answers for it{on}"), "nothing to change".into()),
-                None => (
-                    format!("the {} is not in the manifests, so an echo server answers for it{on}", key.kind),
-                    format!("add the {} to the manifests to check its name and ports too", key.kind),
-                ),
-            };
-            self.findings.push(self.note(wanted.cause, &wanted.field, &key, &message, &remedy));
+            self.note_service(&key, &wanted, &service);
             self.services.insert(key, service);
         }
+    }
+
+    fn note_service(&mut self, key: &ObjectKey, wanted: &Wanted, service: &Service) {
+        let ports =
+            service.ports.iter().map(|port| port.port).filter(|port| wanted.ports.contains_key(port)).join(", ");
+        let on = if key.kind == "Service" && !ports.is_empty() { format!(" on port {ports}") } else { String::new() };
+        let (message, remedy) = match self.manifests.get(key) {
+            Some(_) => (format!("an echo server answers for it{on}"), "nothing to change".into()),
+            None => (
+                format!("the {} is not in the manifests, so an echo server answers for it{on}", key.kind),
+                format!("add the {} to the manifests to check its name and ports too", key.kind),
+            ),
+        };
+        self.findings.push(self.note(wanted.cause, &wanted.field, key, &message, &remedy));
     }
 
     fn wanted_services(&self) -> BTreeMap<ObjectKey, Wanted> {
@@ -110,40 +148,31 @@ impl Desired {
         let mut all: BTreeMap<ObjectKey, Wanted> = BTreeMap::new();
         for (cause, holder) in self.values().enumerate() {
             let attachments = topology.attachments(holder);
+            let mut references = references(holder);
             // Even a Backend that nothing uses must not keep its addresses.
-            let own = Some(key_of(holder)).filter(is_backend);
-            let own = own.map(|to| Reference { field: "spec".into(), role: Role::Backend, to, value: &Value::Null });
-            for Reference { field, role, to, value } in references(holder).into_iter().chain(own) {
-                let port = match role {
-                    Role::Backend | Role::HttpService | Role::GrpcService if is_backend(&to) => Some(BACKEND_PORT),
-                    Role::Backend | Role::HttpService | Role::GrpcService if to.kind == "Service" => {
-                        field::port(&value["port"])
-                    }
-                    _ => None,
-                };
-                let Some(port) =
-                    port.filter(|_| (is_backend(&to) || to.group.is_empty()) && !self.misspelt.contains(&to))
-                else {
-                    continue;
-                };
-                let wanted = all.entry(to).or_insert_with(|| Wanted { cause, field, ..Wanted::default() });
+            let own_key = key_of(holder);
+            if is_backend(&own_key) {
+                references.push(Reference {
+                    field: "spec".into(),
+                    role: Role::Backend,
+                    to: own_key,
+                    value: &Value::Null,
+                });
+            }
+            for reference in references.into_iter().filter(|reference| !self.misspelt.contains(&reference.to)) {
+                let Some(port) = called_port(&reference) else { continue };
+                let first = Wanted { cause, field: reference.field, ..Wanted::default() };
+                let wanted = all.entry(reference.to).or_insert(first);
                 let usage = wanted.ports.entry(port).or_default();
-                match holder.kind() {
-                    "Backend" => {}
-                    "UDPRoute" => usage.udp = true,
-                    "TCPRoute" | "TLSRoute" => usage.tcp = true,
-                    kind if kind == "GRPCRoute" || role == Role::GrpcService => usage.http2 = true,
-                    _ => usage.http = true,
-                }
-                usage.tls |= attachments
-                    .iter()
-                    .any(|attachment| topology.listeners[attachment.listener].spec.passes_tls_through());
+                usage.add_caller(holder.kind(), reference.role);
+                usage.tls |= attachments.iter().any(|it| topology.listeners[it.listener].spec.passes_tls_through());
                 // Where nothing names the backend, Envoy expects its certificate to fit the request's host.
                 let hosts = attachments.iter().flat_map(|attachment| &attachment.hosts).map(String::as_str);
                 let rewritten = field::texts(holder, "spec.rules[].filters[].urlRewrite.hostname");
                 wanted.names.extend(hosts.chain(rewritten).map(certificate_name));
             }
         }
+
         for policy in self.values().filter(|object| object.kind() == "BackendTLSPolicy") {
             for (target, section) in Policy(policy).targets() {
                 let Some(wanted) = all.get_mut(&target.to) else { continue };
@@ -156,39 +185,47 @@ impl Desired {
         all
     }
 
-    /// Returns false for a Backend that is left as it is.
+    /// The host names of a Backend's endpoints, if each endpoint has one and no other stand-in answers for it.
+    fn free_hosts(&self, endpoints: &[Value]) -> Option<BTreeSet<String>> {
+        let is_free = |host: &String| self.services.values().all(|other| !other.hosts.contains(host));
+        endpoints.iter().map(|it| it["fqdn"]["hostname"].as_str().map(str::to_lowercase).filter(is_free)).collect()
+    }
+
+    /// Makes `service` answer for a Backend's endpoints. Returns false for a Backend that is left as it is.
     fn stand_behind_backend(&mut self, key: &ObjectKey, wanted: &Wanted, service: &mut Service) -> bool {
         let index = self.objects.get_index_of(key).unwrap_or_else(|| {
             self.add(key, json!({}), wanted.cause, &wanted.field);
             self.objects.len() - 1
         });
         let spec = &self.objects[index].value["spec"];
+        let endpoints = spec.items("/endpoints");
         // The controller refuses a loopback address, and that verdict should show.
-        let loopback =
+        let is_loopback =
             |endpoint: &Value| endpoint.text("/ip/address").parse().is_ok_and(|address: IpAddr| address.is_loopback());
-        if !spec.items("/endpoints").is_empty() && spec.items("/endpoints").iter().all(loopback) {
+        if !endpoints.is_empty() && endpoints.iter().all(is_loopback) {
             return false;
         }
+
         let mut usage = wanted.ports.get(&BACKEND_PORT).copied().unwrap_or_default();
         usage.tls |= !wanted.secured.is_empty() || field::has(spec, "tls");
         usage.http2 |= field::texts(spec, "appProtocols[]").any(|protocol| protocol.ends_with("/h2c"));
         let own_names = ["tls.sni", "endpoints[].hostname", "endpoints[].fqdn.hostname"];
         service.names.extend(own_names.iter().flat_map(|pattern| field::texts(spec, pattern)).map(Into::into));
-        let (endpoints, protocol) =
-            (spec.items("/endpoints"), if usage.udp { Protocol::Udp } else { usage.protocol() });
-        let hosts: Option<BTreeSet<String>> =
-            endpoints.iter().map(|it| it["fqdn"]["hostname"].as_str().map(str::to_lowercase)).collect();
-        let is_free = |host: &String| self.services.values().all(|other| !other.hosts.contains(host));
-        service.hosts = hosts.filter(|hosts| self.stubs && hosts.iter().all(is_free)).unwrap_or_default();
-        let named =
-            endpoints.iter().filter_map(|it| field::port(&it["fqdn"]["port"]).or(field::port(&it["ip"]["port"])));
-        let mut ports: BTreeSet<u16> = named.filter(|_| self.stubs).collect();
-        ports.extend(ports.is_empty().then_some(BACKEND_PORT));
-        service.ports.extend(ports.into_iter().map(|port| BackendPort {
-            name: format!("port-{port}"),
-            port,
-            protocol,
-        }));
+        let protocol = if usage.udp { Protocol::Udp } else { usage.protocol() };
+        let mut ports = BTreeSet::new();
+        if self.stubs {
+            service.hosts = self.free_hosts(endpoints).unwrap_or_default();
+            ports.extend(
+                endpoints.iter().filter_map(|it| field::port(&it["fqdn"]["port"]).or(field::port(&it["ip"]["port"]))),
+            );
+        }
+        if ports.is_empty() {
+            ports.insert(BACKEND_PORT);
+        }
+        for port in ports {
+            service.ports.push(BackendPort { name: format!("port-{port}"), port, protocol });
+        }
+
         service.is_backend = true;
         if service.hosts.is_empty() {
             // Only the stand-in servers' Services can be reached by their cluster IPs on every provider.
@@ -197,6 +234,21 @@ impl Desired {
         }
         true
     }
+}
+
+/// The `ports` of a Service that is not in the manifests. They get the names that BackendTLSPolicies use.
+fn made_up_ports(wanted: &Wanted) -> Vec<Value> {
+    let mut names = wanted.secured.iter().filter(|section| !section.is_empty());
+    let mut ports = Vec::new();
+    for (port, usage) in &wanted.ports {
+        if !usage.udp || usage.tcp || usage.http {
+            ports.push(json!({"name": names.next(), "port": port}));
+        }
+        if usage.udp {
+            ports.push(json!({"name": format!("udp-{port}"), "port": port, "protocol": "UDP"}));
+        }
+    }
+    ports
 }
 
 /// A name for the Service behind a Backend: one DNS label, which no other Service has.
@@ -225,14 +277,8 @@ impl Service {
 
     /// The user's own Service decides which ports there are, so that a route to any other fails as it would.
     fn open_ports(&mut self, given: Option<&Value>, wanted: &Wanted) {
-        let mut sections = wanted.secured.iter().filter(|section| !section.is_empty());
-        let invented = wanted.ports.iter().flat_map(|(port, usage)| {
-            let tcp = (!usage.udp || usage.tcp || usage.http).then(|| json!({"name": sections.next(), "port": port}));
-            tcp.into_iter()
-                .chain(usage.udp.then(|| json!({"name": format!("udp-{port}"), "port": port, "protocol": "UDP"})))
-        });
-        let ports: Vec<Value> =
-            given.map_or_else(|| invented.collect(), |service| service.items("/spec/ports").to_vec());
+        let ports = given.map_or_else(|| made_up_ports(wanted), |service| service.items("/spec/ports").to_vec());
+
         for entry in ports {
             let Some(port) = field::port(&entry["port"]) else { continue };
             let name = entry["name"].as_str().map_or_else(|| format!("port-{port}"), Into::into);

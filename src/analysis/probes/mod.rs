@@ -66,7 +66,7 @@ pub struct Probes {
     pub matches: usize,
     /// By the Service of each backend that shares a rule with others.
     pub spreads: HashMap<ObjectKey, Spread>,
-    /// By how Envoy's names for their routes begin.
+    /// By the prefix of the names that Envoy has for their routes.
     pub rules: HashMap<String, Arc<Rule>>,
     pub entrances: Entrances,
 }
@@ -84,7 +84,8 @@ impl Spread {
     pub fn of(rule: &Rule) -> Option<Self> {
         let services: BTreeSet<&ObjectKey> = rule.targets.iter().map(|target| &target.service).collect();
         let weights = || rule.targets.iter().map(|target| target.weight.min(MAX_WEIGHT));
-        let samples = SAMPLES_PER_SHARE * weights().sum::<u64>().div_ceil(weights().min().unwrap_or(1)).min(40);
+        let smallest_share = weights().sum::<u64>().div_ceil(weights().min().unwrap_or(1));
+        let samples = SAMPLES_PER_SHARE * smallest_share.min(40);
         (services.len() > 1 && !rule.is_pinned).then_some(Self { backends: services.len(), samples: samples as usize })
     }
 }

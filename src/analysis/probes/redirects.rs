@@ -11,19 +11,34 @@ use crate::model::k8s::ObjectKey;
 use crate::model::k8s::reference::key_of;
 use crate::model::message::{Exchange, Request};
 
-/// The Gateways that serve each host name, port and scheme, where `true` is HTTPS.
+/// The Gateways that serve each origin.
 #[derive(Default)]
-pub struct Entrances(HashMap<(String, u16, bool), Vec<ObjectKey>>);
+pub struct Entrances(HashMap<Origin, Vec<ObjectKey>>);
+
+#[derive(PartialEq, Eq, Hash)]
+struct Origin {
+    is_https: bool,
+    /// It may be a wildcard.
+    host: String,
+    port: u16,
+}
 
 impl Entrances {
     pub(super) fn new(router: &Router<'_>) -> Self {
         let mut entrances = Self::default();
         for attachment in router.routes.iter().flat_map(|route| &route.attachments) {
             let listener = &router.topology.listeners[attachment.listener];
-            for host in attachment.hosts.iter().filter(|_| listener.is_http()) {
-                let gateways =
-                    entrances.0.entry((host.clone(), listener.socket.1, listener.protocol() == "HTTPS")).or_default();
-                gateways.extend(Some(key_of(listener.gateway)).filter(|gateway| !gateways.contains(gateway)));
+            if !listener.is_http() {
+                continue;
+            }
+            let gateway = key_of(listener.gateway);
+            for host in &attachment.hosts {
+                let origin =
+                    Origin { is_https: listener.protocol() == "HTTPS", host: host.clone(), port: listener.port() };
+                let gateways = entrances.0.entry(origin).or_default();
+                if !gateways.contains(&gateway) {
+                    gateways.push(gateway.clone());
+                }
             }
         }
         entrances
@@ -31,26 +46,32 @@ impl Entrances {
 
     /// The request that a browser sends next. Another host is taken to be served here only if a route names it.
     pub fn follow(&self, case: &Case, location: &str) -> Option<Case> {
+        if !matches!(case.request.exchange, Exchange::Http { .. }) {
+            return None;
+        }
         let url = Url::parse(location).ok()?;
-        let (host, port, secure) = (url.host_str()?, url.port_or_known_default()?, url.scheme() == "https");
-        let patterns = patterns_of(host).filter(|pattern| pattern != ANY_HOST || host == case.request.host);
+        let host = url.host_str()?;
+        let port = url.port_or_known_default()?;
+        let is_https = url.scheme() == "https";
+        let is_same_host = host == case.request.host;
+        let patterns = patterns_of(host).filter(|pattern| pattern != ANY_HOST || is_same_host);
         let gateways: Vec<&ObjectKey> =
-            patterns.filter_map(|pattern| self.0.get(&(pattern, port, secure))).flatten().collect();
-        let elsewhere = gateways.first().filter(|_| host != case.request.host);
-        let gateway = gateways.iter().find(|gateway| ***gateway == case.gateway).or(elsewhere)?;
+            patterns.filter_map(|host| self.0.get(&Origin { is_https, host, port })).flatten().collect();
+        let gateway = if gateways.contains(&&case.gateway) {
+            &case.gateway
+        } else if is_same_host {
+            // The host name still resolves to the first Gateway, which does not serve this port or scheme.
+            return None;
+        } else {
+            gateways.first()?
+        };
 
         let mut request = Request::get(host, port, &url[Position::BeforePath..Position::AfterQuery]);
-        request.tls = secure.then(|| case.request.tls.clone().unwrap_or_default());
+        request.tls = is_https.then(|| case.request.tls.clone().unwrap_or_default());
         request.proxy_protocol = case.request.proxy_protocol;
         // A proxy in front sets these anew.
-        request
-            .headers
-            .extend(case.request.headers.iter().filter(|(name, _)| !name.starts_with("x-forwarded-")).cloned());
-        matches!(case.request.exchange, Exchange::Http { .. }).then(|| Case {
-            gateway: (*gateway).clone(),
-            request,
-            login: None,
-            ..case.clone()
-        })
+        let headers = case.request.headers.iter().filter(|(name, _)| !name.starts_with("x-forwarded-"));
+        request.headers.extend(headers.cloned());
+        Some(Case { gateway: gateway.clone(), request, login: None, ..case.clone() })
     }
 }

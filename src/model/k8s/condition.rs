@@ -66,13 +66,17 @@ pub fn conditions(object: &Value) -> Vec<Condition> {
         name: reference.text("/name").into(),
         section: reference["sectionName"].as_str().map(Into::into),
     };
-    let holders = std::iter::once((Scope::Object, &object["status"]))
-        .chain(object.items("/status/parents").iter().map(|entry| (parent(&entry["parentRef"]), entry)))
-        .chain(object.items("/status/ancestors").iter().map(|entry| (parent(&entry["ancestorRef"]), entry)))
-        .chain(
-            object.items("/status/listeners").iter().map(|entry| (Scope::Listener(entry.text("/name").into()), entry)),
-        );
-    holders.flat_map(|(scope, holder)| listed_in(holder, scope, object)).collect()
+    let mut all = listed_in(&object["status"], Scope::Object, object);
+    for entry in object.items("/status/parents") {
+        all.extend(listed_in(entry, parent(&entry["parentRef"]), object));
+    }
+    for entry in object.items("/status/ancestors") {
+        all.extend(listed_in(entry, parent(&entry["ancestorRef"]), object));
+    }
+    for entry in object.items("/status/listeners") {
+        all.extend(listed_in(entry, Scope::Listener(entry.text("/name").into()), object));
+    }
+    all
 }
 
 /// The conditions of one part of an object's status: the status itself, a parent's entry or a listener's.

@@ -56,8 +56,16 @@ pub fn strings<'a>(value: &'a Value, path: &str) -> Vec<(String, &'a str)> {
 pub fn visit(value: &mut Value, change: &mut impl FnMut(&mut Value)) {
     change(value);
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| visit(item, change)),
-        Value::Object(map) => map.values_mut().for_each(|item| visit(item, change)),
+        Value::Array(items) => {
+            for item in items {
+                visit(item, change);
+            }
+        }
+        Value::Object(map) => {
+            for item in map.values_mut() {
+                visit(item, change);
+            }
+        }
         _ => {}
     }
 }
@@ -65,14 +73,17 @@ pub fn visit(value: &mut Value, change: &mut impl FnMut(&mut Value)) {
 /// The JSON pointer of a field in `object`. A key may hold dots, as an annotation's does, so the longest that fits is
 /// taken.
 fn pointer(object: &Value, field: &str) -> Option<String> {
-    let (mut pointer, mut value, mut rest) = (String::new(), object, field);
+    let mut pointer = String::new();
+    let mut value = object;
+    let mut rest = field;
     while !rest.is_empty() {
         rest = rest.strip_prefix('.').unwrap_or(rest);
         let key;
         if let Value::Array(items) = value {
-            (key, rest) = rest
-                .strip_prefix('[')
-                .map_or(Some(rest.split_once('.').unwrap_or((rest, ""))), |it| it.split_once(']'))?;
+            (key, rest) = match rest.strip_prefix('[') {
+                Some(bracketed) => bracketed.split_once(']')?,
+                None => rest.split_once('.').unwrap_or((rest, "")),
+            };
             value = items.get(key.parse::<usize>().ok()?)?;
         } else {
             let ends = rest.match_indices(['.', '[']).map(|(end, _)| end).chain([rest.len()]);
@@ -116,6 +127,7 @@ pub fn remove(object: &mut Value, field: &str) {
     }
 }
 
+/// A number from 1 to 65535, such as a port or a status code.
 pub fn port(value: &Value) -> Option<u16> {
     value.as_u64()?.try_into().ok().filter(|port| *port > 0)
 }

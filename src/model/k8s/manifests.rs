@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -43,7 +44,7 @@ pub struct Manifests {
     pub unread: Unread,
     /// How many documents were passed over, by kind or reason.
     pub skipped: BTreeMap<String, usize>,
-    /// Places in `objects`, by key.
+    /// Indices in `objects`, by key.
     pub index: HashMap<ObjectKey, usize>,
     /// The Namespaces, Services, Secrets and ConfigMaps that `objects` refer to, by key.
     pub support: BTreeMap<ObjectKey, Manifest>,
@@ -106,14 +107,15 @@ impl Manifests {
 
     /// One rendered stream that reads back as these manifests, after `mask` has changed each document.
     pub fn to_yaml(&self, mask: impl Fn(&mut Value)) -> String {
-        let masked = self.documents().map(|(mut value, _)| {
+        let mut masked = self.documents().map(|(mut value, _)| {
             mask(&mut value);
             yaml::to_string(&value)
         });
-        Vec::from_iter(masked).join("---\n").replace("${", "$${")
+        masked.join("---\n").replace("${", "$${")
     }
 
-    /// Puts the objects that an earlier revision had first, in its order: applying a change makes nothing younger.
+    /// Puts the objects that an earlier revision also had first, in that revision's order. Applying a change to an
+    /// object leaves its creation time as it is.
     pub fn age_like(&mut self, earlier: &Self) {
         let key = |manifest: &Manifest| reference::key_of(&manifest.value);
         self.objects.sort_by_cached_key(|manifest| earlier.index.get(&key(manifest)).copied().unwrap_or(usize::MAX));

@@ -53,6 +53,7 @@ pub enum Role {
     GrpcService,
     Certificate,
     ClientCertificate,
+    /// A CA certificate.
     Authority,
     /// One entry of a Secret or ConfigMap. An empty name means the reference's own `key`.
     Entry(&'static str),
@@ -103,8 +104,11 @@ fn patterns(kind: &str) -> Patterns {
 
 /// The references that Gateway API defines, a policy's targets among them, and those at `more`.
 pub fn find<'a>(object: &'a Value, more: &[(&str, Role)]) -> Vec<Reference<'a>> {
-    let targets = [("spec.targetRef", Role::Target), ("spec.targetRefs[]", Role::Target)];
-    let targets = targets.iter().filter(|_| is_policy(object.kind()));
+    let targets: Patterns = if is_policy(object.kind()) {
+        &[("spec.targetRef", Role::Target), ("spec.targetRefs[]", Role::Target)]
+    } else {
+        &[]
+    };
     let mut found = Vec::new();
     for &(pattern, role) in patterns(object.kind()).iter().chain(more).chain(targets) {
         let mut fields = field::each(object, pattern);

@@ -36,35 +36,52 @@ struct Json<'a> {
 impl Line {
     pub fn parse(text: &str) -> Option<Self> {
         match text.as_bytes().first()? {
-            b'{' => {
-                let json: Json<'_> = serde_json::from_str(text).ok()?;
-                let line = Self::new(&json.method, &json.authority.or(json.host)?, &json.original_path.or(json.path)?)?;
-                let local = json.downstream_local_address.and_then(|address| address.rsplit_once(':')?.1.parse().ok());
-                Some(Self { port: local.or(line.port), ..line })
-            }
-            // [time] "GET /path HTTP/1.1" 200 ... "forwarded for" "user agent" "request id" "authority" "upstream"
-            b'[' => {
-                let parts: Vec<&str> = text.split('"').collect();
-                let mut request = parts.get(1).filter(|_| parts.len() >= 13)?.split(' ');
-                Self::new(request.next()?, parts[parts.len() - 4], request.next()?)
-            }
-            _ => {
-                let (method, url) = text.split_once(' ').unwrap_or(("GET", text));
-                let (scheme, rest) =
-                    url.trim().split_once("://").filter(|(scheme, _)| ["http", "https"].contains(scheme))?;
-                let rest = rest.split('#').next()?;
-                let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-                let target = format!("/{}", target.strip_prefix('/').unwrap_or(target));
-                let (line, tls) = (Self::new(method, authority.rsplit('@').next()?, &target)?, scheme == "https");
-                Some(Self { tls: Some(tls), port: line.port.or(Some(if tls { 443 } else { 80 })), ..line })
-            }
+            b'{' => Self::from_json(text),
+            b'[' => Self::from_default_format(text),
+            _ => Self::from_url(text),
         }
     }
 
+    fn from_json(text: &str) -> Option<Self> {
+        let json: Json<'_> = serde_json::from_str(text).ok()?;
+        let line = Self::new(&json.method, &json.authority.or(json.host)?, &json.original_path.or(json.path)?)?;
+        let local_port = json.downstream_local_address.and_then(|address| address.rsplit_once(':')?.1.parse().ok());
+        Some(Self { port: local_port.or(line.port), ..line })
+    }
+
+    /// Reads `[time] "GET /path HTTP/1.1" 200 ... "forwarded for" "user agent" "request id" "authority" "upstream"`.
+    fn from_default_format(text: &str) -> Option<Self> {
+        let parts: Vec<&str> = text.split('"').collect();
+        if parts.len() < 13 {
+            return None;
+        }
+        // The user agent may contain quotes, so the authority is counted from the end.
+        let authority = parts[parts.len() - 4];
+        let mut request = parts[1].split(' ');
+        Self::new(request.next()?, authority, request.next()?)
+    }
+
+    /// Reads a URL, which may follow a method.
+    fn from_url(text: &str) -> Option<Self> {
+        let (method, url) = text.split_once(' ').unwrap_or(("GET", text));
+        let (scheme, rest) = url.trim().split_once("://").filter(|(scheme, _)| ["http", "https"].contains(scheme))?;
+        let rest = rest.split('#').next()?;
+        let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        let target = format!("/{}", target.strip_prefix('/').unwrap_or(target));
+        let line = Self::new(method, authority.rsplit('@').next()?, &target)?;
+        let tls = scheme == "https";
+        let default_port = if tls { 443 } else { 80 };
+        Some(Self { tls: Some(tls), port: line.port.or(Some(default_port)), ..line })
+    }
+
     fn new(method: &str, authority: &str, target: &str) -> Option<Self> {
-        let authority: http::uri::Authority = authority.parse().ok().filter(|_| authority != "-")?;
         let path = target.split('?').next()?;
-        (path.starts_with('/') && path.parse::<http::uri::PathAndQuery>().is_ok()).then_some(Self {
+        // Envoy logs a missing value as a hyphen.
+        if authority == "-" || !path.starts_with('/') || path.parse::<http::uri::PathAndQuery>().is_err() {
+            return None;
+        }
+        let authority: http::uri::Authority = authority.parse().ok()?;
+        Some(Self {
             method: METHODS.into_iter().find(|known| *known == method)?,
             host: authority.host().to_lowercase(),
             target: target.into(),

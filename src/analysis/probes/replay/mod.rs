@@ -1,5 +1,5 @@
-//! The requests of a log, reduced to few enough to send. Past the first different ones, a line counts towards an
-//! earlier request that the same rules take in both revisions.
+//! The requests of a log, reduced to few enough to send. Once `MOST_DIFFERENT` requests are known, a new one is
+//! represented by an earlier one, if the same rules take the two in both revisions.
 
 mod line;
 
@@ -52,7 +52,7 @@ struct Logged {
     cases: Vec<(Case, [Option<MatchId>; 2])>,
 }
 
-/// A port of a Gateway that takes a host name, with a place in each revision's listeners.
+/// A port of a Gateway that takes a host name, with the index of a listener on it in each revision.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Entrance {
     gateway: ObjectKey,
@@ -67,12 +67,13 @@ fn entrances(routers: [&Router<'_>; 2], line: &Line) -> Vec<Entrance> {
         for listener in router.topology.listeners.iter().filter(|listener| listener.is_http()) {
             let taken = router.virtual_host(&listener.socket, &line.host).filter(|(own, _)| own == listener.hostname());
             let Some((_, pattern)) = taken else { continue };
-            let (gateway, port) = (key_of(listener.gateway), listener.socket.1);
-            let place = |router: &Router<'_>| {
-                router.topology.listeners.iter().position(|it| it.socket.1 == port && key_of(it.gateway) == gateway)
+            let gateway = key_of(listener.gateway);
+            let port = listener.port();
+            let index_in = |router: &Router<'_>| {
+                router.topology.listeners.iter().position(|it| it.port() == port && key_of(it.gateway) == gateway)
             };
             let entrance =
-                Entrance { listeners: routers.map(place), tls: listener.protocol() == "HTTPS", gateway, port };
+                Entrance { listeners: routers.map(index_in), tls: listener.protocol() == "HTTPS", gateway, port };
             found.push((pattern != ANY_HOST, entrance));
         }
     }
@@ -87,107 +88,177 @@ fn entrances(routers: [&Router<'_>; 2], line: &Line) -> Vec<Entrance> {
     kept.into_iter().collect()
 }
 
+/// The host name, the port and the use of TLS, as far as a line gives them.
+type Origin = (String, Option<u16>, Option<bool>);
+
+/// A request, with only the parts that routing looks at.
+#[derive(PartialEq, Eq, Hash)]
+struct RequestKey {
+    origin: Origin,
+    path: String,
+    values: Vec<(RequestPart, String)>,
+}
+
+/// Where a request to one entrance goes in each revision, as indices of listeners and of matches.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Destination {
+    listeners: [Option<usize>; 2],
+    matches: [Option<usize>; 2],
+}
+
+/// Requests with the same routing can represent one another.
+#[derive(PartialEq, Eq, Hash)]
+struct Routing {
+    destinations: Vec<Destination>,
+    method: &'static str,
+    /// Envoy normalises the path before it matches it, so the predicted destinations may be wrong.
+    is_normalised: bool,
+}
+
+/// Adds lines to a `Replay`, and remembers which requests it has seen.
+struct Reducer<'a> {
+    routers: [&'a Router<'a>; 2],
+    /// The parts of a request that some match tests.
+    tested: HashSet<&'a RequestPart>,
+    entrances: HashMap<Origin, Vec<Entrance>>,
+    /// Indices in `Replay::requests`.
+    by_request: HashMap<RequestKey, usize>,
+    /// The index in `Replay::requests` of the first request with each routing.
+    by_routing: HashMap<Routing, usize>,
+}
+
+impl<'a> Reducer<'a> {
+    fn new(routers: [&'a Router<'a>; 2]) -> Self {
+        let conditions = routers.iter().flat_map(|router| &router.matches).flat_map(|matched| &matched.conditions);
+        let tested = conditions.map(|(part, _)| part).collect();
+        Self { routers, tested, entrances: HashMap::new(), by_request: HashMap::new(), by_routing: HashMap::new() }
+    }
+
+    /// The query parameters that no match tests are left out. They change no route, and may hold anything.
+    fn sample(&self, line: &Line) -> Sample {
+        let (path, query) = line.target.split_once('?').unwrap_or((&line.target, ""));
+        let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
+        let pairs = pairs.map(|(name, value)| (RequestPart::Query(name.into()), value.to_owned()));
+        let mut values: Vec<_> = pairs.filter(|(part, _)| self.tested.contains(part)).collect();
+        values.push((RequestPart::Method, line.method.into()));
+        Sample { path: path.into(), values }
+    }
+
+    fn add(&mut self, line: &Line, replay: &mut Replay) {
+        replay.lines += 1;
+        let routers = self.routers;
+        let sample = self.sample(line);
+        if self.entrances.len() > MOST_HOSTS {
+            self.entrances.clear();
+        }
+        let origin = (line.host.clone(), line.port, line.tls);
+        let entrances = self.entrances.entry(origin.clone()).or_insert_with(|| entrances(routers, line));
+        if entrances.is_empty() {
+            replay.unserved += 1;
+            return;
+        }
+        let request = RequestKey { origin, path: sample.path.clone(), values: sample.values.clone() };
+        if let Some(&index) = self.by_request.get(&request) {
+            replay.requests[index].lines += 1;
+            return;
+        }
+
+        let destinations: Vec<Destination> =
+            entrances.iter().map(|entrance| Destination::new(routers, entrance, &line.host, &sample)).collect();
+        let is_normalised = ["%", "//", "/.", ";"].iter().any(|part| sample.path.contains(part));
+        let routing = Routing { destinations: destinations.clone(), method: line.method, is_normalised };
+        let next_index = replay.requests.len();
+        let first_alike = *self.by_routing.entry(routing).or_insert(next_index);
+        if first_alike < next_index && self.by_request.len() >= MOST_DIFFERENT {
+            replay.requests[first_alike].lines += 1;
+            replay.represented += 1;
+            return;
+        }
+        self.by_request.insert(request, next_index);
+        let cases = entrances.iter().zip(destinations);
+        let cases =
+            cases.map(|(entrance, destination)| (case(entrance, line, &sample), destination.match_ids(routers)));
+        replay.requests.push(Logged { lines: 1, cases: cases.collect() });
+    }
+}
+
+impl Destination {
+    fn new(routers: [&Router<'_>; 2], entrance: &Entrance, host: &str, sample: &Sample) -> Self {
+        let matches = std::array::from_fn(|revision| {
+            let router = routers[revision];
+            router.winner(&router.topology.listeners[entrance.listeners[revision]?], host, sample)
+        });
+        Self { listeners: entrance.listeners, matches }
+    }
+
+    fn match_ids(self, routers: [&Router<'_>; 2]) -> [Option<MatchId>; 2] {
+        std::array::from_fn(|revision| {
+            let matched = &routers[revision].matches[self.matches[revision]?];
+            Some((key_of(matched.route), matched.field.clone()))
+        })
+    }
+}
+
+/// Reads the next line into `bytes`, and returns false at the end. A line that is too long reads as `?`.
+fn read_line(log: &mut impl BufRead, bytes: &mut Vec<u8>) -> std::io::Result<bool> {
+    bytes.clear();
+    if log.by_ref().take(LONGEST_LINE).read_until(b'\n', bytes)? == 0 {
+        return Ok(false);
+    }
+    if bytes.len() as u64 == LONGEST_LINE && bytes.last() != Some(&b'\n') {
+        log.skip_until(b'\n')?;
+        *bytes = b"?".into();
+    }
+    Ok(true)
+}
+
 impl Replay {
     pub fn read(name: &str, mut log: impl BufRead, routers: [&Router<'_>; 2]) -> Result<Self> {
-        let conditions = routers.iter().flat_map(|router| &router.matches).flat_map(|matched| &matched.conditions);
-        let matched: HashSet<&RequestPart> = conditions.map(|(part, _)| part).collect();
-        let (mut replay, mut bytes, mut number) = (Self::default(), Vec::new(), 0);
-        let (mut hosts, mut different, mut alike) = (HashMap::new(), HashMap::new(), HashMap::new());
+        let mut replay = Self::default();
+        let mut reducer = Reducer::new(routers);
+        let mut bytes = Vec::new();
+        let mut line_number = 0;
         while replay.lines > 0 || replay.unreadable < PATIENCE {
-            bytes.clear();
-            let reading = || format!("cannot read {name}");
-            if log.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes).or_input(reading())? == 0 {
+            if !read_line(&mut log, &mut bytes).or_input(format!("cannot read {name}"))? {
                 break;
             }
-            if bytes.len() as u64 == LONGEST_LINE && bytes.last() != Some(&b'\n') {
-                log.skip_until(b'\n').or_input(reading())?;
-                bytes = b"?".into();
-            }
-            number += 1;
+            line_number += 1;
             let text = String::from_utf8_lossy(&bytes);
             let text = text.trim_start_matches('\u{feff}').trim();
-            let Some(line) = Line::parse(text) else {
-                if !text.is_empty() && !text.starts_with('#') {
-                    replay.first_unreadable = if replay.unreadable == 0 { number } else { replay.first_unreadable };
-                    replay.unreadable += 1;
+            if let Some(line) = Line::parse(text) {
+                reducer.add(&line, &mut replay);
+            } else if !text.is_empty() && !text.starts_with('#') {
+                if replay.unreadable == 0 {
+                    replay.first_unreadable = line_number;
                 }
-                continue;
-            };
-            replay.lines += 1;
-            // A query's other values change no route, and may be anything.
-            let (path, query) = line.target.split_once('?').unwrap_or((&line.target, ""));
-            let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
-            let pairs = pairs.map(|(name, value)| (RequestPart::Query(name.into()), value.to_owned()));
-            let mut sample =
-                Sample { path: path.into(), values: pairs.filter(|(part, _)| matched.contains(part)).collect() };
-            sample.values.push((RequestPart::Method, line.method.into()));
-            if hosts.len() > MOST_HOSTS {
-                hosts.clear();
-            }
-            let place = (line.host.clone(), line.port, line.tls);
-            let entrances: &Vec<Entrance> = hosts.entry(place.clone()).or_insert_with(|| entrances(routers, &line));
-            let request = (place, sample.path.clone(), sample.values.clone());
-            if entrances.is_empty() {
-                replay.unserved += 1;
-            } else if let Some(&index) = different.get(&request) {
-                let known: &mut Logged = &mut replay.requests[index];
-                known.lines += 1;
-            } else {
-                let winner = |it: &Entrance, side: usize| {
-                    routers[side].winner(&routers[side].topology.listeners[it.listeners[side]?], &line.host, &sample)
-                };
-                let winners = Vec::from_iter(entrances.iter().map(|it| (it.listeners, [winner(it, 0), winner(it, 1)])));
-                // Envoy tidies such a path before it matches it, so the prediction may not hold.
-                let is_untidy = ["%", "//", "/.", ";"].iter().any(|part| path.contains(part));
-                let index = *alike.entry((winners.clone(), line.method, is_untidy)).or_insert(replay.requests.len());
-                if index < replay.requests.len() && different.len() >= MOST_DIFFERENT {
-                    replay.requests[index].lines += 1;
-                    replay.represented += 1;
-                    continue;
-                }
-                different.insert(request, replay.requests.len());
-                let cases = entrances.iter().zip(winners).map(|(entrance, (_, winners))| {
-                    let rule = |side: usize| {
-                        winners[side]
-                            .map(|it| &routers[side].matches[it])
-                            .map(|it| (key_of(it.route), it.field.clone()))
-                    };
-                    (case(entrance, &line, &sample), [rule(0), rule(1)])
-                });
-                replay.requests.push(Logged { lines: 1, cases: cases.collect() });
+                replay.unreadable += 1;
             }
         }
         if replay.lines == 0 {
-            let error =
-                Error::input(format!("{name}:{}: no line of this file is a request", replay.first_unreadable.max(1)));
-            return Err(
-                error.help("give Envoy's access log in JSON or in its default text form, or a URL on each line")
-            );
+            let message = format!("{name}:{}: no line of this file is a request", replay.first_unreadable.max(1));
+            let help = "give Envoy's access log in JSON or in its default text form, or a URL on each line";
+            return Err(Error::input(message).help(help));
         }
         Ok(replay)
     }
 
-    /// Each request as it was logged, and again with the credentials that its rule asks for, as logs hold none.
+    /// Each request as it was logged, and again with the credentials that its rule asks for, since logs hold none.
     pub(super) fn cases(&self, probes: [&Probes; 2]) -> Vec<(usize, Case)> {
-        let own = probes.map(|probes| {
+        let own_cases = probes.map(|probes| {
             let own = probes.probes.iter().filter(|probe| probe.purpose.is_none());
-            HashMap::<_, _>::from_iter(
-                own.map(|it| ((&it.case.gateway, it.case.request.port, &it.rule.route, &it.rule.field), &it.case)),
-            )
+            own.map(|it| ((&it.case.gateway, it.case.request.port, &it.rule.route, &it.rule.field), &it.case))
+                .collect::<HashMap<_, _>>()
         });
         let mut all = Vec::new();
         for (index, logged) in self.requests.iter().enumerate() {
-            for (case, rules) in &logged.cases {
+            for (case, match_ids) in &logged.cases {
                 all.push((index, case.clone()));
-                let rules = rules.iter().zip(&own).filter_map(|(rule, own)| Some((rule.as_ref()?, own)));
-                for admitted in
-                    rules.filter_map(|((route, field), own)| own.get(&(&case.gateway, case.request.port, route, field)))
-                {
-                    let mut case =
-                        Case { certificate: admitted.certificate, login: admitted.login.clone(), ..case.clone() };
-                    case.credentials.extend(admitted.credentials.iter().cloned());
-                    case.request.proxy_protocol = admitted.request.proxy_protocol;
-                    all.push((index, case));
+                for (match_id, own_cases) in match_ids.iter().zip(&own_cases) {
+                    if let Some((route, field)) = match_id
+                        && let Some(own) = own_cases.get(&(&case.gateway, case.request.port, route, field))
+                    {
+                        all.push((index, with_credentials_of(own, case)));
+                    }
                 }
             }
         }
@@ -218,5 +289,12 @@ fn case(entrance: &Entrance, line: &Line, sample: &Sample) -> Case {
     let mut case = Case::new(entrance.gateway.clone(), Request::new(exchange, &line.host, entrance.port));
     case.request.tls = entrance.tls.then(Tls::default);
     case.credentials.extend(sample.values.iter().filter(|(part, _)| *part != RequestPart::Method).cloned());
+    case
+}
+
+fn with_credentials_of(admitted: &Case, logged: &Case) -> Case {
+    let mut case = Case { certificate: admitted.certificate, login: admitted.login.clone(), ..logged.clone() };
+    case.credentials.extend(admitted.credentials.iter().cloned());
+    case.request.proxy_protocol = admitted.request.proxy_protocol;
     case
 }

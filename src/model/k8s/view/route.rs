@@ -59,8 +59,8 @@ impl<'a> Rule<'a> {
         self.value["name"].as_str()
     }
 
-    /// Each match with its field. A rule without matches takes every request, so it has one that is null, whose field is
-    /// the nearest that the user wrote.
+    /// Each match with its field. A rule without matches takes every request, so it has one that is null, whose field
+    /// is the nearest that the user wrote.
     pub fn matches(self) -> Vec<(String, &'a Value)> {
         let written = field::each(self.value, "matches[]");
         if std::ptr::eq(self.value, &DEFAULT_RULE) {
