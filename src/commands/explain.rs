@@ -9,6 +9,7 @@ use itertools::Itertools;
 
 use super::check::with_manifests;
 use crate::analysis::case::{Case, CaseId, Sending};
+use crate::analysis::envoy_gateway::policies;
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::Probes;
 use crate::analysis::routing::Router;
@@ -94,7 +95,7 @@ impl Client {
         if self.unsynced.remove(&case.gateway) {
             // A new stamp takes a translation, and is needed only to start local rate limits anew.
             let gateway = case.gateway.address();
-            let synced = if desired.values().any(|object| object["spec"].get("rateLimit").is_some()) {
+            let synced = if desired.values().any(policies::can_be_used_up) {
                 sandbox.sync.wait_for_gateway(&gateway, SYNC_LIMIT).await?
             } else {
                 sandbox.sync.find_gateway(&gateway, SYNC_LIMIT).await?

@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::edit::NOT_COVERED;
+use super::policies::rate_limit;
 use crate::model::error::{Error, Result};
 use crate::model::finding::{Code, Finding};
 use crate::model::k8s::{ENVOY_GROUP, Manifests, Object, Resource, SETTINGS_KEY, Settings, field};
@@ -16,8 +18,9 @@ impl Settings {
     /// Looks in the controller's ConfigMap, in a bare document, and in the values of upstream's chart.
     pub fn find(document: &Resource) -> Result<Option<Self>> {
         let object = &document.value;
-        let embedded = object["data"][SETTINGS_KEY].as_str().filter(|_| object.kind() == "ConfigMap");
-        let found = if let Some(text) = embedded {
+        let found = if object.kind() == "ConfigMap"
+            && let Some(text) = object["data"][SETTINGS_KEY].as_str()
+        {
             let field = format!("data.{SETTINGS_KEY}");
             let name = format!("{}: {SETTINGS_KEY}", document.locate(&field));
             yaml::values(&name, text)?.into_iter().next().map(|value| (field, value))
@@ -32,23 +35,26 @@ impl Settings {
         Ok(found.map(|(field, value)| Self { value, field, origin: document.clone() }))
     }
 
+    /// The one set of settings in the manifests. Several copies are allowed if they agree.
     pub fn only(all: Vec<Self>) -> Result<Option<Self>> {
         if let Some(pair) = all.windows(2).find(|pair| pair[0].taken() != pair[1].taken()) {
-            let (here, there) = (pair[1].origin.locate(""), pair[0].origin.locate(""));
+            let here = pair[1].origin.locate("");
+            let there = pair[0].origin.locate("");
             let error = Error::input(format!("{here}: the controller has other settings at {there}"));
             return Err(error.help("name only the files of one cluster"));
         }
         Ok(all.into_iter().next())
     }
 
+    /// The part of the settings that the sandbox's controller gets.
     fn taken(&self) -> Value {
         let mut taken = json!({});
         for (path, value) in TAKEN.iter().flat_map(|pattern| field::each(&self.value, pattern)) {
             let nested = path.rsplit('.').fold(value.clone(), |inner, key| json!({key: inner}));
             json_patch::merge(&mut taken, &nested);
         }
-        if field::has(&self.value, "rateLimit") {
-            taken["rateLimit"] = json!({});
+        if field::has(&self.value, rate_limit::SERVICE_KEY) {
+            taken[rate_limit::SERVICE_KEY] = json!({});
         }
         taken
     }
@@ -73,7 +79,7 @@ impl Settings {
         let present = changes.into_iter().filter(|(path, _)| field::has(&self.value, path));
         let note = |(path, message): (&str, &str)| {
             let at = self.origin.locate(&field::join(&self.field, path));
-            Finding::new(Code::Adapted, message, super::NOT_COVERED).object("EnvoyGateway").field(path).at(&at)
+            Finding::new(Code::Adapted, message, NOT_COVERED).object("EnvoyGateway").field(path).at(&at)
         };
         present.map(note).collect()
     }
@@ -86,7 +92,7 @@ impl Manifests {
         if let Some(flag) = &stack.controller_config {
             json_patch::merge(&mut config, flag);
         }
-        super::config::use_stand_in_rate_limits(&mut config);
+        rate_limit::use_stand_in_rate_limits(&mut config);
         stack.controller_config = (config != json!({})).then_some(config);
     }
 }

@@ -11,8 +11,8 @@ use crate::analysis::envoy_gateway::resource_name::{ResourceName, RuleId};
 use crate::analysis::envoy_gateway::xds::{Names, ProxyConfig, Route, Settings, terms};
 use crate::analysis::prepare::Desired;
 use crate::model::finding::{Code, Finding, Severity};
-use crate::model::k8s::reference::{self, Role, is_backend, is_listener_set};
-use crate::model::k8s::{ObjectKey, field};
+use crate::model::k8s::reference::{is_backend, is_listener_set};
+use crate::model::k8s::{ObjectKey, field, view};
 use crate::model::pair::{Pair, Side};
 use crate::model::secrets;
 
@@ -62,18 +62,22 @@ pub fn read(dump: &Value, desired: &Desired) -> ProxyConfig {
 
 /// The backends of the rule that a cluster is named after, each with its share. Envoy only knows their addresses.
 fn backends(desired: &Desired, cluster: &str) -> Option<String> {
-    let ResourceName { rule: RuleId { route, index: rule }, is_mirror, .. } = ResourceName::parse(cluster)?;
-    let route = &desired.objects.get(&route)?.value;
-    let rules = field::values(route, "spec.rules[]").enumerate().filter(|(at, _)| rule.is_none_or(|it| it == *at));
-    let pattern = if is_mirror { "filters[].requestMirror.backendRef" } else { "backendRefs[]" };
+    let ResourceName { rule: RuleId { route, index }, is_mirror, .. } = ResourceName::parse(cluster)?;
+    let route = view::Route(&desired.objects.get(&route)?.value);
+    let rules = route.rules().filter(|rule| index.is_none_or(|index| index == rule.index));
+    let backends: Vec<view::BackendRef<'_>> = if is_mirror {
+        rules.flat_map(view::Rule::mirror_backends).collect()
+    } else {
+        rules.flat_map(view::Rule::backends).collect()
+    };
     let mut weights = BTreeMap::<String, u64>::new();
-    for backend in rules.flat_map(|(_, rule)| field::values(rule, pattern)) {
-        let to = reference::resolve(route, backend, Role::Backend);
+    for backend in backends {
+        let to = backend.key();
         let name = match desired.manifests.get(&to).filter(|_| is_backend(&to)) {
             Some(manifest) => manifest.value["spec"]["endpoints"].to_string(),
-            None => format!("{}/{}:{}", to.namespace, to.name, backend["port"]),
+            None => format!("{}/{}:{}", to.namespace, to.name, backend.value["port"]),
         };
-        *weights.entry(name).or_default() += backend["weight"].as_u64().unwrap_or(1).min(1_000_000);
+        *weights.entry(name).or_default() += backend.weight().min(view::MAX_WEIGHT);
     }
     weights.retain(|_, weight| *weight > 0);
     let total: u64 = weights.values().sum();

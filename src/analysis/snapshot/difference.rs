@@ -2,37 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::{self, Display};
-use std::sync::LazyLock;
 
 use itertools::Itertools;
-use regex::Regex;
 
 use super::checks::{self, Unmet};
 use super::configuration::where_different;
 use super::masked::{self, without_login_state};
 use super::{ANSWERED_BY, Answer, LOGIN, Observed, Status};
 use crate::analysis::case::{Case, Check, Mask, Sending, Source, VARIES};
+use crate::analysis::envoy_gateway::is_unsteady_header;
+use crate::analysis::envoy_gateway::policies::oidc;
 use crate::analysis::probes::{Probe, Rule};
 use crate::model::backend::STEERING_HEADER;
 use crate::model::finding::Change;
 use crate::model::k8s::ObjectKey;
 use crate::model::pair::Pair;
 use crate::model::secrets;
-
-/// Headers of which only the presence is the manifests' doing, by how their names begin.
-const UNSTEADY: [&str; 11] = [
-    "x-ratelimit-re",
-    "retry-after",
-    "x-b3-",
-    "x-datadog-",
-    "b3",
-    "tracestate",
-    "x-forwarded-client-cert",
-    "x-envoy-external-address",
-    "x-envoy-expected-rq-timeout",
-    "grpc-timeout",
-    "x-envoy-peer-",
-];
 
 /// Headers that follow from the length of an echo.
 const FRAMING: [&str; 2] = ["content-length", "transfer-encoding"];
@@ -141,7 +126,7 @@ impl<'a> Response<'a> {
         let details = self.answer.log.as_ref().map_or("", |log| &log.details);
         let is_steered = case.request.headers.iter().any(|(name, _)| name == STEERING_HEADER);
         let is_login = |reply: &Observed| {
-            ["denied", "oauth"].iter().any(|word| details.contains(word))
+            ["denied", oidc::RESPONSE_DETAIL].iter().any(|word| details.contains(word))
                 || reply.headers.get("location").is_some_and(|location| location.contains(VARIES))
         };
         let fate = |reply: &Observed| match reply.status {
@@ -376,20 +361,17 @@ impl Comparison<'_> {
 
     /// A header's value without what varies by itself, or `None` if the header does not count.
     fn header(&self, name: &str, value: &str, source: Option<&Source>) -> Option<String> {
-        static LOGIN_COOKIE: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(AccessToken|IdToken|RefreshToken|Oauth\w+|CodeVerifier)-[^,]*").expect("it is valid")
-        });
         let is_of_manifests = source.is_some() || name == "location";
         if FRAMING.contains(&name) || (self.headers == Headers::OfManifests && !is_of_manifests) {
             return None;
         }
         let is_session =
             self.case.login.is_some() && (value.len() > 100 || ["cookie", "authorization"].contains(&name));
-        if is_session || UNSTEADY.iter().any(|start| name.starts_with(start)) {
+        if is_session || is_unsteady_header(name) {
             return Some(VARIES.into());
         }
         if name == "set-cookie" {
-            return (!value.is_empty()).then(|| LOGIN_COOKIE.replace_all(value, "$1").into());
+            return (!value.is_empty()).then(|| oidc::without_cookie_details(value));
         }
         Some(match source {
             None | Some(Source::Removed) => value.into(),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::Batch;
 use super::state::ScenarioRun;
+use crate::analysis::envoy_gateway::policies::rate_limit;
 use crate::analysis::prepare::Desired;
 use crate::commands::check::deploy_and_check;
 use crate::model::error::Result;
@@ -65,7 +66,7 @@ impl ScenarioRun<'_> {
         let script = self.script;
         self.applied = desired.manifests.objects.iter().map(|manifest| ObjectRef::of(&manifest.value)).collect();
         // Envoy's local limits start anew with the stamp that precedes a scenario's first request.
-        let has_global_limits = sandbox.stack().controller_config.is_some_and(|it| it.get("rateLimit").is_some());
+        let has_global_limits = sandbox.stack().controller_config.is_some_and(|it| rate_limit::has_service(&it));
         if has_global_limits {
             sandbox.provider.set_rate_limits(true).await?;
         }

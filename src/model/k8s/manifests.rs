@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::reference::{self, Role};
 use super::{ENVOY_GROUP, Object, ObjectKey, ObjectRef, Origin, Resource, field};
 use crate::model::finding::{Finding, Location};
 use crate::model::yaml;
@@ -42,7 +44,7 @@ pub struct Manifests {
     pub unread: Unread,
     /// How many documents were passed over, by kind or reason.
     pub skipped: BTreeMap<String, usize>,
-    /// Places in `objects`, by key.
+    /// Indices in `objects`, by key.
     pub index: HashMap<ObjectKey, usize>,
     /// The Namespaces, Services, Secrets and ConfigMaps that `objects` refer to, by key.
     pub support: BTreeMap<ObjectKey, Manifest>,
@@ -105,18 +107,27 @@ impl Manifests {
 
     /// One rendered stream that reads back as these manifests, after `mask` has changed each document.
     pub fn to_yaml(&self, mask: impl Fn(&mut Value)) -> String {
-        let masked = self.documents().map(|(mut value, _)| {
+        let mut masked = self.documents().map(|(mut value, _)| {
             mask(&mut value);
             yaml::to_string(&value)
         });
-        Vec::from_iter(masked).join("---\n").replace("${", "$${")
+        masked.join("---\n").replace("${", "$${")
     }
 
-    /// Puts the objects that an earlier revision had first, in its order: applying a change makes nothing younger.
+    /// Puts the objects that an earlier revision also had first, in that revision's order. Applying a change to an
+    /// object leaves its creation time as it is.
     pub fn age_like(&mut self, earlier: &Self) {
-        let key = |manifest: &Manifest| super::reference::key_of(&manifest.value);
+        let key = |manifest: &Manifest| reference::key_of(&manifest.value);
         self.objects.sort_by_cached_key(|manifest| earlier.index.get(&key(manifest)).copied().unwrap_or(usize::MAX));
         self.index = self.objects.iter().map(key).zip(0..).collect();
+    }
+
+    /// The text of the ConfigMap that a `valueRef` in `holder` names. It is empty if the manifests lack the ConfigMap.
+    pub fn stored_text(&self, holder: &Value, value_ref: &Value) -> String {
+        let Some(stored) = self.get(&reference::resolve(holder, value_ref, Role::Entry(""))) else {
+            return String::new();
+        };
+        field::strings(&stored.value["data"], "").into_iter().map(|(_, text)| text).collect()
     }
 
     pub fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Manifest> {

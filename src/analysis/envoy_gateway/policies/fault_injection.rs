@@ -2,12 +2,16 @@
 
 use serde_json::{Value, json};
 
-use super::{Feature, Responses, Setting};
 use crate::analysis::case::{Case, Check};
 use crate::analysis::envoy_gateway::caller::Caller;
 use crate::analysis::envoy_gateway::edit::Edit;
+use crate::analysis::envoy_gateway::feature::{Feature, Responses};
+use crate::analysis::envoy_gateway::setting::Setting;
+use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
 use crate::model::k8s::field;
+
+pub const TERM: Term = Term::tried("fault injection", &["fault"], &["faultInjection"]);
 
 fn is_certain(abort: &Value) -> bool {
     abort["percentage"].as_f64().is_none_or(|percentage| percentage >= 100.0)
@@ -16,19 +20,16 @@ fn is_certain(abort: &Value) -> bool {
 pub struct FaultInjection;
 
 impl Feature for FaultInjection {
+    /// Only an abort of every request stays.
     fn relax(&self, policy: &mut Edit) {
-        policy.replace("spec.faultInjection", "answers would vary", |faults| {
-            Some(
-                faults
-                    .get("abort")
-                    .filter(|abort| is_certain(abort))
-                    .map_or(Value::Null, |abort| json!({"abort": abort})),
-            )
+        policy.replace("spec.faultInjection", "answers would vary", |faults| match faults.get("abort") {
+            Some(abort) if is_certain(abort) => Some(json!({"abort": abort})),
+            _ => Some(Value::Null),
         });
     }
 
     fn responses(&self, _: &Setting<'_>) -> Responses {
-        Responses::from(&["fault_filter_abort"][..])
+        Responses::with_details(&["fault_filter_abort"])
     }
 
     fn admit(&self, setting: &Setting<'_>, _: &Context<'_>, _: &Caller, _: &mut Case) -> bool {
@@ -38,9 +39,10 @@ impl Feature for FaultInjection {
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
         match setting.value.get("abort") {
             Some(abort) if is_certain(abort) => {
-                let status = field::port(&abort["httpStatus"])
-                    .filter(|_| context.method().is_some() && context.traffic("responseOverride").is_null());
-                trials.denied("abort", Case { login: None, ..context.case() }).check(status.map(Check::Status));
+                let trial = trials.denied("abort", Case { login: None, ..context.case() });
+                if context.method().is_some() && context.traffic("responseOverride").is_null() {
+                    trial.check(field::port(&abort["httpStatus"]).map(Check::Status));
+                }
             }
             Some(_) => trials.skip("abort", "it strikes by chance"),
             None => {}

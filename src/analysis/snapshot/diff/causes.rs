@@ -14,7 +14,7 @@ use crate::analysis::envoy_gateway::resource_name::RuleId;
 use crate::analysis::envoy_gateway::xds::container_port;
 use crate::analysis::probes::Subject;
 use crate::model::k8s::reference::{self, Role, is_policy, is_route, key_of};
-use crate::model::k8s::{Object, ObjectKey, field};
+use crate::model::k8s::{ObjectKey, field};
 use crate::model::pair::{Pair, Side};
 
 /// The keys that decide which rule takes a request.
@@ -66,7 +66,7 @@ impl<'a> Causes<'a> {
                 continue;
             }
             keys.push(key_of(listener.owner));
-            keys.extend(topology.policies(listener.owner, listener.spec.text("/name")).into_iter().map(key_of));
+            keys.extend(topology.policies(listener.owner, listener.spec.name()).into_iter().map(key_of));
             keys.extend(topology.class(listener.gateway).map(key_of));
             // The settings of TCP, TLS and UDP routes are in the filter chain, where no rule is named.
             if symptom.rules.is_empty() {

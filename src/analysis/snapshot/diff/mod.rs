@@ -61,7 +61,7 @@ impl<'a> Revision<'a> {
             Some(log) => log.rule(),
             None => {
                 let matched = case.decision(&self.router).and_then(|decision| decision.matched);
-                matched.map(|matched| RuleId { route: key_of(matched.route), index: Some(matched.rule_index) })
+                matched.map(|matched| RuleId { route: key_of(matched.route), index: Some(matched.rule.index) })
             }
         };
         let derived = rule.as_ref().and_then(|rule| self.probes.rules.get(&rule.prefix()));

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::{Edits, Handled, Revision};
+use crate::analysis::envoy_gateway::policies::{oidc, rate_limit};
 use crate::analysis::envoy_gateway::resource_name::RuleId;
 use crate::analysis::envoy_gateway::xds::container_port;
 use crate::analysis::probes::{SharedCase, Subject};
@@ -41,7 +42,7 @@ impl Symptom {
         let rules = handled.as_ref().map(|handled| handled.rule.clone());
         let is_same = rules.as_ref().map(Option::as_ref).both().is_some_and(|it| is_same_rule(revisions, it, edits));
         let mut logs = handled.iter().filter_map(|handled| handled.response.answer.log.as_ref());
-        let has_login = logs.any(|log| log.details.contains("oauth"));
+        let has_login = logs.any(|log| log.details.contains(oidc::RESPONSE_DETAIL));
         let trials = shared.probes.iter().filter(|probe| probe.purpose.is_some());
         Self {
             gateways: shared.cases.as_ref().map(|case| Some(case.gateway.clone())),
@@ -68,7 +69,7 @@ fn likely_keys(difference: &Difference) -> &'static [&'static str] {
     let has_status = |code: u16| difference.statuses.contains(&Status::Http(code));
     match difference.change {
         Change::Rerouted => &["backendRefs", "loadBalancer"],
-        _ if has_status(429) => &["rateLimit"],
+        _ if has_status(429) => rate_limit::TERM.keys,
         _ if has_status(504) => &["timeouts", "timeout"],
         _ if has_status(500) => &["backendRefs", "from", "to"],
         _ if difference.details.iter().any(|detail| detail.part.contains("access-control-")) => &["cors"],
