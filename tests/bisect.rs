@@ -14,6 +14,7 @@ steps:
 ";
 
 #[test]
+#[ignore = "slow"]
 fn it_finds_the_first_bad_release_and_passes_over_one_that_cannot_run() {
     let Some(_turn) = common::cluster() else { return };
     let lab = Lab::new();

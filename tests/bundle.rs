@@ -87,6 +87,7 @@ fn a_matrix_of_scenarios_is_repeated_with_the_files_that_they_name() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_upgrade_of_a_kustomization_is_repeated() {
     let Some(_turn) = common::cluster() else { return };
     let lab = Lab::new();

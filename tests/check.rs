@@ -167,6 +167,7 @@ fn policies_work_with_no_network_and_the_controllers_own_settings() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn stacks_that_cannot_serve_the_manifests_say_why() {
     let Some(_turn) = common::cluster() else { return };
     let lab = Lab::new();

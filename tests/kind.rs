@@ -1,6 +1,6 @@
 //! The kind provider, on a real engine. A cluster costs a minute, so one of them serves most of the checks.
 
-use crate::diff::table;
+use crate::diff::{CORS, SHOP, paid_elsewhere, table};
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -60,6 +60,26 @@ impl Running {
 }
 
 #[test]
+fn the_four_suites_pass_and_a_diff_fails_on_one_cluster() {
+    let Some(_turn) = common::kind() else { return };
+    let (lab, name) = (Lab::new(), unique("four"));
+    lab.run(&["up", &name, "--provider", "kind"]).exits(0);
+    let report = lab.report(&["run", "tls-passthrough", "cors", "grpc", "cross-namespace", "--sandbox", &name], 0);
+    let scenarios = items(&report["runs"][0]["scenarios"]);
+    assert_eq!(report["runs"][0]["stack"]["provider"], "kind");
+    assert!(scenarios.len() > 10 && scenarios.iter().all(|scenario| scenario["outcome"] == "pass"), "{scenarios:#?}");
+
+    lab.write("old/shop.yaml", SHOP);
+    lab.write("new/shop.yaml", paid_elsewhere());
+    lab.write("new/cors.yaml", CORS);
+    lab.run(&["diff", "old", "new", "--sandbox", &name])
+        .exits(1)
+        .says("401 -> 200 from admin")
+        .says("cart -> payments");
+}
+
+#[test]
+#[ignore = "slow"]
 fn a_cluster_from_up_to_down_and_a_second_from_its_saved_crds() {
     let Some(_turn) = common::kind() else { return };
     let (lab, name) = (Lab::new(), unique("shared"));
@@ -136,7 +156,7 @@ fn its_verdicts_equal_locals(lab: &Lab, name: &str) {
 }
 
 fn diff_catches_every_edit(lab: &Lab, name: &str) {
-    table::holds(lab, &["--sandbox", name]);
+    table::write(lab).holds(&lab.report(&["diff", "before.yaml", "after.yaml", "--sandbox", name], 1));
     eventually("its namespace is gone", || {
         !lab.kubectl(name, &["get", "namespaces"]).stdout.contains("gatelab-stand-in")
     });
@@ -216,6 +236,7 @@ fn an_api_server_that_dies_ends_the_run(lab: &Lab, name: &str) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_preloaded_node_image_is_taken_and_nothing_is_copied() {
     let Some(_turn) = common::kind() else { return };
     let (lab, containers) = (Lab::new(), || docker(&["ps", "--all", "--quiet"]).stdout);
@@ -246,7 +267,7 @@ fn a_signal_while_the_cluster_is_made_leaves_no_container() {
 }
 
 #[test]
-#[ignore = "stops the engine, so it needs the private one of ./dev test"]
+#[ignore = "slow, and it stops the engine, so it needs the private one of ./dev test --full"]
 fn an_import_that_fails_and_an_engine_that_dies() {
     let [control, registry] = ["GATELAB_TEST_ENGINE", "GATELAB_TEST_REGISTRY"].map(|name| std::env::var(name).unwrap());
     let Some(_turn) = common::kind() else { return };

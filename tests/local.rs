@@ -131,6 +131,7 @@ fn without_user_namespaces_the_error_names_the_way_out() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn no_controller_runs_on_old_kubernetes_releases() {
     let Some(_turn) = common::cluster() else { return };
     let lab = Lab::new();

@@ -28,3 +28,4 @@ mod staleness;
 mod suites;
 mod trust;
 mod upgrade;
+mod verdicts;

@@ -16,6 +16,7 @@ fn plan(mut command: Command) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn tls_passthrough_has_its_known_answers_and_no_cell_stops_the_rest() {
     let Some(_turn) = common::cluster() else { return };
     let lab = Lab::new();

@@ -36,11 +36,13 @@ fn all_pass_on_v1_9() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn all_pass_on_v1_8() {
     all_suites_pass("1.8.3", &[]);
 }
 
 #[test]
+#[ignore = "slow"]
 fn on_v1_7_what_came_later_is_skipped() {
     let skips = [
         ("filters/redirect-code", "statusCode=303"),
@@ -65,6 +67,7 @@ fn resources_need_no_controller() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn resources_name_what_an_older_release_lacks() {
     let skips = [
         ("resources/backend-tls-policy", "has no BackendTLSPolicy"),

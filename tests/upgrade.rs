@@ -84,6 +84,7 @@ fn a_percent_sign_breaks_a_listener_only_once_its_proxy_restarts() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_percent_sign_is_caught_on_kind() {
     let Some(_turn) = common::kind() else { return };
     let args = "--provider kind --from envoy-gateway=1.7.1 --to envoy-gateway=1.8.3";
@@ -91,6 +92,7 @@ fn the_percent_sign_is_caught_on_kind() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn only_the_policy_that_the_new_release_turns_off_is_blamed() {
     let Some(_turn) = common::cluster() else { return };
     let lab = Lab::new();
@@ -116,6 +118,7 @@ fn only_the_policy_that_the_new_release_turns_off_is_blamed() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_controller_that_comes_before_its_crds_is_reported_and_starts_late() {
     let Some(_turn) = common::cluster() else { return };
     let args = "--order controller-first --from envoy-gateway=1.7.1 --to envoy-gateway=1.8.3 --to envoy-gateway=1.9.0";
@@ -147,6 +150,7 @@ fn a_sound_upgrade_passes_with_its_scenarios_and_without_new_crds() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn it_goes_on_past_a_refused_crd_and_the_remedies_work() {
     let Some(_turn) = common::cluster() else { return };
     let lab = Lab::new();
@@ -171,6 +175,7 @@ fn it_goes_on_past_a_refused_crd_and_the_remedies_work() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn new_defaults_are_warnings_and_a_stricter_schema_is_an_error() {
     let Some(_turn) = common::cluster() else { return };
     let args = "--no-controller --from envoy-gateway=1.4.6,gateway-api=1.1.0,channel=standard --to envoy-gateway=1.5.9 \
@@ -195,6 +200,7 @@ fn new_defaults_are_warnings_and_a_stricter_schema_is_an_error() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_change_of_release_or_channel_shows_what_it_takes_away() {
     let Some(_turn) = common::cluster() else { return };
     let args = "--no-controller --from gateway-api=1.3.0,envoy-gateway=1.2.8 --to gateway-api=1.4.1 --to gateway-api=1.5.1 \
@@ -212,6 +218,7 @@ fn a_change_of_release_or_channel_shows_what_it_takes_away() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_safe_upgrades_policy_bites_as_soon_as_it_is_installed() {
     let Some(_turn) = common::cluster() else { return };
     let args = "--no-controller --from gateway-api=1.5.0,channel=standard,envoy-gateway=1.2.8 --to gateway-api=1.4.1 \
@@ -225,6 +232,7 @@ fn the_safe_upgrades_policy_bites_as_soon_as_it_is_installed() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_bundle_that_needs_a_newer_kubernetes_names_it() {
     let Some(_turn) = common::cluster() else { return };
     let args = "--no-controller --from kubernetes=1.30,gateway-api=1.4.1,channel=standard,envoy-gateway=1.4.6 --to gateway-api=1.5.0";

@@ -18,7 +18,7 @@ use crate::analysis::snapshot::{Answer, LOGIN, Observed, Status};
 use crate::model::backend::{CASE_HEADER, KeyPair};
 use crate::model::error::Result;
 use crate::model::k8s::ObjectKey;
-use crate::model::message::{Exchange, Failure, Reply, Request};
+use crate::model::message::{Exchange, Failure, Reply, Request, STICKY_SAMPLE, SessionCarrier};
 use crate::model::pki::{Authority, Usage};
 use crate::runtime::cluster::wait::Deadline;
 
@@ -27,9 +27,6 @@ const MOST_REDIRECTS: usize = 10;
 
 /// For a mirror's copy to arrive.
 const MIRROR_LAG: Duration = Duration::from_secs(3);
-
-/// With weights of 80 and 20, chance alone keeps this many requests on one backend once in 70,000 tries.
-const SESSION_REQUESTS: usize = 50;
 
 /// The sandbox's CA, a client certificate that it signed, and one that it did not.
 pub struct Trust {
@@ -218,16 +215,22 @@ async fn once(sender: &Sender, request: &Request, answer: &mut Answer) -> Result
 }
 
 async fn session(sender: &Sender, first: &Request, header: &str, answer: &mut Answer) {
-    let issued = once(sender, first, answer).await.ok().and_then(|reply| reply.headers.all(header).first().cloned());
+    let carrier = if header == "set-cookie" { SessionCarrier::Cookie(None) } else { SessionCarrier::Header(header) };
+    let Some((name, value)) = once(sender, first, answer).await.ok().and_then(|reply| carrier.header(&reply)) else {
+        answer.facts.insert("session".into(), "is not issued".into());
+        return;
+    };
     let mut request = first.clone();
-    match issued.as_ref().map(|value| (value, value.split(';').next().and_then(|pair| pair.split_once('=')))) {
-        None => return drop(answer.facts.insert("session".into(), "is not issued".into())),
-        Some((_, Some((name, value)))) if header == "set-cookie" => {
-            add(&mut request, &RequestPart::Cookie(name.into()), value)
+    match (carrier, value.split_once('=')) {
+        // The request may have cookies of its own.
+        (SessionCarrier::Cookie(_), Some((cookie, value))) => {
+            add(&mut request, &RequestPart::Cookie(cookie.into()), value)
         }
-        Some((value, _)) => add(&mut request, &RequestPart::Header(header.into()), value),
+        _ => add(&mut request, &RequestPart::Header(name), &value),
     }
-    sender.send(&request, Repeat::Times(SESSION_REQUESTS)).await.iter().for_each(|reply| answer.add(reply));
+    for reply in sender.send(&request, Repeat::Times(STICKY_SAMPLE)).await {
+        answer.add(&reply);
+    }
     let fact = if answer.replies.len() == 1 { "sticks to one backend" } else { "moves between backends" };
     answer.facts.insert("session".into(), fact.into());
 }

@@ -6,7 +6,7 @@ use super::declared::{Holder, Materials};
 use super::format::{Login, Respond, Session};
 use super::judge::Expect;
 use crate::model::k8s::ObjectRef;
-use crate::model::message::{Exchange, Reply, Request, Tls};
+use crate::model::message::{Exchange, Reply, Request, SessionCarrier, Tls};
 
 /// How many tries fail when `respond` has a status and no `failFirst`: more than any gateway makes.
 const ALWAYS: u32 = 1000;
@@ -138,12 +138,8 @@ impl Session {
     /// The header with which a client would keep to the session that `reply` began.
     pub fn header(&self, reply: &Reply) -> Option<(String, String)> {
         match self {
-            Self::Header(name) => Some((name.clone(), reply.headers.get(name)?)),
-            Self::Cookie(name) => {
-                let mut pairs = reply.headers.all("set-cookie").iter().filter_map(|line| line.split(';').next());
-                let pair = pairs.find(|pair| pair.split_once('=').is_some_and(|(key, _)| key.trim() == name))?;
-                Some(("cookie".into(), pair.into()))
-            }
+            Self::Header(name) => SessionCarrier::Header(name).header(reply),
+            Self::Cookie(name) => SessionCarrier::Cookie(Some(name)).header(reply),
         }
     }
 }

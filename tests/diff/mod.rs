@@ -1,7 +1,6 @@
-//! `gatelab diff`: every kind of edit is caught, and what changes nothing is passed over.
+//! `gatelab diff` on git repositories, folders and releases. The verdicts on the table of edits are in `verdicts`.
 
 mod comment;
-mod pinned;
 pub mod table;
 
 use std::process::Command;
@@ -9,9 +8,9 @@ use std::process::Command;
 use crate::common::{self, Lab, findings, items};
 use serde_json::{Value, json};
 
-const SHOP: &str = include_str!("shop.yaml");
+pub const SHOP: &str = include_str!("shop.yaml");
 
-const CORS: &str = "apiVersion: gateway.envoyproxy.io/v1alpha1
+pub const CORS: &str = "apiVersion: gateway.envoyproxy.io/v1alpha1
 kind: SecurityPolicy
 metadata: {name: cors, namespace: shop}
 spec:
@@ -37,19 +36,13 @@ fn repository() -> Lab {
     lab
 }
 
-fn paid_elsewhere() -> String {
+pub fn paid_elsewhere() -> String {
     SHOP.replace("        - {name: cart", "        - {name: payments")
 }
 
 fn changed<'a>(run: &'a Value, change: &str) -> &'a Value {
     let found = findings(run, "response-changed").into_iter().find(|finding| finding["change"] == change);
     found.unwrap_or_else(|| panic!("nothing was {change}: {:#}", run["findings"]))
-}
-
-#[test]
-fn every_edit_of_the_table_is_caught_and_laid_at_its_own_object() {
-    let Some(_turn) = common::cluster() else { return };
-    table::holds(&Lab::new(), &["--provider", "local"]);
 }
 
 #[test]

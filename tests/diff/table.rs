@@ -4,16 +4,6 @@ use serde_json::{Value, json};
 
 use crate::common::{Lab, items};
 
-/// Runs `diff` on the table's two revisions. `place` are the flags that say where.
-pub fn holds(lab: &Lab, place: &[&str]) {
-    let table = write(lab);
-    let report = lab.report(&[&["diff", "before.yaml", "after.yaml"], place].concat(), 1);
-    let mistakes = table.mistakes(&report["runs"][0]);
-    assert!(mistakes.is_empty(), "{}", mistakes.join("\n"));
-    // Every policy's trials held in both revisions.
-    assert!(!report["runs"][0]["facts"].to_string().contains("before the change"), "{}", report["runs"][0]["facts"]);
-}
-
 /// Writes the table's two revisions as `before.yaml` and `after.yaml`.
 pub fn write(lab: &Lab) -> Table {
     let table = Table::new();
@@ -40,7 +30,7 @@ fn object(kind: &str, name: &str, spec: Value) -> Value {
 }
 
 impl Table {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let table: Value = serde_saphyr::from_str(include_str!("edits.yaml")).unwrap();
         let entries = || {
             let parts = table.as_object().unwrap().iter();
@@ -76,6 +66,15 @@ impl Table {
         };
         let expected = entries().map(|(_, (name, entry))| (name.clone(), entry[2].as_str().unwrap().into())).collect();
         Self { revisions: [revision(0), revision(1)], expected }
+    }
+
+    /// `report` is the JSON report of `diff before.yaml after.yaml`.
+    pub fn holds(&self, report: &Value) {
+        let run = &report["runs"][0];
+        let mistakes = self.mistakes(run);
+        assert!(mistakes.is_empty(), "{}", mistakes.join("\n"));
+        // Every policy's trials held in both revisions.
+        assert!(!run["facts"].to_string().contains("before the change"), "{}", run["facts"]);
     }
 
     /// The entries that were missed or that raised a false alarm, and the findings that belong to none.

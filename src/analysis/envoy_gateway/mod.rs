@@ -12,12 +12,12 @@ pub mod filters;
 pub mod ownership;
 pub mod policies;
 pub mod precedence;
-pub mod resource_name;
 mod references;
+pub mod resource_name;
 pub mod secrets;
 pub mod setting;
 mod settings;
-mod term;
+pub mod term;
 pub mod trial;
 pub mod xds;
 

@@ -4,7 +4,7 @@
 use serde_json::json;
 
 use super::attempt::Attempt;
-use crate::model::message::{Failure, Reply, Request};
+use crate::model::message::{Failure, Reply, Request, STICKY_SAMPLE};
 use crate::sandbox::{Repeat, Sender};
 use crate::scenario::{Expect, Materials, RequestStep, new_id};
 
@@ -29,7 +29,8 @@ async fn take_and_judge(
     first: &Reply,
     attempt: &mut Attempt,
 ) -> Result<(), Attempt> {
-    let (expect, mut request) = (&step.expect, step.request(materials, &new_id()));
+    let expect = &step.expect;
+    let mut request = step.request(materials, &new_id());
     let unanswered = |failure: Failure| Attempt::wrong("sample", "an answer to every request", failure);
     if let Some(split) = &expect.split {
         let replies = take(sender, &request, split.sample_size()).await.map_err(unanswered)?;
@@ -54,7 +55,7 @@ async fn take_and_judge(
             Some(None) if sticky => return Err(Attempt::wrong("session", "a value issued by the gateway", "none")),
             _ => {}
         }
-        let mut replies = take(sender, &request, Expect::STICKY_SAMPLE).await.map_err(unanswered)?;
+        let mut replies = take(sender, &request, STICKY_SAMPLE).await.map_err(unanswered)?;
         replies.push(first.clone());
         attempt.mismatches.extend(expect.judge_sticky(sticky, &replies));
     }
@@ -64,7 +65,7 @@ async fn take_and_judge(
 /// Where one server gets every request anyway, sticking to it shows nothing.
 async fn spreads(expect: &Expect, sender: &Sender, request: &Request) -> Result<bool, Failure> {
     for _ in 0..CONTROL_ROUNDS {
-        if expect.judge_sticky(false, &take(sender, request, Expect::STICKY_SAMPLE).await?).is_none() {
+        if expect.judge_sticky(false, &take(sender, request, STICKY_SAMPLE).await?).is_none() {
             return Ok(true);
         }
     }

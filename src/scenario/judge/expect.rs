@@ -77,10 +77,6 @@ impl Expect {
         format!("{} from {from}", status.as_deref().unwrap_or("an answer"))
     }
 
-    /// How many requests show whether they stick. Even with weights of 80 and 20, chance alone keeps that many on one
-    /// server less than once in 10,000 samples.
-    pub const STICKY_SAMPLE: usize = 50;
-
     /// How many replies each backend gave. The gateway's own are counted under words such as `500 from no backend`.
     pub fn tally(&self, replies: &[Reply]) -> BTreeMap<String, usize> {
         let mut counts = BTreeMap::new();
