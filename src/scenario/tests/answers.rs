@@ -128,7 +128,7 @@ fn a_split_has_a_band_and_nothing_goes_elsewhere() {
     let judge =
         |counts: &[(&str, usize)]| keys(split.judge(&counts.iter().map(|(name, n)| (name.to_string(), *n)).collect()));
     assert_eq!(split.sample_size(), 1000);
-    for (web, holds) in [(643, false), (644, true), (756, true), (757, false)] {
+    for (web, holds) in [(642, false), (643, true), (755, true), (756, false)] {
         assert_eq!(judge(&[("web", web), ("cart", 1000 - web)]).is_empty(), holds, "{web}");
     }
     assert_eq!(judge(&[("web", 700), ("cart", 299), ("vault", 1)]), ["split.vault"]);
