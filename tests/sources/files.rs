@@ -105,3 +105,11 @@ fn variables_follow_flux_once_one_is_given() {
         .says("a.yaml:5: Flux cannot parse");
     repository.write("a.yaml", route("a", "${1}")).render(&["--var", "C=c"]).exits(2).says("the variable 1 is not set");
 }
+
+#[test]
+fn the_revision_of_a_remote_base_is_not_taken_for_a_folder_of_that_name() {
+    let Some(repository) = Repository::new() else { return };
+    repository.write("kustomization.yaml", "resources: ['https://git.test/team/bases//web?ref=main']");
+    repository.write("main/kustomization.yaml", "resources: [a.yaml]").write("main/a.yaml", route("a", "a.test"));
+    has_routes(&repository.render(&[]), &["default/a a.test"]);
+}

@@ -81,8 +81,7 @@ pub fn uses(tree: &Tree, kustomization: &Path, may_leave: bool) -> IndexSet<Path
         }
         let Ok([document, ..]) = file.documents() else { continue };
         files.extend(vendored_chart_files(tree, &path, &document.value));
-        for entry in patterns.iter().flat_map(|pattern| field::texts(&document.value, pattern)) {
-            let entry = entry.split_once('=').map_or(entry, |(_, path)| path).trim();
+        for entry in patterns.iter().flat_map(|pattern| named_paths(&document.value, pattern)) {
             let Ok(real) = path.with_file_name("").join(entry).canonicalize() else { continue };
             match file_in(&real) {
                 Some(nested) => {
@@ -98,6 +97,16 @@ pub fn uses(tree: &Tree, kustomization: &Path, may_leave: bool) -> IndexSet<Path
         }
     }
     files
+}
+
+/// The paths in the fields that fit a pattern. Only a generator's file may be written `KEY=PATH`: in a remote base, what
+/// follows `=` is a git revision.
+fn named_paths<'k>(kustomization: &'k Value, pattern: &str) -> impl Iterator<Item = &'k str> + use<'k> {
+    let has_keys = pattern.ends_with("Generator[].files[]");
+    field::texts(kustomization, pattern).map(move |entry| match entry.split_once('=') {
+        Some((_, path)) if has_keys => path.trim(),
+        _ => entry.trim(),
+    })
 }
 
 /// Every field of a kustomization that can hold a path.
