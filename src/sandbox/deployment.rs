@@ -57,21 +57,35 @@ pub struct Checked {
 
 impl Deployment {
     pub async fn deploy(&mut self, sandbox: &Sandbox, desired: Arc<Desired>, update: Update) -> Result<&mut Deployed> {
-        let replace = self.needs_to_replace(&desired, update);
-        let mut applied = match self.current.take() {
-            Some(current) if replace < Replace::Everything => current.applied,
-            _ => {
-                self.clear(sandbox).await?;
-                self.is_used = true;
-                Applied::new(sandbox).await?
+        let mut replace = self.needs_to_replace(&desired, update);
+        let mut patched = None;
+        if let Some(Deployed { mut applied, .. }) = self.current.take()
+            && (replace < Replace::Everything || update == Update::AsApplied)
+        {
+            applied.reconcile(sandbox, &desired).await?;
+            // After a refused edit, a cluster keeps the object as it was. Starting again would lose it.
+            if applied.has_refused_edit() {
+                replace = replace.min(Replace::Proxies);
             }
+            patched = Some(applied);
+        }
+        let applied = match patched {
+            Some(applied) if replace < Replace::Everything => applied,
+            _ => self.start_again(sandbox, &desired).await?,
         };
-        applied.reconcile(sandbox, &desired).await?;
         if replace == Replace::Proxies && sandbox.stack().controller {
             sandbox.recorder.phase("restart", observe::restart_proxies(sandbox, &desired)).await?;
         }
         let probes = Probes::derive(&desired, |key| applied.is_stored(key));
         Ok(self.current.insert(Deployed { desired, probes, reads_configuration: false, applied, is_as_written: false }))
+    }
+
+    async fn start_again(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<Applied> {
+        self.clear(sandbox).await?;
+        self.is_used = true;
+        let mut applied = Applied::new(sandbox).await?;
+        applied.reconcile(sandbox, desired).await?;
+        Ok(applied)
     }
 
     /// Whether deploying `desired` as new would build on what is there.

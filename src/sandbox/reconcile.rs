@@ -86,6 +86,13 @@ impl Applied {
         self.objects.get(key).is_some_and(|object| object.stored)
     }
 
+    /// Whether the API server holds an object as an earlier revision wrote it, because it refused the later one.
+    pub(super) fn has_refused_edit(&self) -> bool {
+        let is_refused =
+            |object: &Admission| object.of_original.iter().chain(&object.of_adapted).any(Finding::is_error);
+        self.objects.values().any(|object| object.stored && is_refused(object))
+    }
+
     /// Asks the API server again whether it would create each of the user's objects, as after a change of CRDs.
     pub async fn validate(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<()> {
         let originals = || desired.manifests.objects.iter().map(|manifest| &manifest.value);

@@ -4,6 +4,9 @@
 //! lost its target. A running Envoy keeps its last good configuration, is not sent again what it refused, and can keep
 //! a changed cluster warming for 15 s. So the more has changed, the more is replaced.
 
+use std::cell::LazyCell;
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use crate::analysis::envoy_gateway::references;
@@ -39,10 +42,11 @@ pub fn needed(revisions: Pair<&Desired>) -> Replace {
     for (key, object) in &after.objects {
         needs.push(for_object(before.objects.get(key).map(|old| &old.value), &object.value));
     }
-    let kept_data = |key: &ObjectKey| after.data.iter().any(|data| data.key == *key);
-    let removed_data = before.data.iter().map(|data| &data.key).filter(|key| !kept_data(key));
+    let kept_data: HashSet<&ObjectKey> = after.data.iter().map(|data| &data.key).collect();
+    let removed_data = before.data.iter().map(|data| &data.key).filter(|key| !kept_data.contains(key));
+    let left = LazyCell::new(|| Dependents::of(after));
     for key in before.objects.keys().filter(|key| !after.objects.contains_key(*key)).chain(removed_data) {
-        needs.push(if is_missed(key, after) { Replace::Everything } else { Replace::Proxies });
+        needs.push(if left.may_depend_on(key) { Replace::Everything } else { Replace::Proxies });
     }
     if before.data != after.data {
         needs.push(Replace::Proxies);
@@ -70,19 +74,31 @@ fn for_object(old: Option<&Value>, new: &Value) -> Replace {
     }
 }
 
-/// Whether an object that is left may have depended on a removed one, and so may keep a stale status.
-fn is_missed(removed: &ObjectKey, left: &Desired) -> bool {
-    if is_policy(&removed.kind) {
-        return false;
+/// What the objects that are left depend on. One that loses its target keeps a stale status.
+struct Dependents {
+    referred_to: HashSet<ObjectKey>,
+    /// A selector does not name the routes that it selects.
+    has_selectors: bool,
+    /// Such a policy has its ancestors through the routes and policies that use its Service.
+    has_backend_tls: bool,
+}
+
+impl Dependents {
+    fn of(left: &Desired) -> Self {
+        Self {
+            referred_to: left.values().flat_map(references).map(|reference| reference.to).collect(),
+            has_selectors: left.values().any(|object| field::has(object, "spec.targetSelectors")),
+            has_backend_tls: left.values().any(|object| object.kind() == "BackendTLSPolicy"),
+        }
     }
-    let refers_to_it = |object: &Value| references(object).iter().any(|reference| reference.to == *removed);
-    // A selector names no route, and a BackendTLSPolicy has its ancestors through the routes of its Service.
-    let may_have_selected_it =
-        |object: &Value| field::has(object, "spec.targetSelectors") || object.kind() == "BackendTLSPolicy";
-    match removed.kind.as_str() {
-        "Secret" | "ConfigMap" => left.values().any(refers_to_it),
-        kind if is_route(kind) => left.values().any(|object| refers_to_it(object) || may_have_selected_it(object)),
-        _ => true,
+
+    fn may_depend_on(&self, removed: &ObjectKey) -> bool {
+        match removed.kind.as_str() {
+            "Secret" | "ConfigMap" => self.referred_to.contains(removed),
+            kind if is_policy(kind) => self.has_backend_tls,
+            kind if is_route(kind) => self.referred_to.contains(removed) || self.has_selectors || self.has_backend_tls,
+            _ => true,
+        }
     }
 }
 

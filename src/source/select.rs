@@ -75,8 +75,18 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
     let index = objects.iter().enumerate().map(|(index, object)| (key_of(&object.value), index)).collect();
     let support = support.into_iter().collect();
     let skipped = rendered.skipped;
-    let manifests =
-        Manifests { objects, findings, unread, skipped, index, support, foreign, unused_services, settings };
+    let manifests = Manifests {
+        objects,
+        findings,
+        unread,
+        skipped,
+        index,
+        support,
+        foreign,
+        unused_services,
+        settings,
+        ..Manifests::default()
+    };
     Ok((manifests, rendered.pins))
 }
 

@@ -26,10 +26,12 @@ struct Case {
 
 const EDITS: Case = Case { name: "diff-edits", command: "diff before.yaml after.yaml", exit: 1 };
 const SHOP_CHANGE: Case = Case { name: "diff-shop", command: "diff old new", exit: 1 };
-const CASES: [Case; 9] = [
+const CASES: [Case; 11] = [
     EDITS,
     SHOP_CHANGE,
     Case { name: "diff-stale-status", command: "diff guarded.yaml orphaned.yaml --fail-on warning", exit: 1 },
+    Case { name: "diff-younger-rival", command: "diff guarded.yaml rival.yaml", exit: 0 },
+    Case { name: "diff-refused-edit", command: "diff guarded.yaml refused.yaml", exit: 1 },
     Case { name: "diff-names", command: "diff names-before.yaml names-after.yaml", exit: 1 },
     Case { name: "check-faults", command: "check check/faults.yaml", exit: 1 },
     Case { name: "check-policies", command: "check policies", exit: 0 },
@@ -53,6 +55,12 @@ fn lab() -> Lab {
     let (guarded, route) = include_str!("guarded.yaml").rsplit_once("---\n").unwrap();
     lab.write("guarded.yaml", format!("{guarded}---\n{route}"));
     lab.write("orphaned.yaml", guarded);
+
+    // A new label has the sandbox start again. The older route still wins, and a refused edit removes nothing.
+    let labelled = include_str!("guarded.yaml").replace("{name: edge}\nspec", "{name: edge, labels: {team: a}}\nspec");
+    let rival = route.replace("name: admin", "name: a-rival");
+    lab.write("rival.yaml", format!("{labelled}---\n{rival}"));
+    lab.write("refused.yaml", labelled.replace("basicAuth", "basicAuht"));
 
     // Only Envoy's configuration shows these edits, and each looks like one of the controller's own names.
     let names = include_str!("names.yaml");

@@ -59,11 +59,19 @@ impl Signature {
     }
 }
 
+/// Objects of equal age can be created in the same second.
+#[derive(Clone, Copy, PartialEq)]
+enum Age {
+    /// Only an object that was dumped from a cluster has a time.
+    Created(Option<Timestamp>),
+    AddedByTheChange,
+}
+
 /// An object that has been given its wave.
 struct Placed {
     /// Its index in `Desired::objects`.
     index: usize,
-    created: Option<Timestamp>,
+    age: Age,
     wave: usize,
     may_conflict: bool,
 }
@@ -75,12 +83,16 @@ pub fn waves(desired: &Desired, include: impl Fn(&Value) -> bool) -> Vec<Wave> {
     // For each claim, the index in `placed` of the last object that had it.
     let mut holders: HashMap<Claim, usize> = HashMap::new();
     for (index, (key, object)) in desired.objects.iter().enumerate().filter(|(_, (_, object))| include(&object.value)) {
-        let created = desired.manifests.get(key).and_then(|manifest| manifest.created);
-        let mut own = Placed { index, created, wave: 0, may_conflict: false };
+        let age = if desired.manifests.added.contains(key) {
+            Age::AddedByTheChange
+        } else {
+            Age::Created(desired.manifests.get(key).and_then(|manifest| manifest.created))
+        };
+        let mut own = Placed { index, age, wave: 0, may_conflict: false };
         let claims = claims(&object.value, &topology, has_selectors);
         for &holder in claims.iter().filter_map(|claim| holders.get(claim)) {
             let older = &mut placed[holder];
-            let earliest = if older.created == created { older.wave } else { older.wave + 1 };
+            let earliest = if older.age == age { older.wave } else { older.wave + 1 };
             own.wave = own.wave.max(earliest);
             own.may_conflict = true;
             older.may_conflict = true;

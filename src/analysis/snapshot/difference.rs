@@ -214,7 +214,9 @@ impl Comparison<'_> {
         // Under another status everything else differs too, and listing it would bury the point.
         let mut details = Vec::new();
         if is_alike && !has_backend.differs() {
-            if !self.responses.iter().any(|response| response.is_by_chance(self.case)) {
+            // An upgrade keeps the backends' addresses, so a hash chooses the same one before and after.
+            let keeps_backend = self.headers == Headers::OfManifests && self.case.sending == Sending::Stable;
+            if keeps_backend || !self.responses.iter().any(|response| response.is_by_chance(self.case)) {
                 details = differing(self.responses.map(|response| self.parts(response.answer, has_other_backends)));
             }
             details.extend(differing(self.facts()));

@@ -66,12 +66,15 @@ fn without_places(finding: &Finding) -> String {
     message.split(['[', ']']).filter(|part| !is_index(part)).collect()
 }
 
-/// What has changed between two sets of findings, beside any edit to a field.
+/// How a fault may have changed its looks between two sets of findings. By default, only its indexes may.
 #[derive(Default)]
 pub struct Changes<'a> {
+    /// It may have moved to another object, as when a route is split.
+    pub may_move: bool,
     /// The later key of each object that has another name now.
     pub renamed: Option<&'a HashMap<ObjectKey, ObjectKey>>,
-    pub has_new_release: bool,
+    /// Says whether only a new release can have changed a later finding's message.
+    pub is_only_reworded: Option<&'a dyn Fn(&Finding) -> bool>,
 }
 
 /// Takes out of `later` the findings that `earlier` had too, and returns them. An earlier finding excuses only one later
@@ -79,13 +82,14 @@ pub struct Changes<'a> {
 pub fn take_known(earlier: &[&Finding], later: &mut Vec<Finding>, changes: &Changes<'_>) -> Vec<Finding> {
     let renamed: HashMap<ObjectName, ObjectName> =
         changes.renamed.into_iter().flatten().map(|(old, new)| (old.into(), new.into())).collect();
-    let mut likenesses = vec![Likeness::ObjectAndMessage, Likeness::Message];
-    if changes.has_new_release || !renamed.is_empty() {
-        likenesses.push(Likeness::ObjectAndField);
-    }
+    let applies = |likeness: Likeness, finding: &Finding| match likeness {
+        Likeness::ObjectAndMessage => true,
+        Likeness::Message => changes.may_move,
+        Likeness::ObjectAndField => !renamed.is_empty() || changes.is_only_reworded.is_some_and(|test| test(finding)),
+    };
     let mut unmatched = earlier.to_vec();
     let mut known = Vec::new();
-    for likeness in likenesses {
+    for likeness in [Likeness::ObjectAndMessage, Likeness::Message, Likeness::ObjectAndField] {
         let mut waiting = HashMap::<Fault, Vec<&Finding>>::new();
         for finding in unmatched {
             let mut fault = Fault::new(finding, likeness);
@@ -93,7 +97,7 @@ pub fn take_known(earlier: &[&Finding], later: &mut Vec<Finding>, changes: &Chan
             waiting.entry(fault).or_default().push(finding);
         }
         let mut was_there = |finding: &Finding| waiting.get_mut(&Fault::new(finding, likeness))?.pop();
-        known.extend(later.extract_if(.., |finding| was_there(finding).is_some()));
+        known.extend(later.extract_if(.., |finding| applies(likeness, finding) && was_there(finding).is_some()));
         unmatched = waiting.into_values().flatten().collect();
     }
     known
@@ -117,7 +121,8 @@ mod tests {
     #[test]
     fn an_old_fault_is_known_where_it_has_moved_and_excuses_no_second_one() {
         let old = fault("cart", 0, "has no backend");
-        let edited = Changes::default();
+        assert_eq!(count_new(&old, vec![fault("till", 0, "has no backend")], &Changes::default()), 1);
+        let edited = Changes { may_move: true, ..Changes::default() };
         assert_eq!(count_new(&old, vec![fault("cart", 3, "has no backend")], &edited), 0);
         assert_eq!(count_new(&old, vec![fault("till", 0, "has no backend")], &edited), 0);
         assert_eq!(count_new(&old, vec![old.clone(), fault("till", 0, "has no backend")], &edited), 1);
@@ -127,7 +132,7 @@ mod tests {
     #[test]
     fn a_message_may_differ_after_a_new_release_or_a_new_name() {
         let old = fault("cart", 0, "has no backend");
-        let upgraded = Changes { has_new_release: true, ..Changes::default() };
+        let upgraded = Changes { is_only_reworded: Some(&|_| true), ..Changes::default() };
         assert_eq!(count_new(&old, vec![fault("cart", 0, "lacks a backend")], &upgraded), 0);
         assert_eq!(count_new(&old, vec![fault("cart", 1, "lacks a backend")], &upgraded), 1);
 

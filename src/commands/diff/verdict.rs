@@ -56,10 +56,21 @@ fn split_off_old_faults(comparison: &Comparison<'_>, observations: &Observations
     let is_fault = |finding: &&Finding| finding.severity > Severity::Note && finding.code != Code::NotRendered;
     let earlier: Vec<&Finding> = all(Side::Before).filter(is_fault).collect();
     let mut findings: Vec<Finding> = all(Side::After).cloned().collect();
-    let changes =
-        Changes { renamed: Some(&comparison.edits.renamed), has_new_release: comparison.change.moves_release() };
+    // What Envoy refuses can come from any object, so after any edit another message may be another fault.
+    let edits = &comparison.edits;
+    let edited = edited_objects(edits);
+    let is_only_reworded = |finding: &Finding| {
+        let is_edited = finding.object.as_ref().is_some_and(|object| edited.contains(object));
+        comparison.change.moves_release() && !is_edited && (finding.code != Code::ConfigRejected || edited.is_empty())
+    };
+    let changes = Changes { may_move: true, renamed: Some(&edits.renamed), is_only_reworded: Some(&is_only_reworded) };
     let old_faults = faults::take_known(&earlier, &mut findings, &changes);
     (findings, old_faults)
+}
+
+/// The objects that the change edits, by their earlier names. One that it adds goes by its own.
+fn edited_objects(edits: &Edits<'_>) -> HashSet<ObjectName> {
+    edits.list.iter().map(|edit| ObjectName::from(&edit.objects.before.unwrap_or(edit.manifest()).id)).collect()
 }
 
 /// What only the earlier revision could not render. Its routes then look new.
@@ -93,8 +104,7 @@ fn unseen_change_of_settings(change: &Change) -> Option<Finding> {
 
 /// Keeps the upgrade's findings on unedited objects. The final comparison does not see those.
 fn only_the_upgrade_saw(of_upgrade: &[Finding], reported: &[Finding], edits: &Edits<'_>) -> Vec<Finding> {
-    let edited = edits.list.iter().filter_map(|edit| edit.object(Side::Before));
-    let edited: HashSet<ObjectName> = edited.map(|key| ObjectName::from(&key)).collect();
+    let edited = edited_objects(edits);
     let is_kept = |finding: &&Finding| {
         let is_compared = matches!(finding.code, Code::ResponseChanged | Code::ConfigChanged | Code::UnexpectedAnswer);
         let is_edited = finding.object.as_ref().is_some_and(|object| edited.contains(object));

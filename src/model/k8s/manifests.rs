@@ -53,6 +53,8 @@ pub struct Manifests {
     /// The keys of the Services that nothing refers to.
     pub unused_services: Vec<ObjectKey>,
     pub settings: Option<Settings>,
+    /// In the later revision of a `diff`, the objects that the change adds. They are younger than all the others.
+    pub added: HashSet<ObjectKey>,
 }
 
 /// What the input holds and could not be read, for the verdict's coverage.
@@ -120,6 +122,7 @@ impl Manifests {
         let key = |manifest: &Manifest| reference::key_of(&manifest.value);
         self.objects.sort_by_cached_key(|manifest| earlier.index.get(&key(manifest)).copied().unwrap_or(usize::MAX));
         self.index = self.objects.iter().map(key).zip(0..).collect();
+        self.added = self.index.keys().filter(|key| !earlier.index.contains_key(key)).cloned().collect();
     }
 
     /// The text of the ConfigMap that a `valueRef` in `holder` names. It is empty if the manifests lack the ConfigMap.
