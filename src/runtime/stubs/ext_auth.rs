@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::grpc::{Header, HeaderList, HeaderOption, Messages, unary};
-use super::web::{Answer, add_headers, host, lossy, target, text};
+use super::web::{StubResponse, add_headers, host, lossy, target, text};
 use crate::model::backend::{Authorizer, Behavior, LOGIN_PAGE};
 use crate::runtime::traffic::grpc::frame;
 
@@ -72,7 +72,7 @@ impl Checked {
 
 /// Envoy passes a denial's headers on to the client. So they leave out the echo header, which would suggest that the
 /// request had reached a backend.
-pub fn refuse_http(authorizer: Authorizer, request: &Parts, body: &[u8]) -> io::Result<Option<Answer>> {
+pub fn refuse_http(authorizer: Authorizer, request: &Parts, body: &[u8]) -> io::Result<Option<StubResponse>> {
     if authorizer == Authorizer::Allow {
         return Ok(None);
     }
@@ -91,7 +91,7 @@ pub fn refuse_http(authorizer: Authorizer, request: &Parts, body: &[u8]) -> io::
     }))
 }
 
-pub async fn answer_grpc(behavior: &Behavior, body: Incoming) -> io::Result<Answer> {
+pub async fn answer_grpc(behavior: &Behavior, body: Incoming) -> io::Result<StubResponse> {
     let attributes = Messages::new(body).next::<CheckRequest>().await?.attributes.unwrap_or_default();
     let http = attributes.request.and_then(|request| request.http).unwrap_or_default();
     let checked = Checked {

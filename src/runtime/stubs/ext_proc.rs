@@ -9,7 +9,7 @@ use prost::Message;
 
 use super::ext_auth::{Checked, Code, Refusal};
 use super::grpc::{Header, HeaderList, HeaderOption, Messages, streaming};
-use super::web::Answer;
+use super::web::StubResponse;
 use crate::model::backend::{Authorizer, EXT_PROC_HEADER};
 use crate::runtime::traffic::grpc::frame;
 
@@ -18,7 +18,7 @@ pub const METHOD: &str = "/envoy.service.ext_proc.v3.ExternalProcessor/Process";
 /// The body mode in which Envoy keeps no copy, so that the processor has to send each chunk back.
 const FULL_DUPLEX_STREAMED: u32 = 4;
 
-pub fn answer(authorizer: Authorizer, body: Incoming) -> io::Result<Answer> {
+pub fn answer(authorizer: Authorizer, body: Incoming) -> io::Result<StubResponse> {
     if authorizer == Authorizer::Down {
         return Err(io::ErrorKind::ConnectionReset.into());
     }

@@ -13,7 +13,7 @@ use hyper::body::{Frame, Incoming};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 use prost::Message;
 
-use super::web::Answer;
+use super::web::StubResponse;
 use crate::runtime::traffic::grpc::unframe;
 
 /// `envoy.config.core.v3.HeaderValue`, which has one of its two values.
@@ -75,17 +75,17 @@ pub fn is_grpc(request: &Parts) -> bool {
 }
 
 /// An answer of one framed message.
-pub fn unary(message: Bytes) -> Answer {
+pub fn unary(message: Bytes) -> StubResponse {
     streaming(stream::iter([message]))
 }
 
 /// An answer of these framed messages, and then the status OK.
-pub fn streaming(messages: impl Stream<Item = Bytes> + Send + 'static) -> Answer {
+pub fn streaming(messages: impl Stream<Item = Bytes> + Send + 'static) -> StubResponse {
     let frames = messages.map(Frame::data).chain(stream::iter([Frame::trailers(status(0, ""))]));
     with_content_type(Response::new(StreamBody::new(frames.map(Ok)).boxed_unsync()))
 }
 
-pub fn error(http_status: StatusCode, code: u16, message: &str) -> Answer {
+pub fn error(http_status: StatusCode, code: u16, message: &str) -> StubResponse {
     // Mapping the frames hides the body's length, which hyper would otherwise send and gRPC servers do not.
     let mut answer = with_content_type(Response::new(Empty::new().map_frame(|frame| frame).boxed_unsync()));
     *answer.status_mut() = http_status;
@@ -93,7 +93,7 @@ pub fn error(http_status: StatusCode, code: u16, message: &str) -> Answer {
     answer
 }
 
-fn with_content_type(mut answer: Answer) -> Answer {
+fn with_content_type(mut answer: StubResponse) -> StubResponse {
     answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
     answer
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 use url::Url;
 
 use super::replica::Visit;
-use super::web::{Answer, add_headers, form_field, host, json_answer, parameter, text};
+use super::web::{StubResponse, add_headers, form_field, host, json_answer, parameter, text};
 use crate::model::backend::Behavior;
 use crate::model::credentials;
 
@@ -15,7 +15,7 @@ const DISCOVERY: &str = "/.well-known/openid-configuration";
 const TOKEN_LIFETIME: u32 = 3600;
 
 /// `None` if the request is for none of the provider's endpoints.
-pub fn answer(visit: &Visit, behavior: &Behavior, request: &Parts, body: &[u8]) -> Option<Answer> {
+pub fn answer(visit: &Visit, behavior: &Behavior, request: &Parts, body: &[u8]) -> Option<StubResponse> {
     let path = request.uri.path();
     let is_among = |paths: &[String]| paths.iter().any(|known| known.split('?').next() == Some(path));
     if is_among(&behavior.jwks_paths) {
@@ -40,7 +40,7 @@ pub fn answer(visit: &Visit, behavior: &Behavior, request: &Parts, body: &[u8]) 
 }
 
 /// Sends the browser straight back, as if its user had logged in before.
-fn authorize(request: &Parts, issuer: &str) -> Option<Answer> {
+fn authorize(request: &Parts, issuer: &str) -> Option<StubResponse> {
     if parameter(request, "response_type")? != "code" {
         return None;
     }
@@ -55,7 +55,7 @@ fn authorize(request: &Parts, issuer: &str) -> Option<Answer> {
     Some(answer)
 }
 
-fn tokens(form: &[u8]) -> Answer {
+fn tokens(form: &[u8]) -> StubResponse {
     let grant = form_field(form, "code").or_else(|| form_field(form, "refresh_token"));
     let Some(claims) = grant.and_then(|grant| credentials::claims(&grant)) else {
         return json_answer(400, json!({"error": "invalid_grant"}).to_string());

@@ -10,7 +10,7 @@ use http::header::CONTENT_TYPE;
 use http::request::Parts;
 
 use super::replica::Visit;
-use super::web::{Answer, host, lossy, text};
+use super::web::{StubResponse, host, lossy, text};
 use super::{echo, grpc};
 use crate::model::backend::{ATTEMPT_HEADER, STEERING_HEADER, Steering};
 
@@ -51,7 +51,7 @@ impl Attempts {
     }
 }
 
-pub async fn answer(visit: &Visit, mut request: Parts) -> io::Result<Answer> {
+pub async fn answer(visit: &Visit, mut request: Parts) -> io::Result<StubResponse> {
     let steering = request.headers.get(STEERING_HEADER).map(|json| serde_json::from_slice(json.as_bytes()));
     let steering: Steering = match steering.transpose() {
         Ok(steering) => steering.unwrap_or_default(),

@@ -24,10 +24,10 @@ const BODY_KEPT: usize = 1 << 20;
 /// Well under the 60 KiB that Envoy takes for all of a response's headers.
 const LONGEST_ECHO_HEADER: usize = 16 << 10;
 
-pub type Answer = Response<UnsyncBoxBody<Bytes, Infallible>>;
+pub type StubResponse = Response<UnsyncBoxBody<Bytes, Infallible>>;
 
 /// An error resets the request.
-pub async fn answer(visit: Visit, request: Request<Incoming>) -> io::Result<Answer> {
+pub async fn answer(visit: Visit, request: Request<Incoming>) -> io::Result<StubResponse> {
     let (mut request, body) = request.into_parts();
     let behavior = visit.replica.state().behavior.clone();
     let is_grpc = grpc::is_grpc(&request);
@@ -75,7 +75,7 @@ async fn read(mut body: Incoming) -> io::Result<(Vec<u8>, usize)> {
 }
 
 /// Repeats the echo in a header. The received headers are left out if they would make it too long.
-pub fn name_backend(answer: &mut Answer, mut echo: Value) {
+pub fn name_backend(answer: &mut StubResponse, mut echo: Value) {
     if echo.to_string().len() > LONGEST_ECHO_HEADER {
         echo["headers"] = json!({});
     }
@@ -83,7 +83,7 @@ pub fn name_backend(answer: &mut Answer, mut echo: Value) {
 }
 
 /// A header that HTTP cannot carry is left out.
-pub fn add_headers(answer: &mut Answer, headers: &[(String, String)]) {
+pub fn add_headers(answer: &mut StubResponse, headers: &[(String, String)]) {
     for (name, value) in headers {
         if let (Ok(name), Ok(value)) = (name.parse::<HeaderName>(), value.parse()) {
             answer.headers_mut().append(name, value);
@@ -114,7 +114,7 @@ pub fn lossy(value: &HeaderValue) -> String {
     String::from_utf8_lossy(value.as_bytes()).into()
 }
 
-pub fn text(status: u16, body: &str) -> Answer {
+pub fn text(status: u16, body: &str) -> StubResponse {
     let mut answer = Response::new(Full::from(body.to_owned()).boxed_unsync());
     *answer.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST);
     if !body.is_empty() {
@@ -123,7 +123,7 @@ pub fn text(status: u16, body: &str) -> Answer {
     answer
 }
 
-pub fn json_answer(status: u16, body: String) -> Answer {
+pub fn json_answer(status: u16, body: String) -> StubResponse {
     let mut answer = text(status, &body);
     answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     answer.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));

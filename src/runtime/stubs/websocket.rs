@@ -13,7 +13,7 @@ use tokio_tungstenite::tungstenite::protocol::Role;
 
 use super::echo;
 use super::replica::Visit;
-use super::web::{Answer, add_headers, text};
+use super::web::{StubResponse, add_headers, text};
 
 /// Whether the request is HTTP/1.1's upgrade or HTTP/2's extended CONNECT.
 pub fn is_asked(request: &Parts) -> bool {
@@ -22,7 +22,7 @@ pub fn is_asked(request: &Parts) -> bool {
     protocol.is_some_and(|name| name.eq_ignore_ascii_case("websocket"))
 }
 
-pub fn accept(visit: &Visit, mut request: Parts) -> Answer {
+pub fn accept(visit: &Visit, mut request: Parts) -> StubResponse {
     echo::http::log(visit, &request);
     let greeting = Message::text(echo::http::describe(visit, &request).to_string());
     let upgrade = request.extensions.remove::<OnUpgrade>();

@@ -4,7 +4,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use percent_encoding::percent_decode_str;
 use prost::Message;
 
-use super::http::Answer;
+use super::http::WholeResponse;
 use crate::model::message::GRPC_CODES;
 use crate::model::message::{Echo, Reply};
 
@@ -75,7 +75,7 @@ pub fn unframe(buffer: &mut BytesMut) -> Option<Bytes> {
     (buffer.len() - 5 >= length).then(|| buffer.split_to(5 + length).freeze().slice(5..))
 }
 
-pub(super) fn reply(answer: Answer) -> Reply {
+pub(super) fn reply(answer: WholeResponse) -> Reply {
     // An error comes with no body, and then the headers stand in for the trailers.
     let field = |name| answer.trailers.get(name).or_else(|| answer.headers.get(name));
     let (code, message) = match field("grpc-status") {

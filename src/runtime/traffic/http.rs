@@ -27,7 +27,7 @@ pub(super) enum Sender {
 }
 
 /// A response, read to its end.
-pub(super) struct Answer {
+pub(super) struct WholeResponse {
     pub status: u16,
     pub headers: Headers,
     pub body: Bytes,
@@ -60,7 +60,7 @@ impl Sender {
         }
     }
 
-    pub async fn send(&mut self, request: &Request, witness: &Witness) -> Result<Answer, Failure> {
+    pub async fn send(&mut self, request: &Request, witness: &Witness) -> Result<WholeResponse, Failure> {
         let message = message(request, matches!(self, Self::Http2(_)))
             .map_err(|error| Failure::Broken(format!("the request cannot be sent: {error}")))?;
         let response = async {
@@ -87,7 +87,7 @@ impl Sender {
         let echo = head.headers.remove(ECHO_HEADER).and_then(|value| BASE64_STANDARD.decode(value).ok());
         let is_websocket = matches!(request.exchange, Exchange::WebSocket { .. });
         let is_upgraded = is_websocket && head.status == StatusCode::SWITCHING_PROTOCOLS;
-        Ok(Answer {
+        Ok(WholeResponse {
             status: head.status.as_u16(),
             headers: (&head.headers).into(),
             body: body.to_bytes(),
@@ -134,15 +134,15 @@ fn message(request: &Request, http2: bool) -> Result<http::Request<Full<Bytes>>,
     Ok(builder.body(Full::new(body))?)
 }
 
-impl Answer {
+impl WholeResponse {
     /// hyper learns that the server has closed only a moment after the answer, too late for the next request.
     pub fn closes(&self) -> bool {
         self.headers.all(CONNECTION.as_str()).iter().any(|value| value.eq_ignore_ascii_case("close"))
     }
 }
 
-impl From<Answer> for Reply {
-    fn from(answer: Answer) -> Self {
+impl From<WholeResponse> for Reply {
+    fn from(answer: WholeResponse) -> Self {
         let body = String::from_utf8_lossy(&answer.body).into_owned();
         Self {
             status: Some(answer.status),

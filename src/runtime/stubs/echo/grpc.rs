@@ -6,7 +6,7 @@ use http::{Method, StatusCode};
 
 use crate::runtime::stubs::grpc::{error, is_grpc, unary};
 use crate::runtime::stubs::replica::Visit;
-use crate::runtime::stubs::web::{Answer, name_backend};
+use crate::runtime::stubs::web::{StubResponse, name_backend};
 use crate::runtime::traffic::grpc::{Assertions, ECHO_SERVICE, EchoResponse, Header, PodContext, TlsAssertions, frame};
 
 const INVALID_ARGUMENT: u16 = 3;
@@ -20,7 +20,7 @@ const RESERVED: [&str; 7] =
 const HEALTH_CHECK: &str = "/grpc.health.v1.Health/Check";
 
 /// Its own service has only echo-basic's methods. Any method of any other service gets the echo.
-pub fn answer(visit: &Visit, request: &Parts) -> Answer {
+pub fn answer(visit: &Visit, request: &Parts) -> StubResponse {
     if !is_grpc(request) {
         let content_type = request.headers.get("content-type").and_then(|value| value.to_str().ok());
         let message = format!("invalid gRPC request content-type {:?}", content_type.unwrap_or_default());
@@ -49,7 +49,7 @@ pub fn log(visit: &Visit, request: &Parts) {
     visit.replica.print(line, &request.headers);
 }
 
-pub fn echo(visit: &Visit, request: &Parts) -> Answer {
+pub fn echo(visit: &Visit, request: &Parts) -> StubResponse {
     // As a message, the number 1 is a HealthCheckResponse that says SERVING, which Envoy's health checks need.
     let mut answer = unary(if request.uri.path() == HEALTH_CHECK { frame(&1_u32) } else { message(visit, request) });
     name_backend(&mut answer, super::http::describe(visit, request));

@@ -13,11 +13,11 @@ use serde_json::{Serializer, Value, json};
 use crate::model::backend::Protocol;
 use crate::runtime::stubs::replica::Visit;
 use crate::runtime::stubs::web::{
-    Answer, add_headers, host, json_answer, lossy, name_backend, parameter, target, text,
+    StubResponse, add_headers, host, json_answer, lossy, name_backend, parameter, target, text,
 };
 
 /// An error ends the connection with no answer.
-pub async fn answer(visit: &Visit, request: &Parts) -> io::Result<Answer> {
+pub async fn answer(visit: &Visit, request: &Parts) -> io::Result<StubResponse> {
     if visit.protocol == Protocol::H2c {
         let is_http2 = request.version == Version::HTTP_2;
         return Ok(if is_http2 { delayed_echo(visit, request).await } else { text(400, "Expected h2c request") });
@@ -54,7 +54,7 @@ fn canonical(path: &str) -> String {
     format!("/{}", segments.join("/"))
 }
 
-fn redirect(path: &str, request: &Parts) -> Answer {
+fn redirect(path: &str, request: &Parts) -> StubResponse {
     let location = request.uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
     let mut answer = text(307, "");
     if let Ok(location) = location.parse() {
@@ -63,7 +63,7 @@ fn redirect(path: &str, request: &Parts) -> Answer {
     answer
 }
 
-async fn retry(visit: &Visit, request: &Parts) -> io::Result<Answer> {
+async fn retry(visit: &Visit, request: &Parts) -> io::Result<StubResponse> {
     let Some(id) = parameter(request, "uuid") else { return Ok(text(400, "uuid is required")) };
     let Some(wanted) = parameter(request, "succeedAfter").and_then(|count| count.parse().ok()) else {
         return Ok(text(400, "succeedAfter is required"));
@@ -90,7 +90,7 @@ async fn retry(visit: &Visit, request: &Parts) -> io::Result<Answer> {
     }
 }
 
-async fn delayed_echo(visit: &Visit, request: &Parts) -> Answer {
+async fn delayed_echo(visit: &Visit, request: &Parts) -> StubResponse {
     log(visit, request);
     if let Err(error) = delay(request, "delay").await {
         return failure(&error);
@@ -123,7 +123,7 @@ pub fn describe(visit: &Visit, request: &Parts) -> Value {
 }
 
 /// The echo, padded with spaces to `length` bytes.
-pub fn echo(visit: &Visit, request: &Parts, length: usize) -> Answer {
+pub fn echo(visit: &Visit, request: &Parts, length: usize) -> StubResponse {
     let facts = describe(visit, request);
     let mut body = indented(&facts);
     body += &" ".repeat(length.saturating_sub(body.len()));
@@ -181,6 +181,6 @@ async fn delay(request: &Parts, name: &str) -> Result<(), String> {
     Ok(())
 }
 
-fn failure(message: &str) -> Answer {
+fn failure(message: &str) -> StubResponse {
     json_answer(500, json!({"message": message}).to_string())
 }

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 
 use super::control::RateLimitSource;
 use super::grpc::{Messages, unary};
-use super::web::Answer;
+use super::web::StubResponse;
 use crate::model::error::Result;
 use crate::runtime::traffic::grpc::frame;
 use xds::{Config, Rule};
@@ -67,7 +67,7 @@ impl RateLimits {
         Ok(())
     }
 
-    pub async fn answer(&self, body: Incoming) -> io::Result<Answer> {
+    pub async fn answer(&self, body: Incoming) -> io::Result<StubResponse> {
         let request = Messages::new(body).next().await?;
         Ok(unary(frame(&self.state().judge(request, Instant::now()))))
     }
