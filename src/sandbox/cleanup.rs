@@ -46,12 +46,12 @@ async fn remove(cluster: Cluster, provider: Arc<dyn Provider>, own_class: Value)
     let is_theirs = |proxy: &Value| gateways.iter().any(|gateway| serves(proxy, gateway));
     // In GatewayNamespace mode a proxy is its Gateway's dependent, and is left to a garbage collector, which the local
     // provider lacks.
-    for (api_version, kind) in
-        [("apps/v1", "Deployment"), ("v1", "Service")].into_iter().filter(|_| !gateways.is_empty())
-    {
-        let mut parts = cluster.list(api_version, kind, "", PROXY_SELECTOR).await?;
-        parts.retain(|part| is_theirs(part) && part.text("/metadata/ownerReferences/0/kind") == "Gateway");
-        delete(&cluster, &parts).await?;
+    if !gateways.is_empty() {
+        for (api_version, kind) in [("apps/v1", "Deployment"), ("v1", "Service")] {
+            let mut parts = cluster.list(api_version, kind, "", PROXY_SELECTOR).await?;
+            parts.retain(|part| is_theirs(part) && part.text("/metadata/ownerReferences/0/kind") == "Gateway");
+            delete(&cluster, &parts).await?;
+        }
     }
     while cluster.list("apps/v1", "Deployment", "", PROXY_SELECTOR).await?.iter().any(is_theirs)
         && deadline.again().await

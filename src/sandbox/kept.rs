@@ -33,7 +33,10 @@ impl Sandbox {
     /// Notes that the sandbox holds `desired`, as `observe` has just left it.
     pub async fn remember(&self, desired: &Desired, snapshot: &Snapshot) -> Result<()> {
         let is_usable = snapshot.controller && snapshot.is_configured();
-        let Some(file) = self.kept_file().filter(|_| is_usable) else { return Ok(()) };
+        if !is_usable {
+            return Ok(());
+        }
+        let Some(file) = self.kept_file() else { return Ok(()) };
         let mut kept = json!(Kept { desired: self.digest_of(desired), cluster: self.state().await?, snapshot });
         kept["snapshot"]["answers"] = json!({});
         private::write(&file, kept.to_string())
@@ -48,7 +51,8 @@ impl Sandbox {
 
     fn digest_of(&self, desired: &Desired) -> u64 {
         let written: Vec<Value> = desired.manifests.documents().map(|(value, _)| value).collect();
-        let (stack, services) = (self.stack(), Vec::from_iter(desired.services.keys()));
+        let stack = self.stack();
+        let services: Vec<_> = desired.services.keys().collect();
         digest(&(env!("CARGO_PKG_VERSION"), stack.id(), stack.controller_config, written, services))
     }
 

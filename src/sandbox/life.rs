@@ -63,7 +63,9 @@ impl Plan {
 
     /// Names the repository's cluster or overlay that it is for, if that has a name.
     pub fn for_cluster(mut self, name: &str) -> Self {
-        self.requested.extend((!name.is_empty()).then(|| ("cluster".into(), name.into())));
+        if !name.is_empty() {
+            self.requested.insert("cluster".into(), name.into());
+        }
         self
     }
 }
@@ -110,32 +112,39 @@ async fn interruptible<T>(context: &Context, work: impl Future<Output = Result<T
     }
 }
 
-async fn claim(context: &Context, plan: &Plan, recorder: &Recorder) -> Result<(Site, Option<File>)> {
+/// Removes the sandboxes that killed runs left, except one that the plan names.
+async fn remove_abandoned(context: &Context, plan: &Plan, recorder: &Recorder) {
     for dir in SandboxDir::all().unwrap_or_default() {
         let is_wanted = matches!(&plan.place, SandboxTarget::Kept(name) if *name == dir.name);
         if !is_wanted && dir.remove_if_abandoned(&context.fetcher).await {
             recorder.note(format!("removed the sandbox {}, which a killed run left", dir.name));
         }
     }
-    let (provider, name, dir, lock) = match &plan.place {
-        SandboxTarget::New { name, provider: kind_of, kind, .. } => {
+}
+
+/// Returns the plan's site, and the lock that keeps other commands off it. The user's own cluster has no lock.
+async fn claim(context: &Context, plan: &Plan, recorder: &Recorder) -> Result<(Site, Option<File>)> {
+    remove_abandoned(context, plan, recorder).await;
+    match &plan.place {
+        SandboxTarget::New { name, provider: provider_name, kind, .. } => {
             let unique = || format!("run-{:.8}", Uuid::new_v4().simple().to_string());
             let dir = SandboxDir::named(&name.clone().unwrap_or_else(unique))?;
-            let provider = dir.provider(*kind_of, kind.clone(), &context.fetcher)?;
-            let lock = dir.claim(&Record::new(*kind_of, plan.stack.clone(), plan.requested.clone()))?;
-            (provider, *kind_of, dir, lock)
+            let provider = dir.provider(*provider_name, kind.clone(), &context.fetcher)?;
+            let lock = dir.claim(&Record::new(*provider_name, plan.stack.clone(), plan.requested.clone()))?;
+            Ok((Site { provider, provider_name: provider_name.to_string(), dir: Some(dir) }, Some(lock)))
         }
         SandboxTarget::Kept(name) => {
             let dir = SandboxDir::named(name)?;
             let lock = wait_for_turn(&dir, recorder).await?;
-            (dir.running(&context.fetcher).await?, dir.record()?.provider, dir, lock)
+            let provider = dir.running(&context.fetcher).await?;
+            let provider_name = dir.record()?.provider.to_string();
+            Ok((Site { provider, provider_name, dir: Some(dir) }, Some(lock)))
         }
         SandboxTarget::Existing { kubeconfig, context } => {
             let provider = Arc::new(Existing::new(kubeconfig, context.as_deref()));
-            return Ok((Site { provider, provider_name: "existing".into(), dir: None }, None));
+            Ok((Site { provider, provider_name: "existing".into(), dir: None }, None))
         }
-    };
-    Ok((Site { provider, provider_name: name.to_string(), dir: Some(dir) }, Some(lock)))
+    }
 }
 
 /// Commands take turns on a sandbox, since one may restart the controller under another.
@@ -145,7 +154,8 @@ async fn wait_for_turn(dir: &SandboxDir, recorder: &Recorder) -> Result<File> {
         if let Some(lock) = dir.try_lock()? {
             return Ok(lock);
         }
-        if !std::mem::replace(&mut told, true) {
+        if !told {
+            told = true;
             recorder.note(format!("waiting for another gatelab to finish with the sandbox {}", dir.name));
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
@@ -159,7 +169,8 @@ async fn live(
     recorder: &Recorder,
     work: impl AsyncFnOnce(&Sandbox) -> Result<()>,
 ) {
-    let (started, mut ready) = (OnceLock::new(), false);
+    let started = OnceLock::new();
+    let mut ready = false;
     let attempt = async {
         let (sandbox, pending) = start::cluster(context, plan, site, recorder).await?;
         let sandbox = started.get_or_init(|| sandbox);
@@ -173,7 +184,10 @@ async fn live(
         };
         sandbox.watched(working).await
     };
-    let attempt = Box::pin(attempt).map_err(|error| site.dir.iter().fold(error, |error, dir| dir.blame_disk(error)));
+    let attempt = Box::pin(attempt).map_err(|error| match &site.dir {
+        Some(dir) => dir.blame_disk(error),
+        None => error,
+    });
     if let Err(error) = interruptible(context, attempt).await {
         recorder.abort(&error);
     }
@@ -219,7 +233,9 @@ impl Sandbox {
     }
 
     async fn leave_running(&self, plan: &Plan) -> Result<()> {
-        if let (SandboxTarget::New { .. }, Some(dir)) = (&plan.place, &self.dir) {
+        if matches!(plan.place, SandboxTarget::New { .. })
+            && let Some(dir) = &self.dir
+        {
             let mut record = dir.record()?;
             record.kept = true;
             dir.save(&record)?;
@@ -244,7 +260,9 @@ impl Sandbox {
     async fn save_logs(&self, folder: &Path) -> Result<()> {
         let doing = format!("cannot save the logs in {}", folder.display());
         std::fs::create_dir_all(folder).or_environment(&doing)?;
-        self.dir.iter().try_for_each(SandboxDir::hide_secrets)?;
+        if let Some(dir) = &self.dir {
+            dir.hide_secrets()?;
+        }
         let mut logs = Vec::new();
         // The logs of a cluster that the user named are about more than this run.
         if self.dir.is_some() {

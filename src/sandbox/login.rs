@@ -19,8 +19,10 @@ impl Session {
     /// The request, with the session's cookies added to its own.
     pub fn sign(&self, request: &Request) -> Request {
         let mut request = request.clone();
+        if self.cookie.is_empty() {
+            return request;
+        }
         match request.headers.iter_mut().find(|(name, _)| name.eq_ignore_ascii_case("cookie")) {
-            _ if self.cookie.is_empty() => {}
             Some((_, own)) => *own = format!("{own}; {}", self.cookie),
             None => request.headers.push(("cookie".into(), self.cookie.clone())),
         }
@@ -100,7 +102,8 @@ async fn redirect(
 /// A GET for `url` from the client that sent `first`. A URL that names the first one's host and no port goes to the
 /// same listener, since a load balancer in front may have changed both scheme and port.
 fn browse(url: &Url, first: &Request) -> Request {
-    let (host, is_secure) = (url.host_str().unwrap_or_default(), url.scheme() == "https");
+    let host = url.host_str().unwrap_or_default();
+    let is_secure = url.scheme() == "https";
     let path = url[Position::BeforePath..Position::AfterQuery].into();
     let exchange = Exchange::Http { method: "GET".into(), path, body: String::new() };
     let mut request = Request { exchange, ..first.clone() };

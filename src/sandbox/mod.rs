@@ -42,7 +42,7 @@ pub use deployment::{Checked, Deployed, Deployment, Update};
 pub use life::{Context, Plan, SandboxTarget, with_sandbox};
 pub use observe::Senders;
 pub use send::under_each_verdict;
-pub use sender::{Repeat, Sender};
+pub use sender::{Repeat, SendResult, Sender};
 use store::SandboxDir;
 
 /// For a controller that has just started to read the whole cluster.
@@ -164,12 +164,15 @@ impl Sandbox {
 
     /// Makes the sandbox's class and marker, or puts them back as they were.
     pub async fn restore_class(&self) -> Result<()> {
-        let (marker, controller) = (&self.sync.marker, self.controller_name());
+        let marker = &self.sync.marker;
+        let controller = self.controller_name();
         self.cluster.apply(&class::namespace(&marker.namespace, &self.owner)).await?;
         let class = |name: &str| class::gateway_class(name, &controller, &marker.namespace, &self.owner);
         let spec = self.written_out(&self.proxy_spec);
         let mut objects = vec![class::envoy_proxy(&marker.namespace, &self.owner, &spec), class(&self.class)];
-        objects.extend((marker.class != self.class).then(|| class(&marker.class)));
+        if marker.class != self.class {
+            objects.push(class(&marker.class));
+        }
         objects.push(marker.gateway());
         self.cluster.apply_all(&objects).await?;
         Ok(())
@@ -184,17 +187,20 @@ impl Sandbox {
     /// Makes a class like the sandbox's own, whose Gateways all share one proxy. It is never removed, since the
     /// controller removes a proxy only while its class is there.
     pub async fn write_merging_class(&self, name: &str) -> Result<()> {
-        let (namespace, mut spec) = (&self.sync.marker.namespace, self.written_out(&self.proxy_spec));
+        let namespace = &self.sync.marker.namespace;
+        let mut spec = self.written_out(&self.proxy_spec);
         spec["mergeGateways"] = true.into();
         let mut proxy = class::envoy_proxy(namespace, &self.owner, &spec);
         let mut class = class::gateway_class(name, &self.controller_name(), namespace, &self.owner);
-        (proxy["metadata"]["name"], class["spec"]["parametersRef"]["name"]) = (name.into(), name.into());
+        proxy["metadata"]["name"] = name.into();
+        class["spec"]["parametersRef"]["name"] = name.into();
         Ok(self.cluster.apply_all(&[proxy, class]).await?)
     }
 
     /// Records the versions that the cluster really has.
     pub async fn observe_stack(&self) -> Result<()> {
-        let (server, installed) = (self.cluster.read("/version").await?, crds::leading(&self.cluster).await?);
+        let server = self.cluster.read("/version").await?;
+        let installed = crds::leading(&self.cluster).await?;
         let stack = self.stack();
         let observed = ObservedStack {
             provider: self.provider_name.clone(),

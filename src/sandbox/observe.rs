@@ -21,14 +21,14 @@ use crate::model::k8s::{Object, ObjectKey, reference};
 use crate::runtime::cluster::wait::Deadline;
 use crate::runtime::cluster::{ApiError, Cluster, preflight};
 
-/// For a proxy to start and take its configuration. Every object adds `PER_OBJECT` to it.
+/// How long a proxy may take to start and get its configuration. Every object adds `PER_OBJECT` to it.
 const LIMIT: Duration = Duration::from_secs(60);
 const PER_OBJECT: Duration = Duration::from_millis(200);
 
-/// For the status that is still on its way once the controller has caught up, such as a Gateway's `Programmed`.
+/// How long to wait for status that comes after the controller has caught up, such as a Gateway's `Programmed`.
 const STATUS_LAG: Duration = Duration::from_secs(10);
 
-/// By Gateway, for those that have a proxy.
+/// A sender for each Gateway that has a proxy.
 pub type Senders = BTreeMap<ObjectKey, Sender>;
 
 /// Sends the cases of `sent`, which need not be this revision's own. `probes` says how its backends share requests.
@@ -82,8 +82,8 @@ async fn send_all(
         cases.into_iter().partition(|case| matches!(case.sending, Sending::Sample { .. } | Sending::Burst { .. }));
     // One request of each burst is sent now, to learn which route's limit the burst will use up.
     let bursts = counted.iter().filter(|case| matches!(case.sending, Sending::Burst { .. }));
-    let scouts: Vec<Case> = bursts.map(|&case| case.clone().sent(Sending::Once)).collect();
-    let cases = ordinary.into_iter().chain(&scouts).collect();
+    let singles: Vec<Case> = bursts.map(|&case| case.clone().sent(Sending::Once)).collect();
+    let cases = ordinary.into_iter().chain(&singles).collect();
     snapshot.answers = send::under_each_verdict(sandbox, desired, &senders, probes, cases).await?;
 
     sandbox.in_trial.store(true, Ordering::Relaxed);
@@ -124,7 +124,7 @@ pub async fn restart_proxies(sandbox: &Sandbox, desired: &Desired) -> Result<()>
     sandbox.sync.proxies.restart_some(LIMIT, |proxy| gateways.iter().any(|gateway| serves(proxy, gateway))).await
 }
 
-/// Puts limits back out of the way after `observe`, for traffic that goes on.
+/// Relaxes weights and limits again after `observe`, so that they do not affect later traffic.
 pub async fn relax(sandbox: &Sandbox, desired: &Desired, applied: &mut Applied, snapshot: &Snapshot) -> Result<()> {
     if applied.set_form(sandbox, desired, false).await? && snapshot.is_configured() {
         synchronize(sandbox, desired, applied, &mut Snapshot::default()).await?;
@@ -149,11 +149,12 @@ async fn synchronize(
         let waits = gateways.iter().map(async |gateway| sandbox.sync.wait_for_gateway(&gateway.address(), limit).await);
         let synced: Vec<_> = stream::iter(waits.collect::<Vec<_>>()).buffered(AT_ONCE).try_collect().await?;
         for (&gateway, synced) in gateways.iter().zip(synced) {
-            snapshot.proxies.insert(
-                gateway.clone(),
-                ProxyState { running: synced.sender.is_some(), findings: synced.findings, ..ProxyState::default() },
-            );
-            senders.extend(synced.sender.map(|sender| (gateway.clone(), sender)));
+            let running = synced.sender.is_some();
+            let state = ProxyState { running, findings: synced.findings, ..ProxyState::default() };
+            snapshot.proxies.insert(gateway.clone(), state);
+            if let Some(sender) = synced.sender {
+                senders.insert(gateway.clone(), sender);
+            }
         }
         sandbox.sync.wait_for_controller(limit).await
     };

@@ -36,9 +36,9 @@ pub struct Applied {
     pub(super) backends: HashMap<ObjectKey, Running>,
     /// Why the API server refused Secrets, ConfigMaps and Services.
     pub(super) of_stand_ins: BTreeMap<ObjectKey, Vec<Finding>>,
-    /// Proxies resolve host names to stand-ins, and trust the sandbox's authority as the system's.
+    /// Proxies resolve host names to stand-ins, and trust the sandbox's CA in place of the system trust store.
     pub(super) has_names: bool,
-    /// The objects that have a relaxed form are not in it.
+    /// The objects that have a relaxed form are on the sandbox as the user wrote them.
     as_written: bool,
 }
 
@@ -52,6 +52,27 @@ struct Admission {
     of_adapted: Vec<Finding>,
 }
 
+/// The order in which kinds are written. Gateways come last: until then the controller has nothing to translate for
+/// each route that arrives.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    RoutesAndPolicies,
+    Classes,
+    Gateways,
+}
+
+impl Stage {
+    const ALL: [Self; 3] = [Self::RoutesAndPolicies, Self::Classes, Self::Gateways];
+
+    fn of(object: &Value) -> Self {
+        match object.kind() {
+            "EnvoyProxy" | "GatewayClass" => Self::Classes,
+            "Gateway" => Self::Gateways,
+            _ => Self::RoutesAndPolicies,
+        }
+    }
+}
+
 impl Applied {
     /// Clears what an earlier command left on a sandbox that stays.
     pub async fn new(sandbox: &Sandbox) -> Result<Self> {
@@ -63,18 +84,21 @@ impl Applied {
 
     pub async fn reconcile(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<()> {
         self.as_written = false;
-        sandbox.dir.iter().try_for_each(|dir| dir.save_secrets())?;
+        if let Some(dir) = &sandbox.dir {
+            dir.save_secrets()?;
+        }
         sandbox.recorder.phase("stand-ins", self.stand_in(sandbox, desired)).await?;
         sandbox.recorder.phase("manifests", self.write_objects(sandbox, desired)).await
     }
 
-    /// Writes the objects that have two forms in the other one, and says whether there was any to write.
+    /// Switches the objects that have a relaxed form to the user's form, or back. Returns whether there were any
+    /// to switch.
     pub(super) async fn set_form(&mut self, sandbox: &Sandbox, desired: &Desired, as_written: bool) -> Result<bool> {
-        let was_written = std::mem::replace(&mut self.as_written, as_written);
-        let twofold = desired
-            .objects
-            .iter()
-            .filter(|(key, object)| object.relaxed.is_some() && self.is_stored(key) && was_written != as_written);
+        if self.as_written == as_written {
+            return Ok(false);
+        }
+        self.as_written = as_written;
+        let twofold = desired.objects.iter().filter(|(key, object)| object.relaxed.is_some() && self.is_stored(key));
         let writes: Vec<_> = twofold.map(|(_, object)| self.write(sandbox, desired, object)).collect();
         let written: Vec<_> = stream::iter(writes).buffered(AT_ONCE).try_collect().await?;
         let is_changed = !written.is_empty();
@@ -99,56 +123,78 @@ impl Applied {
 
     /// All that the API server refused or warned of.
     pub(super) async fn admission(&self, sandbox: &Sandbox, desired: &Desired) -> Result<Vec<(ObjectKey, Finding)>> {
-        let objects = desired.objects.keys().filter_map(|key| Some((key, self.objects.get(key)?)));
-        let objects = objects
-            .flat_map(|(key, it)| it.of_original.iter().chain(&it.of_adapted).map(move |finding| (key, finding)));
-        let wanted = desired.data.iter().map(|data| &data.key).chain(desired.services.keys());
-        let stand_ins =
-            wanted.flat_map(|key| self.of_stand_ins.get(key).into_iter().flatten().map(move |finding| (key, finding)));
-        let refused = objects.chain(stand_ins).map(|(key, finding)| (key.clone(), finding.clone()));
-        Ok(refused.chain(deprecations(&sandbox.cluster, &desired.manifests).await?).collect())
+        let mut all = Vec::new();
+        for key in desired.objects.keys() {
+            let Some(object) = self.objects.get(key) else { continue };
+            for finding in object.of_original.iter().chain(&object.of_adapted) {
+                all.push((key.clone(), finding.clone()));
+            }
+        }
+        for key in desired.data.iter().map(|data| &data.key).chain(desired.services.keys()) {
+            for finding in self.of_stand_ins.get(key).into_iter().flatten() {
+                all.push((key.clone(), finding.clone()));
+            }
+        }
+        all.extend(deprecations(&sandbox.cluster, &desired.manifests).await?);
+        Ok(all)
     }
 
-    /// Gateways come last: until then the controller has nothing to translate for each route that arrives.
     async fn write_objects(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<()> {
         // `--no-controller` does not stop the controller of a sandbox that stays, which would act on what is not adapted.
         let record = sandbox.dir.as_ref().map(SandboxDir::record).transpose()?;
         if !sandbox.stack().controller && record.is_some_and(|record| record.stack.controller) {
             return self.validate(sandbox, desired).await;
         }
-        // The controller removes a Gateway's proxy only while its class is there, so classes stay until the clean-up.
-        let is_gone =
-            |key: &ObjectKey, _: &mut Admission| !desired.objects.contains_key(key) && key.kind != "GatewayClass";
-        for (key, _) in self.objects.extract_if(is_gone).filter(|(_, object)| object.stored).collect::<Vec<_>>() {
-            sandbox.cluster.delete(&key.address()).await?;
-        }
-        let stages: [&[&str]; 3] = [&[], &["EnvoyProxy", "GatewayClass"], &["Gateway"]];
-        for (stage, kinds) in stages.iter().enumerate() {
-            let belongs = |object: &Value| match stage {
-                0 => !stages.concat().contains(&object.kind()),
-                _ => kinds.contains(&object.kind()),
-            };
-            for (number, wave) in waves(desired, belongs).iter().enumerate() {
+        self.prune(sandbox, desired).await?;
+        for stage in Stage::ALL {
+            for (number, wave) in waves(desired, |object| Stage::of(object) == stage).iter().enumerate() {
+                // Creation times decide conflicts, and the API server stores them in whole seconds.
                 let is_new = |index: &usize| !self.is_stored(&key_of(&desired.objects[*index].value));
                 if number > 0 && sandbox.stack().controller && wave.in_order.iter().any(is_new) {
                     tokio::time::sleep(Duration::from_secs(1)).await;
                 }
-                let write = async |index: usize| self.write(sandbox, desired, &desired.objects[index]).await;
-                let lanes = [(&wave.in_order, 1), (&wave.any_order, AT_ONCE)];
-                let lanes = lanes.map(|(indices, width)| {
-                    stream::iter(indices.iter().copied()).map(&write).buffered(width).try_collect::<Vec<_>>()
-                });
-                let written = try_join_all(lanes).await?;
-                self.objects.extend(written.into_iter().flatten().flatten());
+                self.write_wave(sandbox, desired, &wave.in_order, &wave.any_order).await?;
             }
         }
         Ok(())
     }
 
-    /// An object with what only the running sandbox can say.
+    /// Deletes the objects that this revision no longer has.
+    async fn prune(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<()> {
+        // The controller removes a Gateway's proxy only while its class is there, so classes stay until the clean-up.
+        let is_gone =
+            |key: &ObjectKey, _: &mut Admission| !desired.objects.contains_key(key) && key.kind != "GatewayClass";
+        let gone: Vec<_> = self.objects.extract_if(is_gone).collect();
+        for (key, object) in gone {
+            if object.stored {
+                sandbox.cluster.delete(&key.address()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the objects whose order matters one by one, and meanwhile the others several at a time.
+    async fn write_wave(
+        &mut self,
+        sandbox: &Sandbox,
+        desired: &Desired,
+        in_order: &[usize],
+        any_order: &[usize],
+    ) -> Result<()> {
+        let write = async |index: usize| self.write(sandbox, desired, &desired.objects[index]).await;
+        let lanes = [(in_order, 1), (any_order, AT_ONCE)];
+        let lanes = lanes.map(|(indices, width)| {
+            stream::iter(indices.iter().copied()).map(&write).buffered(width).try_collect::<Vec<_>>()
+        });
+        let written = try_join_all(lanes).await?;
+        self.objects.extend(written.into_iter().flatten().flatten());
+        Ok(())
+    }
+
+    /// Fills in what only the running sandbox knows, such as a stand-in's address.
     fn completed(&self, sandbox: &Sandbox, desired: &Desired, key: &ObjectKey, mut object: Value) -> Value {
-        if let Some((endpoint, backend)) =
-            object.pointer_mut("/spec/endpoints/0/ip/address").zip(self.backends.get(key))
+        if let Some(endpoint) = object.pointer_mut("/spec/endpoints/0/ip/address")
+            && let Some(backend) = self.backends.get(key)
         {
             *endpoint = backend.address.to_string().into();
         }
@@ -167,37 +213,57 @@ impl Applied {
         prepared: &Prepared,
     ) -> Result<Option<(ObjectKey, Admission)>> {
         let key = key_of(&prepared.value);
-        let object = self.completed(
-            sandbox,
-            desired,
-            &key,
-            if self.as_written { &prepared.value } else { prepared.relaxed() }.clone(),
-        );
+        let form = if self.as_written { &prepared.value } else { prepared.relaxed() };
+        let object = self.completed(sandbox, desired, &key, form.clone());
         let original = desired.manifests.index.get(&key).map(|&index| &desired.manifests.objects[index].value);
         let mut admission =
             Admission { digest: digest(&(&object, original)), stored: self.is_stored(&key), ..Admission::default() };
         if self.objects.get(&key).is_some_and(|known| known.digest == admission.digest) {
             return Ok(None);
         }
+        admission.submit(sandbox, &key, &object, original).await?;
+        Ok(Some((key, admission)))
+    }
+}
+
+impl Admission {
+    /// Writes `object`, unless the API server objects to the user's `original` of it, and notes what the server said.
+    async fn submit(
+        &mut self,
+        sandbox: &Sandbox,
+        key: &ObjectKey,
+        object: &Value,
+        original: Option<&Value>,
+    ) -> Result<()> {
         let is_own_class = key.kind == "GatewayClass" && key.name == sandbox.class && sandbox.stack().controller;
-        let is_as_written = original == Some(&object) && !is_own_class && !admission.stored;
-        if let Some(original) = original.filter(|_| !is_as_written) {
-            admission.of_original = dry_run(&sandbox.cluster, original).await?;
-            if !admission.of_original.is_empty() {
-                return Ok(Some((key, admission)));
+        // Creating the user's object unchanged validates it. In every other case that takes a dry run.
+        let creates_original = original == Some(object) && !is_own_class && !self.stored;
+        if let Some(original) = original
+            && !creates_original
+        {
+            self.of_original = dry_run(&sandbox.cluster, original).await?;
+            if !self.of_original.is_empty() {
+                return Ok(());
             }
         }
-        let written = match (is_own_class, admission.stored) {
-            (true, _) => sandbox.cluster.write(&labelled(&object), Write::default()).await,
-            (_, true) => replace(sandbox, &object).await,
-            _ => create(sandbox, &object, false).await,
+        let written = if is_own_class {
+            sandbox.cluster.write(&labelled(object), Write::default()).await
+        } else if self.stored {
+            replace(sandbox, object).await
+        } else {
+            create(sandbox, object, false).await
         };
         if matches!(written, Err(ApiError::Refused { code: 409, .. })) {
-            return Err(taken(&key));
+            return Err(taken(key));
         }
-        admission.stored |= written.is_ok();
-        *if is_as_written { &mut admission.of_original } else { &mut admission.of_adapted } = refusals(written)?;
-        Ok(Some((key, admission)))
+        self.stored |= written.is_ok();
+        let findings = refusals(written)?;
+        if creates_original {
+            self.of_original = findings;
+        } else {
+            self.of_adapted = findings;
+        }
+        Ok(())
     }
 }
 

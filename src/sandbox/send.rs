@@ -24,13 +24,14 @@ use crate::runtime::provider::{Log, PodRef};
 
 type Answers = BTreeMap<CaseId, Answer>;
 
-/// For Envoy to write out its access log. A request that it refused before reading the headers never shows there.
+/// How long Envoy may take to write its access log. A request that it refused before reading the headers never
+/// shows there.
 const LOG_LAG: Duration = Duration::from_secs(2);
 
 /// How many of the requests that mostly wait are under way at once.
 const SLOW_AT_ONCE: usize = 64;
 
-/// For a change of annotation to reach the proxies.
+/// How long a changed annotation may take to reach the proxies.
 const RESET_LIMIT: Duration = Duration::from_secs(60);
 
 /// Sends each case while the stand-in authorizers and processors say what it asks of them.
@@ -44,7 +45,9 @@ pub async fn under_each_verdict(
     let client = Client::new(sandbox, senders, desired, probes)?;
     let allowing = (Authorizer::Allow, Authorizer::Allow);
     let mut groups: HashMap<(Authorizer, Authorizer), Vec<&Case>> = HashMap::new();
-    cases.into_iter().for_each(|case| groups.entry((case.authorizer, case.processor)).or_default().push(case));
+    for case in cases {
+        groups.entry((case.authorizer, case.processor)).or_default().push(case);
+    }
     let mut answers = client.ask_all(groups.remove(&allowing).unwrap_or_default()).await;
     for (verdicts, cases) in groups {
         sandbox.in_trial.store(true, Ordering::Relaxed);
@@ -53,7 +56,11 @@ pub async fn under_each_verdict(
         tell_stand_ins(sandbox, desired, allowing).await?;
     }
     client.join_log(&mut answers).await;
-    Ok(answers.into_iter().map(|(id, (_, answer))| (id, answer)).collect())
+    Ok(without_cases(answers))
+}
+
+fn without_cases(sent: BTreeMap<CaseId, (&Case, Answer)>) -> Answers {
+    sent.into_iter().map(|(id, (_, answer))| (id, answer)).collect()
 }
 
 async fn tell_stand_ins(
@@ -84,52 +91,69 @@ pub async fn as_written(
     let client = Client::new(sandbox, senders, desired, probes)?;
     let (bursts, samples): (Vec<&Case>, Vec<&Case>) =
         sent.into_iter().partition(|case| matches!(case.sending, Sending::Burst { .. }));
-    let mut rounds: Vec<(HashSet<String>, Vec<&Case>)> = Vec::new();
-    let mut known = HashSet::new();
-    for case in bursts.into_iter().filter(|case| known.insert(case.id())) {
-        let log = answers.get(&case.clone().sent(Sending::Once).id()).and_then(|answer| answer.log.clone());
-        let rule = log.and_then(|log| probes.rules.get(&log.rule()?.prefix()));
-        // Routes share the limits of a policy, and a route's rules may.
-        let policies = rule.iter().flat_map(|rule| &rule.responders).filter(|it| it.is_used_up);
-        let limits: Vec<String> = policies
-            .map(|it| &it.subject.object)
-            .chain(rule.map(|rule| &rule.route))
-            .map(ToString::to_string)
-            .collect();
-        let free = rounds.iter().position(|(taken, _)| limits.iter().all(|limit| !taken.contains(limit)));
-        let (taken, cases) = match free {
-            Some(round) => &mut rounds[round],
-            None => rounds.push_mut(Default::default()),
-        };
-        taken.extend(limits);
-        cases.push(case);
-    }
-    let mut take = |sent: BTreeMap<CaseId, (&Case, Answer)>| {
-        answers.extend(sent.into_iter().map(|(id, (_, answer))| (id, answer)))
-    };
+    let rounds = into_rounds(bursts, probes, answers);
     let has_samples = !samples.is_empty();
-    take(client.ask_all(samples).await);
+    answers.extend(without_cases(client.ask_all(samples).await));
 
     let is_global =
         sandbox.stack().controller_config.is_some_and(|config| rate_limit::has_service(&config)) && !rounds.is_empty();
-    for (number, (_, cases)) in rounds.into_iter().enumerate() {
-        // Envoy starts a route's local limits anew whenever its route table changes.
-        let gateways: HashSet<_> =
-            cases.iter().map(|case| &case.gateway).filter(|_| number > 0 || has_samples).collect();
-        try_join_all(
-            gateways
-                .into_iter()
-                .map(async |gateway| sandbox.sync.wait_for_gateway(&gateway.address(), RESET_LIMIT).await),
-        )
-        .await?;
+    for (number, round) in rounds.into_iter().enumerate() {
+        if number > 0 || has_samples {
+            reset_local_limits(sandbox, &round.bursts).await?;
+        }
         if is_global {
             sandbox.provider.set_rate_limits(true).await?;
         }
-        take(client.ask_all(cases).await);
+        answers.extend(without_cases(client.ask_all(round.bursts).await));
     }
     if is_global {
         sandbox.provider.set_rate_limits(false).await?;
     }
+    Ok(())
+}
+
+/// Bursts that can be sent together, since no two of them use up the same limit.
+#[derive(Default)]
+struct Round<'a> {
+    limits: HashSet<String>,
+    bursts: Vec<&'a Case>,
+}
+
+/// Puts each burst into the first round that leaves its limits alone.
+fn into_rounds<'a>(bursts: Vec<&'a Case>, probes: &Probes, answers: &Answers) -> Vec<Round<'a>> {
+    let mut rounds: Vec<Round> = Vec::new();
+    let mut known = HashSet::new();
+    for burst in bursts {
+        if !known.insert(burst.id()) {
+            continue;
+        }
+        let limits = limits_of(burst, probes, answers);
+        let free = rounds.iter().position(|round| limits.iter().all(|limit| !round.limits.contains(limit)));
+        let round = match free {
+            Some(index) => &mut rounds[index],
+            None => rounds.push_mut(Round::default()),
+        };
+        round.limits.extend(limits);
+        round.bursts.push(burst);
+    }
+    rounds
+}
+
+/// Names the objects whose limits a burst could use up, going by the rule that took its single request earlier.
+fn limits_of(burst: &Case, probes: &Probes, answers: &Answers) -> Vec<String> {
+    let log = answers.get(&burst.clone().sent(Sending::Once).id()).and_then(|answer| answer.log.clone());
+    let Some(rule) = log.and_then(|log| probes.rules.get(&log.rule()?.prefix())) else { return Vec::new() };
+    // Routes share the limits of a policy, and a route's rules may.
+    let policies = rule.responders.iter().filter(|it| it.is_used_up).map(|it| &it.subject.object);
+    policies.chain([&rule.route]).map(ToString::to_string).collect()
+}
+
+/// Envoy starts a route's local limits anew whenever its route table changes, which waiting for a Gateway brings about.
+async fn reset_local_limits(sandbox: &Sandbox, cases: &[&Case]) -> Result<()> {
+    let gateways: HashSet<_> = cases.iter().map(|case| &case.gateway).collect();
+    let waits =
+        gateways.into_iter().map(async |gateway| sandbox.sync.wait_for_gateway(&gateway.address(), RESET_LIMIT).await);
+    try_join_all(waits).await?;
     Ok(())
 }
 
@@ -153,11 +177,13 @@ impl Client<'_> {
             let is_answered = answer.replies.iter().any(|reply| {
                 matches!(reply.status, Status::Http(_) | Status::Grpc(_)) && reply.status != Status::Http(400)
             });
-            if let Some(sender) =
-                self.senders.get(&case.gateway).filter(|_| is_http && !answer.facts.contains_key(LOGIN))
+            if let Some(sender) = self.senders.get(&case.gateway)
+                && is_http
+                && !answer.facts.contains_key(LOGIN)
             {
-                // Envoy may refuse a request before it has read the header that names the case, so that is not waited for.
-                answer.log = (!is_answered).then(Default::default);
+                // Envoy may refuse a request before it has read the header that names the case. Such an answer gets a
+                // placeholder, so that its line is not waited for.
+                answer.log = if is_answered { None } else { Some(Default::default()) };
                 unlogged.entry(&sender.proxy.pod).or_default().push((id, answer));
             }
         }
@@ -167,7 +193,9 @@ impl Client<'_> {
                 let log = self.sandbox.provider.log(&Log::Proxy((*pod).clone())).await.unwrap_or_default();
                 let mut entries = access_log::entries(&log);
                 waiting.retain_mut(|(id, answer)| {
-                    entries.remove(self.mark(id).as_str()).map(|entry| answer.log = Some(entry)).is_none()
+                    let Some(entry) = entries.remove(self.mark(id).as_str()) else { return true };
+                    answer.log = Some(entry);
+                    false
                 });
             }
         }

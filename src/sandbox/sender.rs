@@ -19,7 +19,8 @@ const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_
 const MOST_UNSTABLE_TRIES: usize = 6;
 const SAMPLE_CONNECTIONS: usize = 4;
 
-type Answer = Result<Reply, Failure>;
+/// What came of sending one request.
+pub type SendResult = Result<Reply, Failure>;
 
 /// How often a request is sent.
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +48,7 @@ impl Sender {
         Self { proxy, proven: Arc::new(stamped.into()), synced_at: Instant::now() }
     }
 
-    pub async fn send(&self, request: &Request, repeat: Repeat) -> Vec<Answer> {
+    pub async fn send(&self, request: &Request, repeat: Repeat) -> Vec<SendResult> {
         match repeat {
             Repeat::Times(count) => self.send_times(request, count).await,
             Repeat::Stable => self.send_until_stable(request).await,
@@ -59,7 +60,7 @@ impl Sender {
         }
     }
 
-    async fn send_times(&self, request: &Request, count: usize) -> Vec<Answer> {
+    async fn send_times(&self, request: &Request, count: usize) -> Vec<SendResult> {
         let mut connection = None;
         let mut answers = Vec::new();
         for _ in 0..count {
@@ -68,7 +69,7 @@ impl Sender {
         answers
     }
 
-    async fn send_until_stable(&self, request: &Request) -> Vec<Answer> {
+    async fn send_until_stable(&self, request: &Request) -> Vec<SendResult> {
         let mut connection = None;
         let mut streak = Vec::new();
         for _ in 0..MOST_UNSTABLE_TRIES {
@@ -82,7 +83,7 @@ impl Sender {
         streak
     }
 
-    async fn send_until_failure(&self, request: &Request, most: usize) -> Vec<Answer> {
+    async fn send_until_failure(&self, request: &Request, most: usize) -> Vec<SendResult> {
         let mut connection = None;
         let mut answers = Vec::new();
         for _ in 0..most {
@@ -97,7 +98,7 @@ impl Sender {
     }
 
     /// Sends each request once, in order, until `go_on` returns false for an answer.
-    pub async fn send_while(&self, requests: impl Iterator<Item = Request>, mut go_on: impl FnMut(Answer) -> bool) {
+    pub async fn send_while(&self, requests: impl Iterator<Item = Request>, mut go_on: impl FnMut(SendResult) -> bool) {
         let mut connection = None;
         for request in requests {
             if !go_on(self.ask(&mut connection, &request).await) {
@@ -107,7 +108,7 @@ impl Sender {
     }
 
     /// Sends a request, and sends it again for as long as its answer cannot be trusted.
-    async fn ask(&self, connection: &mut Option<Connection>, request: &Request) -> Answer {
+    async fn ask(&self, connection: &mut Option<Connection>, request: &Request) -> SendResult {
         let mut pauses = RETRY_PAUSES.into_iter();
         loop {
             let is_early = !self.proven.load(Ordering::Relaxed) && self.synced_at.elapsed() < UNPROVEN_WAIT;
@@ -127,7 +128,7 @@ impl Sender {
         }
     }
 
-    async fn exchange(&self, connection: &mut Option<Connection>, request: &Request) -> Answer {
+    async fn exchange(&self, connection: &mut Option<Connection>, request: &Request) -> SendResult {
         if let Some(used) = connection
             && used.is_open()
         {
@@ -144,7 +145,7 @@ impl Sender {
     }
 }
 
-fn are_alike(first: &Answer, second: &Answer) -> bool {
+fn are_alike(first: &SendResult, second: &SendResult) -> bool {
     match (first, second) {
         (Ok(a), Ok(b)) => (a.status, &a.grpc_code, a.echo.is_some()) == (b.status, &b.grpc_code, b.echo.is_some()),
         (Err(a), Err(b)) => std::mem::discriminant(a) == std::mem::discriminant(b),

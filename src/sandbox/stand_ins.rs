@@ -41,8 +41,8 @@ impl Applied {
         self.write_trust(sandbox, desired).await
     }
 
-    /// Puts the sandbox's authority where proxies can mount it as the system's, if any server is called by its name or
-    /// checked against those.
+    /// Writes the sandbox's CA to ConfigMaps that proxies mount in place of the system trust store. That is needed only
+    /// if some server is called by its host name, or is verified against that store.
     async fn write_trust(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<()> {
         let trusts_system = |object: &Value| {
             ["validation", "tls"].iter().any(|key| object["spec"][key]["wellKnownCACertificates"] == "System")
@@ -50,11 +50,17 @@ impl Applied {
         let has_hosts = desired.services.values().any(|service| !service.hosts.is_empty());
         self.has_names =
             desired.stubs && !desired.services.is_empty() && (has_hosts || desired.values().any(trusts_system));
-        let homes =
-            desired.objects.keys().filter(|key| key.kind == "Gateway").map(|gateway| gateway.namespace.as_str());
-        for namespace in homes.chain([CONTROLLER_NAMESPACE]).filter(|_| self.has_names) {
-            let metadata = json!({"name": TRUST, "namespace": namespace});
-            let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {TRUST_KEY: sandbox.authority.pair().certificate}});
+        if !self.has_names {
+            return Ok(());
+        }
+        let gateways = desired.objects.keys().filter(|key| key.kind == "Gateway");
+        for namespace in gateways.map(|gateway| gateway.namespace.as_str()).chain([CONTROLLER_NAMESPACE]) {
+            let map = json!({
+                "apiVersion": "v1",
+                "kind": "ConfigMap",
+                "metadata": {"name": TRUST, "namespace": namespace},
+                "data": {TRUST_KEY: sandbox.authority.pair().certificate},
+            });
             if self.data.insert(reference::key_of(&map), 0).is_none() {
                 create(sandbox, &map, false).await?;
             }
@@ -62,14 +68,18 @@ impl Applied {
         Ok(())
     }
 
-    /// An EnvoyProxy's spec with the names and the trust that lead to the stand-ins.
+    /// An EnvoyProxy's spec, changed so that its proxies resolve host names to the stand-ins and trust their CA.
     pub(super) fn with_names(&self, desired: &Desired, spec: Value) -> Value {
-        let running =
-            desired.services.iter().filter_map(|(key, service)| Some((self.backends.get(key)?.address, service)));
-        let aliases: Vec<_> = running
-            .flat_map(|(address, service)| service.hosts.iter().map(move |host| (address, host.clone())))
-            .collect();
-        if self.has_names { class::with_hosts(&spec, &aliases, Some(TRUST)) } else { spec }
+        if !self.has_names {
+            return spec;
+        }
+        let mut aliases = Vec::new();
+        for (key, service) in &desired.services {
+            if let Some(running) = self.backends.get(key) {
+                aliases.extend(service.hosts.iter().map(|host| (running.address, host.clone())));
+            }
+        }
+        class::with_hosts(&spec, &aliases, Some(TRUST))
     }
 
     async fn write_namespaces(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<()> {
@@ -88,7 +98,8 @@ impl Applied {
 
     async fn write_data(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<()> {
         for data in &desired.data {
-            let (key, digest) = (&data.key, digest(data));
+            let key = &data.key;
+            let digest = digest(data);
             match self.data.get(key) {
                 Some(known) if *known == digest => continue,
                 // A Secret's type cannot be changed.
@@ -106,48 +117,77 @@ impl Applied {
     }
 
     async fn run_backends(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<()> {
+        self.remove_stale_backends(sandbox, desired).await?;
+        let missing: Vec<_> = desired.services.iter().filter(|(key, _)| !self.backends.contains_key(*key)).collect();
+        self.refuse_existing_services(sandbox, &missing).await?;
+
+        let verdicts: Vec<_> = missing.iter().map(|(_, service)| backend(sandbox, service)).collect();
+        let verdicts: Vec<_> = stream::iter(verdicts).buffered(AT_ONCE).try_collect().await?;
+        let mut admitted = Vec::new();
+        let mut backends = Vec::new();
+        for ((key, service), verdict) in missing.into_iter().zip(verdicts) {
+            match verdict {
+                Ok(backend) => {
+                    self.of_stand_ins.insert(key.clone(), Vec::new());
+                    admitted.push((key, service));
+                    backends.push(backend);
+                }
+                Err(refusals) => {
+                    self.of_stand_ins.insert(key.clone(), refusals);
+                }
+            }
+        }
+        self.start_backends(sandbox, desired, &admitted, &backends).await
+    }
+
+    /// Removes the stand-ins that this revision does not need, or needs with other settings.
+    async fn remove_stale_backends(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<()> {
+        let cluster = &sandbox.cluster;
         let is_current = |key: &ObjectKey, running: &Running| {
             desired.services.get(key).is_some_and(|wanted| digest(wanted) == running.digest)
         };
-        for (_, stale) in self.backends.extract_if(|key, running| !is_current(key, running)) {
-            let selector = format!("kubernetes.io/service-name={}", stale.service.name);
-            let slices = sandbox
-                .cluster
-                .list("discovery.k8s.io/v1", "EndpointSlice", &stale.service.namespace, &selector)
-                .await?;
-            for part in slices.iter().map(ObjectRef::of).chain([stale.service.address()]) {
-                sandbox.cluster.delete(&part).await?;
+        for (_, Running { service, .. }) in self.backends.extract_if(|key, running| !is_current(key, running)) {
+            let selector = format!("kubernetes.io/service-name={}", service.name);
+            let slices = cluster.list("discovery.k8s.io/v1", "EndpointSlice", &service.namespace, &selector).await?;
+            for slice in &slices {
+                cluster.delete(&ObjectRef::of(slice)).await?;
             }
+            cluster.delete(&service.address()).await?;
         }
-        let wanted: Vec<_> = desired.services.iter().filter(|(key, _)| !self.backends.contains_key(*key)).collect();
-        let homes: HashSet<&String> = wanted.iter().map(|(_, service)| &service.namespace).collect();
-        for namespace in homes.into_iter().filter(|namespace| self.standing.contains(*namespace)) {
-            let held = sandbox.cluster.list("v1", "Service", namespace, "").await?;
-            let held: HashSet<ObjectKey> = held.iter().map(reference::key_of).collect();
-            if let Some(key) = wanted.iter().map(|(_, service)| service.key()).find(|key| held.contains(key)) {
+        Ok(())
+    }
+
+    /// Fails if a stand-in would replace a Service in a namespace that gatelab did not create.
+    async fn refuse_existing_services(&self, sandbox: &Sandbox, missing: &[(&ObjectKey, &Service)]) -> Result<()> {
+        let namespaces: HashSet<&String> = missing.iter().map(|(_, service)| &service.namespace).collect();
+        for namespace in namespaces.into_iter().filter(|namespace| self.standing.contains(*namespace)) {
+            let existing = sandbox.cluster.list("v1", "Service", namespace, "").await?;
+            let existing: HashSet<ObjectKey> = existing.iter().map(reference::key_of).collect();
+            if let Some(key) = missing.iter().map(|(_, service)| service.key()).find(|key| existing.contains(key)) {
                 return Err(taken(&key));
             }
         }
-        let claims = wanted.iter().map(|(_, service)| backend(sandbox, service));
-        let claims: Vec<_> = stream::iter(claims.collect::<Vec<_>>()).buffered(AT_ONCE).try_collect().await?;
-        let (mut backends, mut services) = (Vec::new(), Vec::new());
-        for ((key, service), claim) in wanted.into_iter().zip(claims) {
-            self.of_stand_ins.insert(key.clone(), claim.as_ref().err().cloned().unwrap_or_default());
-            services.extend(claim.is_ok().then_some((key, service)));
-            backends.extend(claim.ok());
+        Ok(())
+    }
+
+    /// Starts `backends`, which are in the order of `services`, and gives each its behavior.
+    async fn start_backends(
+        &mut self,
+        sandbox: &Sandbox,
+        desired: &Desired,
+        services: &[(&ObjectKey, &Service)],
+        backends: &[Backend],
+    ) -> Result<()> {
+        if backends.is_empty() {
+            return Ok(());
         }
-        let addresses = if backends.is_empty() { Vec::new() } else { sandbox.provider.run_backends(&backends).await? };
-        for ((key, service), addresses) in services.into_iter().zip(addresses) {
-            let Some(address) =
-                addresses.replicas.first().map(|&own| if desired.stubs { addresses.service } else { own })
-            else {
-                continue;
-            };
+        let started = sandbox.provider.run_backends(backends).await?;
+        for (&(key, service), addresses) in services.iter().zip(started) {
+            let Some(&replica) = addresses.replicas.first() else { continue };
+            let address = if desired.stubs { addresses.service } else { replica };
             if service.behavior != Behavior::default() {
-                sandbox
-                    .provider
-                    .set_behavior(&[(service.namespace.clone(), service.name.clone())], &service.behavior)
-                    .await?;
+                let id = (service.namespace.clone(), service.name.clone());
+                sandbox.provider.set_behavior(&[id], &service.behavior).await?;
             }
             self.backends.insert(key.clone(), Running { service: service.key(), address, digest: digest(service) });
         }
@@ -162,11 +202,12 @@ pub(super) struct Running {
     digest: u64,
 }
 
-/// Returns the name of a namespace that was there before, and so is not removed afterwards. One with a name that
-/// cannot be is left for the objects in it to fail on.
+/// Creates a namespace, or labels the one that exists. Returns its name if it existed, since it is then not removed
+/// afterwards.
 async fn namespace(sandbox: &Sandbox, name: &str, labels: Value) -> Result<Option<String>> {
     let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}});
-    let (id, deadline) = (ObjectRef::of(&object), Deadline::new(Duration::from_secs(120)));
+    let id = ObjectRef::of(&object);
+    let deadline = Deadline::new(Duration::from_secs(120));
     loop {
         match create(sandbox, &object, false).await {
             Ok(_) => return Ok(None),
@@ -177,24 +218,38 @@ async fn namespace(sandbox: &Sandbox, name: &str, labels: Value) -> Result<Optio
             Err(error) => return Err(error.into()),
         }
         if let Some(found) = sandbox.cluster.get(&id).await?.filter(|found| !is_ending(found)) {
-            let names = labels.as_object().into_iter().flat_map(|labels| labels.keys());
-            let before: Value = names.map(|name| (name.clone(), found["metadata"]["labels"][name].clone())).collect();
-            if before != labels {
-                let (cluster, own) = (sandbox.cluster.clone(), id.clone());
-                sandbox.defer(async move {
-                    Ok(cluster.patch(&own, "", &json!({"metadata": {"labels": before}})).await.map(drop)?)
-                });
-                sandbox.cluster.patch(&id, "", &json!({"metadata": {"labels": labels}})).await?;
-            }
+            label_until_cleanup(sandbox, &id, &found, &labels).await?;
             return Ok(Some(name.into()));
         }
         deadline.wait_for(format!("the earlier namespace {name} to go")).await?;
     }
 }
 
+/// Sets labels on a namespace that existed before. The cleanup puts their earlier values back.
+async fn label_until_cleanup(sandbox: &Sandbox, id: &ObjectRef, found: &Value, labels: &Value) -> Result<()> {
+    let names = labels.as_object().into_iter().flat_map(|labels| labels.keys());
+    let before: Value = names.map(|name| (name.clone(), found["metadata"]["labels"][name].clone())).collect();
+    if before == *labels {
+        return Ok(());
+    }
+    let cluster = sandbox.cluster.clone();
+    let namespace = id.clone();
+    sandbox.defer(async move {
+        cluster.patch(&namespace, "", &json!({"metadata": {"labels": before}})).await?;
+        Ok(())
+    });
+    sandbox.cluster.patch(id, "", &json!({"metadata": {"labels": labels}})).await?;
+    Ok(())
+}
+
 /// A stand-in, or why the API server would refuse its Service.
 async fn backend(sandbox: &Sandbox, service: &Service) -> Result<Result<Backend, Vec<Finding>>> {
     let names: Vec<String> = service.names.iter().filter(|name| name.is_ascii()).cloned().collect();
+    let certificate = if service.uses_tls() {
+        Some(sandbox.authority.issue("gatelab stand-in", &names, Usage::Server)?)
+    } else {
+        None
+    };
     let backend = Backend {
         namespace: service.namespace.clone(),
         name: service.name.clone(),
@@ -202,15 +257,12 @@ async fn backend(sandbox: &Sandbox, service: &Service) -> Result<Result<Backend,
         replicas: 1,
         plain_paths: true,
         labels: [(LABEL.into(), "true".into())].into(),
-        certificate: service
-            .uses_tls()
-            .then(|| sandbox.authority.issue("gatelab stand-in", &names, Usage::Server))
-            .transpose()?,
+        certificate,
     };
-    let plain = is_label(&service.name)
+    let has_valid_names = is_label(&service.name)
         && service.name.starts_with(char::is_alphabetic)
         && service.ports.iter().all(|port| is_label(&port.name));
-    if plain {
+    if has_valid_names {
         return Ok(Ok(backend));
     }
     match create(sandbox, &backend.service(), true).await {
