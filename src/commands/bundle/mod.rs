@@ -109,7 +109,9 @@ impl Bundle {
         if self.folder.is_none() {
             return Ok(());
         }
-        scenarios.iter().try_for_each(|scenario| scenario.refuse_manifests("--bundle"))?;
+        for scenario in scenarios {
+            scenario.refuse_manifests("--bundle")?;
+        }
         let mut files = BTreeMap::new();
         for path in scenarios.iter().flat_map(Scenario::inputs) {
             files.insert(paths::absolute(&path)?, yaml::read(&path)?);
@@ -118,10 +120,9 @@ impl Bundle {
             targets.iter().map(|target| paths::absolute(Path::new(target))).collect::<Result<Vec<PathBuf>>>()?;
         let is_copied = |place: &&PathBuf| files.keys().any(|file| file.starts_with(place));
         let copied: Vec<&PathBuf> = places.iter().filter(is_copied).collect();
-        let folders = copied.iter().copied().chain(files.keys()).filter_map(|path| match files.contains_key(path) {
-            true => path.parent(),
-            false => Some(path.as_path()),
-        });
+        let paths = copied.iter().copied().chain(files.keys());
+        let folders =
+            paths.filter_map(|path| if files.contains_key(path) { path.parent() } else { Some(path.as_path()) });
         let shared = folders.reduce(|a, b| a.ancestors().find(|folder| b.starts_with(folder)).unwrap_or(a));
         // A folder's name is its suite's, so the shared folder is kept too.
         let root = shared.and_then(Path::parent).unwrap_or(Path::new("/"));

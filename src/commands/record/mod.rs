@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 use crate::analysis::case::ClientCertificate;
 use crate::analysis::envoy_gateway::edit::Edit;
 use crate::analysis::envoy_gateway::policies::rate_limit;
-use crate::analysis::prepare::{Desired, Prepared, STAND_IN, waves};
+use crate::analysis::prepare::{Desired, Prepared, STAND_IN, Service, waves};
 use crate::analysis::probes::Probe;
 use crate::analysis::snapshot::Answer;
 use crate::model::backend::{Authorizer, Behavior, Protocol};
@@ -99,7 +99,7 @@ impl Keys {
     }
 }
 
-/// A stand-in's parts as a scenario writes them.
+/// A stand-in's behavior as a scenario writes it.
 fn behavior(behavior: &Behavior) -> Map<String, Value> {
     let headers: Map<String, Value> =
         behavior.add_headers.iter().map(|(name, value)| (name.clone(), json!(value))).collect();
@@ -115,15 +115,27 @@ fn behavior(behavior: &Behavior) -> Map<String, Value> {
         .collect()
 }
 
+/// An object as a scenario first applies it. Rate limits stay raised until the steps that are about them.
+fn with_raised_limits(prepared: &Prepared) -> Value {
+    let form = if is_route(prepared.value.kind()) { &prepared.value } else { prepared.relaxed() };
+    let mut edit = Edit::new(form.clone(), true);
+    rate_limit::lift_global_limits(&mut edit);
+    edit.value
+}
+
 impl Recording<'_> {
     /// The scenario, and how many probes it lacks.
     fn with_copies(&self) -> (Value, usize) {
         let backends = Keys::new(self.desired.services.iter().map(|(key, service)| (key, service.name.as_str())));
         let mut scenario = Map::new();
         scenario.insert("name".into(), self.name.into());
-        scenario.extend(self.controller_config.clone().map(|config| ("controller".into(), config)));
+        if let Some(config) = &self.controller_config {
+            scenario.insert("controller".into(), config.clone());
+        }
         for (part, entries) in [("backends", self.backends(&backends)), ("certificates", self.certificates())] {
-            scenario.extend((!entries.is_empty()).then(|| (part.into(), entries.into())));
+            if !entries.is_empty() {
+                scenario.insert(part.into(), entries.into());
+            }
         }
         let statuses = self
             .accepted
@@ -147,71 +159,110 @@ impl Recording<'_> {
         for &(probe, answer) in &self.answers {
             let verdicts = (probe.case.authorizer, probe.case.processor);
             groups.entry(verdicts).or_default().extend(steps::step(probe, answer, backends));
-            let policy = probe.subjects.first().and_then(|subject| self.desired.objects.get(&subject.object));
-            let burst =
-                steps::burst(probe, answer).zip(policy.and_then(|it| objects::for_scenario(&it.value, self.desired)));
-            bursts.extend(burst.map(|(requests, policy)| [vec![json!({"apply": policy})], requests].concat()));
+            bursts.extend(self.burst(probe, answer));
         }
         let recorded = bursts.len() + groups.values().map(Vec::len).sum::<usize>();
-        let configure = |(authorizer, processor): (Authorizer, Authorizer)| {
-            let parts = self.desired.services.iter().filter(|(_, it)| it.is_authorizer || it.is_processor);
-            parts.map(move |(key, service)| {
-                let own = [(service.is_authorizer, authorizer), (service.is_processor, processor)];
-                let verdict = own.into_iter().find(|(has_part, verdict)| *has_part && *verdict != Authorizer::Allow);
-                let mut behavior = behavior(&service.behavior);
-                behavior.insert("authorizer".into(), json!(verdict.map_or(Authorizer::Allow, |(_, verdict)| verdict)));
-                json!({"configure": backends.0[key], "behavior": behavior})
-            })
-        };
-        let is_restored = groups.len() > 1 && !bursts.is_empty();
+        let must_allow_again = groups.len() > 1 && !bursts.is_empty();
         let mut all = Vec::new();
         for (verdicts, steps) in groups {
-            all.extend(configure(verdicts).filter(|_| verdicts != allowing).chain(steps));
+            if verdicts != allowing {
+                all.extend(self.configure(backends, verdicts));
+            }
+            all.extend(steps);
         }
-        all.extend(configure(allowing).filter(|_| is_restored).chain(bursts.concat()));
+        if must_allow_again {
+            all.extend(self.configure(backends, allowing));
+        }
+        all.extend(bursts.concat());
         (all, recorded)
     }
 
-    fn backends(&self, keys: &Keys) -> Map<String, Value> {
-        let mut backends = Map::new();
-        for (policy, path) in self.desired.values().filter_map(|policy| Some((policy, objects::token_path(policy)?))) {
-            let new =
-                json!({"namespace": policy.namespace(), "service": objects::PROVIDER, "behavior": {"tokenPaths": []}});
-            let provider = backends.entry(format!("{}-{}", objects::PROVIDER, policy.namespace())).or_insert(new);
-            let paths = provider["behavior"]["tokenPaths"].as_array_mut();
-            paths.filter(|paths| !paths.contains(&json!(path))).into_iter().for_each(|paths| paths.push(json!(path)));
+    /// The steps that apply a rate limit policy as it is written, and then use up its limit.
+    fn burst(&self, probe: &Probe, answer: &Answer) -> Option<Vec<Value>> {
+        let requests = steps::burst(probe, answer)?;
+        let policy = self.desired.objects.get(&probe.subjects.first()?.object)?;
+        let policy = objects::for_scenario(&policy.value, self.desired)?;
+        Some([vec![json!({"apply": policy})], requests].concat())
+    }
+
+    /// The steps that make the stand-in authorizers and processors give these verdicts.
+    fn configure(&self, backends: &Keys, (authorizer, processor): (Authorizer, Authorizer)) -> Vec<Value> {
+        let mut steps = Vec::new();
+        for (key, service) in self.desired.services.iter().filter(|(_, it)| it.is_authorizer || it.is_processor) {
+            let verdict = if service.is_authorizer && authorizer != Authorizer::Allow {
+                authorizer
+            } else if service.is_processor {
+                processor
+            } else {
+                Authorizer::Allow
+            };
+            let mut behavior = behavior(&service.behavior);
+            behavior.insert("authorizer".into(), json!(verdict));
+            steps.push(json!({"configure": backends.0[key], "behavior": behavior}));
         }
-        let replies = || self.answers.iter().flat_map(|(_, answer)| &answer.replies);
+        steps
+    }
+
+    fn backends(&self, keys: &Keys) -> Map<String, Value> {
+        let mut backends = self.token_providers();
         for (key, service) in self.desired.services.iter().filter(|(_, service)| service.namespace != STAND_IN) {
-            let mut backend = json!({"namespace": service.namespace});
-            if service.behavior != Behavior::default() {
-                backend["behavior"] = behavior(&service.behavior).into();
-            }
-            let is_special =
-                |path: &str| ["/health", "/status/", "/retry/", "/ws", "//", "/."].iter().any(|it| path.contains(it));
-            if replies().any(|it| {
-                (service.is_authorizer || it.backend == Some(service.key()))
-                    && is_special(&format!("{}/", it.path.trim_end_matches('/')))
-            }) {
-                backend["plainPaths"] = true.into();
-            }
-            if keys.0[key] != service.name {
-                backend["service"] = service.name.as_str().into();
-            }
-            // A Backend's own TLS settings go with it, since a scenario refers to the Service instead.
-            let plain = service.is_backend && !service.has_tls_policy;
-            let protocol = |protocol| if plain && protocol == Protocol::Https { Protocol::Http } else { protocol };
-            let ports = service
-                .ports
-                .iter()
-                .map(|port| json!({"name": port.name, "port": port.port, "protocol": protocol(port.protocol)}));
-            backend["ports"] = ports.collect();
-            if service.ports.iter().any(|port| protocol(port.protocol).uses_tls()) {
-                backend["sans"] = json!(service.names);
-            }
-            backends.insert(keys.0[key].clone(), backend);
+            let name = &keys.0[key];
+            backends.insert(name.clone(), self.backend(name, service));
         }
         backends
+    }
+
+    /// One backend for each namespace that has OIDC policies whose token endpoint is reached only by its host name.
+    fn token_providers(&self) -> Map<String, Value> {
+        let mut providers = Map::new();
+        for policy in self.desired.values() {
+            let Some(path) = objects::token_path(policy) else { continue };
+            let new =
+                json!({"namespace": policy.namespace(), "service": objects::PROVIDER, "behavior": {"tokenPaths": []}});
+            let provider = providers.entry(format!("{}-{}", objects::PROVIDER, policy.namespace())).or_insert(new);
+            if let Some(paths) = provider["behavior"]["tokenPaths"].as_array_mut()
+                && !paths.contains(&json!(path))
+            {
+                paths.push(json!(path));
+            }
+        }
+        providers
+    }
+
+    /// A stand-in as the scenario declares it under `name`.
+    fn backend(&self, name: &str, service: &Service) -> Value {
+        let mut backend = json!({"namespace": service.namespace});
+        if service.behavior != Behavior::default() {
+            backend["behavior"] = behavior(&service.behavior).into();
+        }
+        if self.gets_special_path(service) {
+            backend["plainPaths"] = true.into();
+        }
+        if name != service.name {
+            backend["service"] = service.name.as_str().into();
+        }
+        // A Backend's own TLS settings are lost, since a scenario refers to the Service instead.
+        let loses_tls = service.is_backend && !service.has_tls_policy;
+        let protocol = |protocol| if loses_tls && protocol == Protocol::Https { Protocol::Http } else { protocol };
+        let ports = service
+            .ports
+            .iter()
+            .map(|port| json!({"name": port.name, "port": port.port, "protocol": protocol(port.protocol)}));
+        backend["ports"] = ports.collect();
+        if service.ports.iter().any(|port| protocol(port.protocol).uses_tls()) {
+            backend["sans"] = json!(service.names);
+        }
+        backend
+    }
+
+    /// Whether a stand-in gets a path that a scenario's backend would not simply echo.
+    fn gets_special_path(&self, service: &Service) -> bool {
+        let is_special = |path: &str| {
+            let path = format!("{}/", path.trim_end_matches('/'));
+            ["/health", "/status/", "/retry/", "/ws", "//", "/."].iter().any(|it| path.contains(it))
+        };
+        let mut replies = self.answers.iter().flat_map(|(_, answer)| &answer.replies);
+        replies.any(|reply| (service.is_authorizer || reply.backend == Some(service.key())) && is_special(&reply.path))
     }
 
     fn certificates(&self) -> Map<String, Value> {
@@ -236,21 +287,12 @@ impl Recording<'_> {
         let mut objects = objects::support(self.desired);
         let mut steps = Vec::new();
         for wave in waves(self.desired, |_| true) {
-            let indices = wave
-                .in_order
-                .iter()
-                .chain(&wave.any_order)
-                .filter(|&&index| self.deployed.is_stored(&key_of(&self.desired.objects[index].value)));
-            // Limits are raised until the steps that are about them.
-            let form = |it: &'_ Prepared| {
-                let mut edit =
-                    Edit::new(if is_route(it.value.kind()) { &it.value } else { it.relaxed() }.clone(), true);
-                rate_limit::lift_global_limits(&mut edit);
-                edit.value
-            };
-            objects.extend(
-                indices.filter_map(|&index| objects::for_scenario(&form(&self.desired.objects[index]), self.desired)),
-            );
+            for &index in wave.in_order.iter().chain(&wave.any_order) {
+                let prepared = &self.desired.objects[index];
+                if self.deployed.is_stored(&key_of(&prepared.value)) {
+                    objects.extend(objects::for_scenario(&with_raised_limits(prepared), self.desired));
+                }
+            }
             objects.sort_by_key(|object| object.kind() == "Gateway");
             if !objects.is_empty() {
                 let mut step = json!({"apply": std::mem::take(&mut objects)});

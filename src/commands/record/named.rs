@@ -17,12 +17,15 @@ impl Recording<'_> {
         let repeatable = self.answers.iter().filter(|(probe, _)| is_repeatable(probe));
         let steps: Vec<Value> =
             repeatable.filter_map(|(probe, answer)| without_secrets(steps::step(probe, answer, &backends)?)).collect();
+        if steps.is_empty() {
+            return None;
+        }
         let mut scenario = json!({"name": self.name, "manifests": manifests});
         if steps.iter().any(|step| step["clientCertificate"] == CLIENT) {
             scenario["certificates"] = json!({CLIENT: {"client": true}});
         }
         let left_out = self.answers.len() - steps.len();
-        scenario["steps"] = (!steps.is_empty()).then_some(steps)?.into();
+        scenario["steps"] = steps.into();
         Some((scenario, left_out))
     }
 }

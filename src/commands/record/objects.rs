@@ -48,18 +48,23 @@ fn class_name(name: &str, desired: &Desired) -> Option<String> {
 /// The path of an OIDC policy's token endpoint, if only a host name leads there.
 pub fn token_path(policy: &Value) -> Option<String> {
     let provider = &policy["spec"]["oidc"]["provider"];
-    let is_named = !field::has(provider, "backendRefs") && !field::has(provider, "backendRef");
-    Some(url::Url::parse(provider["tokenEndpoint"].as_str().filter(|_| is_named)?).ok()?.path().into())
+    if field::has(provider, "backendRefs") || field::has(provider, "backendRef") {
+        return None;
+    }
+    let endpoint = url::Url::parse(provider["tokenEndpoint"].as_str()?).ok()?;
+    Some(endpoint.path().into())
 }
 
-/// In a scenario no host name leads to a stand-in, and the system's authorities are the system's.
+/// In a scenario no host name leads to a stand-in, and proxies use the real system trust store.
 fn without_names(original: &Value) -> Value {
     let mut edit = Edit::new(original.clone(), false);
     edit.trust("spec.validation");
     edit.replace("spec.jwt.providers[]", "", |provider| {
+        if !field::has(provider, "remoteJWKS") || field::has(provider, "remoteJWKS.backendRefs") {
+            return None;
+        }
         let keys = json!({"remoteJWKS": null, "localJWKS": {"type": "Inline", "inline": credentials::jwks()}});
         merged(provider, keys)
-            .filter(|_| field::has(provider, "remoteJWKS") && !field::has(provider, "remoteJWKS.backendRefs"))
     });
     if token_path(original).is_some() {
         field::set(&mut edit.value, "spec.oidc.provider.backendRefs", json!([{"name": PROVIDER, "port": 80}]));
@@ -83,34 +88,47 @@ pub fn for_scenario(original: &Value, desired: &Desired) -> Option<Value> {
         _ => {}
     }
     for reference in references(original) {
-        let patch = match desired.services.get(&reference.to).filter(|_| is_backend(&reference.to)) {
-            Some(service) if reference.role == Role::Target => {
-                json!({"group": "", "kind": "Service", "name": service.name, "sectionName": null})
+        let patch = match desired.services.get(&reference.to) {
+            Some(service) if is_backend(&reference.to) => {
+                if reference.role == Role::Target {
+                    json!({"group": "", "kind": "Service", "name": service.name, "sectionName": null})
+                } else {
+                    json!({"group": "", "kind": "Service", "name": service.name, "port": service.ports[0].port})
+                }
             }
-            Some(service) => {
-                json!({"group": "", "kind": "Service", "name": service.name, "port": service.ports[0].port})
-            }
-            None if reference.role == Role::Authority => {
+            _ if reference.role == Role::Authority => {
                 json!({"group": "", "kind": "ConfigMap", "name": CA_CONFIG_MAP, "namespace": null})
             }
-            None => continue,
+            _ => continue,
         };
         json_patch::merge(field::get_mut(&mut object, &reference.field)?, &patch);
     }
+    rename_namespaces(&mut object, desired);
+    Some(object)
+}
+
+/// Replaces each namespace that an object names, also in selectors, with the scenario's variable for it.
+fn rename_namespaces(object: &mut Value, desired: &Desired) {
+    let is_grant = object.kind() == "ReferenceGrant";
     let rename = |name: &mut Value| {
-        if let Some(known) =
-            name.as_str().filter(|name| desired.namespaces.contains_key(*name) || original.kind() == "ReferenceGrant")
+        if let Some(namespace) = name.as_str()
+            && (is_grant || desired.namespaces.contains_key(namespace))
         {
-            *name = variable(known).into();
+            *name = variable(namespace).into();
         }
     };
-    field::visit(&mut object, &mut |part| {
-        ["namespace", NAME_LABEL].iter().for_each(|key| part.get_mut(key).into_iter().for_each(rename));
+    field::visit(object, &mut |part| {
+        for key in ["namespace", NAME_LABEL] {
+            if let Some(name) = part.get_mut(key) {
+                rename(name);
+            }
+        }
         if part["key"] == NAME_LABEL {
-            part["values"].as_array_mut().into_iter().flatten().for_each(rename);
+            for name in part["values"].as_array_mut().into_iter().flatten() {
+                rename(name);
+            }
         }
     });
-    Some(object)
 }
 
 /// Lets a grant of Backends cover the Services that take their place.
@@ -124,7 +142,9 @@ fn grant_services(grant: &mut Value, desired: &Desired) {
             granted.push(json!({"group": "", "kind": "Service", "name": service.name}));
         }
     }
-    grant["spec"]["to"].as_array_mut().into_iter().for_each(|to| to.append(&mut granted));
+    if let Some(to) = grant["spec"]["to"].as_array_mut() {
+        to.append(&mut granted);
+    }
 }
 
 /// Envoy's listeners, routes and clusters have a namespace among the parts of their names.

@@ -17,7 +17,10 @@ const FASTEST_REFILL: f64 = 0.1;
 
 /// `None` where there was no answer that a scenario could expect.
 pub fn step(probe: &Probe, answer: &Answer, backends: &Keys) -> Option<Value> {
-    let mut step = request(probe).filter(|_| matches!(probe.case.sending, Sending::Stable | Sending::Once))?;
+    if !matches!(probe.case.sending, Sending::Stable | Sending::Once) {
+        return None;
+    }
+    let mut step = request(probe)?;
     step["expect"] = expectation(probe, answer, backends).filter(|expect| !expect.is_empty())?.into();
     Some(step)
 }
@@ -68,27 +71,44 @@ fn request(probe: &Probe) -> Option<Value> {
 }
 
 fn expectation(probe: &Probe, answer: &Answer, backends: &Keys) -> Option<Map<String, Value>> {
-    let (verdict, answer) = (judge(probe, answer), &MaskedAnswer::new(probe, answer));
-    let is_http = matches!(probe.case.request.exchange, Exchange::Http { .. } | Exchange::WebSocket { .. });
+    let verdict = judge(probe, answer);
+    let answer = &MaskedAnswer::new(probe, answer);
+    if answer.replies.len() == 1 && answer.replies.iter().all(|reply| reply.status == Status::Refused) {
+        return Some(Map::from_iter([("refused".into(), true.into())]));
+    }
     let mut expect = Map::new();
-    let (mut statuses, mut codes) = (BTreeSet::new(), BTreeSet::new());
+    expect_status(probe, answer, &mut expect)?;
+    expect_backends(probe, &verdict, backends, &mut expect);
+    expect_received(probe, answer, &mut expect);
+    expect_response(probe, answer, &mut expect);
+    Some(expect)
+}
+
+/// Returns `None` if some reply is a failure that a scenario cannot expect.
+fn expect_status(probe: &Probe, answer: &MaskedAnswer, expect: &mut Map<String, Value>) -> Option<()> {
+    let mut statuses = BTreeSet::new();
+    let mut codes = BTreeSet::new();
     for reply in &answer.replies {
         match &reply.status {
-            Status::Http(status) => drop(statuses.insert(*status)),
-            Status::Grpc(code) => drop(codes.insert(code)),
-            Status::Connected => {}
-            Status::Refused if answer.replies.len() == 1 => {
-                return Some(Map::from_iter([("refused".into(), true.into())]));
+            Status::Http(status) => {
+                statuses.insert(*status);
             }
+            Status::Grpc(code) => {
+                codes.insert(code);
+            }
+            Status::Connected => {}
             _ => return None,
         }
     }
-    if is_http {
+    if matches!(probe.case.request.exchange, Exchange::Http { .. } | Exchange::WebSocket { .. }) {
         expect.extend(one_of(statuses).map(|statuses| ("status".into(), statuses)));
     } else if statuses.is_empty() {
         expect.extend(one_of(codes).map(|codes| ("code".into(), codes)));
     }
+    Some(())
+}
 
+fn expect_backends(probe: &Probe, verdict: &Verdict, backends: &Keys, expect: &mut Map<String, Value>) {
     let mut weights: BTreeMap<&str, u64> = BTreeMap::new();
     for target in probe.expected.targets() {
         *weights.entry(backends.0.get(&target.key).map_or("", String::as_str)).or_default() += target.weight;
@@ -107,7 +127,10 @@ fn expectation(probe: &Probe, answer: &Answer, backends: &Keys) -> Option<Map<St
         }
         _ => {}
     }
+}
 
+/// Expects what the backend received.
+fn expect_received(probe: &Probe, answer: &MaskedAnswer, expect: &mut Map<String, Value>) {
     let mut received = Map::new();
     received.extend(common(answer, |reply| reply.path.as_ref()).map(|path| ("path".into(), path.as_str().into())));
     // A scenario has a Service in a Backend's place, so a host that is rewritten to the Backend's is another.
@@ -117,17 +140,29 @@ fn expectation(probe: &Probe, answer: &Answer, backends: &Keys) -> Option<Map<St
     received.extend(host.map(|host| ("host".into(), host.as_str().into())));
     if !received.is_empty() && answer.backend().is_some() {
         let headers = headers(answer, &probe.rule.mask.received, |reply| &reply.received);
-        received.extend((!headers.is_empty()).then(|| ("headers".into(), headers.into())));
+        if !headers.is_empty() {
+            received.insert("headers".into(), headers.into());
+        }
         expect.insert("received".into(), received.into());
     }
+}
+
+/// Expects the response's headers and body.
+fn expect_response(probe: &Probe, answer: &MaskedAnswer, expect: &mut Map<String, Value>) {
     let mut headers = headers(answer, &probe.rule.mask.response, |reply| &reply.headers);
-    headers
-        .extend(common(answer, |reply| reply.location.as_ref()).map(|location| ("location".into(), matcher(location))));
-    expect.extend((!headers.is_empty()).then(|| ("headers".into(), headers.into())));
+    if let Some(location) = common(answer, |reply| reply.location.as_ref()) {
+        headers.insert("location".into(), matcher(location));
+    }
+    if !headers.is_empty() {
+        expect.insert("headers".into(), headers.into());
+    }
     let has_body = matches!(&probe.case.request.exchange, Exchange::Http { method, .. } if method != "HEAD");
-    let body = common(answer, |reply| reply.body.as_ref()).filter(|body| has_body && *body != VARIES);
-    expect.extend(body.map(|body| ("body".into(), body.as_str().into())));
-    Some(expect)
+    if has_body
+        && let Some(body) = common(answer, |reply| reply.body.as_ref())
+        && body != VARIES
+    {
+        expect.insert("body".into(), body.as_str().into());
+    }
 }
 
 fn one_of<T: serde::Serialize>(values: impl IntoIterator<Item = T>) -> Option<Value> {

@@ -10,7 +10,7 @@ use crate::analysis::envoy_gateway::policies::rate_limit;
 use crate::analysis::prepare::Desired;
 use crate::commands::check::deploy_and_check;
 use crate::model::error::Result;
-use crate::model::k8s::ObjectRef;
+use crate::model::k8s::{Manifests, ObjectRef};
 use crate::model::outcome::{Outcome, ScenarioResult};
 use crate::project::named_manifests;
 use crate::sandbox::{Deployment, remove_manifests};
@@ -21,30 +21,28 @@ impl Batch<'_> {
     pub(super) async fn run_on_manifests(&self, scenarios: &[Scenario], deployment: &mut Deployment) -> Result<()> {
         let sandbox = self.sandbox;
         let all = named_manifests(scenarios);
-        // Elsewhere each scenario is skipped, and says why.
+        // Where the manifests cannot be deployed, each scenario is skipped and says why.
         let can_deploy = sandbox.stack().controller && sandbox.provider.abilities().disposable;
         if can_deploy && !all.is_empty() {
             sandbox.defer(remove_manifests(sandbox));
         }
         for manifests in all {
-            let names_them = |it: &&Scenario| it.desired().is_some_and(|own| Arc::ptr_eq(&own.manifests, &manifests));
             let run_all = async |deployment: &mut Deployment| {
                 if can_deploy {
                     // This also leaves weights and rate limits as they are written.
                     deploy_and_check(sandbox, deployment, manifests.clone()).await?;
                 }
-                for round in 1..=self.options.repeat {
-                    for scenario in scenarios.iter().filter(names_them) {
-                        Box::pin(self.run(scenario, round, None)).await?;
-                    }
-                }
-                Ok(())
+                self.run_those_naming(&manifests, scenarios).await
             };
             let mut stack = sandbox.stack();
             manifests.configure(&mut stack);
             if can_deploy && stack != sandbox.stack() {
                 deployment.clear(sandbox).await?;
-                let work = async { run_all(deployment).await.and(deployment.clear(sandbox).await) };
+                let work = async {
+                    let result = run_all(deployment).await;
+                    let cleared = deployment.clear(sandbox).await;
+                    result.and(cleared)
+                };
                 sandbox.with_controller(&stack, work).await?;
             } else {
                 run_all(deployment).await?;
@@ -52,10 +50,21 @@ impl Batch<'_> {
         }
         Ok(())
     }
+
+    async fn run_those_naming(&self, manifests: &Arc<Manifests>, scenarios: &[Scenario]) -> Result<()> {
+        for round in 1..=self.options.repeat {
+            for scenario in scenarios {
+                if scenario.desired().is_some_and(|desired| Arc::ptr_eq(&desired.manifests, manifests)) {
+                    Box::pin(self.run(scenario, round, None)).await?;
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 impl ScenarioRun<'_> {
-    /// Runs the steps from full rate limits, and then gives back the behavior of each backend that they configured.
+    /// Runs the steps from full rate limits, and then restores the behavior of each backend that they configured.
     pub(super) async fn steps_on(
         &mut self,
         desired: &Desired,
@@ -75,11 +84,17 @@ impl ScenarioRun<'_> {
         if has_global_limits {
             sandbox.provider.set_rate_limits(false).await?;
         }
-        for step in &script.steps {
+        self.restore_backends(desired).await
+    }
+
+    async fn restore_backends(&self, desired: &Desired) -> Result<()> {
+        for step in &self.script.steps {
             let Action::Configure { backend, .. } = &step.action else { continue };
-            let id = (backend.namespace.clone(), backend.service.clone());
-            for service in desired.services.values().filter(|it| (&it.namespace, &it.name) == (&id.0, &id.1)) {
-                sandbox.provider.set_behavior(std::slice::from_ref(&id), &service.behavior).await?;
+            for service in desired.services.values() {
+                if service.namespace == backend.namespace && service.name == backend.service {
+                    let id = (service.namespace.clone(), service.name.clone());
+                    self.sandbox.provider.set_behavior(&[id], &service.behavior).await?;
+                }
             }
         }
         Ok(())

@@ -15,6 +15,7 @@ mod traffic;
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -58,6 +59,7 @@ struct Batch<'a> {
     last_wave: usize,
     /// How many failed scenarios have asked to be left in place.
     left: AtomicUsize,
+    results: Mutex<Vec<ScenarioResult>>,
 }
 
 /// How a scenario's try on the shared proxy ended.
@@ -70,16 +72,26 @@ enum SharedTry {
 }
 
 pub async fn run(sandbox: &Sandbox, scenarios: &[Scenario], options: &Options) -> Result<()> {
+    run_for_results(sandbox, scenarios, options).await?;
+    Ok(())
+}
+
+/// As `run`, and also returns the results that it records, in the order of `scenarios`.
+pub async fn run_for_results(
+    sandbox: &Sandbox,
+    scenarios: &[Scenario],
+    options: &Options,
+) -> Result<Vec<ScenarioResult>> {
     run_after(sandbox, scenarios, options, &mut Deployment::default()).await
 }
 
-/// As `run`, where an earlier run may have left the manifests that its scenarios named.
+/// As `run_for_results`, where an earlier run may have left the manifests that its scenarios named.
 pub async fn run_after(
     sandbox: &Sandbox,
     scenarios: &[Scenario],
     options: &Options,
     current: &mut Deployment,
-) -> Result<()> {
+) -> Result<Vec<ScenarioResult>> {
     if scenarios.iter().any(|scenario| scenario.manifests.is_none()) {
         current.clear(sandbox).await?;
     }
@@ -91,6 +103,7 @@ pub async fn run_after(
         waiting: AtomicUsize::new(scenarios.len() * options.repeat as usize),
         last_wave: if scenarios.iter().any(|scenario| scenario.runs_alone) { 1 } else { options.jobs.max(MOST_IDLE) },
         left: AtomicUsize::new(0),
+        results: Mutex::default(),
     };
     let mut queue = Vec::from_iter(scenarios);
     if options.jobs > 1 {
@@ -115,7 +128,10 @@ pub async fn run_after(
         scenarios.iter().enumerate().map(|(index, scenario)| ((&*scenario.file, &*scenario.name), index)).collect();
     let place = |result: &ScenarioResult| (order.get(&(&*result.file, &*result.name)).copied(), result.round);
     sandbox.recorder.update(|run| run.scenarios.sort_by_key(place));
-    result
+    result?;
+    let mut results = batch.results.into_inner().unwrap_or_else(PoisonError::into_inner);
+    results.sort_by_key(place);
+    Ok(results)
 }
 
 /// Counts the steps that make a scenario wait for Envoy. Scenarios with many of them start first, so that the run does
@@ -143,6 +159,11 @@ impl Batch<'_> {
         Ok(if is_wanted { Some(SharedProxy::start(self.sandbox, &self.cleanup).await?) } else { None })
     }
 
+    fn record(&self, result: ScenarioResult) {
+        self.results.lock().unwrap_or_else(PoisonError::into_inner).push(result.clone());
+        self.sandbox.recorder.scenario(result);
+    }
+
     /// Removes what a scenario made, or leaves that to the end of the run.
     async fn release(&self, namespaces: &[String]) -> Result<()> {
         if !self.options.final_work || self.waiting.load(Ordering::Relaxed) >= self.last_wave {
@@ -168,7 +189,7 @@ impl Batch<'_> {
         let ended = run.steps(&mut result, self.options.timeout).await;
         if ended.is_ok() && result.outcome == Outcome::Pass {
             let recorder = &self.sandbox.recorder;
-            recorder.scenario(ScenarioResult { seconds: recorder.elapsed() - result.start, ..result });
+            self.record(ScenarioResult { seconds: recorder.elapsed() - result.start, ..result });
             return SharedTry::Passed;
         }
         SharedTry::Failed(if shared.is_broken() { None } else { result.reason })
@@ -205,7 +226,7 @@ impl Batch<'_> {
         let mut run = ScenarioRun::new(sandbox, scenario, &script, &self.cleanup);
         let ended = match verdict {
             Verdict::Skip(reason) => {
-                recorder.scenario(ScenarioResult { reason: Some(reason), ..result });
+                self.record(ScenarioResult { reason: Some(reason), ..result });
                 return Ok(());
             }
             Verdict::Fail(error) => Err(error),
@@ -229,7 +250,7 @@ impl Batch<'_> {
                 format!("{} passed on a proxy of its own, after failing on the shared one ({failure})", scenario.id());
             recorder.update(|run| run.facts.push(fact));
         }
-        recorder.scenario(result);
+        self.record(result);
         if outcome == Outcome::Error {
             return ended;
         }

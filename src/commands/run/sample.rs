@@ -15,7 +15,8 @@ pub fn is_wanted(step: &RequestStep) -> bool {
     step.expect.split.is_some() || step.expect.sticky.is_some()
 }
 
-/// Adds to a step whose single answers have passed, beginning with `first`.
+/// Adds the verdict on the samples to the attempt of a step whose single answers have passed. `first` is the first of
+/// those answers.
 pub async fn judge(step: &RequestStep, sender: &Sender, materials: &Materials, first: &Reply, attempt: &mut Attempt) {
     if let Err(wrong) = take_and_judge(step, sender, materials, first, attempt).await {
         attempt.mismatches.extend(wrong.mismatches);
@@ -29,37 +30,62 @@ async fn take_and_judge(
     first: &Reply,
     attempt: &mut Attempt,
 ) -> Result<(), Attempt> {
-    let expect = &step.expect;
-    let mut request = step.request(materials, &new_id());
-    let unanswered = |failure: Failure| Attempt::wrong("sample", "an answer to every request", failure);
-    if let Some(split) = &expect.split {
-        let replies = take(sender, &request, split.sample_size()).await.map_err(unanswered)?;
-        let counts = expect.tally(&replies);
-        attempt.mismatches.extend(split.judge(&counts));
-        attempt.actual["split"] = json!(counts);
-        let mut judged = replies.into_iter().map(|reply| step.judge(&Ok(reply), materials));
-        attempt.mismatches.extend(judged.find(|mismatches| !mismatches.is_empty()).unwrap_or_default());
-    }
-    if let Some(sticky) = expect.sticky {
-        match step.session.as_ref().map(|session| session.header(first)) {
-            Some(Some(header)) => {
-                if sticky && !spreads(expect, sender, &request).await.map_err(unanswered)? {
-                    return Err(Attempt::wrong(
-                        "sticky",
-                        "requests that spread without the session",
-                        "one server gets all",
-                    ));
-                }
-                request.headers.push(header);
-            }
-            Some(None) if sticky => return Err(Attempt::wrong("session", "a value issued by the gateway", "none")),
-            _ => {}
+    let request = step.request(materials, &new_id());
+    judge_split(step, sender, materials, &request, attempt).await?;
+    judge_sticky(step, sender, request, first, attempt).await
+}
+
+async fn judge_split(
+    step: &RequestStep,
+    sender: &Sender,
+    materials: &Materials,
+    request: &Request,
+    attempt: &mut Attempt,
+) -> Result<(), Attempt> {
+    let Some(split) = &step.expect.split else { return Ok(()) };
+    let replies = take(sender, request, split.sample_size()).await.map_err(unanswered)?;
+    let counts = step.expect.tally(&replies);
+    attempt.mismatches.extend(split.judge(&counts));
+    attempt.actual["split"] = json!(counts);
+    // Each reply must also meet the step's other expectations. Only the first that does not is reported.
+    for reply in replies {
+        let mismatches = step.judge(&Ok(reply), materials);
+        if !mismatches.is_empty() {
+            attempt.mismatches.extend(mismatches);
+            break;
         }
-        let mut replies = take(sender, &request, STICKY_SAMPLE).await.map_err(unanswered)?;
-        replies.push(first.clone());
-        attempt.mismatches.extend(expect.judge_sticky(sticky, &replies));
     }
     Ok(())
+}
+
+async fn judge_sticky(
+    step: &RequestStep,
+    sender: &Sender,
+    mut request: Request,
+    first: &Reply,
+    attempt: &mut Attempt,
+) -> Result<(), Attempt> {
+    let expect = &step.expect;
+    let Some(sticky) = expect.sticky else { return Ok(()) };
+    if let Some(session) = &step.session {
+        if let Some(header) = session.header(first) {
+            if sticky && !spreads(expect, sender, &request).await.map_err(unanswered)? {
+                let expected = "requests that spread without the session";
+                return Err(Attempt::wrong("sticky", expected, "one server gets all"));
+            }
+            request.headers.push(header);
+        } else if sticky {
+            return Err(Attempt::wrong("session", "a value issued by the gateway", "none"));
+        }
+    }
+    let mut replies = take(sender, &request, STICKY_SAMPLE).await.map_err(unanswered)?;
+    replies.push(first.clone());
+    attempt.mismatches.extend(expect.judge_sticky(sticky, &replies));
+    Ok(())
+}
+
+fn unanswered(failure: Failure) -> Attempt {
+    Attempt::wrong("sample", "an answer to every request", failure)
 }
 
 /// Where one server gets every request anyway, sticking to it shows nothing.

@@ -11,13 +11,13 @@ use super::sample;
 use super::state::ScenarioRun;
 use crate::model::error::{Error, Result};
 use crate::model::finding::{Code, Finding, Location, Severity};
-use crate::model::message::{Exchange, Failure, Reply};
+use crate::model::message::{Exchange, Failure, Reply, Request};
 use crate::model::outcome::Mismatch;
 use crate::runtime::cluster::wait::Deadline;
 use crate::sandbox::login::{Session, log_in};
 use crate::sandbox::mirror::Copies;
-use crate::sandbox::{Repeat, Sender};
-use crate::scenario::{MirrorCheck, RequestStep, new_id};
+use crate::sandbox::{Repeat, SendResult, Sender};
+use crate::scenario::{Materials, MirrorCheck, RequestStep, new_id};
 
 /// How many requests a step sends where all should get the same answer.
 const FEW: usize = 3;
@@ -26,11 +26,11 @@ const MANY: usize = 135;
 /// A sample of answers that are meant to be slow is cut short after this long.
 const SLOW_SAMPLE: Duration = Duration::from_secs(10);
 
+/// How long a mirror may take to get the copies that a step expects.
 const MIRROR_ARRIVAL: Duration = Duration::from_secs(1);
+/// How long a mirror that should get no copies is watched.
 const MIRROR_ABSENCE: Duration = Duration::from_millis(300);
 const MOST_ATTEMPTS: u32 = 100;
-
-type Answer = Result<Reply, Failure>;
 
 /// The requests that a step sent in one go.
 struct Series {
@@ -39,11 +39,113 @@ struct Series {
     spent: Option<&'static str>,
     /// The first answer was wrong, and none has been right.
     never_right: bool,
-    first: Answer,
+    first: SendResult,
+}
+
+/// Makes, sends and judges the requests of one series.
+struct Requests<'a> {
+    step: &'a RequestStep,
+    sender: &'a Sender,
+    materials: &'a Materials,
+    session: Session,
+    /// What the ids of all these requests start with.
+    prefix: String,
+    began: Instant,
+}
+
+impl Requests<'_> {
+    /// Each request has an id of its own, under which a backend counts its tries.
+    fn id(&self, index: usize) -> String {
+        format!("{}-{index}", self.prefix)
+    }
+
+    fn request(&self, index: usize) -> Request {
+        self.session.sign(&self.step.request(self.materials, &self.id(index)))
+    }
+
+    /// The text that identifies a copy of these requests in a mirror's log.
+    fn mirror_mark(&self) -> &str {
+        // A backend logs a gRPC call with nothing to know it by, so there any new line is a copy.
+        if matches!(self.request(0).exchange, Exchange::Grpc { .. }) { "Received over" } else { &self.prefix }
+    }
+
+    /// Sends the first request. Returns its answer, and what in the gateway has counted it, if anything has.
+    async fn send_first(&self) -> (SendResult, Option<&'static str>) {
+        let effects = &self.step.effects;
+        let read_counter = async || self.sender.proxy.rate_limited().await.ok();
+        let counted_before = if effects.rate_limit { read_counter().await } else { None };
+        let first = self.sender.send(&self.request(0), Repeat::Times(1)).await.remove(0);
+        let is_limited = effects.rate_limit && (counted_before.is_none() || read_counter().await != counted_before);
+        let spent = if is_limited {
+            Some("a rate limit")
+        } else if effects.ejection {
+            Some("a passive health check")
+        } else {
+            None
+        };
+        (first, spent)
+    }
+
+    /// Goes on after the first request until `size` are sent or an answer is wrong. Returns how many were sent in all.
+    async fn send_rest(&self, size: usize, attempt: &mut Attempt) -> usize {
+        let may_cut = self.step.is_slow() && self.step.requests.is_none();
+        let mut sent = 1;
+        let judge = |answer: SendResult| {
+            sent += 1;
+            attempt.mismatches = self.step.judge(&answer, self.materials);
+            if !attempt.passed() {
+                attempt.actual = actual(&answer);
+                return false;
+            }
+            let is_cut_short = may_cut && sent >= FEW && self.began.elapsed() > SLOW_SAMPLE;
+            !is_cut_short
+        };
+        self.sender.send_while((1..size).map(|index| self.request(index)), judge).await;
+        sent
+    }
+
+    /// Judges how often Envoy tried the first request, if the step expects a number of `attempts`.
+    async fn judge_attempts(&self, first: &Reply, attempt: &mut Attempt) {
+        let Some(wanted) = &self.step.expect.attempts else { return };
+        let attempts = self.failed_tries().await.map(|failed| failed + u32::from(first.echo.is_some()));
+        attempt.actual["attempts"] = attempts.into();
+        let counted = match attempts {
+            Some(count) => count.to_string(),
+            None => "no count, as the backend could not be asked".into(),
+        };
+        attempt.mismatches.extend(wanted.judge("attempts", Some(&counted)));
+    }
+
+    /// Asks the backend how many tries of the first request it failed.
+    async fn failed_tries(&self) -> Option<u32> {
+        let id = self.id(0);
+        let requests =
+            (1..=MOST_ATTEMPTS).map(|tries| self.session.sign(&self.step.count_request(self.materials, &id, tries)));
+        let mut echoes = 0;
+        let mut last_status = None;
+        let count = |answer: SendResult| {
+            let Ok(reply) = answer else { return false };
+            echoes += u32::from(reply.echo.is_some());
+            last_status = reply.status;
+            reply.echo.is_some()
+        };
+        self.sender.send_while(requests, count).await;
+        (last_status == Some(418)).then_some(echoes)
+    }
+}
+
+/// Records how many requests were sent, and at which of them the answers went wrong.
+fn note_count(attempt: &mut Attempt, sent: usize) {
+    attempt.actual["requests"] = sent.into();
+    if sent > 1 {
+        for mismatch in &mut attempt.mismatches {
+            mismatch.actual += &format!(" (at request {sent}, after {} as expected)", sent - 1);
+        }
+    }
 }
 
 /// An answer for the report. An echo's body is left out, as `echo` says the same.
-fn actual(answer: &Answer) -> Value {
+fn actual(answer: &SendResult) -> Value {
     match answer {
         Err(failure) => json!({"refused": matches!(failure, Failure::Refused(_)), "failure": failure.to_string()}),
         Ok(reply) => {
@@ -54,7 +156,7 @@ fn actual(answer: &Answer) -> Value {
 }
 
 /// Whether the answer is the one that comes while a backend has no endpoints yet, or a proxy is being replaced.
-fn is_unavailable(answer: &Answer) -> bool {
+fn is_unavailable(answer: &SendResult) -> bool {
     match answer {
         Ok(reply) => {
             reply.echo.is_none() && (reply.status == Some(503) || reply.grpc_code.as_deref() == Some("UNAVAILABLE"))
@@ -77,10 +179,16 @@ impl ScenarioRun<'_> {
                 return Ok(Attempt::wrong(&step.gateway.to_string(), "a running proxy", "it has none"));
             };
             let Series { mut attempt, spent, never_right, first } = self.series(step, &sender, size).await?;
-            if let (true, Ok(first)) = (attempt.passed(), &first) {
+            if attempt.passed()
+                && let Ok(first) = &first
+            {
                 sample::judge(step, &sender, &self.materials, first, &mut attempt).await;
             }
-            if let Some(why) = spent.filter(|_| attempt.passed() && size == MANY && step.requests.is_none()) {
+            if let Some(why) = spent
+                && attempt.passed()
+                && size == MANY
+                && step.requests.is_none()
+            {
                 self.warn_of_one_request(line, why);
             }
             if !never_right || spent.is_some() || step.requests.is_some() {
@@ -101,7 +209,9 @@ impl ScenarioRun<'_> {
     }
 
     async fn sender(&mut self, step: &RequestStep, limit: Duration) -> Result<Option<Sender>> {
-        if let Some(share) = self.share.as_ref().filter(|_| self.senders.is_empty()) {
+        if let Some(share) = &self.share
+            && self.senders.is_empty()
+        {
             self.senders.insert(step.gateway.clone(), share.sender().await?);
         }
         if !self.senders.contains_key(&step.gateway) {
@@ -112,7 +222,9 @@ impl ScenarioRun<'_> {
             if self.senders.is_empty() && self.scenario.uses_stand_in_rate_limits() {
                 self.sandbox.provider.set_rate_limits(true).await?;
             }
-            self.senders.extend(synced.sender.map(|sender| (step.gateway.clone(), sender)));
+            if let Some(sender) = synced.sender {
+                self.senders.insert(step.gateway.clone(), sender);
+            }
         }
         Ok(self.senders.get(&step.gateway).cloned())
     }
@@ -126,69 +238,64 @@ impl ScenarioRun<'_> {
                 return Ok(Series { attempt, spent: None, never_right: true, first: Err(Failure::Refused(why)) });
             }
         };
-        // Each request has an id of its own, under which a backend counts its tries.
-        let (prefix, began) = (new_id(), Instant::now());
-        let request = |index: usize| session.sign(&step.request(&self.materials, &format!("{prefix}-{index}")));
-        // A backend logs a gRPC call with nothing to know it by, so there any new line is a copy.
-        let mark = if matches!(request(0).exchange, Exchange::Grpc { .. }) { "Received over" } else { &prefix };
-        let mut copies_before = Vec::new();
-        for mirror in &step.expect.mirrors {
-            copies_before.push(self.copies(mirror, mark).count().await?);
-        }
-        let counted = async || if step.effects.rate_limit { sender.proxy.rate_limited().await.ok() } else { None };
-        let counted_before = counted().await;
+        let requests =
+            Requests { step, sender, materials: &self.materials, session, prefix: new_id(), began: Instant::now() };
+        let mark = requests.mirror_mark();
+        let copies_before = self.count_copies(step, mark).await?;
 
-        let first = sender.send(&request(0), Repeat::Times(1)).await.remove(0);
-        let is_limited = step.effects.rate_limit && (counted_before.is_none() || counted().await != counted_before);
-        let spent = is_limited.then_some("a rate limit").or(step.effects.ejection.then_some("a passive health check"));
+        let (first, spent) = requests.send_first().await;
         let mut attempt = Attempt::new(actual(&first), step.judge(&first, &self.materials));
-        let never_right = !attempt.passed();
-        attempt.first_pass = attempt.passed().then(Instant::now);
-        let (size, mut sent) = (step.requests.unwrap_or(if spent.is_some() { 1 } else { size }), 1);
+        let mut never_right = !attempt.passed();
+        let mut sent = 1;
         if attempt.passed() {
-            let may_cut = step.is_slow() && step.requests.is_none();
-            let judge = |answer: Answer| {
-                sent += 1;
-                attempt.mismatches = step.judge(&answer, &self.materials);
-                if !attempt.passed() {
-                    attempt.actual = actual(&answer);
-                }
-                attempt.passed() && !(may_cut && sent >= FEW && began.elapsed() > SLOW_SAMPLE)
-            };
-            sender.send_while((1..size).map(request), judge).await;
+            attempt.first_pass = Some(Instant::now());
+            let size = step.requests.unwrap_or(if spent.is_some() { 1 } else { size });
+            sent = requests.send_rest(size, &mut attempt).await;
         }
-        attempt.actual["requests"] = sent.into();
-        for mismatch in attempt.mismatches.iter_mut().filter(|_| sent > 1) {
-            mismatch.actual += &format!(" (at request {sent}, after {} as expected)", sent - 1);
-        }
+        note_count(&mut attempt, sent);
 
         if let Ok(reply) = &first {
-            if let Some(wanted) = &step.expect.attempts {
-                let failed = self.failed_tries(step, sender, &session, &format!("{prefix}-0")).await;
-                let attempts = failed.map(|failed| failed + u32::from(reply.echo.is_some()));
-                attempt.actual["attempts"] = attempts.into();
-                let counted =
-                    attempts.map_or("no count, as the backend could not be asked".into(), |count| count.to_string());
-                attempt.mismatches.extend(wanted.judge("attempts", Some(&counted)));
-            }
+            requests.judge_attempts(reply, &mut attempt).await;
             if sample::is_wanted(step) && reply.echo.is_none() && attempt.passed() {
-                attempt.mismatches.push(Mismatch::new(
-                    "backend",
-                    "an answer from a backend",
-                    step.expect.summary(reply),
-                ));
-                return Ok(Series { attempt, spent, never_right: true, first });
-            }
-            for (mirror, before) in step.expect.mirrors.iter().zip(copies_before) {
-                let deadline = Deadline::new(if mirror.wanted { MIRROR_ARRIVAL } else { MIRROR_ABSENCE });
-                let copies = self.copies(mirror, mark).wait_for(before + sent, &deadline).await?.saturating_sub(before);
-                attempt.mismatches.extend(mirror.judge(copies, sent));
-                if mirror.wanted && copies == 0 {
-                    return Ok(Series { attempt, spent, never_right: true, first });
-                }
+                let summary = step.expect.summary(reply);
+                attempt.mismatches.push(Mismatch::new("backend", "an answer from a backend", summary));
+                never_right = true;
+            } else {
+                let has_idle_mirror = self.judge_mirrors(step, mark, copies_before, sent, &mut attempt).await?;
+                never_right |= has_idle_mirror;
             }
         }
         Ok(Series { attempt, spent, never_right, first })
+    }
+
+    /// How many copies each of the step's mirrors has logged so far.
+    async fn count_copies(&self, step: &RequestStep, mark: &str) -> Result<Vec<usize>> {
+        let mut counts = Vec::new();
+        for mirror in &step.expect.mirrors {
+            counts.push(self.copies(mirror, mark).count().await?);
+        }
+        Ok(counts)
+    }
+
+    /// Judges how many of the `sent` requests each mirror got. Stops, and returns true, at the first mirror that should
+    /// have got copies and got none.
+    async fn judge_mirrors(
+        &self,
+        step: &RequestStep,
+        mark: &str,
+        copies_before: Vec<usize>,
+        sent: usize,
+        attempt: &mut Attempt,
+    ) -> Result<bool> {
+        for (mirror, before) in step.expect.mirrors.iter().zip(copies_before) {
+            let deadline = Deadline::new(if mirror.wanted { MIRROR_ARRIVAL } else { MIRROR_ABSENCE });
+            let copies = self.copies(mirror, mark).wait_for(before + sent, &deadline).await?.saturating_sub(before);
+            attempt.mismatches.extend(mirror.judge(copies, sent));
+            if mirror.wanted && copies == 0 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The step's session, which has no cookies unless it asks for a login.
@@ -208,17 +315,5 @@ impl ScenarioRun<'_> {
 
     fn copies<'c>(&'c self, mirror: &MirrorCheck, mark: &'c str) -> Copies<'c> {
         Copies::new(self.sandbox, &mirror.backend.namespace, &mirror.backend.service, mark)
-    }
-
-    async fn failed_tries(&self, step: &RequestStep, sender: &Sender, session: &Session, id: &str) -> Option<u32> {
-        let (mut echoes, mut status) = (0, None);
-        let requests = (1..=MOST_ATTEMPTS).map(|tries| session.sign(&step.count_request(&self.materials, id, tries)));
-        let count = |answer: Answer| {
-            let Ok(reply) = answer else { return false };
-            (echoes, status) = (echoes + u32::from(reply.echo.is_some()), reply.status);
-            reply.echo.is_some()
-        };
-        sender.send_while(requests, count).await;
-        (status == Some(418)).then_some(echoes)
     }
 }

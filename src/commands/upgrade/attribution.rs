@@ -7,11 +7,12 @@ use crate::model::finding::{Code, Finding, Severity};
 
 pub struct Attribution {
     preexisting: HashSet<Fault>,
-    /// What held when the last stop ended.
+    /// The faults that were there when the last stop ended.
     carried: HashSet<Fault>,
-    /// What this stop brought and still holds, with its place among the stop's findings.
+    /// The faults that this stop brought and that are still there, each with its index in `findings`.
     open: HashMap<Fault, usize>,
-    holding: Vec<Finding>,
+    /// The findings about the cluster's state after the latest phase.
+    current: Vec<Finding>,
     /// This stop's findings so far.
     findings: Vec<Finding>,
 }
@@ -20,7 +21,7 @@ impl Attribution {
     /// `first` are the findings of the first stop. The upgrade caused none of them.
     pub fn new<'f>(first: impl IntoIterator<Item = &'f Finding>) -> Self {
         let preexisting = first.into_iter().map(Fault::across_releases).collect();
-        Self { preexisting, carried: HashSet::new(), open: HashMap::new(), holding: Vec::new(), findings: Vec::new() }
+        Self { preexisting, carried: HashSet::new(), open: HashMap::new(), current: Vec::new(), findings: Vec::new() }
     }
 
     pub fn is_preexisting(&self, finding: &Finding) -> bool {
@@ -37,36 +38,26 @@ impl Attribution {
     }
 
     /// Adds the findings about the cluster's state after a phase. An earlier one that is not among them has been fixed.
-    pub fn enter(&mut self, phase: &str, mut holding: Vec<Finding>) {
-        holding.retain(|finding| !self.is_preexisting(finding));
+    pub fn enter(&mut self, phase: &str, mut current: Vec<Finding>) {
+        current.retain(|finding| !self.is_preexisting(finding));
         let findings = &mut self.findings;
-        let keys: HashSet<Fault> = holding.iter().map(Fault::across_releases).collect();
+        let keys: HashSet<Fault> = current.iter().map(Fault::across_releases).collect();
         self.carried.retain(|key| keys.contains(key));
         for (_, index) in self.open.extract_if(|key, _| !keys.contains(key)) {
-            let passed = &mut findings[index];
-            if phase == "proxies" && matches!(passed.code, Code::ConfigStalled | Code::ConfigRejected) {
-                passed.message += ". The running proxies take no new configuration until they are replaced";
-                passed.remedy = "replace the proxies right after the controller, with `kubectl rollout restart` on their Deployments".into();
-                continue;
-            }
-            passed.message += &format!(" (only until the {phase} phase)");
-            // Clients that got a wrong answer for a while were harmed all the same.
-            if passed.code != Code::ResponseChanged {
-                passed.severity = passed.severity.min(Severity::Warning);
-            }
+            mark_fixed(&mut findings[index], phase);
         }
         let known: HashSet<Fault> = self.carried.iter().chain(self.open.keys()).cloned().collect();
-        for finding in &holding {
+        for finding in &current {
             let key = Fault::across_releases(finding);
             if !known.contains(&key) {
                 self.open.insert(key, findings.len());
                 findings.push(Finding { phase: Some(phase.into()), ..finding.clone() });
             } else if let Some(&index) = self.open.get(&key) {
-                // A later phase can change why it holds, and the remedy has to fit the end of the stop.
+                // A later phase can change the cause, and the remedy has to fit the end of the stop.
                 findings[index] = Finding { phase: findings[index].phase.take(), ..finding.clone() };
             }
         }
-        self.holding = holding;
+        self.current = current;
     }
 
     /// Gives the findings of a stop that did not end.
@@ -79,16 +70,32 @@ impl Attribution {
     pub fn end_stop(&mut self) -> Vec<Finding> {
         let mut findings = std::mem::take(&mut self.findings);
         let unfixed = self
-            .holding
+            .current
             .iter()
             .filter(|finding| finding.is_error() && self.carried.contains(&Fault::across_releases(finding)));
         findings.extend(unfixed.map(|finding| Finding {
             message: format!("{} (since an earlier stop)", finding.message),
             ..finding.clone()
         }));
-        self.carried = self.holding.iter().map(Fault::across_releases).collect();
+        self.carried = self.current.iter().map(Fault::across_releases).collect();
         self.open.clear();
         findings
+    }
+}
+
+/// Rewrites a finding that `phase` has fixed, so that it says how long the fault lasted.
+fn mark_fixed(finding: &mut Finding, phase: &str) {
+    if phase == "proxies" && matches!(finding.code, Code::ConfigStalled | Code::ConfigRejected) {
+        finding.message += ". The running proxies take no new configuration until they are replaced";
+        finding.remedy =
+            "replace the proxies right after the controller, with `kubectl rollout restart` on their Deployments"
+                .into();
+        return;
+    }
+    finding.message += &format!(" (only until the {phase} phase)");
+    // Clients that got a wrong answer for a while were harmed all the same.
+    if finding.code != Code::ResponseChanged {
+        finding.severity = finding.severity.min(Severity::Warning);
     }
 }
 
@@ -101,8 +108,8 @@ mod tests {
     }
 
     fn stop(attribution: &mut Attribution, phases: &[(&str, &[&Finding])]) -> Vec<String> {
-        for (phase, holding) in phases {
-            attribution.enter(phase, holding.iter().copied().cloned().collect());
+        for (phase, current) in phases {
+            attribution.enter(phase, current.iter().copied().cloned().collect());
         }
         let findings = attribution.end_stop();
         let line =
@@ -112,7 +119,8 @@ mod tests {
 
     #[test]
     fn the_first_stops_faults_are_not_blamed_on_the_upgrade() {
-        let (old, new) = (finding(Code::NotAccepted, "a"), finding(Code::NotAccepted, "b"));
+        let old = finding(Code::NotAccepted, "a");
+        let new = finding(Code::NotAccepted, "b");
         let mut attribution = Attribution::new([&old]);
         let reworded = Finding { message: "reworded".into(), ..old.clone() };
         let phases: [(&str, &[&Finding]); 3] =
@@ -122,7 +130,8 @@ mod tests {
 
     #[test]
     fn what_a_later_phase_fixes_is_a_warning_unless_clients_saw_it() {
-        let (ignored, changed) = (finding(Code::KindIgnored, "a"), finding(Code::ResponseChanged, "a"));
+        let ignored = finding(Code::KindIgnored, "a");
+        let changed = finding(Code::ResponseChanged, "a");
         assert_eq!(
             stop(&mut Attribution::new([]), &[("crds", &[&ignored, &changed]), ("controller", &[])]),
             [
@@ -141,7 +150,8 @@ mod tests {
 
     #[test]
     fn a_stop_fails_until_an_earlier_stops_error_is_fixed() {
-        let (error, warning) = (finding(Code::FieldPruned, "a"), finding(Code::DefaultAdded, "a"));
+        let error = finding(Code::FieldPruned, "a");
+        let warning = finding(Code::DefaultAdded, "a");
         let mut attribution = Attribution::new([]);
         let both: [(&str, &[&Finding]); 1] = [("crds", &[&error, &warning])];
         assert_eq!(stop(&mut attribution, &both).len(), 2);

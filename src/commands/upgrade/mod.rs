@@ -87,12 +87,13 @@ impl Rehearsal<'_> {
     /// Runs the scenarios, and returns their results.
     async fn end_stop(&self, sandbox: &Sandbox) -> Result<Vec<ScenarioResult>> {
         if !self.scenarios.is_empty() {
-            run::run(sandbox, self.scenarios, &self.options).await?;
-        } else if self.manifests.is_none() {
+            return run::run_for_results(sandbox, self.scenarios, &self.options).await;
+        }
+        if self.manifests.is_none() {
             // With nothing else named, the question was whether the CRDs and the controller go in.
             sandbox.recorder.update(|run| run.outcome = run.outcome.max(Outcome::Pass));
         }
-        Ok(sandbox.recorder.update(|run| run.scenarios.clone()))
+        Ok(Vec::new())
     }
 }
 
@@ -105,7 +106,8 @@ fn no_longer_checked(first: &[ScenarioResult], now: &[ScenarioResult]) -> Vec<Fi
         })
     };
     let finding = |skipped: &ScenarioResult| {
-        let (suite, name, reason) = (&skipped.suite, &skipped.name, skipped.reason.as_deref().unwrap_or_default());
+        let ScenarioResult { suite, name, .. } = skipped;
+        let reason = skipped.reason.as_deref().unwrap_or_default();
         let message =
             format!("the scenario \"{name}\" of {suite} passed at the first stop and cannot run here: {reason}");
         Finding::new(

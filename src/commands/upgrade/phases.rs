@@ -19,7 +19,7 @@ use crate::runtime::cluster::{crds, preflight};
 use crate::runtime::provider::PROXY_SELECTOR;
 use crate::sandbox::{Checked, Deployed, Sandbox};
 
-/// For proxies to be replaced. Upstream lets an old one drain for a minute.
+/// How long proxies may take to be replaced. Upstream lets an old one drain for a minute.
 const ROLL: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy)]
@@ -108,10 +108,15 @@ impl<'a> Progress<'a> {
             self.phase(Phase::Proxies, stack, &mut traffic).await?;
         }
 
+        Ok(self.end_stop(stack, &before, &traffic))
+    }
+
+    /// Records the stop's table, and returns its findings. `before` is the last check of the previous stop.
+    fn end_stop(&mut self, stack: &Stack, before: &Checked, traffic: &Measured) -> Vec<Finding> {
         let Deployed { desired, probes, .. } = &*self.deployed;
         let snapshots = Pair::new(&before.snapshot, &self.latest.snapshot);
         let earlier_answers = upgrade::earlier_answers(desired, probes, snapshots);
-        recorder.update(|run| {
+        self.sandbox.recorder.update(|run| {
             self.latest.assessment.record(run);
             for (row, earlier) in run.probes.iter_mut().zip(earlier_answers) {
                 row.before = earlier;
@@ -120,7 +125,7 @@ impl<'a> Progress<'a> {
                 run.facts.push(traffic.fact());
             }
         });
-        Ok([self.attribution.end_stop(), configuration::between_releases(desired, snapshots)].concat())
+        [self.attribution.end_stop(), configuration::between_releases(desired, snapshots)].concat()
     }
 
     async fn phase(&mut self, phase: Phase<'_>, stack: &Stack, total: &mut Measured) -> Result<()> {
@@ -139,7 +144,9 @@ impl<'a> Progress<'a> {
         total.add(&measured);
         self.attribution.happened(phase.name(), measured.findings);
         result.map_err(|mut error| {
-            error.findings.iter_mut().for_each(|finding| finding.phase = Some(phase.name().into()));
+            for finding in &mut error.findings {
+                finding.phase = Some(phase.name().into());
+            }
             error
         })
     }
@@ -210,7 +217,11 @@ impl<'a> Progress<'a> {
         while self.sandbox.cluster.list("v1", "Pod", "", PROXY_SELECTOR).await?.iter().any(is_ending)
             && deadline.again().await
         {}
-        self.sandbox.recorder.update(|run| run.stack.iter_mut().for_each(|stack| stack.envoy = None));
+        self.sandbox.recorder.update(|run| {
+            if let Some(stack) = &mut run.stack {
+                stack.envoy = None;
+            }
+        });
         Ok(())
     }
 
@@ -218,28 +229,31 @@ impl<'a> Progress<'a> {
         self.sandbox.observe_stack().await?;
         self.deployed.validate(self.sandbox).await?;
         let now = self.deployed.check(self.sandbox).await?;
-        let (rejections, mut holding): (Vec<_>, Vec<_>) =
+        let (rejections, mut current): (Vec<_>, Vec<_>) =
             now.assessment.findings.iter().cloned().partition(|finding| finding.code == Code::ConfigRejected);
         // Only a fresh proxy shows that a refusal is over.
         if matches!(phase, Phase::Proxies) || !rejections.is_empty() {
             self.rejections = rejections;
         }
-        holding.extend(
-            [self.rejections.clone(), self.leftovers.clone(), self.unwatched_objects(&now.snapshot).await?].concat(),
-        );
+        current.extend(self.rejections.iter().cloned());
+        current.extend(self.leftovers.iter().cloned());
+        current.extend(self.unwatched_objects(&now.snapshot).await?);
         let snapshots = Pair::new(&self.first.snapshot, &now.snapshot);
-        holding.extend(upgrade::objects(&self.manifests, snapshots));
-        holding.retain(|finding| !self.attribution.is_preexisting(finding));
-        upgrade::add_changed_answers(&self.deployed.desired, &self.deployed.probes, snapshots, &mut holding);
-        self.attribution.enter(phase.name(), holding);
+        current.extend(upgrade::objects(&self.manifests, snapshots));
+        current.retain(|finding| !self.attribution.is_preexisting(finding));
+        upgrade::add_changed_answers(&self.deployed.desired, &self.deployed.probes, snapshots, &mut current);
+        self.attribution.enter(phase.name(), current);
         self.latest = Arc::new(now);
         Ok(())
     }
 
     /// The objects of kinds that came to be served only after the controller had looked for them.
     async fn unwatched_objects(&self, now: &Snapshot) -> Result<Vec<Finding>> {
+        if !self.sandbox.stack().controller {
+            return Ok(Vec::new());
+        }
         let mut findings = Vec::new();
-        for Watch { group, version, kind, .. } in self.unwatched.iter().filter(|_| self.sandbox.stack().controller) {
+        for Watch { group, version, kind, .. } in &self.unwatched {
             if !self.sandbox.cluster.served_versions(group, kind).await?.contains(version) {
                 continue;
             }

@@ -12,9 +12,9 @@ use crate::analysis::snapshot::Answer;
 use crate::model::error::Result;
 use crate::model::finding::{Code, Finding};
 use crate::model::k8s::ObjectKey;
-use crate::model::message::{Exchange, Failure, Reply, Request};
+use crate::model::message::{Exchange, Failure, Request};
 use crate::runtime::traffic;
-use crate::sandbox::{Checked, Deployed, Sandbox};
+use crate::sandbox::{Checked, Deployed, Sandbox, SendResult};
 
 const PAUSE: Duration = Duration::from_millis(50);
 
@@ -32,8 +32,13 @@ struct Client {
     request: Request,
 }
 
-/// For each request, when it was sent, in seconds from the start of the stop, and what came back if it failed.
-type Tally = Vec<(f64, Option<String>)>;
+/// What became of one request.
+struct Sent {
+    /// When it was sent, in seconds from the start of the stop.
+    at: f64,
+    /// What came back, if the request failed.
+    failure: Option<String>,
+}
 
 pub struct Traffic {
     clients: Vec<Client>,
@@ -51,19 +56,24 @@ impl Traffic {
     pub fn new(sandbox: &Sandbox, deployed: &Deployed, checked: &Checked) -> Result<Self> {
         let trust = sandbox.trust()?;
         let mut ports = HashSet::new();
-        let served = deployed
-            .probes
-            .probes
-            .iter()
-            .filter(|it| checked.snapshot.answers.get(&it.id).is_some_and(Answer::is_served));
-        let served = served
-            .filter(|it| it.purpose.is_none() && it.case.login.is_none() && it.case.request.exchange != Exchange::Udp);
-        let clients = served.filter_map(|probe| {
-            let (gateway, request) = (probe.case.gateway.clone(), trust.request(&probe.case));
-            let service = checked.senders.get(&gateway)?.proxy.service()?;
-            ports.insert((gateway.clone(), request.port)).then_some(Client { gateway, service, request })
-        });
-        Ok(Self { clients: clients.take(MOST_CLIENTS).collect() })
+        let mut clients = Vec::new();
+        for probe in &deployed.probes.probes {
+            let case = &probe.case;
+            let is_served = checked.snapshot.answers.get(&probe.id).is_some_and(Answer::is_served);
+            let is_plain = probe.purpose.is_none() && case.login.is_none() && case.request.exchange != Exchange::Udp;
+            if !is_served || !is_plain {
+                continue;
+            }
+            let Some(service) = checked.senders.get(&case.gateway).and_then(|it| it.proxy.service()) else { continue };
+            let request = trust.request(case);
+            if ports.insert((&case.gateway, request.port)) {
+                clients.push(Client { gateway: case.gateway.clone(), service, request });
+            }
+            if clients.len() == MOST_CLIENTS {
+                break;
+            }
+        }
+        Ok(Self { clients })
     }
 
     pub async fn during<T>(&self, sandbox: &Sandbox, work: impl Future<Output = T>) -> (T, Measured) {
@@ -76,7 +86,7 @@ impl Traffic {
         let mut measured = Measured::default();
         for (client, tally) in self.clients.iter().zip(tallies) {
             measured.sent += tally.len();
-            measured.failed += tally.iter().filter(|(_, failure)| failure.is_some()).count();
+            measured.failed += tally.iter().filter(|sent| sent.failure.is_some()).count();
             measured.findings.extend(client.dropped(&tally));
         }
         (result, measured)
@@ -84,14 +94,14 @@ impl Traffic {
 }
 
 impl Client {
-    async fn run(&self, sandbox: &Sandbox, done: &CancellationToken) -> Tally {
+    async fn run(&self, sandbox: &Sandbox, done: &CancellationToken) -> Vec<Sent> {
         let ticks = stream::repeat(()).then(|()| tokio::time::sleep(PAUSE)).take_until(done.cancelled());
         let answers = ticks.map(|()| self.send(sandbox)).buffered(MOST_WAITING);
         answers.filter_map(std::future::ready).collect().await
     }
 
     /// `None` where the tunnel failed, or a trial was under way, which says nothing of the upgrade.
-    async fn send(&self, sandbox: &Sandbox) -> Option<(f64, Option<String>)> {
+    async fn send(&self, sandbox: &Sandbox) -> Option<Sent> {
         if sandbox.is_in_trial() {
             return None;
         }
@@ -99,16 +109,23 @@ impl Client {
         let dial = sandbox.provider.connect_service(&self.service, self.request.port);
         let answer = match tokio::time::timeout(self.request.deadline, dial).await.ok()?? {
             Ok(stream) => traffic::send(stream, &self.request).await,
-            Err(error) => Err(Some(Failure::from(error)).filter(|it| matches!(it, Failure::Refused(_)))?),
+            Err(error) => match Failure::from(error) {
+                refused @ Failure::Refused(_) => Err(refused),
+                _ => return None,
+            },
         };
-        (!sandbox.is_in_trial()).then(|| (began, failure(&answer)))
+        if sandbox.is_in_trial() {
+            return None;
+        }
+        Some(Sent { at: began, failure: failure(&answer) })
     }
 
-    fn dropped(&self, tally: &Tally) -> Option<Finding> {
-        let failed: Vec<(f64, &String)> = tally.iter().filter_map(|(at, what)| Some((*at, what.as_ref()?))).collect();
-        let ((first, what), (last, _)) = (failed.first()?, failed.last()?);
-        let outages = tally.split(|(_, failure)| failure.is_none());
-        let longest = outages.filter_map(|outage| Some(outage.last()?.0 - outage.first()?.0)).fold(0.0, f64::max);
+    fn dropped(&self, tally: &[Sent]) -> Option<Finding> {
+        let failed: Vec<(f64, &String)> = tally.iter().filter_map(|it| Some((it.at, it.failure.as_ref()?))).collect();
+        let (first, what) = failed.first()?;
+        let (last, _) = failed.last()?;
+        let outages = tally.split(|sent| sent.failure.is_none());
+        let longest = outages.filter_map(|outage| Some(outage.last()?.at - outage.first()?.at)).fold(0.0, f64::max);
         let message = format!(
             "{} of {} requests to {} failed, the first {first:.1} s into this stop ({what}) and the last at {last:.1} s. \
              The longest outage lasted {:.1} s",
@@ -123,7 +140,7 @@ impl Client {
     }
 }
 
-fn failure(answer: &Result<Reply, Failure>) -> Option<String> {
+fn failure(answer: &SendResult) -> Option<String> {
     match answer {
         Err(failure) => Some(failure.to_string()),
         Ok(reply) if reply.echo.is_some() => None,

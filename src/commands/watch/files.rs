@@ -42,8 +42,12 @@ impl Files {
             return;
         };
         let top = folder.ancestors().find(|it| it.join(".git").exists()).map(Path::to_owned);
-        self.folders.extend((top.as_ref() != Some(&folder)).then_some((folder, false)));
-        self.folders.extend(top.map(|top| (top, true)));
+        if top.as_ref() != Some(&folder) {
+            self.folders.insert((folder, false));
+        }
+        if let Some(top) = top {
+            self.folders.insert((top, true));
+        }
     }
 
     /// A value that changes whenever one of the files does.
@@ -62,7 +66,7 @@ impl Files {
             .fold(0, |sum, path| sum.wrapping_add(hash(&path, path.metadata().ok())))
     }
 
-    /// Waits until the state is another than `last`, and has come to rest.
+    /// Waits until the state differs from `last` and has stopped changing.
     pub async fn changed(&self, last: u64) {
         let mut previous = last;
         loop {

@@ -112,7 +112,8 @@ impl Watch<'_> {
             Ok(Save { content: scenarios, pinned, plan, settings: manifests })
         };
         let judge = async |sandbox: &Sandbox, scenarios: &Vec<Scenario>, deployment: &mut Deployment| {
-            run::run_after(sandbox, scenarios, options, deployment).await
+            run::run_after(sandbox, scenarios, options, deployment).await?;
+            Ok(())
         };
         self.repeat(load, judge).await
     }

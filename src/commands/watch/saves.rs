@@ -1,4 +1,4 @@
-//! Loads the input again after each save, and passes over a save that changes nothing.
+//! Loads the input again after each save, and skips a save that changes nothing.
 
 use std::fmt::Debug;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -43,12 +43,15 @@ impl Fingerprint {
     pub fn manifests(&mut self, manifests: &Manifests) {
         for (value, location) in manifests.documents() {
             (value, &location).hash(&mut self.hasher);
-            self.paths.extend(Some(PathBuf::from(location.file)).filter(|path| path.is_file()));
+            let path = PathBuf::from(location.file);
+            if path.is_file() {
+                self.paths.push(path);
+            }
         }
         self.value((&manifests.findings, &manifests.skipped, &manifests.unused_services));
     }
 
-    /// For what has no file of the user's.
+    /// Adds a value that does not come from one of the user's files.
     pub fn value(&mut self, value: impl Debug) {
         format!("{value:?}").hash(&mut self.hasher);
     }
@@ -93,9 +96,10 @@ impl<T, L: AsyncFn(&mut Fingerprint) -> Result<Save<T>>> Saves<L> {
             for path in &fingerprint.paths {
                 self.files.add(path);
             }
-            if self.last.replace(now) == self.last {
+            if self.last.as_ref() == Some(&now) {
                 continue;
             }
+            self.last = Some(now);
             match loaded {
                 Ok(save) => return Ok(save),
                 Err(error) => screen(Update::BadInput(&error))?,
