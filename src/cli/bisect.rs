@@ -61,14 +61,20 @@ pub async fn run(args: Args) -> Result<Exit> {
 
 /// The catalog's releases from the good one to the bad one, which may be the older, each with its name.
 fn between(catalog: &Catalog, good: &str, bad: &str, base: &StackRequest) -> Result<Vec<(String, StackRequest)>> {
-    let (good, bad) = (StackRequest::parse_stack(good)?, StackRequest::parse_stack(bad)?);
-    let (mut good, mut bad) = (good.over(&bad).over(base), bad.over(&good).over(base));
+    let named_good = StackRequest::parse_stack(good)?;
+    let named_bad = StackRequest::parse_stack(bad)?;
+    // What only one side names counts for both.
+    let mut good = named_good.over(&named_bad).over(base);
+    let mut bad = named_bad.over(&named_good).over(base);
     let mut differing = Vec::new();
     for project in [Project::EnvoyGateway, Project::GatewayApi, Project::Kubernetes] {
         let texts = key(&mut good, project).clone().zip(key(&mut bad, project).clone());
         if let Some((from, to)) = texts.filter(|(from, to)| from != to) {
-            let (from, to) = (catalog.pick(project, &from)?, catalog.pick(project, &to)?);
-            differing.extend((from != to).then_some((project, from, to)));
+            let from = catalog.pick(project, &from)?;
+            let to = catalog.pick(project, &to)?;
+            if from != to {
+                differing.push((project, from, to));
+            }
         }
     }
     let rest_agrees = good.channel == bad.channel && good.controller_config == bad.controller_config;

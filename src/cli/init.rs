@@ -82,8 +82,8 @@ fn has_manifests(folder: &Path) -> bool {
 /// It downloads nothing.
 async fn pins_controller(folder: &Path, stack: &Stack) -> bool {
     let Ok(cache) = Cache::locate() else { return false };
-    let (options, fetcher) =
-        (source::Options::new(vec![folder.into()], stack), Fetcher::new(cache, None, true, Duration::ZERO));
+    let options = source::Options::new(vec![folder.into()], stack);
+    let fetcher = Fetcher::new(cache, None, true, Duration::ZERO);
     let clusters = Box::pin(source::read(&options, &fetcher, |_| None)).await.unwrap_or_default();
     clusters.iter().any(|cluster| cluster.pins.envoy_gateway.is_some())
 }

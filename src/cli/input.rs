@@ -100,16 +100,16 @@ impl InputArgs {
             let path = pathdiff::diff_paths(real(path)?, &folder).unwrap_or_default();
             Ok(if path.as_os_str().is_empty() { ".".into() } else { path.display().to_string() })
         };
-        let [paths, values] =
-            [&self.manifests, &self.values].map(|all| all.iter().map(relative).collect::<Result<Vec<String>>>());
-        let (paths, variables) = (paths?, self.variables.iter().cloned().collect::<Value>());
+        let paths = self.manifests.iter().map(relative).collect::<Result<Vec<String>>>()?;
+        let values = self.values.iter().map(relative).collect::<Result<Vec<String>>>()?;
+        let variables: Value = self.variables.iter().cloned().collect();
         let namespace = Some(&self.namespace).filter(|name| *name != "default");
         let options = [
             ("cluster", json!(self.cluster)),
             ("namespace", json!(namespace)),
             ("vars", variables),
             ("exclude", json!(self.exclude)),
-            ("values", json!(values?)),
+            ("values", json!(values)),
         ];
         let given = options.into_iter().filter(|(_, value)| ![json!(null), json!([]), json!({})].contains(value));
         let given: Vec<_> = given.collect();

@@ -81,7 +81,7 @@ impl Lists {
         };
         // Flags narrow a run, so they never bring in the file's extra cells. All four leave nothing of the file's
         // matrix, which lets a CI job run any one cell of a plan.
-        let file = config.matrix.clone().filter(|_| !flags.are_all_listed()).unwrap_or_default();
+        let file = if flags.are_all_listed() { Default::default() } else { config.matrix.clone().unwrap_or_default() };
         let include = if flags == Axes::default() { file.include.as_slice() } else { &[] };
         cells(catalog, &self.controller.request(config), &flags.over(file.axes()), include, &file.exclude)
     }

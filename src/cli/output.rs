@@ -114,11 +114,12 @@ impl Output {
 impl Target {
     fn write(&self, report: &Masked) -> Result<()> {
         let text = self.format.render(report)?;
-        let (written, place) = match is_stdout(&self.path) {
-            true => (terminal::write_document(&inert::without_commands(&text)), "standard output".into()),
-            false => (fs::write(&self.path, text), self.path.to_string_lossy()),
-        };
-        written.or_environment(format!("cannot write the {} report to {place}", self.flag))
+        let doing = |place: &str| format!("cannot write the {} report to {place}", self.flag);
+        if is_stdout(&self.path) {
+            terminal::write_document(&inert::without_commands(&text)).or_environment(doing("standard output"))
+        } else {
+            fs::write(&self.path, text).or_environment(doing(&self.path.to_string_lossy()))
+        }
     }
 }
 

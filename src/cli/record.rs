@@ -39,8 +39,10 @@ pub async fn run(mut args: Args) -> Result<Exit> {
     if args.check.stack.request(&args.check.source.config()?).no_controller {
         return Err(Error::input("record writes down what a controller does, so it cannot go with --no-controller"));
     }
-    let manifests = args.no_copy.then(|| args.check.input.for_scenario(file.as_deref())).transpose()?;
-    file.iter().try_for_each(|file| check_writable(file, args.force))?;
+    let manifests = if args.no_copy { Some(args.check.input.for_scenario(file.as_deref())?) } else { None };
+    if let Some(file) = &file {
+        check_writable(file, args.force)?;
+    }
 
     let paths = args.check.input.manifests.iter().map(|path| path.display().to_string());
     let sources: Vec<String> = paths.chain(args.check.input.commands.iter().map(|_| "a command".into())).collect();
@@ -51,7 +53,10 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         scenario = record::scenario(&name, manifests.as_ref(), deployed, checked);
     })
     .await?;
-    let Some(scenario) = scenario.filter(|_| matches!(exit, Exit::Success | Exit::Failed)) else {
+    if !matches!(exit, Exit::Success | Exit::Failed) {
+        scenario = None;
+    }
+    let Some(scenario) = scenario else {
         tell("no scenario was written, as there are no answers that could be expected again");
         return Ok(if exit == Exit::Success { Exit::Usage } else { exit });
     };

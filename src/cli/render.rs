@@ -28,7 +28,9 @@ pub async fn run(mut args: Args) -> Result<Exit> {
     for cluster in &clusters {
         print_document(documents(cluster))?;
         let name = if clusters.len() > 1 { format!("{}: ", cluster.name) } else { String::new() };
-        cluster.manifests.findings.iter().for_each(|finding| tell(one_line(&format!("{name}{}", describe(finding)))));
+        for finding in &cluster.manifests.findings {
+            tell(one_line(&format!("{name}{}", describe(finding))));
+        }
     }
     if clusters.iter().all(|cluster| cluster.manifests.objects.is_empty()) {
         tell(NO_OBJECTS);

@@ -124,9 +124,10 @@ impl Config {
 
     /// The file in a folder, if it has one. Nobody has vouched for it, so some settings are refused.
     pub fn found_in(folder: &Path) -> Result<Option<Self>> {
-        let config = Self::file_in(folder)?.map(|file| Self::read(&file)).transpose()?;
-        config.iter().try_for_each(untrusted::check)?;
-        Ok(config)
+        let Some(file) = Self::file_in(folder)? else { return Ok(None) };
+        let config = Self::read(&file)?;
+        untrusted::check(&config)?;
+        Ok(Some(config))
     }
 
     /// As `found_in`, for the earlier revision of a `diff`. Settings that such a file may not make are dropped where
@@ -135,8 +136,12 @@ impl Config {
     pub fn found_in_earlier(folder: &Path, flags: &StackRequest) -> Result<Option<Self>> {
         let Some(file) = Self::file_in(folder)? else { return Ok(None) };
         let mut config = Self { mirror: None, node_image: None, kind_config: None, matrix: None, ..Self::read(&file)? };
-        config.gateway_api.take_if(|_| flags.gateway_api.is_some());
-        config.controller_config.take_if(|_| flags.controller_config.is_some());
+        if flags.gateway_api.is_some() {
+            config.gateway_api = None;
+        }
+        if flags.controller_config.is_some() {
+            config.controller_config = None;
+        }
         let help = "give that setting as a flag; or, if you trust the file, name a copy of it with --config";
         untrusted::check(&config).map_err(|error| error.help(help))?;
         Ok(Some(config))
@@ -221,12 +226,25 @@ impl Config {
             let choices = matrix.include.iter_mut().chain(&mut matrix.exclude);
             matrix.gateway_api.0.iter_mut().chain(choices.filter_map(|choice| choice.gateway_api.as_mut()))
         });
-        let bundles = self.gateway_api.iter_mut().chain(in_matrix);
-        bundles.filter(|text| matches!(Bundle::unreleased(text), Some(Bundle::File(_)))).for_each(rebase);
-        self.mirror.iter_mut().filter(|mirror| !DownloadMirror::is_url(mirror)).for_each(rebase);
+        for bundle in self.gateway_api.iter_mut().chain(in_matrix) {
+            if matches!(Bundle::unreleased(bundle), Some(Bundle::File(_))) {
+                rebase(bundle);
+            }
+        }
+        if let Some(mirror) = &mut self.mirror
+            && !DownloadMirror::is_url(mirror)
+        {
+            rebase(mirror);
+        }
         // A preset's name is a bare word.
-        self.kind_config.iter_mut().filter(|name| name.contains(['/', '.'])).for_each(rebase);
-        self.manifests.0.iter_mut().for_each(|path| *path = folder.join(&path));
+        if let Some(name) = &mut self.kind_config
+            && name.contains(['/', '.'])
+        {
+            rebase(name);
+        }
+        for path in &mut self.manifests.0 {
+            *path = folder.join(&path);
+        }
         self.controller_config = self.controller_config.take().map(|path| folder.join(path));
     }
 
@@ -348,7 +366,8 @@ mod tests {
     fn paths_are_relative_to_the_file_and_names_are_left_alone() {
         let (config, folder) =
             load("gateway-api: crds.yaml\nmirror: m\ncontroller-config: c.yaml\nkind-config: k.yaml");
-        let (config, within) = (config.unwrap(), |name| Some(folder.path().join(name).display().to_string()));
+        let config = config.unwrap();
+        let within = |name| Some(folder.path().join(name).display().to_string());
         assert_eq!([config.gateway_api, config.mirror, config.kind_config], ["crds.yaml", "m", "k.yaml"].map(within));
         assert_eq!(config.controller_config, Some(folder.path().join("c.yaml")));
 

@@ -76,7 +76,8 @@ impl DiffSettings {
     ) -> Result<Self> {
         let earlier_folder = earlier_working_folder(before, after)?;
         if let Some(file) = named {
-            let (file, here) = (paths::absolute(file)?, paths::absolute(Path::new("."))?);
+            let file = paths::absolute(file)?;
+            let here = paths::absolute(Path::new("."))?;
             let counterpart = earlier_folder.zip(file.strip_prefix(here).ok()).map(|(folder, file)| folder.join(file));
             return Self::of_named_file(own, counterpart);
         }
@@ -84,7 +85,8 @@ impl DiffSettings {
             Some(folder) => Self::of_change(own, Config::found_in_earlier(&folder, flags)?),
             None => Self::neutral(own),
         };
-        let (in_before, in_after) = (Config::found_in_earlier(before, flags)?, Config::found_in(after)?);
+        let in_before = Config::found_in_earlier(before, flags)?;
+        let in_after = Config::found_in(after)?;
         if !settings.own.exists() && !settings.judge.exists() {
             settings.judge = in_before.clone().unwrap_or_default();
             settings.next_judge = in_after.clone().unwrap_or_default();
@@ -115,7 +117,8 @@ impl DiffSettings {
 
     /// A warning for each edit to the settings that judge. `earlier_file` says how a file of that revision is shown.
     pub fn edits(&self, earlier_file: &dyn Fn(&str) -> String) -> Vec<Finding> {
-        let (before, after) = (&self.judge, &self.next_judge);
+        let before = &self.judge;
+        let after = &self.next_judge;
         let finding = |key: &str, at: Location, edit: String| {
             let message = format!(
                 "this change {edit}. A change does not judge itself, so the earlier revision's `{key}` was used"
@@ -183,7 +186,8 @@ fn judging_values(config: &Config) -> [(&'static str, Option<String>); 4] {
 /// The earlier revision's counterpart of the current folder, if the current folder is the later revision's. That is so
 /// in `diff ../main/k8s k8s` and in `diff ../main .`, and not in `diff old new`.
 fn earlier_working_folder(before: &Path, after: &Path) -> Result<Option<PathBuf>> {
-    let (here, after) = (paths::absolute(Path::new("."))?, paths::absolute(after)?);
+    let here = paths::absolute(Path::new("."))?;
+    let after = paths::absolute(after)?;
     let Some(below) = after.strip_prefix(here).ok().filter(|below| before.ends_with(below)) else { return Ok(None) };
     let folder = before.ancestors().nth(below.components().count());
     Ok(folder.filter(|folder| Path::new(".").join(folder).is_dir()).map(Into::into))

@@ -41,7 +41,9 @@ impl Pinned {
         if let Some(pin) = &pins.gateway_api {
             pinned.request.gateway_api = Some(pinned.version(catalog, Project::GatewayApi, &named.gateway_api, pin)?);
         }
-        if let (Some((channel, at)), None) = (&pins.channel, named.channel) {
+        if let Some((channel, at)) = &pins.channel
+            && named.channel.is_none()
+        {
             pinned.request.channel = Some(*channel);
             pinned.facts.push(format!("Gateway API's {channel} channel is installed at {at}"));
         }
@@ -55,7 +57,8 @@ impl Pinned {
         named: &Option<String>,
         Pin { version, at }: &Pin,
     ) -> Result<String> {
-        let (flag, asked) = (format!("--{}", project.key()), if version.is_empty() { "*" } else { version });
+        let flag = format!("--{}", project.key());
+        let asked = if version.is_empty() { "*" } else { version };
         if let Some(named) = named {
             let is_same = range::version(asked).is_some()
                 && range::version(asked) == named.rsplit(' ').next().and_then(range::version);
@@ -66,7 +69,7 @@ impl Pinned {
         let known: Vec<String> = catalog.versions(project).iter().map(ToString::to_string).collect();
         // Of a range, the default comes before a newer release that has never been run.
         let default = catalog.resolve(&StackRequest::default())?.envoy_gateway.version.to_string();
-        let default = range::highest(asked, [default.as_str()]).filter(|_| project == Project::EnvoyGateway);
+        let default = if project == Project::EnvoyGateway { range::highest(asked, [default.as_str()]) } else { None };
         let Some(release) = default.or_else(|| range::highest(asked, known.iter().map(String::as_str))) else {
             let error =
                 Error::input(format!("{at}: the repository pins {project} {asked}, which is not in gatelab's catalog"));

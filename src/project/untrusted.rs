@@ -51,11 +51,11 @@ pub fn check(config: &Config) -> Result<()> {
         return refuse("kind-config", "names a file, which can choose images and mount folders of this machine");
     }
     let repository = paths::repository_of(&config.folder)?;
-    let stay_inside = |key: &str, path: &Path| match paths::leaves(path, &repository) {
-        true => {
-            refuse(key, &format!("names {}, which leads outside the repository", config.as_written(path).display()))
+    let stay_inside = |key: &str, path: &Path| {
+        if !paths::leaves(path, &repository) {
+            return Ok(());
         }
-        false => Ok(()),
+        refuse(key, &format!("names {}, which leads outside the repository", config.as_written(path).display()))
     };
     for path in &config.manifests.0 {
         stay_inside("manifests", path)?;
