@@ -19,7 +19,7 @@ pub struct SharedCase<'a> {
     pub cases: Pair<Case>,
     /// The probes that ask for it. A near miss has none.
     pub probes: Vec<&'a Probe>,
-    /// Places among the requests of the log.
+    /// The indices of the logged requests that it stands for.
     pub logged: Vec<usize>,
     purpose: Option<&'a str>,
     /// How a request that only the log has is shown. Its own path may hold a token.
@@ -58,7 +58,7 @@ pub fn shared_cases<'a>(
     for probe in probes.into_iter().flat_map(|probes| &probes.probes) {
         add(&probe.case, probe.purpose.as_deref(), Some(probe), None);
     }
-    for (index, case) in replay.iter().flat_map(|replay| replay.cases(probes.into())) {
+    for (index, case) in replay.iter().flat_map(|replay| replay.cases(probes)) {
         add(&case, None, None, Some(index));
     }
     for case in Side::BOTH.into_iter().flat_map(|side| near_misses::derive(routers[side], probes[side])) {
@@ -69,8 +69,10 @@ pub fn shared_cases<'a>(
 
 /// Such as `GET http://*.shop.test/... (logged: prefix /reset)`, by the rule that takes it now, or else took it before.
 fn by_rule(routers: Pair<&Router<'_>>, cases: &Pair<Case>) -> String {
-    let decisions =
-        || routers.into_iter().zip(cases.iter()).rev().filter_map(|(it, case)| Some((it, case.decision(it)?)));
+    let decisions = || {
+        let later_first = [Side::After, Side::Before].into_iter();
+        later_first.filter_map(|side| Some((routers[side], cases[side].decision(routers[side])?)))
+    };
     let mut request = cases.after.request.clone();
     let host = decisions().find_map(|(router, it)| router.virtual_host(&it.listener.socket, &request.host));
     request.host = host.map_or(ANY_HOST.into(), |(_, pattern)| pattern);

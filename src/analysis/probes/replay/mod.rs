@@ -16,6 +16,7 @@ use crate::model::error::{Context, Error, Result};
 use crate::model::k8s::ObjectKey;
 use crate::model::k8s::reference::key_of;
 use crate::model::message::{Exchange, Request, Tls};
+use crate::model::pair::{Pair, Side};
 use line::Line;
 
 /// How many different requests are sent as they are.
@@ -25,7 +26,7 @@ const MOST_DIFFERENT: usize = 1_000;
 const LONGEST_LINE: u64 = 1 << 20;
 
 /// A file that starts with this many lines that cannot be read is in another format.
-const PATIENCE: usize = 10_000;
+const MOST_UNREADABLE_AT_START: usize = 10_000;
 
 /// For how many host names the listeners are remembered.
 const MOST_HOSTS: usize = 10_000;
@@ -49,7 +50,7 @@ type MatchId = (ObjectKey, String);
 struct Logged {
     lines: usize,
     /// For each Gateway that takes the host name, with the match that takes the request in each revision.
-    cases: Vec<(Case, [Option<MatchId>; 2])>,
+    cases: Vec<(Case, Pair<Option<MatchId>>)>,
 }
 
 /// A port of a Gateway that takes a host name, with the index of a listener on it in each revision.
@@ -58,10 +59,10 @@ struct Entrance {
     gateway: ObjectKey,
     port: u16,
     tls: bool,
-    listeners: [Option<usize>; 2],
+    listeners: Pair<Option<usize>>,
 }
 
-fn entrances(routers: [&Router<'_>; 2], line: &Line) -> Vec<Entrance> {
+fn entrances(routers: Pair<&Router<'_>>, line: &Line) -> Vec<Entrance> {
     let mut found: Vec<(bool, Entrance)> = Vec::new();
     for router in routers {
         for listener in router.topology.listeners.iter().filter(|listener| listener.is_http()) {
@@ -102,8 +103,8 @@ struct RequestKey {
 /// Where a request to one entrance goes in each revision, as indices of listeners and of matches.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Destination {
-    listeners: [Option<usize>; 2],
-    matches: [Option<usize>; 2],
+    listeners: Pair<Option<usize>>,
+    matches: Pair<Option<usize>>,
 }
 
 /// Requests with the same routing can represent one another.
@@ -117,7 +118,7 @@ struct Routing {
 
 /// Adds lines to a `Replay`, and remembers which requests it has seen.
 struct Reducer<'a> {
-    routers: [&'a Router<'a>; 2],
+    routers: Pair<&'a Router<'a>>,
     /// The parts of a request that some match tests.
     tested: HashSet<&'a RequestPart>,
     entrances: HashMap<Origin, Vec<Entrance>>,
@@ -128,7 +129,7 @@ struct Reducer<'a> {
 }
 
 impl<'a> Reducer<'a> {
-    fn new(routers: [&'a Router<'a>; 2]) -> Self {
+    fn new(routers: Pair<&'a Router<'a>>) -> Self {
         let conditions = routers.iter().flat_map(|router| &router.matches).flat_map(|matched| &matched.conditions);
         let tested = conditions.map(|(part, _)| part).collect();
         Self { routers, tested, entrances: HashMap::new(), by_request: HashMap::new(), by_routing: HashMap::new() }
@@ -183,17 +184,17 @@ impl<'a> Reducer<'a> {
 }
 
 impl Destination {
-    fn new(routers: [&Router<'_>; 2], entrance: &Entrance, host: &str, sample: &Sample) -> Self {
-        let matches = std::array::from_fn(|revision| {
-            let router = routers[revision];
-            router.winner(&router.topology.listeners[entrance.listeners[revision]?], host, sample)
+    fn new(routers: Pair<&Router<'_>>, entrance: &Entrance, host: &str, sample: &Sample) -> Self {
+        let matches = Pair::from_fn(|side| {
+            let router = routers[side];
+            router.winner(&router.topology.listeners[entrance.listeners[side]?], host, sample)
         });
         Self { listeners: entrance.listeners, matches }
     }
 
-    fn match_ids(self, routers: [&Router<'_>; 2]) -> [Option<MatchId>; 2] {
-        std::array::from_fn(|revision| {
-            let matched = &routers[revision].matches[self.matches[revision]?];
+    fn match_ids(self, routers: Pair<&Router<'_>>) -> Pair<Option<MatchId>> {
+        Pair::from_fn(|side| {
+            let matched = &routers[side].matches[self.matches[side]?];
             Some((key_of(matched.route), matched.field.clone()))
         })
     }
@@ -213,12 +214,12 @@ fn read_line(log: &mut impl BufRead, bytes: &mut Vec<u8>) -> std::io::Result<boo
 }
 
 impl Replay {
-    pub fn read(name: &str, mut log: impl BufRead, routers: [&Router<'_>; 2]) -> Result<Self> {
+    pub fn read(name: &str, mut log: impl BufRead, routers: Pair<&Router<'_>>) -> Result<Self> {
         let mut replay = Self::default();
         let mut reducer = Reducer::new(routers);
         let mut bytes = Vec::new();
         let mut line_number = 0;
-        while replay.lines > 0 || replay.unreadable < PATIENCE {
+        while replay.lines > 0 || replay.unreadable < MOST_UNREADABLE_AT_START {
             if !read_line(&mut log, &mut bytes).or_input(format!("cannot read {name}"))? {
                 break;
             }
@@ -243,7 +244,7 @@ impl Replay {
     }
 
     /// Each request as it was logged, and again with the credentials that its rule asks for, since logs hold none.
-    pub(super) fn cases(&self, probes: [&Probes; 2]) -> Vec<(usize, Case)> {
+    pub(super) fn cases(&self, probes: Pair<&Probes>) -> Vec<(usize, Case)> {
         let own_cases = probes.map(|probes| {
             let own = probes.probes.iter().filter(|probe| probe.purpose.is_none());
             own.map(|it| ((&it.case.gateway, it.case.request.port, &it.rule.route, &it.rule.field), &it.case))
@@ -253,9 +254,9 @@ impl Replay {
         for (index, logged) in self.requests.iter().enumerate() {
             for (case, match_ids) in &logged.cases {
                 all.push((index, case.clone()));
-                for (match_id, own_cases) in match_ids.iter().zip(&own_cases) {
-                    if let Some((route, field)) = match_id
-                        && let Some(own) = own_cases.get(&(&case.gateway, case.request.port, route, field))
+                for side in Side::BOTH {
+                    if let Some((route, field)) = &match_ids[side]
+                        && let Some(own) = own_cases[side].get(&(&case.gateway, case.request.port, route, field))
                     {
                         all.push((index, with_credentials_of(own, case)));
                     }
@@ -270,7 +271,7 @@ impl Replay {
         BTreeSet::from_iter(requests).into_iter().map(|index| self.requests[index].lines).sum()
     }
 
-    /// What became of the log's lines.
+    /// A line for the report that says how many of the log's lines were sent, and why the others were not.
     pub fn fact(&self) -> String {
         let parts = [
             (self.represented, "stood for by a request that the same rules take".to_owned()),

@@ -8,18 +8,18 @@ use crate::analysis::probes::tests::{GATEWAY, envoy, manifests, prepare, route};
 use crate::analysis::routing::Router;
 use crate::model::pair::Pair;
 
-fn revisions(texts: [&str; 2]) -> [Desired; 2] {
-    texts.map(|text| prepare(manifests(&format!("{GATEWAY}{text}"))))
+fn revisions([before, after]: [&str; 2]) -> Pair<Desired> {
+    Pair::new(before, after).map(|text| prepare(manifests(&format!("{GATEWAY}{text}"))))
 }
 
 fn described(texts: [&str; 2]) -> Vec<String> {
-    let [before, after] = revisions(texts);
+    let Pair { before, after } = revisions(texts);
     let edits = Edits::between(Pair::new(&before.manifests, &after.manifests));
     edits.list.iter().map(|edit| edit.describe()).collect()
 }
 
 fn untested(texts: [&str; 2]) -> usize {
-    let [before, after] = revisions(texts);
+    let Pair { before, after } = revisions(texts);
     let edits = Edits::between(Pair::new(&before.manifests, &after.manifests));
     let hidden = Hidden::new(Pair::new(&before, &after), &edits);
     edits.list.iter().filter_map(|edit| hidden.reason(edit)).count()
@@ -68,11 +68,11 @@ fn what_a_stand_in_would_hide_is_told_from_what_only_looks_different() {
 fn a_long_log_is_cut_down_without_losing_a_rule() {
     let rules = route("name: a", "hostnames: [a.test], rules: [{matches: [{path: {value: /rare}}]}, {}]");
     let desired = revisions([&rules, &rules]);
-    let routers = desired.each_ref().map(|desired| Router::new(desired.topology()));
+    let routers = desired.as_ref().map(|desired| Router::new(desired.topology()));
     let common: String = (0..5000).map(|number| format!("http://a.test/{number}\r\n")).collect();
     let log = format!("\u{feff}{common}http://a.test/rare\nhttp://b.test/\n\nnonsense");
     assert_eq!(
-        Replay::read("log", log.as_bytes(), routers.each_ref()).unwrap().fact(),
+        Replay::read("log", log.as_bytes(), routers.as_ref()).unwrap().fact(),
         "log: 5003 lines, sent as 1001 different requests; 4000 stood for by a request that the same rules take; \
          1 for hosts that no Gateway takes; 1 that could not be read, the first at line 5004"
     );
