@@ -26,7 +26,10 @@ pub fn add_sink(spec: &mut Value) {
     let stdout = json!([{"type": "File", "file": {"path": "/dev/stdout"}}]);
     let text = format!("{MARK}%REQ({CASE_HEADER})% %ROUTE_NAME% %RESPONSE_CODE_DETAILS%\n");
     let mut settings = spec.items("/telemetry/accessLog/settings").to_vec();
-    settings.extend(settings.is_empty().then(|| json!({"sinks": stdout})));
+    if settings.is_empty() {
+        // Any setting turns the default log off, so it has to be written out.
+        settings.push(json!({"sinks": stdout}));
+    }
     let matches = [format!("'{CASE_HEADER}' in request.headers")];
     settings.push(json!({"format": {"type": "Text", "text": text}, "matches": matches, "sinks": stdout}));
     let flush = ["--file-flush-interval-msec", "20"];
@@ -37,7 +40,9 @@ pub fn add_sink(spec: &mut Value) {
 pub fn entries(log: &str) -> HashMap<&str, LogEntry> {
     fn entry(line: &str) -> Option<(&str, LogEntry)> {
         let mut words = line.strip_prefix(MARK)?.splitn(3, ' ');
-        let (id, route, details) = (words.next()?, words.next()?, words.next()?);
+        let id = words.next()?;
+        let route = words.next()?;
+        let details = words.next()?;
         Some((id, LogEntry { route: route.trim_matches('-').into(), details: details.into() }))
     }
     log.lines().filter_map(entry).collect()

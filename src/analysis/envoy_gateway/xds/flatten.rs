@@ -1,8 +1,9 @@
 //! Writes a part of Envoy's configuration as paths and values, so that equal behaviour gives equal text.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use regex::Regex;
 use serde_json::Value;
 
@@ -20,7 +21,7 @@ const NAMED: [&str; 5] = ["typed_config", "sds_config", "action", "transport_soc
 /// Lists in which the order has an effect.
 const ORDERED: [&str; 4] = ["alpn_protocols", "cipher_suites", "ecdh_curves", "signature_algorithms"];
 
-/// What Envoy does anyway, by the end of the path.
+/// Envoy's default values, by the end of their path. Writing one out changes nothing, so it is left out.
 const DEFAULTS: [(&str, &str); 12] = [
     ("route.timeout", "15s"),
     ("thresholds.max_connections", "1024"),
@@ -54,9 +55,10 @@ pub(super) struct Flattener<'a> {
 pub(super) fn in_a_line(settings: &Settings) -> String {
     let entry =
         |(path, value): (&String, &String)| if path.is_empty() { value.clone() } else { format!("{path}: {value}") };
-    Vec::from_iter(settings.iter().map(entry)).join(", ")
+    settings.iter().map(entry).join(", ")
 }
 
+/// Adds a value, unless it is the default. Several values at one path are joined.
 fn put(path: &str, text: String, settings: &mut Settings) {
     if !DEFAULTS.iter().any(|(end, value)| path.ends_with(end) && text == *value) {
         settings.entry(path.into()).and_modify(|known| *known += &format!("; {text}")).or_insert(text);
@@ -65,7 +67,21 @@ fn put(path: &str, text: String, settings: &mut Settings) {
 
 /// The last word of a type's or an extension's name.
 fn last_word(name: &str) -> &str {
-    name.split('/').next().filter(|_| name.starts_with("envoy.")).unwrap_or(name).rsplit('.').next().unwrap_or(name)
+    // The controller puts a slash and the name of a policy after the name of an extension.
+    let name = match name.split_once('/') {
+        Some((extension, _)) if name.starts_with("envoy.") => extension,
+        _ => name,
+    };
+    name.rsplit('.').next().unwrap_or(name)
+}
+
+/// Whether a key of an object only labels it, and has no effect on requests.
+fn is_label(path: &str, object: &Value, key: &str) -> bool {
+    if key == "name" {
+        return NAMED.iter().any(|key| object.get(key).is_some());
+    }
+    // A cookie's `domain` does have an effect.
+    LABELS.contains(&key) && !path.contains("cookie")
 }
 
 impl Flattener<'_> {
@@ -83,37 +99,43 @@ impl Flattener<'_> {
     }
 
     pub fn add_except(&self, path: &str, object: &Value, left_out: &[&str], settings: &mut Settings) {
-        let is_labelled = NAMED.iter().any(|key| object.get(key).is_some());
         for (key, value) in object.as_object().into_iter().flatten() {
-            if LABELS.contains(&key.as_str()) && !path.contains("cookie")
-                || left_out.contains(&key.as_str())
-                || (key == "name" && is_labelled)
-            {
-                continue;
-            }
-            let cluster = value.as_str().filter(|_| ["cluster", "cluster_name"].contains(&key.as_str()));
-            let word = match key.as_str() {
-                "typed_config" => last_word(value.text("/@type")),
-                key if key.starts_with("envoy.") => last_word(key),
-                key => key,
-            };
-            match (cluster, word) {
-                (Some(name), _) => self.add_cluster(&field::join(path, "cluster"), name, settings),
-                (_, "weighted_clusters") => self.add_weighted(path, value.items("/clusters"), settings),
-                _ => {
-                    let (path, known) = (field::join(path, word), settings.len());
-                    self.add(&path, value, settings);
-                    // An extension with no settings still does its work.
-                    if settings.len() == known && key == "typed_config" {
-                        settings.entry(path).or_insert("on".into());
-                    }
-                }
+            if !left_out.contains(&key.as_str()) && !is_label(path, object, key) {
+                self.add_entry(path, key, value, settings);
             }
         }
     }
 
+    /// Adds one key of the object at `parent`.
+    fn add_entry(&self, parent: &str, key: &str, value: &Value, settings: &mut Settings) {
+        if matches!(key, "cluster" | "cluster_name")
+            && let Some(name) = value.as_str()
+        {
+            self.add_cluster(&field::join(parent, "cluster"), name, settings);
+            return;
+        }
+        let segment = match key {
+            "typed_config" => last_word(value.text("/@type")),
+            key if key.starts_with("envoy.") => last_word(key),
+            key => key,
+        };
+        if segment == "weighted_clusters" {
+            self.add_weighted(parent, value.items("/clusters"), settings);
+            return;
+        }
+        let path = field::join(parent, segment);
+        let count_before = settings.len();
+        self.add(&path, value, settings);
+        // An extension with no settings still does its work.
+        if key == "typed_config" && settings.len() == count_before {
+            settings.entry(path).or_insert("on".into());
+        }
+    }
+
     fn add_cluster(&self, path: &str, name: &str, settings: &mut Settings) {
-        (self.names.backends)(name).into_iter().for_each(|it| put(&field::join(path, "backends"), it, settings));
+        if let Some(backends) = (self.names.backends)(name) {
+            put(&field::join(path, "backends"), backends, settings);
+        }
         if let Some(cluster) = self.clusters.get(name) {
             self.add_except(path, cluster, &["name"], settings);
         }
@@ -121,23 +143,28 @@ impl Flattener<'_> {
 
     /// The controller chooses between one cluster and several by itself, so several read as one wherever they agree.
     fn add_weighted(&self, path: &str, entries: &[Value], settings: &mut Settings) {
-        let (path, mut values) = (field::join(path, "cluster"), HashMap::<String, HashSet<String>>::new());
+        let path = field::join(path, "cluster");
+        let mut values = BTreeMap::<String, BTreeSet<String>>::new();
         for entry in entries {
             let mut own = Settings::new();
             self.add_cluster(&path, entry.text("/name"), &mut own);
             self.add_except(&path, entry, &["name", "weight"], &mut own);
-            own.into_iter().for_each(|(path, value)| _ = values.entry(path).or_default().insert(value));
+            for (path, value) in own {
+                values.entry(path).or_default().insert(value);
+            }
         }
         for (path, values) in values {
-            let mut values = Vec::from_iter(values);
-            values.sort();
-            put(&path, values.join(" | "), settings);
+            put(&path, values.iter().join(" | "), settings);
         }
     }
 
     fn add_list(&self, path: &str, items: &[Value], settings: &mut Settings) {
+        // Extensions need no index, since the path of each has its type in it.
         if items.len() == 1 || items.iter().all(|item| item.get("typed_config").is_some()) {
-            return items.iter().for_each(|item| self.add(path, item, settings));
+            for item in items {
+                self.add(path, item, settings);
+            }
+            return;
         }
         let line = |item: &Value| {
             let mut own = Settings::new();
@@ -148,12 +175,14 @@ impl Flattener<'_> {
         if !ORDERED.iter().any(|key| path.ends_with(key)) {
             // Authorization rules can change places only with those that have the same action.
             let denies = |line: &String| line.contains("Action.action: DENY");
-            lines.chunk_by_mut(|a, b| denies(a) == denies(b)).for_each(<[String]>::sort);
+            for same_action in lines.chunk_by_mut(|a, b| denies(a) == denies(b)) {
+                same_action.sort();
+            }
         }
         put(path, lines.join(", "), settings);
     }
 
-    /// Takes out the names of objects, and the places of rules in them.
+    /// Takes the names of objects and the indices of rules out of a name that the controller generated.
     fn without_names(&self, text: &str) -> String {
         static PLACE: LazyLock<Regex> = LazyLock::new(|| {
             let places = r"/match/-?\d+/[^/]*|[/-](rule|match|backend|tls|mirror)[/-]-?\d+|\brule-\d+";
@@ -168,8 +197,15 @@ impl Flattener<'_> {
         let mut index = 0;
         while let Some(&part) = parts.get(index) {
             let object = parts.get(index + 1).and_then(|name| self.names.objects.get(&(part, name)));
-            kept.push(if object.is_some() { "*" } else { part });
-            index += object.map_or(1, |&has_listeners| if has_listeners && parts.len() == index + 3 { 3 } else { 2 });
+            let Some(&has_listeners) = object else {
+                kept.push(part);
+                index += 1;
+                continue;
+            };
+            // The star replaces the namespace and the name, and a listener's name if that ends the text.
+            kept.push("*");
+            let ends_with_listener = has_listeners && parts.len() == index + 3;
+            index += if ends_with_listener { 3 } else { 2 };
         }
         PLACE.replace_all(&kept.join("/"), "$cookie").into()
     }

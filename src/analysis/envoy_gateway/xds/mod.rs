@@ -6,9 +6,10 @@ pub mod terms;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use itertools::Itertools;
 use serde_json::Value;
 
-use crate::model::k8s::Object;
+use crate::model::k8s::{Object, field};
 use flatten::Flattener;
 pub use flatten::Names;
 
@@ -53,108 +54,174 @@ impl Chain {
     }
 }
 
+/// The key under which a route, a virtual host or a route configuration sets up HTTP filters.
+const PER_FILTER: &str = "typed_per_filter_config";
+
 impl ProxyConfig {
     /// `dump` is what the admin port gives for `/config_dump`.
     pub fn new(dump: &Value, names: &Names<'_>) -> Self {
-        let all = |list: &'static str, part: &'static str| {
-            dump.items("/configs").iter().flat_map(move |it| it.items(list)).filter_map(move |it| it.pointer(part))
+        let clusters = by_name(resources(dump, "/dynamic_active_clusters", "/cluster"));
+        let mut reader = Reader {
+            flattener: Flattener { clusters, names },
+            route_configs: by_name(resources(dump, "/dynamic_route_configs", "/route_config")),
+            config: Self::default(),
         };
-        let by_name = |list, part| all(list, part).map(|it| (it.text("/name"), it)).collect::<HashMap<_, _>>();
-        let flattener = Flattener { clusters: by_name("/dynamic_active_clusters", "/cluster"), names };
-        let tables = by_name("/dynamic_route_configs", "/route_config");
-        let mut config = Self::default();
         for bootstrap in dump.items("/configs").iter().filter_map(|part| part.get("bootstrap")) {
-            flattener.add_except("bootstrap", bootstrap, &["node"], &mut config.bootstrap);
+            reader.flattener.add_except("bootstrap", bootstrap, &["node"], &mut reader.config.bootstrap);
         }
-        // The controller's own listener, for readiness, is none of the user's business.
-        let listeners = all("/dynamic_listeners", "/active_state/listener");
-        for listener in listeners.filter(|listener| !listener.text("/name").starts_with("envoy-gateway-proxy-")) {
-            let chains = listener.items("/filter_chains").iter().chain(listener.get("default_filter_chain"));
-            let mut chains: Vec<&Value> = chains.collect();
-            chains.extend(chains.is_empty().then_some(&Value::Null));
-            chains.into_iter().for_each(|chain| config.add_chain(&flattener, &tables, listener, chain));
-        }
-        config
-    }
-
-    fn add_chain(&mut self, flat: &Flattener<'_>, tables: &HashMap<&str, &Value>, listener: &Value, chain: &Value) {
-        let socket = &listener["address"]["socket_address"];
-        let port = socket["port_value"].as_u64().unwrap_or_default() as u16;
-        let mut settings = Settings::new();
-        let apart = ["name", "address", "filter_chains", "default_filter_chain"];
-        flat.add_except("listener", listener, &apart, &mut settings);
-        flat.add_except("listener", chain, &["name", "filter_chain_match", "filters"], &mut settings);
-        for filter in chain.items("/filters") {
-            let manager = &filter["typed_config"];
-            let Some(filters) = manager["http_filters"].as_array() else {
-                flat.add("listener", filter, &mut settings);
-                continue;
-            };
-            flat.add_except("http", manager, &["http_filters", "rds"], &mut settings);
-            let table = tables.get(manager.text("/rds/route_config_name")).copied().unwrap_or(&Value::Null);
-            flat.add_except("http", table, &["name", "virtual_hosts", PER_FILTER], &mut settings);
-            let mut used = HashSet::new();
-            for host in table.items("/virtual_hosts") {
-                for route in host.items("/routes") {
-                    let mut takes = Settings::new();
-                    flat.add("host", &host["domains"], &mut takes);
-                    flat.add("match", &route["match"], &mut takes);
-                    self.routes.push(Route {
-                        port,
-                        name: route.text("/name").into(),
-                        takes: flatten::in_a_line(&takes),
-                        settings: route_settings(flat, filters, [route, host, table], &mut used),
-                    });
-                }
+        for listener in resources(dump, "/dynamic_listeners", "/active_state/listener") {
+            // The controller adds a listener for readiness checks, which no manifest asks for.
+            if !listener.text("/name").starts_with("envoy-gateway-proxy-") {
+                reader.add_listener(listener);
             }
-            let is_for_all = |filter: &&Value| filter["disabled"] != true && !used.contains(filter.text("/name"));
-            filters.iter().filter(is_for_all).for_each(|filter| flat.add("http", filter, &mut settings));
         }
-        let names = chain.items("/filter_chain_match/server_names").iter().map(|name| name.text(""));
-        let takes = Vec::from_iter([socket.text("/protocol")].into_iter().chain(names)).join(" ");
-        self.chains.push(Chain { port, takes: takes.trim().into(), settings });
+        reader.config
     }
 }
 
-const PER_FILTER: &str = "typed_per_filter_config";
+/// The resources of one type. `list` points to their list in a section of the dump, and `resource` into an item of it.
+fn resources<'a>(dump: &'a Value, list: &str, resource: &str) -> Vec<&'a Value> {
+    let items = dump.items("/configs").iter().flat_map(|section| section.items(list));
+    items.filter_map(|item| item.pointer(resource)).collect()
+}
 
-/// `levels` are a route, its virtual host and its table. The names of the filters that they set up go into `used`.
-fn route_settings<'a>(
-    flat: &Flattener<'_>,
-    filters: &'a [Value],
-    levels: [&Value; 3],
-    used: &mut HashSet<&'a str>,
-) -> Settings {
-    let ([route, host, _], mut settings) = (levels, Settings::new());
-    flat.add_except("", route, &["name", "match", PER_FILTER], &mut settings);
-    flat.add_except("host", host, &["name", "domains", "routes", PER_FILTER], &mut settings);
-    let mut order = Vec::new();
-    for filter in filters {
-        let name = filter.text("/name");
-        let word = name.split('/').next().unwrap_or_default().rsplit('.').next().unwrap_or_default();
-        let own = levels.iter().find_map(|level| level[PER_FILTER].get(name));
-        let is_limited = word == "ratelimit" && route["route"].get("rate_limits").is_some();
-        if own.is_none() && !is_limited {
-            continue;
+fn by_name(resources: Vec<&Value>) -> HashMap<&str, &Value> {
+    resources.into_iter().map(|resource| (resource.text("/name"), resource)).collect()
+}
+
+/// Builds a `ProxyConfig` from the listeners of a dump.
+struct Reader<'a> {
+    flattener: Flattener<'a>,
+    route_configs: HashMap<&'a str, &'a Value>,
+    config: ProxyConfig,
+}
+
+impl Reader<'_> {
+    fn add_listener(&mut self, listener: &Value) {
+        let mut chains: Vec<&Value> = listener.items("/filter_chains").iter().collect();
+        chains.extend(listener.get("default_filter_chain"));
+        // A UDP listener has no filter chain, but its own settings still count.
+        if chains.is_empty() {
+            chains.push(&Value::Null);
         }
-        used.insert(name);
-        let (own, shared) = (own.unwrap_or(&Value::Null), &filter["typed_config"]);
-        match own["requirement_name"].as_str() {
-            // One filter holds the providers of every route.
-            Some(requirement) => {
-                let mut requirement = shared["requirement_map"][requirement].clone();
-                crate::model::k8s::field::visit(&mut requirement, &mut |part| {
-                    if let Some(provider) = part["provider_name"].as_str() {
-                        *part = shared["providers"][provider].clone();
-                    }
-                });
-                flat.add(word, &requirement, &mut settings);
-                flat.add_except(word, shared, &["providers", "requirement_map"], &mut settings);
-            }
-            None => [shared, own].into_iter().for_each(|part| flat.add(word, part, &mut settings)),
+        for chain in chains {
+            self.add_chain(listener, chain);
         }
-        order.push(word);
     }
-    settings.extend((!order.is_empty()).then(|| ("filters".into(), order.join(", "))));
-    settings
+
+    fn add_chain(&mut self, listener: &Value, chain: &Value) {
+        let socket = &listener["address"]["socket_address"];
+        let port = socket["port_value"].as_u64().unwrap_or_default() as u16;
+        let mut settings = Settings::new();
+        let left_out = ["name", "address", "filter_chains", "default_filter_chain"];
+        self.flattener.add_except("listener", listener, &left_out, &mut settings);
+        self.flattener.add_except("listener", chain, &["name", "filter_chain_match", "filters"], &mut settings);
+        for filter in chain.items("/filters") {
+            if filter["typed_config"]["http_filters"].is_array() {
+                self.add_connection_manager(port, &filter["typed_config"], &mut settings);
+            } else {
+                self.flattener.add("listener", filter, &mut settings);
+            }
+        }
+        let server_names = chain.items("/filter_chain_match/server_names").iter().map(|name| name.text(""));
+        let takes = [socket.text("/protocol")].into_iter().chain(server_names).join(" ");
+        self.config.chains.push(Chain { port, takes: takes.trim().into(), settings });
+    }
+
+    /// Adds the routes of an HTTP connection manager. What applies to all of them goes into `chain_settings`.
+    fn add_connection_manager(&mut self, port: u16, manager: &Value, chain_settings: &mut Settings) {
+        let flattener = &self.flattener;
+        let filters = manager.items("/http_filters");
+        let route_config = self.route_configs.get(manager.text("/rds/route_config_name")).copied();
+        let route_config = route_config.unwrap_or(&Value::Null);
+        flattener.add_except("http", manager, &["http_filters", "rds"], chain_settings);
+        flattener.add_except("http", route_config, &["name", "virtual_hosts", PER_FILTER], chain_settings);
+
+        let mut per_route_filters = HashSet::new();
+        for virtual_host in route_config.items("/virtual_hosts") {
+            for route in virtual_host.items("/routes") {
+                let dumped = DumpedRoute { route, virtual_host, route_config };
+                let own_filters: Vec<&Value> = filters.iter().filter(|filter| dumped.sets_up(filter)).collect();
+                per_route_filters.extend(own_filters.iter().map(|filter| filter.text("/name")));
+                self.config.routes.push(Route {
+                    port,
+                    name: route.text("/name").into(),
+                    takes: dumped.takes(flattener),
+                    settings: dumped.settings(flattener, &own_filters),
+                });
+            }
+        }
+        for filter in filters {
+            if filter["disabled"] != true && !per_route_filters.contains(filter.text("/name")) {
+                flattener.add("http", filter, chain_settings);
+            }
+        }
+    }
+}
+
+/// A route in the dump, with the two levels above it that it inherits from.
+struct DumpedRoute<'a> {
+    route: &'a Value,
+    virtual_host: &'a Value,
+    route_config: &'a Value,
+}
+
+impl DumpedRoute<'_> {
+    fn takes(&self, flattener: &Flattener<'_>) -> String {
+        let mut takes = Settings::new();
+        flattener.add("host", &self.virtual_host["domains"], &mut takes);
+        flattener.add("match", &self.route["match"], &mut takes);
+        flatten::in_a_line(&takes)
+    }
+
+    /// The route's configuration of an HTTP filter. The most specific level wins.
+    fn filter_config(&self, filter: &Value) -> Option<&Value> {
+        let levels = [self.route, self.virtual_host, self.route_config];
+        levels.into_iter().find_map(|level| level[PER_FILTER].get(filter.text("/name")))
+    }
+
+    fn sets_up(&self, filter: &Value) -> bool {
+        let is_rate_limited = short_name(filter) == "ratelimit" && self.route["route"].get("rate_limits").is_some();
+        is_rate_limited || self.filter_config(filter).is_some()
+    }
+
+    /// `filters` are the HTTP filters that the route sets up, in the order in which they run.
+    fn settings(&self, flattener: &Flattener<'_>, filters: &[&Value]) -> Settings {
+        let mut settings = Settings::new();
+        flattener.add_except("", self.route, &["name", "match", PER_FILTER], &mut settings);
+        flattener.add_except("host", self.virtual_host, &["name", "domains", "routes", PER_FILTER], &mut settings);
+        for filter in filters {
+            let path = short_name(filter);
+            let shared = &filter["typed_config"];
+            let own = self.filter_config(filter).unwrap_or(&Value::Null);
+            if let Some(requirement) = own["requirement_name"].as_str() {
+                flattener.add(path, &jwt_requirement(shared, requirement), &mut settings);
+                flattener.add_except(path, shared, &["providers", "requirement_map"], &mut settings);
+            } else {
+                flattener.add(path, shared, &mut settings);
+                flattener.add(path, own, &mut settings);
+            }
+        }
+        if !filters.is_empty() {
+            settings.insert("filters".into(), filters.iter().map(|filter| short_name(filter)).join(", "));
+        }
+        settings
+    }
+}
+
+/// Such as `ext_authz` for the filter `envoy.filters.http.ext_authz/securitypolicy/shop/login`.
+fn short_name(filter: &Value) -> &str {
+    let extension = filter.text("/name").split('/').next().unwrap_or_default();
+    extension.rsplit('.').next().unwrap_or_default()
+}
+
+/// One JWT filter holds the providers of every route. Returns one requirement, with its providers written out in it.
+fn jwt_requirement(filter_config: &Value, name: &str) -> Value {
+    let mut requirement = filter_config["requirement_map"][name].clone();
+    field::visit(&mut requirement, &mut |part| {
+        if let Some(provider) = part["provider_name"].as_str() {
+            *part = filter_config["providers"][provider].clone();
+        }
+    });
+    requirement
 }
