@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 /// A place in a user's file. Lines count from 1.
@@ -32,7 +33,10 @@ pub struct ObjectName {
 impl Display for ObjectName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.kind)?;
-        self.namespace.iter().chain(&self.name).try_for_each(|part| write!(f, "/{part}"))
+        for part in self.namespace.iter().chain(&self.name) {
+            write!(f, "/{part}")?;
+        }
+        Ok(())
     }
 }
 
@@ -211,7 +215,7 @@ impl ChangedRequest {
 
     /// The answers, and then the details.
     pub fn difference(&self) -> String {
-        Vec::from_iter(self.answers().into_iter().chain(self.details.iter().cloned())).join("; ")
+        self.answers().iter().chain(&self.details).join("; ")
     }
 }
 

@@ -1,6 +1,9 @@
 //! What `--watch` shows after a save: how its result differs from the last one.
 
+use std::fmt::Display;
+
 use indexmap::IndexMap;
+use itertools::Itertools;
 
 use super::cards;
 use crate::analysis::snapshot::faults::{self, Changes};
@@ -49,28 +52,34 @@ fn by_subject(results: impl Iterator<Item = (String, String)>) -> IndexMap<Strin
     all.into_iter().map(|(subject, results)| (subject, results.join("; "))).collect()
 }
 
+/// The value after some words, or nothing if there is no value.
+fn phrase(words: &str, value: Option<impl Display>) -> String {
+    value.map(|value| format!("{words}{value}")).unwrap_or_default()
+}
+
 fn answers(run: &Run) -> IndexMap<String, String> {
-    let has_several = run.probes.iter().any(|row| row.gateway != run.probes[0].gateway);
+    let has_several_gateways = !run.probes.iter().map(|row| &row.gateway).all_equal();
     by_subject(run.probes.iter().map(|row| {
-        let part =
-            |words: &str, value: &Option<String>| value.iter().map(|it| format!("{words}{it}")).collect::<String>();
-        let via = part(" via ", &has_several.then(|| row.gateway.clone()));
-        let received = part(" as ", &row.received_path) + &part(" for ", &row.received_host);
-        let answer = format!("{}{}{received}", row.answer, part(" from ", &row.backend));
-        (format!("{}{via}{}", row.request, part(", ", &row.purpose)), answer)
+        let via = if has_several_gateways { format!(" via {}", row.gateway) } else { String::new() };
+        let purpose = phrase(", ", row.purpose.as_ref());
+        let backend = phrase(" from ", row.backend.as_ref());
+        let path = phrase(" as ", row.received_path.as_ref());
+        let host = phrase(" for ", row.received_host.as_ref());
+        (format!("{}{via}{purpose}", row.request), format!("{}{backend}{path}{host}", row.answer))
     }))
 }
 
 /// The requests that `diff` found to be answered differently.
 fn differences(run: &Run) -> IndexMap<String, String> {
-    let changes = run.findings.iter().filter_map(|finding| finding.response.as_deref());
-    by_subject(changes.flat_map(|change| {
-        change.requests.iter().map(|it| {
-            let via = it.gateway.iter().map(|gateway| format!(" via {gateway}")).collect::<String>();
-            let parts = it.answers().into_iter().chain(it.details.iter().cloned()).collect::<Vec<_>>();
-            (format!("{}{via}", it.request), format!("{} ({})", change.change, parts.join(", ")))
-        })
-    }))
+    let mut results = Vec::new();
+    for response in run.findings.iter().filter_map(|finding| finding.response.as_deref()) {
+        for changed in &response.requests {
+            let via = phrase(" via ", changed.gateway.as_ref());
+            let details = changed.answers().iter().chain(&changed.details).join(", ");
+            results.push((format!("{}{via}", changed.request), format!("{} ({details})", response.change)));
+        }
+    }
+    by_subject(results.into_iter())
 }
 
 fn scenarios(run: &Run) -> IndexMap<String, String> {
@@ -83,7 +92,7 @@ fn faults_only_in(run: &Run, other: &Run) -> IndexMap<String, String> {
     let mut own: Vec<Finding> = run.findings.iter().filter(is_fault).cloned().collect();
     faults::take_known(&Vec::from_iter(other.findings.iter().filter(is_fault)), &mut own, &Changes::default());
     let result = |finding: &Finding| {
-        let object = finding.object.iter().map(|object| format!(" on {object}")).collect::<String>();
+        let object = phrase(" on ", finding.object.as_ref());
         (format!("{} {}{object}", finding.severity, finding.code), finding.message.lines().take(1).collect())
     };
     by_subject(own.iter().map(result))

@@ -71,7 +71,9 @@ impl Mask {
         if response.get("contentType").is_some() {
             self.response.insert("content-type".into(), Source::Fixed);
         }
-        if let Some(body) = response.get("body").filter(|_| !matches!(self.body, Some(Source::Template))) {
+        if let Some(body) = response.get("body")
+            && !matches!(self.body, Some(Source::Template))
+        {
             self.body = Some(Source::of(&format!("{body} {stored}")));
         }
     }

@@ -6,6 +6,7 @@ mod mask;
 use std::fmt::{self, Display};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use itertools::Itertools;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -107,7 +108,7 @@ impl Case {
 
     pub fn without(mut self, part: &RequestPart) -> Self {
         let others = |text: &str, separator: &str, name: &str| {
-            Vec::from_iter(text.split(separator).filter(|pair| pair.split('=').next() != Some(name))).join(separator)
+            text.split(separator).filter(|pair| pair.split('=').next() != Some(name)).join(separator)
         };
         match (part, &mut self.request.exchange) {
             (RequestPart::Header(name), _) => self.request.headers.retain(|(own, _)| own != name),
@@ -180,7 +181,9 @@ impl Case {
     /// The request with its credentials.
     pub fn full_request(&self) -> Request {
         let mut request = self.request.clone();
-        self.credentials.iter().for_each(|(part, value)| add(&mut request, part, value));
+        for (part, value) in &self.credentials {
+            add(&mut request, part, value);
+        }
         request
     }
 }

@@ -49,6 +49,8 @@ pub struct Match<'a> {
     pub rule: Rule<'a>,
     /// Such as `spec.rules[0].matches[1]`, or the rule itself if it has no matches.
     pub field: String,
+    /// Its index among the rule's `matches`, or `None` if the rule has none.
+    pub index: Option<usize>,
     pub path: Path,
     pub conditions: Vec<(RequestPart, Pattern)>,
     /// Paths that fit, the plainest first.
@@ -81,13 +83,15 @@ pub fn matches<'a>(route: &'a Value, topology: &Topology<'a>) -> Vec<Match<'a>> 
     for rule in rules {
         let cookies = filters(rule, topology).flat_map(|filter| filter.items("/spec/matches/0/cookies"));
         let cookies: Vec<_> = cookies.map(|cookie| condition(cookie, RequestPart::Cookie)).collect();
-        for (field, value) in rule.matches() {
+        let has_matches = !rule.value.items("/matches").is_empty();
+        for (index, (field, value)) in rule.matches().into_iter().enumerate() {
+            let index = has_matches.then_some(index);
             let mut conditions = conditions(value, cookies.clone());
             let (path, paths) = match route.kind() {
                 "GRPCRoute" => grpc_path(&value["method"], &mut conditions),
                 _ => http_path(&value["path"]),
             };
-            all.push(Match { route, rule, field, path, conditions, paths });
+            all.push(Match { route, rule, field, index, path, conditions, paths });
         }
     }
     all

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -170,7 +171,9 @@ impl Observed {
         agree(&mut self.path, &other.path);
         agree(&mut self.host, &other.host);
         for (own, theirs) in [(&mut self.headers, other.headers), (&mut self.received, other.received)] {
-            own.iter_mut().for_each(|(name, value)| agree(value, theirs.get(name).map_or(VARIES, String::as_str)));
+            for (name, value) in own.iter_mut() {
+                agree(value, theirs.get(name).map_or(VARIES, String::as_str));
+            }
             for name in theirs.into_keys() {
                 own.entry(name).or_insert_with(|| VARIES.into());
             }
@@ -211,7 +214,7 @@ fn without_state(location: &str) -> String {
     let chosen =
         |pair: &&str| ["client_id=", "redirect_uri=", "scope=", "resource="].iter().any(|name| pair.starts_with(name));
     let kept: BTreeSet<&str> = query.split('&').filter(chosen).collect();
-    format!("{base}?{VARIES}&{}", Vec::from_iter(kept).join("&"))
+    format!("{base}?{VARIES}&{}", kept.iter().join("&"))
 }
 
 impl Display for Status {

@@ -1,4 +1,4 @@
-//! Holds a snapshot against what the manifests ask for.
+//! Compares a snapshot with what the manifests ask for.
 
 use std::collections::HashSet;
 
@@ -7,35 +7,38 @@ use super::{Answer, MaskedAnswer, Snapshot, Status, conditions, coverage, findin
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::{Probe, Probes};
 use crate::model::finding::{Code, Finding, ObjectName, Severity};
-use crate::model::k8s::ObjectKey;
 use crate::model::k8s::reference::is_route;
+use crate::model::k8s::{Manifests, ObjectKey};
 use crate::model::message::Exchange;
 use crate::model::outcome::{Coverage, Outcome, ProbeResult, Probed, Run};
 use crate::model::stack::Stack;
 
 pub struct Assessment {
-    /// Without those that `Desired` has.
+    /// The findings that `Desired` already has are not repeated here.
     pub findings: Vec<Finding>,
     pub rows: Vec<ProbeResult>,
     pub probed: Probed,
     pub coverage: Option<Coverage>,
     validated: usize,
-    /// Whether there was anything to pass.
+    /// Whether anything was checked. A run that checked nothing does not pass.
     checked: bool,
 }
 
 impl Assessment {
-    /// Puts all but the findings into a run.
+    /// Copies everything except the findings into a run.
     pub fn record(&self, run: &mut Run) {
-        (run.probes, run.coverage) = (self.rows.clone(), self.coverage.clone());
-        (run.probed, run.validated) = (Some(self.probed), Some(self.validated));
+        run.probes = self.rows.clone();
+        run.coverage = self.coverage.clone();
+        run.probed = Some(self.probed);
+        run.validated = Some(self.validated);
         if self.checked {
             run.outcome = run.outcome.max(Outcome::Pass);
         }
     }
 }
 
-/// The findings so far, and the objects that have an error, which explains any wrong answer that depends on them.
+/// The findings so far, and the objects that have an error. Such an error explains any wrong answer that depends on
+/// the object.
 struct Faults<'a> {
     desired: &'a Desired,
     findings: Vec<Finding>,
@@ -43,115 +46,165 @@ struct Faults<'a> {
 }
 
 impl<'a> Faults<'a> {
+    /// Adds a finding that names a field of an object, with the file and line of that field.
     fn add(&mut self, key: &'a ObjectKey, finding: Finding) {
-        self.faulty.extend(finding.is_error().then_some(key));
+        let field = finding.field.clone().unwrap_or_default();
+        let finding = self.desired.located(finding, key, &field);
+        if finding.is_error() {
+            self.faulty.insert(key);
+        }
         self.findings.push(finding);
     }
 
+    /// Adds what the controller says of each object, unless reading the manifests has already found it.
     fn add_objects(&mut self, snapshot: &'a Snapshot, stack: &Stack) {
         let desired = self.desired;
-        let earlier = desired
-            .findings
-            .iter()
-            .filter(|finding| finding.severity > Severity::Note && finding.code != Code::StandIn);
-        let earlier: Vec<&Finding> = earlier.filter(|finding| finding.object.is_some()).collect();
+        let is_fault_of_an_object = |finding: &&Finding| {
+            finding.severity > Severity::Note && finding.code != Code::StandIn && finding.object.is_some()
+        };
+        let known: Vec<&Finding> = desired.findings.iter().filter(is_fault_of_an_object).collect();
         for (key, object) in &desired.objects {
             let name = Some(ObjectName::from(key));
-            let own: Vec<&&Finding> = earlier.iter().filter(|finding| finding.object == name).collect();
-            self.faulty.extend(own.iter().any(|finding| finding.is_error()).then_some(key));
+            let known_here: Vec<&Finding> = known.iter().copied().filter(|finding| finding.object == name).collect();
+            if known_here.iter().any(|finding| finding.is_error()) {
+                self.faulty.insert(key);
+            }
             let Some(stored) = snapshot.objects.get(key) else { continue };
             let found = match snapshot.ignored_kinds.get(&key.kind) {
                 Some(finding) => vec![finding.clone().field("kind")],
                 None => conditions::findings(&object.value, stored, stack),
             };
             for finding in found {
-                let is_said = own
-                    .iter()
-                    .any(|said| said.code == finding.code || (said.is_error() && said.field == finding.field));
-                if !is_said {
-                    self.add(key, located(desired, key, finding));
+                if !known_here.iter().any(|known| repeats(&finding, known)) {
+                    self.add(key, finding);
                 }
             }
         }
     }
 
+    /// Adds the configuration that Envoy rejected or never received.
     fn add_proxies(&mut self, snapshot: &'a Snapshot) {
         for (gateway, proxy) in &snapshot.proxies {
             for finding in &proxy.findings {
                 let finding = rejection::trace(finding.clone(), gateway, self.desired);
                 self.faulty.insert(gateway);
-                // Merged Gateways share one proxy, and so one refusal.
+                // Merged Gateways share one proxy, so they all report the same rejection.
                 if !self.findings.contains(&finding) {
                     self.findings.push(finding);
                 }
             }
         }
-        self.findings.extend(snapshot.stalled.iter().cloned());
-        self.faulty.extend(snapshot.proxies.keys().filter(|_| !snapshot.stalled.is_empty()));
+        if !snapshot.stalled.is_empty() {
+            self.findings.extend(snapshot.stalled.iter().cloned());
+            self.faulty.extend(snapshot.proxies.keys());
+        }
+    }
+
+    /// An object that was not accepted explains why a Gateway has no proxy.
+    fn add_gateways_without_proxy(&mut self, snapshot: &'a Snapshot) {
+        if !self.findings.iter().any(|finding| finding.code == Code::NotAccepted) {
+            return;
+        }
+        for (gateway, proxy) in &snapshot.proxies {
+            if !proxy.running {
+                self.faulty.insert(gateway);
+            }
+        }
     }
 }
 
-fn located(desired: &Desired, key: &ObjectKey, finding: Finding) -> Finding {
-    let field = finding.field.clone().unwrap_or_default();
-    desired.located(finding, key, &field)
+/// Whether a finding adds nothing to a known one about the same object.
+fn repeats(finding: &Finding, known: &Finding) -> bool {
+    known.code == finding.code || (known.is_error() && known.field == finding.field)
 }
 
 pub fn assess(desired: &Desired, probes: &Probes, snapshot: &Snapshot, stack: &Stack) -> Assessment {
     let mut faults = Faults { desired, findings: Vec::new(), faulty: HashSet::new() };
-    snapshot.admission.iter().for_each(|(key, finding)| faults.add(key, located(desired, key, finding.clone())));
-    let manifests = &desired.manifests;
-    let mut assessment = Assessment {
-        findings: Vec::new(),
+    for (key, finding) in &snapshot.admission {
+        faults.add(key, finding.clone());
+    }
+    if !snapshot.controller {
+        return without_controller(&desired.manifests, probes, faults.findings);
+    }
+    faults.add_proxies(snapshot);
+    faults.add_objects(snapshot, stack);
+    faults.add_gateways_without_proxy(snapshot);
+
+    let judged = judge_answers(probes, snapshot);
+    let mut findings = faults.findings;
+    findings.extend(probes.findings.iter().cloned());
+    findings.extend(findings::of_answers(desired, &judged, &faults.faulty));
+    let (coverage, unexercised) = coverage::measure(desired, probes, &judged);
+    findings.extend(unexercised);
+    Assessment {
+        findings,
+        rows: judged.iter().map(|(probe, answer, _)| row(probe, answer)).collect(),
+        probed: Probed { matches: count_probed_matches(&judged), of: probes.matches },
+        coverage: Some(coverage),
+        validated: desired.manifests.objects.len(),
+        checked: snapshot.objects.iter().any(|(key, stored)| is_route(&key.kind) && !stored.conditions.is_empty()),
+    }
+}
+
+/// The assessment of manifests that only the API server has validated.
+fn without_controller(manifests: &Manifests, probes: &Probes, findings: Vec<Finding>) -> Assessment {
+    let has_route = manifests.objects.iter().any(|manifest| is_route(&manifest.id.kind));
+    let was_read_cleanly = !manifests.objects.is_empty() && manifests.findings.is_empty();
+    Assessment {
+        findings,
         rows: Vec::new(),
         probed: Probed { matches: 0, of: probes.matches },
         coverage: None,
         validated: manifests.objects.len(),
-        checked: manifests.objects.iter().any(|manifest| is_route(&manifest.id.kind))
-            || (!manifests.objects.is_empty() && manifests.findings.is_empty()),
-    };
-    if !snapshot.controller {
-        return Assessment { findings: faults.findings, ..assessment };
-    }
-    faults.add_proxies(snapshot);
-    faults.add_objects(snapshot, stack);
-    if faults.findings.iter().any(|finding| finding.code == Code::NotAccepted) {
-        faults.faulty.extend(snapshot.proxies.iter().filter(|(_, proxy)| !proxy.running).map(|(gateway, _)| gateway));
-    }
-    faults.findings.extend(probes.findings.iter().cloned());
-
-    let answered = probes.probes.iter().filter_map(|probe| Some((probe, snapshot.answers.get(&probe.id)?)));
-    let judged: Vec<(&Probe, &Answer, Verdict)> =
-        answered.map(|(probe, answer)| (probe, answer, judge(probe, answer))).collect();
-    let own = judged.iter().filter(|(probe, answer, verdict)| {
-        probe.purpose.is_none()
-            && *verdict != Verdict::Elsewhere
-            && answer.replies.iter().any(|reply| reply.status != Status::NoProxy)
-    });
-    assessment.probed.matches =
-        own.map(|(probe, ..)| (&probe.rule.route, &probe.rule.field)).collect::<HashSet<_>>().len();
-    assessment.rows = judged.iter().map(|(probe, answer, _)| row(probe, answer)).collect();
-    faults.findings.extend(findings::of_answers(desired, &judged, &faults.faulty));
-    let (coverage, unexercised) = coverage::measure(desired, probes, &judged);
-    faults.findings.extend(unexercised);
-    Assessment {
-        findings: faults.findings,
-        coverage: Some(coverage),
-        checked: snapshot.objects.iter().any(|(key, stored)| is_route(&key.kind) && !stored.conditions.is_empty()),
-        ..assessment
+        checked: has_route || was_read_cleanly,
     }
 }
 
+/// Each probe that was sent, with its answer and the verdict on that.
+fn judge_answers<'a>(probes: &'a Probes, snapshot: &'a Snapshot) -> Vec<(&'a Probe, &'a Answer, Verdict)> {
+    let mut judged = Vec::new();
+    for probe in &probes.probes {
+        if let Some(answer) = snapshot.answers.get(&probe.id) {
+            judged.push((probe, answer, judge(probe, answer)));
+        }
+    }
+    judged
+}
+
+/// Counts the matches whose own request reached a proxy and was not taken by another rule.
+fn count_probed_matches(judged: &[(&Probe, &Answer, Verdict)]) -> usize {
+    let mut matches = HashSet::new();
+    for (probe, answer, verdict) in judged {
+        let reached_a_proxy = answer.replies.iter().any(|reply| reply.status != Status::NoProxy);
+        if probe.purpose.is_none() && *verdict != Verdict::Elsewhere && reached_a_proxy {
+            matches.insert((&probe.rule.route, &probe.rule.field));
+        }
+    }
+    matches.len()
+}
+
+/// A probe's row in the report. It shows the path and host that a backend received only if they were rewritten.
 fn row(probe: &Probe, answer: &Answer) -> ProbeResult {
-    let (masked, sent) = (MaskedAnswer::new(probe, answer), probe.case.full_request());
-    let path = match &sent.exchange {
+    let masked = MaskedAnswer::new(probe, answer);
+    let sent = probe.case.full_request();
+    let sent_path = match &sent.exchange {
         Exchange::Http { path, .. } | Exchange::WebSocket { path } => path.clone(),
         Exchange::Grpc { method } => format!("/{method}"),
         _ => String::new(),
     };
-    let without_credentials = |path: String| match path.split_once('?').filter(|_| !probe.case.credentials.is_empty()) {
-        Some((path, _)) => path.into(),
-        None => path,
-    };
+    let received_path = masked.list(|reply| {
+        let path = reply.path.as_ref()?;
+        if *path == sent_path || reply.backend.is_none() {
+            return None;
+        }
+        match path.split_once('?') {
+            // The query may hold the credentials.
+            Some((without_query, _)) if !probe.case.credentials.is_empty() => Some(without_query.into()),
+            _ => Some(path.clone()),
+        }
+    });
+    let received_host =
+        masked.list(|reply| reply.host.clone().filter(|host| *host != sent.authority() && *host != sent.host));
     ProbeResult {
         object: probe.rule.route.to_string(),
         field: probe.rule.field.clone(),
@@ -159,11 +212,8 @@ fn row(probe: &Probe, answer: &Answer) -> ProbeResult {
         request: probe.case.to_string(),
         answer: masked.to_string(),
         backend: masked.backend(),
-        received_path: masked.list(|reply| {
-            reply.path.clone().filter(|received| *received != path && reply.backend.is_some()).map(without_credentials)
-        }),
-        received_host: masked
-            .list(|reply| reply.host.clone().filter(|host| *host != sent.authority() && *host != sent.host)),
+        received_path,
+        received_host,
         purpose: probe.purpose.clone(),
         ..ProbeResult::default()
     }

@@ -1,11 +1,13 @@
 //! Whether what a probe checks is true of its answer.
 
+use itertools::Itertools;
+
 use super::{Answer, Observed, Status, split};
 use crate::analysis::case::{Check, VARIES, Want};
 use crate::analysis::probes::Rule;
 use crate::model::secrets;
 
-/// How often a correct split may be called wrong. One run can judge thousands of splits.
+/// The chance that a correct split is reported as wrong. It is tiny because one run can judge thousands of splits.
 const FALSE_ALARMS: f64 = 1e-8;
 
 /// How a check failed.
@@ -31,9 +33,8 @@ pub fn unmet(check: &Check, rule: &Rule, answer: &Answer) -> Option<Unmet> {
     }
 }
 
+/// Says what is wrong with one reply, if anything is.
 fn wrong_reply(check: &Check, reply: &Observed) -> Option<String> {
-    let without_query = |text: &str| text.split('?').next().unwrap_or_default().to_owned();
-    let is = |value: &String| Want::Is(value.clone());
     match check {
         Check::Status(code) => {
             (reply.status != Status::Http(*code)).then(|| format!("the status is {}, not {code}", reply.status))
@@ -42,46 +43,68 @@ fn wrong_reply(check: &Check, reply: &Observed) -> Option<String> {
             differs(&format!("the header {name}"), want, reply.headers.get(name).map(String::as_str))
         }
         Check::Body(body) => (reply.body != *body).then(|| format!("the body is {:?}", secrets::cut(&reply.body, 80))),
-        Check::Location(wanted) => {
-            let location = reply.headers.get("location").map(|location| without_query(location));
-            differs("Location", &is(&wanted[0]), location.as_deref())
-                .filter(|_| location.is_none_or(|it| !wanted.contains(&it)))
-        }
-        // A redirect or a direct response is sent on to nobody.
+        Check::Location(accepted) => wrong_location(accepted, reply),
+        // The other checks are about what a backend received. A redirect or a direct response reaches no backend.
         _ if reply.path.is_empty() => None,
         Check::Received(name, want) => {
             differs(&format!("the received header {name}"), want, reply.received.get(name).map(String::as_str))
         }
-        Check::Path(want) => differs("the received path", want, Some(&without_query(&reply.path))),
-        Check::Host(host) => differs("the received host", &is(host), Some(&reply.host)),
+        Check::Path(want) => differs("the received path", want, Some(without_query(&reply.path))),
+        Check::Host(host) => differs("the received host", &Want::Is(host.clone()), Some(&reply.host)),
         _ => None,
     }
 }
 
-fn differs(what: &str, want: &Want, value: Option<&str>) -> Option<String> {
-    // A list may be sent as one header or as several, with or without spaces.
-    let list = |text: &str| Vec::from_iter(text.split(',').map(str::trim)).join(",");
-    let (holds, wanted) = match want {
-        _ if value == Some(VARIES) && !matches!(want, Want::Absent) => return None,
-        Want::Is(wanted) => {
-            (value.map(list) == Some(list(wanted)), format!("should be {:?}", secrets::mask_traffic(wanted)))
-        }
-        Want::Contains(part) => (
-            value.is_some_and(|value| list(value).contains(&list(part))),
-            format!("should contain {:?}", secrets::mask_traffic(part)),
-        ),
-        Want::IsNot(other) if other.is_empty() => (value.is_some(), "should be there".into()),
-        Want::IsNot(other) => (value != Some(other), "should not be".into()),
-        Want::Absent => (value.is_none(), "should be absent".into()),
-    };
-    (!holds).then(|| {
-        format!(
-            "{what} is {} and {wanted}",
-            value.map_or("absent".into(), |value| format!("{:?}", secrets::cut(&secrets::mask_traffic(value), 120)))
-        )
-    })
+/// Any of the accepted locations is right. The message names the first.
+fn wrong_location(accepted: &[String], reply: &Observed) -> Option<String> {
+    let location = reply.headers.get("location").map(|location| without_query(location));
+    if accepted.iter().any(|accepted| location == Some(accepted.as_str())) {
+        return None;
+    }
+    differs("Location", &Want::Is(accepted[0].clone()), location)
 }
 
+fn without_query(url: &str) -> &str {
+    url.split('?').next().unwrap_or_default()
+}
+
+/// Says how a value differs from what is wanted, if it does. `what` names the value in that message.
+fn differs(what: &str, want: &Want, value: Option<&str>) -> Option<String> {
+    if satisfies(want, value) {
+        return None;
+    }
+    let actual = match value {
+        Some(value) => format!("{:?}", secrets::cut(&secrets::mask_traffic(value), 120)),
+        None => "absent".into(),
+    };
+    let expectation = match want {
+        Want::Is(wanted) => format!("should be {:?}", secrets::mask_traffic(wanted)),
+        Want::Contains(part) => format!("should contain {:?}", secrets::mask_traffic(part)),
+        Want::IsNot(other) if other.is_empty() => "should be there".into(),
+        Want::IsNot(_) => "should not be".into(),
+        Want::Absent => "should be absent".into(),
+    };
+    Some(format!("{what} is {actual} and {expectation}"))
+}
+
+fn satisfies(want: &Want, value: Option<&str>) -> bool {
+    match want {
+        Want::Absent => value.is_none(),
+        // All that is known of a value that differs between replies is that it is present.
+        _ if value == Some(VARIES) => true,
+        Want::Is(wanted) => value.is_some_and(|value| as_list(value) == as_list(wanted)),
+        Want::Contains(part) => value.is_some_and(|value| as_list(value).contains(&as_list(part))),
+        Want::IsNot(other) if other.is_empty() => value.is_some(),
+        Want::IsNot(other) => value != Some(other),
+    }
+}
+
+/// A list may be sent as one header or as several, with or without spaces.
+fn as_list(text: &str) -> String {
+    text.split(',').map(str::trim).join(",")
+}
+
+/// Names the first backend whose share of the requests does not fit its weight.
 fn shares(rule: &Rule, answer: &Answer) -> Option<String> {
     let size = answer.samples();
     let total: f64 = rule.targets.iter().map(|target| target.weight as f64).sum();
@@ -99,18 +122,18 @@ fn shares(rule: &Rule, answer: &Answer) -> Option<String> {
     None
 }
 
+/// Checks a rate limit that allows a burst of `allowed` requests, and refills by `per_second` while they are sent.
 fn limit(allowed: usize, per_second: f64, answer: &Answer) -> Option<Unmet> {
-    let passed = answer.delivered();
-    let most = allowed + (per_second * answer.seconds) as usize;
-    let was_refused = passed < answer.samples();
-    match passed {
-        _ if passed < allowed => {
-            Some(Unmet::Wrong(format!("request {} was refused, and the limit allows {allowed}", passed + 1)))
-        }
-        _ if passed > most => {
-            Some(Unmet::Open(format!("{passed} requests were served, and the limit allows {allowed}")))
-        }
-        _ if !was_refused => Some(Unmet::Inconclusive("the limit fills up faster than gatelab can send".into())),
-        _ => None,
+    let served = answer.delivered();
+    let refilled = (per_second * answer.seconds) as usize;
+    if served < allowed {
+        return Some(Unmet::Wrong(format!("request {} was refused, and the limit allows {allowed}", served + 1)));
     }
+    if served > allowed + refilled {
+        return Some(Unmet::Open(format!("{served} requests were served, and the limit allows {allowed}")));
+    }
+    if served >= answer.samples() {
+        return Some(Unmet::Inconclusive("the limit fills up faster than gatelab can send".into()));
+    }
+    None
 }

@@ -43,8 +43,12 @@ pub fn backends<'a>(matched: &Match<'a>, topology: &Topology<'a>) -> Vec<String>
     let describe = |backend: BackendRef<'_>| {
         let ObjectKey { namespace, name, .. } = backend.key();
         let mut text = if namespace == route.namespace() { name } else { format!("{namespace}/{name}") };
-        text.extend(backend.value["port"].as_u64().map(|port| format!(":{port}")));
-        text.extend((rule.backends().count() > 1).then(|| format!(" (weight {})", backend.weight())));
+        if let Some(port) = backend.value["port"].as_u64() {
+            text += &format!(":{port}");
+        }
+        if rule.backends().count() > 1 {
+            text += &format!(" (weight {})", backend.weight());
+        }
         text
     };
     rule.backends().map(describe).collect()

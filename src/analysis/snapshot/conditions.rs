@@ -1,5 +1,6 @@
 //! Turns the conditions that the controller writes into findings that point at a field and say what to do.
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::Stored;
@@ -10,87 +11,101 @@ use crate::model::k8s::reference::{self, Reference, Role};
 use crate::model::k8s::{Object, field};
 use crate::model::stack::Stack;
 
-/// The features that the controller has to be told to take, by a word in its complaint.
+/// The features that are off by default: a word in the controller's message, and the setting that turns the feature on.
 const SWITCHES: [(&str, &str); 3] =
     [("Lua", "enableLua"), ("EnvoyPatchPolicy", "enableEnvoyPatchPolicy"), ("Backend", "enableBackend")];
 
-pub(super) fn findings(value: &Value, stored: &Stored, stack: &Stack) -> Vec<Finding> {
-    let current = || stored.conditions.iter().filter(|condition| condition.current);
-    if reference::is_policy(value.kind()) && current().all(|condition| condition.reason == "TargetNotFound") {
-        return vec![unattached(value, stack)];
+const FOLLOW_THE_MESSAGE: &str = "change the field as the controller's message asks";
+
+pub(super) fn findings(object: &Value, stored: &Stored, stack: &Stack) -> Vec<Finding> {
+    let current: Vec<&Condition> = stored.conditions.iter().filter(|condition| condition.current).collect();
+    // This includes a policy with no conditions, since the controller writes none if it finds no target.
+    if reference::is_policy(object.kind()) && current.iter().all(|condition| condition.reason == "TargetNotFound") {
+        return vec![unattached(object, stack)];
     }
-    let mut bad: Vec<&Condition> = current().filter(|condition| condition.is_bad()).collect();
-    // What is not accepted is not programmed either, which adds nothing.
+    let mut findings: Vec<Finding> = Vec::new();
+    for condition in root_causes(&current) {
+        let finding = not_accepted(object, condition);
+        if !findings.iter().any(|other| other.field == finding.field && other.remedy == finding.remedy) {
+            findings.push(finding);
+        }
+    }
+    if let Some(condition) = current.iter().find(|condition| condition.holds("OverlappingTLSConfig")) {
+        findings.push(overlapping_tls(object, condition));
+    }
+    if let Some(condition) = current.iter().find(|condition| condition.holds("Warning")) {
+        findings.push(warning(condition));
+    }
+    findings
+}
+
+/// The conditions that report a fault, without those that only follow from another.
+fn root_causes<'a>(conditions: &[&'a Condition]) -> Vec<&'a Condition> {
+    let mut bad: Vec<&Condition> = conditions.iter().copied().filter(|condition| condition.is_bad()).collect();
+    // An object that is not accepted is not programmed either.
     if bad.iter().any(|condition| condition.kind != "Programmed") {
         bad.retain(|condition| condition.kind != "Programmed");
     }
     if bad.iter().any(|condition| matches!(condition.scope, Scope::Listener(_))) {
         bad.retain(|condition| condition.reason != "ListenersNotValid");
     }
-    let mut findings: Vec<Finding> = Vec::new();
-    for condition in bad {
-        let named = named_reference(value, condition);
-        let field = named.as_ref().map_or_else(|| field_of(value, condition), |reference| reference.field.clone());
-        let finding = Finding::new(
-            Code::NotAccepted,
-            shortened(&condition.to_string()),
-            remedy(value, condition, named.as_ref()),
-        )
-        .field(field);
-        if !findings.iter().any(|other| other.field == finding.field && other.remedy == finding.remedy) {
-            findings.push(finding);
-        }
-    }
-    let mut overlapping = current().filter(|condition| condition.holds("OverlappingTLSConfig"));
-    findings.extend(overlapping.next().map(|condition| {
-        let remedy = "give the listeners certificates and host names of their own, or set tls.alpnProtocols in a ClientTrafficPolicy";
-        Finding::new(Code::StatusWarning, shortened(&condition.to_string()), remedy).field(field_of(value, condition))
-    }));
-    let mut warnings = current().filter(|condition| condition.holds("Warning"));
-    findings.extend(warnings.next().map(|condition| {
-        let finding = Finding::new(
-            Code::StatusWarning,
-            shortened(&condition.to_string()),
-            "change the field as the controller's message asks",
-        );
-        finding.field("spec").severity(if condition.reason.contains("Deprecated") {
-            Severity::Note
-        } else {
-            Severity::Warning
-        })
-    }));
-    findings
+    bad
 }
 
-fn unattached(value: &Value, stack: &Stack) -> Finding {
-    let field =
-        ["spec.targetRefs", "spec.targetRef", "spec.targetSelectors"].into_iter().find(|key| field::has(value, key));
-    let enabled = stack
-        .controller_config
-        .as_ref()
-        .is_some_and(|config| config["extensionApis"]["enableEnvoyPatchPolicy"] == true);
-    if value.kind() == "EnvoyPatchPolicy" && !enabled {
+fn not_accepted(object: &Value, condition: &Condition) -> Finding {
+    let named = named_reference(object, condition);
+    let field = match &named {
+        Some(reference) => reference.field.clone(),
+        None => field_of(object, condition),
+    };
+    let remedy = remedy(object, condition, named.as_ref());
+    Finding::new(Code::NotAccepted, shortened(&condition.to_string()), remedy).field(field)
+}
+
+fn overlapping_tls(object: &Value, condition: &Condition) -> Finding {
+    let remedy = "give the listeners certificates and host names of their own, or set tls.alpnProtocols in a \
+                  ClientTrafficPolicy";
+    Finding::new(Code::StatusWarning, shortened(&condition.to_string()), remedy).field(field_of(object, condition))
+}
+
+fn warning(condition: &Condition) -> Finding {
+    let severity = if condition.reason.contains("Deprecated") { Severity::Note } else { Severity::Warning };
+    let message = shortened(&condition.to_string());
+    Finding::new(Code::StatusWarning, message, FOLLOW_THE_MESSAGE).field("spec").severity(severity)
+}
+
+fn unattached(policy: &Value, stack: &Stack) -> Finding {
+    let config = stack.controller_config.as_ref();
+    let watches_patches = config.is_some_and(|config| config["extensionApis"]["enableEnvoyPatchPolicy"] == true);
+    if policy.kind() == "EnvoyPatchPolicy" && !watches_patches {
         let message =
             "the controller does not watch EnvoyPatchPolicy unless it is told to, so the object has no effect";
         return Finding::new(Code::KindIgnored, message, switch_on("enableEnvoyPatchPolicy")).field("kind");
     }
-    let targets: Vec<String> = reference::with_role(value, Role::Target).map(|target| target.to.to_string()).collect();
-    let message = match targets.is_empty() {
-        true => "the policy selects nothing that the controller serves, so it has no effect".into(),
-        false => format!("the policy does not attach to {}, so it has no effect", targets.join(", ")),
+    let targets: Vec<_> = reference::with_role(policy, Role::Target).map(|target| target.to).collect();
+    let message = if targets.is_empty() {
+        "the policy selects nothing that the controller serves, so it has no effect".into()
+    } else {
+        format!("the policy does not attach to {}, so it has no effect", targets.iter().join(", "))
     };
     let remedy =
         "correct the target's name and the policy's namespace, or add the target and its route to the manifests";
+    let field = first_present(policy, &["spec.targetRefs", "spec.targetRef", "spec.targetSelectors"]);
     Finding::new(Code::PolicyUnattached, message, remedy).field(field.unwrap_or("spec"))
 }
 
-/// The controller may quote a whole xDS resource in the middle of its complaint.
+fn first_present(object: &Value, fields: &[&'static str]) -> Option<&'static str> {
+    fields.iter().copied().find(|path| field::has(object, path))
+}
+
+/// The controller may quote a whole xDS resource in the middle of its message.
 fn shortened(message: &str) -> String {
     const END: usize = 240;
     if message.len() <= 2 * END + 100 {
         return message.into();
     }
-    let (head, tail) = (message.floor_char_boundary(END), message.ceil_char_boundary(message.len() - END));
+    let head = message.floor_char_boundary(END);
+    let tail = message.ceil_char_boundary(message.len() - END);
     format!("{} ... {}", &message[..head], &message[tail..])
 }
 
@@ -101,7 +116,7 @@ fn switch_on(setting: &str) -> String {
     )
 }
 
-/// The reference that a condition's message names, as `namespace/name` or else by its name alone.
+/// The reference that a condition's message names, as `namespace/name`, or else by its name or its kind alone.
 fn named_reference<'a>(object: &'a Value, condition: &Condition) -> Option<Reference<'a>> {
     let within = match &condition.scope {
         Scope::Listener(_) => field_of(object, condition),
@@ -113,68 +128,73 @@ fn named_reference<'a>(object: &'a Value, condition: &Condition) -> Option<Refer
     });
     let words: Vec<&str> =
         condition.message.split([' ', ',', ':', '"', '\n']).map(|word| word.trim_end_matches('.')).collect();
-    let full = |reference: &Reference<'_>| {
-        words.contains(&format!("{}/{}", reference.to.namespace, reference.to.name).as_str())
-    };
-    let about_references = condition.kind != "Accepted";
-    let crosses = |reference: &Reference<'_>| {
-        condition.reason == "RefNotPermitted" && reference.to.namespace != object.namespace()
-    };
-    let index = references.iter().position(full).or_else(|| references.iter().position(crosses));
-    let by_name =
-        || references.iter().position(|reference| about_references && words.contains(&reference.to.name.as_str()));
-    let by_kind =
-        || references.iter().position(|reference| about_references && words.contains(&reference.to.kind.as_str()));
-    index.or_else(by_name).or_else(by_kind).map(|index| references.swap_remove(index))
+    let mut index = references
+        .iter()
+        .position(|reference| words.contains(&format!("{}/{}", reference.to.namespace, reference.to.name).as_str()));
+    if index.is_none() && condition.reason == "RefNotPermitted" {
+        index = references.iter().position(|reference| reference.to.namespace != object.namespace());
+    }
+    // An `Accepted` condition is not about references, so a name or a kind in its message could be there by chance.
+    if index.is_none() && condition.kind != "Accepted" {
+        let by_name = references.iter().position(|reference| words.contains(&reference.to.name.as_str()));
+        index = by_name.or_else(|| references.iter().position(|reference| words.contains(&reference.to.kind.as_str())));
+    }
+    Some(references.swap_remove(index?))
 }
 
+/// The field that a condition is about, as far as its scope, reason and message tell.
 fn field_of(object: &Value, condition: &Condition) -> String {
-    let find = |pattern: &str, test: &dyn Fn(&Value) -> bool| {
-        field::each(object, pattern).into_iter().find(|(_, value)| test(value)).map(|(path, _)| path)
-    };
+    let reason = condition.reason.as_str();
     let found = match &condition.scope {
-        Scope::Listener(name) => find("spec.listeners[]", &|listener| listener["name"] == name.as_str()),
-        Scope::Parent { .. } if reference::is_policy(object.kind()) => {
-            // The controller opens its complaint with the name of the feature.
-            let feature = condition.message.split([':', ' ']).next().unwrap_or_default();
-            let mut keys = object["spec"].as_object().into_iter().flat_map(|spec| spec.keys());
-            let key = keys.find(|key| {
-                key.eq_ignore_ascii_case(feature) || (condition.reason == "Conflicted" && key.starts_with("target"))
-            });
-            key.map(|key| format!("spec.{key}"))
-        }
-        Scope::Parent { .. } if condition.reason == "NoMatchingListenerHostname" => Some("spec.hostnames".into()),
+        Scope::Listener(name) => find_item(object, "spec.listeners[]", |listener| listener["name"] == name.as_str()),
+        Scope::Parent { .. } if reference::is_policy(object.kind()) => field_of_policy(object, condition),
+        Scope::Parent { .. } if reason == "NoMatchingListenerHostname" => Some("spec.hostnames".into()),
         Scope::Parent { name, section, .. }
-            if ["NoMatchingParent", "NotAllowedByListeners", "NoReadyListeners"]
-                .contains(&condition.reason.as_str()) =>
+            if matches!(reason, "NoMatchingParent" | "NotAllowedByListeners" | "NoReadyListeners") =>
         {
-            find("spec.parentRefs[]", &|parent| {
+            find_item(object, "spec.parentRefs[]", |parent| {
                 parent["name"] == name.as_str() && parent["sectionName"].as_str() == section.as_deref()
             })
         }
-        Scope::Parent { .. } => {
-            let number = condition
-                .message
-                .split_once("rule ")
-                .and_then(|(_, rest)| rest.split([' ', ':']).next()?.parse::<usize>().ok());
-            Some(number.map_or_else(|| "spec.rules".into(), |number| format!("spec.rules[{number}]")))
-        }
-        Scope::Object => {
-            ["spec.parentRef", "spec.parametersRef"].into_iter().find(|key| field::has(object, key)).map(Into::into)
-        }
+        Scope::Parent { .. } => match rule_index(&condition.message) {
+            Some(index) => Some(format!("spec.rules[{index}]")),
+            None => Some("spec.rules".into()),
+        },
+        Scope::Object => first_present(object, &["spec.parentRef", "spec.parametersRef"]).map(Into::into),
     };
     found.unwrap_or_else(|| "spec".into())
 }
 
+/// The field of the first item of a list that passes a test.
+fn find_item(object: &Value, pattern: &str, test: impl Fn(&Value) -> bool) -> Option<String> {
+    field::each(object, pattern).into_iter().find(|(_, item)| test(item)).map(|(path, _)| path)
+}
+
+fn field_of_policy(policy: &Value, condition: &Condition) -> Option<String> {
+    // The controller's message starts with the name of the feature.
+    let feature = condition.message.split([':', ' ']).next().unwrap_or_default();
+    let is_conflict = condition.reason == "Conflicted";
+    let mut keys = policy["spec"].as_object()?.keys();
+    let key = keys.find(|key| key.eq_ignore_ascii_case(feature) || (is_conflict && key.starts_with("target")))?;
+    Some(format!("spec.{key}"))
+}
+
+/// The index in a message such as `Failed to process route rule 2: ...`.
+fn rule_index(message: &str) -> Option<usize> {
+    let (_, rest) = message.split_once("rule ")?;
+    rest.split([' ', ':']).next()?.parse().ok()
+}
+
 fn remedy(object: &Value, condition: &Condition, named: Option<&Reference<'_>>) -> String {
-    let said = |words: &str| condition.message.to_lowercase().contains(&words.to_lowercase());
-    if let Some((_, setting)) =
-        SWITCHES.iter().find(|(feature, _)| said(feature) && (said("disabled") || said("not enabled")))
+    let message = condition.message.to_lowercase();
+    let mentions = |words: &str| message.contains(&words.to_lowercase());
+    if (mentions("disabled") || mentions("not enabled"))
+        && let Some((_, setting)) = SWITCHES.iter().find(|(feature, _)| mentions(feature))
     {
         return switch_on(setting);
     }
-    if let Some(Reference { to, .. }) =
-        named.filter(|_| condition.reason == "RefNotPermitted" || said("ReferenceGrant"))
+    if (condition.reason == "RefNotPermitted" || mentions("ReferenceGrant"))
+        && let Some(Reference { to, .. }) = named
     {
         return format!(
             "add a ReferenceGrant in the namespace {}, from {} in {} to {} {}; gatelab never makes one up",
@@ -185,13 +205,17 @@ fn remedy(object: &Value, condition: &Condition, named: Option<&Reference<'_>>) 
             to.name
         );
     }
-    match condition.reason.as_str() {
-        _ if said("Enable Ratelimit") => {
-            "set `rateLimit` in the controller's settings, and give them with --controller-config"
-        }
-        _ if said("ExternalName") => {
-            "refer to a Backend with an fqdn endpoint instead, and set extensionApis.enableBackend"
-        }
+    if mentions("Enable Ratelimit") {
+        return "set `rateLimit` in the controller's settings, and give them with --controller-config".into();
+    }
+    if mentions("ExternalName") {
+        return "refer to a Backend with an fqdn endpoint instead, and set extensionApis.enableBackend".into();
+    }
+    remedy_for_reason(&condition.reason).into()
+}
+
+fn remedy_for_reason(reason: &str) -> &'static str {
+    match reason {
         "NotAllowedByListeners" => {
             "widen the listener's allowedRoutes, or move the route to a namespace that it allows"
         }
@@ -203,7 +227,6 @@ fn remedy(object: &Value, condition: &Condition, named: Option<&Reference<'_>>) 
         "BackendNotFound" | "BackendsNotFound" => "add the object that is referred to, or correct the reference",
         "Conflicted" => "merge the two policies, or give them different targets",
         "HostnameConflict" | "ProtocolConflict" => "give the listeners different ports or host names",
-        _ => "change the field as the controller's message asks",
+        _ => FOLLOW_THE_MESSAGE,
     }
-    .into()
 }

@@ -73,9 +73,9 @@ fn backends(desired: &Desired, cluster: &str) -> Option<String> {
     let mut weights = BTreeMap::<String, u64>::new();
     for backend in backends {
         let to = backend.key();
-        let name = match desired.manifests.get(&to).filter(|_| is_backend(&to)) {
-            Some(manifest) => manifest.value["spec"]["endpoints"].to_string(),
-            None => format!("{}/{}:{}", to.namespace, to.name, backend.value["port"]),
+        let name = match desired.manifests.get(&to) {
+            Some(manifest) if is_backend(&to) => manifest.value["spec"]["endpoints"].to_string(),
+            _ => format!("{}/{}:{}", to.namespace, to.name, backend.value["port"]),
         };
         *weights.entry(name).or_default() += backend.weight().min(view::MAX_WEIGHT);
     }
@@ -85,7 +85,7 @@ fn backends(desired: &Desired, cluster: &str) -> Option<String> {
         1 => name.clone(),
         _ => format!("{name} {}%", (*weight * 1_000_000 / total) as f64 / 10_000.0),
     };
-    Some(Vec::from_iter(weights.iter().map(share)).join(", "))
+    Some(weights.iter().map(share).join(", "))
 }
 
 fn differences(settings: Pair<&Settings>) -> Vec<SettingChange> {

@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::{Answer, Flaw, MaskedAnswer, Verdict};
 use crate::analysis::case::Expected;
 use crate::analysis::envoy_gateway::resource_name::RuleId;
@@ -93,7 +95,7 @@ fn of_trial(probe: &Probe, answer: &Answer, verdict: &Verdict) -> Option<Finding
 fn of_match(probe: &Probe, answer: &Answer, verdict: &Verdict, explained: bool) -> Option<Finding> {
     let case = &probe.case;
     let got = MaskedAnswer::new(probe, answer);
-    let backends = Vec::from_iter(probe.rule.target_names()).join(", ");
+    let backends = probe.rule.target_names().iter().join(", ");
     let due = if backends.is_empty() { "the rule's own answer".into() } else { format!("the backend {backends}") };
     let unprobed = |message: String, remedy: &str| Some(Finding::new(Code::NotProbed, message, remedy));
     let unexpected =

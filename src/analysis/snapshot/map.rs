@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
+use itertools::iproduct;
 
 use super::cite::{self, cite};
 use super::{Snapshot, Status};
@@ -11,18 +12,20 @@ use crate::analysis::envoy_gateway::precedence::InForce;
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::{Probe, Probes, SharedCase};
 use crate::analysis::routing::Router;
-use crate::analysis::routing::topology::ANY_HOST;
+use crate::analysis::routing::matches::Match;
+use crate::analysis::routing::topology::{ANY_HOST, Listener, Topology};
 use crate::model::finding::{Change, Finding};
 use crate::model::k8s::ObjectKey;
 use crate::model::k8s::reference::key_of;
 use crate::model::outcome::{Access, Cited, MapEntry};
+use crate::model::pair::Pair;
 
 /// One match of one route, on one host name of a Gateway's port.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Place {
     gateway: ObjectKey,
     port: u16,
-    /// As routes write it.
+    /// The host name as a route writes it, which may be a wildcard.
     host: String,
     route: ObjectKey,
     field: String,
@@ -36,49 +39,43 @@ pub struct Map<'a> {
 impl<'a> Map<'a> {
     pub fn new(desired: &'a Desired, probes: &Probes, snapshot: &Snapshot) -> Self {
         let mut map = Self { router: Router::new(desired.topology()), entries: IndexMap::new() };
-        let mut sent = HashMap::<Place, Vec<&Probe>>::new();
-        for probe in &probes.probes {
-            if let Some(place) = map.place(&probe.case)
-                && place.route == probe.rule.route
-                && place.field == probe.rule.field
-            {
-                sent.entry(place).or_default().push(probe);
-            }
-        }
+        let sent = map.probes_by_place(probes);
         let Router { topology, routes, matches, .. } = &map.router;
         for route in routes {
-            for (attachment, matched) in
-                route.attachments.iter().flat_map(|it| matches[route.matches.clone()].iter().map(move |own| (it, own)))
-            {
+            for (attachment, matched) in iproduct!(&route.attachments, &matches[route.matches.clone()]) {
                 let listener = &topology.listeners[attachment.listener];
-                let gateway = key_of(listener.gateway);
-                let port = listener.socket.1;
-                let entry = MapEntry {
-                    gateway: gateway.to_string(),
-                    listeners: vec![format!("{} {port}", listener.protocol())],
-                    rule: cite(desired, route.value, &matched.field, matched),
-                    policies: cite::policies(desired, &InForce::new(topology, matched.rule, listener)),
-                    backends: cite::backends(matched, topology),
-                    ..MapEntry::default()
-                };
+                let template = entry_without_host(desired, topology, listener, matched);
                 for host in &attachment.hosts {
                     let place = Place {
-                        gateway: gateway.clone(),
-                        port,
+                        gateway: key_of(listener.gateway),
+                        port: listener.socket.1,
                         host: host.clone(),
                         route: key_of(route.value),
                         field: matched.field.clone(),
                     };
                     let access = access(sent.get(&place).map_or(&[], Vec::as_slice), snapshot);
-                    let entry = MapEntry { host: host.clone(), access, ..entry.clone() };
                     // Of two listeners on a port, only one gets a host name's requests.
                     if access != Access::Unknown || !map.entries.contains_key(&place) {
-                        map.entries.insert(place, entry);
+                        map.entries.insert(place, MapEntry { host: host.clone(), access, ..template.clone() });
                     }
                 }
             }
         }
         map
+    }
+
+    /// Leaves out the probes that another match takes than the one that they were made for.
+    fn probes_by_place<'p>(&self, probes: &'p Probes) -> HashMap<Place, Vec<&'p Probe>> {
+        let mut by_place = HashMap::<Place, Vec<&Probe>>::new();
+        for probe in &probes.probes {
+            if let Some(place) = self.place(&probe.case)
+                && place.route == probe.rule.route
+                && place.field == probe.rule.field
+            {
+                by_place.entry(place).or_default().push(probe);
+            }
+        }
+        by_place
     }
 
     /// Where the manifests send a case.
@@ -108,36 +105,51 @@ impl<'a> Map<'a> {
             let before = earlier.place(&shared.cases.before);
             let after = self.place(&shared.cases.after);
             let gateway = shared.cases.after.gateway.to_string();
-            for &(_, change) in changes.iter().filter(|(own, _)| own.is_none_or(|own| own == gateway)) {
-                let kept = after.as_ref().and_then(|place| Some((place.clone(), self.entries.get(place)?.clone())));
-                let gone = before.as_ref().and_then(|place| self.counterpart(place, earlier.entries.get(place)?));
-                for (place, entry) in kept.into_iter().chain(gone.filter(|(_, it)| it.removed || after.is_none())) {
-                    let own = &mut self.entries.entry(place).or_insert(entry).changes;
-                    own.push(change);
-                    own.sort();
-                    own.dedup();
+            for &(changed_gateway, change) in changes {
+                if changed_gateway.is_none_or(|changed| changed == gateway) {
+                    self.mark_request(earlier, Pair::new(before.as_ref(), after.as_ref()), change);
                 }
             }
         }
     }
 
-    /// An earlier revision's entry as this map has it, or else as removed. A rule may have moved within its route.
-    fn counterpart(&self, place: &Place, old: &MapEntry) -> Option<(Place, MapEntry)> {
-        let is_same = |(own, entry): &(&Place, &MapEntry)| {
-            own.port == place.port
-                && own.host == place.host
-                && own.route == place.route
-                && entry.rule.text == old.rule.text
-        };
-        let removed = || {
-            let place = Place { field: format!("{} before", place.field), ..place.clone() };
-            let rule = Cited { file: None, line: None, ..old.rule.clone() };
-            Some((place, MapEntry { removed: true, access: Access::Unknown, rule, ..old.clone() }))
-        };
-        self.entries.iter().find(is_same).map(|(place, entry)| (place.clone(), entry.clone())).or_else(removed)
+    /// Marks the match that takes a request now. The match that took it before is marked too, if it was removed or if
+    /// no match takes the request now.
+    fn mark_request(&mut self, earlier: &Map<'_>, places: Pair<Option<&Place>>, change: Change) {
+        if let Some(place) = places.after
+            && let Some(entry) = self.entries.get_mut(place)
+        {
+            add_change(entry, change);
+        }
+        if let Some(place) = places.before
+            && let Some(old) = earlier.entries.get(place)
+        {
+            let (place, entry) = self.counterpart(place, old);
+            if entry.removed || places.after.is_none() {
+                add_change(self.entries.entry(place).or_insert(entry), change);
+            }
+        }
     }
 
-    /// By host name. Entries that differ only in their listener become one.
+    /// This map's entry for an entry of the earlier revision, or else a copy of that one which is marked as removed.
+    /// Entries are compared by their text, since a rule may have moved within its route.
+    fn counterpart(&self, old_place: &Place, old: &MapEntry) -> (Place, MapEntry) {
+        for (place, entry) in &self.entries {
+            if place.port == old_place.port
+                && place.host == old_place.host
+                && place.route == old_place.route
+                && entry.rule.text == old.rule.text
+            {
+                return (place.clone(), entry.clone());
+            }
+        }
+        // Another match may have the old one's field now.
+        let place = Place { field: format!("{} before", old_place.field), ..old_place.clone() };
+        let rule = Cited { file: None, line: None, ..old.rule.clone() };
+        (place, MapEntry { removed: true, access: Access::Unknown, rule, ..old.clone() })
+    }
+
+    /// The entries, sorted by host name. Those that differ only in their listener are merged.
     pub fn entries(self) -> Vec<MapEntry> {
         let mut merged = IndexMap::<_, Vec<MapEntry>>::new();
         for (Place { gateway, host, route, field, .. }, entry) in self.entries {
@@ -153,19 +165,56 @@ impl<'a> Map<'a> {
     }
 }
 
-/// What the answers to one match's probes show, whatever its policies say.
-fn access(probes: &[&Probe], snapshot: &Snapshot) -> Access {
-    let reached = |probe: &&Probe| {
-        let replies = &snapshot.answers.get(&probe.id)?.replies;
-        let is_answered = replies.iter().any(|reply| reply.status != Status::NoProxy);
-        is_answered.then(|| replies.iter().any(|reply| reply.backend.is_some()))
-    };
-    let Some(own) = probes.iter().find(|probe| probe.purpose.is_none()) else { return Access::Unknown };
-    let is_controlled =
-        own.rule.responders.iter().any(|it| it.is_access_control) || own.case.certificate != ClientCertificate::None;
-    if !is_controlled {
-        return reached(own).map_or(Access::Unknown, |reached| if reached { Access::Open } else { Access::NoBackend });
+fn entry_without_host<'a>(
+    desired: &Desired,
+    topology: &Topology<'a>,
+    listener: &Listener<'a>,
+    matched: &Match<'a>,
+) -> MapEntry {
+    MapEntry {
+        gateway: key_of(listener.gateway).to_string(),
+        listeners: vec![format!("{} {}", listener.protocol(), listener.socket.1)],
+        rule: cite(desired, matched.route, &matched.field, matched),
+        policies: cite::policies(desired, &InForce::new(topology, matched.rule, listener)),
+        backends: cite::backends(matched, topology),
+        ..MapEntry::default()
     }
-    let denied = probes.iter().filter(|probe| matches!(probe.expected, Expected::Denied));
-    denied.filter_map(reached).max().map_or(Access::Unknown, |any| if any { Access::Open } else { Access::Protected })
+}
+
+fn add_change(entry: &mut MapEntry, change: Change) {
+    entry.changes.push(change);
+    entry.changes.sort();
+    entry.changes.dedup();
+}
+
+/// Who gets through to a match's backends, judged by the answers to its probes and not by what its policies say.
+fn access(probes: &[&Probe], snapshot: &Snapshot) -> Access {
+    let Some(own) = probes.iter().find(|probe| probe.purpose.is_none()) else { return Access::Unknown };
+    let has_access_control =
+        own.rule.responders.iter().any(|it| it.is_access_control) || own.case.certificate != ClientCertificate::None;
+    if !has_access_control {
+        return match reached_a_backend(own, snapshot) {
+            Some(true) => Access::Open,
+            Some(false) => Access::NoBackend,
+            None => Access::Unknown,
+        };
+    }
+    let should_be_denied = probes.iter().filter(|probe| matches!(probe.expected, Expected::Denied));
+    let got_through: Vec<bool> = should_be_denied.filter_map(|probe| reached_a_backend(probe, snapshot)).collect();
+    if got_through.is_empty() {
+        Access::Unknown
+    } else if got_through.contains(&true) {
+        Access::Open
+    } else {
+        Access::Protected
+    }
+}
+
+/// `None` if the probe was not sent, or if there was no proxy to send it to.
+fn reached_a_backend(probe: &Probe, snapshot: &Snapshot) -> Option<bool> {
+    let replies = &snapshot.answers.get(&probe.id)?.replies;
+    if replies.iter().all(|reply| reply.status == Status::NoProxy) {
+        return None;
+    }
+    Some(replies.iter().any(|reply| reply.backend.is_some()))
 }

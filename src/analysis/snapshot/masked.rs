@@ -3,10 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
+use itertools::Itertools;
+
 use super::answer::Observed;
 use super::{Answer, Status};
 use crate::analysis::case::{Check, Expected, Mask, Sending, Source, VARIES, Want};
-use crate::analysis::probes::Probe;
+use crate::analysis::probes::{Probe, Rule};
+use crate::model::k8s::ObjectKey;
 
 /// One reply, with only the parts that the manifests decide.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,7 +17,7 @@ pub struct MaskedReply {
     pub status: Status,
     /// The name that the route knows it by, with its namespace if that is not the route's.
     pub backend: Option<String>,
-    /// As the backend received them.
+    /// The path, the host and the `received` headers are those that the backend received.
     pub path: Option<String>,
     pub host: Option<String>,
     pub received: BTreeMap<String, String>,
@@ -49,61 +52,75 @@ pub(super) fn mask(probe: &Probe) -> Mask {
 
 impl MaskedReply {
     fn new(probe: &Probe, reply: &Observed) -> Self {
-        let pick = |masked: &BTreeMap<String, Source>, headers: &BTreeMap<String, String>| {
-            let stable = |(name, source): (&String, &Source)| {
-                let value = headers.get(name)?;
-                Some((name.clone(), if name == "set-cookie" { value.clone() } else { source.stable(value) }))
-            };
-            masked.iter().filter_map(stable).collect()
-        };
-        let rule = &probe.rule;
         let mask = mask(probe);
-        let backend =
-            reply.backend.as_ref().map(|service| match rule.targets.iter().find(|target| target.service == *service) {
-                Some(_) if rule.is_pinned => Vec::from_iter(rule.target_names()).join(" or "),
-                target => rule.name_of(target.map_or(service, |target| &target.key)),
-            });
-        // Whether a refused connection ends with an alert or a reset is a race.
+        // It is a matter of timing whether a refused connection ends with a TLS alert or with a reset.
         let is_refusal = reply.status == Status::Broken && matches!(probe.expected, Expected::Denied);
-        let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+        let is_from_envoy = reply.backend.is_none() && matches!(reply.status, Status::Http(_));
+        let body = match &mask.body {
+            Some(source) if is_from_envoy => Some(source.stable(&reply.body)),
+            _ => None,
+        };
         Self {
             status: if is_refusal { Status::Refused } else { reply.status.clone() },
-            path: given(&reply.path),
-            host: given(&reply.host),
-            received: pick(&mask.received, &reply.received),
+            backend: reply.backend.as_ref().map(|service| backend_name(&probe.rule, service)),
+            path: non_empty(&reply.path),
+            host: non_empty(&reply.host),
+            received: masked_headers(&mask.received, &reply.received),
             location: reply.headers.get("location").cloned(),
-            headers: pick(&mask.response, &reply.headers),
-            body: mask
-                .body
-                .as_ref()
-                .filter(|_| backend.is_none() && matches!(reply.status, Status::Http(_)))
-                .map(|source| source.stable(&reply.body)),
-            backend,
+            headers: masked_headers(&mask.response, &reply.headers),
+            body,
         }
     }
+
+    /// Keeps only the status, and that one of the rule's backends answered.
+    fn with_any_backend(self, rule: &Rule) -> Self {
+        Self { status: self.status, backend: self.backend.map(|_| any_backend(rule)), ..Self::default() }
+    }
+}
+
+fn non_empty(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.into())
+}
+
+/// The headers that a mask names, without the parts of their values that differ from run to run.
+fn masked_headers(mask: &BTreeMap<String, Source>, headers: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+    let mut kept = BTreeMap::new();
+    for (name, source) in mask {
+        let Some(value) = headers.get(name) else { continue };
+        let stable = if name == "set-cookie" { value.clone() } else { source.stable(value) };
+        kept.insert(name.clone(), stable);
+    }
+    kept
+}
+
+/// The name by which a rule refers to the Service that answered.
+fn backend_name(rule: &Rule, service: &ObjectKey) -> String {
+    match rule.targets.iter().find(|target| target.service == *service) {
+        Some(_) if rule.is_pinned => any_backend(rule),
+        Some(target) => rule.name_of(&target.key),
+        None => rule.name_of(service),
+    }
+}
+
+/// Such as `v1 or v2`, for when chance decides which backend answers.
+fn any_backend(rule: &Rule) -> String {
+    rule.target_names().iter().join(" or ")
 }
 
 impl MaskedAnswer {
     pub fn new(probe: &Probe, answer: &Answer) -> Self {
-        let mut replies: BTreeSet<MaskedReply> =
-            answer.replies.iter().map(|reply| MaskedReply::new(probe, reply)).collect();
+        let replies = answer.replies.iter().map(|reply| MaskedReply::new(probe, reply));
         // A request that is sent once goes to whichever weighted backend has its turn.
         if probe.case.sending != Sending::Stable && probe.rule.targets.len() > 1 {
-            let any = Vec::from_iter(probe.rule.target_names()).join(" or ");
-            let anonymous = |reply: MaskedReply| MaskedReply {
-                status: reply.status,
-                backend: reply.backend.map(|_| any.clone()),
-                ..MaskedReply::default()
-            };
-            replies = replies.into_iter().map(anonymous).collect();
+            return Self { replies: replies.map(|reply| reply.with_any_backend(&probe.rule)).collect() };
         }
-        Self { replies }
+        Self { replies: replies.collect() }
     }
 
     /// The different values of one part, if any reply has it.
     pub fn list(&self, part: impl Fn(&MaskedReply) -> Option<String>) -> Option<String> {
         let values: BTreeSet<String> = self.replies.iter().filter_map(part).collect();
-        (!values.is_empty()).then(|| Vec::from_iter(values).join(", "))
+        (!values.is_empty()).then(|| values.iter().join(", "))
     }
 
     pub fn backend(&self) -> Option<String> {

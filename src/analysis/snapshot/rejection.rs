@@ -1,31 +1,52 @@
-//! Finds the field of the user's that made Envoy refuse its configuration.
+//! Finds the field in the manifests that made Envoy reject its configuration.
 
 use crate::analysis::prepare::Desired;
 use crate::model::finding::{Code, Finding};
-use crate::model::k8s::{ObjectKey, field};
+use crate::model::k8s::{Manifest, ObjectKey, field};
 
-/// Envoy knows nothing of Kubernetes objects, but it quotes what it refuses. The longest string of the user's that
-/// stands in its complaint is taken for the cause.
-pub(super) fn trace(finding: Finding, gateway: &ObjectKey, desired: &Desired) -> Finding {
-    let specs = desired.manifests.objects.iter().map(|manifest| (manifest, "spec"));
-    let maps =
-        desired.data.iter().filter_map(|data| desired.manifests.get(&data.key)).map(|manifest| (manifest, "data"));
-    let strings = specs.chain(maps).flat_map(|(manifest, part)| {
-        field::strings(&manifest.value[part], part).into_iter().map(move |(field, text)| (manifest, field, text.trim()))
-    });
+/// A string in the manifests, and where it is.
+struct Written<'a> {
+    manifest: &'a Manifest,
+    field: String,
+    text: &'a str,
+}
+
+/// Points a proxy's finding at the field that caused it, or else at the Gateway.
+pub(super) fn trace(mut finding: Finding, gateway: &ObjectKey, desired: &Desired) -> Finding {
+    let Some(cause) = cause(&finding, desired) else { return desired.located(finding, gateway, "spec") };
+    if cause.text.contains('%') {
+        finding.remedy = "write each literal % as %%: Envoy reads the text as a format string".into();
+    }
+    cause.manifest.located(finding, &cause.field)
+}
+
+/// Envoy knows nothing of Kubernetes objects, but it quotes what it rejects. The longest string from the manifests
+/// that appears in its message is taken to be the cause.
+fn cause<'a>(finding: &Finding, desired: &'a Desired) -> Option<Written<'a>> {
+    if finding.code != Code::ConfigRejected {
+        return None;
+    }
     let reason = finding.message.split_once(": ").map_or("", |(_, reason)| reason);
-    let quoted = strings.filter(|(_, field, text)| {
-        // A long text is cut short in the log, and a plain word could stand there by chance.
-        let start = &text[..text.floor_char_boundary(200)];
-        let telling = text.len() >= 4 && !text.chars().all(|c| c.is_alphanumeric() || "-.".contains(c));
-        telling && !field.ends_with(".type") && reason.contains(start.lines().next().unwrap_or(start))
-    });
-    match quoted.max_by_key(|(_, _, text)| text.len()).filter(|_| finding.code == Code::ConfigRejected) {
-        Some((manifest, field, text)) if text.contains('%') => {
-            let remedy = "write each literal % as %%: Envoy reads the text as a format string".into();
-            manifest.located(Finding { remedy, ..finding }, &field)
+    let specs = desired.manifests.objects.iter().flat_map(|manifest| strings_under(manifest, "spec"));
+    let with_data = desired.data.iter().filter_map(|data| desired.manifests.get(&data.key));
+    let data = with_data.flat_map(|manifest| strings_under(manifest, "data"));
+    specs.chain(data).filter(|written| written.is_quoted_in(reason)).max_by_key(|written| written.text.len())
+}
+
+fn strings_under<'a>(manifest: &'a Manifest, key: &str) -> Vec<Written<'a>> {
+    let strings = field::strings(&manifest.value[key], key);
+    strings.into_iter().map(|(field, text)| Written { manifest, field, text: text.trim() }).collect()
+}
+
+impl Written<'_> {
+    fn is_quoted_in(&self, reason: &str) -> bool {
+        // A short text, a plain word or the name of a type could be in the message by chance.
+        let is_plain_word = self.text.chars().all(|c| c.is_alphanumeric() || "-.".contains(c));
+        if self.text.len() < 4 || is_plain_word || self.field.ends_with(".type") {
+            return false;
         }
-        Some((manifest, field, _)) => manifest.located(finding, &field),
-        None => desired.located(finding, gateway, "spec"),
+        // Envoy's log has only the start of a long text.
+        let start = &self.text[..self.text.floor_char_boundary(200)];
+        reason.contains(start.lines().next().unwrap_or(start))
     }
 }

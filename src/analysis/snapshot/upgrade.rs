@@ -228,7 +228,8 @@ mod tests {
         let severities = |before: &[Condition], after: &[Condition]| -> Vec<Severity> {
             conditions(before, after).iter().map(|finding| finding.severity).collect()
         };
-        let (good, bad) = (read("True", "Accepted", "fine"), read("False", "Invalid", "no"));
+        let good = read("True", "Accepted", "fine");
+        let bad = read("False", "Invalid", "no");
         assert_eq!(severities(&good, &read("True", "Accepted", "reworded")), []);
         assert_eq!(severities(&good, &bad), [Severity::Error]);
         assert_eq!(severities(&good, &[]), [Severity::Error]);

@@ -141,7 +141,9 @@ impl Recorder {
     fn end_run(&self, next: Run) {
         let mut run = self.update(|run| std::mem::replace(run, next));
         run.seconds = self.elapsed();
-        run.findings.iter_mut().for_each(|finding| self.rules.apply(finding));
+        for finding in &mut run.findings {
+            self.rules.apply(finding);
+        }
         run.conclude();
         (self.listener)(&run.id, Event::RunEnded(&run));
         let mut state = self.state();

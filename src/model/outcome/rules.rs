@@ -54,7 +54,9 @@ impl Rules {
         let differences = [Code::ResponseChanged, Code::ConfigChanged].map(FailOn::Code);
         self.is_default =
             self.fail_on.iter().all(|rule| matches!(rule, FailOn::Code(_)) && !differences.contains(rule));
-        self.fail_on.extend(differences.into_iter().filter(|_| self.is_default));
+        if self.is_default {
+            self.fail_on.extend(differences);
+        }
         self
     }
 

@@ -3,8 +3,6 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use serde_json::Value;
-
 use super::edit::{Edit, FieldEdit};
 use super::edits::Edits;
 use crate::analysis::envoy_gateway::{policies, references};
@@ -28,15 +26,38 @@ const UNSEEN: [(&str, &[&str], &str); 6] = [
     ),
 ];
 
-/// What the API server fills into the fields of `UNSEEN`.
+/// The default values that the API server fills in under the fields of `UNSEEN`.
 const DEFAULTS: [(&str, &str); 4] =
     [("protocol", "TCP"), ("type", "Kubernetes"), ("fallback", "false"), ("shared", "false")];
 
 pub struct Hidden<'a> {
     revisions: Pair<&'a Desired>,
     edits: &'a Edits<'a>,
-    /// The fields that were adapted, by object, each with the reason.
-    adapted: Pair<HashMap<&'a ObjectName, Vec<(&'a str, &'a str)>>>,
+    adapted: Pair<HashMap<&'a ObjectName, Vec<Adaptation<'a>>>>,
+}
+
+/// A field that gatelab changed so that its object can run in a sandbox.
+struct Adaptation<'a> {
+    field: &'a str,
+    how: &'a str,
+}
+
+/// A field that the sandbox does not run as written.
+struct HiddenField<'a> {
+    field: &'a str,
+    reason: String,
+}
+
+fn adaptations_by_object(desired: &Desired) -> HashMap<&ObjectName, Vec<Adaptation<'_>>> {
+    let mut by_object = HashMap::<_, Vec<_>>::new();
+    for note in desired.findings.iter().filter(|finding| finding.code == Code::Adapted) {
+        if let Some(object) = &note.object
+            && let Some(field) = &note.field
+        {
+            by_object.entry(object).or_default().push(Adaptation { field, how: &note.message });
+        }
+    }
+    by_object
 }
 
 /// Whether one path is the other, or leads to it.
@@ -46,7 +67,8 @@ fn overlaps(a: &str, b: &str) -> bool {
     leads(a, b) || leads(b, a)
 }
 
-fn is_immaterial(field: &FieldEdit<'_>) -> bool {
+/// Whether an edit only reorders a list, or only adds or removes a default value.
+fn has_no_effect(field: &FieldEdit<'_>) -> bool {
     let is_default = |(key, value): &(&str, &str)| {
         field.paths.after.ends_with(&format!(".{key}"))
             && field.values.iter().all(|it| it.is_null() || it.to_string().trim_matches('"') == *value)
@@ -57,81 +79,94 @@ fn is_immaterial(field: &FieldEdit<'_>) -> bool {
 
 impl<'a> Hidden<'a> {
     pub fn new(revisions: Pair<&'a Desired>, edits: &'a Edits<'a>) -> Self {
-        let adapted = revisions.map(|desired| {
-            let mut fields = HashMap::<&ObjectName, Vec<(&str, &str)>>::new();
-            for note in desired.findings.iter().filter(|finding| finding.code == Code::Adapted) {
-                let Some((object, field)) = note.object.as_ref().zip(note.field.as_deref()) else { continue };
-                fields.entry(object).or_default().push((field, &note.message));
+        Self { revisions, edits, adapted: revisions.map(adaptations_by_object) }
+    }
+
+    fn hidden_fields(&self, side: Side, manifest: &Manifest) -> Vec<HiddenField<'a>> {
+        let mut hidden = Vec::new();
+        let adaptations = self.adapted[side].get(&ObjectName::from(&manifest.id));
+        for &Adaptation { field, how } in adaptations.into_iter().flatten() {
+            hidden.push(HiddenField { field, reason: format!("the sandbox adapts {field} ({how})") });
+        }
+        for (kind, fields, reason) in UNSEEN {
+            if kind == manifest.id.kind {
+                hidden.extend(fields.iter().map(|field| HiddenField { field, reason: reason.into() }));
             }
-            fields
-        });
-        Self { revisions, edits, adapted }
+        }
+        for unseen in policies::of_kind(&manifest.id.kind).filter_map(|feature| feature.unseen_field()) {
+            hidden.push(HiddenField { field: unseen.field, reason: unseen.reason.to_owned() });
+        }
+        hidden
     }
 
-    /// The fields of an object that the sandbox does not run as written, each with the reason.
-    fn fields(&self, side: Side, manifest: &Manifest) -> Vec<(&'a str, String)> {
-        let unseen = UNSEEN.iter().filter(|(kind, ..)| *kind == manifest.id.kind);
-        let unseen = unseen.flat_map(|(_, fields, why)| fields.iter().map(|field| (*field, (*why).to_owned())));
-        let of_policies = policies::of_kind(&manifest.id.kind).filter_map(|feature| feature.unseen_field());
-        let unseen = unseen.chain(of_policies.map(|it| (it.field, it.reason.to_owned())));
-        let adapted = self.adapted[side].get(&ObjectName::from(&manifest.id)).into_iter().flatten();
-        adapted.map(|(field, how)| (*field, format!("the sandbox adapts {field} ({how})"))).chain(unseen).collect()
-    }
-
-    /// What an object refers to, where all that it could refer to looks alike in a sandbox.
-    fn called(&self, side: Side, manifest: &Manifest, under: &str) -> BTreeSet<(ObjectKey, String)> {
-        let is_stood_in =
-            |role: Role| !matches!(role, Role::Parent | Role::Target | Role::Filter | Role::Proxy | Role::Backend);
-        let all = references(&manifest.value).into_iter().filter(|it| is_stood_in(it.role) && it.field.contains(under));
-        all.map(|it| {
-            (if side == Side::Before { self.edits.later(&it.to).clone() } else { it.to }, it.value["port"].to_string())
-        })
-        .collect()
+    /// The objects and ports that a field refers to, where stand-ins replace them and so make them all behave alike.
+    /// A renamed object is given by its later name.
+    fn replaced_references(&self, side: Side, manifest: &Manifest, under: &str) -> BTreeSet<(ObjectKey, String)> {
+        let mut replaced = BTreeSet::new();
+        for reference in references(&manifest.value) {
+            let is_visible =
+                matches!(reference.role, Role::Parent | Role::Target | Role::Filter | Role::Proxy | Role::Backend);
+            if is_visible || !reference.field.contains(under) {
+                continue;
+            }
+            let key = match side {
+                Side::Before => self.edits.later(&reference.to).clone(),
+                Side::After => reference.to,
+            };
+            replaced.insert((key, reference.value["port"].to_string()));
+        }
+        replaced
     }
 
     /// Whether an edit only gives an object, or a reference to one, its new name or place.
     pub fn is_renaming(&self, edit: &Edit<'_>) -> bool {
-        let follows = |field: &FieldEdit<'_>| {
-            self.edits
-                .renamed
-                .iter()
-                .any(|(old, new)| field.values.before == &old.name && field.values.after == &new.name)
+        let follows_a_rename = |field: &FieldEdit<'_>| {
+            let mut renamed = self.edits.renamed.iter();
+            renamed.any(|(old, new)| field.values.before == &old.name && field.values.after == &new.name)
         };
-        edit.key == Edit::MOVED || edit.fields.iter().all(|field| follows(field) || is_immaterial(field))
+        edit.key == Edit::MOVED || edit.fields.iter().all(|field| follows_a_rename(field) || has_no_effect(field))
     }
 
     /// Why the edit could not be tested, if it could not.
     pub fn reason(&self, edit: &Edit<'_>) -> Option<String> {
         let Some(manifests) = edit.objects.both() else { return self.of_whole_object(edit) };
+        let edited: Vec<_> = edit.fields.iter().filter(|field| !has_no_effect(field)).collect();
         for side in Side::BOTH {
-            let manifest = manifests[side];
-            let edited = || edit.fields.iter().filter(|field| !is_immaterial(field));
-            let is_edited = |hidden: &str| {
-                field::get(&manifest.value, hidden).is_some() && edited().any(|it| overlaps(&it.paths[side], hidden))
-            };
-            if let Some((_, why)) = self.fields(side, manifest).into_iter().find(|(field, _)| is_edited(field)) {
-                return Some(why);
+            for hidden in self.hidden_fields(side, manifests[side]) {
+                let is_present = field::get(&manifests[side].value, hidden.field).is_some();
+                if is_present && edited.iter().any(|edited| overlaps(&edited.paths[side], hidden.field)) {
+                    return Some(hidden.reason);
+                }
             }
         }
         let under = format!("spec.{}", edit.key);
-        let called = Pair::from_fn(|side| self.called(side, manifests[side], &under));
-        called.differs().then(|| "stand-ins take the place of what it refers to, before and after".into())
+        let replaced = Pair::from_fn(|side| self.replaced_references(side, manifests[side], &under));
+        replaced.differs().then(|| "stand-ins take the place of what it refers to, before and after".into())
     }
 
+    /// Why adding or removing an object could not be tested, if it could not.
     fn of_whole_object(&self, edit: &Edit<'_>) -> Option<String> {
         let side = edit.side();
         let manifest = edit.manifest();
         let key = key_of(&manifest.value);
         let other = self.revisions[side.other()];
         if key.group.is_empty() || key.kind == "Backend" {
-            let is_wanted = other.data.iter().any(|data| data.key == key) || other.services.contains_key(&key);
-            return (side == Side::Before && is_wanted)
-                .then(|| "it is still referred to, so a stand-in took its place".into());
+            let was_removed = side == Side::Before;
+            let is_referred_to = other.data.iter().any(|data| data.key == key) || other.services.contains_key(&key);
+            if was_removed && is_referred_to {
+                return Some("it is still referred to, so a stand-in took its place".into());
+            }
+            return None;
         }
-        // What another object of its kind held, or holds now, was only moved.
-        let others = || other.manifests.of_kind(&key.kind);
-        let is_moved = |field: &str, value: &Value| others().any(|it| field::get(&it.value, field) == Some(value));
-        let is_new = |field: &str| field::get(&manifest.value, field).is_some_and(|value| !is_moved(field, value));
-        self.fields(side, manifest).into_iter().find(|(field, _)| is_new(field)).map(|(_, why)| why)
+        for hidden in self.hidden_fields(side, manifest) {
+            let Some(value) = field::get(&manifest.value, hidden.field) else { continue };
+            // A value that an object of the same kind has in the other revision was only moved.
+            let was_moved =
+                other.manifests.of_kind(&key.kind).any(|it| field::get(&it.value, hidden.field) == Some(value));
+            if !was_moved {
+                return Some(hidden.reason);
+            }
+        }
+        None
     }
 }

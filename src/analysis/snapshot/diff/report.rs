@@ -144,7 +144,10 @@ impl<'a> Differences<'a> {
                 (difference.answers.clone(), difference.details.iter().map(ToString::to_string).collect())
             };
             let logged: Vec<usize> = all.iter().flat_map(|it| it.shared.logged.iter().copied()).collect();
-            let log_lines = replay.filter(|_| !logged.is_empty()).map(|replay| replay.lines_of(logged.into_iter()));
+            let log_lines = match replay {
+                Some(replay) if !logged.is_empty() => Some(replay.lines_of(logged.into_iter())),
+                _ => None,
+            };
             ChangedRequest { request, gateway, before, after, details, log_lines }
         };
         alike.into_iter().map(entry).collect()
