@@ -12,6 +12,7 @@ use crate::analysis::prepare::Desired;
 use crate::analysis::probes::Probe;
 use crate::model::finding::{Code, Finding};
 use crate::model::k8s::ObjectKey;
+use crate::model::secrets;
 
 const READ_THE_LOG: &str = "run again with --keep, and read the proxy's log with `gatelab logs`";
 
@@ -56,14 +57,15 @@ pub fn of_answers(
     findings
 }
 
+/// Envoy's response code details, to go at the end of a message.
 fn logged(answer: &Answer) -> String {
-    answer
-        .log
-        .as_ref()
-        .map(|log| format!(" (Envoy logged {})", crate::model::secrets::cut(&log.details, 120)))
-        .unwrap_or_default()
+    match &answer.log {
+        Some(log) => format!(" (Envoy logged {})", secrets::cut(&log.details, 120)),
+        None => String::new(),
+    }
 }
 
+/// The finding on a probe that tests one setting of a policy or a filter.
 fn of_trial(probe: &Probe, answer: &Answer, verdict: &Verdict) -> Option<Finding> {
     let tried = probe.to_string();
     let got = MaskedAnswer::new(probe, answer);
@@ -92,6 +94,7 @@ fn of_trial(probe: &Probe, answer: &Answer, verdict: &Verdict) -> Option<Finding
     }
 }
 
+/// The finding on a match's own probe. `explained` says that an object that the rule depends on has an error.
 fn of_match(probe: &Probe, answer: &Answer, verdict: &Verdict, explained: bool) -> Option<Finding> {
     let case = &probe.case;
     let got = MaskedAnswer::new(probe, answer);
@@ -100,16 +103,10 @@ fn of_match(probe: &Probe, answer: &Answer, verdict: &Verdict, explained: bool) 
     let unprobed = |message: String, remedy: &str| Some(Finding::new(Code::NotProbed, message, remedy));
     let unexpected =
         |message: String, remedy: &str| (!explained).then(|| Finding::new(Code::UnexpectedAnswer, message, remedy));
+    if answer.loops {
+        return Some(redirect_loop(probe, answer));
+    }
     match verdict {
-        _ if answer.loops => {
-            let hops = Vec::from_iter(
-                answer.location().into_iter().chain(answer.redirects.iter().map(String::as_str)).take(3),
-            );
-            let message = format!("{} is redirected without end: to {}", case.request, hops.join(", then "));
-            let remedy =
-                "attach the rule only to the listener or path that it redirects from, or change where it leads";
-            Some(Finding::new(Code::RedirectLoop, message, remedy))
-        }
         Verdict::AsAsked | Verdict::Intercepted(_)
             if matches!(probe.expected, Expected::Nothing) && !answer.is_served() && !probe.rule.is_recomputed =>
         {
@@ -140,20 +137,7 @@ fn of_match(probe: &Probe, answer: &Answer, verdict: &Verdict, explained: bool) 
             format!("no request for {} reached the backend {}", case.request, names.join(", ")),
             "check its weight and the load balancer's settings",
         ),
-        Verdict::Elsewhere => {
-            let rule = match answer.log.as_ref().and_then(|log| log.rule()) {
-                Some(RuleId { route, index: Some(index) }) => {
-                    format!("rules[{index}] of {}/{}", route.namespace, route.name)
-                }
-                _ => "another rule".into(),
-            };
-            let from = got.backend().map(|backend| format!(" from {backend}")).unwrap_or_default();
-            let message = format!("{case} should be this rule's, but {rule} took it and answered {got}{from}");
-            let remedy =
-                "look for a policy that changes the request before it is routed, or a match that takes precedence";
-            let code = if explained || probe.rule.is_recomputed { Code::NotProbed } else { Code::UnexpectedAnswer };
-            Some(Finding::new(code, message, remedy))
-        }
+        Verdict::Elsewhere => Some(taken_by_another_rule(probe, answer, explained)),
         Verdict::Wrong(Flaw::Alpn, how) => unexpected(
             format!("{case}: {how}, so gRPC clients will not connect"),
             "give the listener a certificate and host name that no other on its port shares, or set tls.alpnProtocols in a ClientTrafficPolicy",
@@ -175,4 +159,24 @@ fn of_match(probe: &Probe, answer: &Answer, verdict: &Verdict, explained: bool) 
             READ_THE_LOG,
         ),
     }
+}
+
+fn redirect_loop(probe: &Probe, answer: &Answer) -> Finding {
+    let locations = answer.location().into_iter().chain(answer.redirects.iter().map(String::as_str));
+    let message = format!("{} is redirected without end: to {}", probe.case.request, locations.take(3).join(", then "));
+    let remedy = "attach the rule only to the listener or path that it redirects from, or change where it leads";
+    Finding::new(Code::RedirectLoop, message, remedy)
+}
+
+fn taken_by_another_rule(probe: &Probe, answer: &Answer, explained: bool) -> Finding {
+    let rule = match answer.log.as_ref().and_then(|log| log.rule()) {
+        Some(RuleId { route, index: Some(index) }) => format!("rules[{index}] of {}/{}", route.namespace, route.name),
+        _ => "another rule".into(),
+    };
+    let got = MaskedAnswer::new(probe, answer);
+    let from = got.backend().map(|backend| format!(" from {backend}")).unwrap_or_default();
+    let message = format!("{} should be this rule's, but {rule} took it and answered {got}{from}", probe.case);
+    let remedy = "look for a policy that changes the request before it is routed, or a match that takes precedence";
+    let code = if explained || probe.rule.is_recomputed { Code::NotProbed } else { Code::UnexpectedAnswer };
+    Finding::new(code, message, remedy)
 }

@@ -27,7 +27,7 @@ pub struct StackMove {
     pub at: Option<Location>,
 }
 
-/// A place in the list of edits.
+/// An index in the list of edits, or `None` if no edit explains a difference.
 type Cause = Option<usize>;
 
 struct Answered<'a> {
