@@ -9,7 +9,7 @@ use super::man::{EXIT_CODES, commands, root};
 
 const INTRO: &str = "# Commands
 
-This page is generated from `gatelab --help`; `GATELAB_TEST_UPDATE=1 cargo test reference` writes it again.
+This page is generated from `gatelab --help`; `GATELAB_TEST_UPDATE=1 ./dev test --quick reference` writes it again.
 `gatelab man | man -l -` shows the same as a manual page. A flag wins over its variable, and a variable over
 [gatelab.yaml](configuration.md). Every command takes `-v` to show what it is doing, and `-vv` for more.
 ";
@@ -92,5 +92,5 @@ fn the_page_of_commands_is_current() {
         std::fs::write(&path, page()).unwrap();
     }
     let is_current = std::fs::read_to_string(&path).unwrap() == page();
-    assert!(is_current, "docs/commands.md is out of date: run `GATELAB_TEST_UPDATE=1 cargo test reference`");
+    assert!(is_current, "docs/commands.md is out of date: run `GATELAB_TEST_UPDATE=1 ./dev test --quick reference`");
 }

@@ -92,12 +92,6 @@ impl<T> IndexMut<Side> for Pair<T> {
     }
 }
 
-impl<T> From<Pair<T>> for [T; 2] {
-    fn from(pair: Pair<T>) -> Self {
-        [pair.before, pair.after]
-    }
-}
-
 impl<T> IntoIterator for Pair<T> {
     type Item = T;
     type IntoIter = std::array::IntoIter<T, 2>;

@@ -55,8 +55,8 @@ pub async fn run_on(sandbox: &Sandbox, change: &Change, kept: &mut Kept) -> Resu
     let comparison = Comparison::new(change, &settings);
     let cases = comparison.cases();
     let observations = kept.observe(sandbox, &comparison, &cases).await?;
-    let snapshots = observations.checked.as_ref().map(|checked| (&checked.stack, &checked.snapshot));
-    recording::save(sandbox, Some(&settings), &<[_; 2]>::from(snapshots), &observations.of_upgrade)?;
+    let snapshots = Vec::from_iter(observations.checked.iter().map(|checked| (&checked.stack, &checked.snapshot)));
+    recording::save(sandbox, Some(&settings), &snapshots, &observations.of_upgrade)?;
     verdict::record(&sandbox.recorder, &comparison, &cases, &observations);
     Ok(())
 }
