@@ -108,7 +108,7 @@ fn forms_and_faults_on_a_sandbox_that_stays() {
     let run = record("dump.yaml", "dump.scenario.yaml");
     assert_eq!(rows(&run), ["GET http://desk.test/ -> 200 veteran", "GET http://desk.test:81/ -> 200 veteran"]);
     finding(&run, "not-probed", "HTTPRoute/default/a-newcomer", "veteran");
-    finding(&run, "adapted", "EnvoyProxy/default/shared", "stay put");
+    finding(&run, "adapted", "EnvoyProxy/default/shared", "stay the same");
     assert!(fs::read_to_string(lab.path("dump.scenario.yaml")).unwrap().contains("mergeGateways: true"));
 
     let run = record("kinds", "kinds.scenario.yaml");

@@ -79,7 +79,7 @@ async fn downloads(stack: &Stack, fetcher: &Fetcher) -> Vec<Result<String>> {
     } else {
         format!("the cache is {root}")
     };
-    vec![Ok(cache), fetcher.manifests(stack).await.map(|_| "the CRDs and install.yaml are at hand".into())]
+    vec![Ok(cache), fetcher.manifests(stack).await.map(|_| "the CRDs and install.yaml are available".into())]
 }
 
 /// Programs are large, so they are looked for and not downloaded.

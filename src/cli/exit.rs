@@ -7,7 +7,7 @@ use crate::model::outcome::{Outcome, Report};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
-    /// Something was checked and all of it held.
+    /// Something was checked, and every check passed.
     Success = 0,
     Failed = 1,
     /// Bad usage or input, or nothing was checked.

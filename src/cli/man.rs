@@ -10,7 +10,7 @@ use super::exit::Exit;
 use crate::model::error::{Context, Result};
 
 pub(super) const EXIT_CODES: [(Exit, &str); 5] = [
-    (Exit::Success, "Something was checked and all of it held"),
+    (Exit::Success, "Something was checked, and every check passed"),
     (Exit::Failed, "An expectation failed, or a finding is an error"),
     (Exit::Usage, "Bad usage or input, an unknown version, or nothing was checked"),
     (Exit::Environment, "The environment failed, so there is no verdict; this outranks 1"),

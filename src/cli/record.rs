@@ -57,7 +57,7 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         scenario = None;
     }
     let Some(scenario) = scenario else {
-        tell("no scenario was written, as there are no answers that could be expected again");
+        tell("no scenario was written, because there is no answer that a scenario could check");
         return Ok(if exit == Exit::Success { Exit::Usage } else { exit });
     };
     match file {

@@ -125,10 +125,10 @@ impl OwnCluster {
             recorder.findings(refusals);
             self.running.as_ref().map(|Running { deployment, .. }| {
                 let (namespace, name) = (&deployment.namespace, &deployment.name);
-                format!("the controller looks for CRDs only as it starts: kubectl -n {namespace} rollout restart deployment {name}")
+                format!("the controller looks for CRDs only when it starts: kubectl -n {namespace} rollout restart deployment {name}")
             })
         } else if !plan.obstacles.is_empty() {
-            Some("nothing was changed, because not all of it could be".into())
+            Some("nothing was changed, because some of the changes would be refused".into())
         } else if has_work {
             Some("nothing was changed, as this was a dry run".into())
         } else {

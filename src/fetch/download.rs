@@ -239,7 +239,7 @@ impl Downloader {
         } else if error.is_redirect() {
             Failure::Permanent(failed(causes(&error.without_url())))
         } else {
-            let help = "with no way to that server, use --mirror DIR|URL, or --offline with a filled cache";
+            let help = "if that server cannot be reached, use --mirror DIR|URL, or --offline with a filled cache";
             Failure::Transient(failed(causes(&error.without_url())).help(help))
         }
     }

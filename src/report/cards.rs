@@ -130,7 +130,7 @@ pub(super) fn place(finding: &Finding) -> Option<String> {
 
 fn when(finding: &Finding) -> Option<String> {
     if finding.preexisting {
-        return Some("already so at the first stop".into());
+        return Some("already present at the first stop".into());
     }
     finding.phase.as_ref().map(|phase| format!("after the {phase} phase"))
 }

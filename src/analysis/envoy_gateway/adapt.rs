@@ -63,7 +63,7 @@ fn replace_trust_bundles(edit: &mut Edit) {
         if let Some(reference) = field::get_mut(&mut edit.value, &path) {
             *reference = json!({"group": "", "kind": "ConfigMap", "name": CA_CONFIG_MAP});
         }
-        let why = "replaced by the sandbox's authority: a sandbox does not serve ClusterTrustBundles, and your cluster has to";
+        let why = "replaced by the sandbox's CA: a sandbox does not serve ClusterTrustBundles, and your cluster has to";
         edit.note(&path, why, NOT_COVERED);
     }
 }
@@ -81,7 +81,7 @@ pub fn relax(edit: &mut Edit) {
 }
 
 fn raise_small_weights(edit: &mut Edit) {
-    let why = format!("weights below 1 in {LEAST_SHARE} are raised to that, so that every backend is reached");
+    let why = format!("each weight is raised to at least 1 in {LEAST_SHARE}, so that every backend is reached");
     edit.replace("spec.rules[].backendRefs", &why, |backends| {
         let weight = |backend: &Value| BackendRef::weight_of(backend).min(MAX_WEIGHT);
         let least = backends.as_array()?.iter().map(weight).sum::<u64>() / LEAST_SHARE;

@@ -116,7 +116,7 @@ impl Edit {
         if self.stubs {
             return;
         }
-        let why = "the system's authorities are replaced by the sandbox's, which signs the stand-in";
+        let why = "the system trust store is replaced by the sandbox's CA, which signs the stand-in's certificate";
         self.replace(pattern, why, |tls| {
             if tls["wellKnownCACertificates"] != "System" {
                 return None;

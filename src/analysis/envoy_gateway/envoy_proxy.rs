@@ -25,7 +25,7 @@ pub fn adapt(edit: &mut Edit, sandbox: &Value) {
         for (path, image) in field::each(&edit.value.clone(), &pattern) {
             let message = format!(
                 "the sandbox runs the Envoy that each controller asks for; in your cluster the pinned Envoy {} \
-                 would stay put through an upgrade",
+                 would stay the same through an upgrade",
                 image.text("")
             );
             edit.note(&path, &message, "change the pinned image together with the controller, or remove it");

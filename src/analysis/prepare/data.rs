@@ -163,7 +163,7 @@ impl Desired {
             return Some(given.located(Finding::new(Code::StandIn, message, "nothing to change"), "data"));
         }
         if data.authority {
-            let message = "replaced by the sandbox's authority, which signs the stand-ins' certificates";
+            let message = "replaced by the sandbox's CA, which signs the stand-ins' certificates";
             return Some(given.located(Finding::new(Code::Adapted, message, NOT_COVERED), "data"));
         }
         let holds_key_set = data.entries.contains_key("jwks");

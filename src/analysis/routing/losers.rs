@@ -154,16 +154,16 @@ fn unmet(matched: &Match<'_>, sample: &Sample) -> Vec<Miss> {
 /// Why a match that fits the request did not get it.
 fn outranked(matched: &Match<'_>, winner: Option<&Match<'_>>, in_order: bool) -> String {
     let Some(winner) = winner.filter(|winner| in_order || winner.rank() >= matched.rank()) else {
-        return "it fits, and by the manifests should have won".into();
+        return "it matches, and according to the manifests it should have won".into();
     };
     let why = if in_order {
-        "preserveRouteOrder is set, and the winner stands earlier"
+        "preserveRouteOrder is set, and the winner comes earlier in the route"
     } else if let Some(why) = deciding_rule(winner.rank(), matched.rank()) {
         why
     } else if std::ptr::eq(matched.route, winner.route) {
-        "of equal matches the earlier in the route comes first"
+        "between equal matches, the earlier rule wins"
     } else {
-        "of equal matches the older route's comes first"
+        "between equal matches, the older route wins"
     };
     format!("it fits too, but {why}")
 }
@@ -255,7 +255,7 @@ mod tests {
             ("sibling", "shop2.test", "path: {value: /cart}"),
         ];
         let expected = [
-            "b: it fits too, but of equal matches the older route's comes first",
+            "b: it fits too, but between equal matches, the older route wins",
             "root: it fits too, but the longer path comes first",
             "wild: its route is for *.test, and Envoy tries only the routes for the more specific shop.test",
             "post: it needs method POST, and the request has GET",

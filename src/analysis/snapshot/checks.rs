@@ -133,7 +133,7 @@ fn limit(allowed: usize, per_second: f64, answer: &Answer) -> Option<Unmet> {
         return Some(Unmet::Open(format!("{served} requests were served, and the limit allows {allowed}")));
     }
     if served >= answer.samples() {
-        return Some(Unmet::Inconclusive("the limit fills up faster than gatelab can send".into()));
+        return Some(Unmet::Inconclusive("the limit refills faster than gatelab can send requests".into()));
     }
     None
 }

@@ -167,7 +167,7 @@ impl<'r, 'a> Question<'r, 'a> {
             None if log.route.is_empty() => "no route".into(),
             None => format!("its route {}", log.route),
         };
-        let message = format!("by the manifests {predicted} takes this request, but Envoy chose {chosen}");
+        let message = format!("according to the manifests {predicted} takes this request, but Envoy chose {chosen}");
         let remedy = "see the other findings; Envoy also normalizes a path before it matches it, and a patch or a \
                       policy can change the route";
         let finding = Finding::new(Code::UnexpectedAnswer, message, remedy);

@@ -128,7 +128,7 @@ fn of_match(probe: &Probe, answer: &Answer, verdict: &Verdict, explained: bool) 
         }
         Verdict::Anonymous => unprobed(
             format!(
-                "{} was answered {got}, but an echo server does not name itself to that request, so {due} is unconfirmed",
+                "{} was answered {got}, but an echo server does not say its name in answer to that request, so {due} is unconfirmed",
                 case.request
             ),
             "nothing to change",
@@ -155,7 +155,10 @@ fn of_match(probe: &Probe, answer: &Answer, verdict: &Verdict, explained: bool) 
             READ_THE_LOG,
         ),
         Verdict::Unexpected => unexpected(
-            format!("{case} got \"{got}\" where {due} was due, and no condition says why{}", logged(answer)),
+            format!(
+                "{case} got \"{got}\" where {due} should have answered, and no status condition says why{}",
+                logged(answer)
+            ),
             READ_THE_LOG,
         ),
     }

@@ -80,7 +80,7 @@ impl<'a> Preconditions<'a> {
         } else if needs_pods && !abilities.pods {
             Some("needs kind: the local provider runs no other pods than Envoy and the backends")
         } else if scenario.runs_alone && !abilities.disposable {
-            Some("changes cluster-wide things, and the cluster is yours")
+            Some("changes cluster-wide objects, which gatelab does not do on your own cluster")
         } else if needs_stubs && !abilities.disposable {
             Some("needs gatelab's stand-in servers, which do not run on your own cluster")
         } else if needs_stubs && scenario.needs_controller && !abilities.stubs {

@@ -70,7 +70,7 @@ async fn judge_sticky(
     if let Some(session) = &step.session {
         if let Some(header) = session.header(first) {
             if sticky && !spreads(expect, sender, &request).await.map_err(unanswered)? {
-                let expected = "requests that spread without the session";
+                let expected = "requests that go to several servers when they have no session";
                 return Err(Attempt::wrong("sticky", expected, "one server gets all"));
             }
             request.headers.push(header);

@@ -257,8 +257,9 @@ impl<'a> Progress<'a> {
             if !self.sandbox.cluster.served_versions(group, kind).await?.contains(version) {
                 continue;
             }
-            let message =
-                format!("the controller started before {kind} {version} was served, and looks only at its start");
+            let message = format!(
+                "the controller started before {kind} {version} was served, and it looks for CRDs only when it starts"
+            );
             let finding = Finding::new(Code::KindIgnored, message, "restart the controller after changing the CRDs");
             let objects = now.objects.keys().filter(|id| id.group == *group && id.kind == *kind);
             findings.extend(objects.map(|id| self.manifests.located(finding.clone(), id, "kind")));

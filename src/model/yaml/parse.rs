@@ -117,7 +117,8 @@ impl Builder<'_> {
             }
             Event::Alias { anchor_id, .. } => {
                 let anchored = self.anchors.get(&anchor_id).cloned();
-                let (node, size) = anchored.ok_or_else(|| refuse("an alias stands inside its own anchor".into()))?;
+                let (node, size) =
+                    anchored.ok_or_else(|| refuse("an alias refers to the anchor that contains it".into()))?;
                 self.count(size)?;
                 self.add(Node { line, column, ..node }, size, 0);
             }
@@ -212,7 +213,7 @@ fn refuse_joined_objects(children: &[Node], is_document: bool) -> Result<(), Pro
     let Some((name, first, second)) = found else { return Ok(()) };
     let separator = if is_document { "---" } else { "-" };
     Err(second.problem(format_args!(
-        "the key `{name}` repeats that of line {}, so what stands there would be lost; is a `{separator}` missing?",
+        "the key `{name}` repeats that of line {}, so the earlier value would be lost; is a `{separator}` missing?",
         first.line,
     )))
 }

@@ -86,7 +86,7 @@ fn limits_are_enforced() {
     let bomb: String = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
     assert!(refusal(&format!("a0: &a0 x\n{bomb}")).contains("keys and values, with aliases expanded"));
     assert!(refusal(&format!("a0: &a0 {}\n{bomb}", "x".repeat(9999))).contains("MiB, with aliases expanded"));
-    assert!(refusal("&a [*a]").contains("its own anchor"));
+    assert!(refusal("&a [*a]").contains("the anchor that contains it"));
     assert!(read_from("f.yaml", std::io::repeat(b' ')).unwrap_err().message.contains("limit of 16 MiB"));
 }
 

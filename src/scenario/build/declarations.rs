@@ -48,7 +48,7 @@ impl Reader {
                 |message| document.error(&format!("certificates.{name}"), format!("certificate {name}: {message}"));
             if matches!(certificate.ca, Switch::On) {
                 if !certificate.hosts.0.is_empty() || !matches!(certificate.client, Switch::Off) {
-                    let message = "`ca: true` makes an authority, which takes no `hosts` or `client`; \
+                    let message = "`ca: true` makes a CA, which takes no `hosts` or `client`; \
                                    to name the signer, write `ca: NAME`";
                     return Err(at(message.into()));
                 }
@@ -137,7 +137,7 @@ impl Reader {
 fn ports(backend: &format::Backend) -> Result<Vec<BackendPort>, String> {
     let ports = match &backend.ports {
         Some(_) if backend.port.is_some() || backend.protocol.is_some() => {
-            return Err("`ports` stands in place of `port` and `protocol`".into());
+            return Err("`ports` cannot be combined with `port` or `protocol`".into());
         }
         Some(ports) => ports.iter().map(listed_port).collect(),
         None => {
@@ -150,7 +150,9 @@ fn ports(backend: &format::Backend) -> Result<Vec<BackendPort>, String> {
     let names_differ = ports.iter().map(|port| &port.name).all_unique();
     let numbers_differ = ports.iter().map(|port| (port.port, port.protocol.transport())).all_unique();
     if ports.is_empty() || !are_valid || !names_differ || !numbers_differ {
-        return Err("each port needs a number from 1 to 65535 and a lower-case name, both its own".into());
+        return Err(
+            "each port needs a number from 1 to 65535 and a lower-case name, and no two ports may share either".into(),
+        );
     }
     Ok(ports)
 }

@@ -139,7 +139,8 @@ fn check_manifest_options(document: &Document, file: &format::Scenario, options:
         return Err(document.error("controller", message));
     }
     if file.certificates.values().any(|certificate| matches!(certificate.client, Switch::Off)) {
-        let message = "with `manifests`, servers' certificates are stood in for; declare only those with `client`";
+        let message =
+            "with `manifests`, gatelab makes the servers' certificates itself; declare only those with `client`";
         return Err(document.error("certificates", message));
     }
     Ok(())

@@ -78,7 +78,7 @@ impl Generation<'_> {
             "clusters" => self.clusters(options)?,
             "matrix" => Box::pin(self.matrix(options)).await?,
             "merge" => Box::pin(self.merge(options)).await?,
-            _ => return Err(Error::input(format!("its {kind} generator asks a server that gatelab does not"))),
+            _ => return Err(Error::input(format!("its {kind} generator queries a server, which gatelab does not do"))),
         };
         if options["values"].is_object() {
             for parameters in all.iter_mut().filter(|parameters| parameters.is_object()) {

@@ -127,7 +127,7 @@ impl Renderer<'_> {
         if let Err(complaint) = run::output(&mut command, "helm pull").await.inspect_err(remember)? {
             let Some(start) = complaint.find("dial tcp") else { return Err(chart.refusal(complaint)) };
             let error = Error::environment(format!("helm pull failed: {:.200}", &complaint[start..]))
-                .help("with no way to that server, pass --offline with a filled cache, or --chart NAME=PATH");
+                .help("if that server cannot be reached, pass --offline with a filled cache, or --chart NAME=PATH");
             remember(&error);
             return Err(error);
         }

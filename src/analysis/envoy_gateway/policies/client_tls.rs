@@ -66,7 +66,7 @@ impl Feature for ClientTls {
         version_trials(tls, context, trials);
         alpn_trials(tls, context, trials);
         for key in ["ciphers", "ecdhCurves", "signatureAlgorithms"].into_iter().filter(|key| field::has(tls, key)) {
-            trials.skip(key, "gatelab's client offers only its own");
+            trials.skip(key, "gatelab's client cannot choose which ones it offers");
         }
     }
 }
@@ -94,7 +94,7 @@ fn version_trials(tls: &Value, context: &Context<'_>, trials: &mut Trials) {
         trials.served_if(is_accepted, format!("TLS {text}"), offering(Some(version), None, context));
     }
     if min.is_some_and(|version| version < "1.2") {
-        trials.skip("TLS below 1.2", "gatelab's client does not speak it");
+        trials.skip("TLS below 1.2", "gatelab's client does not support it");
     }
 }
 

@@ -7,7 +7,7 @@ use crate::analysis::envoy_gateway::term::Term;
 pub const TERM: Term =
     Term::untried("health checks", &["health_check", "HealthCheck", "outlier", "panic_threshold"], &["healthCheck"]);
 
-const WHY_RELAXED: &str = "the errors that trials provoke would set it off";
+const WHY_RELAXED: &str = "the errors that gatelab's requests cause would trigger it";
 
 pub struct HealthCheck;
 

@@ -43,7 +43,7 @@ pub fn shares(context: &Context<'_>, trials: &mut Trials) {
         || field::has(balancer, "zoneAware")
         || balancer["type"] == "BackendUtilization"
     {
-        trials.skip("weights", "the load balancer goes by something that gatelab cannot vary");
+        trials.skip("weights", "the load balancer hashes something that gatelab cannot vary");
     } else if !context.traffic("rateLimit")["local"].is_null() || !context.traffic("faultInjection").is_null() {
         trials.skip("weights", "a rate limit or an injected fault would spoil the sample");
     } else {

@@ -270,7 +270,7 @@ impl Feature for RateLimit {
     fn unseen_field(&self) -> Option<UnseenField> {
         Some(UnseenField {
             field: "spec.rateLimit.global",
-            reason: "the rate-limit service holds it, and no request came near it",
+            reason: "only the rate-limit service knows the limit, and no request reached it",
         })
     }
 

@@ -78,7 +78,7 @@ pub fn retry_trials(
         return;
     }
     if statuses.is_empty() || waits > limit {
-        return trials.skip("retries", "they take too long, or follow no failure that a stand-in can cause");
+        return trials.skip("retries", "the retries take too long, or are for failures that a stand-in cannot cause");
     }
 
     let failing = |times: u64, status: u16| {

@@ -79,7 +79,10 @@ impl Feature for ResponseOverride {
         let first_entry_for = |status: u16| entries.iter().position(|entry| overrides(entry, status));
         for (index, entry) in entries.iter().enumerate() {
             if entry["source"] == "Local" || field::has(entry, "match.responseHeaders") {
-                trials.skip(format!("override {index}"), "it is for the gateway's own answers, or goes by a header");
+                trials.skip(
+                    format!("override {index}"),
+                    "it applies only to Envoy's local replies, or depends on a header",
+                );
                 continue;
             }
             let statuses: BTreeSet<u16> = ranges(entry).flat_map(<[u16; 2]>::from).collect();

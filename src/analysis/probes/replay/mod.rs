@@ -274,7 +274,7 @@ impl Replay {
     /// A line for the report that says how many of the log's lines were sent, and why the others were not.
     pub fn fact(&self) -> String {
         let parts = [
-            (self.represented, "stood for by a request that the same rules take".to_owned()),
+            (self.represented, "represented by a request that the same rules take".to_owned()),
             (self.unserved, "for hosts that no Gateway takes".into()),
             (self.unreadable, format!("that could not be read, the first at line {}", self.first_unreadable)),
         ];
