@@ -1,5 +1,7 @@
 //! How gatelab asks a supervisor for things: a line of JSON each way on a loopback connection, which after a
 //! `Connect` carries the pod's bytes.
+//!
+//! A sandbox keeps running when gatelab is upgraded, so this JSON is a stored format: add to it, but change nothing.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -26,7 +28,6 @@ pub struct Envelope {
 
 #[derive(Serialize, Deserialize)]
 pub enum SupervisorRequest {
-    /// `gatelab down` sends this to supervisors of any version, so its JSON and that of `Envelope` must not change.
     Stop,
     Node(NodeRequest),
 }
@@ -49,6 +50,7 @@ pub enum NodeRequest {
         service: Value,
         port: u16,
     },
+    #[serde(untagged)]
     Stubs(Control),
 }
 
@@ -86,5 +88,17 @@ pub async fn call(port: u16, envelope: &Envelope) -> io::Result<(Value, Channel)
     match exchange.await {
         Ok((reply, channel)) => Ok((Reply::into_result(reply)?, channel)),
         Err(error) => Err(io::Error::other(format!("the sandbox's supervisor does not answer: {error}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn requests_are_written_as_a_released_supervisor_reads_them() {
+        let written = |request: NodeRequest| serde_json::to_string(&SupervisorRequest::from(request)).unwrap();
+        assert_eq!(written(NodeRequest::MissingEnvoys), r#"{"Node":"MissingEnvoys"}"#);
+        assert_eq!(written(NodeRequest::Stubs(Control::RunBackends(Vec::new()))), r#"{"Node":{"RunBackends":[]}}"#);
     }
 }
