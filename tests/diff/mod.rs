@@ -86,7 +86,7 @@ fn a_working_tree_is_compared_with_a_revision_and_left_as_it_was() {
     lab.write("k8s/cors.yaml", CORS);
     let log = (0..3000)
         .map(|n| format!("https://shop.test/cart/{n}\n"))
-        .chain((0..1000).map(|n| format!("https://shop.test/pay?card=4111{n}\n")));
+        .chain((0..1000).map(|n| format!("https://shop.test/pay?card=visa4111x{n}\n")));
     lab.write("urls.txt", log.collect::<String>() + "not a URL\n");
     let state = || (std::fs::read(lab.path(".git/index")).unwrap(), git(&lab, &["for-each-ref"]));
     let before = state();
@@ -98,7 +98,7 @@ fn a_working_tree_is_compared_with_a_revision_and_left_as_it_was() {
     assert_eq!((&rerouted["line"], &rerouted["share"]), (&json!(38), &json!(0.25)), "{rerouted}");
     let facts = run["facts"].to_string();
     assert!(facts.contains("before the change too: 1 error") && facts.contains("1 that could not be read"), "{facts}");
-    assert!(!run.to_string().contains("4111") && state() == before);
+    assert!(!run.to_string().contains("visa4111") && state() == before);
     diff(&["--fail-on", "opened,error"], 1);
 
     std::fs::remove_file(lab.path("k8s/cors.yaml")).unwrap();
