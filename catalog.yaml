@@ -138,6 +138,10 @@ gatewayApi:
       sha256:
         standard: 24d931f22abd8e40c973264319ead7cfa09d0fb7716b7ab1ee2ff174cb063a73
         experimental: d7fa77650e4ef28fca0411536fcb5e237deb4d50301cfded3be49d9a1b7bbd02
+    v1.6.2: {}
+    v1.6.3: {}
+    v1.7.0: {}
+    v1.7.1: {}
 envoyGateway:
   ownKinds:
     Backend: v1alpha1
@@ -319,6 +323,18 @@ envoyGateway:
     v1.7.1:
       gatewayApi: v1.4.1
       envoy: v1.37.1
+    v1.7.2:
+      gatewayApi: v1.4.1
+      envoy: v1.37.2
+      notRun: true
+    v1.7.3:
+      gatewayApi: v1.4.1
+      envoy: v1.37.2
+      notRun: true
+    v1.7.4:
+      gatewayApi: v1.4.1
+      envoy: v1.37.3
+      notRun: true
     v1.7.5:
       gatewayApi: v1.4.1
       envoy: v1.37.5
@@ -339,10 +355,34 @@ envoyGateway:
       gatewayApi: v1.5.1
       envoy: v1.38.3
       sha256: 37a62afe9bb07d87e86c5c2cff32f046f17397cb4fca9f2a741165826212d781
+    v1.8.4:
+      gatewayApi: v1.5.1
+      notRun: true
+    v1.8.5:
+      gatewayApi: v1.5.1
+      notRun: true
+    v1.8.6:
+      gatewayApi: v1.5.1
+      envoy: v1.38.5
+      notRun: true
     v1.9.0:
       gatewayApi: v1.6.1
       envoy: v1.39.0
       sha256: a83dea73466ee6528f0d23f86d36573fbf1f305c822d986a63e262e32594481a
+    v1.9.1:
+      gatewayApi: v1.6.1
+      envoy: v1.39.1
+      notRun: true
+    v1.9.2:
+      gatewayApi: v1.6.1
+      notRun: true
+    v1.9.3:
+      gatewayApi: v1.6.1
+      notRun: true
+    v1.9.4:
+      gatewayApi: v1.6.1
+      envoy: v1.39.6
+      notRun: true
     v1.10.0:
       gatewayApi: v1.6.1
       envoy: v1.40.2

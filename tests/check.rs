@@ -41,7 +41,6 @@ fn finding<'a>(run: &'a Value, code: &str, object: &str, words: &str) -> &'a Val
 #[test]
 fn bad_input_is_refused_before_anything_starts() {
     let lab = Lab::new();
-    lab.run(&["check", &fixture("repository")]).exits(2).says("web.yml:6: the variable DOMAIN is not set");
     lab.run(&["check", "absent.yaml"]).exits(2).says("absent.yaml");
     lab.run(&["check", &fixture("kinds"), "--kubeconfig", "theirs"]).exits(2).says("leave out --kubeconfig");
     lab.write("mine.yaml", "mine");
@@ -196,4 +195,42 @@ fn stacks_that_cannot_serve_the_manifests_say_why() {
     let run = check(&lab, &[&route, "both.yaml", "--no-controller", "--gateway-api", "1.4.1"], 1);
     finding(&run, "version-not-served", "TLSRoute/default/safe", "v1alpha3");
     finding(&run, "object-rejected", "HTTPRoute/default/moved", "must not be used together with backendRefs");
+}
+
+#[test]
+fn what_is_doubtful_gets_a_verdict_and_what_is_known_gets_no_stand_in() {
+    let Some(_turn) = common::cluster() else { return };
+    let lab = Lab::new();
+    let route = |name: &str, parent: &str, backends: &[&str]| {
+        let rule = |backend: &&str| {
+            format!("{{matches: [{{path: {{value: /{backend}}}}}], backendRefs: [{{name: {backend}, port: 443}}]}}")
+        };
+        let rules = backends.iter().map(rule).collect::<Vec<_>>().join(", ");
+        format!(
+            "---\n{{apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {{name: {name}}}, \
+             spec: {{parentRefs: [{{name: {parent}}}], hostnames: [{name}.test], rules: [{rules}]}}}}\n"
+        )
+    };
+    let others = "---\n{apiVersion: v1, kind: Service, metadata: {name: authn}, spec: {ports: [{port: 443}]}}
+---\n{apiVersion: gateway.networking.k8s.io/v1, kind: GatewayClass, metadata: {name: eg}, spec: {controllerName: gateway.envoyproxy.io/gatewayclass-controller}}
+---\n{apiVersion: gateway.envoyproxy.io/v1alpha1, kind: EnvoyExtensionPolicy, metadata: {name: tag}, spec: {
+  targetRefs: [{group: gateway.networking.k8s.io, kind: HTTPRoute, name: shop}], lua: [{type: Inline, inline: 'function envoy_on_request(h) end'}]}}\n";
+    lab.write(
+        "repo/app/all.yaml",
+        [crate::sources::GATEWAY, others, &route("shop", "edge", &["authn", "authz", "kubernetes"])].concat(),
+    );
+    lab.write("repo/app/photos.yaml", route("photos", "retired", &["photos"]));
+    let run = check(&lab, &["repo"], 0);
+    finding(&run, "assumed", "EnvoyGateway", "extensionApis.enableLua");
+    finding(&run, "unknown-reference", "HTTPRoute/default/shop", "warning");
+    finding(&run, "adapted", "HTTPRoute/default/shop", "Service/default/kubernetes");
+    assert_eq!(run["coverage"]["backends"]["covered"], 4, "{}", run["coverage"]);
+
+    lab.write("repo/flux.yaml", crate::sources::flux::kustomization("app", "app", "targetNamespace: default"));
+    finding(
+        &check(&lab, &["repo"], 1),
+        "unknown-reference",
+        "HTTPRoute/default/photos",
+        "nothing in it deploys Gateway/default/retired",
+    );
 }

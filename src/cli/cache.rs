@@ -151,18 +151,24 @@ fn prune(cache: &Cache, older_than: Duration, all: bool) -> Result<()> {
 
 async fn fetch(args: &FetchArgs) -> Result<()> {
     let config = args.source.config()?;
-    let catalog = project::catalog()?;
     let named = args.stack.request(&config);
     let fetcher = args.source.fetcher(&config)?;
-    let clusters =
-        if args.input.is_empty() { vec![Cluster::default()] } else { args.input.read(&fetcher, &named).await? };
+    let catalog = project::catalog_for(&fetcher)?;
+    let clusters = if args.input.is_empty() {
+        vec![Cluster::default()]
+    } else {
+        args.input.read(&config, &fetcher, &named).await?
+    };
     let mut stacks = Vec::new();
     for cluster in &clusters {
         let unread = cluster.manifests.findings.iter().filter(|finding| finding.code == Code::NotRendered);
         for finding in unread {
             tell(format!("warning: {}", finding.message.replace(char::is_control, " ")));
         }
-        let stack = project::resolve(&catalog, &project::Pinned::new(&catalog, &named, &cluster.pins)?.request)?;
+        let mut releases = project::Releases::new(&catalog, &cluster.pins);
+        releases.add_pinned(&fetcher, &named).await?;
+        let pinned = project::Pinned::new(&releases.catalog, &named, &cluster.pins)?;
+        let stack = project::resolve(&releases.catalog, &pinned.request)?;
         if !stacks.contains(&stack) {
             stacks.push(stack);
         }

@@ -50,9 +50,9 @@ pub async fn run(Command { mut args, watch }: Command) -> Result<Exit> {
 }
 
 async fn check_on_each_save(args: &Args) -> Result<Exit> {
-    let files = Files::named(&args.input.paths())?;
+    let files = Files::named(&args.input.paths(&args.source.config()?))?;
     let session = Session::before_loading(args.source.config()?, &args.source, &args.reports)?.judged_by(&args.verdict);
-    let input = args.input.input(args.stack.request(&session.config), Some("--watch"))?;
+    let input = args.input.input(&session.config, args.stack.request(&session.config), Some("--watch"))?;
     let start = async |watch: Watch<'_>| watch.check(&input).await;
     session.watch("check", &session.project(&args.sandbox), &input.named, files, start).await
 }
@@ -71,7 +71,7 @@ pub async fn check(command: &'static str, args: &Args, mut seen: impl FnMut(&Dep
         ("--keep", args.sandbox.keep),
         ("--bundle", args.bundle.is_wanted()),
     ]);
-    let input = args.input.input(args.stack.request(&session.config), needs_one_cluster)?;
+    let input = args.input.input(&session.config, args.stack.request(&session.config), needs_one_cluster)?;
     let Some(targets) = session.load(args.input.has_pipe(), session.project(&args.sandbox).load(&input)).await? else {
         return Ok(Exit::Interrupted);
     };

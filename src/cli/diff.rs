@@ -23,7 +23,7 @@ use crate::project::{self, DiffInput, RequestLog};
 #[command(mut_arg("kubeconfig", |argument| argument.hide(true)), mut_arg("context", |argument| argument.hide(true)))]
 #[group(id = "diff")]
 pub struct Args {
-    /// Compare the working tree with this git revision [default: HEAD, if gatelab.yaml names the manifests]
+    /// Compare the working tree with the commit at which the branch left this git revision [default: HEAD, if gatelab.yaml names the manifests]
     #[arg(long, value_name = "REVISION")]
     base: Option<String>,
     /// Also send the requests of this file: Envoy's access log, or a list of URLs
@@ -97,8 +97,8 @@ impl Args {
     }
 
     fn watched_files(&self) -> Result<Files> {
-        let paths = self.input.paths();
-        Files::named(&if paths.is_empty() { vec![".".into()] } else { paths })
+        let paths = self.input.paths(&self.source.config()?);
+        Files::named(&if self.input.is_empty() { [vec![".".into()], paths].concat() } else { paths })
     }
 
     fn diff_input(&self, default_paths: Option<Vec<PathBuf>>) -> Result<DiffInput> {
@@ -118,7 +118,7 @@ impl Args {
         }
         let flags = self.stack.clone();
         Ok(DiffInput {
-            options: self.input.options(&stack)?,
+            options: self.input.flag_options(&stack)?,
             base: self.base.clone(),
             default_paths,
             config,

@@ -29,7 +29,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<Exit> {
     let config = args.source.config()?;
-    let stack = project::resolve(&project::catalog()?, &args.stack.request(&config))?;
+    let stack = project::resolve(&project::catalog_for(&args.source.fetcher(&config)?)?, &args.stack.request(&config))?;
     let fetcher = args.source.fetcher(&config)?;
     let cached = SourceArgs { offline: Some(true), ..args.source.clone() }.fetcher(&config)?;
     let programs = Programs { cached, offline: fetcher.offline() };

@@ -65,7 +65,7 @@ pub async fn run(mut args: Args) -> Result<Exit> {
     }
     args.input.require(&config)?;
     let session = Session::before_loading(config, &args.source, &args.reports)?;
-    let input = args.input.input(named, Some("explain"))?;
+    let input = args.input.input(&session.config, named, Some("explain"))?;
     let Some(mut targets) = session.load(args.input.has_pipe(), session.project(&args.sandbox).load(&input)).await?
     else {
         return Ok(Exit::Interrupted);

@@ -5,18 +5,22 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use itertools::Itertools;
+use serde_json::{Map, Value, json};
 use walkdir::{DirEntry, WalkDir};
 
 use super::exit::Exit;
 use crate::fetch::{Cache, Fetcher};
 use crate::model::error::{Context, Error, Result};
+use crate::model::finding::{Code, Finding};
 use crate::model::k8s::GATEWAY_GROUP;
 use crate::model::stack::{Stack, StackRequest};
 use crate::model::terminal::print;
-use crate::model::{paths, yaml};
+use crate::model::{inert, paths, secrets, yaml};
 use crate::project::{self, config};
-use crate::source;
+use crate::source::{self, Cluster};
 
+const COMMENT_WIDTH: usize = 110;
 const SCENARIO: &str = "scenarios/hello.yaml";
 
 #[derive(clap::Args)]
@@ -30,15 +34,17 @@ pub async fn run(Args { folder }: Args) -> Result<Exit> {
     let stack = project::resolve(&project::catalog()?, &StackRequest::default())?;
     let mut settings = include_str!("starter/gatelab.yaml").to_owned();
     let has_manifests = has_manifests(&folder);
+    let mut clusters = Vec::new();
     if has_manifests {
         settings = settings.replace("# manifests: k8s ", "manifests: .     ");
+        clusters = read(&folder, &stack).await;
         // A version here would win over the one that the repository pins, and fall behind it.
-        if pins_controller(&folder, &stack).await {
+        if clusters.iter().any(|cluster| cluster.pins.envoy_gateway.is_some()) {
             settings = settings
                 .replace("envoy-gateway: VERSION", "# envoy-gateway: VERSION  # default: what the manifests pin");
         }
     }
-    let settings = settings.replace("VERSION", &stack.envoy_gateway.version.to_string());
+    let settings = settings.replace("VERSION", &stack.envoy_gateway.version.to_string()) + &what_was_found(&clusters);
     let mut files = vec![(config::FILE, settings.as_str()), (SCENARIO, include_str!("starter/hello.yaml"))];
     let mut lines = Vec::new();
     files.retain(|(name, _)| {
@@ -79,13 +85,36 @@ fn has_manifests(folder: &Path) -> bool {
     texts.any(|text| [GATEWAY_GROUP, "toolkit.fluxcd.io", "argoproj.io"].iter().any(|group| text.contains(group)))
 }
 
-/// It downloads nothing.
-async fn pins_controller(folder: &Path, stack: &Stack) -> bool {
-    let Ok(cache) = Cache::locate() else { return false };
-    let options = source::Options::new(vec![folder.into()], stack);
+/// The clusters in a folder, with its files named from there. It downloads nothing.
+async fn read(folder: &Path, stack: &Stack) -> Vec<Cluster> {
+    let Ok(cache) = Cache::locate() else { return Vec::new() };
+    let options = source::Options { directory: folder.into(), ..source::Options::new(vec![".".into()], stack) };
     let fetcher = Fetcher::new(cache, None, true, Duration::ZERO);
-    let clusters = Box::pin(source::read(&options, &fetcher, |_| None)).await.unwrap_or_default();
-    clusters.iter().any(|cluster| cluster.pins.envoy_gateway.is_some())
+    Box::pin(source::read(&options, &fetcher, |_| None)).await.unwrap_or_default()
+}
+
+/// The clusters as settings, and what was guessed or could not be read as comments, for the user to correct.
+fn what_was_found(clusters: &[Cluster]) -> String {
+    let mut text = String::new();
+    let names = clusters.iter().map(|cluster| &cluster.name).filter(|name| !name.is_empty());
+    let names: Map<String, Value> = names.map(|name| (name.clone(), json!({}))).collect();
+    if !names.is_empty() {
+        text += "\n# The clusters that gatelab found. Each can have `manifests`, `values`, `set`, `var`, `namespace`, `chart` and\n\
+                 # `exclude` of its own.\n";
+        text += &yaml::to_string(&json!({"clusters": names}));
+    }
+    let findings = clusters.iter().flat_map(|cluster| &cluster.manifests.findings);
+    // It is offline only here, so a chart that is not in the cache needs no setting.
+    let is_open = |it: &&Finding| {
+        [Code::Assumed, Code::NotRendered, Code::DefinedTwice].contains(&it.code)
+            && !it.message.contains(source::OFFLINE)
+    };
+    for finding in findings.filter(is_open).unique_by(|finding| &finding.message) {
+        let comment = format!("Check this: {}. To change it: {}.", finding.message, finding.remedy);
+        let comment = secrets::mask_long(&comment).replace(inert::is_special, " ");
+        text += &format!("\n{}\n", textwrap::indent(&textwrap::fill(&comment, COMMENT_WIDTH), "# "));
+    }
+    text
 }
 
 #[cfg(test)]

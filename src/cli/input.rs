@@ -11,7 +11,7 @@ use crate::model::error::{Context, Error, Result};
 use crate::model::stack::{Stack, StackRequest};
 use crate::model::yaml;
 use crate::project::config::Config;
-use crate::project::{self, Input};
+use crate::project::{self, Input, Namespace, Reading};
 use crate::source::{self, Cluster};
 
 #[derive(clap::Args)]
@@ -20,9 +20,9 @@ pub struct InputArgs {
     /// Files, folders, kustomizations, charts, a Flux or Argo CD repository, or - for standard input [default: `manifests` in gatelab.yaml]
     #[arg(value_name = "MANIFEST", help_heading = None)]
     pub manifests: Vec<PathBuf>,
-    /// The namespace of objects that name none
-    #[arg(long, short, value_name = "NAME", default_value = "default", value_parser = namespace)]
-    namespace: String,
+    /// The namespace of objects that name none [default: default]
+    #[arg(long, short, value_name = "NAME", value_parser = namespace)]
+    namespace: Option<String>,
     /// Fill a Flux-style variable such as ${KEY}; may be repeated
     #[arg(long = "var", value_name = "KEY=VALUE", value_parser = pair)]
     variables: Vec<(String, String)>,
@@ -56,8 +56,7 @@ pub struct InputArgs {
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {
-    let valid = crate::scenario::is_label(text);
-    valid.then(|| text.into()).ok_or("a namespace's name has up to 63 lower-case letters, digits and hyphens")
+    Namespace::try_from(text.to_owned()).map(|name| name.0)
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {
@@ -75,20 +74,24 @@ impl InputArgs {
     }
 
     /// The files and folders that are named. A command may read any in the working directory.
-    pub fn paths(&self) -> Vec<PathBuf> {
+    pub fn paths(&self, config: &Config) -> Vec<PathBuf> {
         let charts = self.charts.iter().map(|(_, path)| path.into());
         let others = charts.chain(self.root.clone()).chain(self.commands.first().map(|_| ".".into()));
-        self.manifests.iter().chain(&self.values).cloned().chain(others).collect()
+        let reading = Reading::of(config);
+        let in_config = reading.paths().into_iter().filter(|(key, _)| key != "manifests");
+        let in_config = in_config.map(|(_, path)| config.folder.join(path)).filter(|path| path.exists());
+        self.manifests.iter().chain(&self.values).cloned().chain(others).chain(in_config).collect()
     }
 
     /// The same input, as the key `manifests` of a scenario in `file`, or else in the working directory.
-    pub fn for_scenario(&self, file: Option<&Path>) -> Result<Value> {
+    pub fn for_scenario(&self, file: Option<&Path>, config: &Config) -> Result<Value> {
         let lacking = [
             ("--render", !self.commands.is_empty()),
             ("--root", self.root.is_some()),
             ("--chart", !self.charts.is_empty()),
             ("--set", !self.set.is_empty() || !self.set_string.is_empty()),
             ("--release-name", self.release_name.is_some()),
+            ("the input settings of gatelab.yaml", Reading::of(config).has_settings()),
             ("standard input", self.manifests.iter().any(|path| path == Path::new("-"))),
         ];
         if let Some((what, _)) = lacking.into_iter().find(|(_, is_used)| *is_used) {
@@ -103,7 +106,7 @@ impl InputArgs {
         let paths = self.manifests.iter().map(relative).collect::<Result<Vec<String>>>()?;
         let values = self.values.iter().map(relative).collect::<Result<Vec<String>>>()?;
         let variables: Value = self.variables.iter().cloned().collect();
-        let namespace = Some(&self.namespace).filter(|name| *name != "default");
+        let namespace = self.namespace.as_ref().filter(|name| *name != "default");
         let options = [
             ("cluster", json!(self.cluster)),
             ("namespace", json!(namespace)),
@@ -124,6 +127,9 @@ impl InputArgs {
                 return Err(Error::input(format!("{}: {} does not exist", config.locate("manifests"), path.display())));
             }
             self.manifests.clone_from(&config.manifests.0);
+            if self.manifests.is_empty() && !config.clusters.is_empty() {
+                self.manifests.push(Path::new(".").join(&config.folder));
+            }
         }
         Ok(())
     }
@@ -135,8 +141,18 @@ impl InputArgs {
         if self.is_empty() { Err(Error::input("no manifests are named").help(help)) } else { Ok(()) }
     }
 
-    /// What to read, as for a cluster that runs `stack`. This takes standard input, if it is named.
-    pub fn options(&self, stack: &Stack) -> Result<source::Options> {
+    /// As `flag_options`, with the defaults of gatelab.yaml.
+    fn options(&self, stack: &Stack, config: &Config) -> Result<source::Options> {
+        let reading = Reading::of(config);
+        let is_missing = |(key, path): &(String, &PathBuf)| key != "manifests" && !config.folder.join(path).exists();
+        if let Some((key, path)) = reading.paths().into_iter().find(is_missing) {
+            return Err(Error::input(format!("{}: {} does not exist", config.locate(&key), path.display())));
+        }
+        Ok(reading.apply(&config.folder, &self.flag_options(stack)?))
+    }
+
+    /// What the flags say to read, as for a cluster that runs `stack`. This takes standard input, if it is named.
+    pub fn flag_options(&self, stack: &Stack) -> Result<source::Options> {
         let has_stdin = self.manifests.iter().any(|path| path == Path::new("-"));
         Ok(source::Options {
             stdin: has_stdin.then(|| yaml::read_from("<stdin>", std::io::stdin().lock())).transpose()?,
@@ -156,15 +172,20 @@ impl InputArgs {
     }
 
     /// What to load, on the stack that is `named`. This takes standard input, if it is named.
-    pub fn input(&self, named: StackRequest, needs_one_cluster: Option<&'static str>) -> Result<Input> {
-        let options = self.options(&project::catalog()?.resolve(&named)?)?;
+    pub fn input(
+        &self,
+        config: &Config,
+        named: StackRequest,
+        needs_one_cluster: Option<&'static str>,
+    ) -> Result<Input> {
+        let options = self.options(&project::catalog()?.resolve(&named)?, config)?;
         Ok(Input { options, named, needs_one_cluster })
     }
 
     /// Only reads the clusters, for a command that starts no sandbox. At Ctrl-C it cleans up and ends the process.
-    pub async fn read(&self, fetcher: &Fetcher, named: &StackRequest) -> Result<Vec<Cluster>> {
+    pub async fn read(&self, config: &Config, fetcher: &Fetcher, named: &StackRequest) -> Result<Vec<Cluster>> {
         let catalog = project::catalog()?;
-        let options = self.options(&catalog.resolve(named)?)?;
+        let options = self.options(&catalog.resolve(named)?, config)?;
         let clusters = unless_interrupted(self.has_pipe(), project::read(&options, fetcher, &catalog, named)).await?;
         Ok(clusters.unwrap_or_else(|| std::process::exit(Exit::Interrupted as i32)))
     }

@@ -39,7 +39,11 @@ pub async fn run(mut args: Args) -> Result<Exit> {
     if args.check.stack.request(&args.check.source.config()?).no_controller {
         return Err(Error::input("record writes down what a controller does, so it cannot go with --no-controller"));
     }
-    let manifests = if args.no_copy { Some(args.check.input.for_scenario(file.as_deref())?) } else { None };
+    let manifests = if args.no_copy {
+        Some(args.check.input.for_scenario(file.as_deref(), &args.check.source.config()?)?)
+    } else {
+        None
+    };
     if let Some(file) = &file {
         check_writable(file, args.force)?;
     }

@@ -3,9 +3,10 @@
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs};
 use super::input::InputArgs;
+use crate::analysis::envoy_gateway::secrets::Form;
 use crate::commands::check::NO_OBJECTS;
 use crate::model::error::Result;
-use crate::model::finding::{Finding, Severity};
+use crate::model::finding::{Code, Finding, Severity};
 use crate::model::secrets::{self, Replacement};
 use crate::model::terminal::{print_document, tell};
 use crate::model::{inert, yaml};
@@ -24,13 +25,16 @@ pub struct Args {
 pub async fn run(mut args: Args) -> Result<Exit> {
     args.input.require(&args.source.config()?)?;
     let config = args.source.config()?;
-    let clusters = args.input.read(&args.source.fetcher(&config)?, &args.stack.request(&config)).await?;
+    let clusters = args.input.read(&config, &args.source.fetcher(&config)?, &args.stack.request(&config)).await?;
     for cluster in &clusters {
         print_document(documents(cluster))?;
         let name = if clusters.len() > 1 { format!("{}: ", cluster.name) } else { String::new() };
         for finding in &cluster.manifests.findings {
             tell(one_line(&format!("{name}{}", describe(finding))));
         }
+    }
+    if clusters.iter().flat_map(|cluster| &cluster.manifests.findings).any(Finding::is_error) {
+        return Ok(Exit::Failed);
     }
     if clusters.iter().all(|cluster| cluster.manifests.objects.is_empty()) {
         tell(NO_OBJECTS);
@@ -47,6 +51,7 @@ fn documents(Cluster { name, manifests, pins, .. }: &Cluster) -> String {
         text.extend(pin.iter().map(|pin| comment(format!("{project} {} is pinned at {}", pin.version, pin.at))));
     }
     for (mut value, at) in manifests.documents() {
+        Form::remove_fingerprint(&mut value);
         secrets::mask_document(&mut value, Replacement::Name);
         text += &format!("---\n{cluster}{}{}", comment(format!("Source: {at}")), yaml::to_inert_string(&value));
     }
@@ -55,7 +60,11 @@ fn documents(Cluster { name, manifests, pins, .. }: &Cluster) -> String {
 
 fn describe(finding: &Finding) -> String {
     let at = finding.file.iter().zip(finding.line).map(|(file, line)| format!("{file}:{line}: ")).collect::<String>();
-    let remedy = if finding.severity == Severity::Note { String::new() } else { format!(" ({})", finding.remedy) };
+    let remedy = if finding.code == Code::StandIn && finding.severity == Severity::Note {
+        String::new()
+    } else {
+        format!(" ({})", finding.remedy)
+    };
     format!("{} {}: {at}{}{remedy}", finding.severity, finding.code, finding.message)
 }
 

@@ -1,6 +1,5 @@
 //! What the commands that need a sandbox have in common: its flags, Ctrl-C, and the reports at the end.
 
-use std::cell::Cell;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -101,7 +100,7 @@ pub struct Session {
     /// How the command will exit, where its runs do not decide that.
     pub exit: Option<Exit>,
     pub output: Output,
-    began: Cell<Instant>,
+    began: Instant,
 }
 
 /// Cancelled by Ctrl-C, SIGTERM or a closed terminal. Later signals are ignored, so that cleaning up is not cut short.
@@ -139,9 +138,9 @@ impl Session {
 
     /// As `open`, for a command that goes on with `load`. Until then, a signal ends the process.
     pub fn before_loading(config: Config, source: &SourceArgs, reports: &ReportArgs) -> Result<Self> {
-        let began = Cell::new(Instant::now());
-        let catalog = project::catalog()?;
+        let began = Instant::now();
         let fetcher = source.fetcher(&config)?;
+        let catalog = project::catalog_for(&fetcher)?;
         config.check_versions(&catalog)?;
         let output = Output::open(reports)?;
         let interrupt = CancellationToken::new();
@@ -153,11 +152,10 @@ impl Session {
         cancel_at_signals(&self.context.interrupt)
     }
 
-    /// Waits for the command's input, or gives `None` at Ctrl-C. A report's time counts from when this returns.
+    /// Waits for the command's input, or gives `None` at Ctrl-C.
     pub async fn load<T>(&self, has_pipe: bool, loading: impl Future<Output = Result<T>>) -> Result<Option<T>> {
         let loaded = unless_interrupted(has_pipe, loading).await?;
         self.catch_signals()?;
-        self.began.set(Instant::now());
         Ok(loaded)
     }
 
@@ -192,7 +190,7 @@ impl Session {
             }
         }
         crate::report::quote_sources(&mut runs);
-        let report = Report::new(command, self.began.get().elapsed().as_secs_f64(), runs);
+        let report = Report::new(command, self.began.elapsed().as_secs_f64(), runs);
         let exit = if self.context.interrupt.is_cancelled() {
             Exit::Interrupted
         } else {

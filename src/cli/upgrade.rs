@@ -87,7 +87,7 @@ pub async fn run(mut args: Args) -> Result<Exit> {
     let from = journey.from.as_deref().map(StackRequest::parse_stack).transpose()?;
     let named = from.unwrap_or_default().over(&args.stack.request(&session.config));
     let needs_one_cluster = first_in_use([("--keep", args.sandbox.keep), ("--bundle", args.bundle.is_wanted())]);
-    let input = args.input.input(named, needs_one_cluster)?;
+    let input = args.input.input(&session.config, named, needs_one_cluster)?;
     let Some(mut targets) = session.load(args.input.has_pipe(), project.load(&input)).await? else {
         return Ok(Exit::Interrupted);
     };
@@ -132,7 +132,7 @@ impl JourneyArgs {
             let error = Error::input("the input pins no release of Envoy Gateway to start from");
             return Err(error.help("name the first stop with --from"));
         }
-        let mut stops = self.stops(catalog, first)?;
+        let mut stops = self.stops(target.pinned.catalog.as_ref().unwrap_or(catalog), first)?;
         target.manifests.configure(&mut target.plan.stack);
         for stop in &mut stops {
             target.manifests.configure(&mut stop.stack);

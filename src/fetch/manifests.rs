@@ -114,7 +114,7 @@ impl Fetcher {
         }
     }
 
-    async fn release(&self, asset: &ReleaseAsset, pin: Option<&str>) -> Result<ReleaseFile, Failure> {
+    pub(super) async fn release(&self, asset: &ReleaseAsset, pin: Option<&str>) -> Result<ReleaseFile, Failure> {
         let entry = self.cache.entry(asset.entry());
         let cached = || match entry.read()? {
             (_, sha256) if pin.is_some_and(|pin| pin != sha256) => Err(State::Damaged),

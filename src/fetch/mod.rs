@@ -6,6 +6,7 @@ mod github;
 mod manifests;
 mod programs;
 pub mod progress;
+mod registry;
 mod release;
 mod sources;
 

@@ -156,6 +156,13 @@ impl Fetcher {
         self.install(program, version, version).await
     }
 
+    /// Whether the controller's binary is in the cache, or a download of it can be tried.
+    pub fn can_get_controller(&self, version: &Version) -> bool {
+        let program = Program::EnvoyGateway;
+        program.entry(&self.cache, version).path.exists()
+            || program.asset(version).is_ok_and(|asset| self.downloader.check_available(&asset.url).is_ok())
+    }
+
     /// etcd, kube-apiserver or kubectl: the exact patch if the user added it, or else the nearest published one.
     pub async fn kubernetes_program(&self, program: Program, kubernetes: &Kubernetes) -> Result<Installed> {
         self.install(program, &kubernetes.version, &kubernetes.envtest).await

@@ -10,7 +10,7 @@ use super::manifests::ReleaseFile;
 use crate::model::error::{Error, Result};
 use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP, Object, is_crd};
 use crate::model::stack::catalog::{EnvoyGatewayRelease, GatewayApiRelease};
-use crate::model::stack::{Channel, Version};
+use crate::model::stack::{Channel, Project, Version};
 
 const BUNDLE_VERSION: &str = "/metadata/annotations/gateway.networking.k8s.io~1bundle-version";
 const CHANNEL: &str = "/metadata/annotations/gateway.networking.k8s.io~1channel";
@@ -107,6 +107,21 @@ fn check_controller(objects: &[Value], version: &Version) -> Result<(), String> 
 
 /// Reading a release for the catalog. `None` means that it has not been published, or not yet with all its files.
 impl Fetcher {
+    /// Whether a release's manifest is in the cache, or a download of it can be tried.
+    pub fn can_get(&self, project: Project, version: &Version) -> bool {
+        let assets = match project {
+            Project::EnvoyGateway => vec![ReleaseAsset::EnvoyGateway(version.clone())],
+            Project::GatewayApi => [Channel::Standard, Channel::Experimental]
+                .map(|it| ReleaseAsset::GatewayApi(version.clone(), it))
+                .into(),
+            Project::Kubernetes => return true,
+        };
+        let can_get = |asset: &ReleaseAsset| {
+            self.cache.entry(asset.entry()).path.exists() || self.downloader.check_available(&asset.url()).is_ok()
+        };
+        assets.iter().any(can_get)
+    }
+
     pub async fn read_envoy_gateway(&self, version: &Version) -> Result<Option<EnvoyGatewayRelease>> {
         let Some(manifest) = self.published(ReleaseAsset::EnvoyGateway(version.clone())).await? else {
             return Ok(None);
@@ -129,6 +144,7 @@ impl Fetcher {
         let constant = Regex::new(constant).expect("the pattern is valid");
         match self.downloader.text(&url).await {
             Err(Failure::Missing(_)) => Ok(None),
+            Err(_) if self.offline() => Ok(None),
             source => Ok(constant.captures(&source?).and_then(|found| found[1].parse().ok())),
         }
     }
@@ -145,7 +161,10 @@ impl Fetcher {
     }
 
     async fn published(&self, asset: ReleaseAsset) -> Result<Option<ReleaseFile>> {
-        match self.refresh(&asset, None).await {
+        let is_only_cached =
+            self.downloader.check_available(&asset.url()).is_err() && self.cache.entry(asset.entry()).path.exists();
+        let manifest = if is_only_cached { self.release(&asset, None).await } else { self.refresh(&asset, None).await };
+        match manifest {
             Err(Failure::Missing(_)) => Ok(None),
             manifest => Ok(Some(manifest?)),
         }

@@ -77,6 +77,7 @@ pub enum Code {
     ConfigStalled,
     ControllerCrashed,
     UnknownReference,
+    DefinedTwice,
     UnexpectedAnswer,
     RedirectLoop,
     PolicyNotEnforced,
@@ -100,6 +101,8 @@ pub enum Code {
     PolicyUnattached,
     VersionSkew,
     NotProbed,
+    Assumed,
+    LeftOut,
     StandIn,
     Adapted,
 }
@@ -115,7 +118,13 @@ pub enum Severity {
 impl Code {
     fn severity(self) -> Severity {
         match self {
-            Self::VersionSkew | Self::NotExercised | Self::NotProbed | Self::StandIn | Self::Adapted => Severity::Note,
+            Self::VersionSkew
+            | Self::NotExercised
+            | Self::NotProbed
+            | Self::Assumed
+            | Self::LeftOut
+            | Self::StandIn
+            | Self::Adapted => Severity::Note,
             Self::RequestsDropped
             | Self::DefaultAdded
             | Self::Deprecated

@@ -27,9 +27,26 @@ pub fn is_misspelling(typed: &str, meant: &str) -> bool {
     }
 }
 
+/// Whether a near miss may as well be a name of its own, as `authz` is beside `authn`. Such names differ at the start or
+/// the end of a word, and not by a doubled or swapped letter.
+pub fn may_be_sibling(typed: &str, meant: &str) -> bool {
+    let letters = |word: &str| word.chars().dedup().sorted().collect::<String>();
+    let ends = |word: &str| (word.chars().next(), word.chars().last());
+    let [ours, theirs] = [typed, meant].map(|name| name.split(['-', '_', '.']).collect::<Vec<_>>());
+    ours.len() == theirs.len() && ours.iter().zip(theirs).any(|(a, b)| ends(a) != ends(b) && letters(a) != letters(b))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_another_start_or_end_may_be_meant() {
+        let siblings = [("authz", "authn"), ("oauth-svc", "auth-svc"), ("shop-card", "shop-cart")];
+        let slips = [("admni", "admin"), ("shop-apii", "shop-api"), ("paymnts", "payments"), ("myapp", "my-app")];
+        assert_eq!(siblings.map(|(typed, meant)| may_be_sibling(typed, meant)), [true; 3]);
+        assert_eq!(slips.map(|(typed, meant)| may_be_sibling(typed, meant)), [false; 4]);
+    }
 
     #[test]
     fn a_slip_is_a_misspelling_and_a_sibling_is_not() {

@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+use indexmap::IndexMap;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
+use super::input_settings::{InputSettings, Namespace};
 use super::untrusted;
 use crate::fetch::DownloadMirror;
 use crate::model::error::{Error, Result};
@@ -27,6 +29,25 @@ pub struct Config {
     /// What to read where the command line names nothing.
     #[serde(skip_serializing_if = "List::is_empty")]
     pub manifests: List<PathBuf>,
+    // These are the keys of `InputSettings`. With `flatten`, serde would no longer refuse unknown keys.
+    #[serde(skip_serializing)]
+    pub namespace: Option<Namespace>,
+    #[serde(skip_serializing)]
+    pub exclude: List<String>,
+    #[serde(skip_serializing)]
+    pub var: IndexMap<String, String>,
+    #[serde(skip_serializing)]
+    pub chart: IndexMap<String, PathBuf>,
+    #[serde(skip_serializing)]
+    pub values: List<PathBuf>,
+    #[serde(skip_serializing)]
+    pub set: IndexMap<String, String>,
+    #[serde(skip_serializing)]
+    pub set_string: IndexMap<String, String>,
+    #[serde(skip_serializing)]
+    pub release_name: Option<String>,
+    #[serde(skip_serializing, alias = "environments")]
+    pub clusters: IndexMap<String, Option<InputSettings>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub envoy_gateway: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

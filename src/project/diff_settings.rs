@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use super::Reading;
 use super::config::{Config, List};
 use crate::model::error::Result;
 use crate::model::finding::{Code, Finding, Location, Severity};
@@ -13,7 +14,7 @@ use crate::model::outcome::Allow;
 use crate::model::pair::Pair;
 use crate::model::paths;
 use crate::model::stack::StackRequest;
-use crate::source::Export;
+use crate::source::{Export, Options};
 
 pub struct DiffSettings {
     /// The files that name each revision's stack.
@@ -26,13 +27,15 @@ pub struct DiffSettings {
     next_judge: Config,
     /// The current folder's file, or the one of `--config`.
     own: Config,
+    /// Where the paths of the file that judges start in the later revision.
+    later_folder: PathBuf,
 }
 
 impl DiffSettings {
     /// For a file that belongs to neither revision.
     fn neutral(own: Config) -> Self {
         let [earlier, later, judge, next_judge] = std::array::from_fn(|_| own.clone());
-        Self { earlier, later, borrows_stack: false, judge, next_judge, own }
+        Self { earlier, later, borrows_stack: false, judge, next_judge, later_folder: own.folder.clone(), own }
     }
 
     /// For a file that is part of the change, where the earlier revision has `before` in its place.
@@ -90,6 +93,7 @@ impl DiffSettings {
         if !settings.own.exists() && !settings.judge.exists() {
             settings.judge = in_before.clone().unwrap_or_default();
             settings.next_judge = in_after.clone().unwrap_or_default();
+            settings.later_folder = after.into();
         }
         settings.borrows_stack &= in_before.is_none();
         settings.earlier = in_before.unwrap_or(settings.earlier);
@@ -113,6 +117,15 @@ impl DiffSettings {
         let later = kept.chain(&self.own.manifests.0).filter(|path| seen.insert(paths::tidy(path)));
         let later: Vec<PathBuf> = later.cloned().collect();
         Pair::new(earlier, if later.is_empty() { default.into() } else { later })
+    }
+
+    /// Each revision's options, with the input settings of the file that judges. With `is_exported`, the earlier
+    /// revision's paths are still those of the working tree.
+    pub fn apply(&self, flags: Pair<Options>, is_exported: bool) -> Pair<Options> {
+        let reading = Reading::of(&self.judge);
+        let earlier = reading.apply(if is_exported { &self.later_folder } else { &self.judge.folder }, &flags.before);
+        let reading = reading.for_later_revision(&Reading::of(&self.next_judge), &self.later_folder);
+        Pair::new(earlier, reading.apply(&self.later_folder, &flags.after))
     }
 
     /// A warning for each edit to the settings that judge. `earlier_file` says how a file of that revision is shown.
@@ -151,6 +164,10 @@ impl DiffSettings {
                 }
                 _ => None,
             });
+        }
+        for key in Reading::of(before).edited_keys(&Reading::of(after)) {
+            let at = if after.exists() { after.locate(&key) } else { in_earlier(before.locate(&key)) };
+            findings.push(finding(&key, at, format!("edits `{key}`")));
         }
         findings
     }

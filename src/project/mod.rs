@@ -3,9 +3,11 @@
 mod change;
 pub mod config;
 mod diff_settings;
+mod input_settings;
 mod load;
 mod pinned;
 mod placement;
+mod releases;
 mod revisions;
 mod scenarios;
 mod stack;
@@ -13,9 +15,11 @@ mod unseen;
 mod untrusted;
 
 pub use change::{Change, RequestLog};
+pub use input_settings::{Namespace, Reading};
 pub use load::{Input, Project, Target};
 pub use pinned::{Pinned, read};
 pub use placement::{DEFAULT_SANDBOX, Placement};
+pub use releases::Releases;
 pub use revisions::DiffInput;
 pub use scenarios::{named_manifests, read_for_scenarios};
-pub use stack::{catalog, overlay_path, read_catalog, resolve};
+pub use stack::{catalog, catalog_for, overlay_path, read_catalog, resolve};

@@ -28,6 +28,8 @@ pub struct Pinned {
     pub facts: Vec<String>,
     /// The flags that would replace what was taken.
     flags: Vec<String>,
+    /// The catalog with the pinned releases, which the usual one may lack.
+    pub catalog: Option<Catalog>,
 }
 
 impl Pinned {
@@ -86,6 +88,11 @@ impl Pinned {
         });
         self.flags.push(flag);
         Ok(release.into())
+    }
+
+    /// Drops what it says of the pins of these projects, where another release had to be taken.
+    pub fn forget_facts_of(&mut self, projects: &[Project]) {
+        self.facts.retain(|fact| !projects.iter().any(|project| fact.starts_with(&format!("{project} v"))));
     }
 
     /// Says in a cluster's first run where its stack came from, and how to choose another if it could not be had.

@@ -66,8 +66,12 @@ impl Placement {
         if name.is_none() && self.keep && !SandboxDir::named(DEFAULT_SANDBOX)?.exists() {
             name = Some(DEFAULT_SANDBOX.into());
         }
-        let provider = *self.provider.get_or_init(|| self.choose_provider()).await;
-        Ok(SandboxTarget::New { name, provider, kind: self.kind.clone(), keep: self.keep })
+        Ok(SandboxTarget::New { name, provider: self.provider().await, kind: self.kind.clone(), keep: self.keep })
+    }
+
+    /// The provider of new sandboxes.
+    pub async fn provider(&self) -> ProviderName {
+        *self.provider.get_or_init(|| self.choose_provider()).await
     }
 
     async fn choose_provider(&self) -> ProviderName {

@@ -9,6 +9,7 @@ use itertools::Itertools;
 use super::change::{Change, EarlierFile, RequestLog};
 use super::config::Config;
 use super::diff_settings::DiffSettings;
+use super::load::leaves_settings_open;
 use super::{Input, Pinned, Project, resolve, unseen};
 use crate::analysis::snapshot::diff::StackMove;
 use crate::model::error::{Error, Result};
@@ -16,7 +17,7 @@ use crate::model::finding::Location;
 use crate::model::pair::{Pair, Side};
 use crate::model::stack::{Stack, StackRequest};
 use crate::sandbox::{Plan, SandboxTarget};
-use crate::source::{Cluster, Export, Options, Pin};
+use crate::source::{Cluster, DEFAULTS, Export, Options, Pin};
 
 /// What the command line says about the two revisions.
 pub struct DiffInput {
@@ -57,13 +58,16 @@ impl DiffInput {
                 let error = Error::input("--base cannot give standard input as it was at another revision");
                 return Err(error.help("pass the command that prints it as --render"));
             }
-            let export = Export::new(base, options.paths.first().map_or(Path::new("."), |path| path)).await?;
+            let export = Export::of_merge_base(base, options.paths.first().map_or(Path::new("."), |path| path)).await?;
             let settings = DiffSettings::for_export(config.clone(), config_file, &flags, &export);
             let settings = settings.map_err(|error| export.blame(error))?;
             let mut options = match &self.default_paths {
                 Some(default) => settings.manifests(default).map(with_paths),
                 None => Pair::from_fn(|_| options.clone()),
             };
+            options.after.ignored = export.ignored().await?;
+            options.before.ignored.clone_from(&options.after.ignored);
+            let mut options = settings.apply(options, true);
             options.before = export.options(&options.before).await?;
             (options, settings, Some(Rc::new(export)))
         } else {
@@ -73,7 +77,7 @@ impl DiffInput {
                 let stdin = if path == Path::new("-") { options.stdin.clone() } else { None };
                 Options { stdin, ..with_paths(vec![path.into()]) }
             });
-            (options, settings, None)
+            (settings.apply(options, false), settings, None)
         };
         let input = |options: Options, config: &Config| Input {
             options,
@@ -139,18 +143,27 @@ impl Project<'_> {
     }
 
     async fn change(&self, revisions: &Revisions, mut clusters: Pair<Cluster>) -> Result<Change> {
-        let (earlier, plan) = self.pin_and_plan(&clusters.before, &revisions.inputs.before.named).await?;
-        let (later, later_plan) = self.pin_and_plan(&clusters.after, &revisions.inputs.after.named).await?;
+        let mut untested = unseen::new_assumptions(clusters.as_ref());
+        let (earlier, plan) = self.pin_and_plan(&mut clusters.before, &revisions.inputs.before.named).await?;
+        let (mut later, later_plan) = self.pin_and_plan(&mut clusters.after, &revisions.inputs.after.named).await?;
+        later.facts.extend(revisions.export.as_ref().and_then(|export| export.origin.clone()));
         let plan = plan.for_cluster(&clusters.after.name);
         // Kubernetes cannot be upgraded in a sandbox.
         let later_stack = Stack { kubernetes: plan.stack.kubernetes.clone(), ..later_plan.stack };
         let mut stacks = Pair::new(plan.stack.clone(), later_stack);
+        // Both revisions get what either needs on the earlier release, so a default that a new release flips is seen.
+        let is_silent = Pair::from_fn(|side| leaves_settings_open(&clusters[side], &revisions.inputs[side].named));
+        let silent = [Side::After, Side::Before].into_iter().filter(|side| is_silent[*side]);
+        let needs: Vec<_> = silent.flat_map(|side| clusters[side].manifests.needed_settings(&plan.stack)).collect();
         for side in Side::BOTH {
+            if is_silent[side] {
+                clusters[side].manifests.assume_settings(&needs);
+            }
             clusters[side].manifests.configure(&mut stacks[side]);
         }
 
         let earlier_file = revisions.earlier_file();
-        let mut untested = Vec::new();
+        untested.extend(unseen::held_objects(clusters.as_ref(), &*earlier_file));
         if stacks.before.id() == stacks.after.id() {
             untested.extend(unseen::overridden_pins(clusters.as_ref()));
         }
@@ -180,6 +193,16 @@ impl Project<'_> {
 /// Two clusters that are alone are a pair whatever they are called. One that only one revision has is empty in the other.
 fn pair_by_name(mut clusters: Pair<Vec<Cluster>>) -> Vec<Pair<Cluster>> {
     let are_alone = clusters.iter().all(|side| side.len() <= 1);
+    // A chart that gains or loses its first environment still has its defaults.
+    for side in Side::BOTH {
+        let has_defaults = clusters[side.other()].iter().any(|cluster| cluster.name == DEFAULTS);
+        if let [only] = &mut clusters[side][..]
+            && only.name.is_empty()
+            && has_defaults
+        {
+            only.name = DEFAULTS.into();
+        }
+    }
     let mut pairs = IndexMap::<String, Pair<Option<Cluster>>>::new();
     for side in [Side::After, Side::Before] {
         for cluster in std::mem::take(&mut clusters[side]) {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::load::leaves_settings_open;
 use super::{Pinned, Project, Target, catalog, read};
 use crate::analysis::prepare::Desired;
 use crate::fetch::Fetcher;
@@ -46,7 +47,7 @@ async fn read_input(input: &ManifestInput, fetcher: &Fetcher, named: &StackReque
     let defaults = Options::new(input.paths.clone(), &stack);
     let options = Options {
         cluster: input.cluster.clone(),
-        namespace: input.namespace.clone().unwrap_or(defaults.namespace.clone()),
+        namespace: input.namespace.clone(),
         variables: input.variables.clone().into_iter().collect(),
         excluded: input.excluded.clone(),
         values: input.values.clone(),
@@ -59,6 +60,9 @@ async fn read_input(input: &ManifestInput, fetcher: &Fetcher, named: &StackReque
         return Err(error.help("write `manifests: {paths: PATH, cluster: NAME}`"));
     }
     let mut cluster = clusters.pop().unwrap_or_default();
+    if leaves_settings_open(&cluster, named) {
+        cluster.manifests.assume_settings(&cluster.manifests.needed_settings(&stack));
+    }
     let manifests = std::mem::take(&mut cluster.manifests);
     if manifests.objects.is_empty() {
         let error = Error::input("there is no object of Gateway API or Envoy Gateway");
@@ -99,7 +103,7 @@ impl Project<'_> {
     fn pin_together(&self, clusters: &[Cluster], named: &StackRequest) -> Result<Pinned> {
         let mut chosen = Pinned::new(self.catalog, named, &Pins::default())?;
         for cluster in clusters {
-            let pinned = self.pin(&cluster.pins, named)?;
+            let pinned = self.pin(self.catalog, &cluster.pins, named)?;
             if chosen.request == *named {
                 chosen = pinned;
             } else if pinned.request != *named && pinned.request != chosen.request {

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use crate::analysis::envoy_gateway::adapt::SandboxSettings;
 use crate::analysis::envoy_gateway::config;
-use crate::fetch;
+use crate::fetch::{self, Fetcher};
 use crate::model::error::{Context, Error, Result};
 use crate::model::k8s::Object;
-use crate::model::stack::{Bundle, Catalog, Stack, StackRequest, Version};
+use crate::model::stack::{Bundle, Catalog, Project, Stack, StackRequest, Version};
 use crate::model::yaml;
 
 /// The file that holds the releases which the user added.
@@ -35,6 +35,16 @@ pub fn read_catalog(path: &Path) -> Result<Catalog> {
 pub fn catalog() -> Result<Catalog> {
     let mut catalog = Catalog::built_in()?;
     catalog.merge(read_catalog(&overlay_path()?)?);
+    Ok(catalog)
+}
+
+/// As `catalog`, with the releases marked that `fetcher` cannot get.
+pub fn catalog_for(fetcher: &Fetcher) -> Result<Catalog> {
+    let mut catalog = catalog()?;
+    for project in [Project::EnvoyGateway, Project::GatewayApi] {
+        let lacking = catalog.versions(project).into_iter().filter(|version| !fetcher.can_get(project, version));
+        catalog.out_of_reach.extend(lacking.map(|version| (project, version)));
+    }
     Ok(catalog)
 }
 

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::Reading;
 use super::config::Config;
 use crate::model::error::{Error, Result};
 use crate::model::finding::Location;
@@ -57,8 +58,8 @@ pub fn check(config: &Config) -> Result<()> {
         }
         refuse(key, &format!("names {}, which leads outside the repository", config.as_written(path).display()))
     };
-    for path in &config.manifests.0 {
-        stay_inside("manifests", path)?;
+    for (key, path) in Reading::of(config).paths() {
+        stay_inside(&key, &config.folder.join(path))?;
     }
     if let Some(path) = &config.controller_config {
         stay_inside("controller-config", path)?;
@@ -83,9 +84,10 @@ fn refusal(config: &Config, key: &str, at: &Location, cause: &str) -> Error {
         "{at}: {cause}. A gatelab.yaml that gatelab finds by itself may not do that, because it could come from a \
          stranger's pull request"
     );
-    let flag = if key.starts_with("matrix") { "gateway-api" } else { key };
+    let flag = if key.starts_with("matrix") { "gateway-api" } else { key.rsplit('.').next().unwrap_or(key) };
     let elsewhere = match flag {
         "manifests" => "name the path on the command line".into(),
+        "values" | "chart" => format!("pass --{flag} instead"),
         _ => format!("pass --{flag} or set GATELAB_{} instead", flag.to_uppercase().replace('-', "_")),
     };
     Error::input(message).help(format!("{elsewhere}; or, if you trust this file, name it with --config {file}"))

@@ -7,13 +7,18 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::rendered::{Gap, Rendered};
-use super::{Renderer, argo, flux, secrets};
+use super::{Renderer, argo, flux, pruning, secrets};
 use crate::model::error::Error;
 use crate::model::k8s::reference::is_cluster_wide;
 use crate::model::k8s::{FromSecret, Object, Resource, field};
 
 /// A chart can make an Application that renders the chart under a new name, without end.
 const MAX_ROUNDS: usize = 50;
+/// How often one chart or folder may be among those that led to it. A generic chart of Applications can serve at
+/// several levels.
+const MAX_REPEATS: usize = 3;
+/// How many deployers there may be whose chart or folder has led to them twice or more.
+const MAX_REPEATING: usize = 100;
 pub const MAX_DEPLOYERS: usize = 20_000;
 const ENDLESS: &str =
     "the objects of Flux or Argo CD keep creating more such objects, so gatelab stopped following them";
@@ -69,9 +74,25 @@ pub struct Task {
     home: String,
     /// It was read from the input, and not deployed by another.
     pub is_entry: bool,
+    /// The `source` of each deployer that led to it.
+    lineage: Vec<String>,
 }
 
 impl Task {
+    /// The charts and folders that it deploys, as one text.
+    fn source(&self) -> String {
+        let holders = ["spec", "spec.chart.spec", "spec.source", "spec.sources[]"];
+        let holders = holders.iter().flat_map(|pattern| field::values(&self.resource.value, pattern));
+        let keys = ["/repoURL", "/sourceRef/name", "/chartRef/name", "/path", "/chart"];
+        holders.flat_map(|holder| keys.map(|key| holder.text(key))).collect()
+    }
+
+    /// How many of the deployers that led to it deploy what it does.
+    fn repeats(&self) -> usize {
+        let source = self.source();
+        self.lineage.iter().filter(|earlier| !source.is_empty() && **earlier == source).count()
+    }
+
     pub fn destination(&self) -> String {
         let other = match self.deployer {
             Deployer::Application => argo::destination(&self.resource.value),
@@ -114,6 +135,8 @@ pub struct Deployment {
     /// Whether one of its Kustomizations or Applications deploys another.
     pub is_nested: bool,
     followed: HashSet<String>,
+    /// How many of the deployers count towards `MAX_REPEATING`.
+    repeating: usize,
 }
 
 /// The objects in one cluster that Flux's objects may refer to, by kind, namespace and name.
@@ -122,16 +145,24 @@ pub type Index<'a> = HashMap<(&'a str, &'a str, &'a str), &'a Resource>;
 impl Deployment {
     pub fn of(rendered: Rendered, namespace: &str) -> Self {
         let mut deployment = Self::default();
-        deployment.add(String::new(), rendered, namespace, true);
+        deployment.add(String::new(), rendered, namespace, None);
         deployment
     }
 
-    fn add(&mut self, cluster: String, mut rendered: Rendered, namespace: &str, is_entry: bool) {
+    fn add(&mut self, cluster: String, mut rendered: Rendered, namespace: &str, parent: Option<&Task>) {
+        let is_entry = parent.is_none();
+        let lineage = parent.map_or(Vec::new(), |parent| [&parent.lineage[..], &[parent.source()]].concat());
         set_namespace(&mut rendered.resources, namespace);
         for resource in &rendered.resources {
             let Some(deployer) = Deployer::of(&resource.value) else { continue };
             self.is_nested |= !is_entry && deployer != Deployer::HelmRelease && !rendered.folders.is_empty();
-            self.queue(Task { resource: resource.clone(), deployer, home: cluster.clone(), is_entry });
+            self.queue(Task {
+                resource: resource.clone(),
+                deployer,
+                home: cluster.clone(),
+                is_entry,
+                lineage: lineage.clone(),
+            });
         }
         self.parts.entry(cluster).or_default().absorb(rendered);
     }
@@ -142,6 +173,7 @@ impl Deployment {
         let namespace =
             if task.deployer == Deployer::Application { task.destination() } else { object.namespace().into() };
         if self.followed.insert(format!("{} {:?} {namespace} {}", task.home, task.deployer, object.name())) {
+            self.repeating += usize::from(task.repeats() >= 2);
             self.pending.push(task);
         }
     }
@@ -193,11 +225,15 @@ impl Renderer<'_> {
             };
             let Some(next) = deployment.pending.iter().filter_map(turn).min() else { return };
             let tasks: Vec<Task> = deployment.pending.extract_if(.., |task| turn(task) == Some(next)).collect();
-            let is_endless = round >= MAX_ROUNDS || deployment.followed.len() > MAX_DEPLOYERS;
-            let work = tasks.iter().map(|task| Box::pin(self.deploy(task, &indexes[task.home.as_str()], is_endless)));
+            let allowed_repeats = if deployment.repeating > MAX_REPEATING { 1 } else { MAX_REPEATS };
+            let is_endless = |task: &Task| {
+                round >= MAX_ROUNDS || deployment.followed.len() > MAX_DEPLOYERS || task.repeats() > allowed_repeats
+            };
+            let work =
+                tasks.iter().map(|task| Box::pin(self.deploy(task, &indexes[task.home.as_str()], is_endless(task))));
             let results = join_all(work).await;
             for (task, out) in tasks.iter().zip(results) {
-                deployment.add(task.destination(), out, &self.options.namespace, false);
+                deployment.add(task.destination(), out, self.options.namespace(), Some(task));
             }
         }
     }
@@ -220,6 +256,8 @@ impl Renderer<'_> {
             out.gaps.push(Gap::new(subject, holder.locate("spec.path"), error));
         }
         secrets::pass_on(&task.secrets_outside_values(), &mut out.resources);
+        set_namespace(&mut out.resources, self.options.namespace());
+        pruning::record_holds(holder, &mut out);
         out
     }
 }

@@ -3,13 +3,14 @@
 use super::rendered::{Gap, Rendered};
 use super::tree::File;
 use super::variables::{self, Variables};
-use super::{deployment, hidden};
+use super::{deployment, discover, hidden};
 use crate::model::error::{Error, Result};
-use crate::model::finding::Location;
-use crate::model::k8s::Resource;
+use crate::model::finding::{Code, Finding, Location, Severity};
+use crate::model::k8s::{Object, Resource};
+use crate::model::yaml::{self, Document};
 
-/// The objects of a file. A file that does not parse is an error if the user named it or it mentions Gateway API,
-/// and otherwise a gap.
+/// The objects of a file. A file that does not parse is an error if the user named it, or if it mentions Gateway
+/// API or deploys folders. Otherwise it is a gap.
 pub fn objects(file: &File, is_named: bool, wanted_at: &Location, out: &mut Rendered) -> Vec<Resource> {
     out.files.insert(file.path.clone());
     let mention = hidden::first_mention(file).map(|at| if file.is_users { at } else { wanted_at.clone() });
@@ -23,14 +24,32 @@ pub fn objects(file: &File, is_named: bool, wanted_at: &Location, out: &mut Rend
         return Vec::new();
     }
     match file.objects(wanted_at) {
-        Ok(objects) => return objects,
+        Ok(objects) => {
+            if let Some((key, line)) = first_repeated_key(file.documents().unwrap_or_default(), &file.text) {
+                let at = if file.is_users { Location { file: file.name.clone(), line } } else { wanted_at.clone() };
+                out.findings.push(repeated_key(&key, &at));
+            }
+            return objects;
+        }
         Err(error) if !file.is_users => {
             out.gaps.push(Gap::new(&file.name, wanted_at.clone(), error).holding(hidden::in_file(file)));
         }
-        Err(error) if is_named || mention.is_some() => out.errors.push(error),
+        Err(error) if is_named || mention.is_some() || discover::may_deploy(file) => out.errors.push(error),
         Err(error) => unreadable(&file.name, error, out),
     }
     Vec::new()
+}
+
+/// The first key that a mapping has twice, and its line, in a text with objects of Gateway API or Envoy Gateway.
+pub fn first_repeated_key(documents: &[Document], text: &str) -> Option<(String, u32)> {
+    documents.iter().find(|document| document.value.group().starts_with("gateway."))?;
+    yaml::first_repeated_key(text)
+}
+
+pub fn repeated_key(key: &str, at: &Location) -> Finding {
+    let message =
+        format!("the key `{key}` is given twice. gatelab took the later one, but kustomize and Flux refuse that");
+    Finding::new(Code::ObjectRejected, message, "remove one of them").severity(Severity::Warning).at(at)
 }
 
 /// As `objects`, with the variables of `--var` filled.
@@ -66,5 +85,6 @@ pub fn unreadable(name: &str, error: Error, out: &mut Rendered) {
 /// The values in a file for a chart. An empty file has none.
 pub fn values(file: &File, wanted_at: &Location, out: &mut Rendered) -> Result<Vec<Resource>> {
     out.files.insert(file.path.clone());
+    out.accounted.insert(file.name.clone());
     file.resources(wanted_at)
 }

@@ -1,4 +1,4 @@
-//! Git repositories that manifests name: this one, which is read from the working tree, and others, which are fetched.
+//! The addresses and revisions of git repositories, and fetching one into the cache.
 
 use std::path::{Path, PathBuf};
 
@@ -59,34 +59,6 @@ pub fn remotes(root: &Path) -> Vec<String> {
 }
 
 impl Renderer<'_> {
-    /// Whether an address means the working tree. A fork or an export has no remote that says so. There, the address
-    /// counts as this repository's if the tree has `path`.
-    pub fn is_this_repository(&self, url: &str, revision: &Revision, path: &str) -> bool {
-        let url = identity(url);
-        let mut own = self.remotes.borrow_mut();
-        let name = |url: &str| url.rsplit('/').next().unwrap_or_default().to_owned();
-        let is_namesake = own.iter().any(|remote| name(remote) == name(&url))
-            || self.tree.base.file_name().is_some_and(|folder| folder.eq_ignore_ascii_case(name(&url)));
-        let has_path = match self.tree.resolve(&self.tree.join(path)) {
-            Ok(folder) if folder == self.tree.base => is_namesake,
-            Ok(_) => is_namesake || !revision.is_fixed(),
-            Err(_) => false,
-        };
-        if has_path {
-            own.insert(url.clone());
-        }
-        own.contains(&url)
-    }
-
-    /// The working tree if `url` means it, and otherwise a checkout in the cache.
-    pub async fn repository(&self, url: &str, revision: &Revision, path: &str) -> Result<Tree> {
-        if self.is_this_repository(url, revision, path) {
-            Ok(self.tree.clone())
-        } else {
-            self.checkout(url, revision).await
-        }
-    }
-
     pub async fn checkout(&self, url: &str, revision: &Revision) -> Result<Tree> {
         let key = format!("{url} {revision:?}");
         self.checkouts.once(&key, async || self.fetch_repository(url, revision, &key).await.map(Tree::foreign)).await

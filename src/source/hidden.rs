@@ -10,7 +10,7 @@ use super::tree::File;
 use crate::model::error::Error;
 use crate::model::finding::Location;
 use crate::model::k8s::reference::{is_policy, is_route};
-use crate::model::k8s::{Object, ObjectRef, Resource, field};
+use crate::model::k8s::{Object, ObjectRef, Resource, field, is_crd};
 use crate::model::yaml::Document;
 
 static MENTION: LazyLock<Regex> = LazyLock::new(|| {
@@ -18,15 +18,19 @@ static MENTION: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(pattern).expect("it is valid")
 });
 
+/// The kinds of route and policy, as a regular expression.
+const KINDS: &str = "(?:HTTP|GRPC|TLS|TCP|UDP)Route|(?:Security|BackendTraffic|ClientTraffic|EnvoyExtension|EnvoyPatch|BackendTLS)Policy";
+
 /// The `kind` of a route or policy that is a document of its own, and not a reference.
-static KIND: LazyLock<Regex> = LazyLock::new(|| {
-    let kinds = "(?:HTTP|GRPC|TLS|TCP|UDP)Route|(?:Security|BackendTraffic|ClientTraffic|EnvoyExtension|EnvoyPatch|BackendTLS)Policy";
-    Regex::new(&format!(r#"(?m)^kind: *["']?({kinds})(?-u:\b)"#)).expect("it is valid")
-});
+static KIND: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(&format!(r#"(?m)^kind: *["']?({KINDS})(?-u:\b)"#)).expect("it is valid"));
 
 /// The kinds of object that can hold a chart's values or other manifests. A file of values has no kind.
 const HOLDERS: [&str; 8] =
     ["", "HelmRelease", "HelmChart", "HelmChartConfig", "Application", "ApplicationSet", "ConfigMap", "ResourceSet"];
+
+/// The groups whose objects name Gateways without making a route that lasts: ACME's solvers, and admission rules.
+const NO_OPERATORS: [&str; 3] = ["cert-manager.io", "kyverno.io", "constraints.gatekeeper.sh"];
 
 pub fn mentions_gateway_api(text: &str) -> bool {
     MENTION.is_match(text)
@@ -51,11 +55,7 @@ pub fn in_file(file: &File) -> Contents {
         }
     } else {
         for found in KIND.captures_iter(&file.text) {
-            if is_route(&found[1]) {
-                contents.routes += 1;
-            } else {
-                contents.policies.push(format!("a {} in {}", &found[1], file.name));
-            }
+            contents.count(&found[1], &file.name);
         }
     }
     contents
@@ -91,9 +91,48 @@ pub fn in_object(object: &Value, place: &str) -> Contents {
         contents.routes = routes.len();
         contents.names.extend(routes.iter().filter_map(|route| route.rsplit('.').next()).map(String::from));
         policies_in_values(object, &mut |kind| contents.policies.push(format!("a {kind} in {place}")));
+    } else if !is_ours && !is_crd(object) && !NO_OPERATORS.contains(&object.group()) {
+        contents.routes = parents_in(&object["spec"]);
     }
     if contents.routes > 0 {
         contents.names.push(object.name().into());
+    }
+    contents
+}
+
+/// How many routes on a Gateway are described within an object of another project, whose operator will make them.
+fn parents_in(value: &Value) -> usize {
+    let is_gateway =
+        |parent: &Value| parent["name"].is_string() && ["", "Gateway", "ListenerSet"].contains(&parent.kind());
+    match value {
+        Value::Object(_) if value["enabled"] == false => 0,
+        Value::Object(_) if value.items("/parentRefs").iter().any(is_gateway) => 1,
+        Value::Object(map) => map.values().map(parents_in).sum(),
+        Value::Array(items) => items.iter().map(parents_in).sum(),
+        _ => 0,
+    }
+}
+
+/// The routes and policies that a file in another language defines, such as Terraform or jsonnet. A `kind` counts if an
+/// `apiVersion` of ours is near it, since otherwise it is that of a reference.
+pub fn in_program(file: &File) -> Contents {
+    static ANY_KIND: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(&format!(r#"kind["']?\s*[:=]\s*["']?({KINDS})(?-u:\b)"#)).expect("it is valid"));
+    static VERSION: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"api_?[vV]ersion.*(gateway|Gateway|\{\{)").expect("it is valid"));
+    let mut contents = Contents::default();
+    if !mentions_gateway_api(&file.text) {
+        return contents;
+    }
+    let lines: Vec<&str> = file.text.lines().collect();
+    for (index, line) in lines.iter().enumerate() {
+        let near = &lines[index.saturating_sub(2)..lines.len().min(index + 3)];
+        if let Some(found) = ANY_KIND.captures(line).filter(|_| near.iter().any(|line| VERSION.is_match(line))) {
+            contents.count(&found[1], &file.name);
+        }
+    }
+    if contents.is_empty() {
+        contents.routes = file.text.matches("parentRefs").count();
     }
     contents
 }
@@ -177,6 +216,12 @@ pub fn unrendered(resource: &Resource) -> Option<Gap> {
         Some(field) if !is_encrypted => resource.locate(field),
         _ => resource.locate(""),
     };
+    if !is_encrypted && !HOLDERS.contains(&object.kind()) {
+        let error = Error::input("a route that an operator makes exists only in the cluster")
+            .help("to check it, add that route to the input, as `kubectl get -o yaml` prints it");
+        let contents = Contents { namespace: object.namespace().into(), ..contents() };
+        return Some(Gap { is_source: false, ..Gap::new(ObjectRef::of(object), at, error).holding(contents) });
+    }
     let error = if is_encrypted {
         Error::input("encrypted by SOPS")
             .help("pipe it decrypted to `gatelab check -`, as in `sops decrypt FILE | gatelab check . -`")
@@ -184,7 +229,11 @@ pub fn unrendered(resource: &Resource) -> Option<Gap> {
         Error::input("values for a chart that nothing here names")
             .help("name the chart's folder and pass --values FILE, or pipe the rendered YAML to `gatelab check -`")
     };
-    Some(Gap { is_source: false, ..Gap::new(at.file.clone(), at, error).holding(contents()) })
+    Some(Gap {
+        is_source: false,
+        is_provisional: !is_encrypted,
+        ..Gap::new(at.file.clone(), at, error).holding(contents())
+    })
 }
 
 /// Whether a file is a template. Braces alone prove nothing: an ExternalSecret or an alert rule has them too.

@@ -8,6 +8,7 @@
 
 mod argo;
 mod deployment;
+mod described;
 mod discover;
 mod envsubst;
 mod files;
@@ -18,10 +19,13 @@ mod helm;
 mod hidden;
 mod kustomize;
 mod objects;
+mod options;
 mod origin;
 mod pins;
+mod pruning;
 pub mod range;
 mod rendered;
+mod repository;
 mod revision;
 mod run;
 mod secrets;
@@ -31,7 +35,7 @@ mod tree;
 mod variables;
 mod workspace;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -44,11 +48,14 @@ use crate::fetch::Fetcher;
 use crate::model::error::{Error, Result};
 use crate::model::finding::Finding;
 use crate::model::k8s::{Manifests, Resource};
-use crate::model::stack::{Kubernetes, Stack};
 use crate::model::{paths, terminal, yaml};
 use crate::runtime::child::{self, Finished};
+pub use described::read;
+pub use discover::DEFAULTS;
 use discover::Input;
+pub use git::OFFLINE;
 pub use helm::api_versions;
+pub use options::Options;
 pub use pins::{Pin, Pins};
 use rendered::Rendered;
 pub use revision::Export;
@@ -60,77 +67,6 @@ const DOWNLOADS: usize = 6;
 
 /// How the name of a `--render` command's output starts.
 const COMMAND: &str = "<render";
-
-/// What to read, and how.
-#[derive(Clone)]
-pub struct Options {
-    /// Where relative paths start, and where commands run. Files are printed by their paths from here, so an export of
-    /// another revision in a temporary folder reads as the user's own.
-    pub directory: PathBuf,
-    pub paths: Vec<PathBuf>,
-    /// The text of standard input, if that is an input.
-    pub stdin: Option<String>,
-    /// The user's own commands, which print manifests.
-    pub commands: Vec<String>,
-    /// The repository's top, if it is not that of the git working tree.
-    pub root: Option<PathBuf>,
-    /// Addresses that mean this repository, beside its git remotes.
-    pub remotes: Vec<String>,
-    pub excluded: Vec<String>,
-    /// Only the cluster of this name is rendered.
-    pub cluster: Option<String>,
-    /// The namespace of objects that name none.
-    pub namespace: String,
-    pub variables: variables::Variables,
-    /// Charts on disk, each in place of any other of its name.
-    pub charts: Vec<(String, PathBuf)>,
-    /// For a chart that is itself an input: its release's name, and Helm's `--values`, `--set` and `--set-string`.
-    pub release: Option<String>,
-    pub values: Vec<PathBuf>,
-    pub sets: Vec<String>,
-    pub string_sets: Vec<String>,
-    /// What charts are told about the cluster.
-    pub kubernetes: Kubernetes,
-    pub api_versions: Vec<String>,
-}
-
-impl Options {
-    pub fn new(paths: Vec<PathBuf>, stack: &Stack) -> Self {
-        Self {
-            directory: ".".into(),
-            paths,
-            stdin: None,
-            commands: Vec::new(),
-            root: None,
-            remotes: Vec::new(),
-            excluded: Vec::new(),
-            cluster: None,
-            namespace: "default".into(),
-            variables: variables::Variables::new(),
-            charts: Vec::new(),
-            release: None,
-            values: Vec::new(),
-            sets: Vec::new(),
-            string_sets: Vec::new(),
-            kubernetes: stack.kubernetes.clone(),
-            api_versions: api_versions(stack.gateway_api.version()),
-        }
-    }
-
-    /// Refuses a named path that has become a link to somewhere outside the repository and outside `--root`.
-    pub fn refuse_outward_links(&self) -> Result<()> {
-        let root = self.root.as_ref().map(|root| self.directory.join(root));
-        if let Some(root) = &root {
-            paths::refuse_outward_links(root)?;
-        }
-        let trusted = root.and_then(|root| root.canonicalize().ok());
-        let charts = self.charts.iter().map(|(_, path)| path);
-        for path in self.paths.iter().chain(&self.values).chain(charts) {
-            paths::refuse_outward_links_except(&self.directory.join(path), trusted.as_deref())?;
-        }
-        Ok(())
-    }
-}
 
 /// What one cluster or overlay gets.
 #[derive(Default)]
@@ -159,12 +95,17 @@ struct Renderer<'a> {
     named_folders: Vec<PathBuf>,
     /// The user named less than a whole repository or a cluster's folder.
     is_part_of_repository: bool,
-    /// The addresses that are known to mean this repository.
-    remotes: RefCell<HashSet<String>>,
+    own: repository::OwnRepository,
+    /// The repository shows that its Flux takes an unset variable for an empty one.
+    has_lenient_flux: Cell<bool>,
+    /// The guesses that concern every cluster.
+    assumptions: RefCell<Vec<Finding>>,
     /// The contents of `--values`.
     values: Vec<Resource>,
     /// The charts of `--chart`, by name.
-    own_charts: HashMap<String, helm::ChartSource>,
+    named_charts: HashMap<String, helm::ChartSource>,
+    /// The repository's charts that hold routes, by name.
+    own_charts: OnceCell<HashMap<String, helm::OwnChart>>,
     helm: sync::OnceCell<Result<PathBuf>>,
     kubectl: sync::OnceCell<Result<PathBuf>>,
     cores: Semaphore,
@@ -195,14 +136,11 @@ impl<T: Clone> Memo<T> {
     }
 }
 
-/// Renders the input, and returns at least one cluster. Dropping the future ends the programs that it runs, and
-/// removes their files.
-///
-/// `api_versions` says what a cluster with these pins will serve, if that is not `Options::api_versions`.
-pub async fn read(
+/// As `read`, without the clusters that `gatelab.yaml` describes.
+async fn read_as_found(
     options: &Options,
     fetcher: &Fetcher,
-    api_versions: impl Fn(&Pins) -> Option<Vec<String>>,
+    api_versions: &impl Fn(&Pins) -> Option<Vec<String>>,
 ) -> Result<Vec<Cluster>> {
     let workspace = Workspace::open(options)?;
     let mut streams = Vec::new();
@@ -241,6 +179,7 @@ async fn render(
     let mut wanted_parts = Vec::new();
     let mut all = IndexSet::new();
     let mut used = HashSet::new();
+    let mut accounted = HashSet::new();
     for variant in &mut variants {
         let deployment = &mut variant.deployment;
         let is_alone =
@@ -252,6 +191,7 @@ async fn render(
         for (destination, part) in std::mem::take(&mut deployment.parts) {
             all.insert(name_of(&destination));
             used.extend(part.files.iter().cloned());
+            accounted.extend(part.accounted.iter().cloned());
             if is_wanted(&destination) {
                 wanted_parts.push((name_of(&destination), part));
             }
@@ -259,13 +199,17 @@ async fn render(
     }
     // While charts of other clusters are not rendered, it is not known which files they would use.
     let is_whole = variants.iter().all(|variant| variant.deployment.pending.is_empty());
-    let left_out = match variants.first() {
-        Some(variant) if is_whole => renderer.account_for(&variant.left_out, &used.iter().collect()),
+    let mut left_out = match variants.first() {
+        Some(variant) if is_whole => renderer.account_for(&variant.left_out, &used),
         _ => Rendered::default(),
     };
+    left_out.accounted = accounted;
+    left_out.findings.extend(renderer.assumptions.take());
 
     let mut clusters = Vec::new();
     for (name, mut part) in wanted_parts {
+        part.is_whole_cluster =
+            !part.folders.is_empty() && !renderer.is_part_of_repository && options.excluded.is_empty();
         part.absorb(left_out.clone());
         let has_charts = part.has_charts;
         let (manifests, pins) = select::manifests(part)?;
@@ -293,7 +237,7 @@ fn cluster_name(variant: &str, destination: &str, is_alone: bool) -> String {
 /// Drops the clusters that have nothing to check, such as one that only runs Argo CD, unless that is all of them.
 /// Every cluster counts the routes in `left_out` as unread, so those are no reason to keep one.
 fn without_empty_clusters(clusters: Vec<Cluster>, left_out: &Rendered) -> Vec<Cluster> {
-    let routes_left_out: usize = left_out.gaps.iter().map(|gap| gap.contents.routes).sum();
+    let routes_left_out: usize = left_out.gaps.iter().filter(|gap| !gap.is_note).map(|gap| gap.contents.routes).sum();
     let (mut kept, empty): (Vec<_>, Vec<_>) = clusters.into_iter().partition(|cluster| {
         !cluster.manifests.objects.is_empty() || cluster.manifests.unread.routes > routes_left_out
     });
@@ -327,13 +271,16 @@ impl<'a> Renderer<'a> {
             options,
             fetcher,
             tree: tree.clone(),
-            exclusions: glob::Exclusions::new(&options.excluded, directory, starts)?,
+            exclusions: glob::Exclusions::new(&options.excluded, directory, starts, options.ignored.clone())?,
             is_part_of_repository: !named_folders.iter().any(is_whole)
                 && paths::git_root(&tree.base).is_some_and(|root| root == tree.base),
             named_folders,
-            remotes: RefCell::new(remotes.iter().map(|url| git::identity(url)).collect()),
+            own: repository::OwnRepository::new(remotes),
+            has_lenient_flux: Cell::new(false),
+            assumptions: RefCell::default(),
             values,
-            own_charts: options.charts.iter().map(chart).collect::<Result<_>>()?,
+            named_charts: options.charts.iter().map(chart).collect::<Result<_>>()?,
+            own_charts: OnceCell::new(),
             helm: sync::OnceCell::new(),
             kubectl: sync::OnceCell::new(),
             cores: Semaphore::new(std::thread::available_parallelism().map_or(1, NonZeroUsize::get)),
@@ -345,6 +292,14 @@ impl<'a> Renderer<'a> {
             has_discovery: OnceCell::new(),
             referable: OnceCell::new(),
         })
+    }
+
+    /// Reports a guess once, in every cluster.
+    fn assume(&self, finding: Finding) {
+        let mut assumptions = self.assumptions.borrow_mut();
+        if !assumptions.contains(&finding) {
+            assumptions.push(finding);
+        }
     }
 }
 

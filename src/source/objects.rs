@@ -3,10 +3,12 @@
 use serde_json::{Map, Value, json};
 
 use super::deployment::Deployer;
+use super::helm::ENVOY_KINDS;
 use super::hidden;
-use super::rendered::Rendered;
+use super::rendered::{Contents, Gap, Rendered};
 use crate::analysis::envoy_gateway::secrets;
-use crate::model::error::Result;
+use crate::model::error::Error;
+use crate::model::finding::{Code, Finding};
 use crate::model::k8s::{
     ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Manifest, Object, ObjectRef, Resource, Settings, field, reference,
     split_api_version,
@@ -14,6 +16,8 @@ use crate::model::k8s::{
 
 /// The core kinds that are kept if something refers to them.
 const SUPPORT: [&str; 4] = ["Namespace", "Service", "Secret", "ConfigMap"];
+
+const GROUPS: [&str; 3] = [GATEWAY_GROUP, ENVOY_GROUP, GATEWAY_X_GROUP];
 
 #[derive(Default)]
 pub struct Sorted {
@@ -24,57 +28,104 @@ pub struct Sorted {
 }
 
 impl Sorted {
-    pub fn add(&mut self, resource: Resource, out: &mut Rendered) -> Result<()> {
+    /// An object that the API server would refuse is reported in `out`, and costs only itself.
+    pub fn add(&mut self, resource: Resource, out: &mut Rendered) {
         let object = &resource.value;
         let kind = object.kind();
         let (group, version) = split_api_version(object.text("/apiVersion"));
-        let ours = [GATEWAY_GROUP, GATEWAY_X_GROUP, ENVOY_GROUP].contains(&group);
-        let is_near = |known: &&str| known.len().abs_diff(group.len()) <= 2 && strsim::osa_distance(known, group) <= 2;
-        if !ours && let Some(meant) = [GATEWAY_GROUP, ENVOY_GROUP].into_iter().find(is_near) {
-            return Err(resource.error("apiVersion", format!("there is no group {group}; did you mean {meant}?")));
-        }
         let is_support = version == Some("v1") && group.is_empty() && SUPPORT.contains(&kind);
         let is_values = kind == "ConfigMap" && out.values_from.contains(object.name());
         out.pins.object(&resource);
         if Deployer::of(object).is_some() {
-            out.skip(kind);
-        } else if let Some(kind) = Deployer::meant_by(object) {
-            return Err(resource.error("kind", format!("{group} has no such kind; did you mean {kind}?")));
-        } else if hidden::is_encrypted(object) {
+            return out.skip(kind);
+        }
+        if hidden::is_encrypted(object) {
             out.skip("encrypted by SOPS");
-            if !is_values {
-                self.encrypted.push(resource);
+            return self.encrypted.extend((!is_values).then_some(resource));
+        }
+        match Settings::find(&resource) {
+            Ok(None) => {}
+            Ok(Some(settings)) => return self.settings.push(settings),
+            Err(error) => {
+                let gap = Gap::new("the controller's settings", resource.locate(""), error.help("fix that line"));
+                return out.gaps.push(Gap { is_source: false, ..gap });
             }
-        } else if let Some(settings) = Settings::find(&resource)? {
-            self.settings.push(settings);
-        } else if ours || is_support || (reference::is_route(kind) && group.is_empty()) {
-            if version.is_none() {
-                return Err(
-                    resource.error("apiVersion", format!("{kind} needs an apiVersion with a group and a version"))
-                );
+        }
+        if let Some(finding) = mistake(&resource) {
+            out.findings.push(finding);
+            out.skip("refused");
+        } else if GROUPS.contains(&group) || (is_support && !object.name().is_empty()) {
+            if kind == "ConfigMap" && !is_values {
+                out.gaps.extend(hidden::unrendered(&resource));
             }
-            match ["kind", "metadata.name"].into_iter().find(|key| field::texts(object, key).next().is_none()) {
-                Some(missing) if ours => {
-                    return Err(resource.error(missing, format!("{missing} is missing, or is not a string")));
-                }
-                Some(_) => out.skip(kind),
-                None => {
-                    if kind == "ConfigMap" && !is_values {
-                        out.gaps.extend(hidden::unrendered(&resource));
-                    }
-                    self.candidates.push(manifest(resource));
-                }
-            }
+            self.candidates.push(manifest(resource));
         } else {
             out.skip(&match kind {
                 "" => "not a Kubernetes object".into(),
                 "Gateway" | "HTTPRoute" | "GRPCRoute" | "Backend" | "Service" => format!("{kind}.{group}"),
                 _ => kind.to_owned(),
             });
-            out.gaps.extend(hidden::unrendered(&resource));
+            out.gaps.extend(in_another_group(&resource).or_else(|| hidden::unrendered(&resource)));
         }
-        Ok(())
     }
+}
+
+/// Whether Gateway API or Envoy Gateway has a kind of this name.
+fn is_our_kind(kind: &str) -> bool {
+    let others = ["Gateway", "GatewayClass", "ReferenceGrant", "BackendTLSPolicy"];
+    reference::is_route(kind)
+        || reference::is_listener_set(kind)
+        || others.contains(&kind)
+        || ENVOY_KINDS.contains(&kind)
+}
+
+/// The error for an object whose `apiVersion`, `kind` or name is misspelt or missing.
+fn mistake(resource: &Resource) -> Option<Finding> {
+    let object = &resource.value;
+    let kind = object.kind();
+    let api_version = object.text("/apiVersion");
+    let (group, version) = split_api_version(api_version);
+    let is_ours = GROUPS.contains(&group);
+    let is_near = |known: &&str| strsim::osa_distance(known, group) <= 2;
+    let (field, message) = if let Some(meant) = Deployer::meant_by(object) {
+        ("kind", format!("{group} has no such kind; did you mean {meant}?"))
+    } else if !is_ours
+        && is_our_kind(kind)
+        && let Some(meant) = GROUPS.into_iter().find(is_near)
+    {
+        ("apiVersion", format!("there is no group {group}; did you mean {meant}?"))
+    } else if (is_ours && version.is_none()) || (group.is_empty() && is_our_kind(kind) && object["spec"].is_object()) {
+        ("apiVersion", format!("{kind} needs an apiVersion with a group and a version"))
+    } else {
+        let missing =
+            ["kind", "metadata.name"].into_iter().find(|key| is_ours && field::texts(object, key).next().is_none())?;
+        (missing, format!("{missing} is missing, or is not a string"))
+    };
+    let finding = Finding::new(
+        Code::ObjectRejected,
+        message,
+        format!("correct `{field}`; the API server would refuse the object"),
+    );
+    let finding = finding.field(field).at(&resource.locate(field));
+    Some(if object.name().is_empty() { finding } else { finding.object(&ObjectRef::of(object)) })
+}
+
+/// The gap for a route or policy that has one of our kinds' names and attaches as ours do, but is of an unknown group.
+/// That may be a mistake, or another project's kind.
+fn in_another_group(resource: &Resource) -> Option<Gap> {
+    let object = &resource.value;
+    let references = ["parentRefs[]", "targetRef", "targetRefs[]", "targetSelectors[]"];
+    let mut references = references.iter().flat_map(|pattern| field::values(&object["spec"], pattern));
+    if !is_our_kind(object.kind()) || !references.any(|it| it.kind().is_empty() || is_our_kind(it.kind())) {
+        return None;
+    }
+    let meant = if ENVOY_KINDS.contains(&object.kind()) { ENVOY_GROUP } else { GATEWAY_GROUP };
+    let error = Error::input(format!("the group {} is not {meant}", object.group()))
+        .help("correct `apiVersion`, unless the object is for another controller");
+    let at = resource.locate("apiVersion");
+    let mut contents = Contents::default();
+    contents.count(object.kind(), &at.file);
+    Some(Gap { is_source: false, ..Gap::new(ObjectRef::of(object), at, error).holding(contents) })
 }
 
 /// Removes what the API server or SOPS has set, so that the object can be applied to another cluster.

@@ -33,6 +33,29 @@ pub fn part(holder: &Resource, field: &str, value: Value) -> Resource {
     Resource::new(value, Part { holder: holder.clone().into(), field: field.into() })
 }
 
+/// One resource with another merged over it.
+struct Merged {
+    lower: Resource,
+    upper: Resource,
+}
+
+impl Origin for Merged {
+    fn locate(&self, _: &Value, field: &str) -> Location {
+        let is_upper = !field.is_empty() && field::get(&self.upper.value, field).is_some();
+        if is_upper { self.upper.locate(field) } else { self.lower.locate(field) }
+    }
+
+    fn secrets(&self) -> &[FromSecret] {
+        self.lower.secrets()
+    }
+}
+
+pub fn merged(lower: Resource, upper: Resource) -> Resource {
+    let mut value = lower.value.clone();
+    json_patch::merge(&mut value, &upper.value);
+    Resource::new(value, Merged { lower, upper })
+}
+
 /// YAML in a string of another resource, such as a patch written in place.
 struct Embedded {
     holder: Part,

@@ -1,6 +1,6 @@
 //! What rendering gives: objects, and an account of all that could not be turned into objects.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::Display;
 use std::path::PathBuf;
 
@@ -10,7 +10,8 @@ use super::pins::Pins;
 use super::stand_in::StandIn;
 use crate::model::error::Error;
 use crate::model::finding::{Code, Finding, Location};
-use crate::model::k8s::{Resource, Unread};
+use crate::model::k8s::reference::is_route;
+use crate::model::k8s::{Hold, ObjectKey, Resource, Unread};
 
 /// How many subjects one finding names.
 const NAMED: usize = 8;
@@ -35,7 +36,12 @@ pub struct Rendered {
     /// The files that went into it.
     pub files: HashSet<PathBuf>,
     /// The folders that Flux or Argo CD was pointed at.
-    pub folders: Vec<PathBuf>,
+    pub folders: HashSet<PathBuf>,
+    /// The files, by their shown names, that were a release's values or a template that gave objects.
+    pub accounted: HashSet<String>,
+    pub holds: HashMap<ObjectKey, Hold>,
+    /// It is all that Flux or Argo CD deploys to a cluster, so an object that it lacks is not there.
+    pub is_whole_cluster: bool,
     /// The ConfigMaps, by name, whose data went into a chart's values.
     pub values_from: HashSet<String>,
     /// How many objects or files were skipped, by kind or by reason.
@@ -54,6 +60,8 @@ impl Rendered {
         self.pins.absorb(other.pins);
         self.files.extend(other.files);
         self.folders.extend(other.folders);
+        self.accounted.extend(other.accounted);
+        self.holds.extend(other.holds);
         self.values_from.extend(other.values_from);
         for (what, count) in other.skipped {
             *self.skipped.entry(what).or_default() += count;
@@ -75,6 +83,10 @@ pub struct Gap {
     pub contents: Contents,
     /// Whether it may hold more than `contents`.
     pub is_source: bool,
+    /// It is not meant to be deployed. It is listed, but does not count against the coverage.
+    pub is_note: bool,
+    /// It is no gap after all if some release turns out to use its file.
+    pub is_provisional: bool,
 }
 
 /// What something that was not read is known to hold.
@@ -95,6 +107,11 @@ impl Contents {
         self.names.extend(other.names);
     }
 
+    /// Counts a route or a policy of which only the kind and the file are known.
+    pub fn count(&mut self, kind: &str, file: &str) {
+        if is_route(kind) { self.routes += 1 } else { self.policies.push(format!("a {kind} in {file}")) }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.routes == 0 && self.policies.is_empty()
     }
@@ -105,7 +122,16 @@ impl Gap {
     pub fn new(subject: impl Display, at: Location, error: Error) -> Self {
         let remedy = error.help.unwrap_or_else(|| RENDER_IT.into());
         let contents = Contents::default();
-        Self { subject: subject.to_string(), cause: error.message, remedy, at, contents, is_source: true }
+        Self {
+            subject: subject.to_string(),
+            cause: error.message,
+            remedy,
+            at,
+            contents,
+            is_source: true,
+            is_note: false,
+            is_provisional: false,
+        }
     }
 
     pub fn error(&self) -> Error {
@@ -121,7 +147,9 @@ impl Gap {
         let is_made_of = |word: &String| {
             name == word || name.starts_with(&format!("{word}-")) || name.ends_with(&format!("-{word}"))
         };
-        ["", namespace].contains(&self.contents.namespace.as_str()) && self.contents.names.iter().any(is_made_of)
+        !self.is_note
+            && ["", namespace].contains(&self.contents.namespace.as_str())
+            && self.contents.names.iter().any(is_made_of)
     }
 }
 
@@ -131,10 +159,11 @@ pub fn account(mut gaps: Vec<Gap>) -> (Unread, Vec<Finding>) {
     gaps.retain(|gap| {
         seen.insert((gap.subject.clone(), gap.at.clone(), gap.contents.names.clone(), gap.contents.namespace.clone()))
     });
+    let counted = || gaps.iter().filter(|gap| !gap.is_note);
     let unread = Unread {
-        routes: gaps.iter().map(|gap| gap.contents.routes).sum(),
-        sources: gaps.iter().filter(|gap| gap.is_source).count(),
-        policies: gaps.iter().flat_map(|gap| gap.contents.policies.clone()).collect(),
+        routes: counted().map(|gap| gap.contents.routes).sum(),
+        sources: counted().filter(|gap| gap.is_source).count(),
+        policies: counted().flat_map(|gap| gap.contents.policies.clone()).collect(),
     };
     let mut groups: IndexMap<_, Vec<&Gap>> = IndexMap::new();
     for gap in &gaps {
@@ -162,10 +191,15 @@ fn finding(group: &[&Gap]) -> Finding {
         }
         names[0].insert_str(0, "the charts ");
     }
-    let mut message = format!("{} {} not read: {}", list(names), if is_one { "was" } else { "were" }, first.cause);
+    let subject = format!("{} {}", list(names), if is_one { "was" } else { "were" });
+    if first.is_note {
+        return Finding::new(Code::LeftOut, format!("{subject} left out: {}", first.cause), &first.remedy)
+            .at(&first.at);
+    }
+    let mut message = format!("{subject} not read: {}", first.cause);
     let policies: Vec<String> = group.iter().flat_map(|gap| gap.contents.policies.clone()).collect();
     match group.iter().map(|gap| gap.contents.routes).sum() {
-        0 if policies.is_empty() => message += "; no route is known to be there",
+        0 if policies.is_empty() && first.is_source => message += "; no route is known to be there",
         0 => {}
         1 => message += "; 1 route was not checked",
         routes => message += &format!("; {routes} routes were not checked"),

@@ -1,12 +1,16 @@
 //! Another revision of the user's git repository, written to a temporary folder. git works on an index of its own
 //! there, so the working tree, the index and the refs stay as they are.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::{Options, git};
+use super::git::Revision;
+use super::{Options, git, range};
 use crate::model::error::{Context, Error, Result};
 use crate::model::paths;
 use crate::runtime::child::{self, Finished, Scratch};
+
+const SHORT_COMMIT: usize = 10;
 
 pub struct Export {
     scratch: Scratch,
@@ -14,6 +18,8 @@ pub struct Export {
     /// The top of the working tree, and its counterpart here.
     top: PathBuf,
     root: PathBuf,
+    /// Which commit this is, where the revision's name does not say so.
+    pub origin: Option<String>,
 }
 
 /// What git prints, or else its complaint.
@@ -47,23 +53,81 @@ async fn commit_of(revision: &str, top: &Path) -> Result<String> {
     })
 }
 
+/// The name of the tag or commit that a deployer's revision means, if the repository that holds `inside` has it.
+pub async fn tag_or_commit(revision: &Revision, inside: &Path) -> Option<String> {
+    let git = async |arguments: &[&str]| run(inside, None, arguments).await.ok()?.ok();
+    let name = match revision {
+        Revision::Named(name) if name == "HEAD" => return None,
+        Revision::Named(name) if name.len() >= 7 && name.bytes().all(|byte| byte.is_ascii_hexdigit()) => name.clone(),
+        Revision::Named(name) => format!("refs/tags/{}", name.trim_start_matches("refs/tags/")),
+        Revision::Range(range) => {
+            format!("refs/tags/{}", range::highest(range, git(&["tag", "--list"]).await?.lines())?)
+        }
+    };
+    git(&["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")]).await.map(|_| name)
+}
+
+/// The top of the working tree that holds `inside`.
+async fn top_of(inside: &Path) -> Result<PathBuf> {
+    let real = inside.canonicalize().or_input(format_args!("cannot read {}", inside.display()))?;
+    let folder = if real.is_dir() { &real } else { real.parent().unwrap_or(&real) };
+    let found = run(folder, None, &["rev-parse", "--show-toplevel"]).await?;
+    found.map(PathBuf::from).map_err(|said| {
+        Error::input(format!("--base needs {} to be in a git repository; git says: {said}", inside.display()))
+    })
+}
+
 impl Export {
-    /// Exports the repository that holds `inside`.
+    /// Exports a revision of the repository that holds `inside`.
     pub async fn new(revision: &str, inside: &Path) -> Result<Self> {
-        let real = inside.canonicalize().or_input(format_args!("cannot read {}", inside.display()))?;
-        let folder = if real.is_dir() { &real } else { real.parent().unwrap_or(&real) };
-        let found = run(folder, None, &["rev-parse", "--show-toplevel"]).await?;
-        let top = PathBuf::from(found.map_err(|said| {
-            Error::input(format!("--base needs {} to be in a git repository; git says: {said}", inside.display()))
-        })?);
+        let top = top_of(inside).await?;
         let commit = commit_of(revision, &top).await?;
+        Self::of_commit(revision, &commit, top).await
+    }
+
+    /// Exports the commit at which the current branch left `base`, as a pull request compares with. Otherwise whatever
+    /// has been merged into `base` since would look as if this change undid it.
+    pub async fn of_merge_base(base: &str, inside: &Path) -> Result<Self> {
+        let top = top_of(inside).await?;
+        let tip = commit_of(base, &top).await?;
+        // During a merge, the working tree already has what the other side brings.
+        let mut heads = vec!["HEAD"];
+        heads.extend(commit_of("MERGE_HEAD", &top).await.is_ok().then_some("MERGE_HEAD"));
+        let (commit, origin) = match run(&top, None, &[&["merge-base", &tip], &heads[..]].concat()).await? {
+            Ok(commit) if commit == tip => (commit, format!("which is {base}")),
+            Ok(commit) => (commit, format!("where this branch left {base}")),
+            Err(_) => {
+                (tip.clone(), format!("which is {base}; this clone has no commit that the branch shares with it"))
+            }
+        };
+        let name = if commit == tip { base } else { &commit[..SHORT_COMMIT] };
+        let origin = Some(format!("compared with commit {}, {origin}", &commit[..SHORT_COMMIT]));
+        Ok(Self { origin, ..Self::of_commit(name, &commit, top).await? })
+    }
+
+    async fn of_commit(revision: &str, commit: &str, top: PathBuf) -> Result<Self> {
         let scratch = Scratch::new()?;
         // Flux's and Argo CD's sources are recognised by the folder's name too.
         let root = scratch.path().join("tree").join(top.file_name().unwrap_or_default());
-        let export = Self { scratch, revision: revision.into(), top, root };
-        export.write(&export.top, &commit, &export.root).await?;
+        let export = Self { scratch, revision: revision.into(), top, root, origin: None };
+        export.write(&export.top, commit, &export.root).await?;
         std::fs::create_dir(export.root.join(".git")).or_environment("cannot make a folder")?;
         Ok(export)
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn revision(&self) -> &str {
+        &self.revision
+    }
+
+    /// The files and folders of the working tree that git ignores. No revision has them, so they are no part of a change.
+    pub async fn ignored(&self) -> Result<HashSet<PathBuf>> {
+        let arguments = ["ls-files", "--others", "--ignored", "--exclude-standard", "--directory", "-z"];
+        let listed = run(&self.top, None, &arguments).await?.unwrap_or_default();
+        Ok(listed.split('\0').filter(|path| !path.is_empty()).map(|path| self.top.join(path)).collect())
     }
 
     /// Writes a commit's files, those of its submodules, and the packed charts that git ignores.
@@ -137,6 +201,13 @@ impl Export {
                 paths.push(counterpart);
             }
         }
+        let mut described = Vec::new();
+        for (name, options) in &own.described {
+            described.push((
+                name.clone(),
+                Box::pin(self.options(&Options { ignored: own.ignored.clone(), ..options.clone() })).await?,
+            ));
+        }
         let moved =
             |path: &PathBuf| self.counterpart(path).or_else(|| path.canonicalize().ok()).filter(|it| it.exists());
         Ok(Options {
@@ -145,7 +216,11 @@ impl Export {
             values: own.values.iter().filter_map(moved).collect(),
             charts: own.charts.iter().filter_map(|(name, path)| Some((name.clone(), moved(path)?))).collect(),
             remotes: git::remotes(&self.top),
+            repository: Some(self.top.clone()),
+            // A file that the revision has still counts, or ignoring a file would hide that it was removed.
+            ignored: own.ignored.iter().filter_map(|path| self.counterpart(path)).filter(|it| !it.exists()).collect(),
             paths,
+            described,
             ..own.clone()
         })
     }

@@ -11,7 +11,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tokio::process::Command;
 
-use super::{Renderer, tree};
+use super::{Renderer, files, tree};
 use crate::fetch::{HELM, Program};
 use crate::model::error::{Context, Error, Result};
 use crate::model::k8s::{field, is_crd};
@@ -21,6 +21,9 @@ use crate::runtime::child::{self, Finished, Scratch};
 /// A template can loop for ever.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
+/// Changes whenever `Output` does, so that older results in the cache are not used.
+const FORMAT: &str = concat!(env!("CARGO_PKG_VERSION"), " 2");
+
 pub type Files = BTreeMap<String, Vec<u8>>;
 
 /// One object of the output, and the template that Helm says it is from.
@@ -28,6 +31,8 @@ pub type Files = BTreeMap<String, Vec<u8>>;
 pub struct Output {
     pub template: String,
     pub value: Value,
+    /// A key that it has twice, if it is of Gateway API or Envoy Gateway.
+    pub repeated_key: Option<String>,
 }
 
 /// The SHA-256 of several byte strings. Their lengths are hashed too, so `ab`, `c` differs from `a`, `bc`.
@@ -68,8 +73,7 @@ impl Renderer<'_> {
     ) -> Result<Result<Vec<Output>, String>> {
         let path = self.program(program).await?;
         let build = std::fs::metadata(&path).map(|it| format!("{} {}", it.len(), it.mtime())).unwrap_or_default();
-        let key =
-            digest([env!("CARGO_PKG_VERSION"), &build, inputs].into_iter().chain(arguments.iter().map(String::as_str)));
+        let key = digest([FORMAT, &build, inputs].into_iter().chain(arguments.iter().map(String::as_str)));
         let entry = format!("rendered/{}", &digest([&key])[..40]);
         let saved = self.fetcher.cache().get(&entry).and_then(|encrypted| decrypt(&key, encrypted));
         if let Some(result) = saved.and_then(|json| serde_json::from_slice(&json).ok()) {
@@ -109,7 +113,7 @@ fn is_script(program: &Path) -> bool {
         || program.canonicalize().is_ok_and(|real| real.file_name() != program.file_name())
 }
 
-fn write(folder: &Path, files: &Files) -> Result<()> {
+pub fn write(folder: &Path, files: &Files) -> Result<()> {
     for (name, bytes) in files {
         if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_))) {
             return Err(Error::input(format!("the path {name} leads outside its chart")));
@@ -147,6 +151,7 @@ fn parse(text: &str) -> Result<Vec<Output>, String> {
     for piece in text.split("\n---\n") {
         template = piece.lines().take(2).find_map(|line| line.strip_prefix("# Source: ")).unwrap_or(template);
         let documents = yaml::documents(&format!("the output of {template}"), piece).map_err(|error| error.message)?;
+        let mut repeated_key = files::first_repeated_key(&documents, piece).map(|(key, _)| key);
         for mut value in documents.into_iter().flat_map(tree::items).map(|item| item.value).filter(Value::is_object) {
             if is_crd(&value)
                 && let Some(Value::Array(versions)) = field::get_mut(&mut value, "spec.versions")
@@ -156,7 +161,7 @@ fn parse(text: &str) -> Result<Vec<Output>, String> {
                     field::remove(version, "schema");
                 }
             }
-            outputs.push(Output { template: template.into(), value });
+            outputs.push(Output { template: template.into(), value, repeated_key: repeated_key.take() });
         }
     }
     Ok(outputs)

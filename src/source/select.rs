@@ -1,6 +1,6 @@
 //! Picks the objects that concern Envoy Gateway from all that a cluster would get.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use indexmap::IndexMap;
 use indexmap::map::Entry;
@@ -8,12 +8,12 @@ use itertools::Itertools;
 
 use super::objects::Sorted;
 use super::pins::Pins;
-use super::rendered::{self, Rendered};
+use super::rendered::{self, Gap, Rendered};
 use super::secrets::ClusterSecrets;
 use super::{COMMAND, hidden, stand_in, variables};
 use crate::analysis::envoy_gateway::{self, ownership};
 use crate::model::error::{Error, Result};
-use crate::model::finding::{Code, Finding};
+use crate::model::finding::{Code, Finding, Location, Severity};
 use crate::model::k8s::reference::{self, Role, is_route, key_of};
 use crate::model::k8s::{Manifest, Manifests, Object, ObjectKey, Settings, field};
 
@@ -33,27 +33,30 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
     let out = &mut rendered;
     let mut sorted = Sorted::default();
     for resource in std::mem::take(&mut out.resources) {
-        sorted.add(resource, out)?;
+        sorted.add(resource, out);
     }
     let Sorted { candidates, mut settings, encrypted } = sorted;
     if out.has_charts && settings.iter().any(|settings| settings.origin.value.kind() == "ConfigMap") {
         // The chart's own ConfigMap has its defaults as well as these values.
         settings.retain(|settings| !settings.origin.value.kind().is_empty());
     }
-    let settings = Settings::only(settings)?;
-    let defined: HashSet<ObjectKey> = candidates.iter().map(|manifest| key_of(&manifest.value)).collect();
+    out.findings.extend(Settings::disagreement(&settings));
+    let settings = settings.into_iter().next();
+    let mut defined: HashSet<ObjectKey> = candidates.iter().map(|manifest| key_of(&manifest.value)).collect();
     out.gaps.extend(encrypted.iter().filter(|it| !defined.contains(&key_of(&it.value))).filter_map(hidden::unrendered));
-    let (support, mut objects): (Vec<_>, Vec<_>) =
+    let (support, objects): (Vec<_>, Vec<_>) =
         candidates.into_iter().partition(|manifest| manifest.id.api_version == "v1");
-
-    drop_policies_for_unread_routes(&mut objects, &defined, out);
 
     let renamed = settings.as_ref().map(|settings| settings.value.text("/gateway/controllerName"));
     let foreign = ownership::foreign(&Vec::from_iter(objects.iter().map(|object| &object.value)), renamed);
     let doubt = |it: &Manifest| Some(it.located(ownership::doubt(&it.value, &foreign)?, "spec.gatewayClassName"));
     out.findings.extend(objects.iter().filter_map(doubt));
-    let objects = keep(objects, |key| !foreign.contains(key), |_| "of another controller".into(), out)?;
+    let objects = keep(objects, |key| !foreign.contains(key), |_| "of another controller".into(), out);
     let mut objects: Vec<Manifest> = objects.into_values().collect();
+    for unfilled in objects.extract_if(.., |object| has_unset_variable(object, out)) {
+        defined.remove(&key_of(&unfilled.value));
+    }
+    drop_policies_for_unread_routes(&mut objects, &defined, out);
     // Gateway API settles a conflict by age and then by name. What was not dumped from a cluster is the newest.
     objects.sort_by_cached_key(|object| {
         (object.created.is_none(), object.created, format!("{}/{}", object.id.namespace, object.id.name))
@@ -63,10 +66,17 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
     let wanted = referenced_by(&objects);
     let unused = support.iter().map(|manifest| key_of(&manifest.value));
     let unused_services = unused.filter(|key| key.kind == "Service" && !wanted.contains(key)).collect();
-    let support = keep(support, |key| wanted.contains(key), |key| key.kind.clone(), out)?;
-    require_variables(objects.iter().chain(support.values()))?;
+    let mut support = keep(support, |key| wanted.contains(key), |key| key.kind.clone(), out);
+    support.retain(|_, object| !has_unset_variable(object, out));
 
+    out.gaps.retain(|gap| !gap.is_provisional || !out.accounted.contains(&gap.at.file));
     let (unread, mut findings) = rendered::account(rendered.gaps);
+    let has = |kind: &str| objects.iter().any(|object| object.id.kind == kind);
+    let has_every_gateway = rendered.is_whole_cluster
+        && unread.sources == 0
+        && has("GatewayClass")
+        && has("Gateway")
+        && encrypted.iter().all(|it| !["Gateway", "ENC["].iter().any(|start| it.value.kind().starts_with(start)));
     for finding in rendered.findings.into_iter().chain(stand_in::findings(&rendered.stand_ins, objects.iter())) {
         if !findings.contains(&finding) {
             findings.push(finding);
@@ -85,6 +95,8 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
         foreign,
         unused_services,
         settings,
+        holds: rendered.holds,
+        has_every_gateway,
         ..Manifests::default()
     };
     Ok((manifests, rendered.pins))
@@ -120,23 +132,24 @@ fn referenced_by(objects: &[Manifest]) -> HashSet<ObjectKey> {
     keys
 }
 
-/// Moves the gaps of a cluster that has nothing to check to another cluster, so that they are still reported.
+/// Moves the findings of a cluster that has nothing to check to another cluster, so that they are still reported.
 pub fn carry_over(from: Manifests, to: &mut Manifests) {
-    let is_new = |finding: &Finding| finding.code == Code::NotRendered && !to.findings.contains(finding);
-    let new: Vec<_> = from.findings.into_iter().filter(is_new).collect();
-    to.unread.sources += new.len().min(from.unread.sources);
+    let new: Vec<_> = from.findings.into_iter().filter(|finding| !to.findings.contains(finding)).collect();
+    let gaps = new.iter().filter(|finding| finding.code == Code::NotRendered).count();
+    to.unread.sources += gaps.min(from.unread.sources);
     to.findings.extend(new);
 }
 
-/// Keeps one copy of each `wanted` object, and counts the others as skipped under their `label`. Two different
-/// definitions of an object are an error, since checking the one that is not deployed would mislead.
+/// Keeps one copy of each `wanted` object, and counts the others as skipped under their `label`. Of two different
+/// definitions, the first is kept and the second is reported.
 fn keep(
     manifests: Vec<Manifest>,
     wanted: impl Fn(&ObjectKey) -> bool,
     label: impl Fn(&ObjectKey) -> String,
     out: &mut Rendered,
-) -> Result<IndexMap<ObjectKey, Manifest>> {
+) -> IndexMap<ObjectKey, Manifest> {
     let mut kept = IndexMap::new();
+    let mut disputed = HashSet::new();
     for manifest in manifests {
         let key = key_of(&manifest.value);
         if !wanted(&key) {
@@ -155,7 +168,6 @@ fn keep(
         if manifest.id.kind == "Namespace" {
             json_patch::merge(&mut first.value, &manifest.value);
         } else if let Some(part) = ["spec", "data"].into_iter().find(differs) {
-            let id = &manifest.id;
             let here = manifest.locate("");
             let there = first.locate("");
             match (there.file.starts_with(COMMAND), here.file.starts_with(COMMAND)) {
@@ -163,37 +175,56 @@ fn keep(
                 (true, false) => {}
                 (false, true) => *first = manifest,
                 _ => {
-                    let error = Error::input(format!("{here}: {id} is also defined at {there}, with another {part}"));
-                    return Err(error
-                        .help("name only the files or the overlay of one cluster, or leave one out with --exclude"));
+                    out.findings.push(defined_twice(&manifest, &there, part));
+                    disputed.insert(key_of(&manifest.value));
                 }
             }
         }
         out.skip("duplicate");
     }
-    Ok(kept)
+    // Either definition of a Service may lack a port that the deployed one has, so it gets a stand-in.
+    kept.retain(|key, _| key.kind != "Service" || !disputed.contains(key));
+    kept
 }
 
-fn require_variables<'a>(manifests: impl Iterator<Item = &'a Manifest>) -> Result<()> {
-    let mut unset = BTreeMap::new();
-    for manifest in manifests {
-        // Of a Service, only the ports count.
-        let part = if manifest.id.kind == "Service" { "spec.ports" } else { "" };
-        let value = if part.is_empty() { &manifest.value } else { &manifest.value["spec"]["ports"] };
-        if let Some((field, why)) = variables::fault(value, part) {
-            return Err(Error::input(format!("{}: {why}", manifest.locate(&field))));
-        }
-        for (field, text) in field::strings(value, part) {
-            for name in variables::unset(text) {
-                unset.entry(name).or_insert_with(|| manifest.locate(&field));
-            }
+/// It is an error only for the kinds that gatelab checks. Others often belong to programs that run elsewhere.
+fn defined_twice(second: &Manifest, first: &Location, part: &str) -> Finding {
+    let message =
+        format!("{} is also defined at {first}, with another {part}, so this definition was not checked", second.id);
+    let remedy = "remove one of them; if they are for different clusters, list each cluster's files under `clusters` in \
+                  gatelab.yaml, or leave one out with --exclude";
+    let severity = if second.id.api_version == "v1" { Severity::Warning } else { Severity::Error };
+    Finding::new(Code::DefinedTwice, message, remedy).severity(severity).object(&second.id).at(&second.locate(""))
+}
+
+/// Whether an object has a variable that could not be filled. If so, it is reported in `out` as not read.
+fn has_unset_variable(manifest: &Manifest, out: &mut Rendered) -> bool {
+    // Of a Service, only the ports count.
+    let part = if manifest.id.kind == "Service" { "spec.ports" } else { "" };
+    let value = if part.is_empty() { &manifest.value } else { &manifest.value["spec"]["ports"] };
+    let mut unset = IndexMap::new();
+    for (field, text) in field::strings(value, part) {
+        for name in variables::unset(text) {
+            unset.entry(name).or_insert(field.clone());
         }
     }
-    if unset.is_empty() {
-        return Ok(());
-    }
-    let message = unset.iter().map(|(name, at)| format!("{at}: the variable {name} is not set")).join("\n");
-    let flags = unset.keys().map(|name| format!("--var {name}=VALUE")).join(" ");
-    let help = format!("pass {flags}, or write $${{NAME}} where the text is meant as it stands");
-    Err(Error::input(message).help(help))
+    let (field, error) = match (variables::fault(value, part), unset.first()) {
+        (Some((field, why)), _) => (field, Error::input(why).help("fix that line")),
+        (None, Some((_, field))) => {
+            let names = unset.keys().join(", ");
+            let cause =
+                if unset.len() == 1 { format!("variable {names} is") } else { format!("variables {names} are") };
+            let flags = unset.keys().map(|name| format!("--var {name}=VALUE")).join(" ");
+            let help = format!(
+                "pass {flags} or set `var` in gatelab.yaml; where the text is meant as it stands, write $${{NAME}}"
+            );
+            (field.clone(), Error::input(format!("the {cause} not set")).help(help))
+        }
+        (None, None) => return false,
+    };
+    let at = manifest.locate(&field);
+    let contents = hidden::in_object(&manifest.value, &at.file);
+    let is_source = manifest.id.kind == "Gateway";
+    out.gaps.push(Gap { is_source, ..Gap::new(&manifest.id, at, error).holding(contents) });
+    true
 }

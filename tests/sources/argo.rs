@@ -108,7 +108,7 @@ fn a_plugin_gets_stand_ins_and_jsonnet_names_the_flag() {
     repository.write("shop/a.yaml", route("a", "a.${ZONE}") + "---\n" + &route("b", "b.<path:kv/site#domain>"));
     has_routes(&repository.render(&[]), &["shop/a a.zone.test", "shop/b b.domain.test"])
         .says("the plugin secrets is not run")
-        .says("--render 'jsonnet -y ./code/main.jsonnet'");
+        .says("--render 'jsonnet ./code/main.jsonnet'");
 
     repository.write("apps.yaml", application("shop", &format!("source: {{{OWN}, path: shop}}")));
     has_routes(&repository.render(&[]), &["shop/a a.${ZONE}", "shop/b b.domain.test"]);

@@ -79,7 +79,7 @@ fn overlays_are_told_apart_and_files_that_disagree_are_not() {
     repository.run(&["record", "."]).exits(2).says("live, trial").says("--cluster");
 
     repository.write("other/team.yaml", route("all", "other.test"));
-    repository.render(&[]).exits(2).says("HTTPRoute/default/all is also defined at");
+    repository.render(&[]).exits(1).says("HTTPRoute/default/all is also defined at");
 }
 
 #[test]
@@ -102,7 +102,7 @@ fn variables_follow_flux_once_one_is_given() {
         .write("a.yaml", route("a", "${A-b}"))
         .render(&["--var", "C=c"])
         .exits(2)
-        .says("a.yaml:5: Flux cannot parse");
+        .says("a.yaml:5: HTTPRoute/default/a was not read: Flux cannot parse");
     repository.write("a.yaml", route("a", "${1}")).render(&["--var", "C=c"]).exits(2).says("the variable 1 is not set");
 }
 

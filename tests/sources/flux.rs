@@ -23,7 +23,8 @@ pub fn source(kind: &str, name: &str, spec: &str) -> String {
     )
 }
 
-const OWN_CHART: &str = "  chart: {spec: {chart: ./charts/web, sourceRef: {kind: GitRepository, name: flux-system}}}";
+pub const OWN_CHART: &str =
+    "  chart: {spec: {chart: ./charts/web, sourceRef: {kind: GitRepository, name: flux-system}}}";
 
 const SEALED: &str = "{apiVersion: v1, kind: Secret, metadata: {name: sealed, namespace: flux-system}, \
     stringData: {DOMAIN: 'ENC[AES256_GCM,data:eA==,type:str]', SHOP_DOMAIN: 'ENC[AES256_GCM,data:eQ==,type:str]'}, sops: {version: '3'}}";
@@ -54,10 +55,8 @@ fn kustomizations_are_followed_with_all_that_they_add() {
     repository.write("docs/idea.yaml", route("idea", "${IDEA}"));
     repository.write("tests/hello.yaml", include_str!("../../src/cli/starter/hello.yaml"));
     let ran = repository.render(&[]);
-    is_silent(
-        has_routes(&ran, &["shop/shop shop.lab.test", "wiki/my-wiki wiki.lab.test"])
-            .says("# Source: ./app/route.yaml:1"),
-    );
+    has_routes(&ran, &["shop/shop shop.lab.test", "wiki/my-wiki wiki.lab.test"]).says("# Source: ./app/route.yaml:1");
+    assert!(ran.stderr.lines().count() == 1 && ran.stderr.contains("./docs/idea.yaml was left out"), "{}", ran.stderr);
     let policies: Vec<_> = objects(&ran)
         .into_iter()
         .filter(|it| it["kind"] == "SecurityPolicy")
@@ -72,7 +71,7 @@ fn kustomizations_are_followed_with_all_that_they_add() {
         "apps/set.yaml",
         kustomization("more", "./more", "").replace("kind: Kustomization", "kind: Kustomisation"),
     );
-    repository.render(&[]).exits(2).says("./apps/set.yaml:3").says("did you mean Kustomization?");
+    repository.render(&[]).exits(1).says("./apps/set.yaml:3").says("did you mean Kustomization?");
     repository.write("apps/set.yaml", "").write("forgotten/route.yaml", route("forgotten", "f.test"));
     repository.render(&[]).says("./forgotten/route.yaml was not read: no Kustomization or Application deploys it");
 }
@@ -82,12 +81,18 @@ fn substitution_is_fluxs_own() {
     let Some(repository) = Repository::new() else { return };
     repository.write("app/route.yaml", route("a", "${A:=a}${B}.test$$"));
     has_routes(
-        &repository.write("flux.yaml", kustomization("app", "app", "")).render(&[]),
+        &repository.write("flux.yaml", kustomization("app", "app", "targetNamespace: default")).render(&[]),
         &["default/a ${A:=a}${B}.test$$"],
     );
-    repository.write("flux.yaml", kustomization("app", "app", "postBuild: {substituteStrategy: Always}"));
+    repository.write(
+        "flux.yaml",
+        kustomization("app", "app", "targetNamespace: default, postBuild: {substituteStrategy: Always}"),
+    );
+    repository.render(&[]).exits(2).says("at ./app/route.yaml:5, the variable B is not set, which fails the whole");
+    repository.write("gotk.yaml", "image: registry.invalid/fluxcd/kustomize-controller:v1.8.2");
     has_routes(&repository.render(&[]), &["default/a a.test$"]);
-    repository.write("flux.yaml", kustomization("app", "app", "postBuild: {substitute: {C: c}}"));
+    repository
+        .write("flux.yaml", kustomization("app", "app", "targetNamespace: default, postBuild: {substitute: {C: c}}"));
     has_routes(&repository.render(&[]), &["default/a a.test$"])
         .says("./app/route.yaml:5: the Kustomization app has no variable B");
     repository.write("app/job.yaml", "{apiVersion: batch/v1, kind: Job, metadata: {name: j},\n spec: {run: '${a.b}'}}");
@@ -97,7 +102,8 @@ fn substitution_is_fluxs_own() {
 #[test]
 fn what_is_encrypted_gets_a_stand_in_or_is_named() {
     let Some(repository) = Repository::new() else { return };
-    let from = "postBuild: {substituteFrom: [{kind: Secret, name: sealed}]}";
+    let from = "postBuild: {substituteFrom: [{kind: Secret, name: sealed}]}, \
+                patches: [{target: {group: gateway.networking.k8s.io}, patch: '- {op: add, path: /metadata/namespace, value: default}'}]";
     repository.write("flux.yaml", kustomization("app", "app", from)).write("app/sealed.yaml", SEALED);
     repository.write("app/gateway.yaml", GATEWAY.replace("port: 80", "port: 80, hostname: '*.${DOMAIN}'"));
     repository.write("app/routes.yaml", route("a", "a.${DOMAIN}") + "---\n" + &route("b", "${SHOP_DOMAIN}"));
@@ -259,4 +265,28 @@ fn each_cluster_is_checked_on_its_own_stack_and_findings_point_at_what_was_writt
         .collect();
     places.sort();
     assert_eq!(places, ["./apps/west/kustomization.yaml:8", "./apps/west/web.yaml:9"], "{west}");
+}
+
+#[test]
+fn offline_the_nearest_cached_patch_stands_in_and_a_move_between_two_such_is_not_tested() {
+    let Some((_turn, repository)) = common::cluster().zip(Repository::new()) else { return };
+    let run = |args: &[&str]| {
+        let mut command = repository.command(args);
+        common::Ran::from(command.env("GATELAB_CACHE", std::env::var_os("GATELAB_CACHE").unwrap()).output().unwrap())
+    };
+    for (side, version) in [("old", "1.8.90"), ("new", "1.8.91")] {
+        let chart = source(
+            "OCIRepository",
+            "eg",
+            &format!("url: 'oci://registry.invalid/envoyproxy/gateway-helm', ref: {{tag: {version}}}"),
+        );
+        let controller = chart + &release("eg", "  chartRef: {kind: OCIRepository, name: eg}");
+        repository.write(&format!("{side}/all.yaml"), route("a", "a.test") + &controller);
+    }
+    run(&["check", "old"])
+        .exits(0)
+        .says("warning assumed")
+        .says("pins Envoy Gateway 1.8.90")
+        .says("Envoy Gateway v1.8.3,");
+    run(&["diff", "old", "new"]).exits(1).says("moves from 1.8.90 to 1.8.91. Changed, not tested");
 }

@@ -3,10 +3,15 @@
 
 mod argo;
 mod charts;
+mod differences;
 mod files;
-mod flux;
+pub mod flux;
+mod guesses;
+mod inventory;
 mod remote;
+mod revisions;
 mod safety;
+mod settings;
 
 use std::path::PathBuf;
 

@@ -22,7 +22,8 @@ pub fn serve(folder: PathBuf) -> (String, Arc<Mutex<Vec<String>>>) {
             let head: Vec<String> =
                 BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
             let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else { continue };
-            log.lock().unwrap().push(path.into());
+            let has_login = head.iter().any(|line| line.starts_with("Authorization: Basic"));
+            log.lock().unwrap().push(if has_login { format!("{path} with a login") } else { path.into() });
             let (status, body) = std::fs::read(folder.join(&path[1..])).map_or((404, Vec::new()), |body| (200, body));
             let head = format!("HTTP/1.1 {status} -\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
             let _ = stream.write_all(&[head.as_bytes(), &body].concat());
@@ -52,7 +53,7 @@ impl Drop for Server {
 
 impl Repository {
     #[track_caller]
-    fn tool(&self, line: &str) -> Ran {
+    pub fn tool(&self, line: &str) -> Ran {
         let words: Vec<&str> = line.split(' ').collect();
         let ran = Ran::from(self.program(words[0]).args(&words[1..]).output().unwrap());
         ran.exits(0);
@@ -83,6 +84,10 @@ fn a_helm_repository_is_asked_once_for_a_version_and_again_for_a_range() {
     };
     publish("1.0.0");
     publish("1.1.0");
+    // The home folder is lived in: Helm knows this repository with a login, and another one.
+    repository.tool(&format!("helm repo add mine {url} --username ann --password any"));
+    repository.tool(&format!("helm repo add other {url}/."));
+    asked.lock().unwrap().clear();
     let of = |name, chart, version| {
         release(
             name,
@@ -107,6 +112,9 @@ fn a_helm_repository_is_asked_once_for_a_version_and_again_for_a_range() {
     assert_eq!(versions(&repository.online()), ["1.0.0", "1.0.0", "1.2.0"]);
     let count = |word: &str| asked.lock().unwrap().iter().filter(|path| path.contains(word)).count();
     assert_eq!([count("web-1.0.0"), count("unused")], [1, 0]);
+    assert_eq!(count("web-1.0.0.tgz with a login"), 1);
+    repository.tool("helm repo remove mine");
+    assert_eq!(versions(&repository.online()), ["1.0.0", "1.0.0", "1.2.0"]);
     repository.run(&["cache", "list"]).says("charts/web-1.0.0-");
 }
 
@@ -135,6 +143,11 @@ fn a_registry_serves_flux_and_argo_cd_by_tag_range_and_digest() {
         said[said.find("sha256:").unwrap()..][..71].to_owned()
     };
     let [digest, ..] = ["1.0.0", "1.1.0", "2.0.0"].map(push);
+    // Helm can push only a version, so these tags are made in the registry's folder.
+    let tags = repository.lab.path("registry/docker/registry/v2/repositories/charts/web/_manifests/tags");
+    for tag in ["v0.5.0", "latest"] {
+        repository.tool(&format!("cp -r {0}/1.1.0 {0}/{tag}", tags.display()));
+    }
     let of = |name: &str, reference: &str| {
         source("OCIRepository", name, &format!("url: '{url}/web', ref: {{{reference}}}"))
             + &release(name, &format!("  chartRef: {{kind: OCIRepository, name: {name}}}"))
@@ -143,12 +156,15 @@ fn a_registry_serves_flux_and_argo_cd_by_tag_range_and_digest() {
         of("a", &format!("digest: '{digest}'")),
         of("b", "semver: 1.x"),
         of("c", "tag: 2.0.0"),
+        of("f", "semver: 0.x"),
+        of("g", "tag: latest"),
+        of("h", "semver: '*', semverFilter: '^1[.]0'"),
         source("HelmRepository", "own", &format!("type: oci, url: '{url}'")),
         release("d", "  chart: {spec: {chart: web, sourceRef: {kind: HelmRepository, name: own}}}"),
         application("e", &format!("source: {{repoURL: '127.0.0.1:{port}/charts', chart: web, targetRevision: 1.1.0}}")),
     ];
     repository.write("all.yaml", all.concat());
-    let expected = ["1.0.0", "1.1.0", "2.0.0", "2.0.0", "1.1.0"];
+    let expected = ["1.0.0", "1.1.0", "2.0.0", "2.0.0", "1.1.0", "1.1.0", "1.0.0", "1.1.0"];
     assert_eq!(versions(&repository.online()), expected);
     drop(registry);
     assert_eq!(versions(&repository.render(&[])), expected);

@@ -18,14 +18,14 @@ pub fn is_meant_for_us(controller: &str) -> bool {
         || strsim::osa_distance(controller, CONTROLLER_NAME) <= 3
 }
 
-/// Parts of the names that other controllers give the classes which they make.
+/// Words in the names that other controllers give the classes which they make.
 const OTHER_CLASSES: [&str; 14] = [
     "istio",
     "cilium",
     "nginx",
     "traefik",
     "kong",
-    "gke-",
+    "gke",
     "contour",
     "kgateway",
     "agentgateway",
@@ -36,17 +36,27 @@ const OTHER_CLASSES: [&str; 14] = [
     "tailscale",
 ];
 
-/// A warning for a Gateway that is taken for another controller's only because its class is not in the manifests.
+/// Says that a Gateway is taken for another controller's only because its class is not in the manifests. That is a
+/// warning, unless the class has a name that another controller uses.
 pub fn doubt(gateway: &Value, foreign: &HashSet<ObjectKey>) -> Option<Finding> {
-    if !foreign.contains(&key_of(gateway)) {
+    let class = Gateway(gateway).class_name()?;
+    if !foreign.contains(&key_of(gateway)) || foreign.contains(&class_key(class)) {
         return None;
     }
-    let class = Gateway(gateway).class_name()?;
-    let is_known = foreign.contains(&class_key(class)) || OTHER_CLASSES.iter().any(|part| class.contains(part));
+    let has_word = |words: &[&str]| class.split(['-', '.']).any(|word| words.contains(&word));
+    if has_word(&OTHER_CLASSES) && !has_word(&["envoy", "eg"]) {
+        let message =
+            format!("by its name, the class {class} is another controller's, so this Gateway was not checked");
+        return Some(Finding::new(
+            Code::Assumed,
+            message,
+            "if it is Envoy Gateway's, add that GatewayClass to the input",
+        ));
+    }
     let message =
         format!("the GatewayClass {class} is not in the manifests, so this Gateway and its routes were not checked");
     let remedy = "correct the name, or add that GatewayClass to the input, whichever controller's it is";
-    (!is_known).then(|| Finding::new(Code::UnknownReference, message, remedy).severity(Severity::Warning))
+    Some(Finding::new(Code::UnknownReference, message, remedy).severity(Severity::Warning))
 }
 
 /// The keys of other controllers' objects. `renamed` is the name that the controller's settings give it.

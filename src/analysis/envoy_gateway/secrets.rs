@@ -58,6 +58,14 @@ impl Form {
         text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
 
+    /// Takes the fingerprint off a Secret that is printed, since it would differ in each run.
+    pub fn remove_fingerprint(object: &mut Value) {
+        let form = Self { fingerprint: 0, ..Self::of(object) };
+        if let Some(text) = object.pointer_mut("/metadata/annotations").and_then(|it| it.get_mut(ANNOTATION)) {
+            *text = serde_json::json!(form).to_string().into();
+        }
+    }
+
     pub fn judge(secret: &Value) -> Self {
         static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         let mut form = Self::default();

@@ -1,11 +1,14 @@
 //! The controller's own settings, where the manifests hold them.
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::edit::NOT_COVERED;
 use super::policies::rate_limit;
-use crate::model::error::{Error, Result};
-use crate::model::finding::{Code, Finding};
+use super::references;
+use crate::model::error::Result;
+use crate::model::finding::{Code, Finding, Location, Severity};
+use crate::model::k8s::reference::is_backend;
 use crate::model::k8s::{ENVOY_GROUP, Manifests, Object, Resource, SETTINGS_KEY, Settings, field};
 use crate::model::stack::Stack;
 use crate::model::yaml;
@@ -13,6 +16,11 @@ use crate::model::yaml;
 /// The settings that decide how objects are translated. The others are about running the controller, which is the
 /// sandbox's business, and some of them name servers outside it.
 const TAKEN: [&str; 4] = ["extensionApis", "gatewayAPI", "runtimeFlags", "provider.kubernetes.deploy"];
+
+/// Sets a field, and makes the mappings above it.
+fn set_nested(settings: &mut Value, path: &str, value: Value) {
+    json_patch::merge(settings, &path.rsplit('.').fold(value, |inner, key| json!({key: inner})));
+}
 
 impl Settings {
     /// Looks in the controller's ConfigMap, in a bare document, and in the values of upstream's chart.
@@ -35,23 +43,21 @@ impl Settings {
         Ok(found.map(|(field, value)| Self { value, field, origin: document.clone() }))
     }
 
-    /// The one set of settings in the manifests. Several copies are allowed if they agree.
-    pub fn only(all: Vec<Self>) -> Result<Option<Self>> {
-        if let Some(pair) = all.windows(2).find(|pair| pair[0].taken() != pair[1].taken()) {
-            let here = pair[1].origin.locate("");
-            let there = pair[0].origin.locate("");
-            let error = Error::input(format!("{here}: the controller has other settings at {there}"));
-            return Err(error.help("name only the files of one cluster"));
-        }
-        Ok(all.into_iter().next())
+    /// A warning if the manifests hold several copies of the settings that do not agree. The first is used.
+    pub fn disagreement(all: &[Self]) -> Option<Finding> {
+        let (first, others) = all.split_first()?;
+        let other = others.iter().find(|other| other.taken() != first.taken())?;
+        let message = format!("the controller has other settings at {}, and those were used", first.origin.locate(""));
+        let remedy = "name only the files of one cluster, leave one out with --exclude, or pass --controller-config";
+        let finding = Finding::new(Code::DefinedTwice, message, remedy).severity(Severity::Warning);
+        Some(finding.object("EnvoyGateway").at(&other.origin.locate("")))
     }
 
     /// The part of the settings that the sandbox's controller gets.
     fn taken(&self) -> Value {
         let mut taken = json!({});
         for (path, value) in TAKEN.iter().flat_map(|pattern| field::each(&self.value, pattern)) {
-            let nested = path.rsplit('.').fold(value.clone(), |inner, key| json!({key: inner}));
-            json_patch::merge(&mut taken, &nested);
+            set_nested(&mut taken, &path, value.clone());
         }
         if field::has(&self.value, rate_limit::SERVICE_KEY) {
             taken[rate_limit::SERVICE_KEY] = json!({});
@@ -85,7 +91,56 @@ impl Settings {
     }
 }
 
+/// A setting that is off by default, with the first object that does not work without it.
+pub struct Need {
+    /// Its field in the controller's settings.
+    setting: &'static str,
+    object: String,
+    at: Location,
+}
+
 impl Manifests {
+    /// The settings that these objects need, and that `stack` does not have.
+    pub fn needed_settings(&self, stack: &Stack) -> Vec<Need> {
+        let has_lua = stack.envoy_gateway.version.minor() < (1, 9);
+        let needs = |object: &Value, setting: &str| match setting {
+            "extensionApis.enableLua" => {
+                !has_lua && object.kind() == "EnvoyExtensionPolicy" && field::has(object, "spec.lua")
+            }
+            "extensionApis.enableEnvoyPatchPolicy" => object.kind() == "EnvoyPatchPolicy",
+            "extensionApis.enableBackend" => references(object).iter().any(|it| is_backend(&it.to)),
+            _ => object.kind() == "BackendTrafficPolicy" && field::has(object, "spec.rateLimit.global"),
+        };
+        let switches =
+            ["extensionApis.enableLua", "extensionApis.enableEnvoyPatchPolicy", "extensionApis.enableBackend"];
+        let is_lacking = |setting: &&str| stack.controller_config.as_ref().is_none_or(|it| !field::has(it, setting));
+        let first_to_need = |setting| {
+            let object = self.objects.iter().find(|object| needs(&object.value, setting))?;
+            Some(Need { setting, object: object.id.to_string(), at: object.locate("") })
+        };
+        switches.into_iter().chain([rate_limit::SERVICE_KEY]).filter(is_lacking).filter_map(first_to_need).collect()
+    }
+
+    /// Takes the controller to have these settings, and warns of each that its own objects need. This is for an input
+    /// that says nothing of the controller.
+    pub fn assume_settings(&mut self, needs: &[Need]) {
+        let Some(first) = needs.first() else { return };
+        let mut value = json!({});
+        for Need { setting, object, at } in needs.iter().unique_by(|need| need.setting) {
+            let on = if *setting == rate_limit::SERVICE_KEY { json!({}) } else { true.into() };
+            set_nested(&mut value, setting, on);
+            let message = format!(
+                "the input does not hold the controller's settings, so {setting} was taken to be set, as {object} needs it"
+            );
+            let remedy = "make sure that your controller has it; to check with its real settings, pass \
+                          --controller-config FILE, or set `controller-config` in gatelab.yaml";
+            let finding = Finding::new(Code::Assumed, message, remedy).severity(Severity::Warning);
+            self.findings.push(finding.object("EnvoyGateway").field(setting).at(at));
+        }
+        let origin = Resource::new(value.clone(), first.at.clone());
+        self.settings = Some(Settings { value, field: String::new(), origin });
+    }
+
     /// Puts the settings found in the manifests under those of `--controller-config`.
     pub fn configure(&self, stack: &mut Stack) {
         let mut config = self.settings.as_ref().map_or_else(|| json!({}), Settings::taken);

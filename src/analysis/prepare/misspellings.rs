@@ -13,7 +13,7 @@ use crate::model::finding::{Code, Finding, Severity};
 use crate::model::k8s::reference::{self, Reference, Role, class_key, is_backend, is_listener_set, is_route, key_of};
 use crate::model::k8s::view::{Gateway, Policy, Route};
 use crate::model::k8s::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectKey, field};
-use crate::model::spelling::is_misspelling;
+use crate::model::spelling::{is_misspelling, may_be_sibling};
 
 /// Whether `typed` is `meant` but for a typo in its name or namespace, or a namespace that was left out.
 fn nearly_names(typed: &Reference<'_>, meant: &ObjectKey) -> bool {
@@ -57,8 +57,12 @@ impl Desired {
                     continue;
                 }
                 let found = match reference.role {
-                    Role::Parent => misspelt_parent(&reference, &parents),
-                    Role::Backend | Role::HttpService | Role::GrpcService => misspelt_backend(&reference, &backends),
+                    Role::Parent => misspelt_parent(&reference, &parents)
+                        .or_else(|| undeployed_gateway(&reference.to).filter(|_| manifests.has_every_gateway)),
+                    Role::Backend | Role::HttpService | Role::GrpcService => {
+                        misspelt_backend(&reference, &backends, &manifests.unused_services)
+                    }
+                    Role::Filter => filter_in_another_namespace(&reference.to, self.objects.keys()),
                     _ => None,
                 };
                 let Some(finding) = found else { continue };
@@ -205,14 +209,38 @@ fn nearly_has_labels(object: &Value, wanted: &Labels) -> bool {
     })
 }
 
-fn misspelt_backend(backend: &Reference<'_>, defined: &[&ObjectKey]) -> Option<Finding> {
+fn misspelt_backend(backend: &Reference<'_>, defined: &[&ObjectKey], unused: &[ObjectKey]) -> Option<Finding> {
     let to = &backend.to;
     let meant = defined.iter().find(|meant| meant.kind == to.kind && nearly_names(backend, meant))?;
     // Services of one name in several namespaces are common, and so is a plural.
     let is_namesake = meant.namespace != to.namespace && backend.value.get("namespace").is_none();
     let is_plural = meant.name != to.name && meant.name.trim_end_matches('s') == to.name.trim_end_matches('s');
-    let severity = if is_namesake || is_plural { Severity::Warning } else { Severity::Error };
+    // A Service that nothing else uses was most likely written for this reference.
+    let is_sibling = may_be_sibling(&to.name, &meant.name) && !unused.contains(meant);
+    let severity = if is_namesake || is_plural || is_sibling { Severity::Warning } else { Severity::Error };
     Some(unknown(format!("{to} is not in the manifests, but {meant} is"), meant).severity(severity))
+}
+
+fn undeployed_gateway(parent: &ObjectKey) -> Option<Finding> {
+    let message = format!("this repository deploys the cluster's Gateways, and nothing in it deploys {parent}");
+    let remedy = "attach the route to a Gateway that is deployed; if that one comes from elsewhere, name its file too";
+    (parent.kind == "Gateway" && parent.group == GATEWAY_GROUP)
+        .then(|| Finding::new(Code::UnknownReference, message, remedy))
+}
+
+/// A route can use only the filters of its own namespace. One that names no namespace often ends up in another.
+fn filter_in_another_namespace<'a>(
+    filter: &ObjectKey,
+    mut defined: impl Iterator<Item = &'a ObjectKey>,
+) -> Option<Finding> {
+    let found = defined.find(|key| (&key.kind, &key.name) == (&filter.kind, &filter.name))?;
+    let ObjectKey { kind, name, namespace, .. } = filter;
+    let message = format!("the {kind} {name} is in the namespace {}, and the route is in {namespace}", found.namespace);
+    let remedy = format!(
+        "put the filter in {namespace}; if it names no namespace and is installed there, pass -n {namespace}, or set \
+         `namespace` in gatelab.yaml"
+    );
+    Some(Finding::new(Code::UnknownReference, message, remedy))
 }
 
 fn misspelt_parent(parent: &Reference<'_>, defined: &[&ObjectKey]) -> Option<Finding> {

@@ -7,6 +7,7 @@ mod client_addresses;
 mod data;
 mod gateways;
 mod misspellings;
+mod reserved;
 mod secrets;
 mod services;
 
@@ -94,6 +95,7 @@ impl Desired {
             manifests,
         };
         if let Some(sandbox) = controller {
+            desired.rename_reserved_references();
             desired.find_misspelt_references(sandbox);
         }
         desired.stand_in_namespaces();

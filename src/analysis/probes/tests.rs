@@ -86,15 +86,17 @@ fn a_file_is_read_once_however_many_links_lead_to_it() {
 fn a_slip_in_a_kind_or_group_hides_no_object() {
     let list = format!("kind: list\nitems:\n- {}", GATEWAY.trim().replace('\n', "\n  "));
     assert_eq!(manifests(&list).objects.len(), 1);
-    let error = folder(&[("a.yaml", &GATEWAY.replace("k8s", "k8"))]).err().unwrap();
-    assert!(error.message.contains("did you mean gateway.networking.k8s.io"), "{error}");
+    let [finding] = &manifests(&GATEWAY.replace("k8s", "k8")).findings[..] else { panic!() };
+    assert!(finding.is_error() && finding.message.contains("did you mean gateway.networking.k8s.io"), "{finding:?}");
 }
 
 #[test]
 fn only_duplicates_that_differ_are_an_error() {
     assert_eq!(manifests(&format!("{GATEWAY}---{GATEWAY}")).skipped["duplicate"], 1);
-    let error = folder(&[("a.yaml", GATEWAY), ("b.yaml", &GATEWAY.replace("80", "81"))]).err().unwrap();
-    assert!(error.message.contains("b.yaml:2") && error.message.contains("a.yaml:2"), "{error}");
+    let read = folder(&[("a.yaml", GATEWAY), ("b.yaml", &GATEWAY.replace("80", "81"))]).ok().unwrap();
+    let ([_], [finding]) = (&read.objects[..], &read.findings[..]) else { panic!("{:?}", read.findings) };
+    assert!(finding.is_error() && finding.file.as_ref().unwrap().ends_with("b.yaml"), "{finding:?}");
+    assert!(finding.message.contains("a.yaml:2"), "{finding:?}");
 }
 
 #[test]
@@ -109,8 +111,9 @@ fn another_controllers_objects_are_skipped_with_all_that_hangs_on_them() {
 fn an_unset_variable_matters_only_in_an_object_that_is_kept() {
     let job = "---\n{apiVersion: batch/v1, kind: Job, metadata: {name: j}, spec: {run: 'echo ${HOME}'}}\n";
     assert_eq!(manifests(&[GATEWAY, "# ${NOTE}\n", job].concat()).objects.len(), 1);
-    let error = folder(&[("a.yaml", &GATEWAY.replace("80", "${PORT}"))]).err().unwrap();
-    assert!(error.message.ends_with("a.yaml:5: the variable PORT is not set"), "{error}");
+    let read = manifests(&(GATEWAY.replace("80", "${PORT}") + &route("name: a", "")));
+    let ([_], [finding]) = (&read.objects[..], &read.findings[..]) else { panic!("{:?}", read.findings) };
+    assert!(finding.line == Some(5) && finding.message.contains("the variable PORT is not set"), "{finding:?}");
 }
 
 #[test]
@@ -307,7 +310,9 @@ fn spoil(value: &mut Value, depth: u32, wrong: &Value) {
 fn a_gateway_of_a_class_that_nobody_is_known_to_make_is_not_skipped_in_silence() {
     let class = "---\n{apiVersion: gateway.networking.k8s.io/v1, kind: GatewayClass, metadata: {name: public}, \
                  spec: {controllerName: gateway.envoyproxy.io/gatewayclass-controller}}";
-    let warnings =
-        |name: &str| manifests(&format!("{}{class}", GATEWAY.replace(": eg,", &format!(": {name},")))).findings.len();
-    assert_eq!(["public", "istio", "internal"].map(warnings), [0, 0, 1]);
+    let said = |name: &str| {
+        let read = manifests(&format!("{}{class}", GATEWAY.replace(": eg,", &format!(": {name},"))));
+        read.findings.iter().map(|finding| finding.severity.to_string()).collect::<String>()
+    };
+    assert_eq!(["public", "istio", "internal", "envoy-hongkong"].map(said), ["", "note", "warning", "warning"]);
 }

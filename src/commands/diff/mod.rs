@@ -12,7 +12,9 @@ use crate::analysis::probes::{Probes, SharedCase, shared_cases};
 use crate::analysis::routing::Router;
 use crate::analysis::snapshot::coverage;
 use crate::analysis::snapshot::diff::Edits;
+use crate::analysis::snapshot::faults::{self, Changes};
 use crate::model::error::Result;
+use crate::model::finding::Finding;
 use crate::model::outcome::{Outcome, Recorder, Run};
 use crate::model::pair::Pair;
 use crate::project::Change;
@@ -88,8 +90,12 @@ impl<'a> Comparison<'a> {
 /// The run for two revisions that render to the same objects. `spared` says what was therefore not done.
 fn record_equal(recorder: &Recorder, change: &Change, spared: &str) {
     let manifests = &change.manifests.after;
-    recorder.findings(manifests.findings.iter().chain(&change.untested).cloned());
+    let earlier: Vec<&Finding> = change.manifests.before.findings.iter().filter(|it| verdict::is_fault(it)).collect();
+    let mut findings = manifests.findings.clone();
+    let old_faults = faults::take_known(&earlier, &mut findings, &Changes::default());
+    recorder.findings(findings.into_iter().chain(change.untested.iter().cloned()));
     recorder.update(|run| {
+        run.facts.extend(verdict::count_old_faults(&old_faults));
         run.skipped = manifests.skipped.clone();
         run.coverage = Some(coverage::of_reading(manifests));
         if manifests.objects.is_empty() {

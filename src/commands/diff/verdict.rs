@@ -48,13 +48,17 @@ pub fn record(recorder: &Recorder, comparison: &Comparison<'_>, cases: &[SharedC
     });
 }
 
+/// Whether a finding may be passed over as old. What could not be read and what was guessed are reported every time,
+/// since they limit every verdict.
+pub fn is_fault(finding: &Finding) -> bool {
+    finding.severity > Severity::Note && ![Code::NotRendered, Code::Assumed].contains(&finding.code)
+}
+
 /// The later revision's findings, and apart from them its faults that the earlier revision had too.
 fn split_off_old_faults(comparison: &Comparison<'_>, observations: &Observations) -> (Vec<Finding>, Vec<Finding>) {
     let all =
         |side: Side| comparison.desired[side].findings.iter().chain(&observations.checked[side].assessment.findings);
-    // What could not be read is reported every time, since it limits every verdict.
-    let is_fault = |finding: &&Finding| finding.severity > Severity::Note && finding.code != Code::NotRendered;
-    let earlier: Vec<&Finding> = all(Side::Before).filter(is_fault).collect();
+    let earlier: Vec<&Finding> = all(Side::Before).filter(|finding| is_fault(finding)).collect();
     let mut findings: Vec<Finding> = all(Side::After).cloned().collect();
     // What Envoy refuses can come from any object, so after any edit another message may be another fault.
     let edits = &comparison.edits;
@@ -114,7 +118,7 @@ fn only_the_upgrade_saw(of_upgrade: &[Finding], reported: &[Finding], edits: &Ed
     of_upgrade.iter().filter(is_kept).cloned().collect()
 }
 
-fn count_old_faults(faults: &[Finding]) -> Option<String> {
+pub fn count_old_faults(faults: &[Finding]) -> Option<String> {
     if faults.is_empty() {
         return None;
     }

@@ -55,6 +55,19 @@ pub struct Manifests {
     pub settings: Option<Settings>,
     /// In the later revision of a `diff`, the objects that the change adds. They are younger than all the others.
     pub added: HashSet<ObjectKey>,
+    /// The objects that Flux or Argo CD would not change as the manifests change.
+    pub holds: HashMap<ObjectKey, Hold>,
+    /// Flux or Argo CD deploys the cluster's classes and Gateways from here, and all that it deploys was read.
+    pub has_every_gateway: bool,
+}
+
+/// Why an object in the cluster would not follow its manifest.
+#[derive(Clone)]
+pub struct Hold {
+    /// No change reaches it. Otherwise only its removal does not.
+    pub is_suspended: bool,
+    pub why: String,
+    pub at: Location,
 }
 
 /// What the input holds and could not be read, for the verdict's coverage.

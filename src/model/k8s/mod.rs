@@ -8,6 +8,6 @@ pub mod reference;
 mod resource;
 pub mod view;
 
-pub use manifests::{Manifest, Manifests, Settings, Unread};
+pub use manifests::{Hold, Manifest, Manifests, Settings, Unread};
 pub use object::*;
 pub use resource::{FromSecret, Origin, Resource};

@@ -33,6 +33,9 @@ pub struct Catalog {
     pub gateway_api: GatewayApiReleases,
     #[serde(default, skip_serializing_if = "is_default")]
     pub envoy_gateway: EnvoyGatewayReleases,
+    /// The releases that are not in the cache and cannot be downloaded. A minor means its newest patch that can be had.
+    #[serde(skip)]
+    pub out_of_reach: Vec<(Project, Version)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -123,6 +126,7 @@ impl Catalog {
             kubernetes: BTreeMap::new(),
             gateway_api: GatewayApiReleases::default(),
             envoy_gateway: EnvoyGatewayReleases::default(),
+            out_of_reach: Vec::new(),
         }
     }
 

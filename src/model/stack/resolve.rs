@@ -48,11 +48,11 @@ impl Catalog {
         let known = self.versions(project);
         let exact = text.parse::<Version>().ok();
         let minor = text.parse::<Minor>().ok();
-        let found = known.iter().rev().find(|version| match &exact {
+        let fitting = known.iter().filter(|version| match &exact {
             Some(exact) => *version == exact,
             None => !version.is_prerelease() && (text == LATEST || minor == Some(version.series())),
         });
-        found.cloned().ok_or_else(|| {
+        fitting.max_by_key(|version| (self.is_in_reach(project, version), *version)).cloned().ok_or_else(|| {
             let supported = known.iter().join(", ");
             let error = Error::input(format!("unknown {project} version `{text}`\nsupported: {supported}"));
             let new = exact.map_or("VERSION".into(), |version| version.to_string());
@@ -61,9 +61,14 @@ impl Catalog {
         })
     }
 
+    fn is_in_reach(&self, project: Project, version: &Version) -> bool {
+        !self.out_of_reach.iter().any(|(own, it)| (*own, it) == (project, version))
+    }
+
     /// The newest patch of each minor, oldest first.
     pub fn newest_patches(&self, project: Project) -> Vec<Version> {
         let released = self.versions(project).into_iter().filter(|version| !version.is_prerelease());
+        let released = released.sorted_by_key(|version| self.is_in_reach(project, version));
         let newest: BTreeMap<Minor, Version> = released.map(|version| (version.series(), version)).collect();
         newest.into_values().collect()
     }

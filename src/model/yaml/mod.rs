@@ -120,6 +120,13 @@ pub fn strict_documents(file: &str, text: &str) -> Result<Vec<Document>> {
     Ok(documents)
 }
 
+/// The first key that a mapping has twice, with the line of its second use.
+pub fn first_repeated_key(text: &str) -> Option<(String, u32)> {
+    let message = each_node("", text, Duplicates::Refuse, drop).err()?.message;
+    let key = message.split_once("duplicate key `")?.1.rsplit_once('`')?.0;
+    Some((key.into(), message.split(':').nth(1)?.parse().ok()?))
+}
+
 /// One typed document. An empty file reads as an empty mapping.
 pub fn from_str<T: DeserializeOwned>(file: &str, text: &str) -> Result<T> {
     match strict_documents(file, text)?.as_slice() {

@@ -140,17 +140,23 @@ impl Generation<'_> {
             let mut entries = flux::entries(secret);
             let name = entries.remove("name").flatten().unwrap_or(secret.name().into());
             let server = entries.remove("server").flatten().unwrap_or(format!("https://{name}"));
-            json!({"nameNormalized": normalize(&name), "name": name, "server": server, "metadata": secret["metadata"]})
+            json!({
+                "nameNormalized": normalize(&name), "name": name, "server": server,
+                "project": entries.remove("project").flatten().unwrap_or_default(), "metadata": secret["metadata"],
+            })
         };
         let mut all: Vec<Value> = self.index.values().map(|it| &it.value).filter(is_cluster).map(cluster).collect();
         all.sort_by_key(|cluster| cluster.text("/name").to_owned());
         let selector = &options["selector"];
-        let has_selector = selector.as_object().is_some_and(|selector| !selector.is_empty());
+        let has_selector = !selector.items("/matchExpressions").is_empty()
+            || selector["matchLabels"].as_object().is_some_and(|labels| !labels.is_empty());
         if has_selector && all.is_empty() {
             return Err(Error::input("it selects clusters by labels that only Argo CD knows"));
         }
         if !has_selector && !all.iter().any(|cluster| cluster["server"] == IN_CLUSTER) {
-            all.push(json!({"name": "in-cluster", "nameNormalized": "in-cluster", "server": IN_CLUSTER}));
+            all.push(
+                json!({"name": "in-cluster", "nameNormalized": "in-cluster", "server": IN_CLUSTER, "project": ""}),
+            );
         }
         all.retain(|cluster| selects(selector, &cluster["metadata"]["labels"]));
         Ok(all)
@@ -162,7 +168,7 @@ impl Generation<'_> {
         let (excluded, included): (Vec<&Value>, Vec<&Value>) =
             entries.iter().partition(|entry| entry["exclude"] == true);
         let pattern = |entry: &Value| {
-            if wants_folders { glob::paths(entry.text("/path")) } else { glob::text(entry.text("/path")) }
+            if wants_folders { glob::one_level(entry.text("/path")) } else { glob::text(entry.text("/path")) }
         };
         let excluded = excluded.into_iter().map(pattern).collect::<Result<Vec<_>>>()?;
         let mut all = std::collections::BTreeMap::new();
@@ -187,7 +193,7 @@ impl Generation<'_> {
                 }
                 let real = found.real?;
                 if excluded.iter().any(|pattern| pattern.is_match(&path)) {
-                    self.out.folders.push(real);
+                    self.out.folders.insert(real);
                     continue;
                 }
                 let mut sets = vec![json!({})];

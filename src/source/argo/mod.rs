@@ -1,6 +1,8 @@
 //! What Argo CD deploys for one Application.
 
 mod chart;
+mod directory;
+mod environment;
 mod generators;
 mod plugin;
 mod template;
@@ -15,13 +17,12 @@ use super::git::{self, Revision};
 use super::helm::{ChartSource, scalar};
 use super::kustomize::{self, Build, Root};
 use super::pins::{CONTROLLER_CHART, CRDS_CHART};
-use super::rendered::{Gap, RENDER_IT, Rendered};
-use super::tree::{File, Tree, is_hidden};
-use super::{Renderer, files, glob, hidden, origin};
+use super::rendered::{Gap, Rendered};
+use super::tree::Tree;
+use super::{Renderer, files, hidden, origin};
 use crate::model::error::{Error, Result};
 use crate::model::k8s::{Object, Resource, field};
 use crate::model::paths::tidy;
-use crate::model::{shell, yaml};
 
 const IN_CLUSTER: &str = "https://kubernetes.default.svc";
 
@@ -51,6 +52,21 @@ pub fn has_published_chart(application: &Value) -> bool {
     sources(application).iter().all(|(_, source)| is_published(source) || source["path"].is_null())
 }
 
+/// Whether an object exists after a successful sync. Some hooks are made only at deletion, after a failure, or never.
+fn is_synced(object: &Value) -> bool {
+    let hooks = object["metadata"]["annotations"]["argocd.argoproj.io/hook"].as_str();
+    hooks.is_none_or(|hooks| hooks.split(',').any(|hook| hook.trim().ends_with("Sync")))
+}
+
+/// Whether a source's block, such as `helm`, sets anything. Only then does it choose the tool.
+fn is_set(block: &Value) -> bool {
+    match block {
+        Value::Object(fields) => fields.values().any(is_set),
+        Value::Array(items) => !items.is_empty(),
+        other => ![json!(null), json!(false), json!("")].contains(other),
+    }
+}
+
 fn revision(source: &Value, key: &str) -> Revision {
     match scalar(&source[key]) {
         name if name.is_empty() => Revision::Named("HEAD".into()),
@@ -70,7 +86,7 @@ impl Renderer<'_> {
                 out.gaps.push(Gap::new(subject, source.locate("path"), error));
                 Vec::new()
             });
-            resources.retain(|it| it.value["metadata"]["annotations"]["argocd.argoproj.io/hook"] != "Skip");
+            resources.retain(|it| is_synced(&it.value));
             set_namespace(&mut resources, namespace);
             // Of two definitions of an object, Argo CD takes the later.
             for (index, resource) in resources.into_iter().enumerate() {
@@ -115,92 +131,66 @@ impl Renderer<'_> {
             return Ok(Vec::new());
         }
         let name = path.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
-        let is_chart = self.own_charts.contains_key(name) || [CONTROLLER_CHART, CRDS_CHART].contains(&name);
-        if (is_chart || source.value["helm"].is_object()) && !self.is_this_repository(url, &revision, path) {
+        let is_chart = self.named_charts.contains_key(name) || [CONTROLLER_CHART, CRDS_CHART].contains(&name);
+        let tree = match self.is_this_repository(url, &revision, path) {
+            false if is_chart => None,
+            // A chart that cannot be fetched is reported with the routes that its values describe.
+            false if is_set(&source.value["helm"]) => self.checkout(url, &revision).await.ok(),
+            _ => Some(self.repository(url, &revision, path).await?),
+        };
+        let Some(tree) = tree else {
             let chart = ChartSource::Git { url: url.into(), revision, path: path.into() };
             return self.argo_chart(application, source, name, chart, out).await;
-        }
-        let tree = self.repository(url, &revision, path).await?;
-        let folder = tree.resolve(&tree.join(path))?;
-        out.folders.push(folder.clone());
-        let is_plain = source.value["directory"]["recurse"] == true;
-        let mut resources = if kustomize::file_in(&folder).is_some() && !source.value["helm"].is_object() && !is_plain {
-            let overlay = Some(origin::part(source, "kustomize", overlay(&source.value["kustomize"])));
+        };
+        let folder = self.deployed_folder(&tree, path, out)?;
+        let source = &with_overrides(source, application.value.name(), &tree, &folder, out)?;
+        let chosen = ["helm", "kustomize", "directory"].into_iter().find(|tool| is_set(&source.value[tool]));
+        let may_be = |tool: &str| chosen.is_none_or(|chosen| chosen == tool);
+        let mut resources = if kustomize::file_in(&folder).is_some() && may_be("kustomize") {
+            let overlay = Some(origin::part(source, "kustomize", overlay(&source.value["kustomize"], &folder)));
             let subject = format!("the Application {}", application.value.name());
             let build = Build { tree, root: Root::Folder(folder), overlay, subject, at: source.locate("path") };
             self.kustomize(build, out).await.unwrap_or_default()
-        } else if folder.join("Chart.yaml").is_file() && !is_plain {
+        } else if folder.join("Chart.yaml").is_file() && may_be("helm") {
             self.argo_chart(application, source, name, ChartSource::Local(tree, folder), out).await?
+        } else if let Some(tool @ ("helm" | "kustomize")) = chosen {
+            let file = if tool == "helm" { "Chart.yaml" } else { "kustomization.yaml" };
+            let error = Error::input(format!("it sets `{tool}`, and {} has no {file}", tree.name(&folder)));
+            return Err(error.help(format!("correct `path`, or remove `{tool}`; Argo CD cannot render it either")));
         } else {
             self.directory(application, source, &tree, &folder, out)?
         };
         self.instead_of_plugin(application, source, &mut resources, out);
         Ok(resources)
     }
+}
 
-    /// The objects in a folder that is neither a chart nor a kustomization.
-    fn directory(
-        &self,
-        application: &Resource,
-        source: &Resource,
-        tree: &Tree,
-        folder: &Path,
-        out: &mut Rendered,
-    ) -> Result<Vec<Resource>> {
-        let options = &source.value["directory"];
-        let pattern =
-            |key: &str| options[key].as_str().filter(|pattern| !pattern.is_empty()).map(glob::text).transpose();
-        let include = pattern("include")?;
-        let exclude = pattern("exclude")?;
-        let at = source.locate("path");
-        let is_wanted = |path: &Path, is_folder: bool| {
-            let rest = path.strip_prefix(folder).unwrap_or(path);
-            let is_chosen = include.as_ref().is_none_or(|it| it.is_match(rest))
-                && !exclude.as_ref().is_some_and(|it| it.is_match(rest));
-            !is_hidden(path)
-                && !self.exclusions.has(path)
-                && if is_folder { options["recurse"] == true } else { is_chosen }
-        };
-        let is_skipped = |file: &File| file.text.contains("+argocd:skip-file-rendering");
-        let mut resources = Vec::new();
-        let mut program = None;
-        for found in tree.walk(folder, is_wanted)? {
-            if found.path.extension().is_some_and(|ending| ending == "jsonnet") {
-                program = Some(("jsonnet", format!("jsonnet -y {}", tree.name(&found.path))));
-            } else if found.path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("helmfile.yaml")) {
-                program = Some(("helmfile", format!("helmfile template -f {}", tree.name(&found.path))));
-            } else if found.real.is_err() || (!found.is_folder && yaml::is_file_name(&found.path)) {
-                match found.real.and_then(|real| tree.read(&real)) {
-                    Ok(file) if is_skipped(&file) => {
-                        out.files.insert(file.path.clone());
-                    }
-                    Ok(file) => resources.extend(files::objects(&file, false, &at, out)),
-                    Err(error) => out.gaps.push(Gap::new(tree.name(&found.path), at.clone(), error)),
+/// A source with the `.argocd-source.yaml` and `.argocd-source-NAME.yaml` of its folder merged over it.
+fn with_overrides(source: &Resource, name: &str, tree: &Tree, folder: &Path, out: &mut Rendered) -> Result<Resource> {
+    let mut source = source.clone();
+    for file in [".argocd-source.yaml".into(), format!(".argocd-source-{name}.yaml")].map(|it: String| folder.join(it))
+    {
+        if file.is_file() {
+            for mut overrides in files::values(&*tree.read(&file)?, &source.locate("path"), out)? {
+                // They cannot move the source.
+                for key in ["repoURL", "path", "chart", "targetRevision"] {
+                    field::remove(&mut overrides.value, key);
                 }
+                source = origin::merged(source, overrides);
             }
         }
-        let needs_plugin = !source.value["plugin"].is_null() && resources.iter().all(|it| it.value.kind().is_empty());
-        let error = match program {
-            Some((program, command)) => {
-                Error::input(format!("it is written in {program}, and gatelab runs no program of a repository's"))
-                    .help(format!("{RENDER_IT}, such as --render {}", shell::line([&command])))
-            }
-            None if needs_plugin => Error::input("a plugin renders it, and gatelab runs no program of a repository's"),
-            None => return Ok(resources),
-        };
-        // With --render, the user's own command is taken to render this folder.
-        if self.options.commands.is_empty() {
-            out.gaps.push(Gap::new(format!("the Application {}", application.value.name()), at, error));
-        }
-        Ok(resources)
     }
+    Ok(source)
 }
 
 /// The fields that Argo CD sets in a kustomization, as far as they matter to routes.
-fn overlay(options: &Value) -> Value {
+fn overlay(options: &Value, folder: &Path) -> Value {
     let mut overlay = json!({});
     for key in ["namespace", "namePrefix", "nameSuffix", "patches", "components", "commonAnnotations"] {
         overlay[key] = options[key].clone();
+    }
+    if options["ignoreMissingComponents"] == true {
+        kustomize::drop_missing_components(&mut overlay, folder);
     }
     if let Some(labels) = options.get("commonLabels") {
         overlay["labels"] = json!([{"pairs": labels, "includeSelectors": options["labelWithoutSelector"] != true}]);

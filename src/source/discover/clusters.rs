@@ -10,9 +10,9 @@ use crate::source::deployment::{Deployer, Deployment};
 use crate::source::tree::Tree;
 
 /// Folders whose subfolders are each for one cluster.
-const PARENTS: [&str; 5] = ["clusters", "environments", "envs", "overlays", "stages"];
+pub const PARENTS: [&str; 5] = ["clusters", "environments", "envs", "stages", "overlays"];
 const SHARED: [&str; 6] = ["base", "bases", "common", "components", "shared", "templates"];
-const ENVIRONMENTS: [&str; 11] =
+pub const ENVIRONMENTS: [&str; 11] =
     ["dev", "development", "local", "preprod", "prod", "production", "qa", "stage", "staging", "test", "uat"];
 
 /// The inputs that are applied together.
@@ -36,6 +36,20 @@ pub fn label(path: &Path) -> Option<&str> {
     below(path, &PARENTS[..1])
 }
 
+/// The `GROUP/NAME` of a path in `clusters/GROUP/NAME`.
+fn inner_label(path: &Path) -> Option<String> {
+    let group = label(path)?;
+    Some(format!("{group}/{}", below(path, &[group])?))
+}
+
+/// The cluster that a root's own place says it is for: `clusters/NAME`, `envs/NAME` or a chart's values file.
+fn own_name(root: &Root, path: &Path) -> Option<String> {
+    // A folder of environments may as well hold only values, or the settings of other tools.
+    let has_objects = root.gateway_objects().next().is_some() || !root.deployment.pending.is_empty();
+    let environment = below(path, &PARENTS[1..4]).filter(|_| has_objects);
+    root.environment.clone().or(label(path).or(environment).map(String::from))
+}
+
 /// Sorts the roots into variants. A root that belongs to no variant in particular goes into all of them.
 pub fn group(roots: Vec<Root>, tree: &Tree) -> Vec<Variant> {
     let paths: Vec<PathBuf> =
@@ -43,13 +57,22 @@ pub fn group(roots: Vec<Root>, tree: &Tree) -> Vec<Variant> {
     let names = variant_names(&roots, &paths);
     let mut variants: BTreeMap<String, Deployment> =
         names.iter().flatten().map(|name| (name.clone(), Deployment::default())).collect();
+    // A folder such as `clusters/live` is no cluster itself if it holds several.
+    let groups: BTreeSet<String> =
+        names.iter().flatten().filter_map(|name| Some(name.split_once('/')?.0.into())).collect();
+    let is_group = |name: &str| groups.contains(name) && paths.iter().any(|path| label(path) == Some(name));
+    variants.retain(|name, _| !is_group(name));
     if variants.is_empty() {
         variants.insert(String::new(), Deployment::default());
     }
     for ((root, path), name) in roots.into_iter().zip(&paths).zip(names) {
+        let name = inner_label(path).filter(|inner| variants.contains_key(inner)).or(name);
         let name = name.or_else(|| words(&root, path).into_iter().rev().find(|word| variants.contains_key(word)));
-        let mut homes: Vec<_> =
-            variants.iter_mut().filter(|(variant, _)| name.as_ref().is_none_or(|name| name == *variant)).collect();
+        let is_home = |variant: &str| {
+            name.as_ref()
+                .is_none_or(|name| name == variant || (is_group(name) && variant.starts_with(&format!("{name}/"))))
+        };
+        let mut homes: Vec<_> = variants.iter_mut().filter(|(variant, _)| is_home(variant)).collect();
         // The last variant takes the deployment itself, which saves a copy.
         let Some((_, last)) = homes.pop() else { continue };
         for (_, variant) in homes {
@@ -66,11 +89,19 @@ fn words(root: &Root, path: &Path) -> Vec<String> {
     path.iter().map(|part| part.to_string_lossy().into_owned()).collect()
 }
 
-/// For each root, the name of its variant. Only a root that is in `clusters/NAME` or that has rivals gets one.
+/// For each root, the name of its variant. Only a root that has an `own_name` or rivals gets one.
 fn variant_names(roots: &[Root], paths: &[PathBuf]) -> Vec<Option<String>> {
     let words = |index: usize| words(&roots[index], &paths[index]);
-    let mut names: Vec<Option<String>> = paths.iter().map(|path| label(path).map(String::from)).collect();
+    let mut names: Vec<Option<String>> = roots.iter().zip(paths).map(|(root, path)| own_name(root, path)).collect();
     for (index, rivals) in rivals(roots, paths) {
+        // Entry points that disagree within `clusters/GROUP` are in the folders of different clusters.
+        let is_neighbour = |other: &usize| {
+            let (ours, theirs) = (&paths[index], &paths[*other]);
+            label(theirs) == label(ours) && inner_label(theirs).is_some_and(|it| Some(it) != inner_label(ours))
+        };
+        if roots[index].has_deployer() && rivals.iter().any(is_neighbour) {
+            names[index] = inner_label(&paths[index]).or(names[index].take());
+        }
         // The name is made of the words that tell its path from those of its rivals.
         let others: Vec<Vec<String>> = rivals.into_iter().map(words).collect();
         let own: Vec<String> =
@@ -102,7 +133,7 @@ fn rivals(roots: &[Root], paths: &[PathBuf]) -> BTreeMap<usize, BTreeSet<usize>>
         let path = &paths[index];
         let mut folders = path.parent().into_iter().flatten();
         root.kind != Kind::File
-            || root.deployment.parts.values().any(|part| !part.folders.is_empty())
+            || root.has_deployer()
             || below(path, &PARENTS).is_some()
             || folders.any(|folder| ENVIRONMENTS.iter().any(|name| folder == *name))
     };
@@ -119,8 +150,7 @@ fn rivals(roots: &[Root], paths: &[PathBuf]) -> BTreeMap<usize, BTreeSet<usize>>
     let overlays: Vec<usize> = (0..roots.len())
         .filter(|&index| roots[index].kind == Kind::Kustomization && below(&paths[index], &PARENTS).is_some())
         .collect();
-    let has_routes =
-        |index: usize| roots[index].deployment.resources().any(|(_, it)| it.value.group().starts_with("gateway."));
+    let has_routes = |index: usize| roots[index].gateway_objects().next().is_some();
     for &one in overlays.iter().filter(|&&one| has_routes(one)) {
         let files = &roots[one].deployment.parts[0].files;
         let is_rival = |other: &&usize| {

@@ -36,11 +36,20 @@ pub struct Input {
     pub is_named: bool,
     /// Which of the named paths it is in.
     pub argument: Option<usize>,
+    /// For a chart, a values file that was found beside it.
+    pub values: Option<Arc<File>>,
 }
 
 impl Input {
     pub fn stream(file: Arc<File>) -> Self {
-        Self { kind: Kind::File, path: file.path.clone(), files: vec![file], is_named: true, argument: None }
+        Self {
+            kind: Kind::File,
+            path: file.path.clone(),
+            files: vec![file],
+            is_named: true,
+            argument: None,
+            values: None,
+        }
     }
 
     pub fn folder(&self) -> &Path {
@@ -122,7 +131,14 @@ impl Renderer<'_> {
                     }
                 };
                 let is_named = !is_folder || (folder == real && matches!(kind, Kind::Kustomization | Kind::Chart));
-                inputs.push(Input { kind, path: path.clone(), files, is_named, argument: Some(argument) });
+                inputs.push(Input {
+                    kind,
+                    path: path.clone(),
+                    files,
+                    is_named,
+                    argument: Some(argument),
+                    values: None,
+                });
             }
         }
         drop_included(&mut inputs);

@@ -1,15 +1,13 @@
 //! Renders one input by itself.
 
 use super::inputs::{Input, Kind, first};
-use crate::model::error::Error;
 use crate::model::finding::Location;
 use crate::model::k8s::Object;
 use crate::source::deployment::set_namespace;
-use crate::source::helm::{ChartSource, Release, Set};
+use crate::source::helm::{ChartSource, GIVE_VALUES, Release, Set};
 use crate::source::kustomize::{Build, Root};
-use crate::source::rendered::{Contents, Gap, Rendered};
-use crate::source::tree::File;
-use crate::source::{Renderer, files, hidden};
+use crate::source::rendered::{Gap, Rendered};
+use crate::source::{Renderer, files};
 
 impl Renderer<'_> {
     pub(super) async fn render(&self, input: &Input) -> Rendered {
@@ -22,6 +20,12 @@ impl Renderer<'_> {
                     let resources = files::filled_objects(file, input.is_named, &options.variables, &mut out);
                     out.resources.extend(resources);
                 }
+                // Nothing deploys an example, so a mistake in one does not stop the run.
+                if !input.is_named && self.is_documentation(&input.path) {
+                    for error in std::mem::take(&mut out.errors) {
+                        files::unreadable(&at.file, error, &mut out);
+                    }
+                }
                 return out;
             }
             Kind::Kustomization => {
@@ -29,7 +33,21 @@ impl Renderer<'_> {
                 let subject = self.tree.name(input.folder());
                 self.kustomize(Build { tree: self.tree.clone(), root, overlay: None, subject, at }, &mut out).await
             }
-            Kind::Chart => self.release(self.release_of(input, &at), &mut out).await,
+            Kind::Chart => {
+                let mut release = self.release_of(input, &at);
+                if let Some(file) = &input.values {
+                    release.values = files::values(file, &at, &mut out).unwrap_or_default();
+                }
+                release.lacks_values = release.values.is_empty() && release.sets.is_empty();
+                let built = self.release(release, &mut out).await;
+                if let Some(helmfile) = self.helmfile_above(input.folder()) {
+                    for gap in out.gaps.iter_mut().filter(|gap| gap.remedy == GIVE_VALUES) {
+                        (gap.cause, gap.remedy) = (helmfile.cause.clone(), helmfile.remedy.clone());
+                        gap.is_note = !options.commands.is_empty();
+                    }
+                }
+                built
+            }
         };
         out.files.insert(input.path.clone());
         match built {
@@ -38,7 +56,7 @@ impl Renderer<'_> {
                 if input.kind == Kind::Kustomization || !options.variables.is_empty() {
                     files::fill(&mut resources, &options.variables);
                 }
-                set_namespace(&mut resources, &options.namespace);
+                set_namespace(&mut resources, options.namespace());
                 out.resources.extend(resources);
             }
             None if input.is_named => out.failed = out.gaps.last().map(Gap::error),
@@ -55,7 +73,7 @@ impl Renderer<'_> {
         let chart_name = first(chart).map_or(file_name.as_str(), |chart| chart.text("/name"));
         let name = options.release.clone().unwrap_or_else(|| chart_name.to_lowercase());
         let source = ChartSource::Local(self.tree.clone(), path.into());
-        let mut release = Release::new(&name, &options.namespace, chart_name, source, at.clone());
+        let mut release = Release::new(&name, options.namespace(), chart_name, source, at.clone());
         release.values.clone_from(&self.values);
         for (assignments, is_string) in [(&options.sets, false), (&options.string_sets, true)] {
             for assignment in assignments {
@@ -63,36 +81,5 @@ impl Renderer<'_> {
             }
         }
         release
-    }
-
-    /// The gap to report for an input that nothing deploys, if it holds routes or policies.
-    pub(super) fn left_out(&self, input: &Input, files: &[&File]) -> Option<Gap> {
-        let mut contents = Contents::default();
-        let mut holders = Vec::new();
-        for &file in files {
-            let in_file = hidden::in_file(file);
-            if !in_file.is_empty() {
-                holders.push(file);
-            }
-            contents.add(in_file);
-        }
-        contents.names.clear();
-        if input.kind == Kind::Unused {
-            let has_objects =
-                |file: &&File| file.text.contains("apiVersion") && !file.text.contains("CustomResourceDefinition");
-            holders.extend(files.iter().copied().filter(has_objects));
-        }
-        let at = holders.into_iter().find_map(hidden::first_mention)?;
-        let gap = if input.kind == Kind::Unused {
-            let error = Error::input("left out by the kustomization in the same folder")
-                .help("add it to `resources`, or name the file itself");
-            Gap::new(at.file.clone(), at, error)
-        } else {
-            let path = if input.kind == Kind::File { &input.path } else { input.folder() };
-            let error = Error::input("no Kustomization or Application deploys it")
-                .help("name it to check it too, or leave it out with --exclude");
-            Gap::new(self.tree.name(path), at, error)
-        };
-        Some(Gap { is_source: false, ..gap.holding(contents) })
     }
 }

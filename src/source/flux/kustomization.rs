@@ -6,14 +6,16 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde_json::json;
 
 use super::add_common_metadata;
-use crate::model::error::Result;
-use crate::model::k8s::{Object, field};
+use crate::model::error::{Error, Result};
+use crate::model::finding::{Code, Finding, Severity};
+use crate::model::k8s::reference::is_cluster_wide;
+use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectRef, Resource, field};
 use crate::model::paths::tidy;
 use crate::source::deployment::{Index, Task};
 use crate::source::kustomize::{self, Build, Root};
-use crate::source::rendered::Rendered;
-use crate::source::tree::{Tree, is_hidden};
-use crate::source::{Renderer, origin};
+use crate::source::rendered::{Gap, Rendered};
+use crate::source::tree::Tree;
+use crate::source::{Renderer, hidden, origin};
 
 impl Renderer<'_> {
     pub async fn kustomization(&self, task: &Task, index: &Index<'_>, out: &mut Rendered) -> Result<()> {
@@ -33,18 +35,15 @@ impl Renderer<'_> {
             }
         }
         let tree = self.source(holder, &spec["sourceRef"], path, index).await?;
-        let folder = tree.resolve(&tree.join(path))?;
-        out.folders.push(folder.clone());
+        let folder = self.deployed_folder(&tree, path, out)?;
 
         // Flux writes these into the folder's own kustomization, so `targetNamespace` replaces its `namespace`.
         let mut overlay = json!({"namespace": spec["targetNamespace"].as_str().filter(|name| !name.is_empty())});
         for key in ["patches", "components", "images", "namePrefix", "nameSuffix"] {
             overlay[key] = spec[key].clone();
         }
-        if spec["ignoreMissingComponents"] == true
-            && let Some(components) = overlay["components"].as_array_mut()
-        {
-            components.retain(|component| folder.join(component.text("")).exists());
+        if spec["ignoreMissingComponents"] == true {
+            kustomize::drop_missing_components(&mut overlay, &folder);
         }
         let root = match kustomize::file_in(&folder) {
             Some(_) => Root::Folder(folder.clone()),
@@ -60,11 +59,62 @@ impl Renderer<'_> {
         let Some(mut resources) = self.kustomize(build, out).await else { return Ok(()) };
         if self.substitute(task, &mut resources, index, out) {
             add_common_metadata(&holder.value, &mut resources);
+            leave_out_ignored(&mut resources, out);
+            // Something that was not read may give it a `targetNamespace`, and `--namespace` says that something does.
+            if !(task.is_entry && self.is_part_of_repository) && self.options.namespace.is_none() {
+                out.findings.extend(resources.iter().filter_map(|it| without_namespace(it, holder.value.name())));
+            }
             out.resources.extend(resources);
         }
         Ok(())
     }
 }
+
+/// Takes out the objects that ask Flux never to apply them.
+fn leave_out_ignored(resources: &mut Vec<Resource>, out: &mut Rendered) {
+    const KEY: &str = "kustomize.toolkit.fluxcd.io/ssa";
+    let is_ignored = |resource: &mut Resource| {
+        resource.value["metadata"]["annotations"][KEY].as_str().is_some_and(|it| it.eq_ignore_ascii_case("ignore"))
+    };
+    for resource in resources.extract_if(.., is_ignored) {
+        let contents = hidden::in_object(&resource.value, "");
+        if contents.is_empty() {
+            out.skip("ignored by Flux");
+            continue;
+        }
+        let error = Error::input(format!("Flux does not apply an object with the annotation {KEY}: Ignore"));
+        let at = resource.locate(&format!("metadata.annotations.{KEY}"));
+        let gap = Gap::new(ObjectRef::of(&resource.value), at, error.help("remove the annotation to have it applied"));
+        out.gaps.push(Gap { is_note: true, ..gap.holding(contents) });
+    }
+}
+
+/// Unlike kubectl, Flux has no default namespace. It is an error only for the kinds that gatelab checks.
+fn without_namespace(resource: &Resource, kustomization: &str) -> Option<Finding> {
+    let object = &resource.value;
+    let is_checked = [GATEWAY_GROUP, GATEWAY_X_GROUP, ENVOY_GROUP].contains(&object.group());
+    let is_namespaced = (is_checked && !is_cluster_wide(object.kind()))
+        || ["Service", "Deployment", "ConfigMap", "Secret", "HelmRelease"].contains(&object.kind());
+    if !is_namespaced || !object.namespace().is_empty() {
+        return None;
+    }
+    let name = format!("{}/{}", object.kind(), object.name());
+    let message = format!(
+        "Flux fails with \"{name} namespace not specified\", and applies nothing of the Kustomization {kustomization}"
+    );
+    let remedy = "set metadata.namespace, the kustomization's `namespace`, or the Kustomization's `targetNamespace`";
+    let severity = if is_checked { Severity::Error } else { Severity::Warning };
+    Some(
+        Finding::new(Code::ObjectRejected, message, remedy)
+            .severity(severity)
+            .object(name)
+            .at(&resource.locate("metadata")),
+    )
+}
+
+/// What Flux leaves out of every source, as far as it can hold YAML.
+const ALWAYS_IGNORED: &str = ".github/\n.circleci/\n.travis.yml\n.gitlab-ci.yml\nappveyor.yml\n.drone.yml\ncloudbuild.yaml\n\
+                              codeship-services.yml\ncodeship-steps.yml\n.goreleaser.yml\n.sops.yaml\n.flux.yaml";
 
 /// The rules of a `.sourceignore` in `folder`, or of a source's `spec.ignore`.
 fn ignore_rules(folder: &Path, text: &str) -> Option<Gitignore> {
@@ -81,13 +131,14 @@ fn manifests(tree: &Tree, folder: &Path, ignore: &str) -> Result<Vec<PathBuf>> {
     let own_rules = |folder: &Path| ignore_rules(folder, &tree.read(&folder.join(".sourceignore")).ok()?.text);
     let mut ignored: Vec<Gitignore> =
         folder.ancestors().take_while(|above| above.starts_with(&tree.base)).filter_map(own_rules).collect();
+    ignored.extend(ignore_rules(&tree.base, ALWAYS_IGNORED));
     ignored.reverse();
     let last = ignore_rules(&tree.base, ignore);
     let mut entries = Vec::new();
     tree.walk(folder, |path, is_folder| {
         let rules = ignored.iter().chain(&last).filter(|rules| path.starts_with(rules.path())).rev();
         let mut verdicts = rules.map(|rules| rules.matched_path_or_any_parents(path, is_folder));
-        if is_hidden(path) || verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore()) {
+        if verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore()) {
             return false;
         }
         let is_entry = if is_folder {

@@ -17,9 +17,10 @@ use super::tree::Tree;
 use super::{Renderer, origin};
 use crate::model::error::{Error, Result};
 use crate::model::k8s::{Object, Resource, field};
+pub use substitute::shows_lenient_flux;
 
 /// The name that `flux bootstrap` and the Flux Operator give the repository's own source.
-const BOOTSTRAP: &str = "flux-system";
+pub const BOOTSTRAP: &str = "flux-system";
 
 pub fn index(resources: &[Resource]) -> Index<'_> {
     let mut index = Index::new();
@@ -129,6 +130,12 @@ impl Renderer<'_> {
     async fn source(&self, holder: &Resource, reference: &Value, path: &str, index: &Index<'_>) -> Result<Tree> {
         let (kind, _, name) = key(&holder.value, reference);
         if name == BOOTSTRAP && kind != "ExternalArtifact" {
+            // An older revision of the bootstrap folder would name another revision in turn.
+            let source = index.get(&key(&holder.value, reference)).filter(|it| it.value.kind() == "GitRepository");
+            if let Some(revision) = source.map(|it| revision(&it.value)).filter(Revision::is_fixed) {
+                let remedy = "to check that revision, check it out and run gatelab there";
+                self.assume_working_tree(&revision, "it is Flux's own source", remedy);
+            }
             return Ok(self.tree.clone());
         }
         let Some(source) = self.referent(holder, reference, index) else {
@@ -144,7 +151,7 @@ impl Renderer<'_> {
                 Box::pin(self.artifact(&source, name, index)).await
             }
             // A repository may publish itself as an artifact.
-            _ if !url.is_empty() && self.is_this_repository(url, &revision, path) => Ok(self.tree.clone()),
+            _ if !url.is_empty() && self.is_published_here(&revision, url, path) => Ok(self.tree.clone()),
             _ => Err(Error::input(format!(
                 "its source is the {kind} {name}, and gatelab fetches manifests only from git"
             ))),

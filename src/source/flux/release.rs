@@ -9,7 +9,7 @@ use crate::model::finding::Location;
 use crate::model::k8s::{FromSecret, Object, Resource, field};
 use crate::model::yaml;
 use crate::source::deployment::{Index, set_namespace};
-use crate::source::helm::{ChartSource, Published, Release, Set, scalar};
+use crate::source::helm::{ChartFile, ChartSource, Published, Release, Set, scalar};
 use crate::source::kustomize::{Build, Root};
 use crate::source::pins::Pin;
 use crate::source::rendered::{Gap, Rendered};
@@ -37,7 +37,10 @@ impl Renderer<'_> {
                 out.gaps.push(Gap::new(subject, holder.locate(&field), error));
             }
         }
+        release.has_schema = ["install", "upgrade"].iter().all(|step| spec[step]["disableSchemaValidation"] != true);
         if spec["values"].is_object() {
+            // At the top level, `values` wins over a `targetPath`. Below it, the `targetPath` wins.
+            release.sets.retain(|set| spec["values"].get(set.path()).is_none());
             release.values.push(origin::part(holder, "spec.values", spec["values"].clone()));
         }
         for values in &mut release.values {
@@ -114,7 +117,8 @@ impl Renderer<'_> {
         let is_required = spec.value["ignoreMissingValuesFiles"] != true;
         release.has_defaults = paths.is_empty();
         if reference.kind() == "HelmRepository" {
-            release.chart_values = paths.iter().map(|path| (path.to_string(), is_required)).collect();
+            release.chart_values =
+                paths.iter().map(|path| ChartFile { path: path.to_string(), is_required, position: 0 }).collect();
             let repository = self.required(owner, reference, index)?.value;
             let mut published = Published::new(repository.text("/spec/url"), chart, &release.version.version);
             published.is_insecure = repository["spec"]["insecure"] == true;
@@ -193,12 +197,15 @@ impl Renderer<'_> {
         }
         let text = text.map_err(|why| Error::input(format!("{why}, so the chart was rendered without them")))?;
         let Some(found) = found else { return Ok(()) };
-        if kind == "Secret" {
-            for values in yaml::values(&format!("the Secret {name}"), &text)? {
-                release.values.push(secret_values(values, &at));
-            }
+        let documents = if kind == "Secret" {
+            yaml::values(&format!("the Secret {name}"), &text)?.into_iter().map(|it| secret_values(it, &at)).collect()
         } else {
-            release.values.extend(origin::embedded(&found, &format!("data.{entry}"), &text)?);
+            origin::embedded(&found, &format!("data.{entry}"), &text)?
+        };
+        for values in documents {
+            // Helm applies `--set` last, but in Flux a later entry wins over an earlier `targetPath`.
+            release.sets.retain(|set| field::get(&values.value, set.path()).is_none());
+            release.values.push(values);
         }
         Ok(())
     }
@@ -223,6 +230,7 @@ fn use_oci_repository(repository: &Resource, release: &mut Release) {
     // A registry's tags cannot hold the `+` of a version.
     let mut chart = Published::in_registry(repository.value.text("/spec/url"), &version.replace('_', "+"));
     chart.is_insecure = spec["insecure"] == true;
+    chart.tag_filter = text("semverFilter");
     chart.version = chart.version.rsplit('@').next().unwrap_or_default().into();
     // The digest decides what is pulled, but a version tells a reader more.
     if let Some(key) = first_set(["semver", "tag", "digest"]) {
@@ -235,15 +243,14 @@ fn use_oci_repository(repository: &Resource, release: &mut Release) {
 
 /// The `--set` flag that puts `text` at a `targetPath`.
 fn set_target_path(path: &str, mut text: String, is_literal: bool, at: Location) -> Set {
-    let is_quoted = QUOTES.iter().any(|&quote| text.starts_with(quote) && text.ends_with(quote));
     if is_literal {
-        for special in ['\\', ',', '[', ']', '{', '}'] {
-            text = text.replace(special, &format!("\\{special}"));
-        }
-    } else if is_quoted {
+        return Set::literal(path, &text, at);
+    }
+    let is_quoted = QUOTES.iter().any(|&quote| text.starts_with(quote) && text.ends_with(quote));
+    if is_quoted {
         text = text.trim_matches(QUOTES).into();
     }
-    Set { assignment: format!("{path}={text}"), is_string: is_quoted || is_literal, secret: None, at }
+    Set { assignment: format!("{path}={text}"), is_string: is_quoted, secret: None, at }
 }
 
 /// Values from a Secret, each marked to be masked. They are located at the reference `at` and not in the Secret,

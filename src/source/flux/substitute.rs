@@ -2,6 +2,10 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use super::{entries, key};
 use crate::model::error::Error;
@@ -31,11 +35,47 @@ struct Scope {
     is_secret: BTreeMap<String, bool>,
     /// One of the sources that could not be read is a Secret.
     has_unread_secret: bool,
+    /// One of its sources is not in the repository, even if that is an optional one.
+    has_unread_source: bool,
+    invalid_name: Option<Fault>,
+}
+
+/// Why Flux applies nothing of a Kustomization.
+struct Fault {
+    at: Location,
+    error: Error,
+}
+
+impl Fault {
+    fn new(at: Location, why: impl Display) -> Self {
+        let help = "fix that line, since Flux applies nothing of this Kustomization either";
+        Self { error: Error::input(format!("at {at}, {why}")).help(help), at }
+    }
+}
+
+/// Whether a file shows that the repository's Flux takes an unset variable for an empty one. It did so before 2.9.
+pub fn shows_lenient_flux(text: &str) -> bool {
+    static SIGN: LazyLock<Regex> = LazyLock::new(|| {
+        let signs = [
+            "StrictPostBuildSubstitutions=false",
+            r"kustomize-controller:v(0|1\.[0-8])\.",
+            r"(flux-manifests:|fluxcd/flux2/[a-z/]*(\?ref=)?)v2\.[0-8]\.",
+            r#"distribution: *\n(.*\n){0,4}? *version: *["']?v?2\.[0-8][^0-9]"#,
+        ];
+        Regex::new(&signs.join("|")).expect("it is valid")
+    });
+    text.contains("flux") && SIGN.is_match(text)
 }
 
 impl Scope {
     /// Declares a variable of `source`, which is a ConfigMap, a Secret or the Kustomization itself.
     fn declare(&mut self, name: String, value: Result<String, Unknown>, source: &Resource) {
+        if name.starts_with(char::is_numeric) || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            let why = format!("Flux refuses {name} as a variable's name, which may hold only letters, digits and `_`");
+            let mut fields = ["spec.postBuild.substitute", "stringData", "data"].into_iter();
+            let field = fields.find(|field| field::has(&source.value, field)).unwrap_or_default();
+            self.invalid_name.get_or_insert_with(|| Fault::new(source.locate(&field::join(field, &name)), why));
+        }
         let holds_secret =
             value.as_ref().is_ok_and(|text| !held_by(&text.as_str().into(), source.secrets()).is_empty());
         self.is_secret.insert(name.clone(), holds_secret || source.value.kind() == "Secret");
@@ -94,6 +134,17 @@ struct Unset {
 }
 
 impl Unset {
+    fn fault(&self, resource: &Resource) -> Fault {
+        let Self { name, field } = self;
+        let why = format!("the variable {name} is not set, which fails the whole Kustomization since Flux 2.9");
+        let Fault { at, error } = Fault::new(resource.locate(field), why);
+        let help = format!(
+            "set it in postBuild, or write $${{{name}}} where the text is meant as it stands; for an older Flux, pass \
+             --var {name}="
+        );
+        Fault { at, error: error.help(help) }
+    }
+
     fn warning(&self, kustomization: &str, resource: &Resource) -> Finding {
         let Self { name, field } = self;
         let message =
@@ -128,6 +179,7 @@ impl Renderer<'_> {
             let deployed = index.get(&(kind, namespace, name)).copied().or(own);
             let found = deployed.cloned().or_else(|| self.referent(holder, reference, index));
             scope.has_unread_secret |= kind == "Secret" && found.as_ref().is_none_or(|it| it.value.kind() != kind);
+            scope.has_unread_source |= found.is_none();
             match found {
                 Some(found) if found.value.kind() == kind => {
                     for (variable, value) in entries(&found.value) {
@@ -170,26 +222,28 @@ impl Renderer<'_> {
         if scope.variables.is_empty() && scope.others.is_none() && !is_always {
             return true;
         }
+        let mut fault = scope.invalid_name.take();
         scope.variables.extend(self.options.variables.iter().map(|(name, value)| (name.clone(), Ok(value.clone()))));
         let holder = &task.resource.value;
-        let mut fault = None;
+        let is_strict = !scope.has_unread_source && scope.others.is_none() && !self.has_lenient_flux.get();
         for resource in built.iter_mut().filter(|resource| !variables::is_opted_out(&resource.value)) {
             for unset in scope.fill(resource, &mut out.stand_ins) {
-                if resource.value.group().starts_with("gateway.") || unset.field.contains(".hostnames[") {
+                if is_strict {
+                    fault.get_or_insert_with(|| unset.fault(resource));
+                } else if resource.value.group().starts_with("gateway.") || unset.field.contains(".hostnames[") {
                     out.findings.push(unset.warning(holder.name(), resource));
                 }
             }
             if fault.is_none() {
-                fault = variables::fault(&resource.value, "").map(|(field, why)| (resource.locate(&field), why));
+                fault =
+                    variables::fault(&resource.value, "").map(|(field, why)| Fault::new(resource.locate(&field), why));
             }
         }
-        let Some((at, why)) = fault else { return true };
+        let Some(Fault { at, error }) = fault else { return true };
         let mut contents = Contents::default();
         for resource in built.iter() {
             contents.add(hidden::in_object(&resource.value, &at.file));
         }
-        let error = Error::input(format!("at {at}, {why}"))
-            .help("fix that line, since Flux applies nothing of this Kustomization either");
         out.gaps.push(Gap::new(format!("the Kustomization {}", holder.name()), at, error).holding(contents));
         false
     }

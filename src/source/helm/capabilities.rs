@@ -8,7 +8,7 @@ use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP};
 use crate::model::stack::Version;
 
 /// Gateway API's kinds, each with the minor releases whose experimental channel serves a version.
-const GATEWAY_API: [(&str, &str, Range<u64>); 8] = [
+const GATEWAY_API: [(&str, &str, Range<u64>); 9] = [
     ("v1", "GatewayClass Gateway HTTPRoute", 0..u64::MAX),
     ("v1", "GRPCRoute", 1..u64::MAX),
     ("v1", "BackendTLSPolicy", 4..u64::MAX),
@@ -17,9 +17,10 @@ const GATEWAY_API: [(&str, &str, Range<u64>); 8] = [
     ("v1beta1", "GatewayClass Gateway HTTPRoute ReferenceGrant", 0..u64::MAX),
     ("v1alpha2", "TLSRoute TCPRoute UDPRoute", 0..u64::MAX),
     ("v1alpha3", "BackendTLSPolicy", 1..4),
+    ("v1alpha3", "TLSRoute", 4..u64::MAX),
 ];
 
-const ENVOY_GATEWAY: [&str; 8] = [
+pub const ENVOY_KINDS: [&str; 8] = [
     "Backend",
     "BackendTrafficPolicy",
     "ClientTrafficPolicy",
@@ -43,7 +44,7 @@ const OTHERS: [&str; 5] = [
 pub fn api_versions(gateway_api: Option<&Version>) -> Vec<String> {
     let minor = gateway_api.map_or(u64::MAX - 1, |release| release.minor().1);
     let mut kinds = Vec::from(OTHERS.map(String::from));
-    kinds.extend(ENVOY_GATEWAY.map(|kind| format!("{ENVOY_GROUP}/v1alpha1/{kind}")));
+    kinds.extend(ENVOY_KINDS.map(|kind| format!("{ENVOY_GROUP}/v1alpha1/{kind}")));
     for (version, names, releases) in &GATEWAY_API {
         if releases.contains(&minor) {
             kinds.extend(names.split(' ').map(|kind| format!("{GATEWAY_GROUP}/{version}/{kind}")));

@@ -12,8 +12,9 @@ use serde_json::Value;
 use super::{ChartSource, Published, scalar};
 use crate::model::error::{Context, Error, Result};
 use crate::model::k8s::{Object, Resource, field};
+use crate::model::paths::tidy;
 use crate::source::pins::{CONTROLLER_CHART, CRDS_CHART, Pin, Pins};
-use crate::source::run::{self, Files};
+use crate::source::run::{self, Files, Output};
 use crate::source::tree::{File, Tree};
 use crate::source::{Renderer, hidden, range};
 
@@ -21,7 +22,7 @@ use crate::source::{Renderer, hidden, range};
 const MAX_BYTES: u64 = 100 << 20;
 const MAX_DEPTH: usize = 8;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Chart {
     pub digest: String,
     /// An archive is unpacked only if Helm has to run. The chart's own is under the empty name.
@@ -55,6 +56,11 @@ impl Dependency {
 impl Chart {
     fn packed(archive: Vec<u8>) -> Self {
         Self { digest: run::digest([&archive]), files: [(String::new(), archive)].into(), ..Self::default() }
+    }
+
+    /// The template that an object came from, if that is a file of the user's.
+    pub fn source_of(&self, output: &Output) -> Option<&Arc<File>> {
+        self.sources.get(output.template.split_once('/')?.1)
     }
 
     fn size(&self) -> u64 {
@@ -92,6 +98,12 @@ impl Chart {
             }
         }
         Ok(files)
+    }
+
+    /// The text of one of its files.
+    pub fn text(&self, path: &str) -> Result<String> {
+        let bytes = self.unpacked()?.remove(&tidy(Path::new(path)).display().to_string());
+        Ok(String::from_utf8_lossy(&bytes.ok_or_else(|| Error::input(format!("the chart has no file {path}")))?).into())
     }
 
     /// Whether any template mentions Gateway API, or an object of Flux or Argo CD that could deploy routes.
@@ -158,7 +170,7 @@ impl Renderer<'_> {
     }
 
     async fn chart_at_depth(&self, name: &str, source: &ChartSource, depth: usize) -> Result<Rc<Chart>> {
-        let (tree, path) = match self.own_charts.get(name).unwrap_or(source) {
+        let (tree, path) = match self.named_charts.get(name).unwrap_or(source) {
             ChartSource::Unknown(error) => return Err(error.clone()),
             ChartSource::Published(published) => {
                 let pull = async || Ok(Rc::new(Chart::packed(self.pull(published).await?)));
@@ -203,7 +215,7 @@ impl Renderer<'_> {
                 continue;
             }
             let path = found.path.strip_prefix(folder).unwrap_or(&found.path).display().to_string();
-            if crate::model::yaml::is_file_name(&real)
+            if (crate::model::yaml::is_file_name(&real) || path.contains("templates/"))
                 && let Ok(file) = tree.read_named(&real)
                 && file.is_users
             {

@@ -2,6 +2,8 @@
 
 mod capabilities;
 mod chart;
+mod generated;
+mod own;
 mod pull;
 mod secrets;
 mod values;
@@ -18,15 +20,16 @@ use super::origin::{self, Templated};
 use super::pins::{CONTROLLER_CHART, CRDS_CHART, Pin};
 use super::rendered::{CHART, Contents, Gap, Rendered};
 use super::run::{self, Files, Output};
-use super::tree::Tree;
+use super::tree::{File, Tree};
 use super::{Renderer, files, hidden};
 use crate::fetch::Program;
 use crate::model::error::{Error, Result};
 use crate::model::finding::Location;
 use crate::model::k8s::{Object, Resource, field};
 use crate::model::paths::tidy;
-pub use capabilities::api_versions;
+pub use capabilities::{ENVOY_KINDS, api_versions};
 pub use chart::{Chart, named};
+pub use own::{GIVE_VALUES, OwnChart};
 pub use pull::Published;
 pub use values::Set;
 
@@ -55,14 +58,26 @@ pub struct Release {
     pub chart: String,
     /// The version that is asked for, which may be empty.
     pub version: Pin,
-    /// Files in the chart, which come before `values`, and whether each has to be there.
-    pub chart_values: Vec<(String, bool)>,
+    pub chart_values: Vec<ChartFile>,
     /// Whether the chart's own `values.yaml` counts.
     pub has_defaults: bool,
+    /// Whether the values have to satisfy the chart's `values.schema.json`.
+    pub has_schema: bool,
+    /// Nothing says how the chart is installed, so it is rendered with only its defaults.
+    pub lacks_values: bool,
     /// The values in order of precedence, the lowest first.
     pub values: Vec<Resource>,
     pub sets: Vec<Set>,
     pub at: Location,
+}
+
+/// A values file inside a chart that has to be fetched.
+#[derive(Clone, Debug)]
+pub struct ChartFile {
+    pub path: String,
+    pub is_required: bool,
+    /// How many of the release's `values` come before it.
+    pub position: usize,
 }
 
 impl Release {
@@ -75,10 +90,24 @@ impl Release {
             version: Pin { version: String::new(), at: at.clone() },
             chart_values: Vec::new(),
             has_defaults: true,
+            has_schema: true,
+            lacks_values: false,
             values: Vec::new(),
             sets: Vec::new(),
             at,
         }
+    }
+
+    /// The version that is asked for or, for a folder, that of its `Chart.yaml`.
+    fn pin(&self) -> Pin {
+        let in_folder = || {
+            let ChartSource::Local(tree, folder) = &self.source else { return None };
+            let manifest = tree.read(&folder.join("Chart.yaml")).ok()?.resources(&self.at).ok()?.pop()?;
+            let version = scalar(&manifest.value["version"]);
+            // In upstream's repository the version is a placeholder, v0.0.0-latest.
+            (!version.contains("0.0.0")).then(|| Pin { version, at: manifest.locate("version") })
+        };
+        in_folder().unwrap_or_else(|| self.version.clone())
     }
 
     fn subject(&self) -> String {
@@ -155,12 +184,13 @@ pub fn scalar(value: &Value) -> String {
 
 impl Renderer<'_> {
     /// Renders a release. One that cannot be rendered returns `None`, and leaves a gap in `out`.
-    pub async fn release(&self, release: Release, out: &mut Rendered) -> Option<Vec<Resource>> {
+    pub async fn release(&self, mut release: Release, out: &mut Rendered) -> Option<Vec<Resource>> {
         let given: Vec<Resource> =
             release.values.iter().cloned().chain(release.sets.iter().map(Set::resource)).collect();
-        if installs_the_stack(&release.chart, release.version.clone(), &given, out) {
+        if installs_the_stack(&release.chart, release.pin(), &given, out) {
             return None;
         }
+        self.prefer_own_chart(&mut release, out);
         let chart = match self.chart(&release.chart, &release.source).await {
             Ok(chart) => chart,
             Err(error) => {
@@ -181,25 +211,50 @@ impl Renderer<'_> {
         let error = match self.template(&release, &chart).await {
             Ok(Ok(outputs)) => {
                 out.gaps.extend(missing);
-                let resource = |Output { template, value }| {
-                    let template = template.split_once('/').and_then(|(_, path)| chart.sources.get(path)).cloned();
-                    Resource::new(value, Templated { values: values.clone(), template, release: release.at.clone() })
+                for output in &outputs {
+                    let at = chart.source_of(output).map_or(release.at.clone(), |file| file.at(0));
+                    out.findings.extend(output.repeated_key.iter().map(|key| files::repeated_key(key, &at)));
+                }
+                own::account_for_templates(&release, &chart, &outputs, out);
+                let is_dropped: Vec<bool> = outputs
+                    .iter()
+                    .map(|it| !is_installed(&it.value) || self.is_excluded_template(&chart, it))
+                    .collect();
+                let resource = |output: Output| {
+                    let template = chart.source_of(&output).cloned();
+                    Resource::new(
+                        output.value,
+                        Templated { values: values.clone(), template, release: release.at.clone() },
+                    )
                 };
                 let mut resources: Vec<Resource> = outputs.into_iter().map(resource).collect();
                 self.follow_secrets(&release, &chart, &mut resources).await;
-                return Some(resources);
+                self.blank_generated_secrets(&release, &chart, &mut resources).await;
+                return Some(
+                    resources.into_iter().zip(is_dropped).filter(|(_, is_it)| !is_it).map(|(it, _)| it).collect(),
+                );
             }
             Ok(Err(complaint)) => {
                 // A template's error comes last, after the chain of templates that led to it.
                 let cause = complaint.rsplit("error calling include: ").next().unwrap_or_default();
                 let cause = release.masked_complaint(cause.trim_start_matches("template: "), &values);
-                Error::input(format!("helm template failed: {cause:.400}"))
-                    .help("fix the chart or its values; `gatelab render` tries again without a cluster")
+                Error::input(format!("helm template failed: {cause:.400}")).help(if release.lacks_values {
+                    own::GIVE_VALUES
+                } else {
+                    "fix the chart or its values; `gatelab render` tries again without a cluster"
+                })
             }
             Err(error) => error,
         };
         report_failure(release.gap(release.subject(), error, &values), &chart, missing, out);
         None
+    }
+
+    /// Whether `--exclude` names the template of an object. A chart that is excluded as a whole and still rendered was
+    /// asked for with `--chart`.
+    fn is_excluded_template(&self, chart: &Chart, output: &Output) -> bool {
+        let is_excluded = |file: &Arc<File>| self.exclusions.has_pattern_for(&file.path);
+        chart.source_of(output).is_some_and(is_excluded) && !chart.sources.get("Chart.yaml").is_some_and(is_excluded)
     }
 
     /// Records in each of a release's objects which of its values came from Secrets.
@@ -259,25 +314,35 @@ impl Renderer<'_> {
         arguments.extend(release.sets.iter().map(Set::flag));
         arguments.extend(["--".into(), release.name.clone(), "./chart".into()]);
         let values: Vec<String> = release.values.iter().map(|values| values.value.to_string()).collect();
-        let inputs = format!("{} {:?} {}", chart.digest, release.chart_values, release.has_defaults);
+        let inputs =
+            format!("{} {:?}", chart.digest, (&release.chart_values, release.has_defaults, release.has_schema));
         let files = || staged_files(release, chart, &values);
-        self.run(Program::Helm, &arguments, &run::digest([&inputs].into_iter().chain(&values)), files).await
+        let inputs = run::digest([&inputs].into_iter().chain(&values));
+        self.run(Program::Helm, &arguments, &inputs, files).await
     }
+}
+
+/// Whether an object exists while its release does. `helm template` also prints the hooks for deleting or rolling back.
+fn is_installed(object: &Value) -> bool {
+    let hooks = object["metadata"]["annotations"]["helm.sh/hook"].as_str();
+    hooks.is_none_or(|hooks| hooks.contains("install") || hooks.contains("upgrade"))
 }
 
 /// The files for Helm's folder: the chart in `chart/`, and numbered files for the release's `values`.
 fn staged_files(release: &Release, chart: &Chart, values: &[String]) -> Result<Files> {
     let mut own = chart.unpacked()?;
-    let mut texts = Vec::new();
-    for (path, is_required) in &release.chart_values {
+    let mut texts: Vec<Vec<u8>> = values.iter().map(|text| text.clone().into_bytes()).collect();
+    for ChartFile { path, is_required, position } in release.chart_values.iter().rev() {
         match own.get(&tidy(Path::new(path)).display().to_string()) {
             None if *is_required => return Err(Error::input(format!("the chart has no file {path}"))),
-            text => texts.push(text.cloned().unwrap_or_default()),
+            text => texts.insert(*position, text.cloned().unwrap_or_default()),
         }
     }
-    texts.extend(values.iter().map(|text| text.clone().into_bytes()));
     if !release.has_defaults {
         own.remove("values.yaml");
+    }
+    if !release.has_schema {
+        own.retain(|path, _| !path.ends_with("values.schema.json"));
     }
     let mut files: Files = own.into_iter().map(|(path, bytes)| (format!("chart/{path}"), bytes)).collect();
     for (index, text) in texts.into_iter().enumerate() {

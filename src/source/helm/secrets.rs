@@ -7,7 +7,10 @@
 use std::collections::HashMap;
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use std::sync::LazyLock;
+
 use itertools::Itertools;
+use regex::Regex;
 use serde_json::Value;
 
 use super::{Release, Set};
@@ -76,7 +79,10 @@ impl Release {
                 masks.add(&value, &format!("${{{path}}}"));
             }
         }
-        masks.replace(&complaint, Replacement::Name)
+        // The path of a missing value is the template's own text, and is what the user needs.
+        static PATH: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"<\$?\.Values[\w.]*>").expect("it is valid"));
+        let paths = PATH.find_iter(&complaint).map(|path| path.as_str().to_owned());
+        PATH.split(&complaint).map(|text| masks.replace(text, Replacement::Name)).interleave(paths).collect()
     }
 }
 

@@ -17,6 +17,20 @@ pub struct Set {
 }
 
 impl Set {
+    /// Sets `path` to exactly this text.
+    pub fn literal(path: &str, text: &str, at: Location) -> Self {
+        let mut text = text.to_owned();
+        for special in ['\\', ',', '[', ']', '{', '}'] {
+            text = text.replace(special, &format!("\\{special}"));
+        }
+        Self { assignment: format!("{path}={text}"), is_string: true, secret: None, at }
+    }
+
+    /// The path that it sets first.
+    pub fn path(&self) -> &str {
+        self.assignment.split('=').next().unwrap_or_default()
+    }
+
     pub fn flag(&self) -> String {
         format!("--set{}={}", if self.is_string { "-string" } else { "" }, self.assignment)
     }

@@ -37,6 +37,13 @@ pub fn file_in(folder: &Path) -> Option<PathBuf> {
     NAMES.iter().map(|name| folder.join(name)).find(|file| file.is_file())
 }
 
+/// Does what `ignoreMissingComponents` asks, to the fields that Flux or Argo CD adds to the kustomization in `folder`.
+pub fn drop_missing_components(overlay: &mut Value, folder: &Path) {
+    if let Some(components) = overlay["components"].as_array_mut() {
+        components.retain(|component| component.text("").contains("://") || folder.join(component.text("")).exists());
+    }
+}
+
 pub enum Root {
     /// A folder with a kustomization.
     Folder(PathBuf),

@@ -225,11 +225,12 @@ impl<'s, 'r> Stage<'s, 'r> {
                 }
             }
         };
-        let real = tree.resolve(&path)?;
-        if self.renderer.exclusions.has(&real) {
+        let real = tree.resolve(&path);
+        if self.renderer.exclusions.has(real.as_ref().unwrap_or(&crate::model::paths::tidy(&path))) {
             self.is_partial = true;
             return Ok(None);
         }
+        let real = real?;
         if real.is_dir() {
             return Ok(Some(format!("../{}", Box::pin(self.folder(&tree, &real, at)).await?)));
         }

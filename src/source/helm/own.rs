@@ -1,0 +1,69 @@
+//! A repository's own charts: the releases that install them from a registry, and the templates that stay switched off.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use super::{Chart, ChartSource, Release};
+use crate::model::error::Error;
+use crate::model::finding::{Code, Finding, Severity};
+use crate::source::rendered::{Gap, Rendered};
+use crate::source::run::Output;
+use crate::source::{Renderer, hidden, range};
+
+pub const GIVE_VALUES: &str = "give the chart the values that it is installed with: pass --values FILE or --set \
+                               KEY=VALUE, or set `values` or `set` in gatelab.yaml";
+
+/// A chart with routes that is kept in the repository, and probably published from it.
+pub struct OwnChart {
+    pub folder: PathBuf,
+    pub version: String,
+}
+
+impl Renderer<'_> {
+    /// Takes a release's chart from the working tree if the repository has one of that name. Otherwise an edit to the
+    /// chart would not be tested with the values of any environment.
+    pub(super) fn prefer_own_chart(&self, release: &mut Release, out: &mut Rendered) {
+        let is_elsewhere = matches!(release.source, ChartSource::Published(_) | ChartSource::Unknown(_));
+        let Some(own) = self.own_charts.get().and_then(|charts| charts.get(&release.chart)) else { return };
+        if !is_elsewhere || self.named_charts.contains_key(&release.chart) {
+            return;
+        }
+        release.source = ChartSource::Local(self.tree.clone(), own.folder.clone());
+        let folder = self.tree.name(&own.folder);
+        let asked = &release.version.version;
+        let is_same_version = asked.is_empty() || range::highest(asked, [own.version.as_str()]).is_some();
+        let mut message = format!("the release {} was rendered from the chart in {folder}", release.name);
+        if !is_same_version {
+            message += &format!(", although it asks for version {asked} and that folder has {}", own.version);
+        }
+        let remedy = format!("to use the published chart instead, pass --exclude {}", folder.trim_start_matches("./"));
+        let severity = if is_same_version { Severity::Note } else { Severity::Warning };
+        out.findings.push(Finding::new(Code::Assumed, message, remedy).severity(severity).at(&release.version.at));
+    }
+}
+
+/// Records which of a chart's templates gave objects, and which hold a route or a policy and gave none.
+pub(super) fn account_for_templates(release: &Release, chart: &Chart, outputs: &[Output], out: &mut Rendered) {
+    let rendered: HashSet<&str> = outputs.iter().filter_map(|it| Some(chart.source_of(it)?.name.as_str())).collect();
+    // Helm reports the templates of an aliased dependency under a path that the chart does not have.
+    let untraced: Vec<&Output> = outputs.iter().filter(|output| chart.source_of(output).is_none()).collect();
+    for (path, file) in &chart.sources {
+        let Some((_, name)) = path.rsplit_once("templates/") else { continue };
+        if name.split('/').any(|part| part.starts_with('_') || ["tests", "NOTES.txt"].contains(&part)) {
+            continue;
+        }
+        let contents = hidden::in_file(file);
+        let Some(at) = hidden::first_mention(file).filter(|_| !contents.is_empty()) else { continue };
+        if rendered.contains(file.name.as_str()) || untraced.iter().any(|output| output.template.ends_with(name)) {
+            out.accounted.insert(file.name.clone());
+            continue;
+        }
+        let gap = if release.lacks_values {
+            Gap::new(&file.name, at, Error::input("switched off by the chart's default values").help(GIVE_VALUES))
+        } else {
+            let error = Error::input("switched off by the release's values").help("nothing, if it is meant to be off");
+            Gap { is_note: true, ..Gap::new(&file.name, at, error) }
+        };
+        out.gaps.push(Gap { is_source: false, is_provisional: true, ..gap.holding(contents) });
+    }
+}

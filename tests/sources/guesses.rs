@@ -1,0 +1,108 @@
+//! What gatelab has to guess about a repository, and that it says so.
+
+use super::flux::{kustomization, release, source};
+use super::{GATEWAY, Repository, has_routes, route};
+
+#[test]
+fn a_cluster_called_test_is_no_documentation() {
+    let Some(repository) = Repository::new() else { return };
+    for name in ["live", "test"] {
+        let apps = kustomization("apps", &format!("./apps/{name}"), "targetNamespace: shop");
+        repository
+            .write(&format!("clusters/{name}/apps.yaml"), apps)
+            .write(&format!("apps/{name}/a.yaml"), route("a", &format!("{name}.test")));
+    }
+    repository.write("examples/a.yaml", route("a", "example.test"));
+    has_routes(&repository.render(&[]), &["shop/a live.test", "shop/a test.test"])
+        .says("./examples/a.yaml was left out");
+}
+
+#[test]
+fn clusters_may_be_grouped_in_folders() {
+    let Some(repository) = Repository::new() else { return };
+    for name in ["live/east", "live/west", "trial"] {
+        repository.write(
+            &format!("clusters/{name}/apps.yaml"),
+            kustomization("apps", &format!("./apps/{name}"), "targetNamespace: shop"),
+        );
+        repository.write(&format!("apps/{name}/a.yaml"), route("a", &name.replace('/', ".")));
+    }
+    has_routes(&repository.render(&[]), &["shop/a live.east", "shop/a live.west", "shop/a trial"])
+        .says("# Cluster: live/west");
+}
+
+#[test]
+fn of_several_versions_of_a_chart_the_highest_is_checked() {
+    let Some(repository) = Repository::new() else { return };
+    for version in ["1.9.0", "1.10.0"] {
+        repository.chart(&format!("vendor/{version}/web"), version);
+        repository
+            .write(&format!("vendor/{version}/web/values.yaml"), format!("route: {{host: v{version}, port: 80}}"));
+    }
+    has_routes(&repository.render(&[]), &["default/web v1.10.0"]).says("./vendor/1.9.0/web was left out");
+}
+
+#[test]
+fn a_chart_is_rendered_for_each_of_its_releases() {
+    let Some(repository) = Repository::new() else { return };
+    repository
+        .chart("charts/web", "1.0.0")
+        .write("source.yaml", source("HelmRepository", "ours", "url: 'https://charts.invalid'"));
+    for (name, version) in [("live", "0.9.0"), ("trial", "1.x")] {
+        let spec = format!(
+            "  chart: {{spec: {{chart: web, version: {version}, sourceRef: {{kind: HelmRepository, name: ours}}}}}}\n  \
+             values: {{route: {{host: {name}.test}}}}"
+        );
+        repository.write(&format!("envs/{name}/web.yaml"), release(name, &spec));
+    }
+    has_routes(&repository.render(&[]), &["default/live live.test", "default/trial trial.test"])
+        .says("trial: note assumed")
+        .says("live: warning assumed: ./envs/live/web.yaml:6: the release live was rendered from the chart in ./charts/web, although");
+    repository.render(&["--exclude", "charts/web"]).exits(2).says("the chart web 0.9.0 was not read");
+}
+
+#[test]
+fn a_chart_is_rendered_with_each_values_file_that_changes_its_routes() {
+    let Some(repository) = Repository::new() else { return };
+    repository
+        .chart("web", "1.0.0")
+        .write("web/values-live.yaml", "route: {host: live.test}")
+        .write("web/values-big.yaml", "replicas: 9");
+    has_routes(&repository.render(&[]), &["default/web default.test", "default/web live.test"])
+        .says("# Cluster: defaults")
+        .says("./web/values-live.yaml was taken for the values of an environment called live");
+    has_routes(&repository.render(&["--cluster", "live"]), &["default/web live.test"]);
+    has_routes(&repository.render(&["--set", "route.host=own.test"]), &["default/web own.test"]);
+}
+
+#[test]
+fn a_service_that_nothing_deploys_with_the_route_does_not_fail_it() {
+    let Some(repository) = Repository::new() else { return };
+    let service = |port| {
+        format!("{{apiVersion: v1, kind: Service, metadata: {{name: web}}, spec: {{ports: [{{port: {port}}}]}}}}")
+    };
+    repository
+        .chart("web", "1.0.0")
+        .write("gateway.yaml", GATEWAY)
+        .write("tool/kustomization.yaml", "resources: [service.yaml]");
+    let ran = repository.write("tool/service.yaml", service(7000)).render(&[]);
+    assert!(!ran.says("this Service has no port 80").stdout.contains("kind: Service"));
+    repository.write("tool/service.yaml", service(80)).render(&[]).says("kind: Service");
+}
+
+#[test]
+fn another_repository_is_taken_for_this_one_only_if_nothing_names_this_one() {
+    let Some(repository) = Repository::new() else { return };
+    let of = |name: &str, url: &str| {
+        source("GitRepository", name, &format!("url: '{url}'"))
+            .replace("metadata: {", "metadata: {namespace: flux-system, ")
+            + &kustomization(name, "./apps", &format!("targetNamespace: {name}"))
+                .replace("name: flux-system}", &format!("name: {name}}}"))
+    };
+    repository
+        .write("apps/a.yaml", route("a", "a.test"))
+        .write("flux/wiki.yaml", of("wiki", "https://git.test/team/wiki"));
+    has_routes(&repository.render(&[]), &["wiki/a a.test"]).says("git.test/team/wiki was taken to be this repository");
+    repository.write("flux/shop.yaml", of("shop", "https://git.test/team/fleet"));
+    has_routes(&repository.render(&[]), &["shop/a a.test"]).says("the Kustomization wiki was not read");
+}

@@ -1,0 +1,81 @@
+//! Every route and policy of a repository is either checked or listed, once, and an odd one costs only itself.
+
+use super::argo::{OWN, application};
+use super::{Repository, has_routes, is_silent, route};
+
+const POLICY: &str = "{apiVersion: GROUP/v1alpha1, kind: SecurityPolicy, metadata: {name: login}, spec: {targetRefs: [{kind: HTTPRoute, name: a}]}}";
+
+#[test]
+fn routes_in_forms_that_gatelab_cannot_read_are_listed() {
+    let Some(repository) = Repository::new() else { return };
+    let terraform = "manifest = {\n  apiVersion = \"gateway.networking.k8s.io/v1\"\n  kind = \"HTTPRoute\"\n}\n";
+    let jsonnet = "{\n  apiVersion: 'gateway.envoyproxy.io/v1alpha1',\n  kind: 'SecurityPolicy',\n\n\n  spec: {targetRefs: [{kind: 'HTTPRoute'}]},\n}";
+    let operator = "{apiVersion: charts.test/v1, kind: Dashboard, metadata: {name: charts}, spec: {route: {parentRefs: [{name: edge}]}}}";
+    repository
+        .write("a.yaml", route("a", "a.test"))
+        .write(".deploy/b.yaml", route("b", "b.test"))
+        .write("main.tf", terraform);
+    repository.write("login.jsonnet", jsonnet).write("helmfile.yaml", "releases: []").write("operator.yaml", operator);
+    repository.write("policy.yaml", POLICY.replace("GROUP", "envoyproxy.io"));
+    has_routes(&repository.render(&[]), &["default/a a.test"])
+        .says("./.deploy/b.yaml was not read: hidden, and not deployed; 1 route was not checked")
+        .says("./main.tf was not read: written in Terraform, which gatelab does not run; 1 route was not checked")
+        .says("written in jsonnet, which gatelab does not run; what is guarded by a SecurityPolicy in ./login.jsonnet")
+        .says("--render 'helmfile template -f ./helmfile.yaml'")
+        .says("Dashboard/default/charts was not read: a route that an operator makes")
+        .says("SecurityPolicy/default/login was not read: the group envoyproxy.io is not gateway.envoyproxy.io");
+}
+
+#[test]
+fn other_projects_objects_are_no_alarm_and_a_typo_is_an_error_on_its_object() {
+    let Some(repository) = Repository::new() else { return };
+    let others = [
+        "{apiVersion: aigateway.envoyproxy.io/v1alpha1, kind: AIServiceBackend, metadata: {name: model}, spec: {}}",
+        "{apiVersion: cert-manager.io/v1, kind: Issuer, metadata: {name: acme}, spec: {solver: {parentRefs: [{name: edge}]}}}",
+        "{apiVersion: policy.linkerd.io/v1, kind: HTTPRoute, metadata: {name: mesh}, spec: {parentRefs: [{kind: Server, name: web}]}}",
+    ];
+    repository.write("a.yaml", route("a", "a.test")).write("others.yaml", others.join("\n---\n"));
+    is_silent(has_routes(&repository.render(&[]), &["default/a a.test"]));
+    repository.write("policy.yaml", POLICY.replace("GROUP", "gateway.envoyprox.io"));
+    repository
+        .render(&[])
+        .exits(1)
+        .says("a.test")
+        .says("./policy.yaml:1: there is no group gateway.envoyprox.io; did you mean");
+}
+
+#[test]
+fn a_template_that_is_switched_off_is_listed_and_counts_only_without_values() {
+    let Some(repository) = Repository::new() else { return };
+    let template = format!("{{{{- if .Values.admin }}}}\n{}{{{{- end }}}}", route("admin", "admin.test"));
+    repository.chart("web", "1.0.0").write("web/templates/admin.yaml.tpl", template);
+    repository
+        .render(&[])
+        .says("admin.yaml.tpl was not read: switched off by the chart's default values; 1 route")
+        .says("--set");
+    repository.render(&["--set", "admin=false"]).says("note left-out");
+    is_silent(has_routes(
+        &repository.render(&["--set", "admin=true"]),
+        &["default/admin admin.test", "default/web default.test"],
+    ));
+}
+
+#[test]
+fn a_missing_value_is_named() {
+    let Some(repository) = Repository::new() else { return };
+    repository
+        .chart("web", "1.0.0")
+        .write("web/values.yaml", "policy: Cluster")
+        .write("web/templates/a.yaml", "{{ .Values.cluster.name }}");
+    repository.write("web/templates/route.yaml", route("a", "a.test"));
+    repository.render(&[]).says("<.Values.cluster.name>").says("--values FILE");
+}
+
+#[test]
+fn a_values_file_in_a_deployed_folder_counts_once() {
+    let Some(repository) = Repository::new() else { return };
+    let web = application("web", &format!("source: {{{OWN}, path: web, helm: {{valueFiles: [../site/values.yaml]}}}}"));
+    repository.chart("web", "1.0.0").write("site/values.yaml", "route: {parentRefs: [{name: edge}]}");
+    repository.write("site/apps.yaml", application("root", &format!("source: {{{OWN}, path: site}}")) + &web);
+    is_silent(has_routes(&repository.render(&[]), &["web/web default.test"]));
+}

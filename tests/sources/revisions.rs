@@ -1,0 +1,74 @@
+//! Which revision of the user's own repository is read: for `--base`, and for a source that names a tag.
+
+use super::argo::{OWN, application};
+use super::flux::kustomization;
+use super::{Repository, has_routes, route};
+
+impl Repository {
+    fn with_history() -> Option<Self> {
+        let repository = Self::new()?;
+        repository.tool("git init -q -b main");
+        Some(repository)
+    }
+
+    fn commit(&self) -> &Self {
+        self.tool("git add -A");
+        self.tool("git -c user.name=t -c user.email=t@lab.test commit -q -m change");
+        self
+    }
+}
+
+#[test]
+fn base_is_where_the_branch_began_and_leaves_out_what_git_ignores() {
+    let Some(repository) = Repository::with_history() else { return };
+    repository.write("a.yaml", route("a", "a.test")).write(".gitignore", "build/").commit().tool("git branch topic");
+    repository.write("b.yaml", route("b", "b.test")).commit().tool("git checkout -q topic");
+    let began = repository.tool("git rev-parse --short=10 HEAD").stdout;
+    repository.write("README.md", "").commit().write("build/c.yaml", route("c", "c.test"));
+    let ran = repository.run(&["diff", "--base", "main", "."]);
+    ran.exits(0).says(&format!("compared with commit {}, where this branch left main", began.trim()));
+
+    // Ignoring a file does not hide that it was removed.
+    repository.write(".gitignore", "build/\na.yaml").tool("git rm -q --cached a.yaml");
+    assert!(!repository.run(&["diff", "--base", "main", "."]).all().contains("no difference"));
+}
+
+#[test]
+fn a_source_that_names_a_tag_is_read_at_that_tag() {
+    let Some(repository) = Repository::with_history() else { return };
+    let deploy = |revision: &str| {
+        repository.write(
+            "app.yaml",
+            application("shop", &format!("source: {{{OWN}, path: shop, targetRevision: '{revision}'}}")),
+        )
+    };
+    for tag in ["v1.0.0", "stable"] {
+        deploy("v1.0.0").write("shop/a.yaml", route("a", tag)).commit().tool(&format!("git tag {tag}"));
+    }
+    repository.write("shop/a.yaml", route("a", "draft"));
+    has_routes(&repository.render(&[]), &["shop/a v1.0.0"]).says("what is deployed is the revision v1.0.0");
+    repository.run(&["diff", "--base", "HEAD", "."]).exits(0);
+    has_routes(&deploy("1.x").render(&[]), &["shop/a v1.0.0"]);
+    has_routes(&deploy("main").render(&[]), &["shop/a draft"]);
+    has_routes(&deploy("stable").render(&[]), &["shop/a stable"]);
+    assert!(!repository.run(&["diff", "--base", "HEAD", "."]).all().contains("no difference"));
+
+    deploy("v7.0.0").commit();
+    deploy("v8.0.0").run(&["diff", "--base", "HEAD", "."]).exits(1).says("Changed, not tested: the revision v8.0.0");
+}
+
+#[test]
+fn a_removed_route_that_nothing_prunes_is_said_to_stay() {
+    let Some((_turn, repository)) = crate::common::cluster().zip(Repository::with_history()) else { return };
+    repository.write("flux.yaml", kustomization("app", "app", "targetNamespace: shop, prune: false"));
+    repository
+        .write("app/a.yaml", route("a", "a.test"))
+        .write("app/b.yaml", route("b", "b.test"))
+        .commit()
+        .tool("git rm -q app/b.yaml");
+    let mut diff = repository.command(&["diff", "--base", "HEAD", "."]);
+    let ran = crate::common::Ran::from(
+        diff.env("GATELAB_CACHE", std::env::var_os("GATELAB_CACHE").unwrap()).output().unwrap(),
+    );
+    ran.exits(1).says("closed").says("warning left-behind: HTTPRoute/shop/b").says("flux.yaml:6");
+}
