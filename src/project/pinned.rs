@@ -73,14 +73,15 @@ impl Pinned {
         let default = catalog.resolve(&StackRequest::default())?.envoy_gateway.version.to_string();
         let default = if project == Project::EnvoyGateway { range::highest(asked, [default.as_str()]) } else { None };
         let Some(release) = default.or_else(|| range::highest(asked, known.iter().map(String::as_str))) else {
-            let error =
-                Error::input(format!("{at}: the repository pins {project} {asked}, which is not in gatelab's catalog"));
+            let error = Error::input(format!(
+                "{at}: the repository pins {project} {asked}, which is not in gatelab's catalog and could not be downloaded"
+            ));
             let add = format!(
                 "`gatelab versions add {} {}`",
                 project.key(),
                 range::version(asked).map_or("VERSION".into(), |it| it.to_string())
             );
-            return Err(error.help(format!("run {add}, or name another release with {flag}")));
+            return Err(error.help(format!("run {add} while online, or name another release with {flag}")));
         };
         self.facts.push(match range::version(asked) {
             Some(_) => format!("{project} {release} is pinned at {at}"),

@@ -283,10 +283,6 @@ fn offline_the_nearest_cached_patch_stands_in_and_a_move_between_two_such_is_not
         let controller = chart + &release("eg", "  chartRef: {kind: OCIRepository, name: eg}");
         repository.write(&format!("{side}/all.yaml"), route("a", "a.test") + &controller);
     }
-    run(&["check", "old"])
-        .exits(0)
-        .says("warning assumed")
-        .says("pins Envoy Gateway 1.8.90")
-        .says("Envoy Gateway v1.8.3,");
+    run(&["check", "old"]).exits(0).says("warning assumed").says("pins Envoy Gateway 1.8.90").says("eg1.8.3-");
     run(&["diff", "old", "new"]).exits(1).says("moves from 1.8.90 to 1.8.91. Changed, not tested");
 }

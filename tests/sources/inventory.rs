@@ -61,6 +61,14 @@ fn a_template_that_is_switched_off_is_listed_and_counts_only_without_values() {
 }
 
 #[test]
+fn a_host_that_the_defaults_leave_empty_is_no_error_unless_values_are_given() {
+    let Some(repository) = Repository::new() else { return };
+    repository.chart("web", "1.0.0").write("web/values.yaml", "route: {host: 'www.{{ .Values.domain }}', port: 80}");
+    repository.render(&[]).exits(2).says("the chart's default values leave a name or a host empty; 1 route was not");
+    has_routes(&repository.render(&["--set", "other=1"]), &["default/web www."]);
+}
+
+#[test]
 fn a_missing_value_is_named() {
     let Some(repository) = Repository::new() else { return };
     repository

@@ -16,6 +16,7 @@ metadata: {name: apps}
 spec:
   path: ./apps
   sourceRef: {kind: GitRepository, name: flux-system}
+  targetNamespace: default
   postBuild: {substituteFrom: [{kind: Secret, name: vars}, {kind: Secret, name: sealed}]}
 ---
 apiVersion: v1
@@ -91,6 +92,7 @@ metadata: {name: inner}
 spec:
   path: ./inner
   sourceRef: {kind: GitRepository, name: flux-system}
+  targetNamespace: default
   postBuild: {substitute: {PASSED_ON: '${NESTED}'}}
 ";
 
@@ -227,7 +229,7 @@ fn a_value_is_followed_where_another_steers_the_chart_and_into_keys_and_messages
     let template = setting("web", "web", "{name: X-A, value: cnry{{ .Values.word | sha1sum }} }");
     checkout.chart("chart", &template.replace("rules: [", &format!("rules: [{open}")));
     checkout.write("chart/values.schema.json", r#"{"properties": {"mode": {"enum": ["public"]}}}"#);
-    let source = "sourceRef: {kind: GitRepository, name: flux-system}";
+    let source = "sourceRef: {kind: GitRepository, name: flux-system}, targetNamespace: default";
     let flux = "apiVersion: kustomize.toolkit.fluxcd.io/v1, kind: Kustomization";
     let secret = "apiVersion: v1, kind: Secret";
     checkout.write(

@@ -4,7 +4,7 @@ use super::inputs::{Input, Kind, first};
 use crate::model::finding::Location;
 use crate::model::k8s::Object;
 use crate::source::deployment::set_namespace;
-use crate::source::helm::{ChartSource, GIVE_VALUES, Release, Set};
+use crate::source::helm::{ChartSource, GIVE_VALUES, Release, Set, leave_out_unfinished};
 use crate::source::kustomize::{Build, Root};
 use crate::source::rendered::{Gap, Rendered};
 use crate::source::{Renderer, files};
@@ -39,7 +39,11 @@ impl Renderer<'_> {
                     release.values = files::values(file, &at, &mut out).unwrap_or_default();
                 }
                 release.lacks_values = release.values.is_empty() && release.sets.is_empty();
-                let built = self.release(release, &mut out).await;
+                let lacks_values = release.lacks_values;
+                let mut built = self.release(release, &mut out).await;
+                if let Some(resources) = built.as_mut().filter(|_| lacks_values) {
+                    leave_out_unfinished(resources, &mut out);
+                }
                 if let Some(helmfile) = self.helmfile_above(input.folder()) {
                     for gap in out.gaps.iter_mut().filter(|gap| gap.remedy == GIVE_VALUES) {
                         (gap.cause, gap.remedy) = (helmfile.cause.clone(), helmfile.remedy.clone());

@@ -62,7 +62,9 @@ impl Renderer<'_> {
             leave_out_ignored(&mut resources, out);
             // Something that was not read may give it a `targetNamespace`, and `--namespace` says that something does.
             if !(task.is_entry && self.is_part_of_repository) && self.options.namespace.is_none() {
-                out.findings.extend(resources.iter().filter_map(|it| without_namespace(it, holder.value.name())));
+                let faults = resources.iter().filter_map(|it| without_namespace(it, holder.value.name()));
+                // Flux stops at the first, and one setting usually mends them all.
+                out.findings.extend(faults.min_by_key(|finding| !finding.is_error()));
             }
             out.resources.extend(resources);
         }

@@ -29,7 +29,7 @@ use crate::model::k8s::{Object, Resource, field};
 use crate::model::paths::tidy;
 pub use capabilities::{ENVOY_KINDS, api_versions};
 pub use chart::{Chart, named};
-pub use own::{GIVE_VALUES, OwnChart};
+pub use own::{GIVE_VALUES, OwnChart, leave_out_unfinished};
 pub use pull::Published;
 pub use values::Set;
 

@@ -1,11 +1,14 @@
-//! A repository's own charts: the releases that install them from a registry, and the templates that stay switched off.
+//! A repository's own charts: the releases that install them from a registry, and what their values leave out.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
 
+use serde_json::Value;
+
 use super::{Chart, ChartSource, Release};
 use crate::model::error::Error;
 use crate::model::finding::{Code, Finding, Severity};
+use crate::model::k8s::{Object, Resource, field};
 use crate::source::rendered::{Gap, Rendered};
 use crate::source::run::Output;
 use crate::source::{Renderer, hidden, range};
@@ -66,4 +69,40 @@ pub(super) fn account_for_templates(release: &Release, chart: &Chart, outputs: &
         };
         out.gaps.push(Gap { is_source: false, is_provisional: true, ..gap.holding(contents) });
     }
+}
+
+/// Takes out the objects in which a chart's default values leave a name or a host empty. The API server would refuse
+/// them, but nobody installs the chart like that.
+pub fn leave_out_unfinished(resources: &mut Vec<Resource>, out: &mut Rendered) {
+    resources.retain(|resource| {
+        let object = &resource.value;
+        let Some(field) = unfinished_field(object).filter(|_| object.group().starts_with("gateway.")) else {
+            return true;
+        };
+        let at = resource.locate(&field);
+        let error = Error::input("the chart's default values leave a name or a host empty").help(GIVE_VALUES);
+        let contents = hidden::in_object(object, &at.file);
+        let gap = Gap::new(format!("the {} in {}", object.kind(), resource.locate("").file), at, error);
+        out.gaps.push(Gap { is_source: object.kind() == "Gateway", ..gap.holding(contents) });
+        false
+    });
+}
+
+fn unfinished_field(object: &Value) -> Option<String> {
+    let names = [
+        "spec.gatewayClassName",
+        "spec.controllerName",
+        "spec.listeners[].hostname",
+        "spec.hostnames[]",
+        "spec.parentRefs[].name",
+        "spec.targetRefs[].name",
+        "spec.rules[].backendRefs[].name",
+    ];
+    // Only a listener does without a host name.
+    let is_unfinished = |(field, value): &(String, &Value)| match value.as_str() {
+        Some(text) => text.is_empty() || text.starts_with('.') || text.ends_with('.'),
+        None => value.is_null() && !field.ends_with(".hostname"),
+    };
+    let unnamed = object.name().is_empty().then(|| "metadata.name".into());
+    unnamed.or_else(|| Some(names.iter().flat_map(|pattern| field::each(object, pattern)).find(is_unfinished)?.0))
 }
