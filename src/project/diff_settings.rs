@@ -25,6 +25,9 @@ pub struct DiffSettings {
     /// The file that judges this change, and the one that will judge the next.
     judge: Config,
     next_judge: Config,
+    /// The file at the tip of the target branch, if that has moved on. It then judges in place of `judge`, which only
+    /// tells what the change has edited.
+    at_tip: Option<Config>,
     /// The current folder's file, or the one of `--config`.
     own: Config,
     /// Where the paths of the file that judges start in the later revision.
@@ -35,7 +38,16 @@ impl DiffSettings {
     /// For a file that belongs to neither revision.
     fn neutral(own: Config) -> Self {
         let [earlier, later, judge, next_judge] = std::array::from_fn(|_| own.clone());
-        Self { earlier, later, borrows_stack: false, judge, next_judge, later_folder: own.folder.clone(), own }
+        Self {
+            earlier,
+            later,
+            borrows_stack: false,
+            judge,
+            next_judge,
+            at_tip: None,
+            later_folder: own.folder.clone(),
+            own,
+        }
     }
 
     /// For a file that is part of the change, where the earlier revision has `before` in its place.
@@ -101,16 +113,25 @@ impl DiffSettings {
         Ok(settings)
     }
 
+    /// Has the file of the target branch's tip judge the change. `tip` are the settings for a comparison with that.
+    pub fn take_rules_from(&mut self, tip: Self) {
+        self.at_tip = Some(tip.judge);
+    }
+
+    fn rules(&self) -> &Config {
+        self.at_tip.as_ref().unwrap_or(&self.judge)
+    }
+
     /// The settings that the command runs with. Going without downloads narrows the input too.
     pub fn effective(&self) -> Config {
-        let Config { allow, fail_on, offline, download_timeout, .. } = self.judge.clone();
+        let Config { allow, fail_on, offline, download_timeout, .. } = self.rules().clone();
         Config { allow, fail_on, offline, download_timeout, ..self.own.clone() }
     }
 
     /// What to read of the earlier revision and of the working tree, when the command line names nothing. The working
     /// tree's paths can add to the earlier ones, and cannot take any away. `default` is for a revision that has none.
     pub fn manifests(&self, default: &[PathBuf]) -> Pair<Vec<PathBuf>> {
-        let written = written_manifests(&self.judge).into_iter().map(|path| self.own.folder.join(path));
+        let written = written_manifests(self.rules()).into_iter().map(|path| self.own.folder.join(path));
         let earlier = Some(Vec::from_iter(written)).filter(|paths| !paths.is_empty()).unwrap_or(default.into());
         let kept = earlier.iter().filter(|path| path.symlink_metadata().is_ok());
         let mut seen = HashSet::new();
@@ -122,7 +143,7 @@ impl DiffSettings {
     /// Each revision's options, with the input settings of the file that judges. With `is_exported`, the earlier
     /// revision's paths are still those of the working tree.
     pub fn apply(&self, flags: Pair<Options>, is_exported: bool) -> Pair<Options> {
-        let reading = Reading::of(&self.judge);
+        let reading = Reading::of(self.rules());
         let earlier = reading.apply(if is_exported { &self.later_folder } else { &self.judge.folder }, &flags.before);
         let reading = reading.for_later_revision(&Reading::of(&self.next_judge), &self.later_folder);
         Pair::new(earlier, reading.apply(&self.later_folder, &flags.after))

@@ -60,17 +60,19 @@ impl InputSettings {
         options
     }
 
-    /// Takes from `next` the paths of each key that names something which is no longer in `folder`.
+    /// Puts the paths that only `next` has in the place of those that are no longer in `folder`. The others stay.
     fn follow_moved_paths(&mut self, next: &Self, folder: &Path) {
-        let gone: Vec<&str> =
-            self.paths().filter(|(_, path)| !folder.join(path).exists()).map(|(key, _)| key).collect();
-        for key in gone {
-            match key {
-                "manifests" => self.manifests.clone_from(&next.manifests),
-                "values" => self.values.clone_from(&next.values),
-                _ => self.chart.clone_from(&next.chart),
-            }
+        let is_gone = |path: &PathBuf| !folder.join(path).exists();
+        for (List(own), List(next)) in [(&mut self.manifests, &next.manifests), (&mut self.values, &next.values)] {
+            let Some(place) = own.iter().position(is_gone) else { continue };
+            let new = Vec::from_iter(next.iter().filter(|path| !own.contains(path)).cloned());
+            own.retain(|path| !is_gone(path));
+            own.splice(place..place, new);
         }
+        for (name, path) in self.chart.iter_mut().filter(|(_, path)| is_gone(path)) {
+            path.clone_from(next.chart.get(name).unwrap_or(&PathBuf::new()));
+        }
+        self.chart.retain(|_, path| !path.as_os_str().is_empty());
     }
 }
 
@@ -114,8 +116,13 @@ impl Reading {
             flags.paths.iter().any(|path| same(folder, path) || own_paths.iter().any(|own| same(own, path)));
         let flags = Options { may_lack_chart: !is_project && !flags.has_values(), ..flags.clone() };
         let mut options = self.common.under(folder, flags.clone());
+        let is_for_named_chart = |own: &InputSettings| {
+            let has_values = own.values.0.len() + own.set.len() + own.set_string.len() > 0;
+            let names_chart = flags.paths.iter().any(|path| path.join("Chart.yaml").exists());
+            has_values && names_chart && own_paths.is_empty() && own.manifests.0.is_empty()
+        };
         // The clusters are those of the project's own manifests, and not of another path that the user names.
-        for (name, own) in self.clusters.iter().filter(|_| is_project) {
+        for (name, own) in self.clusters.iter().filter(|(_, own)| is_project || is_for_named_chart(own)) {
             let mut described = self.common.under(folder, own.under(folder, flags.clone()));
             if !own.manifests.0.is_empty() {
                 described.paths =

@@ -47,7 +47,8 @@ pub struct Revisions {
 
 impl DiffInput {
     pub async fn find_revisions(&self) -> Result<Revisions> {
-        let Self { options, config, .. } = self;
+        let config = &self.config;
+        let options = &Options { keeps_equal_environments: true, ..self.options.clone() };
         options.refuse_outward_links()?;
         let flags = (self.named)(&Config::default());
         let config_file = self.config_file.as_deref();
@@ -60,7 +61,13 @@ impl DiffInput {
             }
             let export = Export::of_merge_base(base, options.paths.first().map_or(Path::new("."), |path| path)).await?;
             let settings = DiffSettings::for_export(config.clone(), config_file, &flags, &export);
-            let settings = settings.map_err(|error| export.blame(error))?;
+            let mut settings = settings.map_err(|error| export.blame(error))?;
+            // Otherwise a change could choose its rules by the commit that it starts from.
+            if export.revision() != base {
+                let tip = Export::new(base, export.working_tree()).await?;
+                let at_tip = DiffSettings::for_export(config.clone(), config_file, &flags, &tip);
+                settings.take_rules_from(at_tip.map_err(|error| tip.blame(error))?);
+            }
             let mut options = match &self.default_paths {
                 Some(default) => settings.manifests(default).map(with_paths),
                 None => Pair::from_fn(|_| options.clone()),
@@ -143,7 +150,7 @@ impl Project<'_> {
     }
 
     async fn change(&self, revisions: &Revisions, mut clusters: Pair<Cluster>) -> Result<Change> {
-        let mut untested = unseen::new_assumptions(clusters.as_ref());
+        let mut untested = unseen::changed_assumptions(clusters.as_ref());
         let (earlier, plan) = self.pin_and_plan(&mut clusters.before, &revisions.inputs.before.named).await?;
         let (mut later, later_plan) = self.pin_and_plan(&mut clusters.after, &revisions.inputs.after.named).await?;
         later.facts.extend(revisions.export.as_ref().and_then(|export| export.origin.clone()));
@@ -168,6 +175,8 @@ impl Project<'_> {
             untested.extend(unseen::overridden_pins(clusters.as_ref()));
         }
         let directories = revisions.inputs.as_ref().map(|input| input.options.directory.as_path());
+        untested.extend(unseen::no_longer_read(clusters.as_ref(), directories));
+        untested.extend(unseen::moved_branch(clusters.as_ref()));
         untested.extend(unseen::unrendered(clusters.as_ref(), directories, &*earlier_file));
         let stack_move = stack_move(stacks.as_ref(), clusters.as_ref(), &revisions.settings.later);
         clusters.after.manifests.age_like(&clusters.before.manifests);

@@ -1,11 +1,12 @@
 //! The changes between two revisions that are not in their objects, and that no request can show.
 
-use std::collections::HashSet;
-use std::path::Path;
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
 
 use crate::model::finding::{Code, Finding, Location, Severity};
 use crate::model::k8s::reference::key_of;
 use crate::model::pair::{Pair, Side};
+use crate::model::paths::tidy;
 use crate::source::Cluster;
 
 /// A pin that moves while a flag, a running sandbox or the cache decides the release.
@@ -31,21 +32,67 @@ pub fn overridden_pins(clusters: Pair<&Cluster>) -> Vec<Finding> {
     findings
 }
 
-/// The doubtful guesses that only the later revision needs, such as for a moved tag that the clone lacks.
-pub fn new_assumptions(clusters: Pair<&Cluster>) -> Vec<Finding> {
-    let doubts = clusters.map(|cluster| {
-        let findings = cluster.manifests.findings.iter();
-        Vec::from_iter(
-            findings.filter(|it| it.code == Code::Assumed && it.severity > Severity::Note && it.object.is_none()),
+/// The doubtful guesses that only one revision needs, such as for a moved tag that the clone lacks.
+pub fn changed_assumptions(clusters: Pair<&Cluster>) -> Vec<Finding> {
+    let is_doubt = |it: &&Finding| it.code == Code::Assumed && it.severity > Severity::Note && it.object.is_none();
+    let doubts = clusters.map(|cluster| Vec::from_iter(cluster.manifests.findings.iter().filter(is_doubt)));
+    let only_in = |side: Side| {
+        let others = &doubts[side.other()];
+        doubts[side].iter().filter(|own| others.iter().all(|other| other.message != own.message))
+    };
+    let untested = |when: &str, it: &Finding| {
+        Finding::new(Code::ConfigChanged, format!("Changed, not tested: {when}{}", it.message), &it.remedy)
+    };
+    let new = Vec::from_iter(only_in(Side::After).map(|it| Finding {
+        file: it.file.clone(),
+        line: it.line,
+        ..untested("", it)
+    }));
+    if new.is_empty() { only_in(Side::Before).map(|it| untested("before the change, ", it)).collect() } else { new }
+}
+
+/// A source that moves from one branch of this repository to another. Both were read from the working tree.
+pub fn moved_branch(clusters: Pair<&Cluster>) -> Option<Finding> {
+    let only_in = |side: Side| clusters[side].branches.difference(&clusters[side.other()].branches).next();
+    let message = format!(
+        "Changed, not tested: a source moves from {} to {}, and gatelab reads any branch from the working tree",
+        only_in(Side::Before)?,
+        only_in(Side::After)?
+    );
+    Some(Finding::new(
+        Code::ConfigChanged,
+        message,
+        "compare the two with `git diff`; if one is a tag, run `git fetch --tags`",
+    ))
+}
+
+/// The files that the earlier revision was checked with, that the change edits, and that are now left out on a guess.
+pub fn no_longer_read(clusters: Pair<&Cluster>, directories: Pair<&Path>) -> Vec<Finding> {
+    if clusters.after.manifests.findings.iter().all(|finding| finding.code != Code::LeftOut) {
+        return Vec::new();
+    }
+    let files = Pair::from_fn(|side: Side| {
+        let names = clusters[side].manifests.objects.iter().map(|object| PathBuf::from(object.locate("").file));
+        BTreeSet::from_iter(
+            names.map(|it| tidy(it.strip_prefix(directories[side]).unwrap_or(&it)).display().to_string()),
         )
     });
-    let new = doubts.after.iter().filter(|later| doubts.before.iter().all(|earlier| earlier.message != later.message));
-    let untested = |it: &&Finding| Finding {
-        code: Code::ConfigChanged,
-        message: format!("Changed, not tested: {}", it.message),
-        ..(*it).clone()
+    let is_edited = |file: &&String| {
+        let texts = directories.map(|directory| text_of(&directory.join(file)));
+        texts.differs() && texts.after.is_some_and(|text| String::from_utf8_lossy(&text).contains("kind:"))
     };
-    new.map(untested).collect()
+    let finding = |file: &String| {
+        let message =
+            format!("Changed, not tested: {file} is edited, and is no longer among the files that are checked");
+        Finding::new(Code::ConfigChanged, message, "name it to check it").at(&Location { file: file.clone(), line: 1 })
+    };
+    files.before.difference(&files.after).filter(is_edited).map(finding).collect()
+}
+
+/// A file's content without carriage returns, which depend on git's settings.
+fn text_of(file: &Path) -> Option<Vec<u8>> {
+    let bytes = file.is_file().then(|| std::fs::read(file).ok())??;
+    Some(bytes.into_iter().filter(|byte| *byte != b'\r').collect())
 }
 
 /// The objects that the change removes or edits, and that Flux, Argo CD or Helm will leave as they are.
@@ -95,12 +142,9 @@ pub fn unrendered(
     changed.after.iter().map(|gap| finding(gap, gap.file.clone())).chain(removed).collect()
 }
 
-/// Each finding on something that was not read, with the content of its file, without carriage returns, which depend on git's settings.
+/// Each finding on something that was not read, with the content of its file.
 fn gaps_with_texts<'c>(cluster: &'c Cluster, directory: &Path) -> Vec<(&'c Finding, Vec<u8>)> {
-    let text = |gap: &Finding| {
-        let file = Some(directory.join(gap.file.as_ref()?)).filter(|file| file.is_file())?;
-        Some(Vec::from_iter(std::fs::read(file).ok()?.into_iter().filter(|byte| *byte != b'\r')))
-    };
+    let text = |gap: &Finding| text_of(&directory.join(gap.file.as_ref()?));
     let is_unread = |finding: &&Finding| match finding.code {
         Code::NotRendered | Code::DefinedTwice => true,
         Code::ObjectRejected => finding.field.is_some(),

@@ -1,10 +1,16 @@
 //! The clusters that `gatelab.yaml` describes. Each is either one that gatelab finds by itself, with settings of its
 //! own, or another reading of the input, as with other values.
 
-use super::{Cluster, Options, Pins, read_as_found};
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use super::rendered::{self, Gap};
+use super::{Cluster, DEFAULTS, Options, Pins, hidden, read_as_found};
 use crate::fetch::Fetcher;
 use crate::model::error::{Error, Result};
 use crate::model::finding::{Code, Finding, Severity};
+use crate::model::k8s::Manifest;
+use crate::model::paths::tidy;
 use crate::model::yaml;
 
 /// Renders the input, and returns at least one cluster. Dropping the future ends the programs that it runs, and
@@ -29,15 +35,14 @@ pub async fn read(
         (&own.namespace, &own.variables, &own.excluded, &own.charts, &own.release)
             != (&options.namespace, &options.variables, &options.excluded, &options.charts, &options.release)
     };
-    let mut found = Vec::new();
-    if !options.described.iter().all(|(_, own)| has_own_paths(own)) {
-        match read(&Options { cluster: None, ..options.clone() }).await {
-            Ok(clusters) => found = clusters,
-            // A chart may not render at all without the values of a cluster.
-            Err(_) if options.described.iter().all(|(_, own)| has_own_input(own)) => {}
-            Err(error) => return Err(error),
-        }
-    }
+    let mut found = match read(&Options { cluster: None, ..options.clone() }).await {
+        Ok(clusters) => clusters,
+        // A chart may not render at all without the values of a cluster.
+        Err(_) if options.described.iter().all(|(_, own)| has_own_input(own)) => Vec::new(),
+        Err(error) => return Err(error),
+    };
+    let is_divided = options.described.iter().all(|(_, own)| has_own_paths(own));
+    let unlisted = if is_divided { std::mem::take(&mut found) } else { Vec::new() };
 
     let has_several = found.len() > 1;
     let mut clusters = Vec::new();
@@ -53,15 +58,19 @@ pub async fn read(
                 clusters.extend(read(&Options { cluster: Some(name.clone()), ..own.clone() }).await?)
             }
             Some(cluster) => clusters.push(cluster),
-            None if has_own_settings(own) && !has_several => {
+            None if !has_own_settings(own)
+                && let Some(index) = found.iter().position(|it| it.name == DEFAULTS) =>
+            {
+                clusters.extend(named(name, vec![found.remove(index)]));
+            }
+            None if !has_several => {
                 clusters.extend(named(name, read(&Options { cluster: None, ..own.clone() }).await?))
             }
             None => unknown.push(name),
         }
     }
     // What has no name of its own is the input that the described clusters are readings of.
-    let is_replaced =
-        |cluster: &Cluster| !clusters.is_empty() && ["", super::DEFAULTS].contains(&cluster.name.as_str());
+    let is_replaced = |cluster: &Cluster| !clusters.is_empty() && ["", DEFAULTS].contains(&cluster.name.as_str());
     found.retain(|cluster| !is_replaced(cluster));
     clusters.extend(found);
 
@@ -75,6 +84,9 @@ pub async fn read(
     }
     if clusters.is_empty() {
         clusters.push(Cluster::default());
+    }
+    if options.cluster.is_none() {
+        report_unlisted(&unlisted, &mut clusters);
     }
     for name in unknown {
         let message =
@@ -95,4 +107,26 @@ fn named(name: &str, mut clusters: Vec<Cluster>) -> Vec<Cluster> {
         cluster.name = if is_alone { name.into() } else { format!("{name}/{}", cluster.name) };
     }
     clusters
+}
+
+/// Names the routes and policies of `whole`, the reading of all the input, whose files are in none of `clusters`.
+fn report_unlisted(whole: &[Cluster], clusters: &mut [Cluster]) {
+    let file = |object: &Manifest| tidy(object.locate("").file.as_ref());
+    let mut seen: HashSet<PathBuf> = clusters.iter().flat_map(|it| &it.manifests.objects).map(file).collect();
+    let mut gaps = Vec::new();
+    for cluster in whole {
+        for object in cluster.manifests.objects.iter().filter(|object| !seen.contains(&file(object))) {
+            let at = object.locate("");
+            let error = Error::input("not among the `manifests` of any cluster in gatelab.yaml")
+                .help("add it to a cluster, or leave it out with `exclude`");
+            let contents = hidden::in_object(&object.value, &at.file);
+            gaps.push(Gap { is_source: false, ..Gap::new(&object.id, at, error).holding(contents) });
+        }
+        seen.extend(cluster.manifests.objects.iter().map(file));
+    }
+    let (unread, findings) = rendered::account(gaps);
+    let first = &mut clusters[0].manifests;
+    first.unread.routes += unread.routes;
+    first.unread.policies.extend(unread.policies);
+    first.findings.extend(findings);
 }

@@ -86,5 +86,10 @@ pub fn unreadable(name: &str, error: Error, out: &mut Rendered) {
 pub fn values(file: &File, wanted_at: &Location, out: &mut Rendered) -> Result<Vec<Resource>> {
     out.files.insert(file.path.clone());
     out.accounted.insert(file.name.clone());
-    file.resources(wanted_at)
+    let values = file.resources(wanted_at)?;
+    // A template could print its data, and nothing would know to mask that.
+    match values.iter().find(|it| it.value.kind() == "Secret" && it.value["apiVersion"] == "v1") {
+        Some(secret) => Err(secret.error("kind", "this is a Secret, and not a chart's values")),
+        None => Ok(values),
+    }
 }

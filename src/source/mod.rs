@@ -36,7 +36,7 @@ mod variables;
 mod workspace;
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -75,6 +75,8 @@ pub struct Cluster {
     pub name: String,
     pub manifests: Manifests,
     pub pins: Pins,
+    /// The branches of this repository that sources name, which were all read from the working tree.
+    pub branches: BTreeSet<String>,
     /// Whether Helm rendered any of it, so that `Options::api_versions` may have mattered.
     has_charts: bool,
 }
@@ -213,7 +215,7 @@ async fn render(
         part.absorb(left_out.clone());
         let has_charts = part.has_charts;
         let (manifests, pins) = select::manifests(part)?;
-        clusters.push(Cluster { name, manifests, pins, has_charts });
+        clusters.push(Cluster { name, manifests, pins, branches: renderer.own.branches(), has_charts });
     }
     let clusters = without_empty_clusters(clusters, &left_out);
     if let Some(wanted) = &options.cluster
@@ -259,7 +261,7 @@ impl<'a> Renderer<'a> {
         let mut values = Vec::new();
         for path in options.values.iter().map(|path| directory.join(path)) {
             let file = tree.read_named(&path.canonicalize().ok().filter(|real| real.exists()).unwrap_or(path))?;
-            values.extend(file.resources(&file.at(0))?);
+            values.extend(files::values(&file, &file.at(0), &mut Rendered::default())?);
         }
         let chart = |(name, path): &(String, PathBuf)| Ok((name.clone(), helm::named(&directory.join(path), tree)?));
         let is_whole = |folder: &PathBuf| {

@@ -4,7 +4,7 @@
 //! is read as it is, so that moving one is a change like any other.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::LazyLock;
@@ -31,6 +31,7 @@ pub struct OwnRepository {
     /// The tree for each revision. `None` for a branch, and for what the clone lacks.
     revisions: Memo<Option<Tree>>,
     exports: RefCell<Vec<Rc<Export>>>,
+    branches: RefCell<BTreeSet<String>>,
     /// Folders of the working tree that are deployed as they were at some revision.
     pinned_folders: RefCell<Vec<(PathBuf, String)>>,
 }
@@ -42,6 +43,7 @@ impl OwnRepository {
             is_named: Cell::new(false),
             revisions: Memo::new(),
             exports: RefCell::default(),
+            branches: RefCell::default(),
             pinned_folders: RefCell::default(),
         }
     }
@@ -63,6 +65,10 @@ impl OwnRepository {
         if named.any(|found| self.addresses.borrow().contains(&identity(&found[1]))) {
             self.is_named.set(true);
         }
+    }
+
+    pub fn branches(&self) -> BTreeSet<String> {
+        self.branches.borrow().clone()
     }
 
     /// The revision at which a path of the working tree is deployed, if that is not the working tree itself.
@@ -134,6 +140,10 @@ impl Renderer<'_> {
             }
             let remedy = "fetch it with `git fetch --tags`; in GitHub Actions, give actions/checkout `fetch-depth: 0`";
             self.assume_working_tree(revision, "this clone does not have it", remedy);
+        } else {
+            let name = revision.text().trim_start_matches("refs/heads/");
+            let is_default = ["HEAD", "main", "master"].contains(&name);
+            self.own.branches.borrow_mut().insert(if is_default { "the default branch" } else { name }.into());
         }
         Ok(self.tree.clone())
     }

@@ -119,6 +119,10 @@ impl Export {
         &self.root
     }
 
+    pub fn working_tree(&self) -> &Path {
+        &self.top
+    }
+
     pub fn revision(&self) -> &str {
         &self.revision
     }

@@ -182,14 +182,9 @@ fn the_token_goes_to_the_api_and_nowhere_else() {
 #[test]
 fn a_pinned_release_that_the_catalog_lacks_is_taken_for_that_run_only() {
     let user = with_new_releases();
-    fs::write(
-        user.path("pin.yaml"),
-        format!(
-            "{{apiVersion: apps/v1, kind: Deployment, spec: {{template: {{metadata: {{labels: \
-        {{control-plane: envoy-gateway}}}}, spec: {{containers: [{{image: 'envoyproxy/gateway:v1.90.0'}}]}}}}}}}}"
-        ),
-    )
-    .unwrap();
+    let controller = "{apiVersion: apps/v1, kind: Deployment, spec: {template: {metadata: {labels: \
+                      {control-plane: envoy-gateway}}, spec: {containers: [{image: 'envoyproxy/gateway:v1.90.0'}]}}}}";
+    fs::write(user.path("pin.yaml"), controller).unwrap();
     let fetch = format!("cache fetch --provider kind {}", user.path("pin.yaml").display());
     user.run(&fetch).expect(0, &["v1.90.0"]);
     user.run(&format!("{fetch} --offline")).expect(0, &["v1.90.0"]);

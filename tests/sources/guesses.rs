@@ -57,7 +57,7 @@ fn a_chart_is_rendered_for_each_of_its_releases() {
     }
     has_routes(&repository.render(&[]), &["default/live live.test", "default/trial trial.test"])
         .says("trial: note assumed")
-        .says("live: warning assumed: ./envs/live/web.yaml:6: the release live was rendered from the chart in ./charts/web, although");
+        .says("live: warning assumed: ./envs/live/web.yaml:6: the release live was rendered from this repository's chart web, although");
     repository.render(&["--exclude", "charts/web"]).exits(2).says("the chart web 0.9.0 was not read");
 }
 
@@ -105,4 +105,31 @@ fn another_repository_is_taken_for_this_one_only_if_nothing_names_this_one() {
     has_routes(&repository.render(&[]), &["wiki/a a.test"]).says("git.test/team/wiki was taken to be this repository");
     repository.write("flux/shop.yaml", of("shop", "https://git.test/team/fleet"));
     has_routes(&repository.render(&[]), &["shop/a a.test"]).says("the Kustomization wiki was not read");
+}
+
+/// Whether `diff old new` finds nothing. Without the real programs, a change that it does find ends in an error.
+fn is_no_difference(repository: &Repository) -> bool {
+    repository.run(&["diff", "old", "new"]).stdout.lines().last().is_some_and(|line| line.starts_with("PASS"))
+}
+
+#[test]
+fn an_environment_that_loses_its_routes_is_a_difference() {
+    let Some(repository) = Repository::new() else { return };
+    for side in ["old", "new"] {
+        repository.chart(&format!("{side}/web"), "1.0.0").write(&format!("{side}/web/values-live.yaml"), "replicas: 3");
+    }
+    assert!(is_no_difference(&repository));
+    assert!(!is_no_difference(repository.write("new/web/values-live.yaml", "route: null")));
+}
+
+#[test]
+fn a_promotion_to_the_version_of_the_own_chart_is_not_tested() {
+    let Some(repository) = Repository::new() else { return };
+    for (side, version) in [("old", "1.0.0"), ("new", "2.0.0")] {
+        let source = format!("source: {{repoURL: registry.invalid/charts, chart: web, targetRevision: {version}}}");
+        repository
+            .chart(&format!("{side}/web"), "2.0.0")
+            .write(&format!("{side}/app.yaml"), super::argo::application("shop", &source));
+    }
+    repository.run(&["diff", "old", "new"]).exits(1).says("Changed, not tested: before the change, the release shop");
 }

@@ -13,14 +13,18 @@ fn routes_in_forms_that_gatelab_cannot_read_are_listed() {
     let operator = "{apiVersion: charts.test/v1, kind: Dashboard, metadata: {name: charts}, spec: {route: {parentRefs: [{name: edge}]}}}";
     repository
         .write("a.yaml", route("a", "a.test"))
-        .write(".deploy/b.yaml", route("b", "b.test"))
+        .write(".gitops/b.yaml", route("b", "b.test"))
         .write("main.tf", terraform);
     repository.write("login.jsonnet", jsonnet).write("helmfile.yaml", "releases: []").write("operator.yaml", operator);
     repository.write("policy.yaml", POLICY.replace("GROUP", "envoyproxy.io"));
+    repository
+        .write("extra/kustomization.yaml", "kind: Component\nresources: [c.yaml]")
+        .write("extra/c.yaml", route("c", "c.test"));
     has_routes(&repository.render(&[]), &["default/a a.test"])
-        .says("./.deploy/b.yaml was not read: hidden, and not deployed; 1 route was not checked")
+        .says("./.gitops/b.yaml was not read: hidden, and not deployed; 1 route was not checked")
         .says("./main.tf was not read: written in Terraform, which gatelab does not run; 1 route was not checked")
         .says("written in jsonnet, which gatelab does not run; what is guarded by a SecurityPolicy in ./login.jsonnet")
+        .says("a component that nothing uses; 1 route was not checked")
         .says("--render 'helmfile template -f ./helmfile.yaml'")
         .says("Dashboard/default/charts was not read: a route that an operator makes")
         .says("SecurityPolicy/default/login was not read: the group envoyproxy.io is not gateway.envoyproxy.io");

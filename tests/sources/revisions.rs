@@ -72,3 +72,41 @@ fn a_removed_route_that_nothing_prunes_is_said_to_stay() {
     );
     ran.exits(1).says("closed").says("warning left-behind: HTTPRoute/shop/b").says("flux.yaml:6");
 }
+
+#[test]
+fn an_old_commit_brings_no_old_rules_and_a_guess_hides_no_edit() {
+    let Some(repository) = Repository::with_history() else { return };
+    repository.write("a.yaml", route("a", "a.test")).write("shop/1.0.0/b.yaml", route("b", "b.test"));
+    repository.write("gatelab.yaml", "exclude: shop").commit().tool("git branch topic");
+    repository.write("gatelab.yaml", "offline: true").commit().tool("git checkout -q topic");
+    repository.write("shop/9.0.0/b.yaml", route("b", "b.test")).write("shop/1.0.0/b.yaml", route("b", "other.test"));
+    repository.run(&["diff", "--base", "main", "."]).exits(1).says("shop/1.0.0/b.yaml is edited");
+}
+
+#[test]
+fn a_move_to_another_branch_is_not_tested() {
+    let Some(repository) = Repository::with_history() else { return };
+    let deploy = |branch: &str| {
+        repository
+            .write("app.yaml", application("shop", &format!("source: {{{OWN}, path: shop, targetRevision: {branch}}}")))
+    };
+    deploy("main").write("shop/a.yaml", route("a", "a.test")).commit();
+    deploy("HEAD").run(&["diff", "--base", "HEAD", "."]).exits(0);
+    deploy("next").run(&["diff", "--base", "HEAD", "."]).exits(1).says("Changed, not tested: a source moves from");
+}
+
+#[test]
+fn an_unrelated_edit_passes_whatever_was_guessed_or_wrong_before() {
+    let Some(repository) = Repository::with_history() else { return };
+    let published =
+        application("shop", "source: {repoURL: registry.invalid/charts, chart: web, targetRevision: 1.0.0}");
+    let twice = [published, route("a", "a.test"), route("a", "b.test")].join("---\n");
+    repository.chart("web", "0.0.0").write("apps/all.yaml", twice);
+    repository.run(&["render", "apps", "web"]).exits(1).says("defined-twice").says("warning assumed");
+    repository
+        .commit()
+        .write("README.md", "")
+        .run(&["diff", "--base", "HEAD", "apps", "web"])
+        .exits(0)
+        .says("there before the change too");
+}

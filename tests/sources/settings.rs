@@ -42,6 +42,16 @@ fn a_cluster_has_its_own_values_or_its_own_files() {
     repository.run(&["render", "--cluster", "trail"]).exits(2).says("did you mean `trial`");
     repository.write("gatelab.yaml", "clusters: {one: {manifests: a.yaml}, two: {manifests: web, namespace: two}}");
     has_routes(&repository.run(&["render"]), &["default/a a.test", "two/web default.test"]);
+    repository.write("b.yaml", route("b", "b.test")).render(&[]).says("HTTPRoute/default/b was not read: not among");
+    repository.write("gatelab.yaml", "manifests: web\nclusters: {trial: {}, live: {values: live.yaml}}");
+    has_routes(&repository.run(&["render"]), &["default/web default.test", "default/web live.test"]);
+    repository.write("gatelab.yaml", "clusters: {live: {values: live.yaml}}");
+    has_routes(&repository.run(&["render", "web"]), &["default/web live.test"]);
+    repository
+        .write("live.yaml", "{apiVersion: v1, kind: Secret}")
+        .run(&["render", "web"])
+        .exits(2)
+        .says("this is a Secret");
 }
 
 #[test]
@@ -78,5 +88,23 @@ fn a_change_cannot_hide_itself_by_editing_them() {
         .says("this change edits `exclude`");
     repository.write("new/web/values.yaml", "route: {host: other.test, parentRefs: [{name: edge}]}");
     repository.write("new/gatelab.yaml", "set: {route.port: 80, route.host: default.test}");
+    assert!(!repository.run(&["diff", "old", "new"]).all().contains("no difference"));
+}
+
+#[test]
+fn renaming_one_values_file_does_not_replace_the_others() {
+    let Some(repository) = Repository::new() else { return };
+    let live = "route: {host: live.test}";
+    repository.chart("old/web", "1.0.0").write("old/a.yaml", "").write("old/live.yaml", live);
+    repository
+        .chart("new/web", "1.0.0")
+        .write("new/b.yaml", "")
+        .write("new/live.yaml", live)
+        .write("new/copy.yaml", live);
+    repository
+        .write("old/gatelab.yaml", "values: [a.yaml, live.yaml]")
+        .write("new/gatelab.yaml", "values: [b.yaml, copy.yaml]");
+    repository.run(&["diff", "old", "new"]).exits(0);
+    repository.write("new/live.yaml", "route: {host: other.test}");
     assert!(!repository.run(&["diff", "old", "new"]).all().contains("no difference"));
 }

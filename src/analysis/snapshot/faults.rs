@@ -58,6 +58,10 @@ impl Fault {
 
 /// A finding's message without its object's name and without indexes, which change when other rules come and go.
 fn without_places(finding: &Finding) -> String {
+    // This message names a file, whose path is another in each revision.
+    if finding.code == Code::DefinedTwice {
+        return finding.subject();
+    }
     let mut message = finding.message.clone();
     if let Some(object) = &finding.object {
         message = message.replace(&object.to_string(), "");

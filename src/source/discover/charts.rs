@@ -108,7 +108,8 @@ impl Renderer<'_> {
             let objects = |root: &Root| root.gateway_objects().map(|it| it.value.clone()).collect::<Vec<Value>>();
             let defaults = objects(&root);
             // A file that changes nothing here may be a part of another environment's values.
-            environments.retain(|it| objects(it) != defaults && !objects(it).is_empty());
+            let keeps_equal = self.options.keeps_equal_environments && !defaults.is_empty();
+            environments.retain(|it| keeps_equal || objects(it) != defaults);
             if !environments.is_empty() {
                 root.environment = Some(DEFAULTS.into());
             }

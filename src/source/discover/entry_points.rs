@@ -84,6 +84,7 @@ impl Renderer<'_> {
     fn entry_candidates<'i>(&self, inputs: &'i [Input]) -> Vec<&'i Input> {
         let mut candidates: Vec<&Input> =
             inputs.iter().filter(|input| input.files.iter().any(|file| may_deploy(file))).collect();
+        candidates.retain(|input| input.kind != Kind::Unused || !kustomize::is_kustomization(&input.path));
         if candidates.iter().any(|input| !self.is_documentation(&input.path)) {
             candidates.retain(|input| !self.is_documentation(&input.path));
         }

@@ -19,7 +19,7 @@ use crate::source::{Renderer, files};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     File,
-    /// A file beside a kustomization that leaves it out.
+    /// A file beside a kustomization that leaves it out, or a component that no kustomization lists.
     Unused,
     Kustomization,
     Chart,
@@ -175,13 +175,14 @@ fn drop_included(inputs: &mut Vec<Input>) {
     let kustomizations = inputs.iter().filter(|input| input.kind == Kind::Kustomization);
     let used: HashSet<PathBuf> =
         kustomizations.flat_map(|input| input.files.iter().skip(1)).map(|file| file.path.clone()).collect();
-    inputs.retain(|input| {
-        let is_component_or_library = first(input).is_some_and(|it| match input.kind {
-            Kind::Kustomization => it.kind() == "Component" && !input.is_named,
-            _ => it["type"] == "library",
-        });
-        !is_component_or_library && !used.contains(&input.path)
-    });
+    let is_library =
+        |input: &Input| input.kind == Kind::Chart && first(input).is_some_and(|it| it["type"] == "library");
+    inputs.retain(|input| !is_library(input) && !used.contains(&input.path));
+    for input in inputs.iter_mut().filter(|input| input.kind == Kind::Kustomization && !input.is_named) {
+        if first(input).is_some_and(|it| it.kind() == "Component") {
+            input.kind = Kind::Unused;
+        }
+    }
 }
 
 /// The first document of a kustomization's file or of a `Chart.yaml`.

@@ -10,6 +10,7 @@ use super::clusters::{ENVIRONMENTS, PARENTS};
 use super::inputs::{Input, Kind};
 use crate::model::error::Error;
 use crate::model::{shell, yaml};
+use crate::source::kustomize::is_kustomization;
 use crate::source::rendered::{Contents, Gap, RENDER_IT, Rendered};
 use crate::source::tree::{File, is_hidden};
 use crate::source::{Renderer, hidden};
@@ -125,6 +126,8 @@ impl Renderer<'_> {
                 )
                 .help(NAME_IT),
             )
+        } else if is_kustomization(&input.path) && input.kind == Kind::Unused {
+            (false, Error::input("a component that nothing uses").help("add it to `components`, or pass --exclude"))
         } else if input.kind == Kind::Unused {
             let error = Error::input("left out by the kustomization in the same folder");
             (false, error.help("add it to `resources`, or name the file itself"))
@@ -142,7 +145,9 @@ impl Renderer<'_> {
             let mut walk = ignore::WalkBuilder::new(folder);
             walk.hidden(false).ignore(false).git_global(false).sort_by_file_name(Ord::cmp).filter_entry(|entry| {
                 let name = entry.file_name().to_string_lossy();
-                !name.starts_with(".git") && ![".circleci", ".terraform", ".venv", "node_modules"].contains(&&*name)
+                !name.starts_with(".gitlab")
+                    && ![".git", ".github", ".gitea", ".circleci", ".terraform", ".venv", "node_modules"]
+                        .contains(&&*name)
             });
             let is_in_hidden = |path: &Path| path.ancestors().take_while(|it| it != folder).any(is_hidden);
             let is_other = |path: &PathBuf| {

@@ -35,9 +35,11 @@ impl Renderer<'_> {
         let folder = self.tree.name(&own.folder);
         let asked = &release.version.version;
         let is_same_version = asked.is_empty() || range::highest(asked, [own.version.as_str()]).is_some();
-        let mut message = format!("the release {} was rendered from the chart in {folder}", release.name);
+        // It names no path, so that it reads the same in both revisions of a `diff`.
+        let mut message =
+            format!("the release {} was rendered from this repository's chart {}", release.name, release.chart);
         if !is_same_version {
-            message += &format!(", although it asks for version {asked} and that folder has {}", own.version);
+            message += &format!(", although it asks for version {asked} and that chart has {}", own.version);
         }
         let remedy = format!("to use the published chart instead, pass --exclude {}", folder.trim_start_matches("./"));
         let severity = if is_same_version { Severity::Note } else { Severity::Warning };
