@@ -220,7 +220,7 @@ impl Fetcher {
             .filter_map(|folder| folder.path.file_name()?.to_str()?.parse::<Version>().ok())
             .filter(|version| version.minor() == wanted.minor())
             .collect();
-        cached.sort_by_key(|version| (version.patch().abs_diff(wanted.patch()), version < wanted));
+        cached.sort_by_key(|version| version.distance_from(wanted));
         for version in cached {
             if self.state(program, &version).await? == State::Intact {
                 return Ok(Some(version));

@@ -69,10 +69,12 @@ impl InputSettings {
             own.retain(|path| !is_gone(path));
             own.splice(place..place, new);
         }
-        for (name, path) in self.chart.iter_mut().filter(|(_, path)| is_gone(path)) {
-            path.clone_from(next.chart.get(name).unwrap_or(&PathBuf::new()));
+        for name in Vec::from_iter(self.chart.iter().filter(|(_, path)| is_gone(path)).map(|(name, _)| name.clone())) {
+            match next.chart.get(&name) {
+                Some(moved) => self.chart.insert(name, moved.clone()),
+                None => self.chart.shift_remove(&name),
+            };
         }
-        self.chart.retain(|_, path| !path.as_os_str().is_empty());
     }
 }
 

@@ -76,7 +76,7 @@ impl Releases {
             let Some(wanted) = exact(pin).or_else(in_range).filter(|it| !can_run(it)) else { continue };
             let patches =
                 known.iter().filter(|it| it.series() == wanted.series() && !it.is_prerelease() && can_run(it));
-            let Some(nearest) = patches.min_by_key(|it| (it.patch().abs_diff(wanted.patch()), *it < &wanted)) else {
+            let Some(nearest) = patches.min_by_key(|it| it.distance_from(&wanted)) else {
                 continue;
             };
             let message = format!(

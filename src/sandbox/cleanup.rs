@@ -11,7 +11,7 @@ use super::AT_ONCE;
 use crate::analysis::envoy_gateway::class;
 use crate::model::backend::{BACKEND_LABEL, secret_name};
 use crate::model::error::Result;
-use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectRef};
+use crate::model::k8s::{CHECKED_GROUPS, Object, ObjectRef};
 use crate::runtime::cluster::Cluster;
 use crate::runtime::cluster::wait::Deadline;
 use crate::runtime::provider::{PROXY_SELECTOR, Provider};
@@ -30,7 +30,7 @@ pub fn remove_manifests(sandbox: &Sandbox) -> impl Future<Output = Result<()>> +
 
 async fn remove(cluster: Cluster, provider: Arc<dyn Provider>, own_class: Value) -> Result<()> {
     let mut objects = Vec::new();
-    for group in [GATEWAY_GROUP, GATEWAY_X_GROUP, ENVOY_GROUP] {
+    for group in CHECKED_GROUPS {
         let mut kinds = HashSet::new();
         for resource in cluster.served(group).await?.iter().filter(|resource| kinds.insert(&resource.kind)) {
             objects.extend(cluster.list(group, &resource.kind, "", LABEL).await?);

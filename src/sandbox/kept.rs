@@ -14,7 +14,7 @@ use super::reconcile::digest;
 use crate::analysis::prepare::Desired;
 use crate::analysis::snapshot::Snapshot;
 use crate::model::error::Result;
-use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Object};
+use crate::model::k8s::{CHECKED_GROUPS, Object};
 use crate::model::private;
 
 #[derive(Deserialize, Serialize)]
@@ -60,7 +60,7 @@ impl Sandbox {
     async fn state(&self) -> Result<u64> {
         let mut kinds =
             Vec::from(["Namespace", "Service", "Secret", "ConfigMap"].map(|it| ("v1", it.to_owned(), LABEL)));
-        for group in [GATEWAY_GROUP, GATEWAY_X_GROUP, ENVOY_GROUP] {
+        for group in CHECKED_GROUPS {
             let served = self.cluster.served(group).await?;
             let served: HashSet<String> = served.iter().map(|resource| resource.kind.clone()).collect();
             kinds.extend(served.into_iter().map(|kind| (group, kind, "")));

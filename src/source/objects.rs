@@ -10,14 +10,12 @@ use crate::analysis::envoy_gateway::secrets;
 use crate::model::error::Error;
 use crate::model::finding::{Code, Finding};
 use crate::model::k8s::{
-    ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Manifest, Object, ObjectRef, Resource, Settings, field, reference,
+    CHECKED_GROUPS, ENVOY_GROUP, GATEWAY_GROUP, Manifest, Object, ObjectRef, Resource, Settings, field, reference,
     split_api_version,
 };
 
 /// The core kinds that are kept if something refers to them.
 const SUPPORT: [&str; 4] = ["Namespace", "Service", "Secret", "ConfigMap"];
-
-const GROUPS: [&str; 3] = [GATEWAY_GROUP, ENVOY_GROUP, GATEWAY_X_GROUP];
 
 #[derive(Default)]
 pub struct Sorted {
@@ -54,7 +52,7 @@ impl Sorted {
         if let Some(finding) = mistake(&resource) {
             out.findings.push(finding);
             out.skip("refused");
-        } else if GROUPS.contains(&group) || (is_support && !object.name().is_empty()) {
+        } else if CHECKED_GROUPS.contains(&group) || (is_support && !object.name().is_empty()) {
             if kind == "ConfigMap" && !is_values {
                 out.gaps.extend(hidden::unrendered(&resource));
             }
@@ -85,13 +83,13 @@ fn mistake(resource: &Resource) -> Option<Finding> {
     let kind = object.kind();
     let api_version = object.text("/apiVersion");
     let (group, version) = split_api_version(api_version);
-    let is_ours = GROUPS.contains(&group);
+    let is_ours = CHECKED_GROUPS.contains(&group);
     let is_near = |known: &&str| strsim::osa_distance(known, group) <= 2;
     let (field, message) = if let Some(meant) = Deployer::meant_by(object) {
         ("kind", format!("{group} has no such kind; did you mean {meant}?"))
     } else if !is_ours
         && is_our_kind(kind)
-        && let Some(meant) = GROUPS.into_iter().find(is_near)
+        && let Some(meant) = CHECKED_GROUPS.into_iter().find(is_near)
     {
         ("apiVersion", format!("there is no group {group}; did you mean {meant}?"))
     } else if (is_ours && version.is_none()) || (group.is_empty() && is_our_kind(kind) && object["spec"].is_object()) {

@@ -6,7 +6,6 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -30,7 +29,7 @@ pub struct OwnRepository {
     is_named: Cell<bool>,
     /// The tree for each revision. `None` for a branch, and for what the clone lacks.
     revisions: Memo<Option<Tree>>,
-    exports: RefCell<Vec<Rc<Export>>>,
+    exports: RefCell<Vec<Export>>,
     branches: RefCell<BTreeSet<String>>,
     /// Folders of the working tree that are deployed as they were at some revision.
     pinned_folders: RefCell<Vec<(PathBuf, String)>>,
@@ -154,7 +153,7 @@ impl Renderer<'_> {
         if self.own.exports.borrow().len() >= MAX_EXPORTS {
             return Ok(None);
         }
-        let export = Rc::new(Export::new(&name, repository).await?);
+        let export = Export::new(&name, repository).await?;
         let tree = Tree::foreign(export.root().into());
         self.own.exports.borrow_mut().push(export);
         Ok(Some(tree))

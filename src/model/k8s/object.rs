@@ -10,6 +10,8 @@ use crate::model::finding::ObjectName;
 pub const GATEWAY_GROUP: &str = "gateway.networking.k8s.io";
 pub const GATEWAY_X_GROUP: &str = "gateway.networking.x-k8s.io";
 pub const ENVOY_GROUP: &str = "gateway.envoyproxy.io";
+/// The groups of Gateway API and Envoy Gateway, whose objects gatelab checks.
+pub const CHECKED_GROUPS: [&str; 3] = [GATEWAY_GROUP, GATEWAY_X_GROUP, ENVOY_GROUP];
 pub const CRD_KIND: &str = "CustomResourceDefinition";
 
 /// Where upstream's `install.yaml` puts the controller.

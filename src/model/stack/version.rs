@@ -28,6 +28,11 @@ impl Version {
         Self(semver::Version::new(self.0.major, self.0.minor, 0))
     }
 
+    /// Orders the patches of a minor by how near they are to `wanted`. Of two that are equally near, the newer is first.
+    pub fn distance_from(&self, wanted: &Self) -> (u64, bool) {
+        (self.patch().abs_diff(wanted.patch()), self < wanted)
+    }
+
     pub fn is_prerelease(&self) -> bool {
         !self.0.pre.is_empty()
     }

@@ -107,8 +107,8 @@ impl Renderer<'_> {
             let mut environments = if let Some(chart) = chart { self.environments(chart).await } else { Vec::new() };
             let objects = |root: &Root| root.gateway_objects().map(|it| it.value.clone()).collect::<Vec<Value>>();
             let defaults = objects(&root);
-            // A file that changes nothing here may be a part of another environment's values.
             let keeps_equal = self.options.keeps_equal_environments && !defaults.is_empty();
+            // A file that changes nothing here may be only a part of another environment's values.
             environments.retain(|it| keeps_equal || objects(it) != defaults);
             if !environments.is_empty() {
                 root.environment = Some(DEFAULTS.into());

@@ -9,7 +9,7 @@ use super::add_common_metadata;
 use crate::model::error::{Error, Result};
 use crate::model::finding::{Code, Finding, Severity};
 use crate::model::k8s::reference::is_cluster_wide;
-use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectRef, Resource, field};
+use crate::model::k8s::{CHECKED_GROUPS, Object, ObjectRef, Resource, field};
 use crate::model::paths::tidy;
 use crate::source::deployment::{Index, Task};
 use crate::source::kustomize::{self, Build, Root};
@@ -94,7 +94,7 @@ fn leave_out_ignored(resources: &mut Vec<Resource>, out: &mut Rendered) {
 /// Unlike kubectl, Flux has no default namespace. It is an error only for the kinds that gatelab checks.
 fn without_namespace(resource: &Resource, kustomization: &str) -> Option<Finding> {
     let object = &resource.value;
-    let is_checked = [GATEWAY_GROUP, GATEWAY_X_GROUP, ENVOY_GROUP].contains(&object.group());
+    let is_checked = CHECKED_GROUPS.contains(&object.group());
     let is_namespaced = (is_checked && !is_cluster_wide(object.kind()))
         || ["Service", "Deployment", "ConfigMap", "Secret", "HelmRelease"].contains(&object.kind());
     if !is_namespaced || !object.namespace().is_empty() {
