@@ -2,7 +2,7 @@
 
 use super::argo::{OWN, application};
 use super::flux::{OWN_CHART, kustomization, release};
-use super::{GATEWAY, Repository, has_routes, is_silent, route};
+use super::{GATEWAY, Repository, has_routes, is_silent, route, sees_a_change};
 
 fn values(host: &str) -> String {
     format!("route: {{host: {host}}}")
@@ -131,7 +131,7 @@ fn a_secret_that_a_chart_makes_up_is_no_difference_and_a_fixed_one_is() {
         repository.write(&format!("{side}/templates/all.yaml"), format!("{gateway}---\n{secret}"));
     }
     repository.run(&["diff", "old", "new"]).exits(0).says("no difference");
-    assert!(!repository.run(&["diff", "old", "other"]).all().contains("no difference"));
+    sees_a_change(&repository.run(&["diff", "old", "other"]));
     assert_eq!(repository.run(&["render", "old"]).stdout, repository.run(&["render", "old"]).stdout);
 }
 

@@ -244,9 +244,7 @@ fn each_cluster_is_checked_on_its_own_stack_and_findings_point_at_what_was_writt
     let patch = "resources: [../../base]\npatches:\n  - path: web.yaml\n  - target: {kind: Gateway}\n    patch: |\n      - op: add\n        \
                  path: /spec/listeners/0/hostname\n        value: Not_A_Host";
     repository.write("apps/west/kustomization.yaml", patch);
-    let mut command = repository.command(&["check", ".", "--json", "-"]);
-    let ran =
-        common::Ran::from(command.env("GATELAB_CACHE", std::env::var_os("GATELAB_CACHE").unwrap()).output().unwrap());
+    let ran = repository.run_with_sandbox(&["check", ".", "--json", "-"]);
     let report: serde_json::Value = serde_json::from_str(&ran.exits(1).stdout).unwrap();
     let [east, west] = items(&report["runs"]) else { panic!("{report}") };
     assert_eq!(east["requested"]["cluster"], "east", "{east}");
@@ -270,10 +268,7 @@ fn each_cluster_is_checked_on_its_own_stack_and_findings_point_at_what_was_writt
 #[test]
 fn offline_the_nearest_cached_patch_stands_in_and_a_move_between_two_such_is_not_tested() {
     let Some((_turn, repository)) = common::cluster().zip(Repository::new()) else { return };
-    let run = |args: &[&str]| {
-        let mut command = repository.command(args);
-        common::Ran::from(command.env("GATELAB_CACHE", std::env::var_os("GATELAB_CACHE").unwrap()).output().unwrap())
-    };
+    let run = |args: &[&str]| repository.run_with_sandbox(args);
     for (side, version) in [("old", "1.8.90"), ("new", "1.8.91")] {
         let chart = source(
             "OCIRepository",

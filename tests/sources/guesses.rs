@@ -1,7 +1,7 @@
 //! What gatelab has to guess about a repository, and that it says so.
 
 use super::flux::{kustomization, release, source};
-use super::{GATEWAY, Repository, has_routes, route};
+use super::{GATEWAY, Repository, has_routes, route, sees_a_change};
 
 #[test]
 fn a_cluster_called_test_is_no_documentation() {
@@ -107,19 +107,14 @@ fn another_repository_is_taken_for_this_one_only_if_nothing_names_this_one() {
     has_routes(&repository.render(&[]), &["shop/a a.test"]).says("the Kustomization wiki was not read");
 }
 
-/// Whether `diff old new` finds nothing. Without the real programs, a change that it does find ends in an error.
-fn is_no_difference(repository: &Repository) -> bool {
-    repository.run(&["diff", "old", "new"]).stdout.lines().last().is_some_and(|line| line.starts_with("PASS"))
-}
-
 #[test]
 fn an_environment_that_loses_its_routes_is_a_difference() {
     let Some(repository) = Repository::new() else { return };
     for side in ["old", "new"] {
         repository.chart(&format!("{side}/web"), "1.0.0").write(&format!("{side}/web/values-live.yaml"), "replicas: 3");
     }
-    assert!(is_no_difference(&repository));
-    assert!(!is_no_difference(repository.write("new/web/values-live.yaml", "route: null")));
+    repository.run(&["diff", "old", "new"]).exits(0).says("PASS");
+    sees_a_change(&repository.write("new/web/values-live.yaml", "route: null").run(&["diff", "old", "new"]));
 }
 
 #[test]

@@ -103,6 +103,11 @@ impl Repository {
         self.command(args).output().unwrap().into()
     }
 
+    /// As `run`, with the shared cache, which has the programs that a sandbox needs.
+    pub fn run_with_sandbox(&self, args: &[&str]) -> Ran {
+        self.command(args).env("GATELAB_CACHE", std::env::var_os("GATELAB_CACHE").unwrap()).output().unwrap().into()
+    }
+
     /// `gatelab render .`, with more arguments.
     pub fn render(&self, args: &[&str]) -> Ran {
         self.run(&[&["render", "."], args].concat())
@@ -133,4 +138,11 @@ pub fn has_routes<'a>(ran: &'a Ran, expected: &[&str]) -> &'a Ran {
 #[track_caller]
 pub fn is_silent(ran: &Ran) {
     assert_eq!(ran.stderr, "");
+}
+
+/// Checks that a `diff` read both revisions and found that they differ. It then fails, or cannot start a sandbox from
+/// the empty cache.
+#[track_caller]
+pub fn sees_a_change(ran: &Ran) {
+    assert!(matches!(ran.code, Some(1 | 3)) && !ran.all().contains("no difference"), "{}", ran.all());
 }

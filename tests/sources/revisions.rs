@@ -2,7 +2,7 @@
 
 use super::argo::{OWN, application};
 use super::flux::kustomization;
-use super::{Repository, has_routes, route};
+use super::{Repository, has_routes, route, sees_a_change};
 
 impl Repository {
     fn with_history() -> Option<Self> {
@@ -21,6 +21,7 @@ impl Repository {
 #[test]
 fn base_is_where_the_branch_began_and_leaves_out_what_git_ignores() {
     let Some(repository) = Repository::with_history() else { return };
+    repository.write("stays.yaml", route("stays", "stays.test"));
     repository.write("a.yaml", route("a", "a.test")).write(".gitignore", "build/").commit().tool("git branch topic");
     repository.write("b.yaml", route("b", "b.test")).commit().tool("git checkout -q topic");
     let began = repository.tool("git rev-parse --short=10 HEAD").stdout;
@@ -30,7 +31,7 @@ fn base_is_where_the_branch_began_and_leaves_out_what_git_ignores() {
 
     // Ignoring a file does not hide that it was removed.
     repository.write(".gitignore", "build/\na.yaml").tool("git rm -q --cached a.yaml");
-    assert!(!repository.run(&["diff", "--base", "main", "."]).all().contains("no difference"));
+    sees_a_change(&repository.run(&["diff", "--base", "main", "."]));
 }
 
 #[test]
@@ -51,7 +52,7 @@ fn a_source_that_names_a_tag_is_read_at_that_tag() {
     has_routes(&deploy("1.x").render(&[]), &["shop/a v1.0.0"]);
     has_routes(&deploy("main").render(&[]), &["shop/a draft"]);
     has_routes(&deploy("stable").render(&[]), &["shop/a stable"]);
-    assert!(!repository.run(&["diff", "--base", "HEAD", "."]).all().contains("no difference"));
+    sees_a_change(&repository.run(&["diff", "--base", "HEAD", "."]));
 
     deploy("v7.0.0").commit();
     deploy("v8.0.0").run(&["diff", "--base", "HEAD", "."]).exits(1).says("Changed, not tested: the revision v8.0.0");
@@ -66,10 +67,7 @@ fn a_removed_route_that_nothing_prunes_is_said_to_stay() {
         .write("app/b.yaml", route("b", "b.test"))
         .commit()
         .tool("git rm -q app/b.yaml");
-    let mut diff = repository.command(&["diff", "--base", "HEAD", "."]);
-    let ran = crate::common::Ran::from(
-        diff.env("GATELAB_CACHE", std::env::var_os("GATELAB_CACHE").unwrap()).output().unwrap(),
-    );
+    let ran = repository.run_with_sandbox(&["diff", "--base", "HEAD", "."]);
     ran.exits(1).says("closed").says("warning left-behind: HTTPRoute/shop/b").says("flux.yaml:6");
 }
 

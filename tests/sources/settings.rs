@@ -1,7 +1,7 @@
 //! The keys of `gatelab.yaml` that say how to read the manifests.
 
 use super::flux::kustomization;
-use super::{Repository, has_routes, route};
+use super::{Repository, has_routes, route, sees_a_change};
 
 #[test]
 fn each_input_flag_has_a_key_and_the_flag_wins() {
@@ -88,7 +88,7 @@ fn a_change_cannot_hide_itself_by_editing_them() {
         .says("this change edits `exclude`");
     repository.write("new/web/values.yaml", "route: {host: other.test, parentRefs: [{name: edge}]}");
     repository.write("new/gatelab.yaml", "set: {route.port: 80, route.host: default.test}");
-    assert!(!repository.run(&["diff", "old", "new"]).all().contains("no difference"));
+    sees_a_change(&repository.run(&["diff", "old", "new"]));
 }
 
 #[test]
@@ -106,5 +106,5 @@ fn renaming_one_values_file_does_not_replace_the_others() {
         .write("new/gatelab.yaml", "values: [b.yaml, copy.yaml]");
     repository.run(&["diff", "old", "new"]).exits(0);
     repository.write("new/live.yaml", "route: {host: other.test}");
-    assert!(!repository.run(&["diff", "old", "new"]).all().contains("no difference"));
+    sees_a_change(&repository.run(&["diff", "old", "new"]));
 }
