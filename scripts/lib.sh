@@ -16,6 +16,7 @@ default_kubernetes=v1.34.3
 default_helm=v4.2.0
 tested_controllers=(v1.9.0 v1.7.1 v1.8.3)
 packaged_kubernetes=(v1.29.4 v1.30.3 v1.31.4 v1.32.3 v1.33.4 v1.34.3)
+helmfile_version=1.5.2
 actionlint_version=1.7.12
 echo_image=registry.k8s.io/gateway-api/echo-basic:v1.6.0-dev.3
 

@@ -1,12 +1,14 @@
 //! Scenarios, together with the manifests that they name.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use super::load::leaves_settings_open;
-use super::{Pinned, Project, Target, catalog, read};
+use super::{Project, Target, catalog, read};
 use crate::analysis::prepare::Desired;
 use crate::fetch::Fetcher;
 use crate::model::error::{Error, Result};
+use crate::model::finding::Location;
 use crate::model::k8s::Manifests;
 use crate::model::stack::StackRequest;
 use crate::scenario::{ManifestInput, Scenario};
@@ -91,27 +93,46 @@ impl Project<'_> {
         let clusters = read_for_scenarios(scenarios, self.fetcher, named).await?;
         // A cluster of the user's runs what it runs, whatever the manifests pin.
         let clusters = if self.placement.kubeconfig.is_some() { Vec::new() } else { clusters };
-        let pinned = self.pin_together(&clusters, named)?;
-        let plan = self.placement.plan(self.catalog, &pinned.request).await?;
+        let mut pinning = pin_together(clusters, named)?;
+        let (mut pinned, plan) = self.pin_and_plan(&mut pinning, named).await?;
+        // A scenario's report has no findings of its own, so a release that stood in for a pin is said as a fact.
+        pinned.facts.extend(pinning.manifests.findings.into_iter().map(|finding| finding.message));
         let manifests = match named_manifests(scenarios).as_slice() {
             [only] if scenarios.iter().all(|scenario| scenario.manifests.is_some()) => only.clone(),
             _ => Arc::default(),
         };
         Ok(Target { manifests, pinned, plan })
     }
+}
 
-    fn pin_together(&self, clusters: &[Cluster], named: &StackRequest) -> Result<Pinned> {
-        let mut chosen = Pinned::new(self.catalog, named, &Pins::default())?;
-        for cluster in clusters {
-            let pinned = self.pin(self.catalog, &cluster.pins, named)?;
-            if chosen.request == *named {
-                chosen = pinned;
-            } else if pinned.request != *named && pinned.request != chosen.request {
-                let facts = [chosen.facts, pinned.facts].concat().join("; ");
-                let error = Error::input(format!("the scenarios' manifests pin different stacks: {facts}"));
-                return Err(error.help("run them apart, or name the releases with --envoy-gateway and --gateway-api"));
+/// A cluster that has nothing but the pins on which all of these agree.
+fn pin_together(clusters: Vec<Cluster>, named: &StackRequest) -> Result<Cluster> {
+    let mut together = Pins::default();
+    for Cluster { pins, .. } in clusters {
+        let pairs = [
+            (&named.envoy_gateway, &together.envoy_gateway, &pins.envoy_gateway),
+            (&named.gateway_api, &together.gateway_api, &pins.gateway_api),
+        ];
+        for pair in pairs {
+            if let (None, Some(one), Some(other)) = pair
+                && one.version.trim_start_matches('v') != other.version.trim_start_matches('v')
+            {
+                return Err(different_stacks((&one.version, &one.at), (&other.version, &other.at)));
             }
         }
-        Ok(chosen)
+        if let (None, Some((one, here)), Some((other, there))) = (named.channel, &together.channel, &pins.channel)
+            && one != other
+        {
+            return Err(different_stacks((one, here), (other, there)));
+        }
+        together.absorb(pins);
     }
+    let mut cluster = Cluster::default();
+    cluster.pins = together;
+    Ok(cluster)
+}
+
+fn different_stacks<T: Display>((one, here): (T, &Location), (other, there): (T, &Location)) -> Error {
+    Error::input(format!("the scenarios' manifests pin different stacks: {one} at {here}, and {other} at {there}"))
+        .help("run them apart, or name the stack with --envoy-gateway, --gateway-api and --channel")
 }

@@ -15,7 +15,7 @@ use super::rendered::Rendered;
 use super::revision::{self, Export};
 use super::tree::{File, Tree};
 use super::{Memo, Renderer, flux};
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::finding::{Code, Finding, Severity};
 use crate::model::k8s::Object;
 
@@ -151,7 +151,8 @@ impl Renderer<'_> {
         let repository = self.options.repository.as_deref().unwrap_or(&self.tree.base);
         let Some(name) = revision::tag_or_commit(revision, repository).await else { return Ok(None) };
         if self.own.exports.borrow().len() >= MAX_EXPORTS {
-            return Ok(None);
+            let error = Error::input(format!("more than {MAX_EXPORTS} revisions of this repository are deployed"));
+            return Err(error.help("check one cluster or folder at a time, or leave some out with --exclude"));
         }
         let export = Export::new(&name, repository).await?;
         let tree = Tree::foreign(export.root().into());

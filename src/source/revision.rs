@@ -61,7 +61,7 @@ pub async fn tag_or_commit(revision: &Revision, inside: &Path) -> Option<String>
         Revision::Named(name) if name.len() >= 7 && name.bytes().all(|byte| byte.is_ascii_hexdigit()) => name.clone(),
         Revision::Named(name) => format!("refs/tags/{}", name.trim_start_matches("refs/tags/")),
         Revision::Range(range) => {
-            format!("refs/tags/{}", range::highest(range, git(&["tag", "--list"]).await?.lines())?)
+            format!("refs/tags/{}", range::highest(range, git(&["tag", "--list", "--no-column"]).await?.lines())?)
         }
     };
     git(&["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")]).await.map(|_| name)

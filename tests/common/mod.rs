@@ -41,15 +41,44 @@ pub fn kind() -> Option<Turn> {
 }
 
 /// A folder to work in, with sandboxes and a catalog overlay of its own. Dropping it removes its sandboxes.
-pub struct Lab(TempDir);
+pub struct Lab {
+    folder: TempDir,
+    home: TempDir,
+}
+
+/// Settings that people have in their home folders, none of which may change a result. Nothing listens on port 1.
+const LIVED_IN: [(&str, &str); 4] = [
+    (
+        ".gitconfig",
+        "[core]\nautocrlf = input\nquotePath = true\nabbrev = 12\n[color]\nui = always\n[diff]\nnoprefix = true\n\
+         [log]\ndecorate = full\n[status]\nshowUntrackedFiles = no\n[tag]\nsort = -creatordate\n[column]\nui = always\n",
+    ),
+    (
+        ".kube/config",
+        "{apiVersion: v1, kind: Config, current-context: work, clusters: [{name: work, cluster: {server: 'https://127.0.0.1:1'}}],
+          contexts: [{name: work, context: {cluster: work, user: me, namespace: mine}}], users: [{name: me, user: {token: none}}]}",
+    ),
+    (".config/helm/repositories.yaml", "repositories: [{name: gone, url: 'http://127.0.0.1:1/charts'}]"),
+    (".config/helm/registry/config.json", r#"{"auths": {"127.0.0.1:1": {"auth": "bWU6bm9uZQ=="}}}"#),
+];
 
 impl Lab {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        let home = tempfile::tempdir().unwrap();
+        for (name, content) in LIVED_IN {
+            let path = home.path().join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, content).unwrap();
+        }
+        Self { folder: tempfile::tempdir().unwrap(), home }
+    }
+
+    pub fn home(&self) -> &Path {
+        self.home.path()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
@@ -74,7 +103,7 @@ impl Lab {
     /// gatelab, offline and on the local provider unless the arguments say otherwise.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_gatelab"));
-        command.args(args).current_dir(self.0.path()).stdin(Stdio::null());
+        command.args(args).current_dir(self.folder.path()).stdin(Stdio::null()).env("HOME", self.home());
         command.env("GATELAB_STATE", self.path(".state")).env("GATELAB_CATALOG", self.path(".catalog.yaml"));
         command.env("GATELAB_OFFLINE", "true").env("GATELAB_PROVIDER", "local");
         command
@@ -100,7 +129,7 @@ impl Lab {
     pub fn kubectl(&self, sandbox: &str, args: &[&str]) -> Ran {
         let mut command = Command::new("kubectl");
         command.arg("--kubeconfig").arg(self.kubeconfig(sandbox)).arg("--cache-dir").arg(self.path(".kubectl"));
-        command.args(args).current_dir(self.0.path()).output().unwrap().into()
+        command.args(args).current_dir(self.folder.path()).output().unwrap().into()
     }
 
     /// The ids and command lines of the processes that belong to this lab's local sandboxes.

@@ -1,7 +1,7 @@
 //! Every route and policy of a repository is either checked or listed, once, and an odd one costs only itself.
 
 use super::argo::{OWN, application};
-use super::{Repository, has_routes, is_silent, route};
+use super::{GATEWAY, Repository, has_routes, is_silent, route};
 
 const POLICY: &str = "{apiVersion: GROUP/v1alpha1, kind: SecurityPolicy, metadata: {name: login}, spec: {targetRefs: [{kind: HTTPRoute, name: a}]}}";
 
@@ -90,4 +90,44 @@ fn a_values_file_in_a_deployed_folder_counts_once() {
     repository.chart("web", "1.0.0").write("site/values.yaml", "route: {parentRefs: [{name: edge}]}");
     repository.write("site/apps.yaml", application("root", &format!("source: {{{OWN}, path: site}}")) + &web);
     is_silent(has_routes(&repository.render(&[]), &["web/web default.test"]));
+}
+
+#[test]
+fn the_flag_that_is_suggested_for_a_helmfile_renders_its_charts_with_their_values() {
+    let Some(repository) = Repository::new() else { return };
+    if which::which("helmfile").is_err() {
+        return crate::common::skip("helmfile is not set up").unwrap_or_default();
+    }
+    let release = "releases: [{name: shop, namespace: live, chart: ./apps/docs, values: [{route: {host: shop.test}}]}]";
+    repository.chart("apps/docs", "1.0.0").write("helmfile.yaml", release);
+    repository.write("apps/docs/values.yaml", "route: {host: '', port: 80, parentRefs: [{name: edge}]}\n");
+    let command = "helmfile template -f ./helmfile.yaml";
+    repository.render(&[]).says(&format!("--render '{command}'"));
+    let rendered = repository.render(&["--render", command]);
+    has_routes(&rendered, &["live/shop shop.test"]);
+    assert!(!rendered.stderr.contains("if you trust it"), "{}", rendered.stderr);
+}
+
+#[test]
+fn a_dot_that_someone_typed_is_not_taken_for_a_missing_value() {
+    let Some(repository) = Repository::new() else { return };
+    let values = |host: &str| format!("route: {{host: '{host}', port: 80, parentRefs: [{{name: edge}}]}}\nzone: ''\n");
+    repository.chart("shop", "1.0.0").write("shop/values.yaml", values("shop.test."));
+    has_routes(&repository.render(&[]), &["default/shop shop.test."]);
+    repository.write("shop/values.yaml", values("shop.{{ .Values.zone }}"));
+    repository.render(&[]).says("leave a name or a host empty");
+}
+
+#[test]
+fn a_chart_is_installed_where_its_own_references_work_unless_a_namespace_is_given() {
+    let Some(repository) = Repository::new() else { return };
+    let fixed = route("fixed", "fixed.test").replace("{name: 'fixed'}", "{name: fixed, namespace: shop}");
+    repository.chart("shop", "1.0.0").write("shop/templates/fixed.yaml", fixed);
+    repository.write("shop/templates/gateway.yaml", GATEWAY);
+    has_routes(&repository.render(&[]), &["shop/fixed fixed.test", "shop/shop default.test"])
+        .says("taken to be installed in the namespace shop");
+    has_routes(&repository.render(&["-n", "other"]), &["other/shop default.test", "shop/fixed fixed.test"]);
+    repository
+        .write("shop/templates/gateway.yaml", GATEWAY.replace("{name: edge}", "{name: edge, namespace: default}"));
+    has_routes(&repository.render(&[]), &["default/shop default.test", "shop/fixed fixed.test"]);
 }

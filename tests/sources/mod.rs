@@ -88,13 +88,13 @@ impl Repository {
 
     pub fn program(&self, name: &str) -> std::process::Command {
         let mut command = std::process::Command::new(name);
-        command.env("PATH", &self.path).env("HOME", self.lab.path("home")).current_dir(self.lab.path("repo"));
+        command.env("PATH", &self.path).env("HOME", self.lab.home()).current_dir(self.lab.path("repo"));
         command
     }
 
     pub fn command(&self, args: &[&str]) -> std::process::Command {
         let mut command = self.lab.command(args);
-        command.current_dir(self.lab.path("repo")).env("PATH", &self.path).env("HOME", self.lab.path("home"));
+        command.current_dir(self.lab.path("repo")).env("PATH", &self.path);
         command.env("GATELAB_CACHE", self.lab.path("cache"));
         command
     }

@@ -60,16 +60,16 @@ const RENDER_JSONNET: &str = r#"if you trust it, pass --render 'grep -rlF --incl
 const NAME_IT: &str = "name it to check it too, or leave it out with --exclude";
 
 impl Renderer<'_> {
-    /// Whether a path is below a folder such as `docs`. A cluster or an environment that is called `test` is not one.
+    /// Whether a path is below a folder such as `docs`. A cluster or an app with such a name is not one.
     pub(super) fn is_documentation(&self, path: &Path) -> bool {
         let Some(top) = self.named_folders.iter().find(|folder| path.starts_with(folder)) else { return false };
-        let is_environment = |folder: &Path| {
+        let is_deployed = |folder: &Path| {
             let is_sibling = |name: &&str| *name != "test" && folder.with_file_name(name).is_dir();
-            folder.parent().is_some_and(|parent| PARENTS.iter().any(|name| parent.ends_with(name)))
+            folder.parent().is_some_and(|parent| PARENTS.iter().chain(&["apps"]).any(|name| parent.ends_with(name)))
                 || (folder.ends_with("test") && ENVIRONMENTS.iter().any(is_sibling))
         };
         let mut folders = path.ancestors().skip(1).take_while(|folder| folder != top && folder.starts_with(top));
-        folders.any(|folder| DOCUMENTATION.iter().any(|name| folder.ends_with(name)) && !is_environment(folder))
+        folders.any(|folder| DOCUMENTATION.iter().any(|name| folder.ends_with(name)) && !is_deployed(folder))
     }
 
     /// Reports what holds routes or policies and went into no cluster. `used` are the files that went into one.
@@ -174,7 +174,7 @@ impl Renderer<'_> {
         let (is_note, error) = if self.is_documentation(path) {
             (true, documentation())
         } else if is_rendered {
-            (true, Error::input("taken to be rendered by --render").help("if it is not, add a --render for it"))
+            (true, rendered_by_command())
         } else {
             (false, error)
         };
@@ -192,12 +192,20 @@ impl Renderer<'_> {
     fn helmfile(&self, path: &Path) -> Option<Gap> {
         let file = self.tree.read(path).ok()?;
         let state = path.parent().filter(|folder| folder.ends_with("helmfile.d")).unwrap_or(path);
+        if !self.options.commands.is_empty() {
+            let gap = Gap::new(self.tree.name(state), file.at(0), rendered_by_command());
+            return Some(Gap { is_note: true, ..gap });
+        }
         let command = shell::line(["helmfile", "template", "-f", &self.tree.name(state)]);
         let error = Error::input("rendered by helmfile, which can run commands and so runs only if you ask").help(
             format!("if you trust it, pass --render {}, with its -e for an environment", shell::line([&command])),
         );
         Some(Gap::new(self.tree.name(state), file.at(0), error))
     }
+}
+
+fn rendered_by_command() -> Error {
+    Error::input("taken to be rendered by --render").help("if it is not, add a --render for it")
 }
 
 fn documentation() -> Error {

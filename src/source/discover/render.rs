@@ -2,7 +2,7 @@
 
 use super::inputs::{Input, Kind, first};
 use crate::model::finding::Location;
-use crate::model::k8s::Object;
+use crate::model::k8s::{Object, Resource};
 use crate::source::deployment::set_namespace;
 use crate::source::helm::{ChartSource, GIVE_VALUES, Release, Set, leave_out_unfinished};
 use crate::source::kustomize::{Build, Root};
@@ -33,25 +33,7 @@ impl Renderer<'_> {
                 let subject = self.tree.name(input.folder());
                 self.kustomize(Build { tree: self.tree.clone(), root, overlay: None, subject, at }, &mut out).await
             }
-            Kind::Chart => {
-                let mut release = self.release_of(input, &at);
-                if let Some(file) = &input.values {
-                    release.values = files::values(file, &at, &mut out).unwrap_or_default();
-                }
-                release.lacks_values = release.values.is_empty() && release.sets.is_empty();
-                let lacks_values = release.lacks_values;
-                let mut built = self.release(release, &mut out).await;
-                if let Some(resources) = built.as_mut().filter(|_| lacks_values) {
-                    leave_out_unfinished(resources, &mut out);
-                }
-                if let Some(helmfile) = self.helmfile_above(input.folder()) {
-                    for gap in out.gaps.iter_mut().filter(|gap| gap.remedy == GIVE_VALUES) {
-                        (gap.cause, gap.remedy) = (helmfile.cause.clone(), helmfile.remedy.clone());
-                        gap.is_note = !options.commands.is_empty();
-                    }
-                }
-                built
-            }
+            Kind::Chart => self.chart_by_itself(input, &at, &mut out).await,
         };
         out.files.insert(input.path.clone());
         match built {
@@ -67,6 +49,31 @@ impl Renderer<'_> {
             None => {}
         }
         out
+    }
+
+    async fn chart_by_itself(&self, chart: &Input, at: &Location, out: &mut Rendered) -> Option<Vec<Resource>> {
+        let mut release = self.release_of(chart, at);
+        if let Some(file) = &chart.values {
+            release.values = files::values(file, at, out).unwrap_or_default();
+        }
+        release.lacks_values = release.values.is_empty() && release.sets.is_empty();
+        let mut built = self.release(release.clone(), out).await;
+        if let Some(resources) = &mut built {
+            if self.options.namespace.is_none() {
+                self.move_to_expected_namespace(&release, resources, out).await;
+            }
+            if release.lacks_values {
+                leave_out_unfinished(resources, &chart.files, out);
+            }
+        }
+        if let Some(helmfile) = self.helmfile_above(chart.folder()) {
+            for gap in out.gaps.iter_mut().filter(|gap| gap.remedy == GIVE_VALUES) {
+                gap.cause.clone_from(&helmfile.cause);
+                gap.remedy.clone_from(&helmfile.remedy);
+                gap.is_note = helmfile.is_note;
+            }
+        }
+        built
     }
 
     /// The release of a chart that is itself an input, with the values from the command line.

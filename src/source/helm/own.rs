@@ -2,15 +2,19 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::{Chart, ChartSource, Release};
 use crate::model::error::Error;
 use crate::model::finding::{Code, Finding, Severity};
-use crate::model::k8s::{Object, Resource, field};
+use crate::model::k8s::{Object, ObjectKey, Resource, field, reference};
+use crate::source::deployment::set_namespace;
 use crate::source::rendered::{Gap, Rendered};
 use crate::source::run::Output;
+use crate::source::tree::File;
 use crate::source::{Renderer, hidden, range};
 
 pub const GIVE_VALUES: &str = "give the chart the values that it is installed with: pass --values FILE or --set \
@@ -45,6 +49,36 @@ impl Renderer<'_> {
         let severity = if is_same_version { Severity::Note } else { Severity::Warning };
         out.findings.push(Finding::new(Code::Assumed, message, remedy).severity(severity).at(&release.version.at));
     }
+
+    /// Renders a chart that was given no namespace again, if its own references show which one it is installed in.
+    pub async fn move_to_expected_namespace(&self, release: &Release, built: &mut Vec<Resource>, out: &mut Rendered) {
+        let Some(namespace) = expected_namespace(built, &release.namespace) else { return };
+        let moved = Release { namespace: namespace.clone(), ..release.clone() };
+        let Some(mut again) = self.release(moved, &mut Rendered::default()).await else { return };
+        set_namespace(&mut again, &namespace);
+        // An object whose template names another namespace is a mistake wherever the chart is installed.
+        if expected_namespace(&again, &release.namespace).is_some() {
+            return;
+        }
+        *built = again;
+        let message = format!(
+            "the chart {} was taken to be installed in the namespace {namespace}, because its references work only there",
+            release.chart
+        );
+        let remedy = "pass -n with the namespace that it is installed in, or set `namespace` in gatelab.yaml";
+        out.findings.push(Finding::new(Code::Assumed, message, remedy).severity(Severity::Warning).at(&release.at));
+    }
+}
+
+/// The one namespace in which references look for objects that a chart put in the release's namespace.
+fn expected_namespace(resources: &[Resource], of_release: &str) -> Option<String> {
+    let defined: HashSet<ObjectKey> = resources.iter().map(|it| reference::key_of(&it.value)).collect();
+    let is_defined_in =
+        |key: &ObjectKey, namespace: &str| defined.contains(&ObjectKey { namespace: namespace.into(), ..key.clone() });
+    let targets = resources.iter().flat_map(|it| reference::find(&it.value, &[])).map(|reference| reference.to);
+    let unresolved = targets.filter(|to| !["", of_release].contains(&to.namespace.as_str()) && !defined.contains(to));
+    let misplaced = unresolved.filter(|to| is_defined_in(to, "") || is_defined_in(to, of_release));
+    misplaced.map(|to| to.namespace).all_equal_value().ok()
 }
 
 /// Records which of a chart's templates gave objects, and which hold a route or a policy and gave none.
@@ -75,10 +109,10 @@ pub(super) fn account_for_templates(release: &Release, chart: &Chart, outputs: &
 
 /// Takes out the objects in which a chart's default values leave a name or a host empty. The API server would refuse
 /// them, but nobody installs the chart like that.
-pub fn leave_out_unfinished(resources: &mut Vec<Resource>, out: &mut Rendered) {
+pub fn leave_out_unfinished(resources: &mut Vec<Resource>, chart: &[Arc<File>], out: &mut Rendered) {
     resources.retain(|resource| {
         let object = &resource.value;
-        let Some(field) = unfinished_field(object).filter(|_| object.group().starts_with("gateway.")) else {
+        let Some(field) = unfinished_field(object, chart).filter(|_| object.group().starts_with("gateway.")) else {
             return true;
         };
         let at = resource.locate(&field);
@@ -90,7 +124,13 @@ pub fn leave_out_unfinished(resources: &mut Vec<Resource>, out: &mut Rendered) {
     });
 }
 
-fn unfinished_field(object: &Value) -> Option<String> {
+/// Whether someone wrote this very word in the chart, so that no missing value made it.
+fn is_typed(word: &str, chart: &[Arc<File>]) -> bool {
+    let lines = chart.iter().flat_map(|file| file.text.lines()).filter(|line| !line.contains("{{"));
+    lines.flat_map(|line| line.split([' ', '"', '\'', ',', '[', ']', '{', '}'])).any(|typed| typed == word)
+}
+
+fn unfinished_field(object: &Value, chart: &[Arc<File>]) -> Option<String> {
     let names = [
         "spec.gatewayClassName",
         "spec.controllerName",
@@ -102,7 +142,7 @@ fn unfinished_field(object: &Value) -> Option<String> {
     ];
     // Only a listener does without a host name.
     let is_unfinished = |(field, value): &(String, &Value)| match value.as_str() {
-        Some(text) => text.is_empty() || text.starts_with('.') || text.ends_with('.'),
+        Some(text) => text.is_empty() || ((text.starts_with('.') || text.ends_with('.')) && !is_typed(text, chart)),
         None => value.is_null() && !field.ends_with(".hostname"),
     };
     let unnamed = object.name().is_empty().then(|| "metadata.name".into());
