@@ -98,12 +98,13 @@ fn the_flag_that_is_suggested_for_a_helmfile_renders_its_charts_with_their_value
     if which::which("helmfile").is_err() {
         return crate::common::skip("helmfile is not set up").unwrap_or_default();
     }
-    let release = "releases: [{name: shop, namespace: live, chart: ./apps/docs, values: [{route: {host: shop.test}}]}]";
+    let release = "apiVersions: [gateway.networking.k8s.io/v1/HTTPRoute]\n\
+                   releases: [{name: shop, namespace: live, chart: ./apps/docs, values: [{route: {host: shop.test}}]}]";
     repository.chart("apps/docs", "1.0.0").write("helmfile.yaml", release);
     repository.write("apps/docs/values.yaml", "route: {host: '', port: 80, parentRefs: [{name: edge}]}\n");
     let command = "helmfile template -f ./helmfile.yaml";
     repository.render(&[]).says(&format!("--render '{command}'"));
-    let rendered = repository.render(&["--render", command]);
+    let rendered = repository.render(&["--render", command, "-n", "live"]);
     has_routes(&rendered, &["live/shop shop.test"]);
     assert!(!rendered.stderr.contains("if you trust it"), "{}", rendered.stderr);
 }
