@@ -91,6 +91,13 @@ pub enum Code {
     SettingsChanged,
     ResponseChanged,
     ConfigChanged,
+    NoEffect,
+    Fixed,
+    RouteHidden,
+    RouteOrder,
+    BackendProtocol,
+    DefaultApplies,
+    NetworkPolicy,
     StatusChanged,
     RequestsDropped,
     DefaultAdded,
@@ -121,6 +128,9 @@ impl Code {
             Self::VersionSkew
             | Self::NotExercised
             | Self::NotProbed
+            | Self::NoEffect
+            | Self::Fixed
+            | Self::DefaultApplies
             | Self::Assumed
             | Self::LeftOut
             | Self::StandIn
@@ -133,6 +143,10 @@ impl Code {
             | Self::NotRendered
             | Self::PolicyOverridden
             | Self::ConfigChanged
+            | Self::RouteHidden
+            | Self::RouteOrder
+            | Self::BackendProtocol
+            | Self::NetworkPolicy
             | Self::StatusWarning
             | Self::NoBackend
             | Self::AllowUnused
@@ -157,16 +171,23 @@ pub struct Finding {
     /// The phase of an upgrade after which it first showed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phase: Option<String>,
-    /// It was already so at an upgrade's first stop, so the upgrade is not to blame.
+    /// It was already so at an upgrade's first stop, or in the earlier revision of a `diff`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub preexisting: bool,
     /// The reason for which `gatelab.yaml` accepts it, which makes it a note.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allowed: Option<String>,
+    /// For a `config-changed` of `diff`: neither a request nor Envoy's configuration could show what the edit does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub untested: bool,
+    /// For a `config-changed` of `diff`: the edit is to access control, so it may open something.
+    #[serde(default, rename = "accessControl", skip_serializing_if = "std::ops::Not::not")]
+    pub is_access_control: bool,
     /// For a `response-changed` of `diff`.
     #[serde(flatten)]
     pub response: Option<Box<ResponseChange>>,
     pub message: String,
+    /// Empty where there is nothing to do.
     pub remedy: String,
 }
 
@@ -198,6 +219,9 @@ pub struct ResponseChange {
 #[serde(rename_all = "camelCase")]
 pub struct ChangedRequest {
     pub request: String,
+    /// All the requests that the same rules take, such as `https://shop.test, any method, under /files`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stands_for: Option<String>,
     /// Where there are several.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gateway: Option<String>,
@@ -254,10 +278,18 @@ impl Finding {
             phase: None,
             preexisting: false,
             allowed: None,
+            untested: false,
+            is_access_control: false,
             response: None,
             message: message.to_string(),
             remedy: remedy.to_string(),
         }
+    }
+
+    /// The finding for an edit that `diff` could not test.
+    pub fn untested(edit: impl Display, reason: impl Display, remedy: impl Display) -> Self {
+        let message = format!("{edit}. Changed, not tested: {reason}");
+        Self { untested: true, ..Self::new(Code::ConfigChanged, message, remedy) }
     }
 
     pub fn object(mut self, object: impl Into<ObjectName>) -> Self {

@@ -47,7 +47,10 @@ pub type EarlierFile = Rc<dyn Fn(&str) -> String>;
 impl Change {
     /// Whether both revisions render to the same objects, on the same stack.
     pub fn is_empty(&self) -> bool {
-        let documents = |manifests: &Arc<Manifests>| manifests.documents().map(|(value, _)| value).collect();
+        // The controller's settings are part of the stack.
+        let documents = |manifests: &Arc<Manifests>| {
+            manifests.documents().map(|(value, _)| value).filter(|value| value["kind"] != "EnvoyGateway").collect()
+        };
         self.stack_move.is_none() && !self.manifests.as_ref().map::<HashSet<Value>>(documents).differs()
     }
 

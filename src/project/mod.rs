@@ -11,6 +11,7 @@ mod releases;
 mod revisions;
 mod scenarios;
 mod stack;
+mod unchecked;
 mod unseen;
 mod untrusted;
 

@@ -10,6 +10,7 @@ use super::change::{Change, EarlierFile, RequestLog};
 use super::config::Config;
 use super::diff_settings::DiffSettings;
 use super::load::leaves_settings_open;
+use super::unchecked::{self, Trees};
 use super::{Input, Pinned, Project, resolve, unseen};
 use crate::analysis::snapshot::diff::StackMove;
 use crate::model::error::{Error, Result};
@@ -177,7 +178,9 @@ impl Project<'_> {
         let directories = revisions.inputs.as_ref().map(|input| input.options.directory.as_path());
         untested.extend(unseen::no_longer_read(clusters.as_ref(), directories));
         untested.extend(unseen::moved_branch(clusters.as_ref()));
-        untested.extend(unseen::unrendered(clusters.as_ref(), directories, &*earlier_file));
+        let options = revisions.inputs.as_ref().map(|input| &input.options);
+        let trees = Trees { options, are_apart: revisions.export.is_none(), earlier_file: &*earlier_file };
+        untested.extend(unchecked::edits(&clusters.before.manifests, &mut clusters.after.manifests, &trees));
         let stack_move = stack_move(stacks.as_ref(), clusters.as_ref(), &revisions.settings.later);
         clusters.after.manifests.age_like(&clusters.before.manifests);
         Ok(Change {

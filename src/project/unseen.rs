@@ -1,6 +1,6 @@
 //! The changes between two revisions that are not in their objects, and that no request can show.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::model::finding::{Code, Finding, Location, Severity};
@@ -20,13 +20,10 @@ pub fn overridden_pins(clusters: Pair<&Cluster>) -> Vec<Finding> {
         if let Some(Pair { before, after }) = pins.both()
             && before.version != after.version
         {
-            let message = format!(
-                "{name} moves from {} to {}. Changed, not tested: both revisions ran on one release",
-                before.version, after.version
-            );
+            let edit = format!("{name} moves from {} to {}", before.version, after.version);
             let remedy = "leave out --sandbox and the flags or settings that name a release, and have both releases in \
                           the cache or be online";
-            findings.push(Finding::new(Code::ConfigChanged, message, remedy).at(&after.at));
+            findings.push(Finding::untested(edit, "both revisions ran on one release", remedy).at(&after.at));
         }
     }
     findings
@@ -41,7 +38,7 @@ pub fn changed_assumptions(clusters: Pair<&Cluster>) -> Vec<Finding> {
         doubts[side].iter().filter(|own| others.iter().all(|other| other.message != own.message))
     };
     let untested = |when: &str, it: &Finding| {
-        Finding::new(Code::ConfigChanged, format!("Changed, not tested: {when}{}", it.message), &it.remedy)
+        Finding::untested("the revisions need different guesses", format!("{when}{}", it.message), &it.remedy)
     };
     let new = Vec::from_iter(only_in(Side::After).map(|it| Finding {
         file: it.file.clone(),
@@ -54,16 +51,9 @@ pub fn changed_assumptions(clusters: Pair<&Cluster>) -> Vec<Finding> {
 /// A source that moves from one branch of this repository to another. Both were read from the working tree.
 pub fn moved_branch(clusters: Pair<&Cluster>) -> Option<Finding> {
     let only_in = |side: Side| clusters[side].branches.difference(&clusters[side.other()].branches).next();
-    let message = format!(
-        "Changed, not tested: a source moves from {} to {}, and gatelab reads any branch from the working tree",
-        only_in(Side::Before)?,
-        only_in(Side::After)?
-    );
-    Some(Finding::new(
-        Code::ConfigChanged,
-        message,
-        "compare the two with `git diff`; if one is a tag, run `git fetch --tags`",
-    ))
+    let edit = format!("a source moves from {} to {}", only_in(Side::Before)?, only_in(Side::After)?);
+    let remedy = "compare the two with `git diff`; if one is a tag, run `git fetch --tags`";
+    Some(Finding::untested(edit, "gatelab reads any branch from the working tree", remedy))
 }
 
 /// The files that the earlier revision was checked with, that the change edits, and that are now left out on a guess.
@@ -82,9 +72,9 @@ pub fn no_longer_read(clusters: Pair<&Cluster>, directories: Pair<&Path>) -> Vec
         texts.differs() && texts.after.is_some_and(|text| String::from_utf8_lossy(&text).contains("kind:"))
     };
     let finding = |file: &String| {
-        let message =
-            format!("Changed, not tested: {file} is edited, and is no longer among the files that are checked");
-        Finding::new(Code::ConfigChanged, message, "name it to check it").at(&Location { file: file.clone(), line: 1 })
+        let reason = "it is no longer among the files that are checked";
+        let at = Location { file: file.clone(), line: 1 };
+        Finding::untested(format!("{file} is edited"), reason, "name it to check it").at(&at)
     };
     files.before.difference(&files.after).filter(is_edited).map(finding).collect()
 }
@@ -120,36 +110,4 @@ pub fn held_objects(clusters: Pair<&Cluster>, earlier_file: &dyn Fn(&str) -> Str
         findings.push(Finding::new(Code::LeftBehind, message, remedy).object(&object.id).at(&at));
     }
     findings
-}
-
-/// The files that changed and could not be rendered. `directories` are where each revision's file names start.
-pub fn unrendered(
-    clusters: Pair<&Cluster>,
-    directories: Pair<&Path>,
-    earlier_file: &dyn Fn(&str) -> String,
-) -> Vec<Finding> {
-    let gaps = Pair::from_fn(|side| gaps_with_texts(clusters[side], directories[side]));
-    let changed = Pair::from_fn(|side: Side| {
-        let others: HashSet<&Vec<u8>> = gaps[side.other()].iter().map(|(_, text)| text).collect();
-        Vec::from_iter(gaps[side].iter().filter(|(_, text)| !others.contains(text)).map(|(gap, _)| *gap))
-    });
-    let finding = |gap: &Finding, file: Option<String>| {
-        let finding = Finding::new(Code::ConfigChanged, format!("Changed, not tested: {}", gap.message), &gap.remedy);
-        Finding { file, line: gap.line, object: gap.object.clone(), ..finding }
-    };
-    let removed = changed.before.iter().filter(|gap| changed.after.iter().all(|later| later.message != gap.message));
-    let removed = removed.map(|gap| finding(gap, gap.file.as_deref().map(earlier_file)));
-    changed.after.iter().map(|gap| finding(gap, gap.file.clone())).chain(removed).collect()
-}
-
-/// Each finding on something that was not read, with the content of its file.
-fn gaps_with_texts<'c>(cluster: &'c Cluster, directory: &Path) -> Vec<(&'c Finding, Vec<u8>)> {
-    let text = |gap: &Finding| text_of(&directory.join(gap.file.as_ref()?));
-    let is_unread = |finding: &&Finding| match finding.code {
-        Code::NotRendered | Code::DefinedTwice => true,
-        Code::ObjectRejected => finding.field.is_some(),
-        _ => false,
-    };
-    let gaps = cluster.manifests.findings.iter().filter(is_unread);
-    gaps.filter_map(|gap| Some((gap, text(gap)?))).collect()
 }

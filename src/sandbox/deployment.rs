@@ -10,7 +10,7 @@ use super::{Sandbox, remove_manifests};
 use crate::analysis::case::Case;
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::Probes;
-use crate::analysis::snapshot::{Assessment, Snapshot, assess};
+use crate::analysis::snapshot::{Answers, Assessment, Snapshot, assess};
 use crate::model::error::Result;
 use crate::model::k8s::ObjectKey;
 use crate::model::pair::Pair;
@@ -29,8 +29,7 @@ pub struct Deployment {
 pub enum Update {
     /// As on a new sandbox, whatever was there before.
     AsNew,
-    /// As after `kubectl apply` on the revision that is there, and a restart of the proxies. Without the restart, Envoy
-    /// would keep its last good configuration and hide a bad one.
+    /// As after `kubectl apply` on the revision that is there, and a restart of the proxies if that makes a difference.
     AsApplied,
 }
 
@@ -43,6 +42,8 @@ pub struct Deployed {
     applied: Applied,
     /// At the last check, the API server had taken every object and every proxy had its configuration.
     is_as_written: bool,
+    /// The proxies ran an earlier revision, and would keep that one's configuration in place of a bad one.
+    has_old_proxies: bool,
 }
 
 /// A snapshot with its assessment.
@@ -77,7 +78,10 @@ impl Deployment {
             sandbox.recorder.phase("restart", observe::restart_proxies(sandbox, &desired)).await?;
         }
         let probes = Probes::derive(&desired, |key| applied.is_stored(key));
-        Ok(self.current.insert(Deployed { desired, probes, reads_configuration: false, applied, is_as_written: false }))
+        let has_old_proxies = replace == Replace::ChangedObjects;
+        let deployed =
+            Deployed { desired, probes, reads_configuration: false, applied, is_as_written: false, has_old_proxies };
+        Ok(self.current.insert(deployed))
     }
 
     async fn start_again(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<Applied> {
@@ -97,6 +101,7 @@ impl Deployment {
         let Some(current) = &self.current else { return Replace::Everything };
         let revisions = Pair::new(&*current.desired, desired);
         match update {
+            Update::AsApplied if current.is_as_written => replace::needed(revisions),
             Update::AsApplied => replace::needed(revisions).max(Replace::Proxies),
             Update::AsNew if current.is_as_written && replace::have_same_ages(revisions) => replace::needed(revisions),
             Update::AsNew => Replace::Everything,
@@ -125,14 +130,23 @@ impl Deployed {
 
     /// Sends the probes, and judges what comes back.
     pub async fn check(&mut self, sandbox: &Sandbox) -> Result<Checked> {
-        self.check_with(sandbox, Vec::new()).await
+        self.check_with(sandbox, Vec::new(), Answers::new()).await
     }
 
-    /// As `check`. It also sends `others`, whose answers are in the snapshot and are not judged.
-    pub async fn check_with(&mut self, sandbox: &Sandbox, others: Vec<&Case>) -> Result<Checked> {
+    /// As `check`. It also sends `others`, whose answers are in the snapshot and are not judged. It sends no case whose
+    /// answer is `known`.
+    pub async fn check_with(&mut self, sandbox: &Sandbox, others: Vec<&Case>, known: Answers) -> Result<Checked> {
         let Self { desired, probes, applied, .. } = self;
-        let cases = probes.probes.iter().map(|probe| &probe.case).chain(others).collect();
-        let (mut snapshot, senders) = observe::observe(sandbox, desired, applied, probes, cases).await?;
+        let mut cases: Vec<&Case> = probes.probes.iter().map(|probe| &probe.case).chain(others).collect();
+        if !known.is_empty() {
+            cases.retain(|case| !known.contains_key(&case.id()));
+        }
+        let (mut snapshot, mut senders) = observe::observe(sandbox, desired, applied, probes, cases.clone()).await?;
+        if std::mem::take(&mut self.has_old_proxies) && !snapshot.is_configured() {
+            observe::restart_proxies(sandbox, desired).await?;
+            (snapshot, senders) = observe::observe(sandbox, desired, applied, probes, cases).await?;
+        }
+        snapshot.answers.extend(known);
         if self.reads_configuration && snapshot.is_configured() {
             observe::read_configuration(desired, &senders, &mut snapshot).await?;
         }

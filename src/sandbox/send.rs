@@ -15,14 +15,12 @@ use crate::analysis::envoy_gateway::access_log;
 use crate::analysis::envoy_gateway::policies::rate_limit;
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::Probes;
-use crate::analysis::snapshot::{Answer, LOGIN, Status};
+use crate::analysis::snapshot::{Answer, Answers, LOGIN, Status};
 use crate::model::backend::{Authorizer, Behavior};
 use crate::model::error::Result;
 use crate::model::message::Exchange;
 use crate::runtime::cluster::wait::Deadline;
 use crate::runtime::provider::{Log, PodRef};
-
-type Answers = BTreeMap<CaseId, Answer>;
 
 /// How long Envoy may take to write its access log. A request that it refused before reading the headers never
 /// shows there.

@@ -253,7 +253,7 @@ impl Renderer<'_> {
         }
         if let Some(error) = failure {
             let subject = format!("the {} {}", holder.value.kind(), holder.value.name());
-            out.gaps.push(Gap::new(subject, holder.locate("spec.path"), error));
+            out.gaps.push(Gap::new(subject, holder.locate("spec.path"), error).made_of(&holder.value["spec"]));
         }
         secrets::pass_on(&task.secrets_outside_values(), &mut out.resources);
         set_namespace(&mut out.resources, self.options.namespace());

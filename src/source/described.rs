@@ -124,8 +124,8 @@ fn report_unlisted(whole: &[Cluster], clusters: &mut [Cluster]) {
         }
         seen.extend(cluster.manifests.objects.iter().map(file));
     }
-    let (unread, findings) = rendered::account(gaps);
     let first = &mut clusters[0].manifests;
+    let (unread, findings) = rendered::account(gaps, &mut first.unchecked);
     first.unread.routes += unread.routes;
     first.unread.policies.extend(unread.policies);
     first.findings.extend(findings);

@@ -207,7 +207,7 @@ pub fn unrendered(resource: &Resource) -> Option<Gap> {
     if is_set && (!is_empty || object["spec"].to_string().contains("toolkit.fluxcd.io/")) {
         let subject = format!("the ResourceSet {}", object.name());
         let error = Error::input("gatelab does not render the Flux Operator's ResourceSets");
-        return Some(Gap::new(subject, resource.locate(""), error).holding(contents()));
+        return Some(Gap::new(subject, resource.locate(""), error).holding(contents()).made_of(object));
     }
     if is_empty && !(is_encrypted && object.group().starts_with("gateway.")) {
         return None;
@@ -220,7 +220,10 @@ pub fn unrendered(resource: &Resource) -> Option<Gap> {
         let error = Error::input("a route that an operator makes exists only in the cluster")
             .help("to check it, add that route to the input, as `kubectl get -o yaml` prints it");
         let contents = Contents { namespace: object.namespace().into(), ..contents() };
-        return Some(Gap { is_source: false, ..Gap::new(ObjectRef::of(object), at, error).holding(contents) });
+        return Some(Gap {
+            is_source: false,
+            ..Gap::new(ObjectRef::of(object), at, error).holding(contents).made_of(&object["spec"])
+        });
     }
     let error = if is_encrypted {
         Error::input("encrypted by SOPS")

@@ -32,6 +32,7 @@ mod secrets;
 mod select;
 mod stand_in;
 mod tree;
+mod unchecked;
 mod variables;
 mod workspace;
 

@@ -4,11 +4,12 @@ use serde_json::{Map, Value, json};
 
 use super::deployment::Deployer;
 use super::helm::ENVOY_KINDS;
-use super::hidden;
 use super::rendered::{Contents, Gap, Rendered};
+use super::{hidden, unchecked};
 use crate::analysis::envoy_gateway::secrets;
 use crate::model::error::Error;
 use crate::model::finding::{Code, Finding};
+use crate::model::k8s::unchecked::{Unchecked, Why};
 use crate::model::k8s::{
     CHECKED_GROUPS, ENVOY_GROUP, GATEWAY_GROUP, Manifest, Object, ObjectRef, Resource, Settings, field, reference,
     split_api_version,
@@ -23,6 +24,8 @@ pub struct Sorted {
     pub candidates: Vec<Manifest>,
     pub settings: Vec<Settings>,
     pub encrypted: Vec<Resource>,
+    /// The objects of kinds that gatelab does not check.
+    pub skipped: Vec<Resource>,
 }
 
 impl Sorted {
@@ -52,6 +55,8 @@ impl Sorted {
         if let Some(finding) = mistake(&resource) {
             out.findings.push(finding);
             out.skip("refused");
+            let refused = unchecked::object(object, resource.locate(""), "the API server would refuse it");
+            out.unchecked.push(Unchecked { why: Why::Refused, ..refused });
         } else if CHECKED_GROUPS.contains(&group) || (is_support && !object.name().is_empty()) {
             if kind == "ConfigMap" && !is_values {
                 out.gaps.extend(hidden::unrendered(&resource));
@@ -64,6 +69,7 @@ impl Sorted {
                 _ => kind.to_owned(),
             });
             out.gaps.extend(in_another_group(&resource).or_else(|| hidden::unrendered(&resource)));
+            self.skipped.push(resource);
         }
     }
 }
@@ -123,11 +129,11 @@ fn in_another_group(resource: &Resource) -> Option<Gap> {
     let at = resource.locate("apiVersion");
     let mut contents = Contents::default();
     contents.count(object.kind(), &at.file);
-    Some(Gap { is_source: false, ..Gap::new(ObjectRef::of(object), at, error).holding(contents) })
+    Some(Gap { is_source: false, ..Gap::new(ObjectRef::of(object), at, error).holding(contents).made_of(object) })
 }
 
 /// Removes what the API server or SOPS has set, so that the object can be applied to another cluster.
-fn manifest(Resource { mut value, origin }: Resource) -> Manifest {
+pub fn manifest(Resource { mut value, origin }: Resource) -> Manifest {
     let created = value.text("/metadata/creationTimestamp").parse().ok();
     for server_set in [
         "status",

@@ -2,15 +2,18 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::Display;
+use std::hash::Hash;
 use std::path::PathBuf;
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 
 use super::pins::Pins;
 use super::stand_in::StandIn;
 use crate::model::error::Error;
 use crate::model::finding::{Code, Finding, Location};
 use crate::model::k8s::reference::is_route;
+use crate::model::k8s::unchecked::{Unchecked, Why, digest};
 use crate::model::k8s::{Hold, ObjectKey, Resource, Unread};
 
 /// How many subjects one finding names.
@@ -18,6 +21,9 @@ const NAMED: usize = 8;
 
 /// How the subject of a gap starts if it is a chart.
 pub const CHART: &str = "the chart ";
+
+/// The remedy for a Kustomization or an Application whose folder is not there.
+pub const CORRECT_THE_PATH: &str = "correct `path`, or leave it out with --exclude";
 
 pub const RENDER_IT: &str = "have a command of your own render it, with `gatelab check --render 'COMMAND'`";
 
@@ -44,6 +50,8 @@ pub struct Rendered {
     pub is_whole_cluster: bool,
     /// The ConfigMaps, by name, whose data went into a chart's values.
     pub values_from: HashSet<String>,
+    /// What was read, goes into no sandbox, and can stop traffic.
+    pub unchecked: Vec<Unchecked>,
     /// How many objects or files were skipped, by kind or by reason.
     pub skipped: BTreeMap<String, usize>,
 }
@@ -62,6 +70,7 @@ impl Rendered {
         self.folders.extend(other.folders);
         self.accounted.extend(other.accounted);
         self.holds.extend(other.holds);
+        self.unchecked.extend(other.unchecked);
         self.values_from.extend(other.values_from);
         for (what, count) in other.skipped {
             *self.skipped.entry(what).or_default() += count;
@@ -87,6 +96,9 @@ pub struct Gap {
     pub is_note: bool,
     /// It is no gap after all if some release turns out to use its file.
     pub is_provisional: bool,
+    pub why: Why,
+    /// As `Unchecked::digest`.
+    pub digest: Option<u64>,
 }
 
 /// What something that was not read is known to hold.
@@ -123,6 +135,7 @@ impl Gap {
         let remedy = error.help.unwrap_or_else(|| RENDER_IT.into());
         let contents = Contents::default();
         Self {
+            why: if remedy == CORRECT_THE_PATH { Why::Broken } else { Why::Unread },
             subject: subject.to_string(),
             cause: error.message,
             remedy,
@@ -131,6 +144,7 @@ impl Gap {
             is_source: true,
             is_note: false,
             is_provisional: false,
+            digest: None,
         }
     }
 
@@ -140,6 +154,27 @@ impl Gap {
 
     pub fn holding(self, contents: Contents) -> Self {
         Self { contents, ..self }
+    }
+
+    /// Says what it is made of, so that `diff` notices an edit to that and to nothing else.
+    pub fn made_of(self, content: impl Hash) -> Self {
+        Self { digest: Some(digest(content)), ..self }
+    }
+
+    fn unchecked(&self, warning: &Finding) -> Unchecked {
+        Unchecked {
+            subject: self.subject.clone(),
+            object: None,
+            at: self.at.clone(),
+            why: self.why,
+            reason: format!("it was not read: {}", self.cause),
+            remedy: self.remedy.clone(),
+            digest: self.digest,
+            is_access_control: self.contents.policies.iter().any(|policy| policy.contains("SecurityPolicy")),
+            has_contents: !self.contents.is_empty(),
+            names: self.contents.names.clone(),
+            warning: Some(warning.message.clone()),
+        }
     }
 
     /// Whether a route of this name may be among those that were not read.
@@ -153,8 +188,8 @@ impl Gap {
     }
 }
 
-/// Counts the gaps, and makes one finding of all that have the same cause.
-pub fn account(mut gaps: Vec<Gap>) -> (Unread, Vec<Finding>) {
+/// Counts the gaps, makes one finding of all that have the same cause, and adds each to `unchecked`.
+pub fn account(mut gaps: Vec<Gap>, unchecked: &mut Vec<Unchecked>) -> (Unread, Vec<Finding>) {
     let mut seen = HashSet::new();
     gaps.retain(|gap| {
         seen.insert((gap.subject.clone(), gap.at.clone(), gap.contents.names.clone(), gap.contents.namespace.clone()))
@@ -170,7 +205,13 @@ pub fn account(mut gaps: Vec<Gap>) -> (Unread, Vec<Finding>) {
         groups.entry((&gap.cause, gap.contents.is_empty())).or_default().push(gap);
     }
     groups.sort_by_cached_key(|(_, is_empty), _| *is_empty);
-    (unread, groups.values().map(|group| finding(group)).collect())
+    let mut findings = Vec::new();
+    for group in groups.values() {
+        let warning = finding(group);
+        unchecked.extend(group.iter().filter(|gap| !gap.is_note).map(|gap| gap.unchecked(&warning)));
+        findings.push(warning);
+    }
+    (unread, findings)
 }
 
 fn finding(group: &[&Gap]) -> Finding {
@@ -197,7 +238,7 @@ fn finding(group: &[&Gap]) -> Finding {
             .at(&first.at);
     }
     let mut message = format!("{subject} not read: {}", first.cause);
-    let policies: Vec<String> = group.iter().flat_map(|gap| gap.contents.policies.clone()).collect();
+    let policies: Vec<String> = group.iter().flat_map(|gap| gap.contents.policies.clone()).unique().collect();
     match group.iter().map(|gap| gap.contents.routes).sum() {
         0 if policies.is_empty() && first.is_source => message += "; no route is known to be there",
         0 => {}

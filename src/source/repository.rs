@@ -11,6 +11,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::git::{Revision, identity};
+use super::rendered::CORRECT_THE_PATH;
 use super::rendered::Rendered;
 use super::revision::{self, Export};
 use super::tree::{File, Tree};
@@ -170,7 +171,7 @@ impl Renderer<'_> {
     pub fn deployed_folder(&self, tree: &Tree, path: &str, out: &mut Rendered) -> Result<PathBuf> {
         let folder = tree.resolve(&tree.join(path)).map_err(|error| match error.help {
             Some(_) => error,
-            None => error.help("correct `path`, or leave it out with --exclude"),
+            None => error.help(CORRECT_THE_PATH),
         })?;
         out.folders.insert(folder.clone());
         if let Some(export) = self.own.exports.borrow().iter().find(|export| export.root() == tree.base)

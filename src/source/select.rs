@@ -6,16 +6,18 @@ use indexmap::IndexMap;
 use indexmap::map::Entry;
 use itertools::Itertools;
 
-use super::objects::Sorted;
+use super::objects::{self, Sorted};
 use super::pins::Pins;
 use super::rendered::{self, Gap, Rendered};
 use super::secrets::ClusterSecrets;
+use super::unchecked::{self, Reliance};
 use super::{COMMAND, hidden, stand_in, variables};
 use crate::analysis::envoy_gateway::{self, ownership};
 use crate::model::error::{Error, Result};
 use crate::model::finding::{Code, Finding, Location, Severity};
 use crate::model::k8s::reference::{self, Role, is_route, key_of};
-use crate::model::k8s::{Manifest, Manifests, Object, ObjectKey, Settings, field};
+use crate::model::k8s::unchecked::{Unchecked, Why};
+use crate::model::k8s::{Manifest, Manifests, Object, ObjectKey, Resource, Settings, field};
 
 /// From here on, every output masks the secrets that are in the result, or in the error.
 pub fn manifests(rendered: Rendered) -> Result<(Manifests, Pins)> {
@@ -35,7 +37,7 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
     for resource in std::mem::take(&mut out.resources) {
         sorted.add(resource, out);
     }
-    let Sorted { candidates, mut settings, encrypted } = sorted;
+    let Sorted { candidates, mut settings, encrypted, skipped } = sorted;
     if out.has_charts && settings.iter().any(|settings| settings.origin.value.kind() == "ConfigMap") {
         // The chart's own ConfigMap has its defaults as well as these values.
         settings.retain(|settings| !settings.origin.value.kind().is_empty());
@@ -51,6 +53,9 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
     let foreign = ownership::foreign(&Vec::from_iter(objects.iter().map(|object| &object.value)), renamed);
     let doubt = |it: &Manifest| Some(it.located(ownership::doubt(&it.value, &foreign)?, "spec.gatewayClassName"));
     out.findings.extend(objects.iter().filter_map(doubt));
+    let theirs = objects.iter().filter(|it| foreign.contains(&key_of(&it.value)));
+    out.unchecked.extend(theirs.map(|it| unchecked::object(&it.value, it.locate(""), "it is another controller's")));
+    out.unchecked.extend(settings.iter().flat_map(Settings::unchecked));
     let objects = keep(objects, |key| !foreign.contains(key), |_| "of another controller".into(), out);
     let mut objects: Vec<Manifest> = objects.into_values().collect();
     for unfilled in objects.extract_if(.., |object| has_unset_variable(object, out)) {
@@ -70,14 +75,25 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
     support.retain(|_, object| !has_unset_variable(object, out));
 
     out.gaps.retain(|gap| !gap.is_provisional || !out.accounted.contains(&gap.at.file));
-    let (unread, mut findings) = rendered::account(rendered.gaps);
+    let stand_ins = stand_in::in_use(&rendered.stand_ins, &objects);
+    let stand_in_notes: Vec<Finding> = stand_ins.iter().map(|it| stand_in::note(it)).collect();
+    let reliance = Reliance::new(&objects, &wanted, stand_ins, &rendered.values_from);
+    let mut unchecked = rendered.unchecked;
+    unchecked.extend(skipped.iter().filter_map(|resource| reliance.skipped(resource)));
+    unchecked.extend(encrypted.iter().filter_map(|resource| reliance.encrypted(resource)));
+    let is_network_policy = |it: &Resource| {
+        (it.value.group(), it.value.kind()) == ("networking.k8s.io", "NetworkPolicy")
+            && reliance.uses_namespace(it.value.namespace())
+    };
+    let network_policies = skipped.into_iter().filter(is_network_policy).map(objects::manifest).collect();
+    let (unread, mut findings) = rendered::account(rendered.gaps, &mut unchecked);
     let has = |kind: &str| objects.iter().any(|object| object.id.kind == kind);
     let has_every_gateway = rendered.is_whole_cluster
         && unread.sources == 0
         && has("GatewayClass")
         && has("Gateway")
         && encrypted.iter().all(|it| !["Gateway", "ENC["].iter().any(|start| it.value.kind().starts_with(start)));
-    for finding in rendered.findings.into_iter().chain(stand_in::findings(&rendered.stand_ins, objects.iter())) {
+    for finding in rendered.findings.into_iter().chain(stand_in_notes) {
         if !findings.contains(&finding) {
             findings.push(finding);
         }
@@ -89,6 +105,8 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
         objects,
         findings,
         unread,
+        unchecked,
+        network_policies,
         skipped,
         index,
         support,
@@ -114,6 +132,7 @@ fn drop_policies_for_unread_routes(objects: &mut Vec<Manifest>, defined: &HashSe
         let is_dropped = targets.peek().is_some() && targets.all(is_unread);
         if is_dropped {
             out.skip("policy for a route that was not read");
+            out.unchecked.push(unchecked::object(&policy.value, policy.locate(""), "its route was not read"));
         }
         !is_dropped
     });
@@ -176,6 +195,8 @@ fn keep(
                 (false, true) => *first = manifest,
                 _ => {
                     out.findings.push(defined_twice(&manifest, &there, part));
+                    let second = unchecked::object(&manifest.value, here, "it is defined twice");
+                    out.unchecked.push(Unchecked { why: Why::Refused, ..second });
                     disputed.insert(key_of(&manifest.value));
                 }
             }
@@ -225,6 +246,6 @@ fn has_unset_variable(manifest: &Manifest, out: &mut Rendered) -> bool {
     let at = manifest.locate(&field);
     let contents = hidden::in_object(&manifest.value, &at.file);
     let is_source = manifest.id.kind == "Gateway";
-    out.gaps.push(Gap { is_source, ..Gap::new(&manifest.id, at, error).holding(contents) });
+    out.gaps.push(Gap { is_source, ..Gap::new(&manifest.id, at, error).holding(contents).made_of(&manifest.value) });
     true
 }

@@ -203,21 +203,21 @@ fn better(domain: &str, attachments: &[Attachment], is_real: impl Fn(&str) -> bo
     }
 }
 
-/// A note for each stand-in that shows in the objects that are checked.
-pub fn findings<'a>(stand_ins: &[StandIn], objects: impl Iterator<Item = &'a Manifest>) -> Vec<Finding> {
+/// The stand-ins that show in the objects that are checked.
+pub fn in_use<'a>(stand_ins: &'a [StandIn], objects: &[Manifest]) -> Vec<&'a StandIn> {
     if stand_ins.is_empty() {
         return Vec::new();
     }
-    let text: String = objects.map(|object| object.value.to_string()).collect();
+    let text: String = objects.iter().map(|object| object.value.to_string()).collect();
     let distinct = stand_ins.iter().unique_by(|&it| (&it.name, &it.value));
-    distinct.filter(|it| text.contains(&it.value)).map(note).collect()
+    distinct.filter(|it| text.contains(&it.value)).collect()
 }
 
-fn note(StandIn { name, value, why, at, is_variable }: &StandIn) -> Finding {
+pub fn note(StandIn { name, value, why, at, is_variable }: &StandIn) -> Finding {
     let (what, remedy) = if *is_variable {
         ("the variable", format!("pass --var {name}=VALUE to check with the real value"))
     } else {
-        ("the value of", "nothing is decrypted; to check with the real value, use --render".into())
+        ("the value of", "to check with the real value, decrypt it in a command of --render".into())
     };
     Finding::new(Code::StandIn, format!("{value} stands in for {what} {name}, as {why}"), remedy).at(at)
 }

@@ -79,6 +79,8 @@ pub struct Target {
     pub service: ObjectKey,
     pub protocol: Option<Protocol>,
     pub weight: u64,
+    /// The port of the Service's pods, by its number or its name. A stand-in answers alike on all of them.
+    pub port: String,
 }
 
 impl Expected {

@@ -6,7 +6,6 @@ mod mask;
 use std::fmt::{self, Display};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use itertools::Itertools;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -103,27 +102,6 @@ impl Case {
 
     pub fn with(mut self, part: RequestPart, value: &str) -> Self {
         add(&mut self.request, &part, value);
-        self
-    }
-
-    pub fn without(mut self, part: &RequestPart) -> Self {
-        let others = |text: &str, separator: &str, name: &str| {
-            text.split(separator).filter(|pair| pair.split('=').next() != Some(name)).join(separator)
-        };
-        match (part, &mut self.request.exchange) {
-            (RequestPart::Header(name), _) => self.request.headers.retain(|(own, _)| own != name),
-            (RequestPart::Cookie(name), _) => self.request.headers.retain_mut(|(own, value)| {
-                own != "cookie" || {
-                    *value = others(value, "; ", name);
-                    !value.is_empty()
-                }
-            }),
-            (RequestPart::Query(name), Exchange::Http { path, .. }) => {
-                let (base, query) = path.split_once('?').unwrap_or((path, ""));
-                *path = format!("{base}?{}", others(query, "&", name)).trim_end_matches('?').into();
-            }
-            _ => {}
-        }
         self
     }
 

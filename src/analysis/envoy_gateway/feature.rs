@@ -26,6 +26,11 @@ pub trait Feature {
         false
     }
 
+    /// Whether it also acts on the connections of a TCPRoute or a TLSRoute, in a way that a trial can show.
+    fn applies_to_connections(&self) -> bool {
+        false
+    }
+
     /// Whether requests use it up, so that earlier requests can change the answer to a later one.
     fn is_used_up(&self) -> bool {
         false

@@ -1,5 +1,6 @@
 //! What is particular to Envoy Gateway: its settings, its proxies' defaults and its policies.
 
+pub mod access_control;
 pub mod access_log;
 pub mod adapt;
 pub mod caller;

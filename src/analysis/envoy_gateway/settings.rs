@@ -9,6 +9,7 @@ use super::references;
 use crate::model::error::Result;
 use crate::model::finding::{Code, Finding, Location, Severity};
 use crate::model::k8s::reference::is_backend;
+use crate::model::k8s::unchecked::Unchecked;
 use crate::model::k8s::{ENVOY_GROUP, Manifests, Object, Resource, SETTINGS_KEY, Settings, field};
 use crate::model::stack::Stack;
 use crate::model::yaml;
@@ -63,6 +64,27 @@ impl Settings {
             taken[rate_limit::SERVICE_KEY] = json!({});
         }
         taken
+    }
+
+    /// Each setting that the sandbox's controller does not get.
+    pub fn unchecked(&self) -> Vec<Unchecked> {
+        let mut rest = self.value.clone();
+        for path in TAKEN.into_iter().chain(["apiVersion", "kind", "logging", "provider.type"]) {
+            field::remove(&mut rest, path);
+        }
+        let mut settings = Vec::new();
+        for parent in ["provider.kubernetes", "provider", ""] {
+            let Some(Value::Object(map)) = field::get_mut(&mut rest, parent) else { continue };
+            settings.extend(std::mem::take(map).into_iter().map(|(key, value)| (field::join(parent, &key), value)));
+        }
+        settings.retain(|(_, value)| !value.is_null() && *value != json!({}));
+        let unchecked = |(path, value): (String, Value)| {
+            let at = self.origin.locate(&field::join(&self.field, &path));
+            let subject = format!("the controller's setting {path}");
+            let unchecked = Unchecked::skipped(subject, at, "the sandbox's controller runs without it", value);
+            Unchecked { object: Some("EnvoyGateway".into()), ..unchecked }
+        };
+        settings.into_iter().map(unchecked).collect()
     }
 
     pub fn notes(&self) -> Vec<Finding> {

@@ -1,7 +1,10 @@
 //! Probes: for every match on every listener and host name, a request that no other match should take, with what the
 //! manifests ask for in answer.
 
-mod near_misses;
+pub mod changed;
+mod description;
+mod hidden_routes;
+mod order;
 mod overrides;
 mod redirects;
 mod replay;
@@ -19,17 +22,25 @@ use crate::analysis::prepare::Desired;
 use crate::analysis::routing::matches::{RequestPart, Sample, matches};
 use crate::analysis::routing::topology::{Listener, Topology};
 use crate::analysis::routing::{Route, Router, Shadowed};
-use crate::model::finding::{Code, Finding};
+use crate::model::finding::{Code, Finding, Severity};
 use crate::model::k8s::reference::{self, Role, key_of};
 use crate::model::k8s::view::MAX_WEIGHT;
 use crate::model::k8s::{Object, ObjectKey, field};
+pub use changed::{Affected, ChangedClasses};
 pub use redirects::Entrances;
 pub use replay::Replay;
 use rule::{Derived, TrialProbe};
 pub use rule::{Responder, Rule};
 pub use shared::{SharedCase, shared_cases};
 
-const STATUS_ONLY: &str = "nothing to change; the route's status was checked";
+const STATUS_ONLY: &str = "test it by other means; only the route's status was checked";
+
+/// The remedies for a match whose requests go to another listener, and to another match.
+const ATTACH_IT: &str = "attach the route to that listener, if it is not already";
+const MAKE_IT_DIFFER: &str = "remove this match, or make it differ from that one";
+
+/// How many more requests may be spent on sending a policy's refusals to each of its routes.
+const MOST_REPEATED_REFUSALS: usize = 20_000;
 
 /// A backend with a share of 1 in n is missed by this many times n requests less than once in a billion tries.
 const SAMPLES_PER_SHARE: u64 = 21;
@@ -54,6 +65,13 @@ pub struct Subject {
     pub field: String,
 }
 
+impl Subject {
+    /// Such as `cors`, or `filters`.
+    pub fn key(&self) -> &str {
+        self.field.rsplit('.').next().unwrap_or_default()
+    }
+}
+
 #[derive(Default)]
 pub struct Probes {
     pub probes: Vec<Probe>,
@@ -62,6 +80,8 @@ pub struct Probes {
     /// The trials that could be made on no match, by subject and purpose, with the reason.
     pub skipped: BTreeMap<(Subject, String), String>,
     tried: HashSet<(Subject, String)>,
+    /// The refusals that have been tried, each with the route and the port.
+    refused: HashSet<(Subject, String, ObjectKey, u16)>,
     /// How many matches the routes have.
     pub matches: usize,
     /// By the Service of each backend that shares a rule with others.
@@ -105,22 +125,39 @@ impl Probes {
             ..Self::default()
         };
         for route in &router.routes {
-            for index in route.matches.clone() {
-                derived.add_match(desired, &router, route, index);
-            }
+            derived.add_route(desired, &router, route);
         }
+        derived.findings.extend(hidden_routes::findings(desired, &router));
+        derived.findings.extend(order::findings(desired, &router));
         derived.skipped.retain(|trial, _| !derived.tried.contains(trial));
         derived.findings.extend(overrides::findings(desired, &router));
         derived
     }
 
-    fn add_match(&mut self, desired: &Desired, router: &Router<'_>, route: &Route<'_>, index: usize) {
+    fn add_route(&mut self, desired: &Desired, router: &Router<'_>, route: &Route<'_>) {
+        let first_finding = self.findings.len();
+        let mut is_unreachable = !route.attachments.is_empty();
+        for index in route.matches.clone() {
+            is_unreachable &= self.add_match(desired, router, route, index);
+        }
+        // The controller calls such a route accepted, so nothing else tells its owner that it is dead.
+        if is_unreachable && let Some(finding) = self.findings.get_mut(first_finding) {
+            finding.severity = Severity::Warning;
+            finding.message = format!("no request can reach this route: {}", finding.message);
+        }
+    }
+
+    /// Returns whether other matches or listeners take all of its requests.
+    fn add_match(&mut self, desired: &Desired, router: &Router<'_>, route: &Route<'_>, index: usize) -> bool {
+        let mut is_shadowed = true;
         let matched = &router.matches[index];
         let mut obstacles = unattached(route, &router.topology);
         for attachment in &route.attachments {
             let listener = &router.topology.listeners[attachment.listener];
             for pattern in &attachment.hosts {
-                match sendable_request(desired, router, index, listener, pattern) {
+                let request = sendable_request(desired, router, index, listener, pattern);
+                is_shadowed &= request.as_ref().is_err_and(|(_, remedy)| [ATTACH_IT, MAKE_IT_DIFFER].contains(remedy));
+                match request {
                     Ok((host, sample)) => self.add(rule::derive(desired, router, matched, listener, &host, &sample)),
                     Err(obstacle) if obstacles.contains(&obstacle) => {}
                     Err(obstacle) => obstacles.push(obstacle),
@@ -130,14 +167,23 @@ impl Probes {
 
         let findings = obstacles.into_iter().map(|(why, remedy)| Finding::new(Code::NotProbed, why, remedy));
         self.findings.extend(findings.map(|finding| desired.located(finding, &key_of(route.value), &matched.field)));
+        is_shadowed
     }
 
     fn add(&mut self, Derived { own, trials, skipped }: Derived) {
         self.add_spread(&own);
         self.skipped.extend(skipped);
         let mut once = Vec::new();
-        for TrialProbe { probe, on_every_match } in trials {
-            let is_new = self.tried.insert((probe.subjects[0].clone(), probe.purpose.clone().unwrap_or_default()));
+        for TrialProbe { probe, on_every_match, is_refusal } in trials {
+            let subject = probe.subjects[0].clone();
+            let purpose = probe.purpose.clone().unwrap_or_default();
+            let mut is_new = self.tried.insert((subject.clone(), purpose.clone()));
+            if is_refusal && self.refused.len() < MOST_REPEATED_REFUSALS {
+                is_new |= self.refused.insert((subject, purpose, probe.rule.route.clone(), probe.case.request.port));
+            } else if is_refusal && !is_new && !on_every_match {
+                let reason = format!("it would take more than {MOST_REPEATED_REFUSALS} requests");
+                self.skipped.insert((subject, "refusals on every route".into()), reason);
+            }
             if on_every_match {
                 // These are the requests that lack credentials. A reader of the table expects them first.
                 self.probes.push(probe);
@@ -180,11 +226,11 @@ fn sendable_request(
         Ok(request) => Ok(request),
         Err(Shadowed::ByListener) => Err((
             format!("requests for {pattern} go to a more specific listener than {}", listener.spec.name()),
-            "nothing to change if the route attaches to that listener too",
+            ATTACH_IT,
         )),
         Err(Shadowed::ByMatch(host, rival)) => Err((
             format!("on {host}, {} {} takes precedence and gets its requests", key_of(rival.route), rival.field),
-            "remove this match, or make it differ from that one",
+            MAKE_IT_DIFFER,
         )),
         Err(Shadowed::NoSample) => {
             Err(("no request was found that fits the match".into(), "send one of your own from a scenario"))

@@ -116,6 +116,8 @@ pub struct TrialProbe {
     pub probe: Probe,
     /// It is sent to every match, and not only to the first that can take it.
     pub on_every_match: bool,
+    /// Access control has to stop it, on every route that it covers.
+    pub is_refusal: bool,
 }
 
 pub fn derive(
@@ -140,7 +142,7 @@ pub fn derive(
     }
     let reaches = |case: &Case| {
         let winner = router.winner(listener, &case.request.host, &case.sample());
-        winner.is_some_and(|index| std::ptr::eq(router.matches[index].rule.value, rule.value))
+        winner.is_some_and(|index| router.matches[index].is_in_the_rule_of(matched))
     };
     let mut context = Context {
         manifests: &desired.manifests,
@@ -161,9 +163,7 @@ pub fn derive(
     context.caller = caller;
 
     let mut derived = Derived { own: own_probe(&context, is_allowed), trials: Vec::new(), skipped: Vec::new() };
-    if context.is_http() {
-        derived.add_all_trials(&context);
-    }
+    derived.add_all_trials(&context);
     derived
 }
 
@@ -184,10 +184,14 @@ fn own_probe(context: &Context<'_>, is_allowed: bool) -> Probe {
 impl Derived {
     /// Adds the trials of each policy's settings, and then those of the rule's own.
     fn add_all_trials(&mut self, context: &Context<'_>) {
-        for setting in &context.in_force.settings {
+        let applies = |setting: &&Setting<'_>| context.is_http() || setting.feature.applies_to_connections();
+        for setting in context.in_force.settings.iter().filter(applies) {
             let mut trials = Trials::default();
             setting.feature.trials(setting, context, &mut trials);
             self.add(&Subject::of(setting), trials, context);
+        }
+        if !context.is_http() {
+            return;
         }
         let rule = context.matched.rule;
         for (key, add_trials) in filters::PARTS {
@@ -241,7 +245,10 @@ impl Derived {
             purpose: Some(trial.purpose),
             subjects,
         };
-        self.trials.push(TrialProbe { probe, on_every_match: trial.on_every_match });
+        let is_of_access_control = probe.case.certificate != self.own.case.certificate
+            || probe.rule.responders.iter().any(|it| it.is_access_control && it.subject == *subject);
+        let is_refusal = is_of_access_control && matches!(probe.expected, Expected::Denied);
+        self.trials.push(TrialProbe { probe, on_every_match: trial.on_every_match, is_refusal });
     }
 }
 
@@ -289,10 +296,21 @@ fn targets(desired: &Desired, matched: &Match<'_>) -> Vec<Target> {
             service: service.map_or_else(|| key.clone(), Service::key),
             protocol: service.and_then(|service| service.protocol(backend.value)),
             weight: backend.weight(),
+            port: port_behind(desired, &key, &backend.value["port"]),
             key,
         });
     }
     targets
+}
+
+/// The port of the pods behind a Service's port or, if the manifests lack the Service, that port itself.
+fn port_behind(desired: &Desired, backend: &ObjectKey, port: &Value) -> String {
+    if backend.kind != "Service" {
+        return String::new();
+    }
+    let mut ports = desired.manifests.get(backend).into_iter().flat_map(|service| service.value.items("/spec/ports"));
+    let behind = ports.find(|entry| entry["port"] == *port).and_then(|entry| entry.get("targetPort")).unwrap_or(port);
+    behind.as_str().map_or_else(|| behind.to_string(), Into::into)
 }
 
 /// The headers and the body that a rule's filters and policies set.

@@ -1,11 +1,11 @@
-//! The cases that two revisions both get: the probes of each, their near misses, and the requests of a log.
+//! The cases that two revisions both get: the probes of each, those of the classes that have changed, and the requests of a log.
 
 use std::collections::HashMap;
 use std::fmt::{self, Display};
 
 use indexmap::IndexMap;
 
-use super::{Probe, Probes, Replay, near_misses};
+use super::{ChangedClasses, Probe, Probes, Replay};
 use crate::analysis::case::{Case, CaseId, ClientCertificate};
 use crate::analysis::routing::Router;
 use crate::analysis::routing::matches::RequestPart;
@@ -17,13 +17,15 @@ use crate::model::pair::{Pair, Side};
 pub struct SharedCase<'a> {
     /// As the earlier and the later revision get it. They differ only where the Gateway was renamed.
     pub cases: Pair<Case>,
-    /// The probes that ask for it. A near miss has none.
+    /// The probes that ask for it. A request of the log has none.
     pub probes: Vec<&'a Probe>,
     /// The indices of the logged requests that it stands for.
     pub logged: Vec<usize>,
     purpose: Option<&'a str>,
     /// How a request that only the log has is shown. Its own path may hold a token.
     by_rule: Option<String>,
+    /// The class of requests that it stands for.
+    class: Option<String>,
 }
 
 impl SharedCase<'_> {
@@ -31,12 +33,25 @@ impl SharedCase<'_> {
     pub fn is_only_logged(&self) -> bool {
         self.by_rule.is_some()
     }
+
+    /// All the requests that the same rules take, and what it tries on them.
+    pub fn stands_for(&self) -> Option<String> {
+        let class = self.class.as_ref().filter(|_| !self.is_only_logged())?;
+        let case = &self.cases.after;
+        let has_credentials = !case.credentials.is_empty() || case.login.is_some();
+        Some(match self.purpose {
+            Some(purpose) => format!("{class} ({purpose})"),
+            None if has_credentials => format!("{class} (with credentials)"),
+            None => class.clone(),
+        })
+    }
 }
 
 /// `renamed` has the later key of each object that has another name now.
 pub fn shared_cases<'a>(
     routers: Pair<&Router<'_>>,
     probes: Pair<&'a Probes>,
+    classes: &'a ChangedClasses,
     renamed: &HashMap<ObjectKey, ObjectKey>,
     replay: Option<&Replay>,
 ) -> Vec<SharedCase<'a>> {
@@ -47,7 +62,8 @@ pub fn shared_cases<'a>(
         let gateways = Pair::new(earlier.get(later).copied().unwrap_or(later), later);
         let cases = gateways.map(|gateway| Case { gateway: gateway.clone(), ..case.clone() });
         let by_rule = logged.map(|_| by_rule(routers, &cases));
-        let new = SharedCase { cases, purpose, by_rule, probes: Vec::new(), logged: Vec::new() };
+        let class = classes.describe(routers, &cases, purpose.is_some());
+        let new = SharedCase { cases, purpose, by_rule, class, probes: Vec::new(), logged: Vec::new() };
         let shared = all.entry(new.cases.after.id()).or_insert(new);
         if logged.is_none() {
             shared.by_rule = None;
@@ -55,14 +71,11 @@ pub fn shared_cases<'a>(
         shared.probes.extend(probe);
         shared.logged.extend(logged);
     };
-    for probe in probes.into_iter().flat_map(|probes| &probes.probes) {
+    for probe in probes.into_iter().flat_map(|probes| &probes.probes).chain(&classes.probes) {
         add(&probe.case, probe.purpose.as_deref(), Some(probe), None);
     }
     for (index, case) in replay.iter().flat_map(|replay| replay.cases(probes)) {
         add(&case, None, None, Some(index));
-    }
-    for case in Side::BOTH.into_iter().flat_map(|side| near_misses::derive(routers[side], probes[side])) {
-        add(&case, None, None, None);
     }
     all.into_values().collect()
 }

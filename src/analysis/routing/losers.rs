@@ -198,7 +198,7 @@ fn name_of(part: &RequestPart) -> String {
     }
 }
 
-fn condition(part: &RequestPart, pattern: &Pattern) -> String {
+pub fn condition(part: &RequestPart, pattern: &Pattern) -> String {
     let name = name_of(part);
     let sign = match part {
         RequestPart::Method => " ",

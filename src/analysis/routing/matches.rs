@@ -33,6 +33,13 @@ pub enum Path {
 }
 
 impl Path {
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Prefix(prefix) => prefix,
+            Self::Whole(pattern) => pattern.text(),
+        }
+    }
+
     pub fn fits(&self, path: &str) -> bool {
         match self {
             Self::Prefix(prefix) => {
@@ -54,10 +61,13 @@ pub struct Match<'a> {
     pub path: Path,
     pub conditions: Vec<(RequestPart, Pattern)>,
     /// Paths that fit, the plainest first.
-    paths: Vec<String>,
+    pub(super) paths: Vec<String>,
+    /// Envoy Gateway counts the slashes that end a prefix when it ranks it, although they change nothing that it takes.
+    trailing_slashes: usize,
 }
 
 /// A request, as far as routing looks at it.
+#[derive(Clone)]
 pub struct Sample {
     pub path: String,
     pub values: Vec<(RequestPart, String)>,
@@ -91,7 +101,11 @@ pub fn matches<'a>(route: &'a Value, topology: &Topology<'a>) -> Vec<Match<'a>> 
                 "GRPCRoute" => grpc_path(&value["method"], &mut conditions),
                 _ => http_path(&value["path"]),
             };
-            all.push(Match { route, rule, field, index, path, conditions, paths });
+            let trailing_slashes = match (&path, value.text("/path/value")) {
+                (Path::Prefix(prefix), written) if !prefix.is_empty() => written.len().saturating_sub(prefix.len()),
+                _ => 0,
+            };
+            all.push(Match { route, rule, field, index, path, conditions, paths, trailing_slashes });
         }
     }
     all
@@ -165,12 +179,30 @@ fn grpc_path(method: &Value, conditions: &mut Vec<(RequestPart, Pattern)>) -> (P
 }
 
 impl Match<'_> {
+    /// Tells it from the other matches of its router.
+    pub fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    pub fn is_in_the_rule_of(&self, other: &Match<'_>) -> bool {
+        std::ptr::eq(self.route, other.route) && self.rule.index == other.rule.index
+    }
+
+    pub fn fits_path(&self, path: &str) -> bool {
+        let mut on_grpc_method = self.conditions.iter().filter(|(part, _)| *part == RequestPart::Path);
+        self.path.fits(path) && on_grpc_method.all(|(_, pattern)| pattern.fits(path))
+    }
+
+    pub fn fits(&self, sample: &Sample) -> bool {
+        let holds = |(part, pattern): &(RequestPart, Pattern)| sample.get(part).is_some_and(|it| pattern.fits(it));
+        self.conditions.iter().all(holds) && self.path.fits(&sample.path)
+    }
+
     /// Requests that fit, the plainest first. The others are for when a sibling would take that one.
     pub fn samples(&self) -> Vec<Sample> {
-        let usable = |value: String| if !value.is_empty() && value.trim() == value { vec![value] } else { Vec::new() };
         let conditions = self.conditions.iter().filter(|(part, _)| *part != RequestPart::Path);
         let choices: Vec<(&RequestPart, Vec<String>)> =
-            conditions.map(|(part, pattern)| (part, pattern.samples(usable))).collect();
+            conditions.map(|(part, pattern)| (part, pattern.values())).collect();
         if choices.iter().any(|(_, values)| values.is_empty()) {
             return Vec::new();
         }
@@ -222,7 +254,7 @@ impl Match<'_> {
         let (path_type, path_length) = match &self.path {
             Path::Whole(Pattern::Exact(path)) => (PathType::Exact, path.len()),
             Path::Whole(pattern) => (PathType::Regex, pattern.text().len()),
-            Path::Prefix(prefix) => (PathType::Prefix, prefix.len()),
+            Path::Prefix(prefix) => (PathType::Prefix, prefix.len() + self.trailing_slashes),
         };
         let mut rank = Rank { path_type, path_length, ..Rank::default() };
         for (part, pattern) in &self.conditions {
@@ -280,17 +312,20 @@ impl VirtualHost {
         }
     }
 
+    /// Its matches in the order in which Envoy tries them.
+    pub fn table<'r, 'a>(&self, all: &'r [Match<'a>], in_order: bool) -> Vec<&'r Match<'a>> {
+        let indices = self.exact.values().chain(self.prefixes.values()).flatten().chain(&self.expressions);
+        let mut indices: Vec<usize> = indices.copied().collect();
+        indices.sort_by_cached_key(|&index| (Reverse((!in_order).then(|| all[index].rank())), index));
+        indices.into_iter().map(|index| &all[index]).collect()
+    }
+
     /// The match that takes a request, and whether it does so only by being older than another.
     pub fn winner(&self, all: &[Match<'_>], sample: &Sample, in_order: bool) -> Option<(usize, bool)> {
         let path = sample.path.as_str();
         let prefixes = path.match_indices('/').map(|(slash, _)| &path[..slash]).chain([path]);
         let indexed = prefixes.filter_map(|prefix| self.prefixes.get(prefix)).chain(self.exact.get(path)).flatten();
-        let fits = |index: &&usize| matches!(&all[**index].path, Path::Whole(pattern) if pattern.fits(path));
-        let holds =
-            |(part, pattern): &(RequestPart, Pattern)| sample.get(part).is_some_and(|value| pattern.fits(value));
-        let rivals = indexed
-            .chain(self.expressions.iter().filter(fits))
-            .filter(|&&index| all[index].conditions.iter().all(holds));
+        let rivals = indexed.chain(&self.expressions).filter(|&&index| all[index].fits(sample));
         let mut ranked: Vec<_> =
             rivals.map(|&index| (Reverse((!in_order).then(|| all[index].rank())), index)).collect();
         ranked.sort_unstable();

@@ -1,22 +1,33 @@
 //! Gateway API's rules for which route takes a request, as Envoy Gateway applies them.
 
+pub mod classes;
 pub mod losers;
 pub mod matches;
 pub mod pattern;
+#[cfg(test)]
+mod tests;
 pub mod topology;
+mod witnesses;
 
 use std::collections::HashMap;
 use std::ops::Range;
 
 use serde_json::Value;
 
-use crate::model::k8s::reference::key_of;
 use crate::model::k8s::{Object, ObjectKey};
+use crate::model::pair::Pair;
+use classes::Table;
 use matches::{Match, Sample, VirtualHost, matches};
 use topology::{ANY_HOST, Attachment, Listener, Topology, patterns_of};
 
-/// One port of one proxy: its virtual hosts by the listener's host name, and then by the route's.
-type Socket = HashMap<String, HashMap<String, VirtualHost>>;
+/// One port of one proxy.
+#[derive(Default)]
+struct Socket {
+    /// The virtual hosts, by the listener's host name and then by the route's.
+    listeners: HashMap<String, HashMap<String, VirtualHost>>,
+    /// Without TLS, nothing picks a listener first. All of them share one table of virtual hosts.
+    is_plain_http: bool,
+}
 
 /// A prediction of every proxy's route table.
 pub struct Router<'a> {
@@ -55,7 +66,9 @@ impl<'a> Router<'a> {
         let mut routes = Vec::new();
         let mut sockets: HashMap<_, Socket> = HashMap::new();
         for listener in topology.listeners.iter().filter(|listener| listener.protocol() != "UDP") {
-            sockets.entry(listener.socket.clone()).or_default().entry(listener.hostname().into()).or_default();
+            let socket = sockets.entry(listener.socket.clone()).or_default();
+            socket.listeners.entry(listener.hostname().into()).or_default();
+            socket.is_plain_http = listener.protocol() == "HTTP";
         }
         for &value in &topology.routes {
             let first = all.len();
@@ -67,8 +80,8 @@ impl<'a> Router<'a> {
                 }
                 let listener = &topology.listeners[attachment.listener];
                 let socket = sockets.entry(listener.socket.clone()).or_default();
-                let hosts = socket.entry(listener.hostname().into()).or_default();
-                for host in &attachment.hosts {
+                let hosts = socket.listeners.entry(listener.hostname().into()).or_default();
+                for host in attachment.hosts.iter().filter(|host| !topology.is_of_another_listener(host, listener)) {
                     let host = hosts.entry(host.clone()).or_default();
                     for (index, matched) in all.iter().enumerate().skip(first) {
                         host.add(index, &matched.path);
@@ -82,23 +95,39 @@ impl<'a> Router<'a> {
 
     /// The host names of the listener and of the virtual host that take requests for `host` on a socket.
     pub fn virtual_host(&self, socket: &(ObjectKey, u16), host: &str) -> Option<(String, String)> {
-        let listeners = self.sockets.get(socket)?;
-        let listener = patterns_of(host).find(|pattern| listeners.contains_key(pattern))?;
-        let own = patterns_of(host).find(|pattern| listeners[&listener].contains_key(pattern))?;
-        Some((listener, own))
+        let Socket { listeners, is_plain_http } = self.sockets.get(socket)?;
+        let mut covering = patterns_of(host).filter(|pattern| listeners.contains_key(pattern));
+        let candidates: Vec<String> = if *is_plain_http { covering.collect() } else { vec![covering.next()?] };
+        patterns_of(host).find_map(|own| {
+            let listener = candidates.iter().find(|listener| listeners[*listener].contains_key(&own))?;
+            Some((listener.clone(), own))
+        })
+    }
+
+    /// The matches that compete for a host name on a listener's proxy and port.
+    pub fn table(&self, listener: &Listener<'_>, host: &str) -> Table<'_, 'a> {
+        let Some((hostname, own)) = self.virtual_host(&listener.socket, host) else { return Vec::new() };
+        let in_order = self.topology.preserves_order(listener.gateway);
+        self.sockets[&listener.socket].listeners[&hostname][&own].table(&self.matches, in_order)
+    }
+
+    /// The listener of a Gateway that takes a port and a host name.
+    pub fn listener(&self, gateway: &ObjectKey, port: u16, host: &str) -> Option<&Listener<'a>> {
+        let own = || self.topology.listeners_of(gateway).filter(|it| it.port() == port && it.protocol() != "UDP");
+        let serving = self.virtual_host(&own().next()?.socket, host).map(|(hostname, _)| hostname);
+        serving.into_iter().chain(patterns_of(host)).find_map(|pattern| own().find(|it| it.hostname() == pattern))
     }
 
     /// The index in `matches` of the match that takes a request to a listener's proxy and port.
     pub fn winner(&self, listener: &Listener<'_>, host: &str, sample: &Sample) -> Option<usize> {
         let (hostname, own) = self.virtual_host(&listener.socket, host)?;
         let in_order = self.topology.preserves_order(listener.gateway);
-        Some(self.sockets[&listener.socket][&hostname][&own].winner(&self.matches, sample, in_order)?.0)
+        Some(self.sockets[&listener.socket].listeners[&hostname][&own].winner(&self.matches, sample, in_order)?.0)
     }
 
     /// `None` if no listener of the Gateway takes the port and the host name.
     pub fn route(&self, gateway: &ObjectKey, port: u16, host: &str, sample: &Sample) -> Option<Decision<'_, 'a>> {
-        let own = || self.topology.listeners.iter().filter(|it| it.port() == port && key_of(it.gateway) == *gateway);
-        let listener = patterns_of(host).find_map(|pattern| own().find(|listener| listener.hostname() == pattern))?;
+        let listener = self.listener(gateway, port, host)?;
         Some(Decision { listener, matched: self.winner(listener, host, sample).map(|index| &self.matches[index]) })
     }
 
@@ -109,17 +138,12 @@ impl<'a> Router<'a> {
         listener: &Listener<'_>,
         pattern: &str,
     ) -> Result<(String, Sample), Shadowed<'_, 'a>> {
-        let names = match pattern.strip_prefix('*') {
-            _ if pattern == ANY_HOST => vec!["any.gatelab.test".into(), "gatelab.invalid".into()],
-            Some(domain) => vec![format!("gatelab{domain}"), format!("gatelab-probe{domain}")],
-            None => vec![pattern.into()],
-        };
         let wanted = Some((listener.hostname().to_owned(), pattern.to_owned()));
         let leads_here = |host: &String| self.virtual_host(&listener.socket, host) == wanted;
-        let host = names.into_iter().find(leads_here).ok_or(Shadowed::ByListener)?;
+        let host = names_under(pattern).into_iter().find(leads_here).ok_or(Shadowed::ByListener)?;
 
         let own = &self.matches[index];
-        let rivals = &self.sockets[&listener.socket][listener.hostname()][pattern];
+        let rivals = &self.sockets[&listener.socket].listeners[listener.hostname()][pattern];
         let in_order = self.topology.preserves_order(listener.gateway);
         let mut rival = None;
         let mut best: Option<(u8, Sample)> = None;
@@ -138,10 +162,26 @@ impl<'a> Router<'a> {
                 other => rival = rival.or(other.map(|(winner, _)| &self.matches[winner])),
             }
         }
-        match (best, rival) {
-            (Some((_, sample)), _) => Ok((host, sample)),
+        if let Some((_, sample)) = best {
+            return Ok((host, sample));
+        }
+        // Rivals take the plain requests. Whether they take every one is worth the exact answer.
+        let alone = vec![own];
+        let classes = classes::split(Pair::new(&alone, &self.table(listener, &host))).classes;
+        let is_won = |winner: &Option<&Match<'_>>| winner.is_some_and(|it| std::ptr::eq(it, own));
+        match (classes.into_iter().find(|class| class.winners.iter().all(is_won)), rival) {
+            (Some(class), _) => Ok((host, class.sample)),
             (None, Some(rival)) => Err(Shadowed::ByMatch(host, rival)),
             (None, None) => Err(Shadowed::NoSample),
         }
+    }
+}
+
+/// The host names that are tried for a pattern. The second is for manifests that name the first.
+pub fn names_under(pattern: &str) -> Vec<String> {
+    match pattern.strip_prefix('*') {
+        _ if pattern == ANY_HOST => vec!["any.gatelab.test".into(), "gatelab.invalid".into()],
+        Some(domain) => vec![format!("gatelab{domain}"), format!("gatelab-probe{domain}")],
+        None => vec![pattern.into()],
     }
 }

@@ -31,6 +31,16 @@ impl Pattern {
         }
     }
 
+    /// A regular expression for the same strings.
+    pub fn expression(&self) -> String {
+        if self.is_exact() { regex::escape(self.text()) } else { self.text().into() }
+    }
+
+    /// A few strings that fit, and that can be the value of a header or a parameter.
+    pub fn values(&self) -> Vec<String> {
+        self.samples(|value| if !value.is_empty() && value.trim() == value { vec![value] } else { Vec::new() })
+    }
+
     pub fn is_exact(&self) -> bool {
         matches!(self, Self::Exact(_))
     }

@@ -21,6 +21,10 @@ pub struct Topology<'a> {
     objects: HashMap<ObjectKey, &'a Value>,
     /// Indices in `listeners`, by the Gateway or ListenerSet that declares them.
     declared: HashMap<ObjectKey, Vec<usize>>,
+    /// The same by their Gateway.
+    of_gateway: HashMap<ObjectKey, Vec<usize>>,
+    /// The place of each policy among the objects, which are oldest first.
+    ages: HashMap<ObjectKey, usize>,
     /// Policies by target, each with the section that it names.
     targeted: HashMap<ObjectKey, Vec<(&'a Value, &'a str)>>,
     selecting: Vec<&'a Value>,
@@ -72,6 +76,8 @@ impl<'a> Topology<'a> {
             listeners: Vec::new(),
             objects: all.iter().map(|&object| (key_of(object), object)).collect(),
             declared: HashMap::new(),
+            of_gateway: HashMap::new(),
+            ages: HashMap::new(),
             targeted: HashMap::new(),
             selecting: all.iter().copied().filter(|object| field::has(object, "spec.targetSelectors")).collect(),
             namespaces,
@@ -85,6 +91,7 @@ impl<'a> Topology<'a> {
                     topology.declare(gateway, object);
                 }
             } else if is_policy(object.kind()) {
+                topology.ages.insert(key_of(object), topology.ages.len());
                 for (target, section) in Policy(object).targets() {
                     topology.targeted.entry(target.to).or_default().push((object, section));
                 }
@@ -99,6 +106,7 @@ impl<'a> Topology<'a> {
         for spec in view::Listener::all_of(owner) {
             let Some(port) = spec.port() else { continue };
             self.declared.entry(key_of(owner)).or_default().push(self.listeners.len());
+            self.of_gateway.entry(key_of(gateway)).or_default().push(self.listeners.len());
             self.listeners.push(Listener { gateway, owner, spec, socket: (proxy.clone(), port) });
         }
     }
@@ -124,6 +132,17 @@ impl<'a> Topology<'a> {
 
     pub fn declared_by(&self, owner: &ObjectKey) -> impl Iterator<Item = (usize, &Listener<'a>)> {
         self.declared.get(owner).into_iter().flatten().map(|&index| (index, &self.listeners[index]))
+    }
+
+    /// A Gateway's own listeners, and those of its ListenerSets.
+    pub fn listeners_of(&self, gateway: &ObjectKey) -> impl Iterator<Item = &Listener<'a>> + use<'_, 'a> {
+        self.of_gateway.get(gateway).into_iter().flatten().map(|&index| &self.listeners[index])
+    }
+
+    /// Whether Envoy Gateway keeps a route's host name from a listener, because another on its port has that very name.
+    pub fn is_of_another_listener(&self, host: &str, listener: &Listener<'_>) -> bool {
+        let mut others = self.listeners_of(&key_of(listener.gateway));
+        host != listener.hostname() && others.any(|other| other.port() == listener.port() && other.hostname() == host)
     }
 
     pub fn attachments(&self, route: &Value) -> Vec<Attachment> {
@@ -157,14 +176,15 @@ impl<'a> Topology<'a> {
         }
     }
 
-    /// The policies on one of an object's listeners or rules or, with no `section`, on the whole of it. Those that
-    /// name it come before those that select it, and older ones before newer.
+    /// The policies on one of an object's listeners or rules or, with no `section`, on the whole of it. The oldest
+    /// comes first, whether it names the object or selects it.
     pub fn policies(&self, target: &Value, section: &str) -> Vec<&'a Value> {
         let named = self.targeted.get(&key_of(target)).into_iter().flatten();
         let named = named.filter(|(_, wanted)| *wanted == section).map(|(policy, _)| *policy);
         let mut policies: Vec<&Value> = named.collect();
         if section.is_empty() {
             policies.extend(self.selecting.iter().filter(|policy| self.is_selected_by(target, policy)));
+            policies.sort_by_cached_key(|policy| self.ages.get(&key_of(policy)));
         }
         policies
     }

@@ -98,12 +98,17 @@ fn only_on(side: Side, path: &str, value: String) -> Vec<SettingChange> {
     vec![SettingChange { path: path.into(), values: Pair::only(side, value) }]
 }
 
-/// Compares the routes that have the same match, and those that are `observed` to take the same request.
-pub fn compare<'a>(configs: Pair<&'a ProxyConfig>, observed: &BTreeSet<RoutePair<'_>>) -> Vec<Changed<'a>> {
+/// Compares the routes that have the same match, and those that are `observed` to take the same request. With
+/// `every_match`, any match that only one side has is a change. Otherwise requests are trusted to show that.
+pub fn compare<'a>(
+    configs: Pair<&'a ProxyConfig>,
+    observed: &BTreeSet<RoutePair<'_>>,
+    every_match: bool,
+) -> Vec<Changed<'a>> {
     let bootstrap = differences(configs.map(|config| &config.bootstrap));
     let mut changed = vec![Changed { routes: Pair::default(), port: None, settings: bootstrap }];
     changed.extend(compare_chains(configs));
-    changed.extend(compare_routes(configs, observed));
+    changed.extend(compare_routes(configs, observed, every_match));
     changed.retain(|place| !place.settings.is_empty());
     changed
 }
@@ -125,7 +130,11 @@ fn compare_chains(configs: Pair<&ProxyConfig>) -> Vec<Changed<'_>> {
     changed
 }
 
-fn compare_routes<'a>(configs: Pair<&'a ProxyConfig>, observed: &BTreeSet<RoutePair<'_>>) -> Vec<Changed<'a>> {
+fn compare_routes<'a>(
+    configs: Pair<&'a ProxyConfig>,
+    observed: &BTreeSet<RoutePair<'_>>,
+    every_match: bool,
+) -> Vec<Changed<'a>> {
     // Of routes with equal matches, only the first ever takes a request.
     let index = |key: fn(&Route) -> &str| {
         configs.map(|config| BTreeMap::from_iter(config.routes.iter().rev().map(|it| ((it.port, key(it)), it))))
@@ -147,16 +156,28 @@ fn compare_routes<'a>(configs: Pair<&'a ProxyConfig>, observed: &BTreeSet<RouteP
             settings: differences(routes.map(|route| &route.settings)),
         });
     }
-    // Near misses show any change to a plain match, but no set of requests shows that two expressions are equal.
+    // Envoy's regular expressions are not quite gatelab's, so two are never taken to be equal.
     for side in Side::BOTH {
         for (key, route) in &by_match[side] {
-            if route.takes.contains("regex") && !by_match[side.other()].contains_key(key) {
+            if (every_match || route.takes.contains("regex")) && !by_match[side.other()].contains_key(key) {
                 let settings = only_on(side, MATCH, route.takes.clone());
                 changed.push(Changed { routes: Pair::only(side, &route.name), port: Some(route.port), settings });
             }
         }
     }
     changed
+}
+
+/// The container ports and host names whose routes differ in any way, or `None` if more than routes differs.
+pub fn changed_hosts(configs: Pair<&ProxyConfig>) -> Option<HashSet<(u16, &str)>> {
+    let chains = configs.map(|config| Vec::from_iter(config.chains.iter().sorted_by_key(|it| (it.port, &it.takes))));
+    if configs.before.bootstrap != configs.after.bootstrap || chains.differs() {
+        return None;
+    }
+    let tables =
+        configs.map(|config| config.routes.iter().into_group_map_by(|route| (route.port, route.host.as_str())));
+    let hosts = tables.iter().flat_map(HashMap::keys);
+    Some(hosts.filter(|host| tables.before.get(host) != tables.after.get(host)).copied().collect())
 }
 
 /// Two values as a report shows them: masked, and without their common start if they are too long.
@@ -203,7 +224,7 @@ pub fn between_releases(desired: &Desired, snapshots: Pair<&Snapshot>) -> Vec<Fi
     for gateway in snapshots.after.proxies.keys() {
         let Some(configs) = snapshots.map(|snapshot| snapshot.config_of(gateway)).both() else { continue };
         let same_names = configs.after.routes.iter().map(|route| (route.port, Pair::from_fn(|_| route.name.as_str())));
-        for Changed { routes, settings, .. } in compare(configs, &same_names.collect()) {
+        for Changed { routes, settings, .. } in compare(configs, &same_names.collect(), false) {
             let name = routes.into_iter().flatten().find_map(ResourceName::parse);
             let object = name.map_or(gateway.clone(), |name| name.rule.route);
             for setting in settings {

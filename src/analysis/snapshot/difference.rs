@@ -163,6 +163,12 @@ impl<'a> Response<'a> {
         }
     }
 
+    /// The ports on which the rule calls a backend.
+    fn ports(&self, backend: &ObjectKey) -> BTreeSet<&'a str> {
+        let targets = self.rule.into_iter().flat_map(|rule| &rule.targets);
+        targets.filter(|target| target.key == *backend).map(|target| target.port.as_str()).collect()
+    }
+
     fn statuses(&self) -> BTreeSet<Status> {
         let status = |reply: &Observed| match &reply.status {
             // Whether a refused connection ends with an alert or a reset is a race.
@@ -189,6 +195,13 @@ impl Comparison<'_> {
     fn has_other_backends(&self) -> bool {
         let Pair { before, after } = self.backends();
         before.into_iter().map(|key| self.renamed.get(key).unwrap_or(key)).collect::<BTreeSet<_>>() != after
+            || after.iter().any(|backend| self.has_other_ports(backend))
+    }
+
+    /// Another port of a Service is another backend.
+    fn has_other_ports(&self, backend: &ObjectKey) -> bool {
+        let ports = self.responses.map(|response| response.ports(backend));
+        ports.differs() && ports.iter().all(|ports| !ports.is_empty())
     }
 
     /// A backend's name, with its namespace if the backends are in several.
@@ -244,7 +257,11 @@ impl Comparison<'_> {
         let status = response.statuses().iter().map(Status::to_string).sorted().join(", ");
         let backends = response.backends(self.case);
         if !backends.is_empty() {
-            return format!("{status} from {}", backends.iter().map(|key| self.name(key)).join(", "));
+            let name = |key: &ObjectKey| {
+                let ports = response.ports(key).iter().join(" and ");
+                if self.has_other_ports(key) { format!("{}:{ports}", self.name(key)) } else { self.name(key) }
+            };
+            return format!("{status} from {}", backends.into_iter().map(name).join(", "));
         }
         match response.answer.location() {
             Some(location) => format!("{status} to {}", without_login_state(location)),

@@ -190,7 +190,8 @@ fn listeners_for<'r, 'a>(router: &'r Router<'a>, request: &Request, host: &str) 
                 && listener.hostname() == pattern
                 && protocols.contains(&listener.protocol())
             {
-                listeners.entry(listener.socket.clone()).or_insert(listener);
+                let serving = router.listener(&key_of(listener.gateway), request.port, server_name);
+                listeners.entry(listener.socket.clone()).or_insert(serving.unwrap_or(listener));
             }
         }
     }

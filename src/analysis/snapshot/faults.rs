@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use crate::model::finding::{Code, Finding, ObjectName, Severity};
 use crate::model::k8s::ObjectKey;
+use crate::model::pair::Pair;
 
 /// What two findings must share to count as the same fault.
 #[derive(Clone, Copy)]
@@ -70,25 +71,33 @@ fn without_places(finding: &Finding) -> String {
     message.split(['[', ']']).filter(|part| !is_index(part)).collect()
 }
 
+type Likened<'a> = dyn Fn(Pair<&Finding>) -> bool + 'a;
+
 /// How a fault may have changed its looks between two sets of findings. By default, only its indexes may.
 #[derive(Default)]
 pub struct Changes<'a> {
-    /// It may have moved to another object, as when a route is split.
-    pub may_move: bool,
+    /// Says whether a later finding is at the same text as an earlier one on another object, as when a route is split.
+    pub has_moved: Option<&'a Likened<'a>>,
     /// The later key of each object that has another name now.
     pub renamed: Option<&'a HashMap<ObjectKey, ObjectKey>>,
     /// Says whether only a new release can have changed a later finding's message.
     pub is_only_reworded: Option<&'a dyn Fn(&Finding) -> bool>,
 }
 
-/// Takes out of `later` the findings that `earlier` had too, and returns them. An earlier finding excuses only one later
+/// The findings that `later` had in common with `earlier`, and those that only `earlier` had.
+pub struct Known<'f> {
+    pub in_both: Vec<Finding>,
+    pub gone: Vec<&'f Finding>,
+}
+
+/// Takes out of `later` the findings that `earlier` had too. An earlier finding excuses only one later
 /// one, so a second fault of the same kind is new.
-pub fn take_known(earlier: &[&Finding], later: &mut Vec<Finding>, changes: &Changes<'_>) -> Vec<Finding> {
+pub fn take_known<'f>(earlier: &[&'f Finding], later: &mut Vec<Finding>, changes: &Changes<'_>) -> Known<'f> {
     let renamed: HashMap<ObjectName, ObjectName> =
         changes.renamed.into_iter().flatten().map(|(old, new)| (old.into(), new.into())).collect();
     let applies = |likeness: Likeness, finding: &Finding| match likeness {
         Likeness::ObjectAndMessage => true,
-        Likeness::Message => changes.may_move,
+        Likeness::Message => changes.has_moved.is_some(),
         Likeness::ObjectAndField => !renamed.is_empty() || changes.is_only_reworded.is_some_and(|test| test(finding)),
     };
     let mut unmatched = earlier.to_vec();
@@ -100,11 +109,20 @@ pub fn take_known(earlier: &[&Finding], later: &mut Vec<Finding>, changes: &Chan
             fault.object = fault.object.map(|old| renamed.get(&old).cloned().unwrap_or(old));
             waiting.entry(fault).or_default().push(finding);
         }
-        let mut was_there = |finding: &Finding| waiting.get_mut(&Fault::new(finding, likeness))?.pop();
+        let mut was_there = |finding: &Finding| {
+            let alike = waiting.get_mut(&Fault::new(finding, likeness))?;
+            let is_the_same = |earlier: &&Finding| match (likeness, changes.has_moved) {
+                (Likeness::Message, Some(has_moved)) => has_moved(Pair::new(earlier, finding)),
+                _ => true,
+            };
+            Some(alike.remove(alike.iter().rposition(is_the_same)?))
+        };
         known.extend(later.extract_if(.., |finding| applies(likeness, finding) && was_there(finding).is_some()));
         unmatched = waiting.into_values().flatten().collect();
     }
-    known
+    unmatched
+        .sort_by_key(|finding| (std::cmp::Reverse(finding.severity), &finding.file, finding.line, &finding.message));
+    Known { in_both: known, gone: unmatched }
 }
 
 #[cfg(test)]
@@ -126,7 +144,7 @@ mod tests {
     fn an_old_fault_is_known_where_it_has_moved_and_excuses_no_second_one() {
         let old = fault("cart", 0, "has no backend");
         assert_eq!(count_new(&old, vec![fault("till", 0, "has no backend")], &Changes::default()), 1);
-        let edited = Changes { may_move: true, ..Changes::default() };
+        let edited = Changes { has_moved: Some(&|_| true), ..Changes::default() };
         assert_eq!(count_new(&old, vec![fault("cart", 3, "has no backend")], &edited), 0);
         assert_eq!(count_new(&old, vec![fault("till", 0, "has no backend")], &edited), 0);
         assert_eq!(count_new(&old, vec![old.clone(), fault("till", 0, "has no backend")], &edited), 1);

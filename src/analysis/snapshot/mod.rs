@@ -55,11 +55,13 @@ pub struct Snapshot {
     pub stalled: Vec<Finding>,
     /// By Gateway.
     pub proxies: BTreeMap<ObjectKey, ProxyState>,
-    pub answers: BTreeMap<CaseId, Answer>,
+    pub answers: Answers,
 }
 
+pub type Answers = BTreeMap<CaseId, Answer>;
+
 impl Snapshot {
-    fn config_of(&self, gateway: &ObjectKey) -> Option<&ProxyConfig> {
+    pub fn config_of(&self, gateway: &ObjectKey) -> Option<&ProxyConfig> {
         self.proxies.get(gateway)?.config.as_deref()
     }
 

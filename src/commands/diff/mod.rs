@@ -1,5 +1,6 @@
 //! `diff`: sends the requests of two revisions of the manifests to both, on one sandbox, and compares what comes back.
 
+mod history;
 mod observe;
 mod verdict;
 
@@ -8,17 +9,17 @@ use std::sync::Arc;
 use super::check::with_manifests;
 use crate::analysis::envoy_gateway::adapt::SandboxSettings;
 use crate::analysis::prepare::Desired;
-use crate::analysis::probes::{Probes, SharedCase, shared_cases};
+use crate::analysis::probes::{ChangedClasses, Probes, SharedCase, changed, shared_cases};
 use crate::analysis::routing::Router;
 use crate::analysis::snapshot::coverage;
-use crate::analysis::snapshot::diff::Edits;
-use crate::analysis::snapshot::faults::{self, Changes};
+use crate::analysis::snapshot::diff::{Edits, affected};
+use crate::analysis::snapshot::faults::Changes;
 use crate::model::error::Result;
-use crate::model::finding::Finding;
 use crate::model::outcome::{Outcome, Recorder, Run};
 use crate::model::pair::Pair;
 use crate::project::Change;
 use crate::sandbox::{Context, Plan, Sandbox, recording};
+use history::History;
 pub use observe::Kept;
 use observe::Observations;
 
@@ -70,6 +71,7 @@ struct Comparison<'a> {
     /// What the API server will refuse is not known yet, so these take every object to be stored.
     probes: Pair<Probes>,
     edits: Edits<'a>,
+    classes: ChangedClasses,
 }
 
 impl<'a> Comparison<'a> {
@@ -77,25 +79,33 @@ impl<'a> Comparison<'a> {
         let desired = change.prepare(settings);
         let probes = desired.as_ref().map(|desired| Probes::derive(desired, |_| true));
         let edits = Edits::between(change.manifests.as_ref().map(AsRef::as_ref));
-        Self { change, desired: desired.map(Into::into), probes, edits }
+        let routers = desired.as_ref().map(|desired| Router::new(desired.topology()));
+        let revisions = Pair::from_fn(|side| changed::Revision {
+            desired: &desired[side],
+            router: &routers[side],
+            affected: affected(&desired[side], &routers[side], &edits),
+        });
+        let classes = ChangedClasses::find(revisions, &edits.renamed);
+        Self { change, desired: desired.map(Into::into), probes, edits, classes }
     }
 
     /// The requests that both revisions get.
     fn cases(&self) -> Vec<SharedCase<'_>> {
         let routers = self.desired.as_ref().map(|desired| Router::new(desired.topology()));
-        shared_cases(routers.as_ref(), self.probes.as_ref(), &self.edits.renamed, self.change.requests.as_ref())
+        let log = self.change.requests.as_ref();
+        shared_cases(routers.as_ref(), self.probes.as_ref(), &self.classes, &self.edits.renamed, log)
     }
 }
 
 /// The run for two revisions that render to the same objects. `spared` says what was therefore not done.
 fn record_equal(recorder: &Recorder, change: &Change, spared: &str) {
     let manifests = &change.manifests.after;
-    let earlier: Vec<&Finding> = change.manifests.before.findings.iter().filter(|it| verdict::is_fault(it)).collect();
-    let mut findings = manifests.findings.clone();
-    let old_faults = faults::take_known(&earlier, &mut findings, &Changes::default());
-    recorder.findings(findings.into_iter().chain(change.untested.iter().cloned()));
+    let all = change.manifests.as_ref().map(|manifests| Vec::from_iter(&manifests.findings));
+    let history = History::new(all, &Changes::default(), &*change.earlier_file);
+    let what_is_old = history.fact();
+    recorder.findings(history.findings.into_iter().chain(history.fixes).chain(change.untested.iter().cloned()));
     recorder.update(|run| {
-        run.facts.extend(verdict::count_old_faults(&old_faults));
+        run.facts.extend(what_is_old);
         run.skipped = manifests.skipped.clone();
         run.coverage = Some(coverage::of_reading(manifests));
         if manifests.objects.is_empty() {

@@ -1,14 +1,18 @@
 //! Deploys the two revisions of a `diff` one after the other, and takes a snapshot of each.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Comparison;
 use crate::analysis::case::Case;
+use crate::analysis::envoy_gateway::xds::container_port;
 use crate::analysis::probes::SharedCase;
+use crate::analysis::snapshot::{Answers, Snapshot, configuration};
 use crate::commands::upgrade::{Order, Progress};
 use crate::model::error::Result;
 use crate::model::finding::Finding;
-use crate::model::k8s::Manifests;
+use crate::model::k8s::{Manifests, ObjectKey};
+use crate::model::message::Exchange;
 use crate::model::pair::{Pair, Side};
 use crate::sandbox::recording::Recording;
 use crate::sandbox::{Checked, Deployed, Deployment, Sandbox, Update};
@@ -65,7 +69,7 @@ impl Kept {
             None => {
                 let deployed =
                     self.deployment.deploy(sandbox, comparison.desired.before.clone(), Update::AsNew).await?;
-                let before = check(sandbox, deployed, Side::Before, cases).await?;
+                let before = check(sandbox, deployed, Side::Before, cases, Answers::new()).await?;
                 if change.moves_release() {
                     of_upgrade = upgrade(sandbox, deployed, comparison, before.clone()).await?;
                 }
@@ -74,7 +78,13 @@ impl Kept {
         };
         let check_after = async {
             let deployed = self.deployment.deploy(sandbox, comparison.desired.after.clone(), update).await?;
-            check(sandbox, deployed, Side::After, cases).await
+            let known = answers_of_unchanged_hosts(comparison, cases, &before.snapshot);
+            let is_complete = known.is_empty();
+            let after = check(sandbox, deployed, Side::After, cases, known).await?;
+            if is_complete || are_other_hosts_unchanged(comparison, Pair::new(&before.snapshot, &after.snapshot)) {
+                return Ok(after);
+            }
+            check(sandbox, deployed, Side::After, cases, Answers::new()).await
         };
         let after = if change.stack_move.is_some() && !change.moves_release() {
             sandbox.with_controller(&change.stacks.after, check_after).await?
@@ -104,15 +114,48 @@ impl Kept {
     }
 }
 
+/// The earlier revision's answers for the hosts that no edit bears on. A login or a redirect can lead to another host,
+/// so those are left out.
+fn answers_of_unchanged_hosts(comparison: &Comparison<'_>, cases: &[SharedCase<'_>], before: &Snapshot) -> Answers {
+    let mut known = Answers::new();
+    if comparison.change.stack_move.is_some() {
+        return known;
+    }
+    for SharedCase { cases, .. } in cases {
+        if let Some(answer) = before.answers.get(&cases.before.id())
+            && matches!(cases.after.request.exchange, Exchange::Http { .. } | Exchange::Grpc { .. })
+            && cases.after.login.is_none()
+            && answer.location().is_none()
+            && comparison.classes.is_for_an_unchanged_host(&cases.after)
+        {
+            known.insert(cases.after.id(), answer.clone());
+        }
+    }
+    known
+}
+
+/// Whether Envoy agrees that its configuration differs only for the hosts that an edit bears on.
+fn are_other_hosts_unchanged(comparison: &Comparison<'_>, snapshots: Pair<&Snapshot>) -> bool {
+    let expected: HashSet<(u16, &str)> =
+        comparison.classes.changed_hosts().map(|(port, host)| (container_port(port), host)).collect();
+    let is_as_expected = |gateway: &ObjectKey| {
+        let configs = snapshots.map(|snapshot| snapshot.config_of(gateway));
+        configs.both().and_then(configuration::changed_hosts).is_some_and(|hosts| hosts.is_subset(&expected))
+    };
+    let mut kept = snapshots.after.proxies.keys().filter(|gateway| snapshots.before.proxies.contains_key(gateway));
+    snapshots.after.is_configured() && kept.all(is_as_expected)
+}
+
 async fn check(
     sandbox: &Sandbox,
     deployed: &mut Deployed,
     side: Side,
     cases: &[SharedCase<'_>],
+    known: Answers,
 ) -> Result<Arc<Checked>> {
     let phase = if side == Side::Before { "before" } else { "after" };
     deployed.reads_configuration = true;
-    sandbox.recorder.phase(phase, deployed.check_with(sandbox, cases_of(side, cases))).await.map(Arc::new)
+    sandbox.recorder.phase(phase, deployed.check_with(sandbox, cases_of(side, cases), known)).await.map(Arc::new)
 }
 
 /// Upgrades the sandbox to the later revision's release while the earlier revision runs, and returns what that found.

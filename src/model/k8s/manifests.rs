@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::reference::{self, Role};
+use super::unchecked::Unchecked;
 use super::{ENVOY_GROUP, Object, ObjectKey, ObjectRef, Origin, Resource, field};
 use crate::model::finding::{Finding, Location};
 use crate::model::yaml;
@@ -42,6 +43,10 @@ pub struct Manifests {
     /// What could not be read, and what was made up for variables.
     pub findings: Vec<Finding>,
     pub unread: Unread,
+    /// What could not be read, and what was read and can stop traffic, but goes into no sandbox.
+    pub unchecked: Vec<Unchecked>,
+    /// The NetworkPolicies in the namespaces of `objects` and of their backends.
+    pub network_policies: Vec<Manifest>,
     /// How many documents were passed over, by kind or reason.
     pub skipped: BTreeMap<String, usize>,
     /// Indices in `objects`, by key.

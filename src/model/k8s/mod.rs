@@ -6,6 +6,7 @@ mod manifests;
 mod object;
 pub mod reference;
 mod resource;
+pub mod unchecked;
 pub mod view;
 
 pub use manifests::{Hold, Manifest, Manifests, Settings, Unread};

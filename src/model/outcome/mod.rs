@@ -16,6 +16,9 @@ pub use rules::{Allow, FailOn, Rules};
 
 pub const SCHEMA: u32 = 1;
 
+/// How the fact of a `diff` begins that counts the errors and warnings of both revisions.
+pub const OLD_FAULTS: &str = "there before the change too:";
+
 /// Ordered so that the outcome of a whole is the greatest among its parts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -64,6 +64,8 @@ impl Rules {
     pub fn apply(&self, finding: &mut Finding) {
         let fails = |rule: &FailOn| match *rule {
             FailOn::Severity(least) => finding.severity >= least,
+            FailOn::Code(Code::NotRendered) if finding.untested => true,
+            FailOn::Change(Change::Opened) if finding.is_access_control => true,
             FailOn::Code(code) => {
                 finding.code == code
                     && (code != Code::ConfigChanged || !self.is_default || finding.severity > Severity::Note)

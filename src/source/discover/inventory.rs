@@ -9,6 +9,7 @@ use super::charts::version_folder;
 use super::clusters::{ENVIRONMENTS, PARENTS};
 use super::inputs::{Input, Kind};
 use crate::model::error::Error;
+use crate::model::k8s::unchecked;
 use crate::model::{shell, yaml};
 use crate::source::kustomize::is_kustomization;
 use crate::source::rendered::{Contents, Gap, RENDER_IT, Rendered};
@@ -88,7 +89,10 @@ impl Renderer<'_> {
             let helmfiles: Vec<&PathBuf> =
                 others.iter().filter(|path| is_helmfile(path) && !self.is_documentation(path)).collect();
             let is_nested = |path: &Path| helmfiles.iter().any(|other| is_above(other, path));
-            let gaps = helmfiles.iter().filter(|path| !is_nested(path)).filter_map(|path| self.helmfile(path));
+            let gaps = helmfiles.iter().filter(|path| !is_nested(path)).filter_map(|path| {
+                let folder = path.parent()?;
+                Some(self.helmfile(path)?.made_of(self.digest_of_values_under(folder, &others)))
+            });
             out.gaps.extend(gaps.unique_by(|gap| gap.subject.clone()));
         }
         out
@@ -134,7 +138,9 @@ impl Renderer<'_> {
         } else {
             (false, Error::input("no Kustomization or Application deploys it").help(NAME_IT))
         };
-        Some(Gap { is_source: false, is_note, ..Gap::new(self.tree.name(path), at, error).holding(contents) })
+        let made_of = Vec::from_iter(files.iter().map(|file| unchecked::digest_of_text(&file.text)));
+        let gap = Gap::new(self.tree.name(path), at, error).holding(contents).made_of(made_of);
+        Some(Gap { is_source: false, is_note, ..gap })
     }
 
     /// The files that are no inputs: those in hidden folders, and those that are not YAML. What git ignores is not
@@ -187,6 +193,16 @@ impl Renderer<'_> {
         let folders = chart.ancestors().take_while(|folder| folder.starts_with(&self.tree.base));
         let files = folders.flat_map(|folder| HELMFILES.map(|name| folder.join(name)));
         self.helmfile(&files.filter(|file| file.is_file()).last()?)
+    }
+
+    /// A helmfile can take values from any template or plain YAML below its folder.
+    fn digest_of_values_under(&self, folder: &Path, others: &[PathBuf]) -> Vec<u64> {
+        let is_template = |path: &&PathBuf| is_helmfile(path) || path.extension().is_some_and(|it| it == "gotmpl");
+        let yaml_files = self.scan(folder, &mut Rendered::default()).unwrap_or_default();
+        let paths = others.iter().filter(is_template).filter(|path| path.starts_with(folder)).chain(&yaml_files);
+        let files = paths.filter_map(|path| self.tree.read(path).ok());
+        let values = files.filter(|file| !file.text.lines().any(|line| line.starts_with("apiVersion:")));
+        values.map(|file| unchecked::digest_of_text(&file.text)).sorted().collect()
     }
 
     fn helmfile(&self, path: &Path) -> Option<Gap> {

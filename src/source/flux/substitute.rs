@@ -10,6 +10,7 @@ use regex::Regex;
 use super::{entries, key};
 use crate::model::error::Error;
 use crate::model::finding::{Code, Finding, Location, Severity};
+use crate::model::k8s::unchecked::Why;
 use crate::model::k8s::{FromSecret, Object, Resource, field};
 use crate::source::deployment::{Index, Task};
 use crate::source::helm::scalar;
@@ -244,7 +245,9 @@ impl Renderer<'_> {
         for resource in built.iter() {
             contents.add(hidden::in_object(&resource.value, &at.file));
         }
-        out.gaps.push(Gap::new(format!("the Kustomization {}", holder.name()), at, error).holding(contents));
+        let gap = Gap::new(format!("the Kustomization {}", holder.name()), at, error).holding(contents);
+        let made_of = Vec::from_iter(built.iter().map(|resource| &resource.value));
+        out.gaps.push(Gap { why: Why::Broken, ..gap.made_of(made_of) });
         false
     }
 }

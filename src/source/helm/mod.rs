@@ -25,6 +25,7 @@ use super::{Renderer, files, hidden};
 use crate::fetch::Program;
 use crate::model::error::{Error, Result};
 use crate::model::finding::Location;
+use crate::model::k8s::unchecked::{Unchecked, Why};
 use crate::model::k8s::{Object, Resource, field};
 use crate::model::paths::tidy;
 pub use capabilities::{ENVOY_KINDS, api_versions};
@@ -128,8 +129,9 @@ impl Release {
     fn gap(&self, subject: String, error: Error, values: &[Resource]) -> Gap {
         let described =
             values.iter().rev().find_map(|it| Some(it.locate(hidden::routes_in_values(&it.value, "").first()?)));
-        Gap::new(subject, described.unwrap_or_else(|| self.at.clone()), error)
-            .holding(self.contents(&values::merged(values)))
+        let merged = values::merged(values);
+        let gap = Gap::new(&subject, described.unwrap_or_else(|| self.at.clone()), error);
+        gap.holding(self.contents(&merged)).made_of((subject, &self.name, &self.namespace, merged))
     }
 }
 
@@ -208,6 +210,7 @@ impl Renderer<'_> {
         let values: Arc<[Resource]> = [defaults, given].concat().into();
 
         let missing = missing_dependencies(&release, &chart, &values, out);
+        let mut why = Why::Unread;
         let error = match self.template(&release, &chart).await {
             Ok(Ok(outputs)) => {
                 out.gaps.extend(missing);
@@ -235,6 +238,7 @@ impl Renderer<'_> {
                 );
             }
             Ok(Err(complaint)) => {
+                why = if release.lacks_values { Why::LacksValues } else { Why::Broken };
                 // A template's error comes last, after the chain of templates that led to it.
                 let cause = complaint.rsplit("error calling include: ").next().unwrap_or_default();
                 let cause = release.masked_complaint(cause.trim_start_matches("template: "), &values);
@@ -246,7 +250,9 @@ impl Renderer<'_> {
             }
             Err(error) => error,
         };
-        report_failure(release.gap(release.subject(), error, &values), &chart, missing, out);
+        let gap = release.gap(release.subject(), error, &values);
+        let made_of = (gap.digest, &chart.digest);
+        report_failure(Gap { why, ..gap.made_of(made_of) }, &chart, missing, out);
         None
     }
 
@@ -380,7 +386,8 @@ fn report_failure(mut gap: Gap, chart: &Chart, missing: Vec<Gap>, out: &mut Rend
     match missing.into_iter().next() {
         // A missing library is the real cause, where Helm only says that a template is not defined.
         Some(library) => {
-            out.gaps.push(Gap { subject: library.subject, cause: library.cause, remedy: library.remedy, ..gap })
+            let Gap { subject, cause, remedy, why, .. } = library;
+            out.gaps.push(Gap { subject, cause, remedy, why, ..gap })
         }
         None if gap.contents.is_empty() && !chart.may_hold_routes() => {
             out.skip("chart that has no route and does not render")
@@ -389,11 +396,30 @@ fn report_failure(mut gap: Gap, chart: &Chart, missing: Vec<Gap>, out: &mut Rend
     }
 }
 
+/// Whether a value is null, or holds nothing but empty mappings.
+fn is_blank(value: &Value) -> bool {
+    value.is_null() || value.as_object().is_some_and(|map| map.values().all(is_blank))
+}
+
 /// Takes the version and the settings from one of Envoy Gateway's own charts, which is then not needed. False for any
 /// other chart.
 fn installs_the_stack(chart: &str, version: Pin, values: &[Resource], out: &mut Rendered) -> bool {
     if ![CONTROLLER_CHART, CRDS_CHART].contains(&chart) {
         return false;
+    }
+    let mut others = values::merged(values);
+    for taken in ["config", "crds", "deployment.envoyGateway.image", "global.images.envoyGateway"] {
+        field::remove(&mut others, taken);
+    }
+    field::visit(&mut others, &mut |part| {
+        if let Value::Object(map) = part {
+            map.retain(|_, value| !is_blank(value));
+        }
+    });
+    if !is_blank(&others) {
+        let at = values.last().map_or(version.at.clone(), |values| values.locate(""));
+        let reason = "the sandbox installs the controller in its own way";
+        out.unchecked.push(Unchecked::skipped(format!("a value of the chart {chart}"), at, reason, others));
     }
     out.pins.chart(chart, version, values);
     if let Some(last) = values.iter().rev().find(|values| field::has(&values.value, "config.envoyGateway")) {

@@ -100,7 +100,8 @@ pub(super) fn account_for_templates(release: &Release, chart: &Chart, outputs: &
         let gap = if release.lacks_values {
             Gap::new(&file.name, at, Error::input("switched off by the chart's default values").help(GIVE_VALUES))
         } else {
-            let error = Error::input("switched off by the release's values").help("nothing, if it is meant to be off");
+            let error = Error::input("switched off by the release's values")
+                .help("switch it on in the values to have it checked");
             Gap { is_note: true, ..Gap::new(&file.name, at, error) }
         };
         out.gaps.push(Gap { is_source: false, is_provisional: true, ..gap.holding(contents) });

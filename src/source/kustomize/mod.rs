@@ -18,9 +18,11 @@ use super::secrets::pass_on;
 use super::tree::Tree;
 use super::{Renderer, hidden};
 use crate::fetch::Program;
-use crate::model::error::{Error, Result};
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::finding::Location;
+use crate::model::k8s::unchecked::{self, Why};
 use crate::model::k8s::{FromSecret, Object, Resource};
+use itertools::Itertools;
 pub use references::uses;
 use stage::Stage;
 
@@ -100,7 +102,10 @@ impl Renderer<'_> {
         let help =
             "fix it, leave it out with --exclude, or have a command of your own build it with --render 'COMMAND'";
         let error = if error.help.is_none() { error.help(help) } else { error };
-        out.gaps.push(Gap::new(&build.subject, at, error).holding(contents));
+        let why = if error.kind == ErrorKind::Input && !stage.is_partial { Why::Broken } else { Why::Unread };
+        let files = stage.read.iter().map(|file| unchecked::digest_of_text(&file.text)).sorted().collect_vec();
+        let gap = Gap::new(&build.subject, at, error).holding(contents);
+        out.gaps.push(Gap { why, ..gap.made_of((files, build.overlay.as_ref().map(|overlay| &overlay.value))) });
         None
     }
 

@@ -37,6 +37,8 @@ pub struct Stage<'s, 'r> {
     pub is_partial: bool,
     /// The first reason why it cannot be built. Copying goes on, to learn what is lost.
     pub failure: Option<(Location, Error)>,
+    /// All the files that went into it.
+    pub read: Vec<Arc<File>>,
     /// Each name in the copy, with what the user calls that file or folder.
     names: Vec<(String, String)>,
     /// The name of each folder's copy. It is `None` while the folder is being copied, which is how a cycle is found.
@@ -63,6 +65,7 @@ impl<'s, 'r> Stage<'s, 'r> {
             entries: Vec::new(),
             is_partial: false,
             failure: None,
+            read: Vec::new(),
             names: Vec::new(),
             copies: HashMap::new(),
         }
@@ -134,7 +137,7 @@ impl<'s, 'r> Stage<'s, 'r> {
 
     fn leave_out(&mut self, subject: String, at: Location, error: Error) {
         self.is_partial = true;
-        self.out.gaps.push(Gap::new(subject, at, error));
+        self.out.gaps.push(Gap::new(&subject, at, error).made_of(subject));
     }
 
     /// Makes a new name for the copy of what the user calls `own`.
@@ -160,6 +163,7 @@ impl<'s, 'r> Stage<'s, 'r> {
     fn read(&mut self, tree: &Tree, path: &Path) -> Result<Arc<File>> {
         let file = tree.read(path)?;
         self.out.files.insert(file.path.clone());
+        self.read.push(file.clone());
         Ok(file)
     }
 

@@ -222,6 +222,10 @@ impl Feature for Authorization {
         });
     }
 
+    fn applies_to_connections(&self) -> bool {
+        true
+    }
+
     fn is_access_control(&self) -> bool {
         true
     }

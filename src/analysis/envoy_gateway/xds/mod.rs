@@ -25,6 +25,7 @@ pub struct ProxyConfig {
 }
 
 /// One filter chain, with the settings of its listener.
+#[derive(PartialEq)]
 pub struct Chain {
     /// The container's port.
     pub port: u16,
@@ -33,10 +34,13 @@ pub struct Chain {
     pub settings: Settings,
 }
 
+#[derive(PartialEq)]
 pub struct Route {
     /// The container's port.
     pub port: u16,
     pub name: String,
+    /// The first domain of its virtual host.
+    pub host: String,
     /// Its host names and its match.
     pub takes: String,
     pub settings: Settings,
@@ -146,6 +150,7 @@ impl Reader<'_> {
                 self.config.routes.push(Route {
                     port,
                     name: route.text("/name").into(),
+                    host: virtual_host.text("/domains/0").into(),
                     takes: dumped.takes(flattener),
                     settings: dumped.settings(flattener, &own_filters),
                 });

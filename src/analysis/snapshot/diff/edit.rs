@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
+use crate::analysis::envoy_gateway::access_control;
 use crate::analysis::snapshot::configuration::where_different;
 use crate::model::finding::Location;
 use crate::model::k8s::reference::{is_policy, key_of};
@@ -41,6 +42,25 @@ pub struct Place {
 impl<'a> Edit<'a> {
     /// The key of an edit that gives a rule another index.
     pub const MOVED: &'static str = "(place)";
+
+    /// The key of an edit to labels and annotations that nothing is known to read.
+    pub const DESCRIPTIVE: &'static str = "(metadata)";
+
+    pub fn is_descriptive(&self) -> bool {
+        self.key == Self::DESCRIPTIVE
+    }
+
+    /// Whether it is to a field that decides who gets through, or to where such a field applies.
+    pub fn is_access_control(&self) -> bool {
+        let kind = &self.manifest().id.kind;
+        if self.is_whole_object() || self.key.starts_with("target") || self.key == "mergeType" {
+            return self.objects.iter().flatten().any(|manifest| access_control::is_set_by(&manifest.value));
+        }
+        let is_within = |field: &FieldEdit<'_>| {
+            Side::BOTH.into_iter().any(|side| access_control::is_within(kind, &field.paths[side], field.values[side]))
+        };
+        self.fields.iter().any(is_within)
+    }
 
     /// The later side, unless the object was removed.
     pub fn side(&self) -> Side {

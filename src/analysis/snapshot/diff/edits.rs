@@ -1,6 +1,6 @@
 //! Finds the edits that turn one revision of the manifests into another.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use indexmap::IndexSet;
 use serde_json::Value;
@@ -8,20 +8,38 @@ use serde_json::Value;
 use super::align::{Indexes, align, align_items};
 use super::edit::{Edit, FieldEdit};
 use crate::model::k8s::reference::{is_route, key_of};
-use crate::model::k8s::{Manifest, Manifests, ObjectKey, field};
+use crate::model::k8s::{Manifest, Manifests, Object, ObjectKey, field};
 use crate::model::pair::{Pair, Side};
 
 pub struct Edits<'a> {
     pub list: Vec<Edit<'a>>,
     /// The later key of each object that has another name now.
     pub renamed: HashMap<ObjectKey, ObjectKey>,
+    /// The names of the labels that some selector reads.
+    selected_labels: HashSet<&'a str>,
 }
+
+/// How the annotations begin that other controllers or Envoy's filters act on.
+const ACTIVE_ANNOTATIONS: [&str; 4] =
+    ["external-dns.", "cert-manager.io/", "acme.cert-manager.io/", "gateway.envoyproxy.io/"];
+
+/// How the labels begin that only say what made an object, or that are about its pods.
+const DESCRIPTIVE_LABELS: [&str; 5] = [
+    "app.kubernetes.io/",
+    "helm.sh/",
+    "kustomize.toolkit.fluxcd.io/",
+    "argocd.argoproj.io/",
+    "pod-security.kubernetes.io/",
+];
 
 type Objects<'a> = Pair<Option<&'a Manifest>>;
 
 impl<'a> Edits<'a> {
     pub fn between(revisions: Pair<&'a Manifests>) -> Self {
-        let mut edits = Self { list: Vec::new(), renamed: HashMap::new() };
+        let mut edits = Self { list: Vec::new(), renamed: HashMap::new(), selected_labels: HashSet::new() };
+        for manifest in revisions.into_iter().flat_map(|manifests| &manifests.objects) {
+            find_selected_labels(&manifest.value["spec"], &mut edits.selected_labels);
+        }
         let mut unpaired = BTreeMap::<&str, Pair<Vec<&Manifest>>>::new();
         for side in Side::BOTH {
             for manifest in revisions[side].objects.iter().chain(revisions[side].support.values()) {
@@ -86,11 +104,10 @@ impl<'a> Edits<'a> {
         let kind = &manifests.after.id.kind;
         let mut paths: Vec<String> =
             keys(values.map(|it| &it["spec"])).iter().map(|key| format!("spec.{key}")).collect();
-        paths
-            .extend(["data", "apiVersion", "metadata.name", "metadata.namespace", "metadata.labels"].map(String::from));
-        if kind == "Secret" {
-            paths.push("metadata.annotations".into());
-        }
+        paths.extend(
+            ["data", "binaryData", "type", "apiVersion", "metadata.name", "metadata.namespace"].map(String::from),
+        );
+        self.add_metadata(manifests);
         for path in paths {
             let parts = values.map(|value| field::get(value, &path).unwrap_or(&Value::Null));
             if path == "spec.rules" && is_route(kind) {
@@ -99,6 +116,35 @@ impl<'a> Edits<'a> {
                 let key = path.rsplit('.').next().unwrap_or_default();
                 self.add(manifests.map(Some), Pair::default(), key, Pair::from_fn(|_| path.clone()), parts);
             }
+        }
+    }
+
+    /// The labels and annotations that something reads make one edit each, and all the others a third.
+    fn add_metadata(&mut self, manifests: Pair<&'a Manifest>) {
+        let kind = manifests.after.id.kind.as_str();
+        let mut by_key = BTreeMap::<&str, Vec<FieldEdit<'a>>>::new();
+        for part in ["labels", "annotations"] {
+            let maps = manifests.map(|manifest| &manifest.value["metadata"][part]);
+            for name in keys(maps) {
+                let starts_with = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+                let is_read = if part == "labels" {
+                    // Gateways and NetworkPolicies that are not in the input select namespaces too.
+                    self.selected_labels.contains(name.as_str())
+                        || (kind == "Namespace" && !starts_with(&DESCRIPTIVE_LABELS))
+                } else {
+                    // A Secret's annotations stand for its data.
+                    kind == "Secret" || starts_with(&ACTIVE_ANNOTATIONS)
+                };
+                let fields = by_key.entry(if is_read { part } else { Edit::DESCRIPTIVE }).or_default();
+                find_edited_fields(
+                    Pair::from_fn(|_| format!("metadata.{part}.{name}")),
+                    maps.map(|map| &map[name]),
+                    fields,
+                );
+            }
+        }
+        for (key, fields) in by_key.into_iter().filter(|(_, fields)| !fields.is_empty()) {
+            self.list.push(Edit { objects: manifests.map(Some), rules: Pair::default(), key: key.into(), fields });
         }
     }
 
@@ -117,6 +163,19 @@ impl<'a> Edits<'a> {
                 let fields = vec![FieldEdit { paths, values }];
                 self.list.push(Edit { objects, rules, key: Edit::MOVED.into(), fields });
             }
+        }
+    }
+}
+
+fn find_selected_labels<'a>(value: &'a Value, found: &mut HashSet<&'a str>) {
+    for item in value.as_array().into_iter().flatten() {
+        find_selected_labels(item, found);
+    }
+    for (key, value) in value.as_object().into_iter().flatten() {
+        match key.as_str() {
+            "matchLabels" => found.extend(value.as_object().into_iter().flat_map(|it| it.keys().map(String::as_str))),
+            "matchExpressions" => found.extend(value.items("").iter().map(|it| it.text("/key"))),
+            _ => find_selected_labels(value, found),
         }
     }
 }

@@ -14,9 +14,13 @@ use crate::model::pair::{Pair, Side};
 
 /// The fields of each kind that never reach Envoy in a sandbox, beside those that were adapted, and the reason.
 const UNSEEN: [(&str, &[&str], &str); 6] = [
-    ("Secret", &["data", "metadata.annotations"], "a Secret's data never goes into the sandbox"),
-    ("ConfigMap", &["data.ca.crt", "data.ca.crl", "data.jwks"], "the sandbox has its own keys in its place"),
-    ("Service", &["spec.selector", "spec.ports", "spec.externalName"], "a stand-in answers for the Service"),
+    ("Secret", &["data", "type", "metadata.annotations"], "a Secret's data never goes into the sandbox"),
+    (
+        "ConfigMap",
+        &["data.ca.crt", "data.ca.crl", "data.jwks", "binaryData"],
+        "the sandbox has its own keys in its place",
+    ),
+    ("Service", &["spec"], "a stand-in answers for the Service"),
     ("Backend", &["spec.endpoints", "spec.fallback"], "a stand-in answers for the Backend"),
     ("EnvoyProxy", &["spec.provider", "spec.concurrency"], "the sandbox runs the proxies in its own way"),
     (
@@ -27,8 +31,17 @@ const UNSEEN: [(&str, &[&str], &str); 6] = [
 ];
 
 /// The default values that the API server fills in under the fields of `UNSEEN`.
-const DEFAULTS: [(&str, &str); 4] =
-    [("protocol", "TCP"), ("type", "Kubernetes"), ("fallback", "false"), ("shared", "false")];
+const DEFAULTS: [(&str, &str); 9] = [
+    ("protocol", "TCP"),
+    ("type", "Kubernetes"),
+    ("type", "ClusterIP"),
+    ("sessionAffinity", "None"),
+    ("fallback", "false"),
+    ("shared", "false"),
+    ("from", "Same"),
+    ("namespaces", r#"{"from":"Same"}"#),
+    ("allowedRoutes", r#"{"namespaces":{"from":"Same"}}"#),
+];
 
 pub struct Hidden<'a> {
     revisions: Pair<&'a Desired>,
@@ -68,7 +81,7 @@ fn overlaps(a: &str, b: &str) -> bool {
 }
 
 /// Whether an edit only reorders a list, or only adds or removes a default value.
-fn has_no_effect(field: &FieldEdit<'_>) -> bool {
+pub fn has_no_effect(field: &FieldEdit<'_>) -> bool {
     let is_default = |(key, value): &(&str, &str)| {
         field.paths.after.ends_with(&format!(".{key}"))
             && field.values.iter().all(|it| it.is_null() || it.to_string().trim_matches('"') == *value)
@@ -102,18 +115,26 @@ impl<'a> Hidden<'a> {
     /// The objects and ports that a field refers to, where stand-ins replace them and so make them all behave alike.
     /// A renamed object is given by its later name.
     fn replaced_references(&self, side: Side, manifest: &Manifest, under: &str) -> BTreeSet<(ObjectKey, String)> {
+        let desired = self.revisions[side];
         let mut replaced = BTreeSet::new();
         for reference in references(&manifest.value) {
-            let is_visible =
-                matches!(reference.role, Role::Parent | Role::Target | Role::Filter | Role::Proxy | Role::Backend);
-            if is_visible || !reference.field.contains(under) {
+            let is_visible = match reference.role {
+                Role::Filter | Role::Backend => true,
+                Role::Parent => desired.manifests.get(&reference.to).is_some(),
+                Role::Target => {
+                    desired.objects.contains_key(&reference.to) || desired.services.contains_key(&reference.to)
+                }
+                // Much of an EnvoyProxy is replaced, so another one may differ in what no sandbox shows.
+                _ => false,
+            };
+            if is_visible || !overlaps(&reference.field, under) {
                 continue;
             }
             let key = match side {
                 Side::Before => self.edits.later(&reference.to).clone(),
                 Side::After => reference.to,
             };
-            replaced.insert((key, reference.value["port"].to_string()));
+            replaced.insert((key, format!("{} {}", reference.value["port"], reference.value["sectionName"])));
         }
         replaced
     }
@@ -124,13 +145,19 @@ impl<'a> Hidden<'a> {
             let mut renamed = self.edits.renamed.iter();
             renamed.any(|(old, new)| field.values.before == &old.name && field.values.after == &new.name)
         };
-        edit.key == Edit::MOVED || edit.fields.iter().all(|field| follows_a_rename(field) || has_no_effect(field))
+        edit.key == Edit::MOVED || edit.fields.iter().all(follows_a_rename)
     }
 
     /// Why the edit could not be tested, if it could not.
     pub fn reason(&self, edit: &Edit<'_>) -> Option<String> {
         let Some(manifests) = edit.objects.both() else { return self.of_whole_object(edit) };
         let edited: Vec<_> = edit.fields.iter().filter(|field| !has_no_effect(field)).collect();
+        if edit.key == "annotations" && manifests.after.id.kind != "Secret" {
+            return Some("the annotation is for another controller, or for a filter of your own".into());
+        }
+        if edit.key == "gatewayClassName" && !self.is_renaming(edit) {
+            return Some("another class gives the Gateway other proxies, and most likely another address".into());
+        }
         for side in Side::BOTH {
             for hidden in self.hidden_fields(side, manifests[side]) {
                 let is_present = field::get(&manifests[side].value, hidden.field).is_some();
@@ -141,7 +168,8 @@ impl<'a> Hidden<'a> {
         }
         let under = format!("spec.{}", edit.key);
         let replaced = Pair::from_fn(|side| self.replaced_references(side, manifests[side], &under));
-        replaced.differs().then(|| "stand-ins take the place of what it refers to, before and after".into())
+        let (key, _) = replaced.after.symmetric_difference(&replaced.before).next()?;
+        Some(format!("{key} is not in the sandbox as it is in your cluster"))
     }
 
     /// Why adding or removing an object could not be tested, if it could not.
@@ -151,10 +179,9 @@ impl<'a> Hidden<'a> {
         let key = key_of(&manifest.value);
         let other = self.revisions[side.other()];
         if key.group.is_empty() || key.kind == "Backend" {
-            let was_removed = side == Side::Before;
             let is_referred_to = other.data.iter().any(|data| data.key == key) || other.services.contains_key(&key);
-            if was_removed && is_referred_to {
-                return Some("it is still referred to, so a stand-in took its place".into());
+            if is_referred_to && other.manifests.get(&key).is_none() {
+                return Some("both revisions refer to it, and a stand-in takes its place".into());
             }
             return None;
         }

@@ -1,7 +1,10 @@
 //! Compares the snapshots of two revisions, and reports each difference under the edit that caused it.
 
+mod accounting;
+mod affected;
 mod align;
 mod causes;
+mod dependencies;
 mod edit;
 mod edits;
 mod hidden;
@@ -21,13 +24,15 @@ use crate::analysis::envoy_gateway::xds::{container_port, terms};
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::{Probes, SharedCase};
 use crate::analysis::routing::Router;
-use crate::model::finding::{Code, Finding};
+use crate::model::finding::{Change, Finding};
 use crate::model::k8s::ObjectKey;
 use crate::model::k8s::reference::key_of;
 use crate::model::pair::{Pair, Side};
+use accounting::{Accounting, Fate};
+pub use affected::affected;
 use causes::Causes;
+use dependencies::Dependencies;
 pub use edits::Edits;
-use hidden::Hidden;
 pub use report::{Context, Differences, StackMove};
 use symptom::Symptom;
 
@@ -55,6 +60,15 @@ impl<'a> Revision<'a> {
         Self { router: Router::new(desired.topology()), probes, backends, desired, snapshot }
     }
 
+    fn dependencies(&self) -> Dependencies<'_, 'a> {
+        Dependencies { desired: self.desired, topology: &self.router.topology }
+    }
+
+    /// The Gateway itself or, if Gateways are merged, their class.
+    fn proxy_of<'k>(&'k self, gateway: &'k ObjectKey) -> &'k ObjectKey {
+        self.router.topology.listeners_of(gateway).next().map_or(gateway, |listener| &listener.socket.0)
+    }
+
     fn handled(&self, case: &Case) -> Option<Handled<'_>> {
         let answer = self.snapshot.answers.get(&case.id())?;
         let rule = match &answer.log {
@@ -79,7 +93,7 @@ pub fn compare<'a>(
     revisions: Pair<&'a Revision<'a>>,
     cases: &'a [SharedCase<'a>],
     edits: &'a Edits<'a>,
-    earlier_faults: &[Finding],
+    earlier_faults: &'a [Finding],
 ) -> Differences<'a> {
     let mut search = Search {
         revisions,
@@ -96,7 +110,7 @@ pub fn compare<'a>(
     for gateway in revisions.before.snapshot.proxies.keys() {
         search.compare_configuration(Pair::new(gateway, edits.later(gateway)));
     }
-    search.find_untested_edits(earlier_faults);
+    search.account_for_edits(earlier_faults);
     search.found
 }
 
@@ -109,7 +123,7 @@ struct Search<'a> {
     answered_alike: HashMap<&'a ObjectKey, BTreeSet<RoutePair<'a>>>,
     /// The routes of Envoy's that were seen to gain or lose a request.
     rerouted: HashSet<(Side, &'a str)>,
-    /// The Gateways and container ports on which some answer has changed.
+    /// The proxies and container ports on which some answer has changed.
     changed_ports: HashSet<(&'a ObjectKey, u16)>,
 }
 
@@ -138,7 +152,7 @@ impl<'a> Search<'a> {
         if symptom.is_rerouted {
             self.rerouted.extend(Side::BOTH.into_iter().filter_map(|side| Some((side, envoy_routes[side]?))));
         }
-        self.changed_ports.insert((&case.gateway, port));
+        self.changed_ports.extend(Side::BOTH.map(|side| (revisions[side].proxy_of(&shared.cases[side].gateway), port)));
         self.found.add_answer(self.causes.find(&symptom), symptom, shared, difference);
     }
 
@@ -149,8 +163,11 @@ impl<'a> Search<'a> {
         };
         let is_stand_in = revisions.after.desired.manifests.get(gateways.after).is_none();
         let answered_alike = self.answered_alike.remove(gateways.after).unwrap_or_default();
-        for Changed { routes, port, settings } in configuration::compare(configs, &answered_alike) {
-            let has_changed_answer = port.is_some_and(|port| self.changed_ports.contains(&(gateways.after, port)));
+        let proxy = revisions.after.proxy_of(gateways.after);
+        // The requests were derived from the routes, and know nothing of a match that a patch adds or changes.
+        let is_patched = self.edits.list.iter().any(|edit| edit.manifest().id.kind == "EnvoyPatchPolicy");
+        for Changed { routes, port, settings } in configuration::compare(configs, &answered_alike, is_patched) {
+            let has_changed_answer = port.is_some_and(|port| self.changed_ports.contains(&(proxy, port)));
             let is_rerouted = |side: Side| routes[side].is_some_and(|name| self.rerouted.contains(&(side, name)));
             for setting in settings {
                 let is_shown_already = match setting.path.as_str() {
@@ -174,21 +191,25 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn find_untested_edits(&mut self, earlier_faults: &[Finding]) {
-        let hidden = Hidden::new(self.revisions.map(|revision| revision.desired), self.edits);
+    fn account_for_edits(&mut self, earlier_faults: &'a [Finding]) {
+        let accounting = Accounting::new(self.revisions, self.edits, earlier_faults);
         for (index, edit) in self.edits.list.iter().enumerate() {
-            let blocks_it = |fault: &&Finding| match fault.code {
-                Code::ConfigRejected | Code::ConfigStalled => true,
-                Code::NotAccepted | Code::ObjectRejected | Code::KindIgnored => fault.is_about(&edit.manifest().id),
-                _ => false,
-            };
-            if let Some(reason) = hidden.reason(edit) {
-                self.found.add_hidden(index, reason);
-            } else if let Some(fault) = earlier_faults.iter().filter(|fault| fault.is_error()).find(blocks_it)
-                && !hidden.is_renaming(edit)
-            {
-                self.found.add_hidden(index, format!("{} keeps it from taking effect, before and after", fault.code));
+            let is_access_control = accounting.is_access_control(edit);
+            if is_access_control {
+                self.found.access_control.insert(index);
             }
+            let changes = self.found.changes_by(index);
+            let fate = if changes.is_empty() && !self.found.has_settings_by(index) {
+                accounting.fate(edit, self.causes.suspects.contains(&index))
+            } else {
+                // A header that changes must not hide that the same edit takes its passwords from another Secret.
+                let may_hide_an_opening = is_access_control && !edit.is_whole_object() && changes == [Change::Altered];
+                match accounting.hidden_part(edit) {
+                    Some(reason) if may_hide_an_opening => Fate::Untested(reason),
+                    _ => Fate::Shared,
+                }
+            };
+            self.found.fates.push((index, fate));
         }
     }
 }

@@ -1,11 +1,12 @@
 //! Groups differences by their cause, and writes each group as a finding.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use indexmap::IndexMap;
 use itertools::Itertools;
 
+use super::accounting::Fate;
 use super::edit::{Edit, Place};
 use super::edits::Edits;
 use super::symptom::Symptom;
@@ -18,8 +19,6 @@ use crate::analysis::snapshot::difference::Difference;
 use crate::model::finding::{Change, ChangedRequest, Code, Finding, Location, ResponseChange, Severity};
 use crate::model::k8s::reference::is_policy;
 use crate::model::pair::{Pair, Side};
-
-const IF_MEANT: &str = "nothing, if the change is meant to do that";
 
 /// A change of release, or of the controller's settings, which explains what no edit to an object does.
 pub struct StackMove {
@@ -42,7 +41,10 @@ pub struct Differences<'a> {
     answers: IndexMap<Cause, Vec<Answered<'a>>>,
     /// By cause and, for those that have none, by what the settings are for.
     settings: IndexMap<(Cause, &'static str), (Symptom, BTreeSet<SettingChange>)>,
-    hidden: Vec<(usize, String)>,
+    /// What became of each edit, beside the differences that it caused.
+    pub(super) fates: Vec<(usize, Fate)>,
+    /// The indices of the edits to access control.
+    pub(super) access_control: HashSet<usize>,
 }
 
 /// What the findings need beside the differences.
@@ -57,7 +59,14 @@ pub struct Context<'a> {
 
 impl<'a> Differences<'a> {
     pub(super) fn new(revisions: Pair<&'a Desired>, edits: &'a Edits<'a>) -> Self {
-        Self { revisions, edits, answers: IndexMap::new(), settings: IndexMap::new(), hidden: Vec::new() }
+        Self {
+            revisions,
+            edits,
+            answers: IndexMap::new(),
+            settings: IndexMap::new(),
+            fates: Vec::new(),
+            access_control: HashSet::new(),
+        }
     }
 
     pub(super) fn add_answer(
@@ -83,10 +92,13 @@ impl<'a> Differences<'a> {
         self.settings.entry(group).or_insert((symptom, BTreeSet::new())).1.insert(setting);
     }
 
-    pub(super) fn add_hidden(&mut self, edit: usize, reason: String) {
-        if !self.answers.contains_key(&Some(edit)) && !self.settings.contains_key(&(Some(edit), "")) {
-            self.hidden.push((edit, reason));
-        }
+    /// The ways in which an edit was found to change answers.
+    pub(super) fn changes_by(&self, edit: usize) -> Vec<Change> {
+        self.answers.get(&Some(edit)).into_iter().flatten().map(|it| it.difference.change).unique().collect()
+    }
+
+    pub(super) fn has_settings_by(&self, edit: usize) -> bool {
+        self.settings.contains_key(&(Some(edit), ""))
     }
 
     /// Points a finding at its cause, and says what that is.
@@ -94,7 +106,7 @@ impl<'a> Differences<'a> {
         let Some(edit) = cause.map(|index| &self.edits.list[index]) else {
             return self.located_without_edit(finding, symptom, context);
         };
-        let tried_keys = symptom.subjects.iter().map(|subject| subject.field.trim_start_matches("spec."));
+        let tried_keys = symptom.subjects.iter().map(|subject| subject.key());
         let key = symptom.keys.iter().copied().chain(tried_keys).find(|key| edit.touches(key));
         let Place { field, side, mut location } = edit.place(key);
         if side == Side::Before {
@@ -148,7 +160,7 @@ impl<'a> Differences<'a> {
                 Some(replay) if !logged.is_empty() => Some(replay.lines_of(logged.into_iter())),
                 _ => None,
             };
-            ChangedRequest { request, gateway, before, after, details, log_lines }
+            ChangedRequest { request, stands_for: shared.stands_for(), gateway, before, after, details, log_lines }
         };
         alike.into_iter().map(entry).collect()
     }
@@ -161,7 +173,7 @@ impl<'a> Differences<'a> {
         context: &Context<'_>,
     ) -> Finding {
         let requests = self.requests(answers, context.replay);
-        let finding = Finding::new(Code::ResponseChanged, "", IF_MEANT).severity(Severity::Warning);
+        let finding = Finding::new(Code::ResponseChanged, "", "").severity(Severity::Warning);
         let (finding, edit) = self.located(finding, cause, &answers[0].symptom, context);
         let logged = answers.iter().flat_map(|it| it.shared.logged.iter().copied());
         let share = context.replay.map(|replay| replay.lines_of(logged) as f64 / replay.lines as f64);
@@ -191,21 +203,30 @@ impl<'a> Differences<'a> {
 
         for ((cause, _), (symptom, settings)) in &self.settings {
             let words = settings.iter().map(|setting| terms::of(&setting.path).words).unique().join(", ");
-            let effect = format!("No request showed it, but in Envoy it changes {words} ({})", in_words(settings));
-            let finding = self.config_changed(*cause, symptom, &effect, context);
+            let (mut finding, edit) = self.located(Finding::new(Code::ConfigChanged, "", ""), *cause, symptom, context);
+            finding.message =
+                format!("{edit}. No request showed it, but in Envoy it changes {words} ({})", in_words(settings));
+            finding.is_access_control =
+                cause.is_some_and(|edit| self.access_control.contains(&edit) && self.changes_by(edit).is_empty());
             let is_new_default = cause.is_none() && context.stack.is_some();
             findings.push(if is_new_default { finding.severity(severity_of_default(settings)) } else { finding });
         }
-        for (edit, reason) in &self.hidden {
-            let effect = format!("Changed, not tested: {reason}");
-            findings.push(self.config_changed(Some(*edit), &Symptom::default(), &effect, context));
-        }
+        findings.extend(self.fates.iter().filter_map(|(edit, fate)| self.of_fate(*edit, fate, context)));
         findings
     }
 
-    fn config_changed(&self, cause: Cause, symptom: &Symptom, effect: &str, context: &Context<'_>) -> Finding {
-        let (finding, edit) = self.located(Finding::new(Code::ConfigChanged, "", IF_MEANT), cause, symptom, context);
-        Finding { message: format!("{edit}. {effect}"), ..finding }
+    fn of_fate(&self, index: usize, fate: &Fate, context: &Context<'_>) -> Option<Finding> {
+        let edit = &self.edits.list[index];
+        let description = format!("{} {}", edit.manifest().id, edit.describe());
+        let finding = match fate {
+            Fate::Shared => return None,
+            Fate::NoEffect(why) => Finding::new(Code::NoEffect, format!("it {}: {why}", edit.describe()), ""),
+            Fate::Untested(why) => Finding {
+                is_access_control: self.access_control.contains(&index),
+                ..Finding::untested(description, why, "")
+            },
+        };
+        Some(self.located(finding, Some(index), &Symptom::default(), context).0)
     }
 }
 
