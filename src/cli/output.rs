@@ -90,6 +90,12 @@ impl Output {
         if errors.is_empty() { Ok(()) } else { Err(Error::environment(errors.join("; "))) }
     }
 
+    /// Writes the reports that go to files, and shows nothing.
+    pub fn write_files(&self, report: &Report) -> Result<()> {
+        let report = Masked::new(report)?;
+        self.targets.iter().filter(|target| !is_stdout(&target.path)).try_for_each(|target| target.write(&report))
+    }
+
     fn summarise(&self, report: &Report) -> Result<()> {
         let masked = Masked::new(report)?;
         let summary = |screen| report::summary(&masked, screen, !self.shows_progress);

@@ -41,7 +41,10 @@ impl Session {
         let screen = |update: Update<'_>| match update {
             Update::BadInput(error) => {
                 tell(format!("\nerror: {error}\n\nno verdict; {WAITING}"));
-                Ok(())
+                // The last verdict must not stay in the reports as if it were about this save.
+                let run =
+                    Run { outcome: Outcome::Error, reason: Some(error.to_string()), bad_input: true, ..Run::default() };
+                self.output.write_files(&self.report(command, vec![run]))
             }
             Update::Verdict(run) => self.show_verdict(command, *run, &mut last.borrow_mut()),
         };

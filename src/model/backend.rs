@@ -27,6 +27,16 @@ pub const BODY_BYTES_HEADER: &str = "x-gatelab-body-bytes";
 /// In the echo of a connection that began with a PROXY protocol header: its version and client, as in `V2 192.0.2.7`.
 pub const PROXY_PROTOCOL_HEADER: &str = "x-gatelab-proxy-protocol";
 
+/// In the echo of a TLS connection whose client showed a certificate.
+pub const CLIENT_CERTIFICATE_HEADER: &str = "x-gatelab-client-certificate";
+
+/// The query parameter that holds for how many milliseconds a stand-in authorizer or processor waits. It cannot be a
+/// header, since an authorizer is sent only the headers that its policy lists.
+pub const DELAY_PARAMETER: &str = "gatelab-delay";
+
+/// The replica that fails every health check, where `Behavior::health_checks` has any.
+pub const UNHEALTHY_REPLICA: u32 = 0;
+
 /// The header that the stand-in external processor adds, with the value `seen`.
 pub const EXT_PROC_HEADER: &str = "x-gatelab-ext-proc";
 
@@ -93,6 +103,9 @@ pub struct Backend {
     pub certificate: Option<KeyPair>,
     /// Every request gets the echo: echo-basic's own paths and parameters (`/status/`, `?delay=`) mean nothing.
     pub plain_paths: bool,
+    /// The zone of each replica, if they have zones.
+    #[serde(skip)]
+    pub zones: Vec<String>,
     /// The Service's.
     #[serde(skip)]
     pub labels: BTreeMap<String, String>,
@@ -117,6 +130,19 @@ pub struct Behavior {
     pub jwks_paths: Vec<String>,
     /// Paths that are an OpenID Connect token endpoint. With one, discovery and authorization are served too.
     pub token_paths: Vec<String>,
+    /// The active health checks that it passes. It fails all others, unless there are none here.
+    #[serde(default)]
+    pub health_checks: Vec<HealthCheck>,
+}
+
+/// One of Envoy's active health checks, and an answer that passes it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct HealthCheck {
+    pub method: String,
+    pub path: String,
+    pub host: Option<String>,
+    pub status: u16,
+    pub body: String,
 }
 
 /// The verdict of a stand-in server as an external authorizer or processor. An HTTP check looks like any other
@@ -140,6 +166,9 @@ pub enum Authorizer {
 pub struct Steering {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
+    /// Only this replica answers with `status`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replica: Option<u32>,
     /// Before every attempt's answer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delay_ms: Option<u64>,
@@ -175,6 +204,11 @@ impl Backend {
     /// The name of a replica, which replies give as `pod`.
     pub fn pod_name(&self, replica: u32) -> String {
         format!("{}-{replica}", self.name)
+    }
+
+    /// The number in a replica's name.
+    pub fn replica_of(pod: &str) -> Option<u32> {
+        pod.rsplit_once('-')?.1.parse().ok()
     }
 
     pub fn service(&self) -> Value {

@@ -5,6 +5,10 @@ use std::fmt::{self, Display};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+/// What follows the edit in the message of a `config-changed`.
+const UNTESTED: &str = "Changed, not tested:";
+const ONLY_IN_ENVOY: &str = "No request showed it, but in Envoy it changes";
+
 /// A place in a user's file. Lines count from 1.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Location {
@@ -258,9 +262,20 @@ impl Display for ChangedRequest {
     }
 }
 
+impl Change {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Opened => "opened",
+            Self::Closed => "closed",
+            Self::Rerouted => "rerouted",
+            Self::Altered => "altered",
+        }
+    }
+}
+
 impl Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
+        f.write_str(self.name())
     }
 }
 
@@ -288,8 +303,21 @@ impl Finding {
 
     /// The finding for an edit that `diff` could not test.
     pub fn untested(edit: impl Display, reason: impl Display, remedy: impl Display) -> Self {
-        let message = format!("{edit}. Changed, not tested: {reason}");
-        Self { untested: true, ..Self::new(Code::ConfigChanged, message, remedy) }
+        Self { untested: true, ..Self::new(Code::ConfigChanged, format!("{edit}. {UNTESTED} {reason}"), remedy) }
+    }
+
+    /// The finding for an edit that only Envoy's configuration showed.
+    pub fn of_configuration(edit: impl Display, effect: impl Display) -> Self {
+        Self::new(Code::ConfigChanged, format!("{edit}. {ONLY_IN_ENVOY} {effect}"), "")
+    }
+
+    /// For a difference of `diff`, the edit in words, and the rest of what a `config-changed` says.
+    pub fn edit_and_effect(&self) -> Option<(&str, &str)> {
+        if let Some(response) = &self.response {
+            return Some((&response.edit, ""));
+        }
+        let start = [UNTESTED, ONLY_IN_ENVOY].iter().find_map(|words| self.message.find(&format!(". {words}")))?;
+        Some((&self.message[..start], &self.message[start + 2..]))
     }
 
     pub fn object(mut self, object: impl Into<ObjectName>) -> Self {

@@ -82,7 +82,9 @@ impl Change {
         let desired = self.prepare(&assumed_settings(&self.stacks.before));
         let routers = desired.as_ref().map(|desired| Router::new(desired.topology()));
         (&log.file).rewind().or_environment("cannot read the log again")?;
-        self.requests = Some(Replay::read(&log.name, BufReader::new(&log.file), routers.as_ref())?);
+        let replay = Replay::read(&log.name, BufReader::new(&log.file), routers.as_ref())?;
+        self.untested.extend(replay.warning(&log.name));
+        self.requests = Some(replay);
         Ok(())
     }
 }

@@ -130,7 +130,7 @@ pub(super) fn place(finding: &Finding) -> Option<String> {
 
 fn when(finding: &Finding) -> Option<String> {
     if finding.preexisting {
-        return Some("already present at the first stop".into());
+        return Some("there before".into());
     }
     finding.phase.as_ref().map(|phase| format!("after the {phase} phase"))
 }
@@ -144,11 +144,13 @@ fn counted_as(finding: &Finding) -> Option<(&'static str, String)> {
         code if finding.allowed.is_some() => Some(("allowed", code.to_string())),
         Code::StandIn => Some(("stand-ins for", kind())),
         Code::Adapted => Some(("adapted", kind())),
+        Code::NoEffect => Some(("edits that change nothing:", kind())),
+        Code::NetworkPolicy => Some(("not enforced in the sandbox:", kind())),
         _ => None,
     }
 }
 
-/// A line of counts each for stand-ins, adaptations and allowed findings.
+/// A line of counts for each kind of note that a brief report does not list.
 pub fn counted(findings: &[Finding]) -> Vec<String> {
     let mut lines = IndexMap::<&str, IndexMap<String, usize>>::new();
     for (line, name) in findings.iter().filter_map(counted_as) {
@@ -184,10 +186,12 @@ pub fn counts<'a>(numbers: impl Iterator<Item = (&'a str, usize)>, detail: Detai
 
 /// The findings' cards. The most severe come first, and within a severity those that an upgrade caused.
 pub fn findings<'a>(findings: impl Iterator<Item = &'a Finding>, detail: Detail) -> Vec<Block> {
-    let is_change = |finding: &&Finding| finding.response.is_some();
-    let (changes, findings): (Vec<&Finding>, Vec<&Finding>) = findings.partition(is_change);
+    let (changes, findings) = super::changes::entries(findings);
     let mut groups = IndexMap::<(Reverse<Severity>, bool, Code), Vec<&Finding>>::new();
-    for finding in findings.into_iter().filter(|finding| detail == Detail::Full || counted_as(finding).is_none()) {
+    let is_brief = |finding: &Finding| {
+        counted_as(finding).is_none() && (finding.code != Code::DefaultApplies || finding.is_error())
+    };
+    for finding in findings.into_iter().filter(|finding| detail == Detail::Full || is_brief(finding)) {
         groups.entry((Reverse(finding.severity), finding.preexisting, finding.code)).or_default().push(finding);
     }
     groups.sort_by_key(|&(severity, preexisting, _), _| (severity, preexisting));

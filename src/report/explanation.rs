@@ -17,6 +17,7 @@ pub fn card(explanation: &Explanation) -> Block {
         fields.push(Field::prose("policy", "none"));
     }
     fields.extend(explanation.overridden.iter().map(|policy| cited("overridden", policy)));
+    fields.extend(explanation.defaults.iter().map(|default| Field::prose("default", default)));
     if !explanation.backends.is_empty() {
         fields.push(Field::prose("sends to", explanation.backends.join(", ")));
     }

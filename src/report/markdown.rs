@@ -2,9 +2,11 @@
 
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use regex::{Captures, Regex};
 
-use super::document::{Block, Card, Cell, Detail, Table, Tone};
+use super::digest::{Line, digest};
+use super::document::{Block, Card, Cell, Detail, Document, Table, Tone};
 use super::view;
 use crate::model::outcome::Report;
 
@@ -13,15 +15,47 @@ const OPEN_ROWS: usize = 20;
 
 pub fn render(report: &Report) -> String {
     let document = view::document(report, Detail::Brief, true);
-    let mut paragraphs = vec![format!("## gatelab: {}", cell(&document.verdict))];
-    paragraphs.extend(document.coverage.iter().chain([&document.summary]).map(|line| escape(line)));
-    paragraphs.extend(document.overview.iter().map(block));
+    let Some(digest) = digest(report) else {
+        let mut paragraphs = vec![format!("## gatelab: {}", cell(&document.verdict))];
+        paragraphs.extend(document.coverage.iter().chain([&document.summary]).map(|line| escape(line)));
+        paragraphs.extend(body(&document));
+        return paragraphs.join("\n\n") + "\n";
+    };
+    let mut text = format!("## gatelab: {}\n{}\n", cell(&digest.verdict), escape(&digest.summary));
+    if !digest.lines.is_empty() {
+        let rest = body(&document).into_iter().chain(document.coverage.iter().map(|line| escape(line))).join("\n\n");
+        let lines = digest.lines.iter().map(digest_line).join("\n");
+        text += &format!("\n{lines}\n\n<details><summary>Details</summary>\n\n{rest}\n\n</details>\n");
+    }
+    text
+}
+
+fn body(document: &Document) -> Vec<String> {
+    let mut paragraphs: Vec<String> = document.overview.iter().map(block).collect();
     for section in &document.sections {
         let heading = Cell { text: section.title.clone(), ..section.verdict.clone().unwrap_or_default() };
         paragraphs.push(format!("### {}", cell(&heading)));
         paragraphs.extend(section.blocks.iter().map(block));
     }
-    paragraphs.join("\n\n") + "\n"
+    paragraphs
+}
+
+fn digest_line(line: &Line) -> String {
+    let mut text = format!("- {}**{}**", sign(line.label.tone), line.label.label);
+    text.extend(line.requests.iter().map(|requests| format!(" {}:", code(requests))));
+    text += &format!(" {}", escape(&line.text));
+    let remark = (!line.remark.is_empty()).then(|| escape(&line.remark));
+    let asides = line.place.iter().map(|place| code(place)).chain(remark).join("; ");
+    if asides.is_empty() { text } else { format!("{text} ({asides})") }
+}
+
+/// As `escape`, for gatelab's own advice. What that has between backticks is set as code, so that it can be pasted.
+fn with_code(text: &str) -> String {
+    if !text.matches('`').count().is_multiple_of(2) || text.contains("``") {
+        return escape(text);
+    }
+    let draw = |(index, part): (usize, &str)| if index.is_multiple_of(2) { escape(part) } else { code(part) };
+    text.split('`').enumerate().map(draw).collect()
 }
 
 /// Escapes a line, so that Markdown shows it literally.
@@ -72,20 +106,23 @@ fn code(text: &str) -> String {
     format!("{fence}{gap}{text}{gap}{fence}")
 }
 
-fn cell(cell: &Cell) -> String {
-    let sign = match cell.tone {
+fn sign(tone: Tone) -> &'static str {
+    match tone {
         Tone::Neutral => "",
         Tone::Good => "✅ ",
         Tone::Bad => "❌ ",
         Tone::Caution => "🟡 ",
         Tone::Broken => "💥 ",
-    };
-    cell.join(|label| format!("{sign}{label}"), &escape(&cell.text))
+    }
+}
+
+fn cell(cell: &Cell) -> String {
+    cell.join(|label| format!("{}{label}", sign(cell.tone)), &escape(&cell.text))
 }
 
 fn block(block: &Block) -> String {
     match block {
-        Block::Line(line) => escape(line),
+        Block::Line(line) => with_code(line),
         Block::Table(it) => table(it),
         Block::Card(it) => card(it),
     }
@@ -115,6 +152,8 @@ fn card(card: &Card) -> String {
             text.extend(lines.map(|line| format!("\n  {line}")));
         } else if field.code {
             text += &format!(" {}", code(&field.value));
+        } else if ["remedy", "help", "default"].contains(&field.name) {
+            text += &format!(" {}", with_code(&field.value));
         } else {
             text += &format!(" {}", escape(&field.value));
         }

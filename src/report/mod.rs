@@ -2,6 +2,7 @@
 
 mod cards;
 mod changes;
+mod digest;
 mod document;
 mod explanation;
 mod grid;

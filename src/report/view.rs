@@ -6,7 +6,7 @@ use super::document::{Block, Cell, Detail, Document, Section, Table};
 use super::tables::{self, rounds, tally};
 use super::text::{self, Text, count};
 use super::{cards, changes, explanation, grid};
-use crate::model::finding::{Code, Severity};
+use crate::model::finding::{Code, Finding, Severity};
 use crate::model::outcome::{Coverage, Outcome, Report, Run, Share};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,7 +49,7 @@ pub fn document(report: &Report, detail: Detail, with_phases: bool) -> Document 
 }
 
 /// Adds up the clusters' coverage. Each cluster counts once, with the last of its runs that measured any.
-fn total_coverage(runs: &[Run]) -> Option<Coverage> {
+pub fn total_coverage(runs: &[Run]) -> Option<Coverage> {
     grid::by_cluster(runs)
         .filter_map(|runs| runs.iter().rev().find_map(|run| run.coverage.clone()))
         .reduce(Coverage::plus)
@@ -89,7 +89,7 @@ pub fn stack(run: &Run) -> String {
     if parts.is_empty() { run.id.clone() } else { parts.join(", ") }
 }
 
-fn counts(run: &Run) -> String {
+pub fn counts(run: &Run) -> String {
     let mut parts = Vec::new();
     if !run.scenarios.is_empty() {
         parts.push(tally(run.scenarios.iter().map(|scenario| scenario.outcome), "scenario"));
@@ -113,7 +113,7 @@ fn finding_counts(run: &Run) -> Option<String> {
     let mut parts = Vec::new();
     for severity in [Severity::Error, Severity::Warning] {
         let faults = run.findings.iter().filter(|finding| run.compared.is_none() || !changes::is_difference(finding));
-        let number = faults.filter(|finding| finding.severity == severity).count();
+        let number = faults.filter(|finding| finding.severity == severity && !is_old(run, finding)).count();
         if number > 0 {
             parts.push(count(number, &severity.to_string()));
         }
@@ -196,6 +196,13 @@ fn problems(run: &Run, detail: Detail, left_out: Option<Code>) -> Vec<Block> {
     let failed = rounds(run).flat_map(|rounds| rounds.into_iter().filter(|it| it.outcome >= Outcome::Fail).take(shown));
     let mut blocks: Vec<Block> =
         cards::abort(run).into_iter().chain(failed.map(cards::scenario)).map(Block::Card).collect();
-    blocks.extend(cards::findings(run.findings.iter().filter(|finding| Some(finding.code) != left_out), detail));
+    let is_shown =
+        |finding: &&Finding| Some(finding.code) != left_out && (detail == Detail::Full || !is_old(run, finding));
+    blocks.extend(cards::findings(run.findings.iter().filter(is_shown), detail));
     blocks
+}
+
+/// Whether both revisions of a `diff` have a finding, and it fails nothing. One line counts those.
+pub fn is_old(run: &Run, finding: &Finding) -> bool {
+    run.compared.is_some() && finding.preexisting && !finding.is_error()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::AT_ONCE;
 use crate::analysis::envoy_gateway::class;
@@ -19,6 +19,9 @@ use crate::sandbox::Sandbox;
 use crate::sandbox::proxies::serves;
 
 pub(super) const LABEL: &str = "gatelab/manifests";
+
+/// The annotation, on a namespace that was there before, with the values that its labels had. Null stands for none.
+pub(super) const EARLIER_LABELS: &str = "gatelab/earlier-labels";
 
 const LIMIT: Duration = Duration::from_secs(120);
 
@@ -70,6 +73,7 @@ async fn remove(cluster: Cluster, provider: Arc<dyn Provider>, own_class: Value)
         }
     }
 
+    restore_labels(&cluster).await?;
     let namespaces = cluster.list("v1", "Namespace", "", LABEL).await?;
     let namespaces: Vec<String> = namespaces.iter().map(|namespace| namespace.name().into()).collect();
     let mut standing = Vec::new();
@@ -97,6 +101,20 @@ async fn remove(cluster: Cluster, provider: Arc<dyn Provider>, own_class: Value)
     delete(&cluster, &parts).await?;
     delete(&cluster, &standing).await?;
     provider.remove_namespaces(&namespaces).await
+}
+
+pub(super) fn earlier_labels(namespace: &Value) -> Option<Map<String, Value>> {
+    serde_json::from_str(namespace["metadata"]["annotations"][EARLIER_LABELS].as_str()?).ok()
+}
+
+async fn restore_labels(cluster: &Cluster) -> Result<()> {
+    for namespace in cluster.list("v1", "Namespace", "", "").await? {
+        if let Some(labels) = earlier_labels(&namespace) {
+            let patch = json!({"metadata": {"labels": labels, "annotations": {EARLIER_LABELS: null}}});
+            cluster.patch(&ObjectRef::of(&namespace), "", &patch).await?;
+        }
+    }
+    Ok(())
 }
 
 async fn delete(cluster: &Cluster, objects: &[Value]) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::future::join_all;
 use uuid::Uuid;
 
 use super::login::{LoginError, log_in};
@@ -16,7 +17,7 @@ use crate::analysis::probes::{Probes, Rule, Spread};
 use crate::analysis::routing::Router;
 use crate::analysis::routing::matches::RequestPart;
 use crate::analysis::snapshot::{Answer, LOGIN, Observed, Status};
-use crate::model::backend::{CASE_HEADER, KeyPair};
+use crate::model::backend::{Backend, CASE_HEADER, KeyPair};
 use crate::model::error::Result;
 use crate::model::k8s::ObjectKey;
 use crate::model::message::{Exchange, Reply, Request, STICKY_SAMPLE, SessionCarrier};
@@ -118,6 +119,11 @@ impl<'a> Client<'a> {
             Sending::Session(header) => session(sender, &marked, header, &mut answer).await,
             Sending::Sample { size, vary } => varied_sample(sender, &request, *size, vary, &mut answer).await,
             Sending::Burst { most, other } => burst(sender, &request, *most, other, &mut answer).await,
+            Sending::Together(count) => {
+                for reply in join_all((0..*count).map(|_| sender.send(&request, Repeat::Times(1)))).await.concat() {
+                    answer.add(&reply);
+                }
+            }
         }
         Answer { seconds: began.elapsed().as_secs_f64(), ..answer }
     }
@@ -233,6 +239,9 @@ async fn varied_sample(sender: &Sender, request: &Request, size: usize, vary: &[
     };
     let go_on = |reply: SendResult| {
         answer.add(&reply);
+        if let Some(replica) = reply.as_ref().ok().and_then(|reply| Backend::replica_of(&reply.echo.as_ref()?.pod)) {
+            *answer.replicas.entry(replica).or_default() += 1;
+        }
         reply.is_ok()
     };
     sender.send_while((0..size).map(varied), go_on).await;

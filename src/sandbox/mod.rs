@@ -92,7 +92,9 @@ impl Sandbox {
         stack.clone_into(&mut self.stack.write().unwrap_or_else(PoisonError::into_inner));
         let Some(dir) = &self.dir else { return Ok(()) };
         let mut record = dir.record()?;
-        record.stack = stack.clone();
+        let own = self.lent_from.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        record.is_lent = own.is_some();
+        record.stack = own.unwrap_or_else(|| stack.clone());
         dir.save(&record)
     }
 
@@ -145,11 +147,20 @@ impl Sandbox {
         self.take_back_controller().await.and(result)
     }
 
+    /// Brings back the sandbox's own controller after another command has failed to.
+    async fn restore_controller(&self, own: Stack) -> Result<()> {
+        let wanted = self.stack();
+        *self.lent_from.lock().unwrap_or_else(PoisonError::into_inner) = Some(own);
+        self.take_back_controller().await?;
+        *self.stack.write().unwrap_or_else(PoisonError::into_inner) = wanted;
+        Ok(())
+    }
+
     async fn take_back_controller(&self) -> Result<()> {
         let Some(own) = self.lent_from.lock().unwrap_or_else(PoisonError::into_inner).clone() else { return Ok(()) };
         self.run_controller(&own).await?;
         self.lent_from.lock().unwrap_or_else(PoisonError::into_inner).take();
-        Ok(())
+        self.set_stack(&own)
     }
 
     async fn start_controller(&self, stack: &Stack) -> Result<()> {

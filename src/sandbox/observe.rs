@@ -79,7 +79,7 @@ async fn send_all(
     applied.set_form(sandbox, desired, false).await?;
     let mut senders = synchronize(sandbox, desired, applied, snapshot).await?;
     let (counted, ordinary): (Vec<&Case>, Vec<&Case>) =
-        cases.into_iter().partition(|case| matches!(case.sending, Sending::Sample { .. } | Sending::Burst { .. }));
+        cases.into_iter().partition(|case| case.sending.is_as_written());
     // One request of each burst is sent now, to learn which route's limit the burst will use up.
     let bursts = counted.iter().filter(|case| matches!(case.sending, Sending::Burst { .. }));
     let singles: Vec<Case> = bursts.map(|&case| case.clone().sent(Sending::Once)).collect();

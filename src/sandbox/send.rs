@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 
 use super::client::Client;
 use super::{AT_ONCE, Sandbox, Senders};
@@ -91,7 +92,13 @@ pub async fn as_written(
         sent.into_iter().partition(|case| matches!(case.sending, Sending::Burst { .. }));
     let rounds = into_rounds(bursts, probes, answers);
     let has_samples = !samples.is_empty();
-    answers.extend(without_cases(client.ask_all(samples).await));
+    // Requests that fill a limit, and those that have a replica ejected, would disturb the others.
+    let turns = samples
+        .into_iter()
+        .into_group_map_by(|case| (matches!(case.sending, Sending::Together(2..)), case.is_steered()));
+    for (_, cases) in turns.into_iter().sorted_by_key(|(turn, _)| *turn) {
+        answers.extend(without_cases(client.ask_all(cases).await));
+    }
 
     let is_global =
         sandbox.stack().controller_config.is_some_and(|config| rate_limit::has_service(&config)) && !rounds.is_empty();
@@ -158,8 +165,9 @@ async fn reset_local_limits(sandbox: &Sandbox, cases: &[&Case]) -> Result<()> {
 impl Client<'_> {
     async fn ask_all<'c>(&self, cases: Vec<&'c Case>) -> BTreeMap<CaseId, (&'c Case, Answer)> {
         let cases: BTreeMap<CaseId, &Case> = cases.into_iter().map(|case| (case.id(), case)).collect();
-        let (slow, quick): (Vec<_>, Vec<_>) =
-            cases.into_iter().partition(|(_, case)| case.sending == Sending::Once && case.body_bytes == 0);
+        let (slow, quick): (Vec<_>, Vec<_>) = cases.into_iter().partition(|(_, case)| {
+            matches!(case.sending, Sending::Once | Sending::Together(1)) && case.body_bytes == 0
+        });
         let lane = |cases: Vec<(CaseId, &'c Case)>, width: usize| {
             let asks = cases.into_iter().map(async |(id, case)| (id.clone(), (case, self.ask(&id, case).await)));
             stream::iter(asks).buffer_unordered(width).collect::<Vec<_>>()

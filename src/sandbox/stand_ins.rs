@@ -5,9 +5,9 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::cleanup::LABEL;
+use super::cleanup::{EARLIER_LABELS, LABEL, earlier_labels};
 use super::reconcile::{Applied, create, digest, taken};
 use super::validate::refusals;
 use super::{AT_ONCE, Sandbox};
@@ -225,20 +225,17 @@ async fn namespace(sandbox: &Sandbox, name: &str, labels: Value) -> Result<Optio
     }
 }
 
-/// Sets labels on a namespace that existed before. The cleanup puts their earlier values back.
+/// Sets labels on a namespace that existed before. An annotation keeps their earlier values for `remove_manifests`.
 async fn label_until_cleanup(sandbox: &Sandbox, id: &ObjectRef, found: &Value, labels: &Value) -> Result<()> {
     let names = labels.as_object().into_iter().flat_map(|labels| labels.keys());
-    let before: Value = names.map(|name| (name.clone(), found["metadata"]["labels"][name].clone())).collect();
-    if before == *labels {
+    let mut before: Map<String, Value> =
+        names.map(|name| (name.clone(), found["metadata"]["labels"][name].clone())).collect();
+    if labels.as_object() == Some(&before) {
         return Ok(());
     }
-    let cluster = sandbox.cluster.clone();
-    let namespace = id.clone();
-    sandbox.defer(async move {
-        cluster.patch(&namespace, "", &json!({"metadata": {"labels": before}})).await?;
-        Ok(())
-    });
-    sandbox.cluster.patch(id, "", &json!({"metadata": {"labels": labels}})).await?;
+    before.extend(earlier_labels(found).unwrap_or_default());
+    let annotations = json!({EARLIER_LABELS: json!(before).to_string()});
+    sandbox.cluster.patch(id, "", &json!({"metadata": {"labels": labels, "annotations": annotations}})).await?;
     Ok(())
 }
 
@@ -254,7 +251,8 @@ async fn backend(sandbox: &Sandbox, service: &Service) -> Result<Result<Backend,
         namespace: service.namespace.clone(),
         name: service.name.clone(),
         ports: service.ports.clone(),
-        replicas: 1,
+        replicas: service.replicas.max(1),
+        zones: service.zones.clone(),
         plain_paths: true,
         labels: [(LABEL.into(), "true".into())].into(),
         certificate,

@@ -128,6 +128,10 @@ impl Sandbox {
 
     /// A kept sandbox is ready already. Its GatewayClass is written again, in case someone has changed it.
     async fn revisit(&self) -> Result<()> {
+        if let Some(record) = self.dir.as_ref().map(SandboxDir::record).transpose()?.filter(|record| record.is_lent) {
+            self.recorder.note("a killed run left the controller with its settings, so it is started again");
+            self.recorder.phase("controller", self.restore_controller(record.stack)).await?;
+        }
         let class = async {
             if self.stack().controller { self.recorder.phase("controller", self.restore_class()).await } else { Ok(()) }
         };

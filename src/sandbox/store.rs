@@ -48,11 +48,14 @@ pub struct Record {
     pub requested: BTreeMap<String, String>,
     /// The sandbox finished starting, and is meant to outlive the command that started it.
     pub kept: bool,
+    /// The controller runs with one command's settings in place of `stack`'s. It stays so if that command is killed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_lent: bool,
 }
 
 impl Record {
     pub fn new(provider: ProviderName, stack: Stack, requested: BTreeMap<String, String>) -> Self {
-        Self { schema: SCHEMA, provider, stack, requested, kept: false }
+        Self { schema: SCHEMA, provider, stack, requested, kept: false, is_lent: false }
     }
 }
 

@@ -76,6 +76,7 @@ impl Script {
             materials.backends.push(Backend {
                 plain_paths: backend.plain_paths,
                 labels: BTreeMap::new(),
+                zones: Vec::new(),
                 namespace: id.namespace.clone(),
                 name: id.service.clone(),
                 ports: backend.ports.clone(),

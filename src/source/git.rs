@@ -48,11 +48,18 @@ pub fn identity(url: &str) -> String {
     format!("{host}/{}", path.trim_matches('/').trim_end_matches(".git"))
 }
 
+/// A working tree's own git folder, and the one that it shares with the repository's other working trees.
+pub fn git_folders(root: &Path) -> [PathBuf; 2] {
+    let read = |path: PathBuf| std::fs::read_to_string(path).unwrap_or_default();
+    let own = root.join(read(root.join(".git")).trim().strip_prefix("gitdir: ").unwrap_or(".git"));
+    let common = own.join(read(own.join("commondir")).trim());
+    [own, common]
+}
+
 /// The addresses of a working tree's remotes. Its settings are read as text, so that none of them takes effect.
 pub fn remotes(root: &Path) -> Vec<String> {
-    let read = |path: PathBuf| std::fs::read_to_string(path).unwrap_or_default();
-    let folder = root.join(read(root.join(".git")).trim().strip_prefix("gitdir: ").unwrap_or(".git"));
-    let config = read(folder.join(read(folder.join("commondir")).trim()).join("config"));
+    let [_, common] = git_folders(root);
+    let config = std::fs::read_to_string(common.join("config")).unwrap_or_default();
     let sections = config.split("\n[").filter(|section| section.starts_with("remote "));
     let settings = sections.flat_map(str::lines).filter_map(|line| line.split_once('='));
     settings.filter(|(key, _)| key.trim() == "url").map(|(_, url)| url.trim().into()).collect()

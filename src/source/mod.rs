@@ -55,6 +55,7 @@ pub use described::read;
 pub use discover::DEFAULTS;
 use discover::Input;
 pub use git::OFFLINE;
+pub use git::git_folders;
 pub use helm::api_versions;
 pub use options::Options;
 pub use pins::{Pin, Pins};

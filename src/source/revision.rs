@@ -1,8 +1,12 @@
 //! Another revision of the user's git repository, written to a temporary folder. git works on an index of its own
 //! there, so the working tree, the index and the refs stay as they are.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use super::git::Revision;
 use super::{Options, git, range};
@@ -20,6 +24,13 @@ pub struct Export {
     root: PathBuf,
     /// Which commit this is, where the revision's name does not say so.
     pub origin: Option<String>,
+}
+
+/// A revision as reports show it. CI systems give a commit by its whole hash.
+fn shortened(revision: &str) -> Cow<'_, str> {
+    static HASH: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("^([0-9a-f]{10})[0-9a-f]{30,}").expect("a valid pattern"));
+    HASH.replace(revision, "$1")
 }
 
 /// What git prints, or else its complaint.
@@ -90,14 +101,16 @@ impl Export {
     pub async fn of_merge_base(base: &str, inside: &Path) -> Result<Self> {
         let top = top_of(inside).await?;
         let tip = commit_of(base, &top).await?;
+        let shown = shortened(base);
         // During a merge, the working tree already has what the other side brings.
         let mut heads = vec!["HEAD"];
         heads.extend(commit_of("MERGE_HEAD", &top).await.is_ok().then_some("MERGE_HEAD"));
         let (commit, origin) = match run(&top, None, &[&["merge-base", &tip], &heads[..]].concat()).await? {
-            Ok(commit) if commit == tip => (commit, format!("which is {base}")),
-            Ok(commit) => (commit, format!("where this branch left {base}")),
+            Ok(commit) if commit == tip && tip.starts_with(base) => (commit, "the base".into()),
+            Ok(commit) if commit == tip => (commit, format!("which is {shown}")),
+            Ok(commit) => (commit, format!("where this branch left {shown}")),
             Err(_) => {
-                (tip.clone(), format!("which is {base}; this clone has no commit that the branch shares with it"))
+                (tip.clone(), format!("which is {shown}; this clone has no commit that the branch shares with it"))
             }
         };
         let name = if commit == tip { base } else { &commit[..SHORT_COMMIT] };
@@ -232,12 +245,16 @@ impl Export {
     /// Rewords an error in this export's files, so that it names the revision.
     pub fn blame(&self, error: Error) -> Error {
         let help = error.help.as_deref().map(|help| self.with_git_names(help));
-        Error { message: format!("at {}: {}", self.revision, self.with_git_names(&error.message)), help, ..error }
+        Error {
+            message: format!("at {}: {}", shortened(&self.revision), self.with_git_names(&error.message)),
+            help,
+            ..error
+        }
     }
 
     /// A text in which this export's files are named as git names them, such as `main:apps/shop.yaml`.
     fn with_git_names(&self, text: &str) -> String {
-        text.replace(&format!("{}/", self.root.display()), &format!("{}:", self.revision))
+        text.replace(&format!("{}/", self.root.display()), &format!("{}:", shortened(&self.revision)))
     }
 
     /// A file that was read from this export, as git names it.
@@ -245,7 +262,7 @@ impl Export {
         if Path::new(name).is_absolute() || name.starts_with('<') {
             self.with_git_names(name)
         } else {
-            format!("{}:./{name}", self.revision)
+            format!("{}:./{name}", shortened(&self.revision))
         }
     }
 }

@@ -1,5 +1,8 @@
 //! What the manifests ask for in answer to a request.
 
+use std::net::IpAddr;
+use std::time::Duration;
+
 use crate::model::backend::Protocol;
 use crate::model::k8s::ObjectKey;
 
@@ -47,6 +50,36 @@ pub enum Check {
     },
     /// It holds for the replies of one backend, named by its Service.
     Of(ObjectKey, Box<Check>),
+    /// The version of HTTP in which the backend was called, such as `HTTP/2.0`.
+    Protocol(&'static str),
+    /// The address that Envoy takes the client to have.
+    Client(IpAddr),
+    Replicas(Replicas),
+    /// Every request reaches a backend.
+    AllServed,
+    /// Of requests that a backend holds for this long, some are turned away at once.
+    TurnsAway(Duration),
+    TakesAtLeast(Duration),
+    /// Some header that this script names has a value that it spells out, or the script itself answered.
+    Scripted(String),
+    /// If it holds, it shows a field at work. If not, nothing need be wrong, and the field is only not exercised.
+    Hoped(Box<Check>),
+}
+
+/// Which replicas of a backend a sample goes to.
+#[derive(Clone, Debug)]
+pub enum Replicas {
+    One,
+    Several,
+    AtMost {
+        replica: u32,
+        requests: usize,
+    },
+    /// The zone of each replica, and the weight of each zone.
+    ByZone {
+        zones: Vec<String>,
+        weights: Vec<(String, u64)>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -57,6 +90,10 @@ pub enum Want {
     Absent,
 }
 
+impl Want {
+    pub const PRESENT: Self = Self::IsNot(String::new());
+}
+
 impl Check {
     pub fn header(name: &str, value: &str) -> Self {
         Self::Header(name.to_lowercase(), Want::Is(value.into()))
@@ -64,6 +101,10 @@ impl Check {
 
     pub fn received(name: &str, value: &str) -> Self {
         Self::Received(name.to_lowercase(), Want::Is(value.into()))
+    }
+
+    pub fn hoped(self) -> Self {
+        Self::Hoped(self.into())
     }
 
     pub fn fact(name: &'static str, value: &str) -> Self {
@@ -81,6 +122,9 @@ pub struct Target {
     pub weight: u64,
     /// The port of the Service's pods, by its number or its name. A stand-in answers alike on all of them.
     pub port: String,
+    pub has_replicas: bool,
+    /// The zone of each replica, if they have zones.
+    pub zones: Vec<String>,
 }
 
 impl Expected {

@@ -16,7 +16,7 @@ use crate::analysis::routing::{Decision, Router};
 use crate::model::backend::{Authorizer, STEERING_HEADER, Steering};
 use crate::model::k8s::ObjectKey;
 use crate::model::message::{Exchange, Request};
-pub use expectation::{Check, Expected, Target, Want};
+pub use expectation::{Check, Expected, Replicas, Target, Want};
 pub use mask::{Mask, Source, VARIES};
 
 /// One request to one Gateway. It says nothing of what should come back, so any revision of the manifests can get it.
@@ -70,6 +70,15 @@ pub enum Sending {
     Sample { size: usize, vary: Vec<RequestPart> },
     /// From full rate limits until the first refusal, and then once more with the parts of `other` changed.
     Burst { most: usize, other: Vec<(RequestPart, String)> },
+    /// So many times at once, each on its own connection, with the limits, timeouts and delays as they are written.
+    Together(usize),
+}
+
+impl Sending {
+    /// Whether it is sent while the manifests are as they are written. All others are sent while those are relaxed.
+    pub fn is_as_written(&self) -> bool {
+        matches!(self, Self::Sample { .. } | Self::Burst { .. } | Self::Together(_))
+    }
 }
 
 /// A hash of all that a case sends.
@@ -124,8 +133,12 @@ impl Case {
         self.login.is_some()
             || (self.authorizer, self.processor) != (Authorizer::Allow, Authorizer::Allow)
             || matches!(self.request.exchange, Exchange::WebSocket { .. } | Exchange::Udp)
-            || matches!(self.sending, Sending::Mirrored(_) | Sending::Burst { .. })
-            || self.request.headers.iter().any(|(name, _)| name == STEERING_HEADER)
+            || matches!(self.sending, Sending::Mirrored(_) | Sending::Burst { .. } | Sending::Together(_))
+            || self.is_steered()
+    }
+
+    pub fn is_steered(&self) -> bool {
+        self.request.headers.iter().any(|(name, _)| name == STEERING_HEADER)
     }
 
     /// The listener and the match that should take it.

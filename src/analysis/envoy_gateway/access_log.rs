@@ -19,12 +19,17 @@ pub struct LogEntry {
     pub route: String,
     /// The response code details, such as `via_upstream`.
     pub details: String,
+    /// The address that Envoy took the client to have.
+    #[serde(default)]
+    pub client: String,
 }
 
 /// Adds gatelab's sink to the spec of an EnvoyProxy, after those that it has or the default one.
 pub fn add_sink(spec: &mut Value) {
     let stdout = json!([{"type": "File", "file": {"path": "/dev/stdout"}}]);
-    let text = format!("{MARK}%REQ({CASE_HEADER})% %ROUTE_NAME% %RESPONSE_CODE_DETAILS%\n");
+    let text = format!(
+        "{MARK}%REQ({CASE_HEADER})% %DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT% %ROUTE_NAME% %RESPONSE_CODE_DETAILS%\n"
+    );
     let mut settings = spec.items("/telemetry/accessLog/settings").to_vec();
     if settings.is_empty() {
         // Any setting turns the default log off, so it has to be written out.
@@ -39,11 +44,12 @@ pub fn add_sink(spec: &mut Value) {
 /// The entries in a proxy's log, by the value of `CASE_HEADER`.
 pub fn entries(log: &str) -> HashMap<&str, LogEntry> {
     fn entry(line: &str) -> Option<(&str, LogEntry)> {
-        let mut words = line.strip_prefix(MARK)?.splitn(3, ' ');
+        let mut words = line.strip_prefix(MARK)?.splitn(4, ' ');
         let id = words.next()?;
+        let client = words.next()?.into();
         let route = words.next()?;
         let details = words.next()?;
-        Some((id, LogEntry { route: route.trim_matches('-').into(), details: details.into() }))
+        Some((id, LogEntry { route: route.trim_matches('-').into(), details: details.into(), client }))
     }
     log.lines().filter_map(entry).collect()
 }

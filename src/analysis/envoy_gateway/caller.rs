@@ -57,10 +57,15 @@ pub fn range(text: &str) -> Option<IpNet> {
     text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
 }
 
-/// The first and last addresses of a range. No client has the unspecified address, so that is left out.
+/// Envoy refuses a connection that claims any other address.
+fn is_unicast(address: &IpAddr) -> bool {
+    !address.is_unspecified() && !address.is_multicast() && *address != Ipv4Addr::BROADCAST
+}
+
+/// The first and last addresses of a range, if a client can have them.
 pub fn addresses_at_edges(range: IpNet) -> Vec<IpAddr> {
     let mut addresses = vec![range.network(), range.broadcast()];
-    addresses.retain(|address| !address.is_unspecified());
+    addresses.retain(is_unicast);
     addresses.dedup();
     addresses
 }
@@ -72,7 +77,7 @@ pub fn addresses_outside(range: IpNet) -> Vec<IpAddr> {
         IpAddr::V6(v6) => v6.to_bits().checked_add_signed(by.into()).map(|bits| IpAddr::V6(bits.into())),
     };
     let neighbours = [step(range.network(), -1), step(range.broadcast(), 1)];
-    neighbours.into_iter().flatten().filter(|address| !address.is_unspecified()).collect()
+    neighbours.into_iter().flatten().filter(is_unicast).collect()
 }
 
 /// Whether a path fits a policy's `{type, value, invert}`.

@@ -7,7 +7,7 @@ use crate::model::k8s::field;
 use crate::model::pki::CA_CONFIG_MAP;
 
 /// The remedy of an `adapted` note.
-pub const NOT_COVERED: &str = "nothing to change; the original was validated, but its effect was not tested";
+pub const NOT_COVERED: &str = "test the original by other means if you rely on it; it was only validated";
 
 /// The proxy's own loopback, where nothing listens on the usual ports.
 pub const NOWHERE: &str = "localhost";

@@ -4,13 +4,16 @@ use itertools::Itertools;
 use regex::Regex;
 use serde_json::Value;
 
-use super::policies::header_modifiers::{header_trial, modified};
+use super::policies::header_modifiers::{header_trials, modified};
 use super::policies::response_override::fixed_response;
 use super::policies::scripts::lua_in_force;
 use super::policies::{client_tls, cors, load_balancer, request_buffer, resilience};
-use super::trial::{Context, Trials, duration};
+use super::references;
+use super::trial::{Context, Fields, Trials, duration};
 use crate::analysis::case::{Case, Check, Sending, Want};
 use crate::analysis::routing::matches::{Path, RequestPart};
+use crate::model::backend::{CLIENT_CERTIFICATE_HEADER, Protocol};
+use crate::model::k8s::reference::{self, Role};
 use crate::model::k8s::view::{BackendRef, Gateway};
 use crate::model::k8s::{Object, ObjectKey, field};
 
@@ -18,7 +21,7 @@ use crate::model::k8s::{Object, ObjectKey, field};
 type Add = fn(&Context<'_>, &mut Trials);
 
 /// Each function that adds trials, with the key of the rule that it tests.
-pub const PARTS: [(&str, Add); 10] = [
+pub const PARTS: [(&str, Add); 13] = [
     ("filters", redirect),
     ("filters", rewrite),
     ("filters", headers),
@@ -26,7 +29,10 @@ pub const PARTS: [(&str, Add); 10] = [
     ("filters", mirrors),
     ("filters", cors),
     ("backendRefs", backends),
-    ("timeouts", resilience),
+    ("backendRefs", backend_filters),
+    ("backendRefs", backend_certificate),
+    ("timeouts", timeouts),
+    ("retry", retries),
     ("sessionPersistence", session),
     ("matches", listener),
 ];
@@ -45,10 +51,13 @@ fn redirect(context: &Context<'_>, trials: &mut Trials) {
     if redirect.is_null() || overrides_origin || lua_in_force(context).contains("location") {
         return;
     }
-    trials.checks.push(Check::Status(field::port(&redirect["statusCode"]).unwrap_or(302)));
+    trials.expect(
+        &["[].requestRedirect.statusCode"],
+        [Check::Status(field::port(&redirect["statusCode"]).unwrap_or(302))],
+    );
     // The ports of a stand-in Gateway are made up.
     if context.manifests.get(&context.plain.gateway).is_some() || [80, 443].contains(&request.port) {
-        trials.checks.push(Check::Location(locations(redirect, &case, context)));
+        trials.expect(&["[].requestRedirect"], [Check::Location(locations(redirect, &case, context))]);
     }
 }
 
@@ -85,9 +94,12 @@ fn rewrite(context: &Context<'_>, trials: &mut Trials) {
         return;
     }
     if let Some(host) = rule.filter("urlRewrite")["hostname"].as_str() {
-        trials.checks.push(Check::Host(host.into()));
+        trials.expect(&["[].urlRewrite.hostname"], [Check::Host(host.into())]);
     }
-    trials.checks.extend(path_check(&context.case(), context));
+    trials.expect(&["[].urlRewrite.path"], path_check(&context.case(), context));
+    if context.filters.iter().any(|filter| field::has(filter, "spec.urlRewrite.path")) && !trials.checks.is_empty() {
+        trials.shows.push("[].extensionRef");
+    }
     if let Path::Prefix(prefix) = &context.matched.path
         && context.rewrites_path()
     {
@@ -119,26 +131,68 @@ fn replace_regex_match(rewrite: &Value, path: &str) -> Option<String> {
     Some(Regex::new(rewrite.text("/pattern")).ok()?.replace_all(path, substitution).into_owned())
 }
 
-fn headers(context: &Context<'_>, trials: &mut Trials) {
-    const REQUEST: &str = "requestHeaderModifier";
-    const RESPONSE: &str = "responseHeaderModifier";
-    if !context.has_backends() {
-        return;
-    }
-    let rule = context.matched.rule;
-    header_trial("header filters", rule.filter(REQUEST), rule.filter(RESPONSE), context, trials);
+const MODIFIERS: [&str; 2] = ["requestHeaderModifier", "responseHeaderModifier"];
 
+fn headers(context: &Context<'_>, trials: &mut Trials) {
+    let modifiers = MODIFIERS.map(|key| context.matched.rule.filter(key));
+    if context.has_backends() {
+        header_trials(
+            "header filters",
+            modifiers,
+            &["[].requestHeaderModifier", "[].responseHeaderModifier"],
+            context,
+            trials,
+        );
+    } else if !modifiers[1].is_null() {
+        let (_, checks) = modified([&Value::Null, modifiers[1]], context, 0);
+        trials.checked("header filters", context.case()).check(checks).shows(&["[].responseHeaderModifier"]);
+    }
+}
+
+fn backend_filters(context: &Context<'_>, trials: &mut Trials) {
+    let rule = context.matched.rule;
     // Each backend may modify the same header, since a request goes to only one of them.
-    let most_mentions = if rule.has_filter(REQUEST) || rule.has_filter(RESPONSE) { 1 } else { rule.backends().count() };
-    for (index, backend) in rule.backends().enumerate() {
-        let (case, checks) = modified(backend.filter(REQUEST), backend.filter(RESPONSE), context, most_mentions);
+    let most_mentions = if MODIFIERS.iter().any(|key| rule.has_filter(key)) { 1 } else { rule.backends().count() };
+    for (index, backend) in rule.backends().enumerate().filter(|(_, backend)| field::has(backend.value, "filters")) {
         let is_named_once = rule.backends().filter(|other| other.value["name"] == backend.value["name"]).count() == 1;
-        if let Some(service) = (context.service_of)(&backend.key())
-            && is_named_once
-            && !checks.is_empty()
-        {
+        let Some(service) =
+            (context.service_of)(&backend.key()).filter(|service| is_named_once && context.routes_to(service))
+        else {
+            continue;
+        };
+        let (case, mut checks) = modified(MODIFIERS.map(|key| backend.filter(key)), context, most_mentions);
+        let mut shown = vec!["[].filters[].requestHeaderModifier", "[].filters[].responseHeaderModifier"];
+        let rewrite = backend.filter("urlRewrite");
+        if let Some(host) = rewrite["hostname"].as_str() {
+            checks.push(Check::Host(host.into()));
+            shown.push("[].filters[].urlRewrite.hostname");
+        }
+        if let Some(modifier) = rewrite.get("path") {
+            checks.push(Check::Path(Want::Is(context.matched.modified_path(modifier, &case.sample().path))));
+            shown.push("[].filters[].urlRewrite.path");
+        }
+        let extension = reference::resolve(rule.route, backend.filter("extensionRef"), Role::Filter);
+        if let Some(header) = context.router.topology.get(&extension).and_then(injected_header) {
+            checks.push(Check::Received(header.to_lowercase(), Want::PRESENT));
+            shown.push("[].filters[].extensionRef");
+        }
+        if !checks.is_empty() {
             let checks = checks.into_iter().map(|check| Check::Of(service.clone(), check.into()));
-            trials.served(format!("header filters of backend {index}"), case).check(checks);
+            trials.served(format!("filters of backend {index}"), case).check(checks).shows.extend(shown);
+        }
+    }
+}
+
+/// Where a Gateway, its EnvoyProxy or a Backend names a client certificate, Envoy has to show one to TLS backends.
+fn backend_certificate(context: &Context<'_>, trials: &mut Trials) {
+    let topology = &context.router.topology;
+    let gateway = context.listener.gateway;
+    let names_one = |object: &Value| references(object).iter().any(|it| it.role == Role::ClientCertificate);
+    for target in context.expected.targets().iter().filter(|target| target.protocol == Some(Protocol::Https)) {
+        let mut holders = [Some(gateway), topology.proxy(gateway), topology.get(&target.key)].into_iter().flatten();
+        if context.stubs && holders.any(names_one) {
+            let is_shown = Check::Received(CLIENT_CERTIFICATE_HEADER.into(), Want::PRESENT);
+            trials.checks.push(Check::Of(target.service.clone(), is_shown.into()));
         }
     }
 }
@@ -152,11 +206,14 @@ fn extension_filters(context: &Context<'_>, trials: &mut Trials) {
         return;
     }
     for filter in context.filters {
-        trials.checks.extend(fixed_response(&filter["spec"]["directResponse"], filter, context));
+        trials.expect(&["[].extensionRef"], fixed_response(&filter["spec"]["directResponse"], filter, context));
+        if field::has(filter, "spec.directResponse") || field::has(filter, "spec.matches") {
+            trials.shows.push("[].extensionRef");
+        }
         if let Some(header) = injected_header(filter)
             && context.is_proxied()
         {
-            trials.checks.push(Check::Received(header.to_lowercase(), Want::IsNot(String::new())));
+            trials.expect(&["[].extensionRef"], [Check::Received(header.to_lowercase(), Want::PRESENT)]);
         }
     }
 }
@@ -178,12 +235,19 @@ fn mirrors(context: &Context<'_>, trials: &mut Trials) {
     }
     if !services.is_empty() {
         let copies = Check::fact("copies", &services.iter().map(|service| &service.name).join(", "));
-        trials.served("mirror", context.case().sent(Sending::Mirrored(services))).check([copies]);
+        trials
+            .served("mirror", context.case().sent(Sending::Mirrored(services)))
+            .check([copies])
+            .shows(&["[].requestMirror"]);
     }
 }
 
 fn cors(context: &Context<'_>, trials: &mut Trials) {
-    cors::cors_trials(context.matched.rule.filter("cors"), context, trials);
+    let shown: [Fields; 2] = [
+        &["[].cors.allowOrigins", "[].cors.allowCredentials", "[].cors.exposeHeaders"],
+        &["[].cors.allowMethods", "[].cors.allowHeaders", "[].cors.maxAge"],
+    ];
+    cors::cors_trials(context.matched.rule.filter("cors"), shown, context, trials);
 }
 
 fn backends(context: &Context<'_>, trials: &mut Trials) {
@@ -208,22 +272,36 @@ fn declares_websocket(backend: &ObjectKey, context: &Context<'_>) -> bool {
     protocols.any(|name| name.ends_with("/ws") || name.ends_with("/wss"))
 }
 
-fn resilience(context: &Context<'_>, trials: &mut Trials) {
-    let timeouts = &context.matched.rule.value["timeouts"];
-    let retry = &context.matched.rule.value["retry"];
-    // With retries, `backendRequest` limits each attempt and not the whole request.
-    let backend_timeout = if retry.is_null() { duration(&timeouts["backendRequest"]) } else { None };
-    if let Some(timeout) = backend_timeout.or(duration(&timeouts["request"])) {
-        resilience::timeout_trials(timeout, context, trials);
-    }
-    if retry.is_object() {
-        let mut statuses: Vec<u16> = field::values(retry, "codes[]").filter_map(field::port).collect();
-        if statuses.is_empty() {
-            statuses.push(503);
+fn timeouts(context: &Context<'_>, trials: &mut Trials) {
+    let rule = context.matched.rule.value;
+    let [whole, each] = ["request", "backendRequest"].map(|key| duration(&rule["timeouts"][key]));
+    let retry = match (&rule["retry"], context.traffic("retry")) {
+        (Value::Null, Value::Null) => None,
+        (Value::Null, of_policy) => Some(&of_policy["numRetries"]),
+        (own, _) => Some(&own["attempts"]),
+    };
+    match (each, retry) {
+        // With retries, `backendRequest` limits each attempt and not the whole request.
+        (Some(each), Some(retries)) => {
+            let retries = retries.as_u64().unwrap_or(resilience::DEFAULT_RETRIES);
+            resilience::attempt_timeout_trials(each, retries, &["backendRequest"], context, trials);
         }
-        let retries = retry["attempts"].as_u64().unwrap_or(resilience::DEFAULT_RETRIES);
-        resilience::retry_trials(retries, &statuses, duration(&retry["backoff"]), context, trials);
+        (Some(each), None) => resilience::timeout_trials(each, Some(504), &["backendRequest"], context, trials),
+        (None, _) => {}
     }
+    if let Some(whole) = whole {
+        resilience::timeout_trials(whole, Some(504), &["request"], context, trials);
+    }
+}
+
+fn retries(context: &Context<'_>, trials: &mut Trials) {
+    let Some(retry) = context.matched.rule.value.get("retry").filter(|retry| retry.is_object()) else { return };
+    let mut statuses: Vec<u16> = field::values(retry, "codes[]").filter_map(field::port).collect();
+    if statuses.is_empty() {
+        statuses.push(503);
+    }
+    let retries = retry["attempts"].as_u64().unwrap_or(resilience::DEFAULT_RETRIES);
+    resilience::retry_trials(retries, &statuses, duration(&retry["backoff"]), &["attempts", "codes"], context, trials);
 }
 
 fn session(context: &Context<'_>, trials: &mut Trials) {
@@ -234,7 +312,8 @@ fn session(context: &Context<'_>, trials: &mut Trials) {
     let Some(header) = session_header(session) else { return trials.skip("session", "its header has no name") };
     trials
         .checked("session", context.case().sent(Sending::Session(header)))
-        .check([Check::fact("session", "sticks to one backend")]);
+        .check([Check::fact("session", "sticks to one backend")])
+        .shows(&["sessionName"]);
 }
 
 /// The response header that carries a rule's `sessionPersistence`, or `None` if the rule leaves its name to the

@@ -20,6 +20,7 @@ pub mod setting;
 mod settings;
 pub mod term;
 pub mod trial;
+pub mod unshown;
 pub mod xds;
 
 pub use references::references;

@@ -102,8 +102,7 @@ impl<'a> InForce<'a> {
     fn add_settings(&mut self, policy: &'a Value, parent: Option<&'a Value>) {
         let own = Policy(policy);
         for key in own.keys().filter(|key| own.sets(key)) {
-            let base = parent.map(|parent| Policy(parent).setting(key)).filter(|base| base.is_object());
-            self.add_setting(policy, key, base);
+            self.add_setting(policy, key, parent.filter(|parent| Policy(parent).setting(key).is_object()));
         }
         if let Some(parent) = parent {
             for key in Policy(parent).keys().filter(|key| Policy(parent).sets(key) && !own.sets(key)) {
@@ -112,16 +111,16 @@ impl<'a> InForce<'a> {
         }
     }
 
-    fn add_setting(&mut self, policy: &'a Value, key: &'a str, base: Option<&'a Value>) {
+    fn add_setting(&mut self, policy: &'a Value, key: &'a str, parent: Option<&'a Value>) {
         let own = Policy(policy).setting(key);
-        let value = match base {
-            Some(base) => {
-                let mut merged = base.clone();
+        let value = match parent {
+            Some(parent) => {
+                let mut merged = Policy(parent).setting(key).clone();
                 json_patch::merge(&mut merged, own);
                 Cow::Owned(merged)
             }
             None => Cow::Borrowed(own),
         };
-        self.settings.push(Setting { policy, key, value, base, feature: policies::find(policy.kind(), key) });
+        self.settings.push(Setting { policy, key, value, parent, feature: policies::find(policy.kind(), key) });
     }
 }

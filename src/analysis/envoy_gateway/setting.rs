@@ -13,8 +13,8 @@ pub struct Setting<'a> {
     pub key: &'a str,
     /// Merged with the parent policy's, where the policy asks for that.
     pub value: Cow<'a, Value>,
-    /// The parent policy's value that it was merged with.
-    pub base: Option<&'a Value>,
+    /// The parent policy, if it has a value for the key that this one was merged with.
+    pub parent: Option<&'a Value>,
     pub feature: &'static dyn Feature,
 }
 

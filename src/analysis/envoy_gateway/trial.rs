@@ -8,9 +8,11 @@ use serde_json::Value;
 
 use super::caller::{AddressSource, Caller};
 use super::setting::{InForce, Setting};
-use crate::analysis::case::{Case, Check, Expected};
-use crate::analysis::routing::matches::Match;
+use crate::analysis::case::{Case, Check, Expected, Sending, Target};
+use crate::analysis::routing::Router;
+use crate::analysis::routing::matches::{Match, RequestPart};
 use crate::analysis::routing::topology::Listener;
+use crate::model::backend::{DELAY_PARAMETER, Steering};
 use crate::model::k8s::view::Route;
 use crate::model::k8s::{Manifests, ObjectKey, field};
 use crate::model::message::Exchange;
@@ -18,9 +20,19 @@ use crate::model::message::Exchange;
 /// The longest that a trial may have to wait.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
+/// How much longer than a timeout a slow server takes, so that a busy machine cannot blur the two.
+pub const MARGIN: Duration = Duration::from_secs(2);
+
+/// Patterns of fields below a setting, such as `providers[].issuer`. Each stands for all that is below it, and the empty
+/// one for the whole setting.
+pub type Fields = &'static [&'static str];
+
+pub const WHOLE: Fields = &[""];
+
 /// One match on one listener, with the policies that bear on it.
 pub struct Context<'a> {
     pub manifests: &'a Manifests,
+    pub router: &'a Router<'a>,
     pub matched: &'a Match<'a>,
     pub listener: &'a Listener<'a>,
     pub in_force: &'a InForce<'a>,
@@ -78,6 +90,26 @@ impl Context<'_> {
     /// The request that passes all but this setting.
     pub fn without(&self, setting: &Setting<'_>) -> Case {
         self.admitted(&self.caller, Some(setting)).0
+    }
+
+    /// The request that passes, to a backend that waits before it answers.
+    pub fn held_for(&self, delay: Duration) -> Case {
+        let steering = Steering { delay_ms: Some(delay.as_millis() as u64), ..Steering::default() };
+        let mut case = self.case().steered(steering).sent(Sending::Once);
+        case.request.deadline += delay;
+        case
+    }
+
+    /// The request that passes, which authorizers and processors wait before they decide on.
+    pub fn checked_slowly(&self, delay: Duration) -> Case {
+        let mut case = self.case().with(RequestPart::Query(DELAY_PARAMETER.into()), &delay.as_millis().to_string());
+        case.request.deadline += delay;
+        case.sent(Sending::Together(1))
+    }
+
+    /// The rule's backend, if it has only one and that has several replicas.
+    pub fn replicated_backend(&self) -> Option<&Target> {
+        self.expected.targets().iter().exactly_one().ok().filter(|target| target.has_replicas && self.is_http())
     }
 
     pub fn address_source(&self) -> AddressSource<'_> {
@@ -154,8 +186,10 @@ pub struct Trial {
     pub expected: Option<Expected>,
     pub checks: Vec<Check>,
     pub on_every_match: bool,
-    /// Its outcome depends on the client's address, so it also shows that the Gateway learns that address.
-    pub depends_on_address: bool,
+    /// The fields of the setting that it shows at work.
+    pub shows: Vec<&'static str>,
+    /// The same for the ClientTrafficPolicy in force, each with the key of its setting.
+    pub shows_of_listener: Vec<(&'static str, &'static str)>,
 }
 
 /// What one setting or filter adds for one match.
@@ -164,6 +198,8 @@ pub struct Trials {
     pub list: Vec<Trial>,
     /// What must hold for the match's own request.
     pub checks: Vec<Check>,
+    /// The fields that the match's own request shows at work.
+    pub shows: Vec<&'static str>,
     /// The purposes that cannot be tried here, each with the reason.
     pub skipped: Vec<(String, String)>,
 }
@@ -176,8 +212,18 @@ impl Trials {
             expected,
             checks: Vec::new(),
             on_every_match: false,
-            depends_on_address: false,
+            shows: Vec::new(),
+            shows_of_listener: Vec::new(),
         })
+    }
+
+    /// Adds checks on the match's own request. If there are any, they show these fields at work.
+    pub fn expect(&mut self, fields: Fields, checks: impl IntoIterator<Item = Check>) {
+        let known = self.checks.len();
+        self.checks.extend(checks);
+        if self.checks.len() > known {
+            self.shows.extend(fields);
+        }
     }
 
     /// A request that the rule has to serve.
@@ -210,6 +256,11 @@ impl Trial {
         self
     }
 
+    pub fn shows(&mut self, fields: Fields) -> &mut Self {
+        self.shows.extend(fields);
+        self
+    }
+
     pub fn on_every_match(&mut self) -> &mut Self {
         self.on_every_match = true;
         self
@@ -219,4 +270,9 @@ impl Trial {
 /// A duration as Gateway API writes it. Zero switches a timeout off.
 pub fn duration(value: &Value) -> Option<Duration> {
     humantime::parse_duration(value.as_str()?).ok().filter(|duration| !duration.is_zero())
+}
+
+/// The reason for which a long wait is not tried.
+pub fn would_take(wait: Duration) -> String {
+    format!("it would take {}", humantime::format_duration(wait))
 }

@@ -54,7 +54,7 @@ impl Desired {
             let names = (0..).map(|number| reference::key("", "Service", STAND_IN, &format!("host-{label}-{number}")));
             let key = names.into_iter().find(|key| !self.services.contains_key(key)).unwrap_or_default();
             let message = format!("a stand-in server answers for {host}");
-            self.findings.push(self.note(cause, "spec", &key, &message, "nothing to change"));
+            self.findings.push(self.note(cause, "spec", &key, &message, ""));
             key
         });
         self.namespaces.entry(key.namespace.clone()).or_default();

@@ -140,7 +140,7 @@ impl Desired {
                     let data =
                         Data { key: key.clone(), certificate, authority: false, entries: Map::new(), shape: None };
                     let message = format!("the {} is not in the manifests, so one was made up", key.kind);
-                    let remedy = "nothing to change, if your cluster has it";
+                    let remedy = "make sure that your cluster has it";
                     (data, self.note(cause, &reference.field, key, &message, remedy))
                 });
                 data.provide(&reference);
@@ -160,7 +160,7 @@ impl Desired {
             data.shape = Some(json!({"type": given.value["type"], "data": given.value["data"]}));
             data.copy_flaws(&Form::of(&given.value));
             let message = "a Secret's data is never used; its stand-in has the same entries, with made-up values";
-            return Some(given.located(Finding::new(Code::StandIn, message, "nothing to change"), "data"));
+            return Some(given.located(Finding::new(Code::StandIn, message, ""), "data"));
         }
         if data.authority {
             let message = "replaced by the sandbox's CA, which signs the stand-ins' certificates";

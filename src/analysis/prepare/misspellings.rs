@@ -1,6 +1,7 @@
 //! References that nearly name something in the manifests. The cluster ignores them without a word, and a stand-in
 //! would make them work.
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::Desired;
@@ -61,6 +62,7 @@ impl Desired {
                         .or_else(|| undeployed_gateway(&reference.to).filter(|_| manifests.has_every_gateway)),
                     Role::Backend | Role::HttpService | Role::GrpcService => {
                         misspelt_backend(&reference, &backends, &manifests.unused_services)
+                            .or_else(|| beside_unused_services(&reference.to, &manifests.unused_services))
                     }
                     Role::Filter => filter_in_another_namespace(&reference.to, self.objects.keys()),
                     _ => None,
@@ -116,6 +118,7 @@ impl Desired {
                 let finding = Finding::new(Code::PolicyUnattached, message, remedy).severity(severity);
                 findings.push(self.located(finding, key, &field));
             }
+            findings.extend(self.selector_that_stays_at_home(&policy.value, &topology));
         }
         findings.extend(self.unknown_ports());
         self.findings.extend(findings);
@@ -150,6 +153,26 @@ impl Desired {
             }
         }
         findings
+    }
+
+    /// A policy that attaches to nothing, and whose selector fits an object in another namespace.
+    fn selector_that_stays_at_home(&self, policy: &Value, topology: &Topology<'_>) -> Option<Finding> {
+        let (field, selector) = field::each(policy, "spec.targetSelectors[]").into_iter().next()?;
+        let is_attached = |object: &Value| topology.policies(object, "").iter().any(|it| std::ptr::eq(*it, policy));
+        if Policy(policy).targets().next().is_some() || self.possible_targets().any(is_attached) {
+            return None;
+        }
+        let fits =
+            |object: &&Value| object.kind() == selector.kind() && selects(selector, &object["metadata"]["labels"]);
+        let elsewhere = self.possible_targets().find(fits)?;
+        let why = if field::has(selector, "namespaces") {
+            "that namespace is not selected, or has no ReferenceGrant for the policy"
+        } else {
+            "a selector looks only in the policy's own namespace"
+        };
+        let message = format!("the policy selects nothing, so it has no effect. {} fits, but {why}", key_of(elsewhere));
+        let remedy = format!("move the policy to the namespace {}", elsewhere.namespace());
+        Some(self.located(Finding::new(Code::PolicyUnattached, message, remedy), &key_of(policy), &field))
     }
 
     /// The routes and Gateways.
@@ -219,6 +242,20 @@ fn misspelt_backend(backend: &Reference<'_>, defined: &[&ObjectKey], unused: &[O
     let is_sibling = may_be_sibling(&to.name, &meant.name) && !unused.contains(meant);
     let severity = if is_namesake || is_plural || is_sibling { Severity::Warning } else { Severity::Error };
     Some(unknown(format!("{to} is not in the manifests, but {meant} is"), meant).severity(severity))
+}
+
+/// A chart that gives its Services other names than the route expects leaves them unused.
+fn beside_unused_services(backend: &ObjectKey, unused: &[ObjectKey]) -> Option<Finding> {
+    let neighbours = unused.iter().filter(|key| key.kind == backend.kind && key.namespace == backend.namespace);
+    let is_related = |name: &str| name.contains(&backend.name) || backend.name.contains(name);
+    let names: Vec<&str> = neighbours.map(|key| key.name.as_str()).sorted_by_key(|name| !is_related(name)).collect();
+    let more = if names.len() > 3 { format!(" and {} more", names.len() - 3) } else { String::new() };
+    let message = format!(
+        "{backend} is not in the manifests, so a stand-in answered. Its namespace has Services that no route uses: {}{more}",
+        names.iter().take(3).join(", ")
+    );
+    let remedy = "correct the name if one of those was meant; if an operator makes the Service, `allow` this finding";
+    (!names.is_empty()).then(|| Finding::new(Code::UnknownReference, message, remedy).severity(Severity::Warning))
 }
 
 fn undeployed_gateway(parent: &ObjectKey) -> Option<Finding> {

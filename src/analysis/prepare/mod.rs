@@ -7,6 +7,9 @@ mod client_addresses;
 mod data;
 mod gateways;
 mod misspellings;
+mod network_policies;
+mod port_names;
+mod replicas;
 mod reserved;
 mod secrets;
 mod services;
@@ -109,10 +112,13 @@ impl Desired {
             desired.learn_client_addresses(sandbox);
             desired.stand_in_services();
             desired.stand_in_called_servers();
+            desired.stand_in_replicas();
             desired.label_namespaces();
             desired.stand_in_data();
             desired.find_misspelt_targets();
             desired.find_flawed_secrets();
+            desired.find_wrong_protocols();
+            desired.judge_network_policies();
             for object in desired.objects.values_mut() {
                 let mut edit = Edit::new(object.value.clone(), sandbox.stubs);
                 adapt::relax(&mut edit);

@@ -32,11 +32,7 @@ impl Desired {
             for (field, to) in named.iter().filter(|(_, to)| is_reserved(&to.kind, &to.namespace, &to.name)) {
                 let name = stand_in_name(&to.name);
                 let message = format!("the sandbox has a {to} of its own, so this refers to the stand-in {name}");
-                self.findings.push(self.manifests.located(
-                    Finding::new(Code::Adapted, message, "nothing to change"),
-                    key,
-                    field,
-                ));
+                self.findings.push(self.manifests.located(Finding::new(Code::Adapted, message, ""), key, field));
                 field::set(&mut object.value, &format!("{field}.name"), name);
             }
         }

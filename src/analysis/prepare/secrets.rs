@@ -27,7 +27,7 @@ fn meaning(flaw: Flaw, role: Role, holder: &Value) -> Option<(Severity, &'static
         Flaw::Placeholder => (
             Severity::Warning,
             "is not in the format that Envoy Gateway needs",
-            "nothing to change, if something in the cluster replaces it",
+            "make sure that something in the cluster replaces it",
         ),
         Flaw::Malformed => (Severity::Error, "is PEM that cannot be read", "export it again, whole"),
         Flaw::Expired => (Severity::Error, "holds a certificate that has expired", "renew it"),

@@ -33,6 +33,10 @@ pub struct Service {
     pub behavior: Behavior,
     pub is_authorizer: bool,
     pub is_processor: bool,
+    /// Zero, unless a policy chooses among the replicas. One replica runs then.
+    pub replicas: u32,
+    /// The zone of each replica, if a policy goes by zones.
+    pub zones: Vec<String>,
 }
 
 /// The protocols that callers speak to one port.
@@ -134,7 +138,7 @@ impl Desired {
             service.ports.iter().map(|port| port.port).filter(|port| wanted.ports.contains_key(port)).join(", ");
         let on = if key.kind == "Service" && !ports.is_empty() { format!(" on port {ports}") } else { String::new() };
         let (message, remedy) = match self.manifests.get(key) {
-            Some(_) => (format!("an echo server answers for it{on}"), "nothing to change".into()),
+            Some(_) => (format!("an echo server answers for it{on}"), String::new()),
             None => (
                 format!("the {} is not in the manifests, so an echo server answers for it{on}", key.kind),
                 format!("add the {} to the manifests to check its name and ports too", key.kind),

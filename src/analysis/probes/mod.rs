@@ -2,6 +2,7 @@
 //! manifests ask for in answer.
 
 pub mod changed;
+pub mod defaults;
 mod description;
 mod hidden_routes;
 mod order;
@@ -17,7 +18,7 @@ pub mod tests;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::analysis::case::{Case, CaseId, Check, Expected};
+use crate::analysis::case::{Case, CaseId, Check, Expected, Sending};
 use crate::analysis::prepare::Desired;
 use crate::analysis::routing::matches::{RequestPart, Sample, matches};
 use crate::analysis::routing::topology::{Listener, Topology};
@@ -54,8 +55,20 @@ pub struct Probe {
     pub checks: Vec<Check>,
     /// What it tries. The match's own request, with all that its policies ask for, has none.
     pub purpose: Option<String>,
-    /// The settings that it shows at work.
+    /// The settings that it tries.
     pub subjects: Vec<Subject>,
+    /// The fields that it shows at work if it is answered as it should be, each as a pattern below its setting.
+    pub shows: Vec<(Subject, &'static str)>,
+}
+
+impl Probe {
+    /// Whether another revision's answer can be held against it. What happens under load or among replicas is judged
+    /// by its own revision only.
+    pub fn is_comparable(&self) -> bool {
+        !matches!(self.case.sending, Sending::Together(_))
+            && (!self.case.sending.is_as_written()
+                || self.checks.iter().any(|check| matches!(check, Check::Shares | Check::Limit { .. })))
+    }
 }
 
 /// A key of a policy's spec, or a field of a route's rule.
@@ -128,6 +141,7 @@ impl Probes {
             derived.add_route(desired, &router, route);
         }
         derived.findings.extend(hidden_routes::findings(desired, &router));
+        derived.findings.extend(defaults::findings(desired, &router));
         derived.findings.extend(order::findings(desired, &router));
         derived.skipped.retain(|trial, _| !derived.tried.contains(trial));
         derived.findings.extend(overrides::findings(desired, &router));

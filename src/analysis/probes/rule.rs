@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use itertools::iproduct;
 use serde_json::Value;
 
 use super::{Probe, Subject, request};
@@ -52,6 +53,17 @@ pub struct Responder {
 impl Subject {
     fn of(setting: &Setting<'_>) -> Self {
         Self { object: key_of(setting.policy), field: Policy::field_of(setting.key) }
+    }
+
+    /// The setting, and the parent policy's if the two are merged and all of that one holds.
+    fn all_of(setting: &Setting<'_>) -> Vec<Self> {
+        let holds = |parent: &&Value| {
+            let mut merged = setting.value.clone().into_owned();
+            json_patch::merge(&mut merged, Policy(parent).setting(setting.key));
+            merged == *setting.value
+        };
+        let of_parent = setting.parent.filter(holds).map(|parent| Self { object: key_of(parent), ..Self::of(setting) });
+        [Self::of(setting)].into_iter().chain(of_parent).collect()
     }
 }
 
@@ -146,6 +158,7 @@ pub fn derive(
     };
     let mut context = Context {
         manifests: &desired.manifests,
+        router,
         in_force: &in_force,
         filters: &filters,
         expected: &expected,
@@ -178,6 +191,7 @@ fn own_probe(context: &Context<'_>, is_allowed: bool) -> Probe {
         checks: Vec::new(),
         purpose: None,
         subjects: Vec::new(),
+        shows: Vec::new(),
     }
 }
 
@@ -188,7 +202,7 @@ impl Derived {
         for setting in context.in_force.settings.iter().filter(applies) {
             let mut trials = Trials::default();
             setting.feature.trials(setting, context, &mut trials);
-            self.add(&Subject::of(setting), trials, context);
+            self.add(&Subject::all_of(setting), trials, context);
         }
         if !context.is_http() {
             return;
@@ -197,13 +211,16 @@ impl Derived {
         for (key, add_trials) in filters::PARTS {
             let mut trials = Trials::default();
             add_trials(context, &mut trials);
-            self.add(&Subject { object: key_of(rule.route), field: rule.field_of(key) }, trials, context);
+            self.add(&[Subject { object: key_of(rule.route), field: rule.field_of(key) }], trials, context);
         }
     }
 
-    fn add(&mut self, subject: &Subject, trials: Trials, context: &Context<'_>) {
-        if !trials.checks.is_empty() {
+    /// The first of `subjects` is the setting itself.
+    fn add(&mut self, subjects: &[Subject], trials: Trials, context: &Context<'_>) {
+        let subject = &subjects[0];
+        if !trials.checks.is_empty() || !trials.shows.is_empty() {
             self.own.subjects.push(subject.clone());
+            self.own.shows.extend(iproduct!(subjects.iter().cloned(), trials.shows));
             self.own.checks.extend(trials.checks);
         }
         for (purpose, reason) in trials.skipped {
@@ -212,7 +229,7 @@ impl Derived {
         for trial in trials.list {
             match self.obstacle(&trial, context) {
                 Some(reason) => self.skipped.push(((subject.clone(), trial.purpose), reason.into())),
-                None => self.add_trial(subject, trial, context),
+                None => self.add_trial(subjects, trial, context),
             }
         }
     }
@@ -230,11 +247,13 @@ impl Derived {
         }
     }
 
-    fn add_trial(&mut self, subject: &Subject, trial: Trial, context: &Context<'_>) {
-        let mut subjects = vec![subject.clone()];
-        if trial.depends_on_address {
-            let detection = context.in_force.settings.iter().find(|setting| setting.key == "clientIPDetection");
-            subjects.extend(detection.map(Subject::of));
+    fn add_trial(&mut self, subjects: &[Subject], trial: Trial, context: &Context<'_>) {
+        let subject = &subjects[0];
+        let mut shows: Vec<_> = iproduct!(subjects.iter().cloned(), trial.shows).collect();
+        for (key, field) in trial.shows_of_listener {
+            let mut settings = context.in_force.settings.iter();
+            let found = settings.find(|setting| setting.key == key && setting.policy.kind() == "ClientTrafficPolicy");
+            shows.extend(found.map(|setting| (Subject::of(setting), field)));
         }
         let probe = Probe {
             rule: self.own.rule.clone(),
@@ -243,7 +262,8 @@ impl Derived {
             expected: trial.expected.unwrap_or_else(|| context.expected.clone()),
             checks: trial.checks,
             purpose: Some(trial.purpose),
-            subjects,
+            subjects: vec![subject.clone()],
+            shows,
         };
         let is_of_access_control = probe.case.certificate != self.own.case.certificate
             || probe.rule.responders.iter().any(|it| it.is_access_control && it.subject == *subject);
@@ -296,6 +316,8 @@ fn targets(desired: &Desired, matched: &Match<'_>) -> Vec<Target> {
             service: service.map_or_else(|| key.clone(), Service::key),
             protocol: service.and_then(|service| service.protocol(backend.value)),
             weight: backend.weight(),
+            has_replicas: service.is_some_and(|service| service.replicas > 1),
+            zones: service.map(|service| service.zones.clone()).unwrap_or_default(),
             port: port_behind(desired, &key, &backend.value["port"]),
             key,
         });

@@ -71,7 +71,8 @@ pub fn shared_cases<'a>(
         shared.probes.extend(probe);
         shared.logged.extend(logged);
     };
-    for probe in probes.into_iter().flat_map(|probes| &probes.probes).chain(&classes.probes) {
+    let derived = probes.into_iter().flat_map(|probes| &probes.probes).chain(&classes.probes);
+    for probe in derived.filter(|probe| probe.is_comparable()) {
         add(&probe.case, probe.purpose.as_deref(), Some(probe), None);
     }
     for (index, case) in replay.iter().flat_map(|replay| replay.cases(probes)) {

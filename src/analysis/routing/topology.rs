@@ -28,6 +28,7 @@ pub struct Topology<'a> {
     /// Policies by target, each with the section that it names.
     targeted: HashMap<ObjectKey, Vec<(&'a Value, &'a str)>>,
     selecting: Vec<&'a Value>,
+    grants: Vec<&'a Value>,
     namespaces: &'a BTreeMap<String, Labels>,
 }
 
@@ -80,6 +81,7 @@ impl<'a> Topology<'a> {
             ages: HashMap::new(),
             targeted: HashMap::new(),
             selecting: all.iter().copied().filter(|object| field::has(object, "spec.targetSelectors")).collect(),
+            grants: all.iter().copied().filter(|object| object.kind() == "ReferenceGrant").collect(),
             namespaces,
         };
         for object in all {
@@ -124,10 +126,14 @@ impl<'a> Topology<'a> {
         self.own_proxy(self.class(gateway)?)
     }
 
+    /// The EnvoyProxy that a Gateway's proxies follow.
+    pub fn proxy(&self, gateway: &Value) -> Option<&'a Value> {
+        self.own_proxy(gateway).or_else(|| self.class_proxy(gateway))
+    }
+
     /// Envoy Gateway can be told to try matches in the order in which they were written.
     pub fn preserves_order(&self, gateway: &Value) -> bool {
-        let proxy = self.own_proxy(gateway).or_else(|| self.class_proxy(gateway));
-        proxy.is_some_and(|proxy| proxy["spec"]["preserveRouteOrder"] == true)
+        self.proxy(gateway).is_some_and(|proxy| proxy["spec"]["preserveRouteOrder"] == true)
     }
 
     pub fn declared_by(&self, owner: &ObjectKey) -> impl Iterator<Item = (usize, &Listener<'a>)> {
@@ -194,6 +200,18 @@ impl<'a> Topology<'a> {
             selector.kind() == target.kind()
                 && self.admits(&selector["namespaces"], policy.namespace(), target.namespace())
                 && selects(selector, &target["metadata"]["labels"])
+                && (policy.namespace() == target.namespace() || self.is_granted(policy, target))
+        })
+    }
+
+    /// Whether a ReferenceGrant lets a policy reach into the namespace of its target.
+    fn is_granted(&self, policy: &Value, target: &Value) -> bool {
+        let is_from = |from: &Value| from.kind() == policy.kind() && from["namespace"] == policy.namespace();
+        let is_to = |to: &Value| to.kind() == target.kind() && to["name"].as_str().is_none_or(|it| it == target.name());
+        self.grants.iter().any(|grant| {
+            grant.namespace() == target.namespace()
+                && grant.items("/spec/from").iter().any(is_from)
+                && grant.items("/spec/to").iter().any(is_to)
         })
     }
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::analysis::case::VARIES;
 use crate::analysis::envoy_gateway::access_log::LogEntry;
 use crate::analysis::envoy_gateway::policies::oidc;
-use crate::model::backend::CASE_HEADER;
+use crate::model::backend::{BODY_BYTES_HEADER, CASE_HEADER};
 use crate::model::k8s::{Object, ObjectKey, reference};
 use crate::model::message::{Failure, Headers, Reply};
 
@@ -49,6 +49,9 @@ pub struct Answer {
     pub loops: bool,
     /// What else sending the case brought out, such as `ALPN`, `session` or why a `login` failed.
     pub facts: BTreeMap<String, String>,
+    /// For a sample, how many requests each replica got.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub replicas: BTreeMap<u32, usize>,
     /// How long all of its requests took.
     pub seconds: f64,
 }
@@ -70,6 +73,9 @@ pub struct Observed {
     pub received: BTreeMap<String, String>,
     /// The backend was reached over TLS.
     pub encrypted: bool,
+    /// The version of HTTP in which the backend was called.
+    #[serde(default)]
+    pub protocol: String,
 }
 
 impl Answer {
@@ -131,7 +137,10 @@ impl From<&Result<Reply, Failure>> for Observed {
         match &reply.echo {
             None => {
                 let body: Value = serde_json::from_str(&reply.body).unwrap_or_default();
-                match body.get("checked") {
+                match body
+                    .get("checked")
+                    .filter(|checked| checked["context"].is_object() && checked["path"].is_string())
+                {
                     Some(checked) => observed.read_refusal(checked),
                     None => observed.body = reply.body.clone(),
                 }
@@ -142,6 +151,7 @@ impl From<&Result<Reply, Failure>> for Observed {
                 observed.host = echo.host.clone();
                 observed.received = stable(&echo.headers);
                 observed.encrypted = echo.sni.is_some();
+                observed.protocol = echo.protocol.clone();
             }
         }
         observed
@@ -155,6 +165,9 @@ impl Observed {
         self.path = checked.text("/path").into();
         self.host = checked.text("/host").into();
         self.received = stable(&entries("headers").map(|(name, value)| (name, value.text(""))).collect());
+        if let length @ 1.. = checked.text("/body").len() {
+            self.received.insert(BODY_BYTES_HEADER.into(), length.to_string());
+        }
         for (name, value) in entries("context") {
             self.received.insert(format!("(context) {name}"), value.text("").into());
         }

@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 
+use super::exercise::Exercise;
 use super::verdict::{Verdict, judge};
-use super::{Answer, MaskedAnswer, Snapshot, Status, conditions, coverage, findings, rejection};
+use super::{Answer, Judged, MaskedAnswer, Snapshot, Status, conditions, coverage, findings, rejection};
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::{Probe, Probes};
 use crate::model::finding::{Code, Finding, ObjectName, Severity};
-use crate::model::k8s::reference::is_route;
+use crate::model::k8s::condition::{Condition, Scope};
+use crate::model::k8s::reference::{self, Role, is_policy, is_route};
 use crate::model::k8s::{Manifests, ObjectKey};
 use crate::model::message::Exchange;
 use crate::model::outcome::{Coverage, Outcome, ProbeResult, Probed, Run};
@@ -100,6 +102,38 @@ impl<'a> Faults<'a> {
         }
     }
 
+    /// A route that is refused only because its listener is has no fault of its own.
+    fn excuse_routes_of_broken_listeners(&mut self, snapshot: &Snapshot) {
+        let is_of_a_listener = |it: &Condition| it.current && it.is_bad() && matches!(it.scope, Scope::Listener(_));
+        let owners = snapshot.objects.iter().filter(|(_, stored)| stored.conditions.iter().any(is_of_a_listener));
+        let owners: Vec<&ObjectKey> = owners.map(|(key, _)| key).collect();
+        if owners.is_empty() {
+            return;
+        }
+        let topology = self.desired.topology();
+        let is_refusal = |finding: &Finding| {
+            finding.code == Code::NotAccepted
+                && ["(NoReadyListeners)", "(NoMatchingListenerHostname)"].iter().any(|it| finding.message.contains(it))
+        };
+        for finding in self.findings.iter_mut().filter(|finding| is_refusal(finding)) {
+            let Some(route) = topology.routes.iter().find(|route| finding.is_about(&reference::key_of(route))) else {
+                continue;
+            };
+            let attachments = topology.attachments(route);
+            let mut parents = reference::with_role(route, Role::Parent);
+            if !parents.all(|parent| attachments.iter().any(|attachment| attachment.parent == parent.field)) {
+                continue;
+            }
+            let sockets: Vec<_> = attachments.iter().map(|it| &topology.listeners[it.listener].socket).collect();
+            let mut neighbours = topology.listeners.iter().filter(|listener| sockets.contains(&&listener.socket));
+            if let Some(broken) = neighbours.find(|listener| owners.contains(&&reference::key_of(listener.owner))) {
+                finding.severity = Severity::Note;
+                finding.remedy =
+                    format!("fix the listener of {}, which has an error of its own", reference::key_of(broken.owner));
+            }
+        }
+    }
+
     /// An object that was not accepted explains why a Gateway has no proxy.
     fn add_gateways_without_proxy(&mut self, snapshot: &'a Snapshot) {
         if !self.findings.iter().any(|finding| finding.code == Code::NotAccepted) {
@@ -128,14 +162,30 @@ pub fn assess(desired: &Desired, probes: &Probes, snapshot: &Snapshot, stack: &S
     }
     faults.add_proxies(snapshot);
     faults.add_objects(snapshot, stack);
+    faults.excuse_routes_of_broken_listeners(snapshot);
     faults.add_gateways_without_proxy(snapshot);
 
     let judged = judge_answers(probes, snapshot);
     let mut findings = faults.findings;
     findings.extend(probes.findings.iter().cloned());
     findings.extend(findings::of_answers(desired, &judged, &faults.faulty));
-    let (coverage, unexercised) = coverage::measure(desired, probes, &judged);
-    findings.extend(unexercised);
+    let exercise = Exercise::new(desired, probes, &judged);
+    let coverage = coverage::measure(&desired.manifests, probes, &judged, &exercise);
+    // Some releases write no status on a policy that they enforce.
+    let is_unattached =
+        |finding: &Finding, key: &ObjectKey| finding.code == Code::PolicyUnattached && finding.is_about(key);
+    for (key, _) in snapshot.objects.iter().filter(|(key, stored)| is_policy(&key.kind) && stored.conditions.is_empty())
+    {
+        if exercise.is_in_force(key) {
+            findings.retain(|finding| !is_unattached(finding, key));
+        }
+    }
+    let has_own_fault = |key: &ObjectKey| {
+        faults.faulty.contains(key)
+            || findings.iter().chain(&desired.findings).any(|finding| is_unattached(finding, key))
+    };
+    let notes = exercise.notes(desired, has_own_fault);
+    findings.extend(notes);
     Assessment {
         findings,
         rows: judged.iter().map(|(probe, answer, _)| row(probe, answer)).collect(),
@@ -160,8 +210,7 @@ fn without_controller(manifests: &Manifests, probes: &Probes, findings: Vec<Find
     }
 }
 
-/// Each probe that was sent, with its answer and the verdict on that.
-fn judge_answers<'a>(probes: &'a Probes, snapshot: &'a Snapshot) -> Vec<(&'a Probe, &'a Answer, Verdict)> {
+fn judge_answers<'a>(probes: &'a Probes, snapshot: &'a Snapshot) -> Vec<Judged<'a>> {
     let mut judged = Vec::new();
     for probe in &probes.probes {
         if let Some(answer) = snapshot.answers.get(&probe.id) {
@@ -172,7 +221,7 @@ fn judge_answers<'a>(probes: &'a Probes, snapshot: &'a Snapshot) -> Vec<(&'a Pro
 }
 
 /// Counts the matches whose own request reached a proxy and was not taken by another rule.
-fn count_probed_matches(judged: &[(&Probe, &Answer, Verdict)]) -> usize {
+fn count_probed_matches(judged: &[Judged<'_>]) -> usize {
     let mut matches = HashSet::new();
     for (probe, answer, verdict) in judged {
         let reached_a_proxy = answer.replies.iter().any(|reply| reply.status != Status::NoProxy);

@@ -1,9 +1,11 @@
 //! Whether what a probe checks is true of its answer.
 
+use std::time::Duration;
+
 use itertools::Itertools;
 
 use super::{Answer, Observed, Status, split};
-use crate::analysis::case::{Check, VARIES, Want};
+use crate::analysis::case::{Check, Mask, Replicas, VARIES, Want};
 use crate::analysis::probes::Rule;
 use crate::model::secrets;
 
@@ -16,7 +18,7 @@ pub enum Unmet {
     Wrong(String),
     /// Requests got through that should have been stopped.
     Open(String),
-    /// The requests could not be sent fast enough to tell.
+    /// The answer does not tell.
     Inconclusive(String),
 }
 
@@ -29,8 +31,69 @@ pub fn unmet(check: &Check, rule: &Rule, answer: &Answer) -> Option<Unmet> {
             let mut own = answer.replies.iter().filter(|reply| reply.backend.as_ref() == Some(service));
             own.find_map(|reply| wrong_reply(check, reply)).map(Unmet::Wrong)
         }
+        Check::Client(address) => match &answer.log {
+            Some(log) => {
+                differs("the client's address", &Want::Is(address.to_string()), Some(&log.client)).map(Unmet::Wrong)
+            }
+            None => Some(Unmet::Inconclusive("Envoy did not log the request".into())),
+        },
+        Check::Replicas(wanted) => replicas(wanted, answer).map(Unmet::Wrong),
+        Check::AllServed => {
+            let refused = answer.samples() - answer.delivered();
+            (refused > 0).then(|| Unmet::Wrong(format!("{refused} of {} requests were refused", answer.samples())))
+        }
+        Check::TurnsAway(held) => turned_away(*held, answer),
+        Check::TakesAtLeast(least) => (answer.seconds < least.as_secs_f64())
+            .then(|| Unmet::Wrong(format!("it took less than {}", humantime::format_duration(*least)))),
+        Check::Scripted(script) => (!shows_script(script, answer))
+            .then(|| Unmet::Inconclusive("it runs, but no header that it sets was seen".into())),
+        Check::Hoped(check) => match unmet(check, rule, answer)? {
+            Unmet::Wrong(how) | Unmet::Open(how) | Unmet::Inconclusive(how) => Some(Unmet::Inconclusive(how)),
+        },
         check => answer.replies.iter().find_map(|reply| wrong_reply(check, reply)).map(Unmet::Wrong),
     }
+}
+
+fn replicas(wanted: &Replicas, answer: &Answer) -> Option<String> {
+    let used = &answer.replicas;
+    let size: usize = used.values().sum();
+    match wanted {
+        Replicas::One => (used.len() != 1).then(|| "equal requests went to several replicas".into()),
+        Replicas::Several => (used.len() < 2).then(|| "all requests went to one replica".into()),
+        Replicas::AtMost { replica, requests } => (used.get(replica).is_some_and(|got| got > requests))
+            .then(|| "the failing replica kept getting requests".into()),
+        Replicas::ByZone { zones, weights } => {
+            let total: u64 = weights.iter().map(|(_, weight)| weight).sum();
+            let is_off = |(zone, weight): &&(String, u64)| {
+                let own = used.iter().filter(|(replica, _)| zones.get(**replica as usize) == Some(zone));
+                let share = *weight as f64 / total as f64;
+                !split::expected_counts(size, share, FALSE_ALARMS).contains(&own.map(|(_, count)| count).sum())
+            };
+            weights.iter().find(is_off).map(|(zone, _)| format!("the zone {zone} did not get the share of its weight"))
+        }
+    }
+}
+
+/// On a busy machine, the first requests may be over before the last have started.
+fn turned_away(held: Duration, answer: &Answer) -> Option<Unmet> {
+    let is_refusal = |reply: &Observed| {
+        reply.backend.is_none() && matches!(reply.status, Status::Http(503) | Status::Refused | Status::Broken)
+    };
+    if answer.replies.iter().any(is_refusal) {
+        None
+    } else if answer.delivered() == answer.samples() && answer.seconds < 2.0 * held.as_secs_f64() {
+        Some(Unmet::Open(format!("all {} requests were served at once", answer.samples())))
+    } else {
+        Some(Unmet::Inconclusive("the requests did not overlap".into()))
+    }
+}
+
+fn shows_script(script: &str, answer: &Answer) -> bool {
+    let mut mask = Mask::default();
+    mask.script(script);
+    let mut headers = answer.replies.iter().flat_map(|reply| reply.headers.iter().chain(&reply.received));
+    answer.log.as_ref().is_some_and(|log| log.details.contains("lua_response"))
+        || headers.any(|(name, value)| mask.response.get(name).is_some_and(|source| source.stable(value) != VARIES))
 }
 
 /// Says what is wrong with one reply, if anything is.
@@ -51,6 +114,9 @@ fn wrong_reply(check: &Check, reply: &Observed) -> Option<String> {
         }
         Check::Path(want) => differs("the received path", want, Some(without_query(&reply.path))),
         Check::Host(host) => differs("the received host", &Want::Is(host.clone()), Some(&reply.host)),
+        Check::Protocol(version) => {
+            differs("the protocol to the backend", &Want::Is((*version).into()), Some(&reply.protocol))
+        }
         _ => None,
     }
 }
@@ -90,8 +156,8 @@ fn differs(what: &str, want: &Want, value: Option<&str>) -> Option<String> {
 fn satisfies(want: &Want, value: Option<&str>) -> bool {
     match want {
         Want::Absent => value.is_none(),
-        // All that is known of a value that differs between replies is that it is present.
-        _ if value == Some(VARIES) => true,
+        // All that is known of a value that differs between replies is that it is present, and not always the same.
+        Want::Contains(_) | Want::IsNot(_) if value == Some(VARIES) => true,
         Want::Is(wanted) => value.is_some_and(|value| as_list(value) == as_list(wanted)),
         Want::Contains(part) => value.is_some_and(|value| as_list(value).contains(&as_list(part))),
         Want::IsNot(other) if other.is_empty() => value.is_some(),

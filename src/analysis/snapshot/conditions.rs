@@ -15,7 +15,10 @@ use crate::model::stack::Stack;
 const SWITCHES: [(&str, &str); 3] =
     [("Lua", "enableLua"), ("EnvoyPatchPolicy", "enableEnvoyPatchPolicy"), ("Backend", "enableBackend")];
 
-const FOLLOW_THE_MESSAGE: &str = "change the field as the controller's message asks";
+/// In the message about a ClientTrafficPolicy on one of several plain HTTP listeners of a port.
+const SHARED_PORT: &str = "(non https) listeners";
+
+const FOLLOW_THE_MESSAGE: &str = "correct what the controller's message describes";
 
 pub(super) fn findings(object: &Value, stored: &Stored, stack: &Stack) -> Vec<Finding> {
     let current: Vec<&Condition> = stored.conditions.iter().filter(|condition| condition.current).collect();
@@ -26,7 +29,15 @@ pub(super) fn findings(object: &Value, stored: &Stored, stack: &Stack) -> Vec<Fi
     let mut findings: Vec<Finding> = Vec::new();
     for condition in root_causes(&current) {
         let finding = not_accepted(object, condition);
-        if !findings.iter().any(|other| other.field == finding.field && other.remedy == finding.remedy) {
+        // Two listeners that conflict are one fault, which is laid at the later of them.
+        if let Some(rival) = findings
+            .iter_mut()
+            .find(|other| condition.kind == "Conflicted" && is_same_conflict(object, other, &finding))
+        {
+            let message =
+                format!("{}; so it is {}", finding.message, rival.message.split(',').next().unwrap_or_default());
+            *rival = Finding { message, ..finding };
+        } else if !findings.iter().any(|other| other.field == finding.field && other.remedy == finding.remedy) {
             findings.push(finding);
         }
     }
@@ -37,6 +48,11 @@ pub(super) fn findings(object: &Value, stored: &Stored, stack: &Stack) -> Vec<Fi
         findings.push(warning(condition));
     }
     findings
+}
+
+fn is_same_conflict(object: &Value, one: &Finding, other: &Finding) -> bool {
+    let port = |finding: &Finding| field::get(object, finding.field.as_ref()?)?.get("port");
+    one.remedy == other.remedy && port(one).is_some() && port(one) == port(other)
 }
 
 /// The conditions that report a fault, without those that only follow from another.
@@ -173,7 +189,7 @@ fn find_item(object: &Value, pattern: &str, test: impl Fn(&Value) -> bool) -> Op
 fn field_of_policy(policy: &Value, condition: &Condition) -> Option<String> {
     // The controller's message starts with the name of the feature.
     let feature = condition.message.split([':', ' ']).next().unwrap_or_default();
-    let is_conflict = condition.reason == "Conflicted";
+    let is_conflict = condition.reason == "Conflicted" || condition.message.contains(SHARED_PORT);
     let mut keys = policy["spec"].as_object()?.keys();
     let key = keys.find(|key| key.eq_ignore_ascii_case(feature) || (is_conflict && key.starts_with("target")))?;
     Some(format!("spec.{key}"))
@@ -205,6 +221,11 @@ fn remedy(object: &Value, condition: &Condition, named: Option<&Reference<'_>>) 
             to.name
         );
     }
+    if mentions(SHARED_PORT) {
+        return "plain HTTP listeners on one port share their settings, so give this one a port of its own, or limit the \
+                policy to HTTPS listeners with sectionName"
+            .into();
+    }
     if mentions("Enable Ratelimit") {
         return "set `rateLimit` in the controller's settings, and give them with --controller-config".into();
     }
@@ -226,7 +247,14 @@ fn remedy_for_reason(reason: &str) -> &'static str {
         "PortNotFound" => "use one of the Service's ports",
         "BackendNotFound" | "BackendsNotFound" => "add the object that is referred to, or correct the reference",
         "Conflicted" => "merge the two policies, or give them different targets",
-        "HostnameConflict" | "ProtocolConflict" => "give the listeners different ports or host names",
+        "HostnameConflict" => "give the listeners different ports or host names",
+        "ProtocolConflict" => {
+            "give the listeners different ports; only HTTPS and TLS can share one, so a TCP listener there has to become \
+             TLS passthrough"
+        }
+        "AddressNotAssigned" => {
+            "look for what keeps the proxy's Service from being made, such as two listeners on one port"
+        }
         _ => FOLLOW_THE_MESSAGE,
     }
 }

@@ -13,7 +13,6 @@ use crate::analysis::case::{Case, Check, Mask, Sending, Source, VARIES};
 use crate::analysis::envoy_gateway::is_unsteady_header;
 use crate::analysis::envoy_gateway::policies::oidc;
 use crate::analysis::probes::{Probe, Rule};
-use crate::model::backend::STEERING_HEADER;
 use crate::model::finding::Change;
 use crate::model::k8s::ObjectKey;
 use crate::model::pair::Pair;
@@ -124,7 +123,6 @@ impl<'a> Response<'a> {
     /// What became of each reply.
     fn fates(&self, case: &Case) -> Vec<Fate> {
         let details = self.answer.log.as_ref().map_or("", |log| &log.details);
-        let is_steered = case.request.headers.iter().any(|(name, _)| name == STEERING_HEADER);
         let is_login = |reply: &Observed| {
             ["denied", oidc::RESPONSE_DETAIL].iter().any(|word| details.contains(word))
                 || reply.headers.get("location").is_some_and(|location| location.contains(VARIES))
@@ -134,7 +132,7 @@ impl<'a> Response<'a> {
             Status::Http(300..400) if is_login(reply) => Fate::Refused,
             Status::Http(..400) => Fate::Served,
             // The backend was reached, and was told to fail or to be slow.
-            Status::Http(500..) if is_steered && !details.contains("direct_response") => Fate::Served,
+            Status::Http(500..) if case.is_steered() && !details.contains("direct_response") => Fate::Served,
             Status::Http(_) if details == "via_upstream" => Fate::Served,
             Status::Http(_) | Status::Grpc(_) if details != "route_not_found" => Fate::Refused,
             _ => Fate::Unrouted,
@@ -183,7 +181,9 @@ impl Comparison<'_> {
     /// `None` if the answers are the same.
     pub fn difference(&self) -> Option<Difference> {
         match self.case.sending {
-            Sending::Sample { .. } | Sending::Burst { .. } | Sending::Session(_) => self.of_many_requests(),
+            Sending::Sample { .. } | Sending::Burst { .. } | Sending::Session(_) | Sending::Together(_) => {
+                self.of_many_requests()
+            }
             _ => self.of_one_request(),
         }
     }

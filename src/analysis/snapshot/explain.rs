@@ -9,6 +9,7 @@ use crate::analysis::envoy_gateway::access_log::LogEntry;
 use crate::analysis::envoy_gateway::precedence::InForce;
 use crate::analysis::envoy_gateway::resource_name::{ResourceName, RuleId};
 use crate::analysis::prepare::Desired;
+use crate::analysis::probes::defaults::{SURPRISES, Surprise};
 use crate::analysis::probes::{Probe, Probes};
 use crate::analysis::routing::Router;
 use crate::analysis::routing::losers::{Loser, shown};
@@ -141,12 +142,21 @@ impl<'r, 'a> Question<'r, 'a> {
             losers: losers.iter().map(|loser| cite_loser(desired, loser)).collect(),
             policies: cite::policies(desired, &in_force),
             overridden: cite_overridden(desired, &in_force),
+            defaults: winner.map(|matched| self.defaults(matched, &in_force)).unwrap_or_default(),
             answer: exchanged(answer),
             with_credentials: with_credentials.map(exchanged),
         };
         let matches = winner.into_iter().chain(self.predicted).chain(losers.iter().map(|it| it.matched));
         let involved = matches.map(|it| it.route).chain(in_force.attached).chain([listener.owner, listener.gateway]);
         (explanation, involved.map(key_of).collect(), self.disagreement(desired, answer))
+    }
+
+    /// The surprising defaults that this request runs into.
+    fn defaults(&self, matched: &Match<'_>, in_force: &InForce<'_>) -> Vec<String> {
+        let sample = self.case.sample();
+        let applies =
+            |it: &&Surprise| self.listener.is_http() && (it.holds)(matched, in_force) && (it.bears_on)(&sample);
+        SURPRISES.iter().filter(applies).map(|it| format!("{}; to change that, {}", it.effect, it.remedy)).collect()
     }
 
     /// A finding if Envoy chose another route than the manifests predict.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::{Answer, Flaw, MaskedAnswer, Verdict};
+use super::{Answer, Flaw, Judged, MaskedAnswer, Verdict};
 use crate::analysis::case::Expected;
 use crate::analysis::envoy_gateway::resource_name::RuleId;
 use crate::analysis::prepare::Desired;
@@ -17,11 +17,7 @@ use crate::model::secrets;
 const READ_THE_LOG: &str = "run again with --keep, and read the proxy's log with `gatelab logs`";
 
 /// `faulty` has the objects with an error, which explains any wrong answer that depends on them.
-pub fn of_answers(
-    desired: &Desired,
-    judged: &[(&Probe, &Answer, Verdict)],
-    faulty: &HashSet<&ObjectKey>,
-) -> Vec<Finding> {
+pub fn of_answers(desired: &Desired, judged: &[Judged<'_>], faulty: &HashSet<&ObjectKey>) -> Vec<Finding> {
     let is_sound =
         |verdict: &Verdict| matches!(verdict, Verdict::AsAsked | Verdict::Unreached(_) | Verdict::Intercepted(_));
     let own = judged.iter().filter(|(probe, _, verdict)| probe.purpose.is_none() && !is_sound(verdict));
@@ -121,7 +117,7 @@ fn of_match(probe: &Probe, answer: &Answer, verdict: &Verdict, explained: bool) 
         Verdict::AsAsked | Verdict::NotEnforced(_) => None,
         Verdict::Intercepted(policy) => unprobed(
             format!("{policy} answered {} with {}, so {due} was not probed", case.request, got.status()),
-            "nothing to change, if the policy is meant to stop such a request",
+            "make sure that the policy is meant to stop such a request",
         ),
         Verdict::Inconclusive(why) => {
             unprobed(format!("{due} was not probed: {why}"), "send a request of your own from a scenario")
@@ -131,7 +127,7 @@ fn of_match(probe: &Probe, answer: &Answer, verdict: &Verdict, explained: bool) 
                 "{} was answered {got}, but an echo server does not say its name in answer to that request, so {due} is unconfirmed",
                 case.request
             ),
-            "nothing to change",
+            "",
         ),
         Verdict::Unreached(names) => unprobed(
             format!("no request for {} reached the backend {}", case.request, names.join(", ")),

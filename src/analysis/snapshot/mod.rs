@@ -9,6 +9,7 @@ pub mod configuration;
 pub mod coverage;
 pub mod diff;
 mod difference;
+mod exercise;
 pub mod explain;
 pub mod faults;
 mod findings;
@@ -30,6 +31,7 @@ use serde_json::Value;
 use crate::analysis::case::CaseId;
 use crate::analysis::envoy_gateway::xds::ProxyConfig;
 use crate::analysis::prepare::Desired;
+use crate::analysis::probes::Probe;
 use crate::model::finding::Finding;
 use crate::model::k8s::ObjectKey;
 use crate::model::k8s::condition::Condition;
@@ -57,6 +59,9 @@ pub struct Snapshot {
     pub proxies: BTreeMap<ObjectKey, ProxyState>,
     pub answers: Answers,
 }
+
+/// A probe that was sent, with its answer and the verdict on that.
+type Judged<'a> = (&'a Probe, &'a Answer, Verdict);
 
 pub type Answers = BTreeMap<CaseId, Answer>;
 

@@ -2,6 +2,8 @@
 
 use crate::analysis::prepare::Desired;
 use crate::model::finding::{Code, Finding};
+use crate::model::k8s::reference::key_of;
+use crate::model::k8s::view::Policy;
 use crate::model::k8s::{Manifest, ObjectKey, field};
 
 /// A string in the manifests, and where it is.
@@ -13,7 +15,12 @@ struct Written<'a> {
 
 /// Points a proxy's finding at the field that caused it, or else at the Gateway.
 pub(super) fn trace(mut finding: Finding, gateway: &ObjectKey, desired: &Desired) -> Finding {
-    let Some(cause) = cause(&finding, desired) else { return desired.located(finding, gateway, "spec") };
+    let Some(cause) = cause(&finding, desired) else {
+        return match named_setting(&finding, gateway, desired) {
+            Some((policy, key)) => desired.located(finding, &policy, &Policy::field_of(key)),
+            None => desired.located(finding, gateway, "spec"),
+        };
+    };
     if cause.text.contains('%') {
         finding.remedy = "write each literal % as %%: Envoy reads the text as a format string".into();
     }
@@ -31,6 +38,25 @@ fn cause<'a>(finding: &Finding, desired: &'a Desired) -> Option<Written<'a>> {
     let with_data = desired.data.iter().filter_map(|data| desired.manifests.get(&data.key));
     let data = with_data.flat_map(|manifest| strings_under(manifest, "data"));
     specs.chain(data).filter(|written| written.is_quoted_in(reason)).max_by_key(|written| written.text.len())
+}
+
+/// The setting, of a policy on the Gateway, for which Envoy's message has a name: `proxy_protocol` for `proxyProtocol`.
+fn named_setting<'a>(finding: &Finding, gateway: &ObjectKey, desired: &'a Desired) -> Option<(ObjectKey, &'a str)> {
+    if finding.code != Code::ConfigRejected {
+        return None;
+    }
+    let topology = desired.topology();
+    let mut attached = Vec::new();
+    for listener in topology.listeners_of(gateway) {
+        attached
+            .extend(["", listener.spec.name()].iter().flat_map(|section| topology.policies(listener.owner, section)));
+    }
+    let reason = finding.message.split_once(": ")?.1.replace('_', "").replace("quic", "http3").to_lowercase();
+    let words: Vec<&str> = reason.split(|c: char| !c.is_alphanumeric()).collect();
+    let written = attached.into_iter().filter_map(|policy| desired.manifests.get(&key_of(policy)));
+    let settings = written.flat_map(|policy| Policy(&policy.value).keys().map(|key| (key_of(&policy.value), key)));
+    let is_named = |key: &str| words.contains(&key.to_lowercase().trim_start_matches("enable"));
+    settings.filter(|(_, key)| is_named(key)).max_by_key(|(_, key)| key.len())
 }
 
 fn strings_under<'a>(manifest: &'a Manifest, key: &str) -> Vec<Written<'a>> {

@@ -33,7 +33,10 @@ fn answer(replies: &[Result<Reply, Failure>]) -> Answer {
 }
 
 fn logged(reply: Result<Reply, Failure>, route: &str, details: &str) -> Answer {
-    Answer { log: Some(LogEntry { route: route.into(), details: details.into() }), ..answer(&[reply]) }
+    Answer {
+        log: Some(LogEntry { route: route.into(), details: details.into(), ..LogEntry::default() }),
+        ..answer(&[reply])
+    }
 }
 
 #[test]

@@ -66,7 +66,7 @@ fn pruned(path: &str, written: &Value, before: &Value) -> Finding {
     let key = last_key(path);
     if written.is_null() {
         let message = format!("`{key}: {before}`, a default of the old CRD, vanished from the stored object");
-        let remedy = "nothing, unless you relied on that default";
+        let remedy = "make sure that you did not rely on that default";
         return Finding { severity: Severity::Warning, ..Finding::new(Code::FieldPruned, message, remedy) };
     }
     let message = format!("`{key}` vanished from the stored object with no warning, as the new CRD has no such field");
@@ -107,7 +107,7 @@ fn condition(old: Option<&Condition>, new: Option<&Condition>) -> Option<Finding
     let is_bad_now = new.map_or(["Accepted", "Programmed"].contains(&subject.kind.as_str()), Condition::is_bad);
     let is_worse = is_bad_now && !old.is_some_and(Condition::is_bad);
     let remedy = match new {
-        _ if !is_worse => "nothing, unless an alert or a health check reads it".into(),
+        _ if !is_worse => "update any alert or health check that reads it".into(),
         Some(new) => format!("fix what the controller says: {}", new.message),
         None => "see what the release notes say of this kind".into(),
     };

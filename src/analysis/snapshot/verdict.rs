@@ -121,7 +121,7 @@ fn judge_reply(probe: &Probe, answer: &Answer, reply: &Observed) -> Verdict {
             Verdict::NotEnforced(format!("the rule answered it with {status}"))
         }
         (Expected::Denied, _, Status::TimedOut | Status::NoProxy) => Verdict::Unexpected,
-        (Expected::Denied, ..) if begins(&UNDELIVERED) => Verdict::Unexpected,
+        (Expected::Denied, ..) if begins(&UNDELIVERED) && by_details.is_none() => Verdict::Unexpected,
         (Expected::Denied, ..) => match by_details {
             // Another policy stopped the request, so the one under test never saw it.
             Some(responder) if responder.subject != probe.subjects[0] => answered_by_policy(probe, responder),

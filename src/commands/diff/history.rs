@@ -31,8 +31,10 @@ impl History {
 
         let changes = Changes { renamed: changes.renamed, ..Changes::default() };
         let mut old = faults::take_known(&earlier_others, &mut others, &changes).in_both;
-        // These name files, which may have other names in each revision. An edit to them has a finding of its own.
-        old.extend(others.extract_if(.., |it| matches!(it.code, Code::NotRendered | Code::LeftOut)));
+        // These name files or count routes, which differ between the revisions. An edit has a finding of its own.
+        old.extend(
+            others.extract_if(.., |it| matches!(it.code, Code::NotRendered | Code::LeftOut | Code::DefaultApplies)),
+        );
         findings.extend(others);
         findings.extend(old.into_iter().map(|finding| Finding { preexisting: true, ..finding }));
 

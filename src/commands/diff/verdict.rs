@@ -28,7 +28,12 @@ pub fn record(recorder: &Recorder, comparison: &Comparison<'_>, cases: &[SharedC
         findings: &findings,
         earlier_file: &*change.earlier_file,
     };
-    let differences = diff::compare(revisions.as_ref(), cases, edits, &old_faults).findings(&context);
+    let mut differences = diff::compare(revisions.as_ref(), cases, edits, &old_faults).findings(&context);
+    // That an object has a new error says more than that its edit could not be tested.
+    let has_error = |it: &Finding| {
+        findings.iter().any(|error| error.is_error() && it.object.is_some() && error.object == it.object)
+    };
+    differences.retain(|it| !(it.untested && has_error(it)));
     let mut maps = Pair::from_fn(|side| Map::new(&desired[side], &probes[side], snapshots[side]));
     maps.after.mark_changes(&maps.before, cases, &differences);
 

@@ -1,5 +1,6 @@
 //! The phases that take a sandbox from one stop to the next, and the snapshot that follows each.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -239,7 +240,11 @@ impl<'a> Progress<'a> {
         current.extend(self.leftovers.iter().cloned());
         current.extend(self.unwatched_objects(&now.snapshot).await?);
         let snapshots = Pair::new(&self.first.snapshot, &now.snapshot);
-        current.extend(upgrade::objects(&self.manifests, snapshots));
+        // An object that is not accepted has a finding that says more than that its conditions have changed.
+        let refused = current.iter().filter(|it| it.code == Code::NotAccepted && !self.attribution.is_preexisting(it));
+        let refused: HashSet<_> = refused.map(|finding| finding.object.clone()).collect();
+        let is_repeated = |it: &Finding| it.code == Code::StatusChanged && refused.contains(&it.object);
+        current.extend(upgrade::objects(&self.manifests, snapshots).into_iter().filter(|it| !is_repeated(it)));
         current.retain(|finding| !self.attribution.is_preexisting(finding));
         upgrade::add_changed_answers(&self.deployed.desired, &self.deployed.probes, snapshots, &mut current);
         self.attribution.enter(phase.name(), current);

@@ -10,9 +10,13 @@ use std::time::{Duration, Instant};
 use ignore::WalkBuilder;
 
 use crate::model::error::{Error, Result};
+use crate::source::git_folders;
 
 /// The least time between two looks. An editor that saves in several writes is done after as long.
 const PERIOD: Duration = Duration::from_millis(50);
+
+/// The folders that hold no manifests, and that are large or change all the time.
+const PASSED_OVER: [&str; 4] = [".git", ".terraform", ".venv", "node_modules"];
 
 /// The files that may bear on a result.
 #[derive(Default)]
@@ -42,12 +46,16 @@ impl Files {
             return;
         };
         let top = folder.ancestors().find(|it| it.join(".git").exists()).map(Path::to_owned);
-        if top.as_ref() != Some(&folder) {
-            self.folders.insert((folder, false));
-        }
         if let Some(top) = top {
-            self.folders.insert((top, true));
+            // A commit, a reset or a fetch can move the revision that `diff` compares with.
+            let [own, common] = git_folders(&top);
+            self.files.extend([own.join("HEAD"), own.join("MERGE_HEAD"), common.join("packed-refs")]);
+            self.folders.extend(["refs", "reftable"].map(|name| (common.join(name), false)));
+            if top != folder {
+                self.folders.insert((top, true));
+            }
         }
+        self.folders.insert((folder, false));
     }
 
     /// A value that changes whenever one of the files does.
@@ -58,7 +66,9 @@ impl Files {
             hasher.finish()
         };
         let walked = self.folders.iter().flat_map(|(folder, ignores)| {
-            WalkBuilder::new(folder).standard_filters(*ignores).hidden(true).build().flatten()
+            let mut walk = WalkBuilder::new(folder);
+            walk.standard_filters(*ignores).hidden(false);
+            walk.filter_entry(|entry| !PASSED_OVER.iter().any(|name| entry.file_name() == *name)).build().flatten()
         });
         let walked = walked.map(ignore::DirEntry::into_path).filter(|path| !path.is_dir());
         walked

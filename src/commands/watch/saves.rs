@@ -49,6 +49,7 @@ impl Fingerprint {
             }
         }
         self.value((&manifests.findings, &manifests.skipped, &manifests.unused_services));
+        self.value(Vec::from_iter(manifests.network_policies.iter().map(|policy| &policy.value)));
     }
 
     /// Adds a value that does not come from one of the user's files.

@@ -2,6 +2,9 @@
 //!
 //! Manifests are read before the API server has judged them, so nothing here assumes that a field has the right type.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde_json::{Map, Value};
 
 /// The fields that fit a pattern and are not null.
@@ -130,4 +133,30 @@ pub fn remove(object: &mut Value, field: &str) {
 /// A number from 1 to 65535, such as a port or a status code.
 pub fn port(value: &Value) -> Option<u16> {
     value.as_u64()?.try_into().ok().filter(|port| *port > 0)
+}
+
+/// The fields at or below `value` that hold no others. A list of plain values is one field.
+pub fn leaves<'a>(value: &'a Value, path: &str) -> Vec<(String, &'a Value)> {
+    match value {
+        Value::Null => Vec::new(),
+        Value::Array(items) if items.iter().any(Value::is_object) => {
+            items.iter().enumerate().flat_map(|(index, item)| leaves(item, &format!("{path}[{index}]"))).collect()
+        }
+        Value::Object(map) if !map.is_empty() => {
+            map.iter().flat_map(|(key, value)| leaves(value, &join(path, key))).collect()
+        }
+        _ => vec![(path.into(), value)],
+    }
+}
+
+/// The pattern that a field fits, such as `rules[].name` for `rules[2].name`.
+pub fn pattern_of(field: &str) -> String {
+    static INDEX: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\[\d+\]").expect("a valid pattern"));
+    INDEX.replace_all(field, "[]").into()
+}
+
+/// Whether `field` is `ancestor` or lies below it.
+pub fn is_within(field: &str, ancestor: &str) -> bool {
+    ancestor.is_empty()
+        || field.strip_prefix(ancestor).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }

@@ -22,6 +22,8 @@ pub struct Explanation {
     pub losers: Vec<Cited>,
     pub policies: Vec<Cited>,
     pub overridden: Vec<Cited>,
+    /// The defaults of Envoy Gateway that bear on the request, and that people do not expect.
+    pub defaults: Vec<String>,
     pub answer: Exchanged,
     /// The same request with stand-in credentials, where access control stopped it.
     pub with_credentials: Option<Exchanged>,

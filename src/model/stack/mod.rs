@@ -154,7 +154,7 @@ impl Stack {
     pub fn skew(&self) -> Vec<Finding> {
         let EnvoyGateway { version, gateway_api, oldest_kubernetes, newest_kubernetes, .. } = &self.envoy_gateway;
         let note = |message: String, flag: String| {
-            let remedy = format!("nothing, if you mean to test this pair; {flag} is in {COMPATIBILITY_TABLE}");
+            let remedy = format!("unless you mean to test this pair, use {flag}, which is in {COMPATIBILITY_TABLE}");
             Finding::new(Code::VersionSkew, message, remedy)
         };
         let mut notes = Vec::new();

@@ -35,7 +35,10 @@ async fn publish(cluster: &Cluster, backend: &Backend, replicas: Vec<IpAddr>) ->
     let ports = backend.ports.iter().map(
         |port| json!({"name": port.name, "port": port.protocol.target_port(), "protocol": port.protocol.transport()}),
     );
-    let slice = endpoint_slice(&backend.namespace, &backend.name, ports.collect(), &replicas);
+    let mut slice = endpoint_slice(&backend.namespace, &backend.name, ports.collect(), &replicas);
+    for (endpoint, zone) in slice["endpoints"].as_array_mut().into_iter().flatten().zip(&backend.zones) {
+        endpoint["zone"] = zone.as_str().into();
+    }
     let (service, _) = tokio::try_join!(cluster.create_or_apply(&service), cluster.create_or_apply(&slice))?;
     Ok(Addresses { service: cluster_ip(&service)?, replicas })
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::time::Duration;
 
 use http::request::Parts;
 use hyper::body::Incoming;
@@ -10,8 +11,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::grpc::{Header, HeaderList, HeaderOption, Messages, unary};
-use super::web::{StubResponse, add_headers, host, lossy, target, text};
-use crate::model::backend::{Authorizer, Behavior, LOGIN_PAGE};
+use super::web::{StubResponse, add_headers, form_field, host, lossy, target, text};
+use crate::model::backend::{Authorizer, Behavior, CASE_HEADER, DELAY_PARAMETER, LOGIN_PAGE};
 use crate::runtime::traffic::grpc::frame;
 
 pub const METHOD: &str = "/envoy.service.auth.v3.Authorization/Check";
@@ -22,7 +23,7 @@ const PERMISSION_DENIED: u32 = 7;
 #[derive(Default, Serialize)]
 pub struct Checked {
     method: String,
-    path: String,
+    pub path: String,
     host: String,
     headers: BTreeMap<String, String>,
     pub body: String,
@@ -70,6 +71,19 @@ impl Checked {
     }
 }
 
+/// Whether Envoy made the request itself, as it does to ask an authorizer, and is not passing on a client's.
+pub fn is_check(request: &Parts) -> bool {
+    request.headers.contains_key("x-envoy-internal") && !request.headers.contains_key(CASE_HEADER)
+}
+
+/// Waits for as long as the query of the checked request asks.
+pub async fn wait_as_asked(target: &str) {
+    let asked = target.split_once('?').and_then(|(_, query)| form_field(query.as_bytes(), DELAY_PARAMETER));
+    if let Some(milliseconds) = asked.and_then(|text| text.parse().ok()) {
+        tokio::time::sleep(Duration::from_millis(milliseconds)).await;
+    }
+}
+
 /// Envoy passes a denial's headers on to the client. So they leave out the echo header, which would suggest that the
 /// request had reached a backend.
 pub fn refuse_http(authorizer: Authorizer, request: &Parts, body: &[u8]) -> io::Result<Option<StubResponse>> {
@@ -99,6 +113,7 @@ pub async fn answer_grpc(behavior: &Behavior, body: Incoming) -> io::Result<Stub
         context: attributes.context_extensions,
         ..Checked::of_headers(http.headers.into_iter().chain(http.header_map.unwrap_or_default().into_pairs()))
     };
+    wait_as_asked(&checked.path).await;
     let options = |headers: Vec<(String, String)>| {
         let option = |(key, value)| HeaderOption { header: Some(Header { key, value, raw_value: Vec::new() }) };
         headers.into_iter().map(option).collect()

@@ -7,7 +7,7 @@ use futures::stream;
 use hyper::body::Incoming;
 use prost::Message;
 
-use super::ext_auth::{Checked, Code, Refusal};
+use super::ext_auth::{Checked, Code, Refusal, wait_as_asked};
 use super::grpc::{Header, HeaderList, HeaderOption, Messages, streaming};
 use super::web::StubResponse;
 use crate::model::backend::{Authorizer, EXT_PROC_HEADER};
@@ -29,6 +29,7 @@ pub fn answer(authorizer: Authorizer, body: Incoming) -> io::Result<StubResponse
                 // Only a stream's first message has them.
                 modes = request.protocol_config.take().unwrap_or(modes);
                 if !request.observability_mode {
+                    wait_as_asked(&request.path()).await;
                     return Some((frame(&respond(request, &modes, authorizer).ok()?), (messages, modes)));
                 }
             }
@@ -97,6 +98,15 @@ struct ProcessingRequest {
     observability_mode: bool,
     #[prost(message, optional, tag = "11")]
     protocol_config: Option<BodyModes>,
+}
+
+impl ProcessingRequest {
+    /// Only the message with a request's headers has one.
+    fn path(&self) -> String {
+        let lists = self.request_headers.iter().filter_map(|part| part.headers.as_ref());
+        let path = lists.flat_map(|list| &list.headers).find(|header| header.key == ":path");
+        path.map(|header| format!("{}{}", header.value, String::from_utf8_lossy(&header.raw_value))).unwrap_or_default()
+    }
 }
 
 /// `ProtocolConfiguration`.

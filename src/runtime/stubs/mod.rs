@@ -10,6 +10,7 @@ mod echo;
 mod ext_auth;
 mod ext_proc;
 mod grpc;
+mod health;
 mod oidc;
 mod proxy_protocol;
 mod rate_limit;

@@ -22,6 +22,7 @@ use super::{proxy_protocol, web};
 use crate::model::backend::{Backend, Behavior, CASE_HEADER, KeyPair, Protocol};
 use crate::model::error::{Context, Result};
 use crate::runtime::stream::Duplex;
+use crate::runtime::traffic::any_certificate::AnyCertificate;
 use crate::runtime::traffic::line::GREETING;
 use crate::runtime::traffic::tls;
 
@@ -45,6 +46,7 @@ pub struct Replica {
     pub namespace: String,
     pub service: String,
     pub pod: String,
+    pub number: u32,
     pub plain_paths: bool,
     pub shared: Arc<Shared>,
     tls: Option<ServerConfig>,
@@ -77,6 +79,7 @@ pub struct TlsFacts {
     pub server_name: String,
     pub alpn: String,
     pub cipher_suite: String,
+    pub has_client_certificate: bool,
 }
 
 impl Replica {
@@ -85,9 +88,10 @@ impl Replica {
             namespace: backend.namespace.clone(),
             service: backend.name.clone(),
             pod: backend.pod_name(replica),
+            number: replica,
             plain_paths: backend.plain_paths,
             shared,
-            tls: backend.certificate.as_ref().map(server_config).transpose()?,
+            tls: backend.certificate.as_ref().map(|pair| server_config(pair, backend.plain_paths)).transpose()?,
             state: Mutex::default(),
         })
     }
@@ -196,15 +200,20 @@ impl TlsFacts {
             server_name: connection.server_name().unwrap_or_default().into(),
             alpn: String::from_utf8_lossy(connection.alpn_protocol().unwrap_or_default()).into(),
             cipher_suite: suite.unwrap_or_default().replace("TLS13_", "TLS_"),
+            has_client_certificate: connection.peer_certificates().is_some(),
         }
     }
 }
 
-fn server_config(pair: &KeyPair) -> Result<ServerConfig> {
+fn server_config(pair: &KeyPair, asks_for_a_certificate: bool) -> Result<ServerConfig> {
     let doing = "cannot use the backend's certificate";
     let (chain, key) = tls::identity(pair).or_input(doing)?;
-    ServerConfig::builder_with_provider(tls::provider())
-        .with_safe_default_protocol_versions()
-        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
-        .or_input(doing)
+    let builder = ServerConfig::builder_with_provider(tls::provider());
+    let builder = builder.with_safe_default_protocol_versions().or_input(doing)?;
+    let builder = if asks_for_a_certificate {
+        builder.with_client_cert_verifier(Arc::new(AnyCertificate(tls::provider())))
+    } else {
+        builder.with_no_client_auth()
+    };
+    builder.with_single_cert(chain, key).or_input(doing)
 }

@@ -63,7 +63,8 @@ pub async fn answer(visit: &Visit, mut request: Parts) -> io::Result<StubRespons
     } else {
         echo::http::log(visit, &request);
     }
-    let mut status = steering.status;
+    let is_meant = steering.replica.is_none_or(|number| number == visit.replica.number);
+    let mut status = if is_meant { steering.status } else { None };
     if steering.id.is_some() || steering.fail_first.is_some() {
         let attempt = visit.replica.shared.attempts.count(&steering, &request);
         request.headers.insert(ATTEMPT_HEADER, attempt.into());

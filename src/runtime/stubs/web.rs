@@ -14,8 +14,10 @@ use hyper::body::Incoming;
 use serde_json::{Value, json};
 
 use super::replica::Visit;
-use super::{echo, ext_auth, ext_proc, grpc, oidc, rate_limit, steering, websocket};
-use crate::model::backend::{Authorizer, BODY_BYTES_HEADER, PROXY_PROTOCOL_HEADER, Protocol, STEERING_HEADER};
+use super::{echo, ext_auth, ext_proc, grpc, health, oidc, rate_limit, steering, websocket};
+use crate::model::backend::{
+    Authorizer, BODY_BYTES_HEADER, CLIENT_CERTIFICATE_HEADER, PROXY_PROTOCOL_HEADER, Protocol, STEERING_HEADER,
+};
 use crate::runtime::traffic::ECHO_HEADER;
 
 /// How much of a request's body is kept for the authorizer and the token issuer. The rest is only counted.
@@ -40,12 +42,21 @@ pub async fn answer(visit: Visit, request: Request<Incoming>) -> io::Result<Stub
     if let Some(proxied) = visit.proxied.as_ref().and_then(|proxied| proxied.parse().ok()) {
         request.headers.insert(PROXY_PROTOCOL_HEADER, proxied);
     }
+    if visit.tls.as_ref().is_some_and(|tls| tls.has_client_certificate) {
+        request.headers.insert(CLIENT_CERTIFICATE_HEADER, HeaderValue::from_static("shown"));
+    }
+    if let Some(answer) = health::answer(&visit, &behavior, &request)? {
+        return Ok(answer);
+    }
     if websocket::is_asked(&request) && behavior.authorizer == Authorizer::Allow {
         return Ok(websocket::accept(&visit, request));
     }
     let (body, length) = read(body).await?;
     if let Some(answer) = oidc::answer(&visit, &behavior, &request, &body) {
         return Ok(answer);
+    }
+    if ext_auth::is_check(&request) {
+        ext_auth::wait_as_asked(target(&request)).await;
     }
     if let Some(refusal) = ext_auth::refuse_http(behavior.authorizer, &request, &body)? {
         return Ok(refusal);

@@ -1,5 +1,6 @@
 //! Sends one HTTP, gRPC, WebSocket, TLS, TCP or UDP request over any stream, and says exactly what came back.
 
+pub mod any_certificate;
 mod failure;
 pub mod grpc;
 mod http;

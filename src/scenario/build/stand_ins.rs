@@ -29,7 +29,7 @@ pub fn behavior(written: &format::Behavior) -> Result<Behavior, String> {
     for path in jwks_paths.iter().chain(&token_paths) {
         check_path(path)?;
     }
-    Ok(Behavior { authorizer: written.authorizer, add_headers, jwks_paths, token_paths })
+    Ok(Behavior { authorizer: written.authorizer, add_headers, jwks_paths, token_paths, health_checks: Vec::new() })
 }
 
 fn check_path(path: &str) -> Result<(), String> {

@@ -63,7 +63,7 @@ impl Feature for ApiKey {
             case
         };
         trials.denied("no API key", context.without(setting)).on_every_match();
-        trials.denied("wrong API key", with(first_part, "gatelab-wrong"));
+        trials.denied("wrong API key", with(first_part, "gatelab-wrong")).shows(&["credentialRefs", "extractFrom"]);
         if context.method().is_some() {
             for (index, part) in parts.iter().enumerate().skip(1) {
                 trials.served(format!("API key from source {}", index + 1), with(part, first_key));
@@ -73,12 +73,18 @@ impl Feature for ApiKey {
             trials.served(format!("API key of Secret {}", index + 1), with(first_part, key));
         }
         if let Some(header) = setting.value["forwardClientIDHeader"].as_str() {
-            trials.checks.push(Check::received(header, first_key));
+            trials.expect(&["forwardClientIDHeader"], [Check::received(header, first_key)]);
         }
+        let is_sanitized = setting.value["sanitize"] == true;
         if let RequestPart::Header(header) = first_part
-            && setting.value["sanitize"] == true
+            && is_sanitized
         {
-            trials.checks.push(Check::Received(header.clone(), Want::Absent));
+            trials.expect(&["sanitize"], [Check::Received(header.clone(), Want::Absent)]);
+        } else if let RequestPart::Header(header) = first_part
+            && setting.value["sanitize"] == false
+        {
+            let is_kept = Check::received(header, first_key).hoped();
+            trials.served("the key is passed on", context.case()).check([is_kept]).shows(&["sanitize"]);
         }
     }
 

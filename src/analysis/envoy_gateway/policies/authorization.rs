@@ -101,18 +101,16 @@ struct Candidate {
     caller: Caller,
     /// What follows the rule's name in the trial's purpose, such as ` with POST`.
     description: String,
-    /// Its address is what the trial is about.
-    is_about_address: bool,
 }
 
 impl Candidate {
     fn new(caller: Caller, description: String) -> Self {
-        Self { caller, description, is_about_address: false }
+        Self { caller, description }
     }
 
     fn from_address(caller: &Caller, address: IpAddr) -> Self {
         let caller = Caller { address: Some(address), ..caller.clone() };
-        Self { caller, description: format!(" from {address}"), is_about_address: true }
+        Self { caller, description: format!(" from {address}") }
     }
 }
 
@@ -149,7 +147,9 @@ fn named_caller(rule: &Value, stranger: &Caller, sample: &Sample) -> Caller {
 fn candidates(rule: &Value, stranger: &Caller, sample: &Sample) -> Vec<Candidate> {
     let named = named_caller(rule, stranger, sample);
     let first = match named.address {
-        Some(address) if client_ranges(rule).next().is_some() => Candidate::from_address(&named, address),
+        Some(address) if client_ranges(rule).any(|range| range.contains(&address)) => {
+            Candidate::from_address(&named, address)
+        }
         _ => Candidate::new(named.clone(), String::new()),
     };
     let mut candidates = vec![first];
@@ -249,10 +249,10 @@ impl Feature for Authorization {
         let sample = context.plain.sample();
         if let Some(is_allowed) = allows(setting, context, &stranger) {
             let trial = trials.served_if(is_allowed, "a client that no rule names", context.case_of(&stranger));
-            trial.on_every_match = !is_allowed;
+            trial.shows(&["defaultAction"]).on_every_match = !is_allowed;
         }
         // The rules that a merge replaced are tried too, since people expect those to hold still.
-        let replaced = setting.base.map(|base| base.items("/rules")).unwrap_or_default();
+        let replaced = setting.parent.map(|parent| parent.items("/spec/authorization/rules")).unwrap_or_default();
         for (index, rule) in setting.value.items("/rules").iter().chain(replaced).enumerate() {
             let name = rule["name"].as_str().map_or_else(|| format!("rule {index}"), |name| format!("rule {name}"));
             for (number, candidate) in candidates(rule, &stranger, &sample).into_iter().enumerate() {
@@ -260,7 +260,12 @@ impl Feature for Authorization {
                 match allows(setting, context, &candidate.caller) {
                     Some(is_allowed) => {
                         let trial = trials.served_if(is_allowed, purpose, context.case_of(&candidate.caller));
-                        trial.depends_on_address = candidate.is_about_address;
+                        trial.shows(&["defaultAction", "rules[].name", "rules[].action", "rules[].operation"]);
+                        trial.shows(&[
+                            "rules[].principal.clientCIDRs",
+                            "rules[].principal.headers",
+                            "rules[].principal.jwt",
+                        ]);
                     }
                     // Only the caller whom the rule names is worth a note.
                     None if number > 0 => {}

@@ -46,9 +46,9 @@ impl Feature for BasicAuth {
         let mut wrong = context.without(setting);
         trials.denied("no password", wrong.clone()).on_every_match();
         sign_in(&mut wrong, "wrong");
-        trials.denied("wrong password", wrong);
+        trials.denied("wrong password", wrong).shows(&["users"]);
         if let Some(header) = setting.value["forwardUsernameHeader"].as_str() {
-            trials.checks.push(Check::received(header, "gatelab"));
+            trials.expect(&["forwardUsernameHeader"], [Check::received(header, "gatelab")]);
         }
     }
 

@@ -2,13 +2,13 @@
 
 use serde_json::json;
 
-use crate::analysis::case::Case;
-use crate::analysis::envoy_gateway::caller::{Caller, SOME_ADDRESS};
+use crate::analysis::case::{Case, Check};
+use crate::analysis::envoy_gateway::caller::{AddressSource, Caller, SOME_ADDRESS};
 use crate::analysis::envoy_gateway::edit::Edit;
 use crate::analysis::envoy_gateway::feature::{Feature, Responses};
 use crate::analysis::envoy_gateway::setting::Setting;
 use crate::analysis::envoy_gateway::term::Term;
-use crate::analysis::envoy_gateway::trial::{Context, Trials};
+use crate::analysis::envoy_gateway::trial::{Context, Trials, WHOLE};
 use crate::model::k8s::Object;
 use crate::model::k8s::reference::key_of;
 use crate::model::k8s::view::Policy;
@@ -51,7 +51,25 @@ impl Feature for Detection {
         if setting.value["customHeader"]["failClosed"] == true {
             let caller = Caller { address: None, ..context.caller.clone() };
             let (case, _) = context.admitted(&caller, Some(setting));
-            trials.denied("no client address", Case { login: None, ..case });
+            trials.denied("no client address", Case { login: None, ..case }).shows(&["customHeader"]);
+        }
+        let address = context.caller.address.unwrap_or(SOME_ADDRESS);
+        let is_free = context.caller.address.is_some() || context.security("authorization").is_null();
+        if !is_free || matches!(context.address_source(), AddressSource::Connection) {
+            return;
+        }
+        let case = context.case_of(&Caller { address: Some(address), ..context.caller.clone() });
+        // A range of trusted proxies may hold the address, which is then passed over.
+        let trial = trials.served("a client behind a proxy", case).check([Check::Client(address).hoped()]);
+        trial.shows(&["customHeader", "xForwardedFor.numTrustedHops", "xForwardedFor.trustedCIDRs"]);
+        if setting.value["xForwardedFor"]["disableXForwardedForAppend"] == true && context.is_proxied() {
+            trials
+                .checked("X-Forwarded-For is left alone", context.case().with_header("x-forwarded-for", "gatelab"))
+                .check([
+                    Check::fact("answered by", "a backend").hoped(),
+                    Check::received("x-forwarded-for", "gatelab").hoped(),
+                ])
+                .shows(&["xForwardedFor.disableXForwardedForAppend"]);
         }
     }
 }
@@ -81,10 +99,10 @@ impl Feature for ProxyProtocol {
         let mut case = context.case();
         if is_required(setting) {
             case.request.proxy_protocol = None;
-            trials.denied("no PROXY protocol header", Case { login: None, ..case });
+            trials.denied("no PROXY protocol header", Case { login: None, ..case }).shows(WHOLE);
         } else if setting.value.is_object() && is_written_by_user(setting, context) {
             case.request.proxy_protocol.get_or_insert(SOME_ADDRESS);
-            trials.served("with a PROXY protocol header", case);
+            trials.served("with a PROXY protocol header", case).shows(WHOLE);
         }
     }
 }

@@ -9,8 +9,8 @@ use crate::analysis::envoy_gateway::feature::Feature;
 use crate::analysis::envoy_gateway::setting::Setting;
 use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials};
-use crate::model::k8s::field;
 use crate::model::k8s::reference::{Patterns, Role};
+use crate::model::k8s::{Object, field};
 use crate::model::message::TlsVersion;
 
 pub const TERM: Term = Term::untried("TLS", &["transport_socket"], &["tls", "validation", "backendTLS"]);
@@ -18,8 +18,12 @@ pub const TERM: Term = Term::untried("TLS", &["transport_socket"], &["tls", "val
 /// Connects to a listener that asks for client certificates with none, and with one from an unknown CA.
 pub fn client_certificates(is_required: bool, is_verified: bool, context: &Context<'_>, trials: &mut Trials) {
     let with = |certificate| Case { certificate, ..context.case() };
-    trials.served_if(!is_required, "no client certificate", with(ClientCertificate::None));
-    trials.served_if(!is_verified, "client certificate of another authority", with(ClientCertificate::Untrusted));
+    trials
+        .served_if(!is_required, "no client certificate", with(ClientCertificate::None))
+        .shows(&["clientValidation.optional", "clientValidation.mode"]);
+    trials
+        .served_if(!is_verified, "client certificate of another authority", with(ClientCertificate::Untrusted))
+        .shows(&["clientValidation.caCertificateRefs"]);
 }
 
 pub struct ClientTls;
@@ -65,9 +69,7 @@ impl Feature for ClientTls {
         }
         version_trials(tls, context, trials);
         alpn_trials(tls, context, trials);
-        for key in ["ciphers", "ecdhCurves", "signatureAlgorithms"].into_iter().filter(|key| field::has(tls, key)) {
-            trials.skip(key, "gatelab's client cannot choose which ones it offers");
-        }
+        fingerprint_trial(tls, context, trials);
     }
 }
 
@@ -91,7 +93,9 @@ fn version_trials(tls: &Value, context: &Context<'_>, trials: &mut Trials) {
     for version in [TlsVersion::V1_2, TlsVersion::V1_3] {
         let text = version.to_string();
         let is_accepted = accepted.contains(&text.as_str());
-        trials.served_if(is_accepted, format!("TLS {text}"), offering(Some(version), None, context));
+        trials
+            .served_if(is_accepted, format!("TLS {text}"), offering(Some(version), None, context))
+            .shows(&["minVersion", "maxVersion"]);
     }
     if min.is_some_and(|version| version < "1.2") {
         trials.skip("TLS below 1.2", "gatelab's client does not support it");
@@ -107,6 +111,21 @@ fn alpn_trials(tls: &Value, context: &Context<'_>, trials: &mut Trials) {
         let want = if listed.contains(&protocol.into()) { Want::Is } else { Want::IsNot };
         trials
             .checked(format!("ALPN {protocol}"), offering(None, Some(protocol), context))
-            .check([Check::Fact("ALPN", want(protocol.into()))]);
+            .check([Check::Fact("ALPN", want(protocol.into()))])
+            .shows(&["alpnProtocols"]);
+    }
+}
+
+/// A fingerprint shows only where a filter puts it into a header.
+fn fingerprint_trial(tls: &Value, context: &Context<'_>, trials: &mut Trials) {
+    let modifier = context.matched.rule.filter("requestHeaderModifier");
+    let check = |kind: &str| {
+        let mut headers = field::values(modifier, "set[]").chain(field::values(modifier, "add[]"));
+        let header = headers.find(|header| header["value"] == format!("%TLS_{kind}_FINGERPRINT%"))?;
+        Some(Check::Received(header.text("/name").to_lowercase(), Want::PRESENT).hoped())
+    };
+    let checks: Option<Vec<Check>> = field::texts(tls, "fingerprints[]").map(check).collect();
+    if let Some(checks) = checks.filter(|checks| !checks.is_empty() && context.is_proxied()) {
+        trials.served("TLS fingerprints", context.case()).check(checks).shows(&["fingerprints"]);
     }
 }

@@ -36,7 +36,8 @@ impl Feature for Compression {
             };
             trials
                 .served(format!("{name} compression"), long(entry).with_header("accept-encoding", encoding))
-                .check([Check::Header("content-encoding".into(), want)]);
+                .check([Check::Header("content-encoding".into(), want)])
+                .shows(&["[].gzip", "[].brotli", "[].zstd", "[].minContentLength"]);
         }
         trials
             .served("no accepted encoding", long(&setting.value[0]))

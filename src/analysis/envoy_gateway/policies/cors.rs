@@ -7,7 +7,7 @@ use crate::analysis::envoy_gateway::caller::Caller;
 use crate::analysis::envoy_gateway::feature::{Feature, Responses};
 use crate::analysis::envoy_gateway::setting::Setting;
 use crate::analysis::envoy_gateway::term::Term;
-use crate::analysis::envoy_gateway::trial::{Context, Trials, duration};
+use crate::analysis::envoy_gateway::trial::{Context, Fields, Trials, duration};
 use crate::analysis::routing::matches::RequestPart;
 use crate::model::k8s::{Manifests, field};
 
@@ -65,7 +65,8 @@ fn needs_preflight(cors: &Value, method: &str, context: &Context<'_>) -> bool {
     (!SIMPLE.contains(&method) && allows_method) || (has_headers && explicit_list(cors, "allowHeaders").is_some())
 }
 
-pub fn cors_trials(cors: &Value, context: &Context<'_>, trials: &mut Trials) {
+/// `shown` has the setting's fields that a plain request shows, and then those that only a preflight does.
+pub fn cors_trials(cors: &Value, shown: [Fields; 2], context: &Context<'_>, trials: &mut Trials) {
     let origins: Vec<&str> = field::texts(cors, "allowOrigins[]").collect();
     let (Some(method), Some(first_origin)) = (context.method(), origins.first()) else { return };
     // Envoy adds nothing to a redirect or a direct response, and a match on the origin leaves no choice of origins.
@@ -75,9 +76,8 @@ pub fn cors_trials(cors: &Value, context: &Context<'_>, trials: &mut Trials) {
     let origin = cors_origin(first_origin);
     let allowed = Check::header(ALLOW_ORIGIN, &origin);
     let refused = Check::Header(ALLOW_ORIGIN.into(), Want::Absent);
-    trials.checks.push(allowed.clone());
-    trials.checks.extend(credentials_check(cors));
-    trials.checks.extend(list_check(cors, "exposeHeaders", "access-control-expose-headers"));
+    let exposed = list_check(cors, "exposeHeaders", "access-control-expose-headers");
+    trials.expect(shown[0], [allowed.clone()].into_iter().chain(credentials_check(cors)).chain(exposed));
 
     let own_preflight = preflight(&origin, method, context);
     let takes_preflights = (context.reaches)(&own_preflight);
@@ -88,7 +88,8 @@ pub fn cors_trials(cors: &Value, context: &Context<'_>, trials: &mut Trials) {
             .check(methods_check(cors))
             .check(list_check(cors, "allowHeaders", "access-control-allow-headers"))
             .check(credentials_check(cors))
-            .check(max_age_check(cors));
+            .check(max_age_check(cors))
+            .shows(shown[1]);
     } else if needs_preflight(cors, method, context) {
         trials
             .checked("preflight, which a browser sends first", own_preflight)
@@ -122,7 +123,9 @@ impl Feature for Cors {
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
         // A route's own filter takes the policy's place.
         if !context.matched.rule.has_filter("cors") {
-            cors_trials(&setting.value, context, trials);
+            let shown: [Fields; 2] =
+                [&["allowOrigins", "allowCredentials", "exposeHeaders"], &["allowMethods", "allowHeaders", "maxAge"]];
+            cors_trials(&setting.value, shown, context, trials);
         }
     }
 
@@ -152,9 +155,16 @@ impl Feature for Csrf {
 
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
         let post = context.case().with(RequestPart::Method, "POST");
-        if context.method().is_some() && (context.reaches)(&post) && !field::has(&setting.value, "shadowFraction") {
-            trials.served("POST from its own origin", post.clone().with_header("origin", &own_origin(&post)));
-            trials.denied("POST from another origin", post.with_header("origin", UNLISTED));
+        let shadow = &setting.value["shadowFraction"];
+        let is_all_shadow = shadow["numerator"].as_u64() == shadow["denominator"].as_u64().or(Some(100));
+        if context.method().is_none() || !(context.reaches)(&post) || (!shadow.is_null() && !is_all_shadow) {
+            return;
+        }
+        let from = |origin: &str| post.clone().with_header("origin", origin);
+        trials.served("POST from its own origin", from(&own_origin(&post)));
+        trials.served_if(is_all_shadow, "POST from another origin", from(UNLISTED)).shows(&["shadowFraction"]);
+        for origin in field::texts(&setting.value, "additionalOrigins[]").map(cors_origin) {
+            trials.served(format!("POST from {origin}"), from(&origin)).shows(&["additionalOrigins"]);
         }
     }
 }

@@ -3,13 +3,15 @@
 use serde_json::{Value, json};
 
 use super::header_modifiers::is_settable;
-use crate::analysis::case::{Case, Check, Mask, Want};
+use super::request_buffer;
+use super::resilience::slow_server_trials;
+use crate::analysis::case::{Case, Check, Mask, Sending, Want};
 use crate::analysis::envoy_gateway::edit::{Edit, merged};
 use crate::analysis::envoy_gateway::feature::{Call, Feature, Responses};
 use crate::analysis::envoy_gateway::setting::Setting;
 use crate::analysis::envoy_gateway::term::Term;
-use crate::analysis::envoy_gateway::trial::{Context, Trials};
-use crate::model::backend::{Authorizer, Behavior, LOGIN_PAGE};
+use crate::analysis::envoy_gateway::trial::{Context, Trials, duration};
+use crate::model::backend::{Authorizer, BODY_BYTES_HEADER, Behavior, LOGIN_PAGE};
 use crate::model::k8s::reference::{Patterns, Role};
 use crate::model::k8s::{Manifests, Object, field};
 
@@ -41,19 +43,45 @@ fn received_trial(auth: &Value, context: &Context<'_>, trials: &mut Trials) {
     let mut case = with_verdict(Authorizer::Deny, context);
     let path_override = &auth["http"]["pathOverride"];
     let prefix = path_override.as_str().unwrap_or(auth.text("/http/path").trim_end_matches('/'));
-    let mut checks = vec![Check::Status(403), Check::Path(Want::Contains(prefix.into()))];
-    if path_override.is_null() {
+    // After a prefix with a query, the request's own path is a part of that query.
+    let (path, query) = prefix.split_once('?').unzip();
+    let mut checks = vec![Check::Status(403), Check::Path(Want::Contains(path.unwrap_or(prefix).into()))];
+    if path_override.is_null() && query.is_none() {
         checks.push(Check::Path(Want::Contains(case.sample().path)));
+    }
+    for name in field::texts(auth, "contextExtensions[].name") {
+        checks.push(Check::Received(format!("(context) {name}"), Want::PRESENT).hoped());
     }
     for name in field::texts(auth, "headersToExtAuth[]").map(str::to_lowercase) {
         let is_in_use = case.full_request().headers.iter().any(|(own, _)| *own == name)
             || ["authorization", "cookie"].contains(&name.as_str());
         if is_settable(&name) && !is_in_use {
             case = case.with_header(&name, "gatelab");
-            checks.push(Check::Received(name, Want::IsNot(String::new())));
+            checks.push(Check::Received(name, Want::PRESENT));
         }
     }
-    trials.denied("what the authorizer is sent", case).check(checks);
+    trials.denied("what the authorizer is sent", case).check(checks).shows(&[
+        "http.path",
+        "http.pathOverride",
+        "headersToExtAuth",
+        "contextExtensions",
+    ]);
+}
+
+fn body_trials(most: usize, context: &Context<'_>, trials: &mut Trials) {
+    let Some(case) = request_buffer::with_a_method_for_a_body(context) else { return };
+    // The refusal repeats the body, and has to fit into Envoy's buffers.
+    let body_bytes = most.min(1000);
+    trials
+        .denied(
+            "the body that the authorizer is sent",
+            Case { authorizer: Authorizer::Deny, body_bytes, ..case.clone() },
+        )
+        .check([Check::Status(403), Check::received(BODY_BYTES_HEADER, &body_bytes.to_string())]);
+    if most < request_buffer::LARGEST_BODY {
+        let too_long = Case { body_bytes: most + 1, ..case }.sent(Sending::Once);
+        trials.denied("a body too long for the authorizer", too_long).shows(&["bodyToExtAuth"]);
+    }
 }
 
 pub struct ExtAuth;
@@ -95,31 +123,46 @@ impl Feature for ExtAuth {
     }
 
     fn responses(&self, _: &Setting<'_>) -> Responses {
-        Responses::with_details(&["ext_authz"])
+        Responses::with_details(&["ext_authz", "payload_too_large"])
     }
 
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
         let auth = &*setting.value;
         if context.stubs && auth["recomputeRoute"] != true {
             for name in added(auth).into_iter().filter(|name| !name.contains("cookie")) {
-                trials.checks.push(Check::Received(name, Want::Contains(ADDED.into())));
+                trials.expect(&["http.headersToBackend"], [Check::Received(name, Want::Contains(ADDED.into()))]);
             }
         }
-        trials.denied("the authorizer refuses", with_verdict(Authorizer::Deny, context)).on_every_match();
+        trials
+            .denied("the authorizer refuses", with_verdict(Authorizer::Deny, context))
+            .shows(&["http.backendRef", "http.backendRefs", "grpc.backendRef", "grpc.backendRefs"])
+            .on_every_match();
+        let fails_open = auth["failOpen"] == true;
+        // With `pathOverride`, the authorizer is not sent the query that tells it to wait.
+        if let Some(timeout) = duration(&auth["timeout"])
+            && !field::has(auth, "http.pathOverride")
+        {
+            slow_server_trials("an authorizer", timeout, fails_open, &["timeout"], context, trials);
+        }
         // An override would replace the status and the body of a refusal.
         let shows_refusals =
             context.method().is_some_and(|method| method != "HEAD") && context.traffic("responseOverride").is_null();
         if shows_refusals {
             received_trial(auth, context, trials);
+            if let Some(most) = auth["bodyToExtAuth"]["maxRequestBytes"].as_u64() {
+                body_trials(most as usize, context, trials);
+            }
             trials
                 .denied("the authorizer redirects", with_verdict(Authorizer::Redirect, context))
                 .check([Check::Status(302), Check::Location(vec![LOGIN_PAGE.into()])]);
         }
         if !self.calls(setting.policy).iter().any(|call| call.is_backend_too(context)) {
-            let fails_open = auth["failOpen"] == true;
             let trial = trials.served_if(fails_open, "the authorizer is down", with_verdict(Authorizer::Down, context));
+            trial.shows(&["failOpen"]);
             if shows_refusals && !fails_open {
-                trial.check([Check::Status(field::port(&auth["statusOnError"]).unwrap_or(403))]);
+                trial
+                    .check([Check::Status(field::port(&auth["statusOnError"]).unwrap_or(403))])
+                    .shows(&["statusOnError"]);
             }
         }
     }

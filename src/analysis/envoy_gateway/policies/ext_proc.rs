@@ -2,12 +2,13 @@
 
 use serde_json::{Value, json};
 
+use super::resilience::slow_server_trials;
 use crate::analysis::case::{Case, Check, Want};
 use crate::analysis::envoy_gateway::edit::{Edit, merged, without};
 use crate::analysis::envoy_gateway::feature::{Call, Feature, Responses};
 use crate::analysis::envoy_gateway::setting::Setting;
 use crate::analysis::envoy_gateway::term::Term;
-use crate::analysis::envoy_gateway::trial::{Context, Trials};
+use crate::analysis::envoy_gateway::trial::{Context, Trials, duration};
 use crate::model::backend::{Authorizer, EXT_PROC_HEADER};
 use crate::model::k8s::reference::{Patterns, Role};
 use crate::model::k8s::{Object, field};
@@ -54,10 +55,12 @@ impl Feature for ExtProc {
             return trials.skip("the processor refuses", "no processor is sent a plain request that it could change");
         }
         if sees_requests {
-            trials.checks.push(Check::Received(EXT_PROC_HEADER.into(), Want::Contains("seen".into())));
+            let seen = Check::Received(EXT_PROC_HEADER.into(), Want::Contains("seen".into()));
+            trials.expect(&["[].backendRef", "[].backendRefs", "[].processingMode.request.headers"], [seen]);
         }
         if sees_responses {
-            trials.checks.push(Check::Header(EXT_PROC_HEADER.into(), Want::Contains("seen".into())));
+            let seen = Check::Header(EXT_PROC_HEADER.into(), Want::Contains("seen".into()));
+            trials.expect(&["[].backendRef", "[].backendRefs", "[].processingMode.response.headers"], [seen]);
         }
         let is_backend_too = self.calls(setting.policy).iter().any(|call| call.is_backend_too(context));
         // A server that is also the authorizer would refuse in that role first.
@@ -65,7 +68,14 @@ impl Feature for ExtProc {
             let with_verdict = |processor| Case { processor, ..context.case() };
             trials.denied("the processor refuses", with_verdict(Authorizer::Deny));
             let fails_open = processors.iter().all(|it| it["failOpen"] == true);
-            trials.served_if(fails_open, "the processor is down", with_verdict(Authorizer::Down));
+            trials
+                .served_if(fails_open, "the processor is down", with_verdict(Authorizer::Down))
+                .shows(&["[].failOpen"]);
+            if let [processor] = processors[..]
+                && let Some(timeout) = duration(&processor["messageTimeout"])
+            {
+                slow_server_trials("a processor", timeout, fails_open, &["[].messageTimeout"], context, trials);
+            }
         }
     }
 }

@@ -2,19 +2,19 @@
 
 use serde_json::{Value, json};
 
-use crate::analysis::case::{Case, Check};
+use crate::analysis::case::{Case, Check, Sending};
 use crate::analysis::envoy_gateway::caller::Caller;
 use crate::analysis::envoy_gateway::edit::Edit;
 use crate::analysis::envoy_gateway::feature::{Feature, Responses};
 use crate::analysis::envoy_gateway::setting::Setting;
 use crate::analysis::envoy_gateway::term::Term;
-use crate::analysis::envoy_gateway::trial::{Context, Trials};
+use crate::analysis::envoy_gateway::trial::{Context, LONGEST_WAIT, Trials, duration, would_take};
 use crate::model::k8s::field;
 
 pub const TERM: Term = Term::tried("fault injection", &["fault"], &["faultInjection"]);
 
-fn is_certain(abort: &Value) -> bool {
-    abort["percentage"].as_f64().is_none_or(|percentage| percentage >= 100.0)
+fn is_certain(fault: &Value) -> bool {
+    fault["percentage"].as_f64().is_none_or(|percentage| percentage >= 100.0)
 }
 
 pub struct FaultInjection;
@@ -43,12 +43,24 @@ impl Feature for FaultInjection {
                 if context.method().is_some() && context.traffic("responseOverride").is_null() {
                     trial.check(field::port(&abort["httpStatus"]).map(Check::Status));
                 }
+                trial.shows(&["abort.httpStatus", "abort.percentage"]);
             }
             Some(_) => trials.skip("abort", "it strikes by chance"),
             None => {}
         }
-        if field::has(&setting.value, "delay") {
-            trials.skip("delay", "gatelab does not time answers");
+        let delay = &setting.value["delay"];
+        match duration(&delay["fixedDelay"]) {
+            Some(_) if !is_certain(delay) => trials.skip("delay", "it strikes by chance"),
+            Some(wait) if wait > LONGEST_WAIT => trials.skip("delay", would_take(wait)),
+            Some(wait) => {
+                let mut case = context.case().sent(Sending::Together(1));
+                case.request.deadline += wait;
+                let is_aborted = setting.value.get("abort").is_some_and(is_certain);
+                let trial = if is_aborted { trials.denied("delay", case) } else { trials.checked("delay", case) };
+                // Another policy may answer before the delay begins.
+                trial.check([Check::TakesAtLeast(wait).hoped()]).shows(&["delay"]);
+            }
+            None => {}
         }
     }
 }

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::scripts::lua_in_force;
 use crate::analysis::case::{Case, Check, Want};
-use crate::analysis::envoy_gateway::trial::{Context, Trials};
+use crate::analysis::envoy_gateway::trial::{Context, Fields, Trials};
+use crate::analysis::routing::pattern::Pattern;
 use crate::model::k8s::{Object, field};
 
 /// Whether a client can set a header, and Envoy leaves its value alone.
@@ -36,6 +37,16 @@ enum Direction {
     Response,
 }
 
+impl Direction {
+    /// The key of its modifier in a filter, and in a ClientTrafficPolicy's `headers`.
+    fn keys(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Request => ("requestHeaderModifier", "earlyRequestHeaders"),
+            Self::Response => ("responseHeaderModifier", "lateResponseHeaders"),
+        }
+    }
+}
+
 /// One entry of a modifier.
 struct Modification<'a> {
     /// The key of its list: `set`, `add`, `addIfAbsent` or `remove`.
@@ -60,6 +71,25 @@ impl Modification<'_> {
             _ => Want::Contains(self.value.into()),
         }
     }
+
+    /// What is left to hope for where the outcome is not sure.
+    fn hope(&self) -> Want {
+        if self.action != "remove" && self.value.contains('%') { Want::PRESENT } else { self.want() }
+    }
+}
+
+/// The entries of `removeOnMatch`.
+fn removed_names(modifier: &Value) -> impl Iterator<Item = Pattern> {
+    modifier.items("/removeOnMatch").iter().map(|entry| {
+        let literal = regex::escape(&entry.text("/value").to_lowercase());
+        let expression = match entry.text("/type") {
+            "RegularExpression" => entry.text("/value").into(),
+            "Prefix" => format!("{literal}.*"),
+            "Suffix" => format!(".*{literal}"),
+            _ => literal,
+        };
+        Pattern::new("RegularExpression", &expression)
+    })
 }
 
 fn modifications(modifier: &Value) -> Vec<Modification<'_>> {
@@ -70,15 +100,14 @@ fn modifications(modifier: &Value) -> Vec<Modification<'_>> {
             all.push(Modification { action, name, value: entry.text("/value") });
         }
     }
+    let samples = removed_names(modifier).filter_map(|pattern| pattern.values().into_iter().next());
+    all.extend(samples.map(|name| Modification { action: "remove", name, value: "" }));
     all
 }
 
 /// How often the modifiers in force name each header.
 fn mentions(context: &Context<'_>, direction: Direction) -> HashMap<String, usize> {
-    let (filter_key, policy_key) = match direction {
-        Direction::Request => ("requestHeaderModifier", "earlyRequestHeaders"),
-        Direction::Response => ("responseHeaderModifier", "lateResponseHeaders"),
-    };
+    let (filter_key, policy_key) = direction.keys();
     let of_rule = context.matched.rule.all_filters().map(|filter| &filter[filter_key]);
     let mut counts = HashMap::new();
     for modifier in of_rule.chain([&context.client_traffic("headers")[policy_key]]) {
@@ -99,16 +128,22 @@ fn checkable<'a>(
     most_mentions: usize,
 ) -> Vec<Modification<'a>> {
     let mut all = modifications(modifier);
-    if all.is_empty() || context.client_traffic("headers").to_string().contains("removeOnMatch") {
-        return Vec::new();
+    if all.is_empty() {
+        return all;
     }
+    let removed: Vec<Pattern> = removed_names(&context.client_traffic("headers")[direction.keys().1]).collect();
     let mentions = mentions(context, direction);
     let lua = lua_in_force(context);
     let security = ["jwt", "basicAuth", "apiKeyAuth", "extAuth", "oidc"].map(|key| context.security(key));
     let other_settings = format!("{} {}", json!(context.filters), json!(security)).to_lowercase();
     all.retain(|entry| {
         entry.is_predictable()
-            && mentions.get(&entry.name).is_some_and(|count| *count <= most_mentions)
+            && entry.name.parse::<http::HeaderName>().is_ok()
+            && mentions.get(&entry.name).is_none_or(|count| *count <= most_mentions)
+            && (entry.action != "remove"
+                || !mentions.contains_key(&entry.name)
+                || !removed.iter().any(|it| it.fits(&entry.name)))
+            && (entry.action == "remove" || !removed.iter().any(|pattern| pattern.fits(&entry.name)))
             && !lua.contains(&entry.name)
             && !other_settings.contains(&format!("\"{}\"", entry.name))
     });
@@ -116,8 +151,9 @@ fn checkable<'a>(
 }
 
 /// A request in which the client and the backend send every header that two modifiers name, and the checks on what
-/// becomes of those. A header that the modifiers in force name more than `most_mentions` times is left out.
-pub fn modified(request: &Value, response: &Value, context: &Context<'_>, most_mentions: usize) -> (Case, Vec<Check>) {
+/// becomes of those. Where the outcome is not sure, as for a header that the modifiers in force name more than
+/// `most_mentions` times, it is only hoped for.
+pub fn modified([request, response]: [&Value; 2], context: &Context<'_>, most_mentions: usize) -> (Case, Vec<Check>) {
     let mut case = context.case();
     let mut checks = Vec::new();
 
@@ -147,12 +183,30 @@ pub fn modified(request: &Value, response: &Value, context: &Context<'_>, most_m
     if !echoed.is_empty() {
         case = case.with_header("x-echo-set-header", &echoed.join(","));
     }
+    let sure = checks.clone();
+    for entry in modifications(request) {
+        if !sure.iter().any(|check| matches!(check, Check::Received(name, _) if *name == entry.name)) {
+            checks.push(Check::Received(entry.name.clone(), entry.hope()).hoped());
+        }
+    }
+    for entry in modifications(response) {
+        if !sure.iter().any(|check| matches!(check, Check::Header(name, _) if *name == entry.name)) {
+            checks.push(Check::Header(entry.name.clone(), entry.hope()).hoped());
+        }
+    }
     (case, checks)
 }
 
-pub fn header_trial(purpose: &str, request: &Value, response: &Value, context: &Context<'_>, trials: &mut Trials) {
-    let (case, checks) = modified(request, response, context, 1);
+/// `modifiers` are those for the request and for the response, and `fields` are theirs.
+pub fn header_trials(
+    purpose: &str,
+    modifiers: [&Value; 2],
+    fields: Fields,
+    context: &Context<'_>,
+    trials: &mut Trials,
+) {
+    let (case, checks) = modified(modifiers, context, 1);
     if !checks.is_empty() {
-        trials.served(purpose, case).check(checks);
+        trials.served(purpose, case).check(checks).shows(fields);
     }
 }

@@ -86,6 +86,17 @@ fn comes_from_login(provider: &Value, oidc: &Value) -> bool {
     })
 }
 
+/// Whether a request with the provider's token is let past an OIDC login. Envoy looks only at headers for that.
+pub(super) fn skips_login(jwt: &Value, oidc: &Value, caller: &Caller) -> bool {
+    let provider = provider(jwt, caller);
+    !jwt.is_null() && oidc["passThroughAuthHeader"] == true && matches!(sources(provider)[0].0, RequestPart::Header(_))
+}
+
+/// Whether a login leaves all that the JWT check asks for.
+pub(super) fn is_met_by_login(jwt: &Value, oidc: &Value, caller: &Caller) -> bool {
+    jwt.is_null() || comes_from_login(provider(jwt, caller), oidc)
+}
+
 fn present(case: &mut Case, (part, prefix): &(RequestPart, &str), claims: &Value, good_signature: bool) {
     case.credentials.push((part.clone(), format!("{prefix}{}", credentials::token(claims, good_signature))));
 }
@@ -131,7 +142,7 @@ impl TokenTrials<'_> {
     fn without_token(&self) -> Case {
         let oidc = self.context.security("oidc");
         let mut case = self.context.without(self.setting);
-        if oidc.is_null() || oidc["passThroughAuthHeader"] == true {
+        if oidc.is_null() || skips_login(&self.setting.value, oidc, &self.context.caller) {
             case.login = None;
         }
         case
@@ -154,7 +165,10 @@ impl TokenTrials<'_> {
         let good = good_claims(jwt, context, &caller);
         let mut add = |is_served: bool, purpose: &str, case: Case| {
             let purpose = if index == 0 { purpose.into() } else { format!("{purpose} ({})", provider.text("/name")) };
-            self.add(is_served, purpose, case, trials);
+            self.add(is_served, purpose, case, trials)
+                .shows(&["failOpen", "providers[].name", "providers[].issuer", "providers[].audiences"])
+                .shows(&["providers[].extractFrom", "providers[].localJWKS", "providers[].remoteJWKS.uri"])
+                .shows(&["providers[].remoteJWKS.backendRef", "providers[].remoteJWKS.backendRefs"]);
         };
 
         let fails_open = jwt["failOpen"] == true;
@@ -228,11 +242,12 @@ impl Feature for Jwt {
     fn admit(&self, setting: &Setting<'_>, context: &Context<'_>, caller: &Caller, case: &mut Case) -> bool {
         let provider = provider(&setting.value, caller);
         let oidc = context.security("oidc");
-        if !comes_from_login(provider, oidc) {
+        let skips_login = skips_login(&setting.value, oidc, caller);
+        if skips_login || !comes_from_login(provider, oidc) {
             present(case, &sources(provider)[0], &good_claims(&setting.value, context, caller), true);
         }
         // A login's filter may take away the header that the token is in.
-        oidc.is_null() || oidc["passThroughAuthHeader"] == true || comes_from_login(provider, oidc)
+        oidc.is_null() || skips_login || comes_from_login(provider, oidc)
     }
 
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
@@ -241,7 +256,11 @@ impl Feature for Jwt {
         for mapping in provider(jwt, &context.caller).items("/claimToHeaders") {
             let pointer = format!("/{}", mapping.text("/claim").replace('.', "/"));
             if let Some(value) = good.pointer(&pointer).and_then(Value::as_str) {
-                trials.checks.push(Check::received(mapping.text("/header"), value));
+                trials.expect(&["providers[].claimToHeaders"], [Check::received(mapping.text("/header"), value)]);
+            }
+            // The rule asks for a header that only the token's claim can have set.
+            if context.matched.tests(&RequestPart::Header(mapping.text("/header").to_lowercase())) {
+                trials.shows.push("providers[].recomputeRoute");
             }
         }
         let recomputes_route = field::values(jwt, "providers[].recomputeRoute").any(|is_on| is_on == true);
@@ -249,7 +268,10 @@ impl Feature for Jwt {
             TokenTrials { setting, context, needs_claims: !context.caller.claims.is_empty() || recomputes_route };
         if context.security("oidc").is_null() {
             let is_served = jwt["optional"] == true || jwt["failOpen"] == true;
-            tokens.add(is_served, "no token".into(), tokens.without_token(), trials).on_every_match();
+            tokens
+                .add(is_served, "no token".into(), tokens.without_token(), trials)
+                .shows(&["optional"])
+                .on_every_match();
         }
         for (index, provider) in jwt.items("/providers").iter().enumerate() {
             tokens.add_for_provider(index, provider, trials);

@@ -6,6 +6,7 @@ mod backend_connections;
 pub mod basic_auth;
 pub mod circuit_breaker;
 pub mod client_address;
+mod client_headers;
 pub mod client_tls;
 pub mod client_traffic;
 pub mod compression;
@@ -42,9 +43,10 @@ const FEATURES: &[(&str, &str, &dyn Feature)] = &[
     ("ClientTrafficPolicy", "enableProxyProtocol", &client_address::ProxyProtocol),
     ("ClientTrafficPolicy", "proxyProtocol", &client_address::ProxyProtocol),
     ("ClientTrafficPolicy", "connection", &client_traffic::Connection),
-    ("ClientTrafficPolicy", "headers", &client_traffic::Headers),
+    ("ClientTrafficPolicy", "headers", &client_headers::Headers),
     ("ClientTrafficPolicy", "healthCheck", &client_traffic::HealthCheck),
     ("ClientTrafficPolicy", "path", &client_traffic::Paths),
+    ("ClientTrafficPolicy", "timeout", &resilience::ClientTimeout),
     ("ClientTrafficPolicy", "tls", &client_tls::ClientTls),
     ("BackendTrafficPolicy", "compression", &compression::Compression),
     ("BackendTrafficPolicy", "compressor", &compression::Compression),
@@ -53,6 +55,7 @@ const FEATURES: &[(&str, &str, &dyn Feature)] = &[
     ("BackendTrafficPolicy", "loadBalancer", &load_balancer::LoadBalancer),
     ("BackendTrafficPolicy", "routingType", &backend_connections::RoutingType),
     ("BackendTrafficPolicy", "proxyProtocol", &backend_connections::ProxyProtocol),
+    ("BackendTrafficPolicy", "useClientProtocol", &backend_connections::ClientProtocol),
     ("BackendTrafficPolicy", "healthCheck", &health_check::HealthCheck),
     ("BackendTrafficPolicy", "admissionControl", &health_check::AdmissionControl),
     ("BackendTrafficPolicy", "circuitBreaker", &circuit_breaker::CircuitBreaker),

@@ -13,7 +13,7 @@ use crate::analysis::envoy_gateway::edit::{Edit, merged};
 use crate::analysis::envoy_gateway::feature::{Call, Feature, Responses};
 use crate::analysis::envoy_gateway::setting::Setting;
 use crate::analysis::envoy_gateway::term::Term;
-use crate::analysis::envoy_gateway::trial::{Context, Trials};
+use crate::analysis::envoy_gateway::trial::{Context, Trial, Trials};
 use crate::analysis::routing::matches::RequestPart;
 use crate::model::backend::Behavior;
 use crate::model::k8s::reference::{Patterns, Role};
@@ -82,13 +82,17 @@ impl Feature for Oidc {
     }
 
     fn responses(&self, _: &Setting<'_>) -> Responses {
-        Responses::with_details(&[RESPONSE_DETAIL])
+        // Envoy's releases log different details for a callback that has no code.
+        Responses { statuses: vec![401], ..Responses::with_details(&[RESPONSE_DETAIL]) }
     }
 
     fn admit(&self, setting: &Setting<'_>, context: &Context<'_>, caller: &Caller, case: &mut Case) -> bool {
         let oidc = &setting.value;
         let jwt = context.security("jwt");
-        if context.method().is_none() || (oidc["passThroughAuthHeader"] == true && !jwt.is_null()) {
+        if is_own_path(oidc, context) {
+            return false;
+        }
+        if context.method().is_none() || jwt::skips_login(jwt, oidc, caller) {
             return !jwt.is_null();
         }
         log_in(oidc, context, caller, case)
@@ -96,6 +100,13 @@ impl Feature for Oidc {
 
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
         let oidc = &*setting.value;
+        if is_own_path(oidc, context) {
+            return;
+        }
+        let jwt = context.security("jwt");
+        if jwt::skips_login(jwt, oidc, &context.caller) {
+            trials.shows.push("passThroughAuthHeader");
+        }
         let mut anonymous = context.without(setting);
         if oidc["passThroughAuthHeader"] == true {
             anonymous.credentials.clear();
@@ -105,20 +116,36 @@ impl Feature for Oidc {
             return;
         }
         let provider = oidc.text("/provider/authorizationEndpoint").split('?').next().unwrap_or_default();
-        trial.check([Check::Location(vec![provider.into()])]);
+        trial.check([Check::Location(vec![provider.into()])]).shows(&["provider.authorizationEndpoint"]);
+        let asked = field::texts(oidc, "scopes[]").chain(field::texts(oidc, "resources[]"));
+        let words =
+            asked.flat_map(|text| text.split(|c: char| !c.is_ascii_alphanumeric())).filter(|word| !word.is_empty());
+        let in_location: Vec<Check> =
+            words.map(|word| Check::Header("location".into(), Want::Contains(word.into())).hoped()).collect();
+        if !in_location.is_empty() {
+            trials
+                .denied("what the provider is asked for", anonymous.clone())
+                .check(in_location)
+                .shows(&["scopes", "resources"]);
+        }
         for header in oidc.items("/denyRedirect/headers").iter().filter(|header| header["type"] != "RegularExpression")
         {
             let case = anonymous.clone().with_header(header.text("/name"), header.text("/value"));
-            trials.denied(format!("not logged in, with {}", header.text("/name")), case).check([Check::Status(401)]);
+            trials
+                .denied(format!("not logged in, with {}", header.text("/name")), case)
+                .check([Check::Status(401)])
+                .shows(&["denyRedirect"]);
         }
         let mut session = anonymous;
         if !log_in(oidc, context, &context.caller, &mut session) {
             return trials.skip("login", "its redirectURL is on a host that the route does not name");
         }
-        if context.security("jwt").is_null() {
+        if jwt::is_met_by_login(jwt, oidc, &context.caller) {
             let trial = trials.served("login", session.clone());
-            if oidc["forwardAccessToken"] == true && context.is_proxied() {
-                trial.check([Check::Received("authorization".into(), Want::Contains("Bearer ".into()))]);
+            trial.shows(&["clientID", "clientIDRef", "clientSecret", "redirectURL", "provider.issuer"]);
+            trial.shows(&["provider.tokenEndpoint", "provider.backendRef", "provider.backendRefs"]);
+            if context.is_proxied() {
+                forwarded_tokens(oidc, jwt, trial);
             }
         }
 
@@ -127,9 +154,39 @@ impl Feature for Oidc {
             .with(RequestPart::Path, oidc["logoutPath"].as_str().unwrap_or("/logout"));
         // The default path may lie outside the routes, and nobody be sent there.
         if oidc["logoutPath"].is_string() || (context.reaches)(&logout) {
-            trials.checked("logout", logout).check([Check::Status(302), Check::fact("session", "ended")]);
+            let trial = trials.checked("logout", logout);
+            trial.check([Check::Status(302), Check::fact("session", "ended")]).shows(&["logoutPath"]);
+            if let Some(end) = oidc["provider"]["endSessionEndpoint"].as_str().and_then(|url| url.split('?').next()) {
+                trial.check([Check::Location(vec![end.into()]).hoped()]).shows(&["provider.endSessionEndpoint"]);
+            }
         }
     }
+}
+
+/// Whether the match's request is for the callback or the logout, which the login's filter answers itself.
+fn is_own_path(oidc: &Value, context: &Context<'_>) -> bool {
+    // The URL may hold Envoy's variables in place of a scheme and a host.
+    let after_scheme = oidc.text("/redirectURL").split_once("://");
+    let callback = after_scheme.and_then(|(_, rest)| Some(&rest[rest.find('/')?..])).unwrap_or("/oauth2/callback");
+    [callback, oidc["logoutPath"].as_str().unwrap_or("/logout")].contains(&context.plain.sample().path.as_str())
+}
+
+/// Adds the checks on the tokens that the backend gets after a login.
+fn forwarded_tokens(oidc: &Value, jwt: &Value, login: &mut Trial) {
+    let has_token = |name: &str| Check::Received(name.to_lowercase(), Want::PRESENT);
+    // A JWT check may take the header away again.
+    let as_sure_as_it_is = |check: Check| if jwt.is_null() { check } else { check.hoped() };
+    if oidc["forwardAccessToken"] == true {
+        let bearer = Check::Received("authorization".into(), Want::Contains("Bearer ".into()));
+        login.check([as_sure_as_it_is(bearer)]).shows(&["forwardAccessToken"]);
+    }
+    if let Some(header) = oidc["forwardIDToken"]["header"].as_str() {
+        login.check([as_sure_as_it_is(has_token(header))]).shows(&["forwardIDToken"]);
+    }
+    let names: Vec<_> =
+        field::strings(&oidc["cookieNames"], "").into_iter().map(|(_, name)| format!("{name}=")).collect();
+    let in_cookies = names.into_iter().map(|name| Check::Received("cookie".into(), Want::Contains(name)).hoped());
+    login.check(in_cookies).shows(&["cookieNames"]);
 }
 
 /// Has a case log in first, and returns whether it can. The session's cookies are set on the host of `redirectURL`, so

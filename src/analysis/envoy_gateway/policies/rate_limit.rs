@@ -5,15 +5,15 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use super::jwt;
-use crate::analysis::case::{Check, Mask, Sending};
+use crate::analysis::case::{Case, Check, Mask, Sending, Want};
 use crate::analysis::envoy_gateway::caller::{
     AddressSource, Caller, LOOPBACK, addresses_at_edges, addresses_outside, named_path, path_fits, range,
 };
 use crate::analysis::envoy_gateway::edit::Edit;
 use crate::analysis::envoy_gateway::feature::{Feature, Responses, UnseenField};
-use crate::analysis::envoy_gateway::setting::Setting;
+use crate::analysis::envoy_gateway::setting::{InForce, Setting};
 use crate::analysis::envoy_gateway::term::Term;
-use crate::analysis::envoy_gateway::trial::{Context, Trials};
+use crate::analysis::envoy_gateway::trial::{Context, Fields, Trials};
 use crate::analysis::routing::matches::{RequestPart, Sample};
 use crate::analysis::routing::pattern::Pattern;
 use crate::model::k8s::{Object, field};
@@ -28,6 +28,20 @@ const LIFTED_LIMIT: u64 = 1_000_000;
 
 /// The key of the controller's settings that switches on the global rate-limit service.
 pub const SERVICE_KEY: &str = "rateLimit";
+
+/// The fields that a burst shows at work.
+const COUNTED: Fields = &[
+    "local.rules[].limit.requests",
+    "local.rules[].limit.unit",
+    "local.rules[].clientSelectors",
+    "local.rules[].cost.request.from",
+    "local.rules[].cost.request.number",
+    "global.rules[].limit.requests",
+    "global.rules[].limit.unit",
+    "global.rules[].clientSelectors",
+    "global.rules[].cost.request.from",
+    "global.rules[].cost.request.number",
+];
 
 const OTHER: &str = "gatelab-other";
 
@@ -207,6 +221,9 @@ fn try_rule(
     let Counted { caller, identity } = Counted::by(rule, context);
     let case = context.case_of(&caller);
     let address = address(&caller, context);
+    if rule["shadowMode"] == true {
+        return try_shadow_rule(purpose, rule, limits, case, address, trials);
+    }
     let used_rules = counting(limits, &case.sample(), address);
     let is_used = |other: &Value| used_rules.iter().any(|used| std::ptr::eq(*used, other));
     let strictest = used_rules.iter().map(|rule| allowance(rule)).min_by_key(|it| it.at_once).unwrap_or_default();
@@ -245,8 +262,61 @@ fn try_rule(
             checks.push(Check::fact("another client", "served"));
         }
     }
-    trials.checked(purpose, case.sent(Sending::Burst { most: 2 * allowed as usize + 10, other })).check(checks);
+    let most = 2 * allowed as usize + 10;
+    let trial = trials.checked(purpose, case.clone().sent(Sending::Burst { most, other })).check(checks).shows(COUNTED);
+    if context.client_traffic("headers")["disableRateLimitHeaders"] == true {
+        trial.check([Check::Header("x-ratelimit-limit".into(), Want::Absent).hoped()]);
+        trial.shows_of_listener.push(("headers", "disableRateLimitHeaders"));
+    }
+    if let Some(is_shared) = rule["shared"].as_bool()
+        && used_rules.len() == 1
+        && let Some(path) = path_of_another_route(rule, &case, address, context)
+    {
+        let other = vec![(RequestPart::Path, path)];
+        trials
+            .checked(format!("{purpose} on another route"), case.sent(Sending::Burst { most, other }))
+            .check([Check::fact("another client", if is_shared { "refused" } else { "served" }).hoped()])
+            .shows(&["global.rules[].shared"]);
+    }
     Ok(())
+}
+
+/// A rule in shadow mode counts requests, and refuses none.
+fn try_shadow_rule(
+    purpose: &str,
+    rule: &Value,
+    limits: &Value,
+    case: Case,
+    address: IpAddr,
+    trials: &mut Trials,
+) -> Result<(), String> {
+    let most = allowance(rule).at_once.saturating_add(2);
+    let is_stricter = |other: &&Value| allowance(other).at_once < most;
+    let sample = case.sample();
+    if !counts(rule, &sample, address)
+        || most > LARGEST_LIMIT
+        || counting(limits, &sample, address).iter().any(is_stricter)
+    {
+        return Err("no burst that only it counts can be sent to its routes".into());
+    }
+    let burst = case.sent(Sending::Burst { most: most as usize, other: Vec::new() });
+    let trial = trials.checked(purpose, burst).check([Check::AllServed]);
+    trial.shows(COUNTED).shows(&["local.rules[].shadowMode", "global.rules[].shadowMode"]);
+    Ok(())
+}
+
+/// A path on the same host that another route with the same policies takes, and that the rule counts as well.
+fn path_of_another_route(rule: &Value, case: &Case, address: IpAddr, context: &Context<'_>) -> Option<String> {
+    let Context { router, listener, .. } = *context;
+    let table = router.table(listener, &case.request.host);
+    table.into_iter().filter(|other| !std::ptr::eq(other.route, context.matched.route)).find_map(|other| {
+        let path = other.samples().into_iter().next()?.path;
+        let sample = case.clone().with(RequestPart::Path, &path).sample();
+        let is_taken = std::ptr::eq(&router.matches[router.winner(listener, &case.request.host, &sample)?], other);
+        let has_the_policies =
+            InForce::new(&router.topology, other.rule, listener).attached == context.in_force.attached;
+        (is_taken && has_the_policies && counts(rule, &sample, address)).then_some(path)
+    })
 }
 
 pub struct RateLimit;
@@ -289,7 +359,7 @@ impl Feature for RateLimit {
         for scope in ["local", "global"] {
             for (index, rule) in setting.value[scope].items("/rules").iter().enumerate() {
                 let purpose = format!("{scope} rate limit {index}");
-                if setting.base.is_some() || !context.traffic("faultInjection").is_null() {
+                if setting.parent.is_some() || !context.traffic("faultInjection").is_null() {
                     trials.skip(purpose, "a merged limit or an injected fault would spoil the count");
                 } else if let Err(reason) = try_rule(&purpose, rule, &setting.value, context, trials) {
                     trials.skip(purpose, reason);

@@ -15,7 +15,7 @@ use crate::model::message::Exchange;
 pub const TERM: Term = Term::untried("a buffer limit", &["buffer"], &["connection", "requestBuffer"]);
 
 /// The largest body that is quick to send.
-const LARGEST_BODY: usize = 32 << 20;
+pub(super) const LARGEST_BODY: usize = 32 << 20;
 
 /// A Kubernetes quantity, in bytes.
 pub(super) fn bytes(quantity: &Value) -> Option<usize> {
@@ -37,6 +37,12 @@ pub fn websocket(context: &Context<'_>) -> Option<Case> {
     (context.is_proxied() && speaks_http1 && (context.reaches)(&case)).then_some(case)
 }
 
+/// The match's request with a method that has a body, if the rule takes one.
+pub(super) fn with_a_method_for_a_body(context: &Context<'_>) -> Option<Case> {
+    let methods = context.method().into_iter().filter(|method| ["PUT", "PATCH"].contains(method)).chain(["POST"]);
+    methods.map(|method| context.case().with(RequestPart::Method, method)).find(context.reaches)
+}
+
 pub struct RequestBuffer;
 
 impl Feature for RequestBuffer {
@@ -53,18 +59,14 @@ impl Feature for RequestBuffer {
         if !context.is_proxied() {
             return;
         }
-        let methods = context.method().into_iter().filter(|method| ["PUT", "PATCH"].contains(method)).chain(["POST"]);
-        let Some(case) = methods.map(|method| context.case().with(RequestPart::Method, method)).find(context.reaches)
-        else {
-            return;
-        };
+        let Some(case) = with_a_method_for_a_body(context) else { return };
         match bytes(&setting.value["limit"]) {
             Some(limit @ ..=LARGEST_BODY) => {
                 let with_body = |body_bytes| Case { body_bytes, ..case.clone() }.sent(Sending::Once);
                 trials
                     .served("a body at the limit", with_body(limit))
                     .check([Check::received(BODY_BYTES_HEADER, &limit.to_string())]);
-                trials.denied("a body over the limit", with_body(limit + 1));
+                trials.denied("a body over the limit", with_body(limit + 1)).shows(&["limit"]);
             }
             Some(_) => trials.skip("a body at the limit", "it is over 32 MiB"),
             None => {}

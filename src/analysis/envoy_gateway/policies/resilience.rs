@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::circuit_breaker;
+use super::{circuit_breaker, request_buffer};
 use crate::analysis::case::{Check, Sending};
 use crate::analysis::envoy_gateway::feature::Feature;
 use crate::analysis::envoy_gateway::setting::Setting;
 use crate::analysis::envoy_gateway::term::Term;
-use crate::analysis::envoy_gateway::trial::{Context, LONGEST_WAIT, Trials, duration};
+use crate::analysis::envoy_gateway::trial::{Context, Fields, LONGEST_WAIT, MARGIN, Trials, duration, would_take};
 use crate::model::backend::{ATTEMPT_HEADER, Steering};
 use crate::model::k8s::field;
 
@@ -21,33 +21,100 @@ pub const TIMEOUT_TERM: Term =
 /// How often Envoy Gateway has a request retried if the manifests give no number.
 pub const DEFAULT_RETRIES: u64 = 2;
 
+/// Envoy's timeout for a whole request.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
+
 /// In place of a status, this has a stand-in backend reset the connection.
 const RESET: u16 = 0;
 
-/// How much longer than a timeout the slow backend takes, so that a busy machine cannot blur the two.
-const MARGIN: Duration = Duration::from_secs(2);
+/// Below this, a busy machine cannot be sure to stay within a timeout.
+const SHORTEST_MET: Duration = Duration::from_secs(1);
 
-pub fn timeout_trials(timeout: Duration, context: &Context<'_>, trials: &mut Trials) {
-    let purpose = "a backend slower than the timeout";
+/// The time after which the first of a rule's timeouts cuts off a backend that says nothing.
+fn first_timeout(context: &Context<'_>) -> Option<Duration> {
+    let own = &context.matched.rule.value["timeouts"];
+    let http = &context.traffic("timeout")["http"];
+    let of_request = if own.is_null() { &http["requestTimeout"] } else { &own["request"] };
+    let timeouts = [
+        of_request,
+        &own["backendRequest"],
+        &http["maxStreamDuration"],
+        &http["streamIdleTimeout"],
+        &context.traffic("retry")["perRetry"]["timeout"],
+        &context.client_traffic("timeout")["http"]["streamIdleTimeout"],
+    ];
+    timeouts.into_iter().filter_map(duration).min()
+}
+
+/// Tries a timeout from both sides. `status` is Envoy's answer when it runs out, where that is sure.
+pub fn timeout_trials(
+    timeout: Duration,
+    status: Option<u16>,
+    fields: Fields,
+    context: &Context<'_>,
+    trials: &mut Trials,
+) {
+    let name = fields[0].rsplit('.').next().unwrap_or_default();
+    let purpose = format!("a backend slower than `{name}`");
     if timeout > LONGEST_WAIT {
-        return trials.skip(purpose, format!("it would take {}", humantime::format_duration(timeout)));
+        return trials.skip(purpose, would_take(timeout));
     }
-    let delayed = |delay: Duration| {
-        let mut case =
-            context.case().steered(Steering { delay_ms: Some(delay.as_millis() as u64), ..Steering::default() });
-        case.request.deadline += delay;
-        case.sent(Sending::Once)
-    };
     if !context.is_proxied() {
         return;
     }
-    let too_slow = trials.denied(purpose, delayed(timeout + MARGIN));
-    if context.traffic("responseOverride").is_null() {
-        too_slow.check([Check::Status(504)]);
+    let is_first = first_timeout(context).is_none_or(|first| first >= timeout);
+    let is_retried = !context.traffic("retry").is_null() || field::has(context.matched.rule.value, "retry");
+    if !is_first && !is_retried {
+        return trials.skip(purpose, "a shorter timeout ends the request first");
     }
-    let limits_each_attempt = field::has(context.traffic("retry"), "perRetry.timeout");
-    if timeout >= Duration::from_secs(1) && !limits_each_attempt {
-        trials.served("a backend within the timeout", delayed(timeout / 4));
+    let mut case = context.held_for(timeout + MARGIN);
+    // Each attempt may run into it.
+    case.request.deadline += if is_retried { DEFAULT_TIMEOUT } else { Duration::ZERO };
+    let too_slow = trials.denied(purpose, case).shows(fields);
+    if context.traffic("responseOverride").is_null() && is_first {
+        too_slow.check(status.map(Check::Status));
+    }
+    if timeout >= SHORTEST_MET && is_first {
+        trials.served(format!("a backend within `{name}`"), context.held_for(timeout / 4));
+    }
+}
+
+/// Tries the timeout of each attempt, if all attempts together are quick enough.
+pub fn attempt_timeout_trials(
+    timeout: Duration,
+    retries: u64,
+    fields: Fields,
+    context: &Context<'_>,
+    trials: &mut Trials,
+) {
+    let all_attempts = timeout.saturating_mul(retries.min(100) as u32 + 1);
+    if all_attempts > LONGEST_WAIT {
+        trials.skip("a backend slower than each attempt's timeout", would_take(all_attempts));
+    } else {
+        timeout_trials(timeout, None, fields, context, trials);
+    }
+}
+
+/// Tries the timeout of an authorizer or a processor from both sides.
+pub fn slow_server_trials(
+    server: &str,
+    timeout: Duration,
+    fails_open: bool,
+    fields: Fields,
+    context: &Context<'_>,
+    trials: &mut Trials,
+) {
+    let purpose = format!("{server} slower than its timeout");
+    if timeout > LONGEST_WAIT {
+        return trials.skip(purpose, would_take(timeout));
+    }
+    // Where it fails open, the request is served either way.
+    if fails_open || context.method().is_none() || circuit_breaker::spoils_samples(context) {
+        return;
+    }
+    trials.denied(purpose, context.checked_slowly(timeout + MARGIN)).shows(fields);
+    if timeout >= SHORTEST_MET {
+        trials.served(format!("{server} within its timeout"), context.checked_slowly(timeout / 4));
     }
 }
 
@@ -61,6 +128,7 @@ pub fn retry_trials(
     retries: u64,
     statuses: &[u16],
     backoff: Option<Duration>,
+    fields: Fields,
     context: &Context<'_>,
     trials: &mut Trials,
 ) {
@@ -97,7 +165,8 @@ pub fn retry_trials(
         let failure = if status == RESET { "resets".into() } else { format!("answers of {status}") };
         trials
             .served(format!("{retries} {failure}"), failing(retries, status))
-            .check([Check::Status(200), attempts(retries + 1)]);
+            .check([Check::Status(200), attempts(retries + 1)])
+            .shows(fields);
     }
     let first = statuses[0];
     if first != RESET && context.traffic("responseOverride").is_null() {
@@ -118,12 +187,51 @@ impl Feature for Timeout {
     }
 
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
+        let http = &setting.value["http"];
         // A rule's own timeouts take the policy's place.
         if !field::has(context.matched.rule.value, "timeouts")
-            && let Some(timeout) = duration(&setting.value["http"]["requestTimeout"])
+            && let Some(timeout) = duration(&http["requestTimeout"])
         {
-            timeout_trials(timeout, context, trials);
+            timeout_trials(timeout, Some(504), &["http.requestTimeout"], context, trials);
         }
+        if let Some(timeout) = duration(&http["maxStreamDuration"]) {
+            timeout_trials(timeout, None, &["http.maxStreamDuration"], context, trials);
+        }
+        if let Some(timeout) = duration(&http["streamIdleTimeout"]) {
+            timeout_trials(timeout, None, &["http.streamIdleTimeout"], context, trials);
+        }
+    }
+}
+
+pub struct ClientTimeout;
+
+impl Feature for ClientTimeout {
+    fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
+        let http = &setting.value["http"];
+        if !field::has(context.traffic("timeout"), "http.streamIdleTimeout")
+            && let Some(timeout) = duration(&http["streamIdleTimeout"])
+            // With a timeout on the route, Envoy Gateway gives it an idle timeout of its own.
+            && !field::has(context.matched.rule.value, "timeouts")
+            && !field::has(context.traffic("timeout"), "http.requestTimeout")
+        {
+            timeout_trials(timeout, None, &["http.streamIdleTimeout"], context, trials);
+        }
+        let Some(timeout) = duration(&http["requestReceivedTimeout"]) else { return };
+        let purpose = "a body that never comes";
+        if timeout > LONGEST_WAIT {
+            return trials.skip(purpose, would_take(timeout));
+        }
+        let Some(case) = request_buffer::with_a_method_for_a_body(context) else { return };
+        if !context.is_proxied() || case.login.is_some() {
+            return;
+        }
+        // Only HTTP/1.1 lets a client promise a body and not send it.
+        let mut case = case.with_header("content-length", "1").sent(Sending::Together(1));
+        case.request.deadline += timeout;
+        if let Some(tls) = &mut case.request.tls {
+            tls.alpn = Some(vec!["http/1.1".into()]);
+        }
+        trials.checked(purpose, case).check([Check::Status(408).hoped()]).shows(&["http.requestReceivedTimeout"]);
     }
 }
 
@@ -157,6 +265,10 @@ impl Feature for Retry {
         let statuses = retried_statuses(retry);
 
         let backoff = duration(&retry["perRetry"]["backOff"]["baseInterval"]);
-        retry_trials(retry["numRetries"].as_u64().unwrap_or(DEFAULT_RETRIES), &statuses, backoff, context, trials);
+        let retries = retry["numRetries"].as_u64().unwrap_or(DEFAULT_RETRIES);
+        retry_trials(retries, &statuses, backoff, &["numRetries", "retryOn"], context, trials);
+        if let Some(timeout) = duration(&retry["perRetry"]["timeout"]) {
+            attempt_timeout_trials(timeout, retries, &["perRetry.timeout"], context, trials);
+        }
     }
 }

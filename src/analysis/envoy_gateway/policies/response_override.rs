@@ -4,17 +4,19 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::analysis::case::{Check, Mask};
+use crate::analysis::case::{Check, Mask, Want};
 use crate::analysis::envoy_gateway::feature::{Feature, Responses};
 use crate::analysis::envoy_gateway::setting::Setting;
 
 use crate::analysis::envoy_gateway::term::Term;
-use crate::analysis::envoy_gateway::trial::{Context, Trials};
+use crate::analysis::envoy_gateway::trial::{Context, Fields, Trials};
 use crate::model::backend::Steering;
 use crate::model::k8s::reference::{self, Patterns, Role};
 use crate::model::k8s::{Manifests, Object, field};
 
 pub const TERM: Term = Term::tried("a response override", &["custom_response"], &["responseOverride"]);
+
+const SHOWN: Fields = &["[].match.statusCodes", "[].response", "[].redirect.statusCode", "[].source"];
 
 /// The first and last status of each of an entry's ranges.
 fn ranges(entry: &Value) -> impl Iterator<Item = (u16, u16)> {
@@ -54,6 +56,18 @@ pub fn fixed_response(response: &Value, holder: &Value, context: &Context<'_>) -
     checks
 }
 
+/// The checks on an answer of `status` that an entry overrides.
+fn checks(entry: &Value, status: u16, setting: &Setting<'_>, context: &Context<'_>) -> Vec<Check> {
+    let response = &entry["response"];
+    let mut checks = vec![Check::Status(new_status(entry).unwrap_or(status))];
+    checks.extend(fixed_response(response, setting.policy, context));
+    for header in field::values(response, "header.set[]").chain(field::values(response, "header.add[]")) {
+        let value = header.text("/value").split('%').next().unwrap_or_default();
+        checks.push(Check::Header(header.text("/name").to_lowercase(), Want::Contains(value.into())).hoped());
+    }
+    checks
+}
+
 pub struct ResponseOverride;
 
 impl Feature for ResponseOverride {
@@ -76,13 +90,25 @@ impl Feature for ResponseOverride {
             return;
         }
         let answering = |status| context.case().steered(Steering { status: Some(status), ..Steering::default() });
-        let first_entry_for = |status: u16| entries.iter().position(|entry| overrides(entry, status));
+        let first_entry_for = |status: u16| {
+            let applies = |entry: &Value| {
+                overrides(entry, status) && entry["source"] != "Local" && !field::has(entry, "match.responseHeaders")
+            };
+            entries.iter().position(applies)
+        };
         for (index, entry) in entries.iter().enumerate() {
-            if entry["source"] == "Local" || field::has(entry, "match.responseHeaders") {
-                trials.skip(
-                    format!("override {index}"),
-                    "it applies only to Envoy's local replies, or depends on a header",
-                );
+            let purpose = format!("override {index}");
+            if entry["source"] == "Local" {
+                trials.skip(purpose, "it applies only to Envoy's local replies");
+                continue;
+            }
+            if let Some(headers) = entry["match"]["responseHeaders"].as_array() {
+                let status = ranges(entry).next().map_or(200, |(first, _)| first);
+                let pairs =
+                    headers.iter().map(|header| format!("{}:{}", header.text("/name"), header.text("/value/value")));
+                let case = answering(status).with_header("x-echo-set-header", &pairs.collect::<Vec<_>>().join(","));
+                let checks = checks(entry, status, setting, context).into_iter().map(Check::hoped);
+                trials.checked(purpose, case).check(checks).shows(SHOWN).shows(&["[].match.responseHeaders"]);
                 continue;
             }
             let statuses: BTreeSet<u16> = ranges(entry).flat_map(<[u16; 2]>::from).collect();
@@ -90,14 +116,13 @@ impl Feature for ResponseOverride {
                 .into_iter()
                 .filter(|status| (200..600).contains(status) && first_entry_for(*status) == Some(index))
             {
-                let checks = fixed_response(&entry["response"], setting.policy, context);
-                trials
-                    .checked(format!("override of {status}"), answering(status))
-                    .check([Check::Status(new_status(entry).unwrap_or(status))])
-                    .check(checks);
+                let checks = checks(entry, status, setting, context);
+                trials.checked(format!("override of {status}"), answering(status)).check(checks).shows(SHOWN);
             }
         }
-        if let Some(status) = [418, 202].into_iter().find(|status| first_entry_for(*status).is_none()) {
+        if let Some(status) = [418, 202].into_iter().find(|status| first_entry_for(*status).is_none())
+            && context.admitted(&context.caller, None).1
+        {
             trials.served("a status that is not overridden", answering(status)).check([Check::Status(status)]);
         }
     }

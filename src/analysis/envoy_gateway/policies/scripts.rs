@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use crate::analysis::case::Mask;
+use crate::analysis::case::{Check, Mask};
 use crate::analysis::envoy_gateway::edit::Edit;
 use crate::analysis::envoy_gateway::feature::{Feature, Responses};
 use crate::analysis::envoy_gateway::setting::Setting;
 use crate::analysis::envoy_gateway::term::Term;
-use crate::analysis::envoy_gateway::trial::{Context, Trials};
+use crate::analysis::envoy_gateway::trial::{Context, Trials, WHOLE};
 use crate::model::k8s::reference::{Patterns, Role};
 use crate::model::k8s::{Manifests, Object, field};
 
@@ -37,8 +37,15 @@ impl Feature for Lua {
         Responses::with_details(&["lua_response"])
     }
 
-    fn trials(&self, _: &Setting<'_>, _: &Context<'_>, trials: &mut Trials) {
-        trials.skip("scripts", "they run, but gatelab cannot know what they are meant to do");
+    /// gatelab cannot know what a script is meant to do, so it only looks for a sign that it did something.
+    fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
+        for (index, source) in sources(setting, context.manifests).into_iter().enumerate() {
+            let with_its_values = format!("{source} {}", setting.value[index]["filterContext"]);
+            trials
+                .checked(format!("script {index}"), context.case())
+                .check([Check::Scripted(with_its_values)])
+                .shows(WHOLE);
+        }
     }
 
     fn mask(&self, setting: &Setting<'_>, manifests: &Manifests, mask: &mut Mask) {

@@ -1,10 +1,18 @@
-//! One line of a log: Envoy's access log in JSON or in its default text form, or a URL.
+//! One line of a log: Envoy's access log in JSON or in its default text form, or a URL. A collector may have put a
+//! prefix before it, or wrapped it in JSON of its own.
 
 use std::borrow::Cow;
 
 use serde::Deserialize;
+use serde_json::Value;
 
 const METHODS: [&str; 8] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE"];
+
+/// The keys under which Loki, Docker, Elasticsearch and the clouds' log services keep the line that they collected.
+const WRAPPERS: [&str; 7] = ["line", "log", "message", "@message", "textPayload", "jsonPayload", "_source"];
+
+/// A prefix, such as Loki's labels, may have braces too.
+const MOST_BRACES: usize = 3;
 
 #[derive(Debug, PartialEq)]
 pub struct Line {
@@ -16,6 +24,8 @@ pub struct Line {
     /// Where the line says so.
     pub port: Option<u16>,
     pub tls: Option<bool>,
+    /// Envoy's name for the route that took it.
+    pub route: Option<String>,
 }
 
 /// The keys of Envoy Gateway's default format, and the usual names for them in others.
@@ -31,28 +41,48 @@ struct Json<'a> {
     #[serde(alias = ":path")]
     path: Option<String>,
     downstream_local_address: Option<String>,
+    route_name: Option<String>,
 }
 
 impl Line {
     pub fn parse(text: &str) -> Option<Self> {
-        match text.as_bytes().first()? {
-            b'{' => Self::from_json(text),
-            b'[' => Self::from_default_format(text),
-            _ => Self::from_url(text),
+        let mut from_each_brace = text.match_indices('{').take(MOST_BRACES).map(|(start, _)| &text[start..]);
+        from_each_brace
+            .find_map(|rest| Self::from_json(rest.trim_end_matches(',')))
+            .or_else(|| Self::from_default_format(text))
+            .or_else(|| Self::from_url(text))
+    }
+
+    /// An item of a JSON list.
+    pub fn from_value(value: &Value) -> Option<Self> {
+        match value {
+            Value::String(text) => Self::parse(text.trim()),
+            Value::Object(_) => {
+                Json::deserialize(value).ok().and_then(Self::from_fields).or_else(|| Self::unwrapped(value))
+            }
+            _ => None,
         }
     }
 
     fn from_json(text: &str) -> Option<Self> {
-        let json: Json<'_> = serde_json::from_str(text).ok()?;
+        let direct = serde_json::from_str(text).ok().and_then(Self::from_fields);
+        direct.or_else(|| Self::unwrapped(&serde_json::from_str(text).ok()?))
+    }
+
+    fn unwrapped(wrapper: &Value) -> Option<Self> {
+        WRAPPERS.iter().find_map(|key| Self::from_value(wrapper.get(key)?))
+    }
+
+    fn from_fields(json: Json<'_>) -> Option<Self> {
         let line = Self::new(&json.method, &json.authority.or(json.host)?, &json.original_path.or(json.path)?)?;
         let local_port = json.downstream_local_address.and_then(|address| address.rsplit_once(':')?.1.parse().ok());
-        Some(Self { port: local_port.or(line.port), ..line })
+        Some(Self { port: local_port.or(line.port), route: json.route_name, ..line })
     }
 
     /// Reads `[time] "GET /path HTTP/1.1" 200 ... "forwarded for" "user agent" "request id" "authority" "upstream"`.
     fn from_default_format(text: &str) -> Option<Self> {
         let parts: Vec<&str> = text.split('"').collect();
-        if parts.len() < 13 {
+        if parts.len() < 13 || !parts[0].ends_with("] ") {
             return None;
         }
         // The user agent may contain quotes, so the authority is counted from the end.
@@ -87,6 +117,7 @@ impl Line {
             target: target.into(),
             port: authority.port_u16(),
             tls: None,
+            route: None,
         })
     }
 }
@@ -101,6 +132,10 @@ mod tests {
             r#"{":authority":"Shop.test","method":"PUT","x-envoy-origin-path":"/a?b=c","response_code":200}"#,
             r#"[2026-01-02T03:04:05.678Z] "PUT /a?b=c HTTP/2" 200 - 0 1 2 3 "-" "say "hi"" "id" "shop.test" "10.0.0.1:80""#,
             "PUT https://ann:pw@shop.test/a?b=c#top",
+            r#"[pod/envoy-1/envoy] 2026-01-02T03:04:05Z {"host":"shop.test","method":"PUT","path":"/a?b=c"}"#,
+            r#"2026-01-02T03:04:05Z {app="envoy"} {"host":"shop.test","method":"PUT","path":"/a?b=c"}"#,
+            r#"2026-01-02T03:04:05Z stdout F [2026-01-02T03:04:05Z] "PUT /a?b=c HTTP/2" 200 "-" "curl" "id" "shop.test" "-""#,
+            r#"{"labels":{},"line":"{\"host\":\"shop.test\",\"method\":\"PUT\",\"path\":\"/a?b=c\"}"}"#,
         ];
         for line in forms.map(|text| Line::parse(text).unwrap()) {
             assert_eq!((line.method, &*line.host, &*line.target), ("PUT", "shop.test", "/a?b=c"));

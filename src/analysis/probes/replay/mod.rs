@@ -1,10 +1,12 @@
 //! The requests of a log, reduced to few enough to send. Once `MOST_DIFFERENT` requests are known, a new one is
 //! represented by an earlier one, if the same rules take the two in both revisions.
 
+mod file;
 mod line;
+mod original;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::io::{BufRead, Read};
+use std::io::BufRead;
 
 use super::Probes;
 use crate::analysis::case::Case;
@@ -13,20 +15,18 @@ use crate::analysis::routing::Router;
 use crate::analysis::routing::matches::{RequestPart, Sample};
 use crate::analysis::routing::topology::ANY_HOST;
 use crate::model::error::{Context, Error, Result};
+use crate::model::finding::{Code, Finding};
 use crate::model::k8s::ObjectKey;
 use crate::model::k8s::reference::key_of;
 use crate::model::message::{Exchange, Request, Tls};
 use crate::model::pair::{Pair, Side};
 use line::Line;
+use original::Originals;
 
 /// How many different requests are sent as they are.
 const MOST_DIFFERENT: usize = 1_000;
 
-/// In bytes. A longer line cannot be read.
-const LONGEST_LINE: u64 = 1 << 20;
-
-/// A file that starts with this many lines that cannot be read is in another format.
-const MOST_UNREADABLE_AT_START: usize = 10_000;
+const FORMATS: &str = "give Envoy's access log in JSON or in its default text form, or a URL on each line";
 
 /// For how many host names the listeners are remembered.
 const MOST_HOSTS: usize = 10_000;
@@ -37,7 +37,7 @@ pub struct Replay {
     /// The lines that could be read.
     pub lines: usize,
     unreadable: usize,
-    first_unreadable: usize,
+    first_unreadable: Option<usize>,
     /// The lines for a host name that no Gateway takes.
     unserved: usize,
     /// The lines that count towards another request.
@@ -145,10 +145,12 @@ impl<'a> Reducer<'a> {
         Sample { path: path.into(), values }
     }
 
-    fn add(&mut self, line: &Line, replay: &mut Replay) {
+    /// `unlogged` are the headers and cookies that the request is known to have had.
+    fn add(&mut self, line: &Line, unlogged: Vec<(RequestPart, String)>, replay: &mut Replay) {
         replay.lines += 1;
         let routers = self.routers;
-        let sample = self.sample(line);
+        let mut sample = self.sample(line);
+        sample.values.extend(unlogged);
         if self.entrances.len() > MOST_HOSTS {
             self.entrances.clear();
         }
@@ -200,45 +202,25 @@ impl Destination {
     }
 }
 
-/// Reads the next line into `bytes`, and returns false at the end. A line that is too long reads as `?`.
-fn read_line(log: &mut impl BufRead, bytes: &mut Vec<u8>) -> std::io::Result<bool> {
-    bytes.clear();
-    if log.by_ref().take(LONGEST_LINE).read_until(b'\n', bytes)? == 0 {
-        return Ok(false);
-    }
-    if bytes.len() as u64 == LONGEST_LINE && bytes.last() != Some(&b'\n') {
-        log.skip_until(b'\n')?;
-        *bytes = b"?".into();
-    }
-    Ok(true)
-}
-
 impl Replay {
     pub fn read(name: &str, mut log: impl BufRead, routers: Pair<&Router<'_>>) -> Result<Self> {
         let mut replay = Self::default();
         let mut reducer = Reducer::new(routers);
-        let mut bytes = Vec::new();
-        let mut line_number = 0;
-        while replay.lines > 0 || replay.unreadable < MOST_UNREADABLE_AT_START {
-            if !read_line(&mut log, &mut bytes).or_input(format!("cannot read {name}"))? {
-                break;
+        let originals = Originals::new(routers.before);
+        let mut hear = |number: usize, line: Option<Line>| match line {
+            Some(mut line) => {
+                let unlogged = originals.restore(&mut line);
+                reducer.add(&line, unlogged, &mut replay);
             }
-            line_number += 1;
-            let text = String::from_utf8_lossy(&bytes);
-            let text = text.trim_start_matches('\u{feff}').trim();
-            if let Some(line) = Line::parse(text) {
-                reducer.add(&line, &mut replay);
-            } else if !text.is_empty() && !text.starts_with('#') {
-                if replay.unreadable == 0 {
-                    replay.first_unreadable = line_number;
-                }
+            None => {
                 replay.unreadable += 1;
+                replay.first_unreadable.get_or_insert(number);
             }
-        }
+        };
+        file::read(&mut log, &mut hear).or_input(format!("cannot read {name}"))?;
         if replay.lines == 0 {
-            let message = format!("{name}:{}: no line of this file is a request", replay.first_unreadable.max(1));
-            let help = "give Envoy's access log in JSON or in its default text form, or a URL on each line";
-            return Err(Error::input(message).help(help));
+            let message = format!("{name}:{}: no line of this file is a request", replay.first_unreadable.unwrap_or(1));
+            return Err(Error::input(message).help(FORMATS));
         }
         Ok(replay)
     }
@@ -271,12 +253,23 @@ impl Replay {
         BTreeSet::from_iter(requests).into_iter().map(|index| self.requests[index].lines).sum()
     }
 
+    /// A warning if some lines were no requests. It does not point into the log, whose lines may hold credentials.
+    pub fn warning(&self, name: &str) -> Option<Finding> {
+        let message = format!(
+            "{} of the {} entries of {name} could not be read, so the shares leave them out; the first is number {}",
+            self.unreadable,
+            self.lines + self.unreadable,
+            self.first_unreadable?
+        );
+        Some(Finding::new(Code::NotRendered, message, FORMATS))
+    }
+
     /// A line for the report that says how many of the log's lines were sent, and why the others were not.
     pub fn fact(&self) -> String {
         let parts = [
             (self.represented, "represented by a request that the same rules take".to_owned()),
             (self.unserved, "for hosts that no Gateway takes".into()),
-            (self.unreadable, format!("that could not be read, the first at line {}", self.first_unreadable)),
+            (self.unreadable, "that could not be read".into()),
         ];
         let parts = parts.iter().filter(|(lines, _)| *lines > 0).map(|(lines, what)| format!("; {lines} {what}"));
         let all = self.lines + self.unreadable;

@@ -75,9 +75,7 @@ fn adaptations_by_object(desired: &Desired) -> HashMap<&ObjectName, Vec<Adaptati
 
 /// Whether one path is the other, or leads to it.
 fn overlaps(a: &str, b: &str) -> bool {
-    let leads =
-        |a: &str, b: &str| b.strip_prefix(a).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']));
-    leads(a, b) || leads(b, a)
+    field::is_within(a, b) || field::is_within(b, a)
 }
 
 /// Whether an edit only reorders a list, or only adds or removes a default value.

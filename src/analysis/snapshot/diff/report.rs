@@ -204,8 +204,7 @@ impl<'a> Differences<'a> {
         for ((cause, _), (symptom, settings)) in &self.settings {
             let words = settings.iter().map(|setting| terms::of(&setting.path).words).unique().join(", ");
             let (mut finding, edit) = self.located(Finding::new(Code::ConfigChanged, "", ""), *cause, symptom, context);
-            finding.message =
-                format!("{edit}. No request showed it, but in Envoy it changes {words} ({})", in_words(settings));
+            finding.message = Finding::of_configuration(edit, format!("{words} ({})", in_words(settings))).message;
             finding.is_access_control =
                 cause.is_some_and(|edit| self.access_control.contains(&edit) && self.changes_by(edit).is_empty());
             let is_new_default = cause.is_none() && context.stack.is_some();

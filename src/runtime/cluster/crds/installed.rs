@@ -120,7 +120,7 @@ pub async fn left_behind(cluster: &Cluster, objects: &[Value]) -> Result<Vec<Fin
         let Some(resource) = served.iter().find(|resource| resource.plural == plural(name)) else { continue };
         let objects = cluster.list(&resource.api_version(), &resource.kind, "", "").await?;
         let (holds, remedy) = match objects.len() {
-            0 => ("no objects".into(), format!("nothing uses it, so it can go: kubectl delete crd {name}")),
+            0 => ("no objects".into(), format!("remove it with `kubectl delete crd {name}`")),
             count => (
                 format!("{count} object{}, unconverted", if count == 1 { "" } else { "s" }),
                 format!(

@@ -11,6 +11,7 @@ use serde_json::ser::PrettyFormatter;
 use serde_json::{Serializer, Value, json};
 
 use crate::model::backend::Protocol;
+use crate::runtime::stubs::ext_auth;
 use crate::runtime::stubs::replica::Visit;
 use crate::runtime::stubs::web::{
     StubResponse, add_headers, host, json_answer, lossy, name_backend, parameter, target, text,
@@ -129,7 +130,10 @@ pub fn echo(visit: &Visit, request: &Parts, length: usize) -> StubResponse {
     body += &" ".repeat(length.saturating_sub(body.len()));
     let mut answer = json_answer(200, body);
     name_backend(&mut answer, facts);
-    add_headers(&mut answer, &visit.replica.state().behavior.add_headers);
+    // An authorizer may have a route of its own, whose answers must not change with the policy that calls it.
+    if !visit.replica.plain_paths || ext_auth::is_check(request) {
+        add_headers(&mut answer, &visit.replica.state().behavior.add_headers);
+    }
     for (name, value) in asked_headers(request) {
         if let (Ok(name), Ok(value)) = (name.parse::<HeaderName>(), value.parse())
             && ![CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS].contains(&name)
