@@ -171,6 +171,8 @@ fn check_gives_a_verdict_on_each_save_and_cleans_up() {
     watching.shows(&["PASS"]);
     lab.write("k8s/site.yaml", SITE.replace("[books.test]", "[books.test"));
     watching.shows(&["error", "k8s/site.yaml:"]);
+    let report: serde_json::Value = serde_json::from_slice(&fs::read(lab.path("report")).unwrap()).unwrap();
+    assert_eq!(report["outcome"], "error");
     lab.write("k8s/site.yaml", SITE.replace("shelves", "cellar"));
     watching.shows(&["PASS", "~ GET http://books.test/", "cellar"]);
     // The controller leaves the policy's status as it was when it had its route.
@@ -181,6 +183,22 @@ fn check_gives_a_verdict_on_each_save_and_cleans_up() {
     assert!(report["runs"][0]["map"].to_string().contains("library/people"), "{report:#}");
     assert_eq!(watching.interrupt(), Some(130));
     assert_eq!(lab.processes(), []);
+}
+
+#[test]
+fn a_label_that_a_save_takes_off_the_namespace_default_is_gone() {
+    let Some(_turn) = common::cluster() else { return };
+    let lab = Lab::new();
+    let selector = "port: 80, allowedRoutes: {namespaces: {from: Selector, selector: {matchLabels: {team: web}}}}}]\n";
+    let site = SITE.replace("library", "default").replacen("port: 80}]\n", selector, 1);
+    let labelled = |labels: &str| {
+        format!("{site}---\n{{apiVersion: v1, kind: Namespace, metadata: {{name: default, labels: {{{labels}}}}}}}")
+    };
+    lab.write("k8s/site.yaml", labelled("team: web"));
+    let mut watching = Watching::start(&lab, &["check", "k8s"]);
+    watching.shows(&["PASS"]);
+    lab.write("k8s/site.yaml", labelled(""));
+    watching.shows(&["FAIL", "not-accepted"]);
 }
 
 #[test]

@@ -22,6 +22,7 @@ mod output;
 mod package;
 mod releases;
 mod report;
+mod routing;
 mod scenarios;
 mod sources;
 mod staleness;

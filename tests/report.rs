@@ -95,10 +95,7 @@ fn every_format_shows_a_stored_reports_failure_and_findings() {
         assert_says(&text, &["after the crds phase", "no longer read back", "stay on the experimental channel"]);
     }
     for text in [drawn.stdout(), drawn.file("md"), drawn.file("html")] {
-        assert_says(
-            &text,
-            &["already present at the first stop", "probed 2 of 3 matches", "200 from cart", "2 Deployment"],
-        );
+        assert_says(&text, &["already present", "probed 2 of 3 matches", "200 from cart", "2 Deployment"]);
         assert_says(&text, &["3 scenarios: 1 passed, 1 failed, 1 skipped", "4.2s"]);
     }
     assert_says(&drawn.file("html"), &["an echo server stands in", "content-length", "left:43.87%;width:53.77%"]);

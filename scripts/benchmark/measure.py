@@ -31,10 +31,13 @@ GOALS = [
     ("explain-warm", BASELINE, 0.007),
     ("check-1000", BASELINE, 0.35),
     ("check-100-policies", "check-100", 2),
-    ("diff-100", "check-100", 1.5),
+    ("diff-100", "check-100", 1.2),
+    ("diff-1000", "check-1000", 1.2),
     ("check-1000", "check-100", 10),
     ("render-again", "check-100", 0.1),
 ]
+# The most memory that gatelab's own processes may use, in MiB.
+MEMORY_GOALS = [("check-1000", 150), ("diff-100", 200), ("diff-1000", 200)]
 
 
 class Sample(TypedDict):
@@ -205,6 +208,7 @@ MEASUREMENTS = {
     "check-100-policies": lambda: check(100, with_policies=True),
     "diff-100": lambda: diff(100),
     "check-1000": lambda: check(1000),
+    "diff-1000": lambda: diff(1000),
     "render-again": render_again,
 }
 
@@ -228,8 +232,9 @@ def summarise(samples: dict[str, list[Sample]]) -> dict[str, Any]:
     for name, other, limit in GOALS:
         if name in seconds and other in seconds:
             goals.append((f"{name} / {other}", seconds[name] / seconds[other], limit))
-    if "check-1000" in samples:
-        goals.append(("check-1000, gatelab's own MiB", max(each["peakMiB"] for each in samples["check-1000"]), 150))
+    for name, limit in MEMORY_GOALS:
+        if name in samples:
+            goals.append((f"{name}, gatelab's own MiB", max(each["peakMiB"] for each in samples[name]), limit))
     return {
         "seconds": seconds,
         "busySeconds": {name: statistics.median(each["busySeconds"] for each in runs) for name, runs in samples.items()},

@@ -130,7 +130,7 @@ pub(super) fn place(finding: &Finding) -> Option<String> {
 
 fn when(finding: &Finding) -> Option<String> {
     if finding.preexisting {
-        return Some("there before".into());
+        return Some("already present".into());
     }
     finding.phase.as_ref().map(|phase| format!("after the {phase} phase"))
 }

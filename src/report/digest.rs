@@ -121,13 +121,19 @@ fn items(runs: &[Run]) -> Vec<Item<'_>> {
             }
         }
     }
-    items.sort_by_key(|item| (item.kind, Reverse(item.severity())));
+    items.sort_by_key(|item| (item.kind, Reverse(item.severity()), Reverse(item.lifts_a_refusal())));
     items
 }
 
 impl Item<'_> {
     fn severity(&self) -> Severity {
         self.findings.iter().map(|finding| finding.severity).max().unwrap_or(Severity::Note)
+    }
+
+    /// A login or an address list that no longer holds matters more than a route that is new.
+    fn lifts_a_refusal(&self) -> bool {
+        let mut requests = self.findings.iter().filter_map(|it| it.response.as_ref()).flat_map(|it| &it.requests);
+        requests.any(|request| ["302", "401", "403"].iter().any(|status| request.before.starts_with(status)))
     }
 
     fn line(&self, left_out: usize, runs: usize) -> Line {

@@ -122,7 +122,8 @@ fn cell(cell: &Cell) -> String {
 
 fn block(block: &Block) -> String {
     match block {
-        Block::Line(line) => with_code(line),
+        Block::Line(line) if line.split('`').skip(1).step_by(2).all(|it| it.starts_with("gatelab ")) => with_code(line),
+        Block::Line(line) => escape(line),
         Block::Table(it) => table(it),
         Block::Card(it) => card(it),
     }

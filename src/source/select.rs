@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 use indexmap::map::Entry;
 use itertools::Itertools;
+use serde_json::Value;
 
 use super::objects::{self, Sorted};
 use super::pins::Pins;
@@ -69,8 +70,9 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
     stand_in::fit(&mut objects, &mut out.stand_ins);
 
     let wanted = referenced_by(&objects);
-    let unused = support.iter().map(|manifest| key_of(&manifest.value));
-    let unused_services = unused.filter(|key| key.kind == "Service" && !wanted.contains(key)).collect();
+    let ports = |service: &Value| field::values(service, "spec.ports[].port").filter_map(field::port).collect();
+    let unused = support.iter().map(|manifest| (key_of(&manifest.value), ports(&manifest.value)));
+    let unused_services = unused.filter(|(key, _)| key.kind == "Service" && !wanted.contains(key)).collect();
     let mut support = keep(support, |key| wanted.contains(key), |key| key.kind.clone(), out);
     support.retain(|_, object| !has_unset_variable(object, out));
 

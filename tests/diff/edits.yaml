@@ -13,7 +13,7 @@ rule:
   regex-subtle:
     - {matches: [{path: {type: RegularExpression, value: "/a/[a-y]{9}"}}]}
     - {matches: [{path: {type: RegularExpression, value: "/a/[a-z]{9}"}}]}
-    - config
+    - opened
   method-dropped: [{matches: [{method: PUT}]}, {matches: [{}]}, opened]
   method-added: [{matches: [{}]}, {matches: [{method: GET}]}, closed]
   header-dropped: [{matches: [{headers: [{name: x-a, value: b}]}]}, {}, opened]

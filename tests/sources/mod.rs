@@ -12,6 +12,7 @@ mod remote;
 mod revisions;
 mod safety;
 mod settings;
+mod unchecked;
 
 use std::path::PathBuf;
 

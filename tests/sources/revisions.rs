@@ -90,7 +90,10 @@ fn a_move_to_another_branch_is_not_tested() {
     };
     deploy("main").write("shop/a.yaml", route("a", "a.test")).commit();
     deploy("HEAD").run(&["diff", "--base", "HEAD", "."]).exits(0);
-    deploy("next").run(&["diff", "--base", "HEAD", "."]).exits(1).says("Changed, not tested: a source moves from");
+    deploy("next")
+        .run(&["diff", "--base", "HEAD", "."])
+        .exits(1)
+        .says("a source moves from the default branch to next. Changed, not tested");
 }
 
 #[test]

@@ -26,11 +26,18 @@ struct Case {
 
 const EDITS: Case = Case { name: "diff-edits", command: "diff before.yaml after.yaml", exit: 1 };
 const SHOP_CHANGE: Case = Case { name: "diff-shop", command: "diff old new", exit: 1 };
-const CASES: [Case; 11] = [
+const ACCOUNTING: Case =
+    Case { name: "diff-accounting", command: "diff accounting.yaml edited.yaml --fail-on opened,error", exit: 1 };
+const NO_EFFECT: Case = Case { name: "diff-no-effect", command: "diff accounting.yaml spelt-out.yaml", exit: 0 };
+const CASES: [Case; 15] = [
+    ACCOUNTING,
+    NO_EFFECT,
+    Case { name: "check-warnings", command: "check warnings.yaml", exit: 0 },
+    Case { name: "check-fields", command: "check fields.yaml", exit: 0 },
     EDITS,
     SHOP_CHANGE,
     Case { name: "diff-stale-status", command: "diff guarded.yaml orphaned.yaml --fail-on warning", exit: 1 },
-    Case { name: "diff-younger-rival", command: "diff guarded.yaml rival.yaml", exit: 0 },
+    Case { name: "diff-younger-rival", command: "diff guarded.yaml rival.yaml", exit: 1 },
     Case { name: "diff-refused-edit", command: "diff guarded.yaml refused.yaml", exit: 1 },
     Case { name: "diff-names", command: "diff names-before.yaml names-after.yaml", exit: 1 },
     Case { name: "check-faults", command: "check check/faults.yaml", exit: 1 },
@@ -66,6 +73,24 @@ fn lab() -> Lab {
     let names = include_str!("names.yaml");
     lab.write("names-before.yaml", names);
     lab.write("names-after.yaml", names.replace("rule-1", "rule-2").replace("port: 81", "port: 82"));
+
+    let accounting = include_str!("accounting.yaml");
+    let spelt_out = accounting
+        .replace("{value: /plain}", "{type: PathPrefix, value: /plain}")
+        .replace("quiet, port: 80", "quiet, port: 80, weight: 1");
+    let edits = [
+        (", method: GET}", "}"),
+        ("    - matches: [{path: {value: /api/search}}]\n      backendRefs: [{name: site, port: 80}]\n", ""),
+        ("    - {group: gateway.networking.k8s.io, kind: HTTPRoute, name: pay}\n", ""),
+        ("request: 20s", "request: 30s"),
+        (", namespace: abroad", ""),
+        ("[Egress]", "[Ingress]"),
+    ];
+    lab.write("accounting.yaml", accounting);
+    lab.write("edited.yaml", edits.iter().fold(spelt_out.clone(), |text, (old, new)| text.replace(old, new)));
+    lab.write("spelt-out.yaml", spelt_out);
+    lab.write("warnings.yaml", include_str!("warnings.yaml"));
+    lab.write("fields.yaml", include_str!("fields.yaml"));
 
     for name in ["explain/shop.yaml", "check/faults.yaml"] {
         lab.write(name, fs::read(project(&format!("tests/fixtures/{name}"))).unwrap());
@@ -133,6 +158,14 @@ fn a_real_cluster_gives_the_same_verdicts() {
 fn every_edit_of_the_table_is_caught_and_laid_at_its_own_object() {
     let ran = EDITS.replay(&lab(), &["--json", "-"]);
     table::Table::new().holds(&serde_json::from_str(&ran.exits(1).stdout).unwrap());
+}
+
+#[test]
+fn the_comment_starts_with_what_opens_and_is_two_lines_without_a_difference() {
+    let lab = lab();
+    insta::assert_snapshot!("comment", ACCOUNTING.replay(&lab, &["--markdown", "-"]).exits(1).stdout);
+    let quiet = NO_EFFECT.replay(&lab, &["--markdown", "-"]);
+    assert_eq!(quiet.exits(0).says("no difference").stdout.lines().count(), 2, "{}", quiet.stdout);
 }
 
 #[test]

@@ -186,6 +186,8 @@ pub struct Trial {
     pub expected: Option<Expected>,
     pub checks: Vec<Check>,
     pub on_every_match: bool,
+    /// It is worth sending even where a policy stops the match's own request.
+    pub is_for_closed_routes_too: bool,
     /// The fields of the setting that it shows at work.
     pub shows: Vec<&'static str>,
     /// The same for the ClientTrafficPolicy in force, each with the key of its setting.
@@ -212,6 +214,7 @@ impl Trials {
             expected,
             checks: Vec::new(),
             on_every_match: false,
+            is_for_closed_routes_too: false,
             shows: Vec::new(),
             shows_of_listener: Vec::new(),
         })
@@ -258,6 +261,11 @@ impl Trial {
 
     pub fn shows(&mut self, fields: Fields) -> &mut Self {
         self.shows.extend(fields);
+        self
+    }
+
+    pub fn for_closed_routes_too(&mut self) -> &mut Self {
+        self.is_for_closed_routes_too = true;
         self
     }
 

@@ -26,6 +26,11 @@ const REASONS: &[(&[&str], &str)] = &[
     (&["tcpKeepalive", "idleTimeout", "IdleTimeout", "ConnectionDuration"], "gatelab leaves no connection idle"),
     (&["connectTimeout"], "the stand-ins take every connection at once"),
     (&["ufferLimit", "bandwidthLimit"], "gatelab does not measure how fast bodies flow"),
+    (&["disableRateLimitHeaders"], "no rate limit was used up on its listeners"),
+    (&["fingerprints"], "no header filter passes a fingerprint on"),
+    (&["clientIPDetection"], "no request with an address of its own reached a backend"),
+    (&["spec.validation"], "its target gave no answer over TLS"),
+    (&["spec.rateLimit"], "each of its routes has a policy of its own, whose limits were tried"),
     (&["recomputeRoute"], "no rule was reached by a header that the policy sets"),
     (&["responseOverride[].redirect"], "gatelab does not follow where Envoy takes the request next"),
 ];

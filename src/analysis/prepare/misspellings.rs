@@ -13,7 +13,7 @@ use crate::analysis::routing::topology::{Labels, Topology, selects};
 use crate::model::finding::{Code, Finding, Severity};
 use crate::model::k8s::reference::{self, Reference, Role, class_key, is_backend, is_listener_set, is_route, key_of};
 use crate::model::k8s::view::{Gateway, Policy, Route};
-use crate::model::k8s::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectKey, field};
+use crate::model::k8s::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectKey, UnusedServices, field};
 use crate::model::spelling::{is_misspelling, may_be_sibling};
 
 /// Whether `typed` is `meant` but for a typo in its name or namespace, or a namespace that was left out.
@@ -45,7 +45,7 @@ impl Desired {
         let manifests = self.manifests.clone();
         let parents: Vec<&ObjectKey> =
             self.objects.keys().filter(|key| key.kind == "Gateway" || is_listener_set(&key.kind)).collect();
-        let mut backends: Vec<&ObjectKey> = manifests.unused_services.iter().collect();
+        let mut backends: Vec<&ObjectKey> = manifests.unused_services.keys().collect();
         backends.extend(manifests.support.keys().filter(|key| key.kind == "Service"));
         backends.extend(self.objects.keys().filter(|key| is_backend(key)));
 
@@ -62,7 +62,7 @@ impl Desired {
                         .or_else(|| undeployed_gateway(&reference.to).filter(|_| manifests.has_every_gateway)),
                     Role::Backend | Role::HttpService | Role::GrpcService => {
                         misspelt_backend(&reference, &backends, &manifests.unused_services)
-                            .or_else(|| beside_unused_services(&reference.to, &manifests.unused_services))
+                            .or_else(|| beside_unused_services(&reference, &manifests.unused_services))
                     }
                     Role::Filter => filter_in_another_namespace(&reference.to, self.objects.keys()),
                     _ => None,
@@ -232,23 +232,33 @@ fn nearly_has_labels(object: &Value, wanted: &Labels) -> bool {
     })
 }
 
-fn misspelt_backend(backend: &Reference<'_>, defined: &[&ObjectKey], unused: &[ObjectKey]) -> Option<Finding> {
+fn misspelt_backend(backend: &Reference<'_>, defined: &[&ObjectKey], unused: &UnusedServices) -> Option<Finding> {
     let to = &backend.to;
     let meant = defined.iter().find(|meant| meant.kind == to.kind && nearly_names(backend, meant))?;
     // Services of one name in several namespaces are common, and so is a plural.
     let is_namesake = meant.namespace != to.namespace && backend.value.get("namespace").is_none();
     let is_plural = meant.name != to.name && meant.name.trim_end_matches('s') == to.name.trim_end_matches('s');
     // A Service that nothing else uses was most likely written for this reference.
-    let is_sibling = may_be_sibling(&to.name, &meant.name) && !unused.contains(meant);
+    let is_sibling = may_be_sibling(&to.name, &meant.name) && !unused.contains_key(meant);
     let severity = if is_namesake || is_plural || is_sibling { Severity::Warning } else { Severity::Error };
     Some(unknown(format!("{to} is not in the manifests, but {meant} is"), meant).severity(severity))
 }
 
-/// A chart that gives its Services other names than the route expects leaves them unused.
-fn beside_unused_services(backend: &ObjectKey, unused: &[ObjectKey]) -> Option<Finding> {
-    let neighbours = unused.iter().filter(|key| key.kind == backend.kind && key.namespace == backend.namespace);
-    let is_related = |name: &str| name.contains(&backend.name) || backend.name.contains(name);
-    let names: Vec<&str> = neighbours.map(|key| key.name.as_str()).sorted_by_key(|name| !is_related(name)).collect();
+/// A chart that gives its Services other names than the route expects leaves them unused. One that has neither a like
+/// name nor, for a route, the same port is no sign of that.
+fn beside_unused_services(reference: &Reference<'_>, unused: &UnusedServices) -> Option<Finding> {
+    let backend = &reference.to;
+    let has_like_name = |key: &ObjectKey| key.name.contains(&backend.name) || backend.name.contains(&key.name);
+    let has_the_port = |ports: &[u16]| {
+        reference.role == Role::Backend && field::port(&reference.value["port"]).is_some_and(|it| ports.contains(&it))
+    };
+    let names: Vec<&str> = unused
+        .iter()
+        .filter(|(key, _)| key.kind == backend.kind && key.namespace == backend.namespace)
+        .filter(|(key, ports)| has_like_name(key) || has_the_port(ports))
+        .sorted_by_key(|(key, _)| !has_like_name(key))
+        .map(|(key, _)| key.name.as_str())
+        .collect();
     let more = if names.len() > 3 { format!(" and {} more", names.len() - 3) } else { String::new() };
     let message = format!(
         "{backend} is not in the manifests, so a stand-in answered. Its namespace has Services that no route uses: {}{more}",

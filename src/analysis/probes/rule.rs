@@ -236,7 +236,9 @@ impl Derived {
 
     /// Why a trial cannot be made on this match.
     fn obstacle(&self, trial: &Trial, context: &Context<'_>) -> Option<&'static str> {
-        let is_stopped_by_policy = !self.own.rule.is_admitted && !matches!(trial.expected, Some(Expected::Denied));
+        let is_stopped_by_policy = !self.own.rule.is_admitted
+            && !trial.is_for_closed_routes_too
+            && !matches!(trial.expected, Some(Expected::Denied));
         let lacks_backend = trial.expected.is_none() && matches!(context.expected, Expected::Nothing);
         if trial.case.needs_stubs() && !context.stubs {
             Some("it needs gatelab's stand-in servers, which this sandbox lacks")

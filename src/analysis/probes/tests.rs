@@ -196,7 +196,12 @@ fn a_misspelt_service_is_an_error_and_a_sibling_is_not() {
         mistakes(&[GATEWAY, service, &to("odrers-v1")]),
         ["error unknown-reference spec.rules[0].backendRefs[0]"]
     );
-    assert!(mistakes(&[GATEWAY, service, &to("orders-v2")]).is_empty());
+    let used = route("name: b", "rules: [{backendRefs: [{name: orders-v1, port: 80}]}]");
+    assert!(mistakes(&[GATEWAY, service, &used, &to("orders-v2")]).is_empty());
+    assert_eq!(
+        mistakes(&[GATEWAY, service, &to("orders-v2")]),
+        ["warning unknown-reference spec.rules[0].backendRefs[0]"]
+    );
 }
 
 #[test]

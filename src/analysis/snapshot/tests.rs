@@ -1,8 +1,11 @@
 //! Judging answers, without a cluster.
 
+use std::time::Duration;
+
+use super::checks::unmet;
 use super::difference::{Comparison, Headers, Response};
 use super::{Answer, Snapshot, Verdict, assess, judge};
-use crate::analysis::case::Sending;
+use crate::analysis::case::{Check, Replicas, Sending};
 use crate::analysis::envoy_gateway::access_log::LogEntry;
 use crate::analysis::envoy_gateway::adapt::SandboxSettings;
 use crate::analysis::prepare::Desired;
@@ -142,4 +145,30 @@ fn a_limit_on_a_claims_header_is_tried_with_that_claim() {
     let probes = Probes::derive(&desired, |_| true).probes;
     let burst = probes.iter().find(|probe| matches!(probe.case.sending, Sending::Burst { .. })).unwrap();
     assert_eq!(claims(burst.case.credentials[0].1.trim_start_matches("Bearer ")).unwrap()["plan"], "free");
+}
+
+#[test]
+fn each_check_on_a_sample_can_fail() {
+    let rule = first_probe(&[GATEWAY, &route("name: a", "rules: [{backendRefs: [{name: x, port: 80}]}]")]).rule;
+    let served = || answer(&[echoed("x", &[]), echoed("x", &[])]);
+    let half_refused = || answer(&[echoed("x", &[]), status(503)]);
+    let over = |replicas: &[(u32, usize)]| Answer { replicas: replicas.iter().copied().collect(), ..served() };
+    let from =
+        |client: &str| Answer { log: Some(LogEntry { client: client.into(), ..LogEntry::default() }), ..served() };
+    let zones =
+        Replicas::ByZone { zones: vec!["a".into(), "b".into()], weights: vec![("a".into(), 3), ("b".into(), 1)] };
+    let second = Duration::from_secs(1);
+    for (check, right, wrong) in [
+        (Check::Replicas(Replicas::One), over(&[(3, 30)]), over(&[(3, 29), (4, 1)])),
+        (Check::Replicas(Replicas::Several), over(&[(3, 29), (4, 1)]), over(&[(3, 30)])),
+        (Check::Replicas(Replicas::AtMost { replica: 0, requests: 5 }), over(&[(0, 5)]), over(&[(0, 6)])),
+        (Check::Replicas(zones), over(&[(0, 300), (1, 100)]), over(&[(0, 200), (1, 200)])),
+        (Check::AllServed, served(), half_refused()),
+        (Check::TurnsAway(second), half_refused(), served()),
+        (Check::TakesAtLeast(second), Answer { seconds: 1.5, ..served() }, served()),
+        (Check::Client([192, 0, 2, 7].into()), from("192.0.2.7"), from("127.0.0.1")),
+    ] {
+        assert_eq!(unmet(&check, &rule, &right), None, "{check:?}");
+        assert!(unmet(&check, &rule, &wrong).is_some(), "{check:?}");
+    }
 }

@@ -36,6 +36,9 @@ impl Manifest {
     }
 }
 
+/// The Services that nothing refers to, each with its ports.
+pub type UnusedServices = BTreeMap<ObjectKey, Vec<u16>>;
+
 #[derive(Default)]
 pub struct Manifests {
     /// The objects of Gateway API's and Envoy Gateway's groups, oldest first.
@@ -55,8 +58,7 @@ pub struct Manifests {
     pub support: BTreeMap<ObjectKey, Manifest>,
     /// The keys of the objects that were skipped as other controllers'.
     pub foreign: HashSet<ObjectKey>,
-    /// The keys of the Services that nothing refers to.
-    pub unused_services: Vec<ObjectKey>,
+    pub unused_services: UnusedServices,
     pub settings: Option<Settings>,
     /// In the later revision of a `diff`, the objects that the change adds. They are younger than all the others.
     pub added: HashSet<ObjectKey>,

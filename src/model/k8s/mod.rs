@@ -9,6 +9,6 @@ mod resource;
 pub mod unchecked;
 pub mod view;
 
-pub use manifests::{Hold, Manifest, Manifests, Settings, Unread};
+pub use manifests::{Hold, Manifest, Manifests, Settings, Unread, UnusedServices};
 pub use object::*;
 pub use resource::{FromSecret, Origin, Resource};

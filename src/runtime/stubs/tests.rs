@@ -131,12 +131,12 @@ async fn a_refusal_shows_what_was_checked_and_names_no_backend() {
     let ask = async |authorizer| {
         let add_headers = vec![("x-user".into(), "ann".into())];
         ours.replica.set_behavior(Arc::new(Behavior { authorizer, add_headers, ..Behavior::default() }));
-        ours.http("PUT", "/verify/a", "text", &[("x-a".into(), "1".into())]).await
+        ours.http("PUT", "/verify/a", "text", &[("x-envoy-internal".into(), "true".into())]).await
     };
     assert_eq!(ask(Authorizer::Allow).await.unwrap().headers.get("x-user").as_deref(), Some("ann"));
     let denied = ask(Authorizer::Deny).await.unwrap();
     let checked = json!({
-        "method": "PUT", "path": "/verify/a", "host": "cart.test", "headers": {"content-length": "4", "x-a": "1"},
+        "method": "PUT", "path": "/verify/a", "host": "cart.test", "headers": {"content-length": "4", "x-envoy-internal": "true"},
         "body": "text", "context": {},
     });
     assert_eq!((denied.status, denied.echo, denied.body), (Some(403), None, json!({"checked": checked}).to_string()));

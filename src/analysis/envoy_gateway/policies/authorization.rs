@@ -7,6 +7,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::jwt;
+use crate::analysis::case::Check;
 use crate::analysis::envoy_gateway::caller::{
     AddressSource, Caller, LOOPBACK, SOME_ADDRESS, addresses_at_edges, addresses_outside, named_path, path_fits, range,
 };
@@ -209,6 +210,44 @@ fn with_other_tokens(jwt: &Value, named: &Caller) -> Vec<Candidate> {
     candidates
 }
 
+/// gatelab does not evaluate CEL. It sends the path and the method that an expression spells out, and counts the
+/// expression as seen at work if that request gets the rule's action while the match's own gets the default.
+fn expression_trials(
+    name: &str,
+    rule: &Value,
+    named: &Caller,
+    setting: &Setting<'_>,
+    context: &Context<'_>,
+    trials: &mut Trials,
+) {
+    let mut caller = named.clone();
+    for literal in rule.text("/cel").split(['\'', '"']).skip(1).step_by(2) {
+        if literal.starts_with('/') && literal.parse::<http::uri::PathAndQuery>().is_ok() {
+            caller.parts.push((RequestPart::Path, literal.into()));
+        } else if METHODS.contains(&literal) {
+            caller.parts.push((RequestPart::Method, literal.into()));
+        }
+    }
+    let case = context.case_of(&caller);
+    let default = &setting.value["defaultAction"];
+    let is_telling = caller.parts.len() > named.parts.len() && (rule["action"] == "Allow") != (default == "Allow");
+    if !is_telling || !context.is_proxied() || !(context.reaches)(&case) {
+        return trials.skip(name, "gatelab does not evaluate CEL");
+    }
+    let outcome =
+        |action: &Value| if action == "Allow" { Check::AllServed.hoped() } else { Check::Status(403).hoped() };
+    trials
+        .checked(format!("{name} with what its expression names"), case)
+        .check([outcome(&rule["action"])])
+        .shows(&["rules[]"])
+        .for_closed_routes_too();
+    trials
+        .checked(format!("{name} without what its expression names"), context.case_of(named))
+        .check([outcome(default)])
+        .shows(&["defaultAction"])
+        .for_closed_routes_too();
+}
+
 pub struct Authorization;
 
 impl Feature for Authorization {
@@ -269,7 +308,9 @@ impl Feature for Authorization {
                     }
                     // Only the caller whom the rule names is worth a note.
                     None if number > 0 => {}
-                    None if rule["cel"].is_string() => trials.skip(name.clone(), "gatelab does not evaluate CEL"),
+                    None if rule["cel"].is_string() => {
+                        expression_trials(&name, rule, &candidate.caller, setting, context, trials);
+                    }
                     None => trials.skip(purpose, "no request that the rule names can be sent to its routes"),
                 }
             }

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::analysis::case::{Case, Check, Sending};
-use crate::analysis::envoy_gateway::caller::Caller;
+use crate::analysis::case::{Check, Sending};
 use crate::analysis::envoy_gateway::edit::Edit;
-use crate::analysis::envoy_gateway::feature::{Feature, Responses};
+use crate::analysis::envoy_gateway::feature::Feature;
 use crate::analysis::envoy_gateway::setting::Setting;
 use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trial, Trials};
@@ -81,14 +80,6 @@ impl Feature for CircuitBreaker {
         true
     }
 
-    fn responses(&self, _: &Setting<'_>) -> Responses {
-        Responses::with_details(&["{overflow}"])
-    }
-
-    fn admit(&self, setting: &Setting<'_>, _: &Context<'_>, _: &Caller, _: &mut Case) -> bool {
-        limit(&setting.value, "maxParallelRequests") > 0 && limit(&setting.value, "maxPendingRequests") > 0
-    }
-
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
         let [connections, pending, parallel] =
             ["maxConnections", "maxPendingRequests", "maxParallelRequests"].map(|key| limit(&setting.value, key));
@@ -103,14 +94,15 @@ impl Feature for CircuitBreaker {
         let queued = if backend.protocol == Some(Protocol::Http) { connections + pending } else { u64::MAX };
         let purpose = "more requests than the circuit breaker allows";
         let trial = match parallel.min(queued) {
-            _ if parallel == 0 || pending == 0 => trials.denied(purpose, context.case()),
+            // Zero does not mean "no limit": every request gets 503, and the match's own request reports that.
+            _ if parallel == 0 || pending == 0 => return,
             allowed @ ..=MOST_AT_ONCE => overflow(purpose, allowed, context, trials),
             _ => return,
         };
         if parallel <= queued {
             trial.shows(&["maxParallelRequests"]);
         }
-        if queued <= parallel || pending == 0 {
+        if queued <= parallel {
             trial.shows(&["maxConnections", "maxPendingRequests"]);
         }
     }

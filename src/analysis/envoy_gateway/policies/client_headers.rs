@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::header_modifiers::header_trials;
+use super::header_modifiers::listener_header_trials;
 use crate::analysis::case::{Case, Check, ClientCertificate, Mask, Want};
 use crate::analysis::envoy_gateway::feature::Feature;
 use crate::analysis::envoy_gateway::setting::Setting;
@@ -72,13 +72,7 @@ impl Feature for Headers {
             return;
         }
         let modifiers = [&headers["earlyRequestHeaders"], &headers["lateResponseHeaders"]];
-        header_trials(
-            "early and late headers",
-            modifiers,
-            &["earlyRequestHeaders", "lateResponseHeaders"],
-            context,
-            trials,
-        );
+        listener_header_trials(modifiers, &["earlyRequestHeaders", "lateResponseHeaders"], context, trials);
         if let Some(action) = headers["withUnderscoresAction"].as_str() {
             underscore_trial(action, context, trials);
         }

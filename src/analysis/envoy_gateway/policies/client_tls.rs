@@ -118,11 +118,16 @@ fn alpn_trials(tls: &Value, context: &Context<'_>, trials: &mut Trials) {
 
 /// A fingerprint shows only where a filter puts it into a header.
 fn fingerprint_trial(tls: &Value, context: &Context<'_>, trials: &mut Trials) {
-    let modifier = context.matched.rule.filter("requestHeaderModifier");
-    let check = |kind: &str| {
+    let header_with = |modifier: &str, kind: &str| {
+        let modifier = context.matched.rule.filter(modifier);
         let mut headers = field::values(modifier, "set[]").chain(field::values(modifier, "add[]"));
         let header = headers.find(|header| header["value"] == format!("%TLS_{kind}_FINGERPRINT%"))?;
-        Some(Check::Received(header.text("/name").to_lowercase(), Want::PRESENT).hoped())
+        Some(header.text("/name").to_lowercase())
+    };
+    let check = |kind: &str| {
+        let received = header_with("requestHeaderModifier", kind).map(|name| Check::Received(name, Want::PRESENT));
+        let answered = header_with("responseHeaderModifier", kind).map(|name| Check::Header(name, Want::PRESENT));
+        received.or(answered).map(Check::hoped)
     };
     let checks: Option<Vec<Check>> = field::texts(tls, "fingerprints[]").map(check).collect();
     if let Some(checks) = checks.filter(|checks| !checks.is_empty() && context.is_proxied()) {

@@ -11,6 +11,7 @@ use crate::analysis::envoy_gateway::feature::{Call, Feature, Responses};
 use crate::analysis::envoy_gateway::setting::Setting;
 use crate::analysis::envoy_gateway::term::Term;
 use crate::analysis::envoy_gateway::trial::{Context, Trials, duration};
+use crate::analysis::routing::matches::RequestPart;
 use crate::model::backend::{Authorizer, BODY_BYTES_HEADER, Behavior, LOGIN_PAGE};
 use crate::model::k8s::reference::{Patterns, Role};
 use crate::model::k8s::{Manifests, Object, field};
@@ -128,7 +129,9 @@ impl Feature for ExtAuth {
 
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
         let auth = &*setting.value;
-        if context.stubs && auth["recomputeRoute"] != true {
+        // Where the added header is one that the match tests, it sends the request to another rule.
+        let is_matched = |name: &String| context.matched.tests(&RequestPart::Header(name.clone()));
+        if context.stubs && !(auth["recomputeRoute"] == true && added(auth).iter().any(is_matched)) {
             for name in added(auth).into_iter().filter(|name| !name.contains("cookie")) {
                 trials.expect(&["http.headersToBackend"], [Check::Received(name, Want::Contains(ADDED.into()))]);
             }

@@ -17,6 +17,11 @@ fn is_certain(fault: &Value) -> bool {
     fault["percentage"].as_f64().is_none_or(|percentage| percentage >= 100.0)
 }
 
+/// The status with which every request is aborted, if there is one.
+pub fn certain_abort(faults: &Value) -> Option<u16> {
+    field::port(&faults.get("abort").filter(|abort| is_certain(abort))?["httpStatus"])
+}
+
 pub struct FaultInjection;
 
 impl Feature for FaultInjection {

@@ -210,3 +210,21 @@ pub fn header_trials(
         trials.served(purpose, case).check(checks).shows(fields);
     }
 }
+
+/// As `header_trials`, for a listener's modifiers. They are seen at work only on a rule that leaves their headers alone.
+pub fn listener_header_trials(modifiers: [&Value; 2], fields: Fields, context: &Context<'_>, trials: &mut Trials) {
+    let purpose = "early and late headers";
+    let is_shared = |(modifier, direction): (&Value, Direction)| {
+        let mentions = mentions(context, direction);
+        modifications(modifier).iter().any(|entry| mentions.get(&entry.name).is_some_and(|count| *count > 1))
+    };
+    if !modifiers.into_iter().zip([Direction::Request, Direction::Response]).any(is_shared) {
+        return header_trials(purpose, modifiers, fields, context, trials);
+    }
+    trials.skip(purpose, "a filter of each rule changes the same headers");
+    let (case, mut checks) = modified(modifiers, context, 1);
+    checks.retain(|check| !matches!(check, Check::Hoped(_)));
+    if !checks.is_empty() {
+        trials.served(format!("{purpose} that the rule leaves alone"), case).check(checks);
+    }
+}

@@ -356,17 +356,32 @@ impl Feature for RateLimit {
         if !context.has_backends() {
             return;
         }
+        let limits = with_the_parents_rules(setting);
         for scope in ["local", "global"] {
-            for (index, rule) in setting.value[scope].items("/rules").iter().enumerate() {
+            for (index, rule) in limits[scope].items("/rules").iter().enumerate() {
                 let purpose = format!("{scope} rate limit {index}");
-                if setting.parent.is_some() || !context.traffic("faultInjection").is_null() {
-                    trials.skip(purpose, "a merged limit or an injected fault would spoil the count");
-                } else if let Err(reason) = try_rule(&purpose, rule, &setting.value, context, trials) {
+                if !context.traffic("faultInjection").is_null() {
+                    trials.skip(purpose, "an injected fault would spoil the count");
+                } else if let Err(reason) = try_rule(&purpose, rule, &limits, context, trials) {
                     trials.skip(purpose, reason);
                 }
             }
         }
+        // Releases differ in which of the parent's rules survive a merge.
+        if setting.parent.is_some() {
+            for trial in &mut trials.list {
+                trial.checks = trial.checks.drain(..).map(Check::hoped).collect();
+            }
+        }
     }
+}
+
+/// A merge adds the parent policy's rules to a policy's own, where it would replace any other list.
+fn with_the_parents_rules(setting: &Setting<'_>) -> Value {
+    let policies = || [setting.policy].into_iter().chain(setting.parent);
+    let rules =
+        |scope: &str| Vec::from_iter(policies().flat_map(|policy| policy["spec"]["rateLimit"][scope].items("/rules")));
+    json!({"local": {"rules": rules("local")}, "global": {"rules": rules("global")}})
 }
 
 /// Raises the global limits of a policy, which `relax` leaves alone because the stand-in service can be switched off.

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::analysis::case::{Check, Mask, Want};
+use super::fault_injection;
+use crate::analysis::case::{Case, Check, Mask, Want};
 use crate::analysis::envoy_gateway::feature::{Feature, Responses};
 use crate::analysis::envoy_gateway::setting::Setting;
 
@@ -68,6 +69,16 @@ fn checks(entry: &Value, status: u16, setting: &Setting<'_>, context: &Context<'
     checks
 }
 
+/// A request that Envoy answers by itself, and the status of that answer.
+fn local_reply(context: &Context<'_>) -> Option<(Case, u16)> {
+    let asks_for_credentials = ["jwt", "basicAuth", "apiKeyAuth"].iter().any(|key| !context.security(key).is_null());
+    match fault_injection::certain_abort(context.traffic("faultInjection")) {
+        Some(status) => Some((context.case(), status)),
+        None if asks_for_credentials => Some((context.plain.clone(), 401)),
+        None => None,
+    }
+}
+
 pub struct ResponseOverride;
 
 impl Feature for ResponseOverride {
@@ -98,8 +109,18 @@ impl Feature for ResponseOverride {
         };
         for (index, entry) in entries.iter().enumerate() {
             let purpose = format!("override {index}");
-            if entry["source"] == "Local" {
-                trials.skip(purpose, "it applies only to Envoy's local replies");
+            let is_only_local = entry["source"] == "Local";
+            let is_aborted = fault_injection::certain_abort(context.traffic("faultInjection")).is_some();
+            if (is_only_local || is_aborted)
+                && let Some((case, status)) = local_reply(context)
+                && overrides(entry, status)
+            {
+                let checks = checks(entry, status, setting, context).into_iter().map(Check::hoped);
+                trials.checked(purpose, case).check(checks).shows(SHOWN).for_closed_routes_too();
+                continue;
+            }
+            if is_only_local {
+                trials.skip(purpose, "it is for Envoy's own replies, and gatelab can cause none with that status");
                 continue;
             }
             if let Some(headers) = entry["match"]["responseHeaders"].as_array() {

@@ -107,3 +107,28 @@ fn read_line(log: &mut dyn BufRead, bytes: &mut Vec<u8>) -> io::Result<bool> {
     }
     Ok(true)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use flate2::Compression;
+    use flate2::write::GzEncoder;
+
+    use super::*;
+
+    #[test]
+    fn a_log_may_be_a_list_indented_or_compressed() {
+        let entry = r#"{"host": "shop.test", "method": "GET", "path": "/a"}"#;
+        let lines = format!("{entry}\r\n\r\n[2026-01-02][1][info][main] ready\r\n{entry}\r\n");
+        let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
+        packed.write_all(lines.as_bytes()).unwrap();
+        let indented = entry.replace('{', "{\n  ").repeat(2);
+        let texts = [format!("\u{feff}{lines}"), format!("[{entry},\n{entry}]"), indented].map(String::into_bytes);
+        for log in texts.into_iter().chain([packed.finish().unwrap()]) {
+            let mut targets = Vec::new();
+            read(&mut &log[..], &mut |_, line| targets.push(line.unwrap().target)).unwrap();
+            assert_eq!(targets, ["/a", "/a"]);
+        }
+    }
+}

@@ -71,3 +71,22 @@ fn before_the_rewrite(matched: &Match<'_>, path: &str) -> Option<String> {
     let original = format!("{prefix}{}", path.strip_prefix(replacement.trim_end_matches('/'))?);
     (original.starts_with('/') && matched.fits_path(&original)).then_some(original)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::probes::tests::{GATEWAY, manifests, prepare, route};
+
+    #[test]
+    fn a_rewritten_path_counts_towards_its_own_rule() {
+        let rewrite = "{urlRewrite: {path: {type: ReplacePrefixMatch, replacePrefixMatch: /internal}}}";
+        let rules = format!("rules: [{{matches: [{{path: {{value: /api}}}}], filters: [{rewrite}]}}]");
+        let desired = prepare(manifests(&[GATEWAY, &route("name: a", &rules)].concat()));
+        let router = Router::new(desired.topology());
+        let logged = r#"{"host": "a.test", "method": "GET", "path": "/internal/items?page=2",
+                         "route_name": "httproute/default/a/rule/0/match/0/*"}"#;
+        let mut line = Line::parse(logged).unwrap();
+        Originals::new(&router).restore(&mut line);
+        assert_eq!(line.target, "/api/items?page=2");
+    }
+}

@@ -74,6 +74,6 @@ fn a_long_log_is_cut_down_without_losing_a_rule() {
     assert_eq!(
         Replay::read("log", log.as_bytes(), routers.as_ref()).unwrap().fact(),
         "log: 5003 lines, sent as 1001 different requests; 4000 represented by a request that the same rules take; \
-         1 for hosts that no Gateway takes; 1 that could not be read, the first at line 5004"
+         1 for hosts that no Gateway takes; 1 that could not be read"
     );
 }
