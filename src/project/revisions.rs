@@ -179,7 +179,7 @@ impl Project<'_> {
         untested.extend(unseen::no_longer_read(clusters.as_ref(), directories));
         untested.extend(unseen::moved_branch(clusters.as_ref()));
         let options = revisions.inputs.as_ref().map(|input| &input.options);
-        let trees = Trees { options, are_apart: revisions.export.is_none(), earlier_file: &*earlier_file };
+        let trees = Trees { options, export: revisions.export.as_deref(), earlier_file: &*earlier_file };
         untested.extend(unchecked::edits(&clusters.before.manifests, &mut clusters.after.manifests, &trees));
         let stack_move = stack_move(stacks.as_ref(), clusters.as_ref(), &revisions.settings.later);
         clusters.after.manifests.age_like(&clusters.before.manifests);

@@ -13,31 +13,39 @@ use crate::model::k8s::{Manifest, Manifests};
 use crate::model::pair::{Pair, Side};
 use crate::model::paths::tidy;
 use crate::model::yaml;
-use crate::source::Options;
+use crate::source::{Export, Options};
 
 /// Where each revision's files are.
 pub struct Trees<'a> {
     pub options: Pair<&'a Options>,
-    /// The revisions are two folders, so their files have different names.
-    pub are_apart: bool,
+    /// The earlier revision, if it comes from git. Otherwise the revisions are two folders with different names.
+    pub export: Option<&'a Export>,
     pub earlier_file: &'a dyn Fn(&str) -> String,
 }
 
 impl Trees<'_> {
     fn top(&self, side: Side) -> &Path {
-        self.options[side].paths.first().filter(|_| self.are_apart).map_or(Path::new(""), PathBuf::as_path)
+        match (self.export, self.options[side].paths.first()) {
+            (None, Some(folder)) => folder,
+            _ => Path::new(""),
+        }
+    }
+
+    /// A text without the temporary folder that git's revision was written to.
+    fn shown(&self, text: &str) -> String {
+        self.export.map_or(text.into(), |export| export.with_working_names(text, self.options.after))
     }
 
     /// A file's or a folder's name, as it is in both revisions.
     fn common_path(&self, side: Side, name: &str) -> PathBuf {
-        let path = tidy(Path::new(name));
+        let path = tidy(Path::new(&self.shown(name)));
         path.strip_prefix(tidy(self.top(side))).map_or(path.clone(), Into::into)
     }
 
     /// The same for a text that may have names of files in it.
     fn common_text(&self, side: Side, text: &str) -> String {
         let top = self.top(side).to_string_lossy();
-        if top.is_empty() { text.into() } else { text.replace(top.trim_end_matches('/'), "") }
+        if top.is_empty() { self.shown(text) } else { text.replace(top.trim_end_matches('/'), "") }
     }
 
     fn digest(&self, side: Side, part: &Unchecked) -> u64 {
@@ -151,6 +159,8 @@ impl Changed {
             self.untested(part, out_of_sight)
         };
         finding.object.clone_from(&part.object);
+        finding.message = trees.shown(&finding.message);
+        finding.remedy = trees.shown(&finding.remedy);
         Some(match self.parts.after {
             Some(_) => finding.at(&part.at),
             None => finding.at(&Location { file: (trees.earlier_file)(&part.at.file), line: part.at.line }),

@@ -114,7 +114,10 @@ fn items(runs: &[Run]) -> Vec<Item<'_>> {
                 continue;
             };
             let what = first.edit_and_effect().map_or(first.message.as_str(), |(edit, _)| edit);
-            let index = *known.entry((kind.label(), &first.object, what)).or_insert(items.len());
+            // One line of a template can make an object of another name in each cluster.
+            let what = first.object.as_ref().map_or(what.into(), |object| what.replace(&object.to_string(), ""));
+            let subject = if runs.len() > 1 && first.line.is_some() { None } else { first.object.as_ref() };
+            let index = *known.entry((kind.label(), subject, &first.file, first.line, what)).or_insert(items.len());
             match items.get_mut(index) {
                 Some(item) => item.clusters.push(cluster),
                 None => items.push(Item { kind, findings, clusters: vec![cluster] }),

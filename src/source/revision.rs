@@ -257,6 +257,19 @@ impl Export {
         text.replace(&format!("{}/", self.root.display()), &format!("{}:", shortened(&self.revision)))
     }
 
+    /// A text in which this export's files have the names that they have in the working tree, which is read as `own`.
+    pub fn with_working_names(&self, text: &str, own: &Options) -> String {
+        let mut text = text.to_owned();
+        for path in &own.paths {
+            if let Some(counterpart) = self.counterpart(path) {
+                text = text.replace(&*counterpart.to_string_lossy(), path.to_string_lossy().trim_end_matches('/'));
+            }
+        }
+        let top = pathdiff::diff_paths(&self.top, &own.directory).unwrap_or_else(|| self.top.clone());
+        let top = if top.as_os_str().is_empty() { String::new() } else { format!("{}/", top.display()) };
+        text.replace(&format!("{}/", self.root.display()), &top)
+    }
+
     /// A file that was read from this export, as git names it.
     pub fn file(&self, name: &str) -> String {
         if Path::new(name).is_absolute() || name.starts_with('<') {

@@ -20,7 +20,7 @@ rule:
   header-value: [{matches: [{headers: [{name: x-a, value: b}]}]}, {matches: [{headers: [{name: x-a, value: c}]}]}, closed]
   query-dropped: [{matches: [{queryParams: [{name: q, value: b}]}]}, {}, opened]
   backend: [{}, {backendRefs: [{name: b, port: 80}]}, rerouted]
-  backend-port: [{backendRefs: [{name: c, port: 80}]}, {backendRefs: [{name: c, port: 81}]}, config]
+  backend-port: [{backendRefs: [{name: c, port: 80}]}, {backendRefs: [{name: c, port: 81}]}, rerouted]
   canary: [{}, {backendRefs: [{name: a, port: 80, weight: 999}, {name: b, port: 80}]}, rerouted]
   weights:
     - {backendRefs: [{name: a, port: 80}, {name: b, port: 80}]}

@@ -64,3 +64,23 @@ fn a_change_that_breaks_a_kustomization_is_an_error() {
     }
     repository.run(&["diff", "before", "after", "--fail-on", "error"]).exits(1).says("the change breaks");
 }
+
+#[test]
+fn an_edit_to_what_no_revision_can_build_is_one_finding_without_a_temporary_path() {
+    let Some(repository) = Repository::new() else { return };
+    let git = |args: &[&str]| {
+        let identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"];
+        assert!(repository.program("git").args(identity).args(args).output().unwrap().status.success());
+    };
+    repository
+        .write("edge/all.yaml", [GATEWAY, &route("shop", "shop.test")].join("---\n"))
+        .write("pay/kustomization.yaml", "resources: [route.yaml, made-in-ci.yaml]")
+        .write("pay/route.yaml", route("pay", "pay.test"));
+    for args in [&["init", "--quiet"][..], &["add", "."], &["commit", "--quiet", "--message", "Open the shop"]] {
+        git(args);
+    }
+    repository.write("pay/route.yaml", route("pay", "till.test"));
+    let ran = repository.run(&["diff", "--base", "HEAD", ".", "--fail-on", "error"]);
+    ran.exits(0).says("1 change not tested");
+    assert!(!ran.all().contains("gatelab-scratch"), "{}", ran.all());
+}
