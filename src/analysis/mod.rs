@@ -6,4 +6,5 @@ pub mod envoy_gateway;
 pub mod prepare;
 pub mod probes;
 pub mod routing;
+pub mod serving;
 pub mod snapshot;

@@ -50,7 +50,7 @@ pub async fn run(Command { mut args, watch }: Command) -> Result<Exit> {
 }
 
 async fn check_on_each_save(args: &Args) -> Result<Exit> {
-    let files = Files::named(&args.input.paths(&args.source.config()?))?;
+    let files = Files::named("--watch", &args.input.paths(&args.source.config()?))?;
     let session = Session::before_loading(args.source.config()?, &args.source, &args.reports)?.judged_by(&args.verdict);
     let input = args.input.input(&session.config, args.stack.request(&session.config), Some("--watch"))?;
     let start = async |watch: Watch<'_>| watch.check(&input).await;

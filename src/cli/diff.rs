@@ -98,7 +98,7 @@ impl Args {
 
     fn watched_files(&self) -> Result<Files> {
         let paths = self.input.paths(&self.source.config()?);
-        Files::named(&if self.input.is_empty() { [vec![".".into()], paths].concat() } else { paths })
+        Files::named("--watch", &if self.input.is_empty() { [vec![".".into()], paths].concat() } else { paths })
     }
 
     fn diff_input(&self, default_paths: Option<Vec<PathBuf>>) -> Result<DiffInput> {

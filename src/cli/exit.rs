@@ -8,12 +8,27 @@ use crate::model::outcome::{Outcome, Report};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     /// Something was checked, and every check passed.
-    Success = 0,
-    Failed = 1,
+    Success,
+    Failed,
     /// Bad usage or input, or nothing was checked.
-    Usage = 2,
-    Environment = 3,
-    Interrupted = 130,
+    Usage,
+    Environment,
+    Interrupted,
+    /// `exec` passes on the code of the user's command.
+    OfCommand(u8),
+}
+
+impl Exit {
+    pub fn code(self) -> u8 {
+        match self {
+            Self::Success => 0,
+            Self::Failed => 1,
+            Self::Usage => 2,
+            Self::Environment => 3,
+            Self::Interrupted => 130,
+            Self::OfCommand(code) => code,
+        }
+    }
 }
 
 impl From<Outcome> for Exit {
@@ -30,7 +45,7 @@ impl From<Outcome> for Exit {
 impl From<&Report> for Exit {
     fn from(report: &Report) -> Self {
         let all = [Self::Success, Self::Failed, Self::Usage, Self::Environment, Self::Interrupted];
-        if let Some(stated) = all.into_iter().find(|exit| report.exit_code == Some(*exit as u8)) {
+        if let Some(stated) = all.into_iter().find(|exit| report.exit_code == Some(exit.code())) {
             return stated;
         }
         let mut errors = report.runs.iter().filter(|run| run.outcome == Outcome::Error);
@@ -57,5 +72,5 @@ pub fn code(result: Result<Exit>) -> ExitCode {
         crate::model::terminal::tell(format!("error: {error}"));
         error.kind.into()
     });
-    ExitCode::from(exit as u8)
+    ExitCode::from(exit.code())
 }

@@ -59,7 +59,7 @@ fn header(text: &str) -> Result<(String, String), &'static str> {
 pub async fn run(mut args: Args) -> Result<Exit> {
     let config = args.source.config()?;
     let named = args.stack.request(&config);
-    if args.sandbox.kubeconfig.is_some() || named.no_controller {
+    if args.sandbox.kubeconfig.is_some() || !named.wants_controller() {
         let error = Error::input("explain needs a sandbox with a controller");
         return Err(error.help("leave out --kubeconfig and --no-controller"));
     }

@@ -17,7 +17,7 @@ const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(15);
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Stack")]
 pub struct StackArgs {
-    /// The controller and its own CRDs, such as 1.9 or 1.8.3 [default: the newest that has been run]
+    /// The controller and its own CRDs, such as 1.9 or 1.8.3; `none` leaves out both [default: the newest that has been run]
     #[arg(long, env = "GATELAB_ENVOY_GATEWAY", value_name = "V")]
     pub envoy_gateway: Option<String>,
     /// Gateway API's CRDs [default: the release that the controller was built for]

@@ -187,7 +187,7 @@ impl InputArgs {
         let catalog = project::catalog()?;
         let options = self.options(&catalog.resolve(named)?, config)?;
         let clusters = unless_interrupted(self.has_pipe(), project::read(&options, fetcher, &catalog, named)).await?;
-        Ok(clusters.unwrap_or_else(|| std::process::exit(Exit::Interrupted as i32)))
+        Ok(clusters.unwrap_or_else(|| std::process::exit(Exit::Interrupted.code().into())))
     }
 }
 

@@ -57,6 +57,6 @@ fn page() -> io::Result<String> {
         let sections = String::from_utf8_lossy(&sections).replace("\n.SH ", "\n.SS ");
         page += &format!(".SH \"{}\"\n{sections}", command.get_bin_name().unwrap_or_default().to_uppercase());
     }
-    let exits = EXIT_CODES.map(|(exit, when)| format!(".IP {}\n{when}\n", exit as u8));
+    let exits = EXIT_CODES.map(|(exit, when)| format!(".IP {}\n{when}\n", exit.code()));
     Ok(format!("{page}.SH \"EXIT STATUS\"\n{}", exits.concat()))
 }

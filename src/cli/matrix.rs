@@ -1,5 +1,6 @@
-//! `gatelab matrix`: the same scenarios on every combination of the listed versions.
+//! `gatelab matrix`: the same scenarios, or the same command, on every combination of the listed versions.
 
+use std::ffi::OsString;
 use std::num::NonZeroUsize;
 
 use super::bundle::BundleArgs;
@@ -8,7 +9,8 @@ use super::flags::{ControllerArgs, SourceArgs};
 use super::output::ReportArgs;
 use super::scenarios;
 use super::session::{ProviderArgs, RunArgs};
-use crate::commands::matrix;
+use crate::commands::exec::UserCommand;
+use crate::commands::matrix::{self, Work};
 use crate::commands::run::Options;
 use crate::model::error::Result;
 use crate::model::inert;
@@ -31,10 +33,13 @@ pub struct Args {
     /// Built-in suites, scenario files, or folders of them [default: every built-in suite]
     #[arg(value_name = "SUITE|FILE|DIR")]
     targets: Vec<String>,
+    /// A command to run in each cell in place of scenarios, as `gatelab exec` does
+    #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["targets", "bundle", "RunArgs"])]
+    command: Vec<OsString>,
     /// Run nothing, and print the cells as JSON for a CI system's own matrix
     #[arg(long, conflicts_with_all = ["ReportArgs", "bundle"])]
     plan: bool,
-    /// How many cells run side by side [default: as cores and memory allow]
+    /// How many cells run side by side [default: as cores and memory allow, and 1 for a command]
     #[arg(long, env = "GATELAB_PARALLEL", value_name = "N")]
     parallel: Option<NonZeroUsize>,
     #[command(flatten)]
@@ -88,7 +93,13 @@ impl Lists {
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let mut scenarios = scenario::load(&args.targets, args.run.filter.as_deref())?;
+    let mut command = None;
+    let mut scenarios = Vec::new();
+    if args.command.is_empty() {
+        scenarios = scenario::load(&args.targets, args.run.filter.as_deref())?;
+    } else {
+        command = Some(UserCommand::find(args.command.clone())?);
+    }
     let session = scenarios::open_session(&scenarios, &args.source, &args.reports)?;
     if !scenarios::read_manifests(&session, &mut scenarios, &Default::default()).await? {
         return Ok(Exit::Interrupted);
@@ -104,7 +115,8 @@ pub async fn run(args: Args) -> Result<Exit> {
     }
 
     let place = session.placement(&args.provider).new_sandbox().await?;
-    let at_once = args.parallel.map_or_else(|| room(&place), NonZeroUsize::get);
+    // The cells of a command share its working directory, and so its state files.
+    let at_once = args.parallel.map_or_else(|| if command.is_some() { 1 } else { room(&place) }, NonZeroUsize::get);
     let plan = |(stack, requested)| Plan::new(stack, requested, place.clone());
     let mut plans: Vec<Plan> = stacks.into_iter().map(plan).collect();
     let mut bundle = args.bundle.open("matrix")?;
@@ -112,7 +124,8 @@ pub async fn run(args: Args) -> Result<Exit> {
     bundle.scenarios(None, &args.targets, &scenarios)?;
     args.run.add_to(&mut bundle, &session.config);
     let options = Options { final_work: true, ..args.run.options(&session.config) };
-    let runs = matrix::run(&session.context, &plans, &scenarios, &options, at_once).await;
+    let work = command.as_ref().map_or(Work::Scenarios(&scenarios, &options), Work::Command);
+    let runs = matrix::run(&session.context, &plans, work, at_once).await;
     session.finish_with_bundle(&bundle, runs)
 }
 

@@ -8,6 +8,7 @@ mod completions;
 mod crds;
 mod diff;
 mod doctor;
+mod exec;
 mod exit;
 mod explain;
 mod flags;
@@ -26,7 +27,9 @@ mod run;
 mod sandbox;
 mod scenarios;
 mod schema;
+mod serve;
 mod session;
+mod token;
 mod upgrade;
 mod versions;
 mod watch;
@@ -56,9 +59,15 @@ struct Cli {
 enum Command {
     /// Show which requests a change to your manifests will answer differently
     Diff(diff::Args),
+    /// Put your own programs behind your manifests' gateway, with its real names, HTTPS and login
+    Serve(serve::Args),
+    /// Print a token that the policies of `serve` take
+    Token(token::Args),
+    /// Run a command of your own against a sandbox
+    Exec(exec::Args),
     /// Start a sandbox, run scenarios with real traffic, and remove it
     Run(run::Args),
-    /// Run scenarios on every combination of the listed versions
+    /// Run scenarios, or a command, on every combination of the listed versions
     Matrix(matrix::Args),
     /// Rehearse an upgrade with your manifests, and see which phase breaks what
     Upgrade(upgrade::Args),
@@ -109,6 +118,9 @@ enum Command {
 async fn dispatch(command: Command) -> Result<Exit> {
     match command {
         Command::Diff(args) => diff::run(args).await,
+        Command::Serve(args) => serve::run(args).await,
+        Command::Token(args) => token::run(args).await,
+        Command::Exec(args) => exec::run(args).await,
         Command::Run(args) => run::run(args).await,
         Command::Matrix(args) => matrix::run(args).await,
         Command::Upgrade(args) => upgrade::run(args).await,

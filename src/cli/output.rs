@@ -104,7 +104,7 @@ impl Output {
             terminal::tell_drawn(&summary(stderr_screen()));
             return Ok(());
         }
-        match terminal::print_drawn(&summary(screen(&Term::stdout(), console::colors_enabled()))) {
+        match terminal::print_drawn(&summary(stdout_screen())) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => {
                 tell(format!(
                     "note: the summary is cut short, because standard output was closed; the outcome is {}",
@@ -143,6 +143,10 @@ fn try_writing(path: &Path) -> io::Result<Option<File>> {
         }
         file => file.map(Some),
     }
+}
+
+pub fn stdout_screen() -> Screen {
+    screen(&Term::stdout(), console::colors_enabled())
 }
 
 fn stderr_screen() -> Screen {

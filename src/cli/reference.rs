@@ -79,7 +79,7 @@ fn page() -> String {
             .push_str(&row);
     }
     let groups: String = groups.into_values().collect();
-    let exits = EXIT_CODES.map(|(exit, when)| format!("| {} | {when} |\n", exit as u8)).concat();
+    let exits = EXIT_CODES.map(|(exit, when)| format!("| {} | {when} |\n", exit.code())).concat();
     format!(
         "{INTRO}\n| Command | Purpose |\n|---|---|\n{index}\n| Exit code | When |\n|---|---|\n{exits}{sections}{groups}"
     )

@@ -74,5 +74,5 @@ async fn run_on_each_save(args: &Args) -> Result<Exit> {
     let named = args.stack.request(&session.config);
     let options = args.run.options(&session.config);
     let start = async |watch: Watch<'_>| watch.scenarios(read, &named, &options).await;
-    session.watch("run", &session.project(&args.sandbox), &named, Files::named(&paths)?, start).await
+    session.watch("run", &session.project(&args.sandbox), &named, Files::named("--watch", &paths)?, start).await
 }

@@ -196,7 +196,7 @@ impl Session {
         } else {
             self.exit.unwrap_or(Exit::from(&report))
         };
-        Report { exit_code: Some(exit as u8), ..report }
+        Report { exit_code: Some(exit.code()), ..report }
     }
 
     pub fn finish(self, command: &str, runs: Vec<Run>) -> Result<Exit> {

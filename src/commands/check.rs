@@ -40,6 +40,7 @@ pub async fn run(
         let settings = sandbox.settings(manifests.names_addresses());
         recording::save(sandbox, settings.as_ref(), &[(&checked.stack, &checked.snapshot)], &[])?;
         if keep {
+            deployed.refill_limits(sandbox, &checked).await?;
             sandbox.remember(&deployed.desired, &checked.snapshot).await?;
         }
         seen(deployed, &checked);

@@ -23,10 +23,16 @@ use crate::model::k8s::{Manifests, ObjectKey};
 use crate::model::message::Request;
 use crate::model::outcome::{Outcome, Recorder, Run};
 use crate::model::stack::Stack;
-use crate::sandbox::{self, Checked, Context, Deployment, Plan, Sandbox, SandboxTarget, Senders, Update, recording};
+use crate::runtime::cluster::wait::Deadline;
+use crate::sandbox::{
+    self, Checked, Context, Deployment, Plan, Sandbox, SandboxTarget, Senders, Update, recording, with_sandbox,
+};
 
 /// For a proxy that has the manifests already to show that it is up to date.
 const SYNC_LIMIT: Duration = Duration::from_secs(60);
+
+/// For `serve` to put a save live.
+const SAVE_LAG: Duration = Duration::from_secs(5);
 
 pub async fn run(context: &Context, plan: &Plan, manifests: Arc<Manifests>, request: &Request, keep: bool) -> Vec<Run> {
     let replayed = recording::replay(context, plan, async |recorder, mut recording| {
@@ -49,7 +55,27 @@ pub async fn run(context: &Context, plan: &Plan, manifests: Arc<Manifests>, requ
         snapshot.answers = client.answers;
         recording::save(sandbox, settings.as_ref(), &[(&stack, &snapshot)], &[])
     };
-    with_manifests(context, &Plan { as_found: true, ..plan.clone() }, &manifests, true, work).await
+    let plan = Plan { as_found: true, ..plan.clone() };
+    match plan.served() {
+        Some(served) => {
+            with_sandbox(context, &Plan { stack: served.stack, is_beside_others: true, ..plan }, work).await
+        }
+        None => with_manifests(context, &plan, &manifests, true, work).await,
+    }
+}
+
+/// The snapshot that `serve` took of the same manifests. It may still be deploying the save that was just read.
+async fn find_served(sandbox: &Sandbox, desired: &Desired) -> Result<Snapshot> {
+    let deadline = Deadline::new(SAVE_LAG);
+    loop {
+        if let Some(snapshot) = sandbox.recall(desired).await? {
+            return Ok(snapshot);
+        }
+        if !deadline.again().await {
+            let error = Error::input("`gatelab serve` has other manifests on this sandbox");
+            return Err(error.help("name the same input and mend its last save, or leave out --sandbox"));
+        }
+    }
 }
 
 /// Deploys the manifests, unless an earlier command has left them on the sandbox.
@@ -59,6 +85,11 @@ async fn find_or_deploy(
     desired: &Arc<Desired>,
     keep: bool,
 ) -> Result<(Snapshot, Client)> {
+    if plan.is_beside_others {
+        let snapshot = find_served(sandbox, desired).await?;
+        let unsynced = snapshot.proxies.keys().cloned().collect();
+        return Ok((snapshot, Client { unsynced, keeps_limits: true, ..Client::default() }));
+    }
     if let Some(snapshot) = sandbox.recall(desired).await? {
         sandbox.recorder.note("the sandbox has these manifests already");
         let unsynced = snapshot.proxies.keys().cloned().collect();
@@ -86,6 +117,8 @@ struct Client {
     senders: Senders,
     /// The Gateways whose proxies an earlier command left, and that have not been waited for yet.
     unsynced: HashSet<ObjectKey>,
+    /// The rate limits are those of the user's own traffic, and must not start anew.
+    keeps_limits: bool,
     answers: BTreeMap<CaseId, Answer>,
 }
 
@@ -95,7 +128,7 @@ impl Client {
         if self.unsynced.remove(&case.gateway) {
             // A new stamp takes a translation, and is needed only to start local rate limits anew.
             let gateway = case.gateway.address();
-            let synced = if desired.values().any(policies::can_be_used_up) {
+            let synced = if !self.keeps_limits && desired.values().any(policies::can_be_used_up) {
                 sandbox.sync.wait_for_gateway(&gateway, SYNC_LIMIT).await?
             } else {
                 sandbox.sync.find_gateway(&gateway, SYNC_LIMIT).await?

@@ -1,10 +1,11 @@
-//! Runs the same scenarios on many stacks, each in a sandbox of its own.
+//! Runs the same scenarios, or the same command, on many stacks, each in a sandbox of its own.
 
 use std::time::Instant;
 
 use futures::StreamExt;
 use serde_json::Value;
 
+use super::exec::UserCommand;
 use super::run;
 use crate::model::error::{Error, Result};
 use crate::model::k8s::Object;
@@ -14,19 +15,24 @@ use crate::runtime::cluster::{crds, preflight};
 use crate::sandbox::{Context, Plan, with_sandbox};
 use crate::scenario::Scenario;
 
+/// What each cell runs.
+#[derive(Clone, Copy)]
+pub enum Work<'a> {
+    Scenarios(&'a [Scenario], &'a run::Options),
+    Command(&'a UserCommand),
+}
+
 /// Returns a run for each plan, in their order. An error in one cell is recorded in its run, and the others go on.
-pub async fn run(
-    context: &Context,
-    plans: &[Plan],
-    scenarios: &[Scenario],
-    options: &run::Options,
-    at_once: usize,
-) -> Vec<Run> {
+pub async fn run(context: &Context, plans: &[Plan], work: Work<'_>, at_once: usize) -> Vec<Run> {
     let cell = async |(index, plan): (usize, &Plan)| {
         let began = Instant::now();
-        let runs = match context.interrupt.run_until_cancelled(check_required_crds(context, &plan.stack)).await {
-            Some(Err(error)) => aborted_run(context, plan, &error, began),
-            _ => with_sandbox(context, plan, async |sandbox| run::run(sandbox, scenarios, options).await).await,
+        let preflight = context.interrupt.run_until_cancelled(check_required_crds(context, &plan.stack)).await;
+        let runs = match (preflight, work) {
+            (Some(Err(error)), _) => aborted_run(context, plan, &error, began),
+            (_, Work::Scenarios(scenarios, options)) => {
+                with_sandbox(context, plan, async |sandbox| run::run(sandbox, scenarios, options).await).await
+            }
+            (_, Work::Command(command)) => command.run_as_scenario(context, plan).await,
         };
         (index, runs)
     };

@@ -90,6 +90,9 @@ impl Fetcher {
         let controller = &stack.envoy_gateway;
         let asset = ReleaseAsset::EnvoyGateway(controller.version.clone());
         let (gateway_api, envoy_gateway) = tokio::try_join!(self.bundle(stack), async {
+            if stack.lacks_envoy_gateway {
+                return Ok(ReleaseFile::new("", &[], String::new()));
+            }
             Ok(self.release(&asset, controller.sha256.as_deref()).await?)
         })?;
         let digest = hex::encode(Sha256::digest(format!("{} {}", gateway_api.sha256, envoy_gateway.sha256)));

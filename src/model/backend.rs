@@ -37,6 +37,9 @@ pub const DELAY_PARAMETER: &str = "gatelab-delay";
 /// The replica that fails every health check, where `Behavior::health_checks` has any.
 pub const UNHEALTHY_REPLICA: u32 = 0;
 
+/// The first of the ports on which a replica takes the connections that it hands over.
+const FIRST_HANDOVER_PORT: u16 = 4000;
+
 /// The header that the stand-in external processor adds, with the value `seen`.
 pub const EXT_PROC_HEADER: &str = "x-gatelab-ext-proc";
 
@@ -103,6 +106,9 @@ pub struct Backend {
     pub certificate: Option<KeyPair>,
     /// Every request gets the echo: echo-basic's own paths and parameters (`/status/`, `?delay=`) mean nothing.
     pub plain_paths: bool,
+    /// The Service's ports whose connections are not answered here, but handed over to `serve`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub handed_over: Vec<u16>,
     /// The zone of each replica, if they have zones.
     #[serde(skip)]
     pub zones: Vec<String>,
@@ -211,11 +217,23 @@ impl Backend {
         pod.rsplit_once('-')?.1.parse().ok()
     }
 
+    pub fn hands_over(&self, port: &BackendPort) -> bool {
+        port.protocol != Protocol::Udp && self.handed_over.contains(&port.port)
+    }
+
+    /// The port in the replicas. One that is handed over has its own, since each may lead to another program.
+    pub fn target_port(&self, port: &BackendPort) -> u16 {
+        match self.handed_over.iter().position(|own| *own == port.port) {
+            Some(index) if self.hands_over(port) => FIRST_HANDOVER_PORT + index as u16,
+            _ => port.protocol.target_port(),
+        }
+    }
+
     pub fn service(&self) -> Value {
         let ports = self.ports.iter().map(|port| {
             let mut entry = json!({
                 "name": port.name, "port": port.port,
-                "targetPort": port.protocol.target_port(), "protocol": port.protocol.transport(),
+                "targetPort": self.target_port(port), "protocol": port.protocol.transport(),
             });
             if port.protocol == Protocol::H2c {
                 entry["appProtocol"] = "kubernetes.io/h2c".into();

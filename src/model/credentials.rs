@@ -9,9 +9,13 @@ const KEY_ID: &str = "gatelab";
 const KEY: &[u8] = b"gatelab's stand-in key, which is no secret";
 const OTHER_KEY: &[u8] = b"a key that no key set of gatelab's holds";
 
-/// The JSON Web Key Set that verifies good tokens.
+/// The JSON Web Key that verifies good tokens.
+pub fn key() -> Value {
+    json!({"kty": "oct", "alg": "HS256", "kid": KEY_ID, "use": "sig", "k": BASE64.encode(KEY)})
+}
+
 pub fn jwks() -> String {
-    json!({"keys": [{"kty": "oct", "alg": "HS256", "kid": KEY_ID, "use": "sig", "k": BASE64.encode(KEY)}]}).to_string()
+    json!({"keys": [key()]}).to_string()
 }
 
 /// A JSON Web Token with exactly these claims. A bad signature is well formed, but made with another key.

@@ -21,6 +21,11 @@ pub fn print(text: impl Display) -> Result<()> {
     print_document(plain(text))
 }
 
+/// As `print`, for output without an end, which has to stop when its pipe is closed.
+pub fn print_or_fail(text: impl Display) -> io::Result<()> {
+    write_document(&plain(text))
+}
+
 /// Writes a file's content to standard output as it is, ending with a line break. Masking or escaping it here could
 /// break its syntax, so it has to come from `secrets::mask_document` and `inert`, or hold nothing of the user's.
 /// A closed pipe, as after `head`, is not an error.

@@ -11,6 +11,7 @@ use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
 use super::input_settings::{InputSettings, Namespace};
+use super::serve_settings::ServeSettings;
 use super::untrusted;
 use crate::fetch::DownloadMirror;
 use crate::model::error::{Error, Result};
@@ -82,6 +83,8 @@ pub struct Config {
     pub fail_on: List<FailOn>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub allow: Vec<Allow>,
+    #[serde(skip_serializing)]
+    pub serve: ServeSettings,
     /// The file's name and text. It is read once, since it may be a pipe.
     #[serde(skip)]
     pub source: (String, String),
@@ -189,6 +192,7 @@ impl Config {
                 return Err(Error::input(format!("{}: an entry of `allow` needs a reason", config.allow[index].at)));
             }
         }
+        config.check_serve_settings()?;
         config.rebase();
         Ok(config)
     }

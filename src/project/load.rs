@@ -45,7 +45,7 @@ impl Input {
 /// Whether nothing says how the controller is set up: the input neither deploys it nor holds its settings, and no
 /// flag gives them.
 pub(super) fn leaves_settings_open(cluster: &Cluster, named: &StackRequest) -> bool {
-    let is_given = named.controller_config.is_some() || named.no_controller;
+    let is_given = named.controller_config.is_some() || !named.wants_controller();
     cluster.pins.envoy_gateway.is_none() && cluster.manifests.settings.is_none() && !is_given
 }
 
@@ -89,7 +89,7 @@ impl Project<'_> {
         if self.placement.running_stack()?.is_none() && self.placement.kubeconfig.is_none() {
             releases.add_pinned(self.fetcher, named).await?;
             if releases.has_pin(named) {
-                let is_local = self.placement.provider().await == ProviderName::Local && !named.no_controller;
+                let is_local = self.placement.provider().await == ProviderName::Local && named.wants_controller();
                 cluster.manifests.findings.extend(releases.fall_back(self.fetcher, named, is_local));
             }
         }

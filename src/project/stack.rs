@@ -84,9 +84,15 @@ pub(super) fn running_stack(name: &str, mut found: Stack, asked: &Stack, request
         (Some(has), Some(wants)) => same(&request.gateway_api, has, wants),
         _ => request.gateway_api.is_none() || found.gateway_api.source == asked.gateway_api.source,
     };
+    let same_controller = match &request.envoy_gateway {
+        Some(_) if found.lacks_envoy_gateway || asked.lacks_envoy_gateway => {
+            found.lacks_envoy_gateway == asked.lacks_envoy_gateway
+        }
+        named => same(named, &found.envoy_gateway.version, &asked.envoy_gateway.version),
+    };
     let agreements = [
         ("--kubernetes", same(&request.kubernetes, &found.kubernetes.version, &asked.kubernetes.version)),
-        ("--envoy-gateway", same(&request.envoy_gateway, &found.envoy_gateway.version, &asked.envoy_gateway.version)),
+        ("--envoy-gateway", same_controller),
         ("--gateway-api", same_bundle),
         ("--channel", request.channel.is_none_or(|channel| channel == found.channel)),
         (
@@ -103,7 +109,7 @@ pub(super) fn running_stack(name: &str, mut found: Stack, asked: &Stack, request
 }
 
 /// What a sandbox of this stack will ask of objects, as far as that is known before one runs.
-pub(super) fn assumed_settings(stack: &Stack) -> SandboxSettings {
+pub fn assumed_settings(stack: &Stack) -> SandboxSettings {
     let controller_name = config::controller_name(stack).into();
     SandboxSettings { controller_name, proxy: json!({}), stubs: true, ..SandboxSettings::default() }
 }

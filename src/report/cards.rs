@@ -47,6 +47,10 @@ pub fn scenario_reason(scenario: &ScenarioResult) -> String {
 pub fn scenario(scenario: &ScenarioResult) -> Card {
     let step = failed_step(scenario);
     let mut fields = match step {
+        // The command of a matrix is in no file.
+        Some(step) if scenario.file.is_empty() => {
+            vec![Field::code("output", step.actual["output"].as_str().unwrap_or_default())]
+        }
         Some(step) => {
             vec![
                 Field::code("at", format!("{}:{}", tidy(&scenario.file), step.line)),

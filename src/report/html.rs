@@ -23,7 +23,7 @@ pub fn render(report: &Report) -> askama::Result<String> {
 }
 
 impl Tone {
-    fn class(self) -> &'static str {
+    pub(super) fn class(self) -> &'static str {
         match self {
             Self::Neutral => "neutral",
             Self::Good => "good",

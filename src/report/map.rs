@@ -25,8 +25,12 @@ pub fn maps(report: &Report) -> Vec<Map<'_>> {
     report.runs.iter().filter(|run| !run.map.is_empty()).map(map).collect()
 }
 
+pub fn by_host(entries: &[MapEntry]) -> Vec<&[MapEntry]> {
+    entries.chunk_by(|a, b| (&a.host, &a.gateway) == (&b.host, &b.gateway)).collect()
+}
+
 fn map(run: &Run) -> Map<'_> {
-    let hosts: Vec<&[MapEntry]> = run.map.chunk_by(|a, b| (&a.host, &a.gateway) == (&b.host, &b.gateway)).collect();
+    let hosts = by_host(&run.map);
     let open = run.map.iter().filter(|entry| entry.access == Access::Open).count();
     let changed = run.map.iter().filter(|entry| !entry.changes.is_empty()).count();
     let rules = count(run.map.len(), "rule");

@@ -1,5 +1,7 @@
 //! Masks the result tree, once, before any format draws it.
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::model::error::{Context, Result};
@@ -18,11 +20,16 @@ pub struct Masked(pub(super) Report);
 
 impl Masked {
     pub fn new(report: &Report) -> Result<Self> {
-        let doing = "cannot mask the report";
-        let mut tree = serde_json::to_value(report).or_environment(doing)?;
-        mask_tree(&mut tree);
-        serde_json::from_value(tree).map(Self).or_environment(doing)
+        tree(report).map(Self)
     }
+}
+
+/// A masked copy of the result tree, or of a part of it.
+pub fn tree<T: Serialize + DeserializeOwned>(part: &T) -> Result<T> {
+    let doing = "cannot mask the report";
+    let mut tree = serde_json::to_value(part).or_environment(doing)?;
+    mask_tree(&mut tree);
+    serde_json::from_value(tree).or_environment(doing)
 }
 
 fn mask_tree(tree: &mut Value) {

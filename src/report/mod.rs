@@ -14,6 +14,7 @@ mod masked;
 mod progress;
 mod quote;
 mod saved;
+pub mod serving;
 mod since;
 mod source;
 mod tables;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::observe::{self, Senders};
 use super::reconcile::Applied;
 use super::replace::{self, Replace};
-use super::{Sandbox, remove_manifests};
-use crate::analysis::case::Case;
+use super::{Sandbox, remove_manifests, send};
+use crate::analysis::case::{Case, Sending};
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::Probes;
 use crate::analysis::snapshot::{Answers, Assessment, Snapshot, assess};
@@ -160,6 +160,16 @@ impl Deployed {
     /// Asks the API server again whether it would create each object, as is needed after a change of CRDs.
     pub async fn validate(&mut self, sandbox: &Sandbox) -> Result<()> {
         self.applied.validate(sandbox, &self.desired).await
+    }
+
+    /// Starts anew the local rate limits that a check has used up, for the user's own requests.
+    pub async fn refill_limits(&self, sandbox: &Sandbox, checked: &Checked) -> Result<()> {
+        if !checked.snapshot.is_configured() {
+            return Ok(());
+        }
+        let cases = self.probes.probes.iter().map(|probe| &probe.case);
+        let bursts: Vec<&Case> = cases.filter(|case| matches!(case.sending, Sending::Burst { .. })).collect();
+        send::reset_local_limits(sandbox, &bursts).await
     }
 
     /// Raises the limits again after a check, for traffic that goes on.

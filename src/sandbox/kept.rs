@@ -50,7 +50,9 @@ impl Sandbox {
     }
 
     fn digest_of(&self, desired: &Desired) -> u64 {
-        let written: Vec<Value> = desired.manifests.documents().map(|(value, _)| value).collect();
+        // The controller's settings count as the stack has them.
+        let documents = desired.manifests.documents().map(|(value, _)| value);
+        let written: Vec<Value> = documents.filter(|value| value.kind() != "EnvoyGateway").collect();
         let stack = self.stack();
         let services: Vec<_> = desired.services.keys().collect();
         digest(&(env!("CARGO_PKG_VERSION"), stack.id(), stack.controller_config, written, services))

@@ -52,13 +52,15 @@ pub struct Plan {
     pub rehearsal: bool,
     /// A sandbox that is running keeps the GatewayClass that earlier manifests put in place of its own.
     pub as_found: bool,
+    /// The work changes nothing that gatelab has put on a running sandbox, so it does not wait for its turn there.
+    pub is_beside_others: bool,
     /// A folder in which to save the logs at the end.
     pub logs: Option<PathBuf>,
 }
 
 impl Plan {
     pub fn new(stack: Stack, requested: BTreeMap<String, String>, place: SandboxTarget) -> Self {
-        Self { stack, requested, place, rehearsal: false, as_found: false, logs: None }
+        Self { stack, requested, place, rehearsal: false, as_found: false, is_beside_others: false, logs: None }
     }
 
     /// Names the repository's cluster or overlay that it is for, if that has a name.
@@ -135,10 +137,10 @@ async fn claim(context: &Context, plan: &Plan, recorder: &Recorder) -> Result<(S
         }
         SandboxTarget::Kept(name) => {
             let dir = SandboxDir::named(name)?;
-            let lock = wait_for_turn(&dir, recorder).await?;
+            let lock = if plan.is_beside_others { None } else { Some(wait_for_turn(&dir, recorder).await?) };
             let provider = dir.running(&context.fetcher).await?;
             let provider_name = dir.record()?.provider.to_string();
-            Ok((Site { provider, provider_name, dir: Some(dir) }, Some(lock)))
+            Ok((Site { provider, provider_name, dir: Some(dir) }, lock))
         }
         SandboxTarget::Existing { kubeconfig, context } => {
             let provider = Arc::new(Existing::new(kubeconfig, context.as_deref()));
@@ -153,6 +155,10 @@ async fn wait_for_turn(dir: &SandboxDir, recorder: &Recorder) -> Result<File> {
     loop {
         if let Some(lock) = dir.try_lock()? {
             return Ok(lock);
+        }
+        if dir.is_served() {
+            let error = Error::input(format!("`gatelab serve` has its manifests on the sandbox {}", dir.name));
+            return Err(error.help("use another sandbox, or stop that command first"));
         }
         if !told {
             told = true;

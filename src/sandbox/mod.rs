@@ -14,6 +14,7 @@ pub mod recording;
 mod replace;
 mod send;
 mod sender;
+pub mod served;
 mod stand_ins;
 mod start;
 pub mod store;
@@ -138,13 +139,18 @@ impl Sandbox {
 
     /// Does `work` under another stack's controller, and then brings the sandbox's own back.
     pub async fn with_controller<T>(&self, stack: &Stack, work: impl Future<Output = Result<T>>) -> Result<T> {
-        *self.lent_from.lock().unwrap_or_else(PoisonError::into_inner) = Some(self.stack());
         let result = async {
-            self.run_controller(stack).await?;
+            self.lend_controller(stack).await?;
             work.await
         };
         let result = result.await;
         self.take_back_controller().await.and(result)
+    }
+
+    /// Runs another stack's controller. The sandbox's own comes back with the deferred clean-ups.
+    pub async fn lend_controller(&self, stack: &Stack) -> Result<()> {
+        self.lent_from.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(|| self.stack());
+        self.run_controller(stack).await
     }
 
     /// Brings back the sandbox's own controller after another command has failed to.
@@ -218,7 +224,7 @@ impl Sandbox {
             kubernetes: server.text("/gitVersion").into(),
             gateway_api: installed.version,
             channel: installed.channel,
-            envoy_gateway: Some(stack.envoy_gateway.version.to_string()),
+            envoy_gateway: (!stack.lacks_envoy_gateway).then(|| stack.envoy_gateway.version.to_string()),
             envoy: self.recorder.update(|run| run.stack.take()?.envoy),
         };
         self.recorder.update(|run| run.stack = Some(observed));

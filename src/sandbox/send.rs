@@ -154,7 +154,7 @@ fn limits_of(burst: &Case, probes: &Probes, answers: &Answers) -> Vec<String> {
 }
 
 /// Envoy starts a route's local limits anew whenever its route table changes, which waiting for a Gateway brings about.
-async fn reset_local_limits(sandbox: &Sandbox, cases: &[&Case]) -> Result<()> {
+pub async fn reset_local_limits(sandbox: &Sandbox, cases: &[&Case]) -> Result<()> {
     let gateways: HashSet<_> = cases.iter().map(|case| &case.gateway).collect();
     let waits =
         gateways.into_iter().map(async |gateway| sandbox.sync.wait_for_gateway(&gateway.address(), RESET_LIMIT).await);

@@ -254,6 +254,7 @@ async fn backend(sandbox: &Sandbox, service: &Service) -> Result<Result<Backend,
         replicas: service.replicas.max(1),
         zones: service.zones.clone(),
         plain_paths: true,
+        handed_over: service.handed_over.clone(),
         labels: [(LABEL.into(), "true".into())].into(),
         certificate,
     };

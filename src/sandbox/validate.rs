@@ -16,6 +16,20 @@ use crate::runtime::cluster::{ApiError, ApiResult, Cluster, Write, Written};
 static UNKNOWN_FIELD: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"unknown field "([^"]+)""#).expect("the pattern is valid"));
 
+impl super::Sandbox {
+    /// Why the API server would refuse these objects of the user's, in namespaces that exist. It writes nothing.
+    pub async fn refusals(&self, objects: impl Iterator<Item = &Manifest>) -> Result<Vec<Finding>> {
+        let mut findings = Vec::new();
+        for manifest in objects {
+            for finding in dry_run(&self.cluster, &manifest.value).await? {
+                let field = finding.field.clone().unwrap_or_default();
+                findings.push(manifest.located(finding, &field));
+            }
+        }
+        Ok(findings)
+    }
+}
+
 /// This is a create and not an apply, because an unchanged object can be applied even under a stricter schema.
 pub(super) async fn dry_run(cluster: &Cluster, object: &Value) -> Result<Vec<Finding>> {
     match cluster.write(object, Write { create: true, dry_run: true }).await {

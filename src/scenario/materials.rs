@@ -77,6 +77,7 @@ impl Script {
                 plain_paths: backend.plain_paths,
                 labels: BTreeMap::new(),
                 zones: Vec::new(),
+                handed_over: Vec::new(),
                 namespace: id.namespace.clone(),
                 name: id.service.clone(),
                 ports: backend.ports.clone(),

@@ -43,15 +43,17 @@ pub fn add_sink(spec: &mut Value) {
 
 /// The entries in a proxy's log, by the value of `CASE_HEADER`.
 pub fn entries(log: &str) -> HashMap<&str, LogEntry> {
-    fn entry(line: &str) -> Option<(&str, LogEntry)> {
-        let mut words = line.strip_prefix(MARK)?.splitn(4, ' ');
-        let id = words.next()?;
-        let client = words.next()?.into();
-        let route = words.next()?;
-        let details = words.next()?;
-        Some((id, LogEntry { route: route.trim_matches('-').into(), details: details.into(), client }))
-    }
     log.lines().filter_map(entry).collect()
+}
+
+/// One line of a proxy's log, if gatelab's sink wrote it.
+pub fn entry(line: &str) -> Option<(&str, LogEntry)> {
+    let mut words = line.strip_prefix(MARK)?.splitn(4, ' ');
+    let id = words.next()?;
+    let client = words.next()?.into();
+    let route = words.next()?;
+    let details = words.next()?;
+    Some((id, LogEntry { route: route.trim_matches('-').into(), details: details.into(), client }))
 }
 
 /// How the names of a rule's routes begin.

@@ -5,10 +5,11 @@ use std::net::{IpAddr, Ipv4Addr};
 use ipnet::IpNet;
 use serde_json::{Map, Value};
 
+use super::setting::InForce;
 use crate::analysis::case::Case;
 use crate::analysis::routing::matches::RequestPart;
 use crate::analysis::routing::pattern::Pattern;
-use crate::model::k8s::Object;
+use crate::model::k8s::{Object, field};
 
 /// The address of a client that no rule is about. RFC 5737 keeps it for documentation.
 pub const SOME_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 251));
@@ -36,7 +37,22 @@ pub enum AddressSource<'a> {
     Connection,
 }
 
-impl AddressSource<'_> {
+impl<'a> AddressSource<'a> {
+    pub fn of(in_force: &'a InForce<'_>) -> Self {
+        let detection = in_force.get("ClientTrafficPolicy", "clientIPDetection");
+        if let Some(name) = detection["customHeader"]["name"].as_str() {
+            Self::Header(name)
+        } else if field::has(detection, "xForwardedFor.trustedCIDRs") {
+            Self::ForwardedFor(0)
+        } else if let Some(hops @ 1..=32) = detection["xForwardedFor"]["numTrustedHops"].as_u64() {
+            Self::ForwardedFor(hops - 1)
+        } else if takes_proxy_protocol(in_force) {
+            Self::ProxyProtocol
+        } else {
+            Self::Connection
+        }
+    }
+
     pub fn apply(&self, mut case: Case, address: IpAddr) -> Case {
         match *self {
             Self::ForwardedFor(proxies) => {
@@ -50,6 +66,11 @@ impl AddressSource<'_> {
             Self::Connection => case,
         }
     }
+}
+
+pub fn takes_proxy_protocol(in_force: &InForce<'_>) -> bool {
+    let setting = |key| in_force.get("ClientTrafficPolicy", key);
+    setting("enableProxyProtocol") == true || setting("proxyProtocol").is_object()
 }
 
 /// Reads a CIDR range, or a single address.

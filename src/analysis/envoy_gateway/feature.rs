@@ -86,6 +86,11 @@ pub trait Feature {
     /// Adds the requests that test it, such as one that it has to let through and one that it has to stop.
     fn trials(&self, _setting: &Setting<'_>, _context: &Context<'_>, _trials: &mut Trials) {}
 
+    /// What a client of `serve` meets in it, in a few words.
+    fn summary(&self, _setting: &Setting<'_>) -> Option<String> {
+        None
+    }
+
     /// Adds the headers and bodies that it sets.
     fn mask(&self, _setting: &Setting<'_>, _manifests: &Manifests, _mask: &mut Mask) {}
 }

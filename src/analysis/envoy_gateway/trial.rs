@@ -113,19 +113,7 @@ impl Context<'_> {
     }
 
     pub fn address_source(&self) -> AddressSource<'_> {
-        let detection = self.client_traffic("clientIPDetection");
-        if let Some(name) = detection["customHeader"]["name"].as_str() {
-            AddressSource::Header(name)
-        } else if field::has(detection, "xForwardedFor.trustedCIDRs") {
-            AddressSource::ForwardedFor(0)
-        } else if let Some(hops @ 1..=32) = detection["xForwardedFor"]["numTrustedHops"].as_u64() {
-            AddressSource::ForwardedFor(hops - 1)
-        } else if self.client_traffic("enableProxyProtocol") == true || self.client_traffic("proxyProtocol").is_object()
-        {
-            AddressSource::ProxyProtocol
-        } else {
-            AddressSource::Connection
-        }
+        AddressSource::of(self.in_force)
     }
 
     /// Whether the route is an HTTPRoute or a GRPCRoute.

@@ -37,6 +37,8 @@ pub struct Service {
     pub replicas: u32,
     /// The zone of each replica, if a policy goes by zones.
     pub zones: Vec<String>,
+    /// The ports whose connections go to `serve`.
+    pub handed_over: Vec<u16>,
 }
 
 /// The protocols that callers speak to one port.

@@ -3,7 +3,7 @@
 mod answer;
 mod assess;
 mod checks;
-mod cite;
+pub mod cite;
 mod conditions;
 pub mod configuration;
 pub mod coverage;

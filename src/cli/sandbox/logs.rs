@@ -1,10 +1,11 @@
 //! `gatelab logs`: what a sandbox's programs have said.
 
 use crate::cli::exit::Exit;
-use crate::model::error::Result;
-use crate::model::terminal::print;
+use crate::cli::session::interrupt;
+use crate::commands::logs::{self, Source};
+use crate::model::error::{Context, Result};
+use crate::model::terminal::{print, print_or_fail};
 use crate::project::DEFAULT_SANDBOX;
-use crate::runtime::provider::{Log, PROXY_SELECTOR, PodRef, Provider};
 use crate::sandbox::store::SandboxDir;
 
 #[derive(clap::Args)]
@@ -18,14 +19,9 @@ pub struct Args {
     /// Only the last lines of each
     #[arg(long, value_name = "N")]
     tail: Option<usize>,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Source {
-    Controller,
-    Proxies,
-    ApiServer,
-    Etcd,
+    /// Go on printing lines as they are written, until Ctrl-C
+    #[arg(long, short)]
+    follow: bool,
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
@@ -39,26 +35,23 @@ pub async fn run(args: Args) -> Result<Exit> {
     } else {
         vec![Source::Etcd, Source::ApiServer]
     };
-    for source in sources {
-        for (title, log) in logs(source, provider.as_ref()).await? {
-            let text = provider.log(&log).await?;
-            let skipped = text.lines().count().saturating_sub(args.tail.unwrap_or(usize::MAX));
-            let lines: String = text.split_inclusive('\n').skip(skipped).collect();
-            print(format!("==> {title} <==\n{lines}"))?;
-        }
+    if args.follow {
+        let mut last_title = String::new();
+        let show = |title: &str, line: &str| {
+            // A save may have brought another Secret.
+            dir.hide_secrets()?;
+            let heading = if title == last_title { String::new() } else { format!("==> {title} <==\n") };
+            last_title = title.into();
+            print_or_fail(format!("{heading}{line}\n")).or_environment("cannot write to standard output")
+        };
+        let ended = interrupt()?.run_until_cancelled(logs::follow(&sources, provider, args.tail, show)).await;
+        return ended.map_or(Ok(Exit::Interrupted), |result| result.map(|()| Exit::Success));
+    }
+    for (title, log) in logs::find(&sources, provider.as_ref()).await? {
+        let text = provider.log(&log).await?;
+        let skipped = text.lines().count().saturating_sub(args.tail.unwrap_or(usize::MAX));
+        let lines: String = text.split_inclusive('\n').skip(skipped).collect();
+        print(format!("==> {title} <==\n{lines}"))?;
     }
     Ok(Exit::Success)
-}
-
-async fn logs(source: Source, provider: &dyn Provider) -> Result<Vec<(String, Log)>> {
-    let cluster = provider.attach().await?;
-    Ok(match source {
-        Source::Controller => vec![("controller".into(), Log::Controller)],
-        Source::ApiServer => vec![("api-server".into(), Log::ApiServer)],
-        Source::Etcd => vec![("etcd".into(), Log::Etcd)],
-        Source::Proxies => {
-            let pods = cluster.list("v1", "Pod", "", PROXY_SELECTOR).await?;
-            pods.iter().map(PodRef::of).map(|pod| (pod.name.clone(), Log::Proxy(pod))).collect()
-        }
-    })
 }

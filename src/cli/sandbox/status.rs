@@ -33,6 +33,7 @@ pub async fn run(args: Args) -> Result<Exit> {
         let record = dir.record()?;
         let state = state(dir).await?;
         let stack = &record.stack;
+        let has_only_crds = !stack.controller && !stack.lacks_envoy_gateway;
         all_running &= state == RUNNING;
         if ![RUNNING, "starting"].contains(&state) {
             advice += &format!("`gatelab logs {0}` may say why, and `gatelab down {0}` clears it\n", dir.name);
@@ -43,7 +44,7 @@ pub async fn run(args: Args) -> Result<Exit> {
             record.provider.to_string(),
             stack.kubernetes.version.to_string(),
             format!("{} {}", stack.gateway_api, stack.channel),
-            format!("{}{}", stack.envoy_gateway.version, if stack.controller { "" } else { " (CRDs only)" }),
+            format!("{}{}", stack.envoy_gateway_release(), if has_only_crds { " (CRDs only)" } else { "" }),
         ]);
     }
     print(format!("{}\n{advice}", table.trim_fmt()))?;

@@ -77,7 +77,8 @@ impl Bundle {
         let gateway_api = self.versions(stack)?.gateway_api.unwrap_or_default();
         let mut text = format!(
             "envoy-gateway={},gateway-api={gateway_api},channel={}",
-            stack.envoy_gateway.version, stack.channel
+            stack.envoy_gateway_release(),
+            stack.channel
         );
         if let Some(settings) = self.settings(stack) {
             text += &format!(",controller-config={settings}");
@@ -151,7 +152,7 @@ impl Bundle {
             _ => stack.gateway_api.to_string(),
         };
         Ok(Choice {
-            envoy_gateway: Some(stack.envoy_gateway.version.to_string()),
+            envoy_gateway: Some(stack.envoy_gateway_release()),
             gateway_api: Some(gateway_api),
             channel: Some(stack.channel),
             kubernetes: Some(stack.kubernetes.version.to_string()),

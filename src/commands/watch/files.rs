@@ -27,12 +27,15 @@ pub struct Files {
 }
 
 impl Files {
-    /// For the paths that the user named.
-    pub fn named(paths: &[PathBuf]) -> Result<Self> {
+    /// For the paths that the user named to `watcher`, which is a flag or a command.
+    pub fn named(watcher: &str, paths: &[PathBuf]) -> Result<Self> {
         let mut files = Self::default();
         for path in paths {
             if !path.is_file() && !path.is_dir() {
-                return Err(Error::input(format!("--watch needs files or folders, and {} is neither", path.display())));
+                return Err(Error::input(format!(
+                    "{watcher} needs files or folders, and {} is neither",
+                    path.display()
+                )));
             }
             files.add(path);
         }

@@ -16,7 +16,7 @@ use crate::project::{Change, DiffInput, Input, Pinned, Project, RequestLog, Targ
 use crate::sandbox::{Context, Deployment, Plan, Sandbox};
 use crate::scenario::Scenario;
 pub use files::Files;
-use saves::{Fingerprint, Save, Saves};
+pub(super) use saves::{Fingerprint, Save, Saves};
 
 /// What there is to show after a save.
 pub enum Update<'a> {
@@ -41,23 +41,30 @@ pub struct Watch<'a> {
     pub screen: Screen<'a>,
 }
 
+/// Loads an input that has one cluster. Without objects it is bad input, as after a save that breaks its only chart.
+pub(super) async fn load_manifests(
+    project: &Project<'_>,
+    input: &Input,
+    fingerprint: &mut Fingerprint,
+) -> Result<Save<Arc<Manifests>>> {
+    let target = project.load(input).await?.pop();
+    let Target { manifests, pinned, plan } = target.ok_or_else(|| Error::input(check::NO_OBJECTS))?;
+    if manifests.objects.is_empty() {
+        let causes: String = manifests.findings.iter().map(|it| format!("\n{}", it.message)).collect();
+        return Err(Error::input(format!("{}{causes}", check::NO_OBJECTS)));
+    }
+    fingerprint.manifests(&manifests);
+    Ok(Save { content: manifests.clone(), pinned, plan, settings: manifests })
+}
+
 impl Watch<'_> {
     pub async fn check(self, input: &Input) -> Result<End> {
         let project = self.project;
-        let load = async |fingerprint: &mut Fingerprint| {
-            let target = project.load(input).await?.pop();
-            let Target { manifests, pinned, plan } = target.ok_or_else(|| Error::input(check::NO_OBJECTS))?;
-            if manifests.objects.is_empty() {
-                let causes: String = manifests.findings.iter().map(|it| format!("\n{}", it.message)).collect();
-                return Err(Error::input(format!("{}{causes}", check::NO_OBJECTS)));
-            }
-            fingerprint.manifests(&manifests);
-            Ok(Save { content: manifests.clone(), pinned, plan, settings: manifests })
-        };
+        let load = async |fingerprint: &mut Fingerprint| load_manifests(project, input, fingerprint).await;
         let judge = async |sandbox: &Sandbox, manifests: &Arc<Manifests>, deployment: &mut Deployment| {
             let (deployed, checked) = check::deploy_and_check(sandbox, deployment, manifests.clone()).await?;
             check::record_tables(&sandbox.recorder, &deployed.desired, &deployed.probes, &checked);
-            Ok(())
+            deployed.refill_limits(sandbox, &checked).await
         };
         self.repeat(load, judge).await
     }

@@ -149,6 +149,10 @@ impl Headers {
         }
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().flat_map(|(name, values)| values.iter().map(move |value| (name.as_str(), value.as_str())))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

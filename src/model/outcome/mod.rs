@@ -3,6 +3,7 @@
 mod recorder;
 mod routes;
 mod rules;
+mod served;
 
 use std::collections::BTreeMap;
 
@@ -13,6 +14,7 @@ use crate::model::finding::Finding;
 pub use recorder::{Event, Listener, Recorder};
 pub use routes::{Access, Cited, Exchanged, Explanation, MapEntry};
 pub use rules::{Allow, FailOn, Rules};
+pub use served::{Overview, Site, Trace};
 
 pub const SCHEMA: u32 = 1;
 

@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use itertools::iproduct;
 use serde::{Deserialize, Serialize};
 
-use super::{Bundle, Catalog, Channel, Minor, Project, Stack, StackRequest, Version};
+use super::{Bundle, Catalog, Channel, Minor, NO_ENVOY_GATEWAY, Project, Stack, StackRequest, Version};
 use crate::model::error::{Error, Result};
 
 /// Stands for every value that upstream's table pairs with the rest of the cell.
@@ -92,7 +92,7 @@ impl Choice {
     /// Kubernetes stays a minor unless a patch was named, since which patch runs depends on the provider.
     fn completed(self, stack: &Stack) -> Self {
         Self {
-            envoy_gateway: Some(stack.envoy_gateway.version.to_string()),
+            envoy_gateway: Some(stack.envoy_gateway_release()),
             gateway_api: Some(stack.gateway_api.to_string()),
             channel: Some(stack.channel),
             kubernetes: self.kubernetes.or(Some(stack.kubernetes.version.series().to_string())),
@@ -117,7 +117,10 @@ impl Choice {
             Some(version) => is(text, version),
             None => text == stack.gateway_api.to_string(),
         };
-        self.envoy_gateway.as_deref().is_none_or(|text| is(text, &stack.envoy_gateway.version))
+        let is_controller = |text: &str| {
+            if stack.lacks_envoy_gateway { text == NO_ENVOY_GATEWAY } else { is(text, &stack.envoy_gateway.version) }
+        };
+        self.envoy_gateway.as_deref().is_none_or(is_controller)
             && self.gateway_api.as_deref().is_none_or(is_bundle)
             && self.channel.is_none_or(|channel| channel == stack.channel)
             && self.kubernetes.as_deref().is_none_or(|text| is(text, &stack.kubernetes.version))
@@ -130,7 +133,7 @@ impl Choice {
         }
         let bundle = self.gateway_api.as_ref().filter(|text| Bundle::unreleased(text).is_none());
         let named = [
-            (Project::EnvoyGateway, self.envoy_gateway.as_ref()),
+            (Project::EnvoyGateway, self.envoy_gateway.as_ref().filter(|text| *text != NO_ENVOY_GATEWAY)),
             (Project::GatewayApi, bundle),
             (Project::Kubernetes, self.kubernetes.as_ref()),
         ];
@@ -202,6 +205,7 @@ fn candidates(catalog: &Catalog, project: Project, list: &[String], base: &Optio
             // A controller was built for one patch of Gateway API, which need not be the newest.
             (SUPPORTED, Project::GatewayApi) => catalog.versions(project).into_iter().map(String::from).collect(),
             (SUPPORTED, Project::Kubernetes) => newest.map(|version| version.series().into()).collect(),
+            (NO_ENVOY_GATEWAY, Project::EnvoyGateway) => vec![text.into()],
             (_, Project::GatewayApi) if Bundle::unreleased(text).is_some() => vec![text.into()],
             (_, Project::Kubernetes) if text.parse::<Minor>().is_ok() => {
                 vec![catalog.pick(project, text)?.series().into()]

@@ -21,6 +21,9 @@ pub use catalog::{Catalog, Project};
 pub use request::StackRequest;
 pub use version::{Minor, Version};
 
+/// In place of a release of Envoy Gateway, this asks for neither its controller nor its CRDs.
+pub const NO_ENVOY_GATEWAY: &str = "none";
+
 pub const COMPATIBILITY_TABLE: &str = "https://gateway.envoyproxy.io/news/releases/matrix/";
 
 #[derive(
@@ -42,6 +45,9 @@ pub struct Stack {
     pub channel: Channel,
     /// Its CRDs are installed even where no controller runs.
     pub envoy_gateway: EnvoyGateway,
+    /// Not even the CRDs are installed. `envoy_gateway` then only supplies the other versions' defaults.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_envoy_gateway: bool,
     pub controller: bool,
     /// The user's `EnvoyGateway` document.
     pub controller_config: Option<Value>,
@@ -127,6 +133,11 @@ impl Stack {
         };
         let rest = format!("{gateway_api}-k8s{}", self.kubernetes.version.number());
         if self.controller { format!("eg{}-{rest}", self.envoy_gateway.version.number()) } else { rest }
+    }
+
+    /// The value of `--envoy-gateway` that asks for this stack.
+    pub fn envoy_gateway_release(&self) -> String {
+        if self.lacks_envoy_gateway { NO_ENVOY_GATEWAY.into() } else { self.envoy_gateway.version.to_string() }
     }
 
     /// The kinds that the controller looks for, given its settings.

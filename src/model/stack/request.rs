@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::Channel;
+use super::{Channel, NO_ENVOY_GATEWAY};
 use crate::model::error::{Error, Result};
 
 const KEYS: [&str; 5] = ["envoy-gateway", "gateway-api", "channel", "kubernetes", "controller-config"];
@@ -47,6 +47,14 @@ impl StackRequest {
             }
         }
         Ok(request)
+    }
+
+    pub fn leaves_out_envoy_gateway(&self) -> bool {
+        self.envoy_gateway.as_deref() == Some(NO_ENVOY_GATEWAY)
+    }
+
+    pub fn wants_controller(&self) -> bool {
+        !self.no_controller && !self.leaves_out_envoy_gateway()
     }
 
     /// This request, with its gaps filled from `base`.

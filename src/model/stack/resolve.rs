@@ -15,7 +15,9 @@ const LATEST: &str = "latest";
 impl Catalog {
     /// Fills a request's gaps. The controller's settings are a file, which the caller reads into `controller_config`.
     pub fn resolve(&self, request: &StackRequest) -> Result<Stack> {
-        let controller = request.envoy_gateway.clone().or_else(|| self.default_controller().map(Version::to_string));
+        let lacks_envoy_gateway = request.leaves_out_envoy_gateway();
+        let named = if lacks_envoy_gateway { None } else { request.envoy_gateway.clone() };
+        let controller = named.or_else(|| self.default_controller().map(Version::to_string));
         let controller = self.pick(Project::EnvoyGateway, controller.as_deref().unwrap_or(LATEST))?;
         let envoy_gateway = self.envoy_gateway(&controller)?;
         let channel = request.channel.unwrap_or_default();
@@ -32,7 +34,8 @@ impl Catalog {
             gateway_api: self.gateway_api(source, channel),
             channel,
             envoy_gateway,
-            controller: !request.no_controller,
+            lacks_envoy_gateway,
+            controller: request.wants_controller(),
             controller_config: None,
         })
     }

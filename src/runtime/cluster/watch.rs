@@ -17,6 +17,7 @@ use crate::model::k8s::Object;
 #[derive(Clone, Copy)]
 pub enum Kind {
     Deployment,
+    Namespace,
     Pod,
     Service,
 }
@@ -33,6 +34,7 @@ impl Cluster {
     pub fn watch(&self, kind: Kind, selector: &str) -> BoxStream<'static, Change> {
         let (group, kind) = match kind {
             Kind::Deployment => ("apps", "Deployment"),
+            Kind::Namespace => ("", "Namespace"),
             Kind::Pod => ("", "Pod"),
             Kind::Service => ("", "Service"),
         };

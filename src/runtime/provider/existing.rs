@@ -193,6 +193,10 @@ impl Provider for Existing {
     async fn log(&self, log: &Log) -> Result<String> {
         self.pods()?.log(log).await
     }
+
+    async fn follow_log(&self, log: &Log) -> Result<super::Lines> {
+        self.pods()?.follow_log(log).await
+    }
 }
 
 #[cfg(test)]

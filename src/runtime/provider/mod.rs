@@ -3,6 +3,7 @@
 mod etcd;
 pub mod existing;
 pub mod kind;
+mod lines;
 pub mod local;
 pub mod pods;
 mod saved_data;
@@ -26,6 +27,7 @@ use crate::runtime::cluster::Cluster;
 use crate::runtime::stream::Stream;
 use crate::runtime::stubs::Behavior;
 use crate::runtime::stubs::control::Control;
+pub use lines::Lines;
 
 /// The labels of the Deployments, Pods and Services that the controller makes for Envoy.
 pub const PROXY_SELECTOR: &str = "app.kubernetes.io/managed-by=envoy-gateway,app.kubernetes.io/component=proxy";
@@ -171,6 +173,9 @@ pub trait Provider: Send + Sync {
     async fn connect_service(&self, service: &Value, port: u16) -> Option<io::Result<Stream>>;
 
     async fn log(&self, log: &Log) -> Result<String>;
+
+    /// Every line that the log has, and then each new one as it is written. The stream ends if the tunnel to it breaks.
+    async fn follow_log(&self, log: &Log) -> Result<Lines>;
 }
 
 /// The end of a log, short enough for a message.

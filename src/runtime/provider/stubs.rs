@@ -33,7 +33,7 @@ async fn publish(cluster: &Cluster, backend: &Backend, replicas: Vec<IpAddr>) ->
         spec.remove("selector");
     }
     let ports = backend.ports.iter().map(
-        |port| json!({"name": port.name, "port": port.protocol.target_port(), "protocol": port.protocol.transport()}),
+        |port| json!({"name": port.name, "port": backend.target_port(port), "protocol": port.protocol.transport()}),
     );
     let mut slice = endpoint_slice(&backend.namespace, &backend.name, ports.collect(), &replicas);
     for (endpoint, zone) in slice["endpoints"].as_array_mut().into_iter().flatten().zip(&backend.zones) {

@@ -41,6 +41,9 @@ pub enum Control {
     },
     /// After the answer, the stream carries datagrams to and from this address.
     RelayUdp(SocketAddr),
+    /// After the answer, the stream waits for a connection that a backend hands over. It then carries an `Arrival`,
+    /// and that connection's bytes.
+    TakeConnection,
 }
 
 /// Where the controller publishes the rate limits, and the service's identity, both there and towards Envoy.

@@ -10,6 +10,7 @@ mod echo;
 mod ext_auth;
 mod ext_proc;
 mod grpc;
+pub mod handover;
 mod health;
 mod oidc;
 mod proxy_protocol;
@@ -27,6 +28,7 @@ use std::net::Ipv4Addr;
 
 pub use crate::model::backend::{Behavior, OWN_ADDRESS};
 pub use server::{OwnNetwork, Server, Sockets};
+pub use web::{form_field, host, name_backend, parameter, target};
 
 /// The first address of the stand-in servers' range, a /17 that RFC 2544 sets aside for tests.
 pub const RANGE: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 0);

@@ -16,6 +16,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
 use super::echo::line;
+use super::handover::Handover;
 use super::rate_limit::RateLimits;
 use super::steering::Attempts;
 use super::{proxy_protocol, web};
@@ -39,6 +40,7 @@ type Served = Result<(), Box<dyn Error + Send + Sync>>;
 pub struct Shared {
     pub attempts: Attempts,
     pub rate_limits: Arc<RateLimits>,
+    pub handover: Handover,
 }
 
 /// What one pod of a backend would be.
@@ -49,7 +51,7 @@ pub struct Replica {
     pub number: u32,
     pub plain_paths: bool,
     pub shared: Arc<Shared>,
-    tls: Option<ServerConfig>,
+    pub(super) tls: Option<ServerConfig>,
     state: Mutex<State>,
 }
 

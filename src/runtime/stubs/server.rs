@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use super::control::{self, BackendName, Control, RateLimitSource, Reply};
 use super::replica::{Replica, Shared};
 use super::{OWN_ADDRESS, RATE_LIMIT_PORT, RATE_LIMIT_SERVICE, udp};
-use crate::model::backend::{Backend, Behavior, Protocol};
+use crate::model::backend::{Backend, BackendPort, Behavior, Protocol};
 use crate::model::error::{Context, Error, Result};
 
 /// How many addresses the range has for replicas.
@@ -70,6 +70,18 @@ struct Running {
 struct Endpoint {
     protocol: Protocol,
     replicas: Vec<Arc<Replica>>,
+    /// The Service's port, if its connections are handed over.
+    handed_over: Option<u16>,
+}
+
+impl Endpoint {
+    fn answering(protocol: Protocol, replicas: Vec<Arc<Replica>>) -> Self {
+        Self { protocol, replicas, handed_over: None }
+    }
+
+    fn of_port(backend: &Backend, port: &BackendPort, replicas: Vec<Arc<Replica>>) -> Self {
+        Self { protocol: port.protocol, replicas, handed_over: backend.hands_over(port).then_some(port.port) }
+    }
 }
 
 fn lock(table: &Mutex<Table>) -> MutexGuard<'_, Table> {
@@ -103,6 +115,7 @@ impl Server {
             Control::SetBehavior { backends, behavior } => self.set_behavior(&backends, behavior).map(done),
             Control::SetRateLimits { enforce, source } => self.set_rate_limits(enforce, source).await.map(done),
             Control::RelayUdp(to) => return udp::relay(channel, to).await,
+            Control::TakeConnection => return self.shared.handover.take(channel).await,
         };
         control::send(&mut channel, &Reply::from(result)).await
     }
@@ -118,12 +131,16 @@ impl Server {
                 Ipv4Addr::from_bits(OWN_ADDRESS.to_bits() + 1 + table.addresses_given % REPLICA_ADDRESSES).into()
             });
             let udp = backend.ports.iter().map(|port| port.protocol).find(|protocol| *protocol == Protocol::Udp);
-            let mut running = Running { backend, addresses: addresses.clone(), ..Running::default() };
+            let mut running = Running { backend: backend.clone(), addresses: addresses.clone(), ..Running::default() };
             for (number, address) in (0..).zip(&addresses) {
                 let replica = Arc::new(Replica::new(&running.backend, number, self.shared.clone())?);
                 for protocol in Protocol::OVER_TCP.into_iter().chain(udp) {
-                    let endpoint = Endpoint { protocol, replicas: vec![replica.clone()] };
+                    let endpoint = Endpoint::answering(protocol, vec![replica.clone()]);
                     self.open(table, &mut running, (*address, protocol.target_port()).into(), endpoint)?;
+                }
+                for port in backend.ports.iter().filter(|port| backend.hands_over(port)) {
+                    let endpoint = Endpoint::of_port(&backend, port, vec![replica.clone()]);
+                    self.open(table, &mut running, (*address, backend.target_port(port)).into(), endpoint)?;
                 }
                 running.replicas.push(replica);
             }
@@ -163,7 +180,7 @@ impl Server {
         let table = &mut *lock(&self.table);
         let mut running = table.backends.remove(name).ok_or_else(|| unknown(name))?;
         let opened = running.backend.ports.clone().iter().try_for_each(|port| {
-            let endpoint = Endpoint { protocol: port.protocol, replicas: running.replicas.clone() };
+            let endpoint = Endpoint::of_port(&running.backend, port, running.replicas.clone());
             self.open(table, &mut running, (address, port.port).into(), endpoint)
         });
         table.backends.insert(name.clone(), running);
@@ -185,7 +202,7 @@ impl Server {
         let backend = Backend { name: RATE_LIMIT_SERVICE.into(), certificate, ..Backend::default() };
         let replicas = vec![Arc::new(Replica::new(&backend, 0, self.shared.clone())?)];
         let address = (OWN_ADDRESS, RATE_LIMIT_PORT).into();
-        let endpoint = Endpoint { protocol: Protocol::Grpcs, replicas };
+        let endpoint = Endpoint::answering(Protocol::Grpcs, replicas);
         self.open(&mut lock(&self.table), &mut Running::default(), address, endpoint)?;
         self.shared.rate_limits.reset(enforce, source).await
     }
@@ -220,9 +237,12 @@ async fn accept(listener: TcpListener, table: Arc<Mutex<Table>>) {
         };
         let mut table = lock(&table);
         match stream.local_addr().ok().and_then(|dialled| table.endpoints.get_mut(&dialled)) {
-            Some(Endpoint { protocol, replicas }) if !replicas.is_empty() => {
+            Some(Endpoint { protocol, replicas, handed_over }) if !replicas.is_empty() => {
                 replicas.rotate_left(1);
-                tokio::spawn(replicas[0].clone().serve(*protocol, stream));
+                match handed_over {
+                    Some(port) => drop(tokio::spawn(replicas[0].clone().hand_over(*protocol, *port, stream))),
+                    None => drop(tokio::spawn(replicas[0].clone().serve(*protocol, stream))),
+                }
             }
             // The connection is accepted already and cannot be refused, so it is reset.
             _ => drop(stream.set_zero_linger()),

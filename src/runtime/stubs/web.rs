@@ -86,7 +86,7 @@ async fn read(mut body: Incoming) -> io::Result<(Vec<u8>, usize)> {
 }
 
 /// Repeats the echo in a header. The received headers are left out if they would make it too long.
-pub fn name_backend(answer: &mut StubResponse, mut echo: Value) {
+pub fn name_backend<B>(answer: &mut Response<B>, mut echo: Value) {
     if echo.to_string().len() > LONGEST_ECHO_HEADER {
         echo["headers"] = json!({});
     }
@@ -94,7 +94,7 @@ pub fn name_backend(answer: &mut StubResponse, mut echo: Value) {
 }
 
 /// A header that HTTP cannot carry is left out.
-pub fn add_headers(answer: &mut StubResponse, headers: &[(String, String)]) {
+pub fn add_headers<B>(answer: &mut Response<B>, headers: &[(String, String)]) {
     for (name, value) in headers {
         if let (Ok(name), Ok(value)) = (name.parse::<HeaderName>(), value.parse()) {
             answer.headers_mut().append(name, value);

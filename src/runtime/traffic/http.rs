@@ -84,7 +84,7 @@ impl Sender {
             }
         })?;
         let trailers = body.trailers().unwrap_or(&HeaderMap::new()).into();
-        let echo = head.headers.remove(ECHO_HEADER).and_then(|value| BASE64_STANDARD.decode(value).ok());
+        let echo = take_echo(&mut head.headers);
         let is_websocket = matches!(request.exchange, Exchange::WebSocket { .. });
         let is_upgraded = is_websocket && head.status == StatusCode::SWITCHING_PROTOCOLS;
         Ok(WholeResponse {
@@ -92,10 +92,16 @@ impl Sender {
             headers: (&head.headers).into(),
             body: body.to_bytes(),
             trailers,
-            echo: echo.and_then(|json| Echo::from_json(str::from_utf8(&json).ok()?)),
+            echo,
             upgrade: if is_upgraded { head.extensions.remove() } else { None },
         })
     }
+}
+
+/// Removes `ECHO_HEADER` from an answer, and returns what it said.
+pub fn take_echo(headers: &mut HeaderMap) -> Option<Echo> {
+    let json = BASE64_STANDARD.decode(headers.remove(ECHO_HEADER)?).ok()?;
+    Echo::from_json(str::from_utf8(&json).ok()?)
 }
 
 fn message(request: &Request, http2: bool) -> Result<http::Request<Full<Bytes>>, Box<dyn std::error::Error>> {

@@ -20,11 +20,19 @@ use tokio::time::timeout;
 use crate::model::message::{Exchange, Failure, Reply, Request};
 use crate::runtime::stream::Stream;
 use failure::Witness;
-pub use http::ECHO_HEADER;
+pub use http::{ECHO_HEADER, take_echo};
 
 /// Sends one request on a connection of its own.
 pub async fn send(stream: Stream, request: &Request) -> Result<Reply, Failure> {
     Connection::open(stream, request).await?.send(request).await
+}
+
+/// Does the handshakes that `request` calls for, and leaves the rest to the caller.
+pub async fn shake_hands(mut stream: Stream, request: &Request) -> Result<Stream, Failure> {
+    if let Some(client) = request.proxy_protocol {
+        stream.write_all(proxy_header(client, request.port).as_bytes()).await?;
+    }
+    if request.uses_tls() { Ok(tls::connect(stream, request, &Witness::default()).await?.stream) } else { Ok(stream) }
 }
 
 /// A version 1 PROXY protocol header. Its destination has to be of the client's family.

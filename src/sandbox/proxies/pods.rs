@@ -84,6 +84,10 @@ impl Proxies {
         pods.iter().map(proxy).collect()
     }
 
+    pub fn has(&self, pod: &PodRef) -> bool {
+        !self.pods.find(|own| PodRef::of(own) == *pod).is_empty()
+    }
+
     pub(super) fn is_deployed(&self, gateway: &Value) -> bool {
         !self.deployments.find(|deployment| serves(deployment, gateway)).is_empty() || !self.pods_of(gateway).is_empty()
     }

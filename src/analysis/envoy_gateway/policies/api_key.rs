@@ -33,6 +33,10 @@ fn parts(setting: &Setting<'_>) -> Vec<RequestPart> {
 pub struct ApiKey;
 
 impl Feature for ApiKey {
+    fn summary(&self, setting: &Setting<'_>) -> Option<String> {
+        Some(format!("API key ({})", keys(setting).first()?))
+    }
+
     fn references(&self) -> Patterns {
         &[("spec.apiKeyAuth.credentialRefs[]", Role::ApiKeys)]
     }

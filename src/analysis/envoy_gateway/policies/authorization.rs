@@ -251,6 +251,11 @@ fn expression_trials(
 pub struct Authorization;
 
 impl Feature for Authorization {
+    fn summary(&self, setting: &Setting<'_>) -> Option<String> {
+        let by_address = field::has(&setting.value, "rules[].principal.clientCIDRs");
+        Some(if by_address { "address list (see --from)" } else { "authorization rules" }.into())
+    }
+
     fn address_fields(&self) -> &'static [&'static str] {
         &["spec.authorization.rules[].principal.clientCIDRs"]
     }

@@ -25,6 +25,10 @@ fn sign_in(case: &mut Case, password: &str) {
 pub struct BasicAuth;
 
 impl Feature for BasicAuth {
+    fn summary(&self, _: &Setting<'_>) -> Option<String> {
+        Some("password (user and password are gatelab)".into())
+    }
+
     fn references(&self) -> Patterns {
         &[("spec.basicAuth.users", Role::Entry(".htpasswd"))]
     }

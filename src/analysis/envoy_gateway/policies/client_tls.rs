@@ -29,6 +29,10 @@ pub fn client_certificates(is_required: bool, is_verified: bool, context: &Conte
 pub struct ClientTls;
 
 impl Feature for ClientTls {
+    fn summary(&self, setting: &Setting<'_>) -> Option<String> {
+        field::has(&setting.value, "clientValidation").then(|| "client certificate (gatelab shows one)".into())
+    }
+
     fn unsteady_headers(&self) -> &'static [&'static str] {
         &["x-forwarded-client-cert"]
     }

@@ -120,6 +120,10 @@ pub fn cors_trials(cors: &Value, shown: [Fields; 2], context: &Context<'_>, tria
 pub struct Cors;
 
 impl Feature for Cors {
+    fn summary(&self, _: &Setting<'_>) -> Option<String> {
+        Some("CORS".into())
+    }
+
     fn trials(&self, setting: &Setting<'_>, context: &Context<'_>, trials: &mut Trials) {
         // A route's own filter takes the policy's place.
         if !context.matched.rule.has_filter("cors") {

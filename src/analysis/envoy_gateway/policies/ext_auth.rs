@@ -88,6 +88,10 @@ fn body_trials(most: usize, context: &Context<'_>, trials: &mut Trials) {
 pub struct ExtAuth;
 
 impl Feature for ExtAuth {
+    fn summary(&self, _: &Setting<'_>) -> Option<String> {
+        Some("authorizer".into())
+    }
+
     fn references(&self) -> Patterns {
         &[
             ("spec.extAuth.contextExtensions[].valueRef", Role::Entry("")),

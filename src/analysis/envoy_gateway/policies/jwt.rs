@@ -21,11 +21,15 @@ pub const TERM: Term = Term::tried("the JWT check", &["jwt_authn"], &["jwt"]);
 /// The start of the year 2100, so that a token is the same in every run.
 const FAR_FUTURE: u64 = 4_102_444_800;
 
-/// A key set with the stand-in issuer's key added. One that is malformed stays as it is, for Envoy to refuse.
+/// A key set with the stand-in issuer's key added.
 pub fn with_stand_in_key(jwks: &str) -> Option<String> {
+    with_key(jwks, &credentials::key())
+}
+
+/// `None` for a key set that is malformed. That stays as it is, for Envoy to refuse.
+pub fn with_key(jwks: &str, key: &Value) -> Option<String> {
     let mut own: Value = serde_json::from_str(jwks).ok()?;
-    let stand_in: Value = serde_json::from_str(&credentials::jwks()).ok()?;
-    own.get_mut("keys")?.as_array_mut().filter(|keys| !keys.is_empty())?.extend_from_slice(stand_in.items("/keys"));
+    own.get_mut("keys")?.as_array_mut().filter(|keys| !keys.is_empty())?.push(key.clone());
     Some(own.to_string())
 }
 
@@ -203,6 +207,10 @@ impl TokenTrials<'_> {
 pub struct Jwt;
 
 impl Feature for Jwt {
+    fn summary(&self, setting: &Setting<'_>) -> Option<String> {
+        Some(if setting.value["optional"] == true { "optional token" } else { "token" }.into())
+    }
+
     fn references(&self) -> Patterns {
         &[
             ("spec.jwt.providers[].localJWKS.valueRef", Role::Entry("jwks")),

@@ -43,6 +43,10 @@ pub fn without_cookie_details(set_cookie: &str) -> String {
 pub struct Oidc;
 
 impl Feature for Oidc {
+    fn summary(&self, _: &Setting<'_>) -> Option<String> {
+        Some("login".into())
+    }
+
     fn references(&self) -> Patterns {
         &[
             ("spec.oidc.clientIDRef", Role::Entry("client-id")),

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::jwt;
@@ -322,6 +323,16 @@ fn path_of_another_route(rule: &Value, case: &Case, address: IpAddr, context: &C
 pub struct RateLimit;
 
 impl Feature for RateLimit {
+    fn summary(&self, setting: &Setting<'_>) -> Option<String> {
+        let limits = with_the_parents_rules(setting);
+        let words = |limit: &Value| {
+            let unit = limit.text("/unit").to_lowercase();
+            format!("{} {} {unit}", limit["requests"], if unit == "hour" { "an" } else { "a" })
+        };
+        let all = field::values(&limits, "local.rules[].limit").chain(field::values(&limits, "global.rules[].limit"));
+        Some(all.map(words).unique().join(", ")).filter(|words| !words.is_empty())
+    }
+
     fn is_used_up(&self) -> bool {
         true
     }

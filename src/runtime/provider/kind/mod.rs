@@ -359,4 +359,8 @@ impl Provider for Kind {
             _ => self.pods()?.log(log).await,
         }
     }
+
+    async fn follow_log(&self, log: &Log) -> Result<super::Lines> {
+        self.pods()?.follow_log(log).await
+    }
 }

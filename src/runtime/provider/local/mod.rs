@@ -23,6 +23,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
+use super::lines::{self, AtEnd, Lines};
 use super::{
     Abilities, Controller, Log, PodRef, Provider, Started, controller_crashed, etcd, log_end, saved_data, stubs,
 };
@@ -258,14 +259,28 @@ impl Provider for Local {
     }
 
     async fn log(&self, log: &Log) -> Result<String> {
-        Ok(match log {
-            Log::ApiServer => self.folder.log(API_SERVER),
-            Log::Etcd => self.folder.log(ETCD),
-            Log::Controller => self.folder.log(CONTROLLER),
-            Log::Proxy(pod) => self.folder.log(&folder::proxy_process(pod)),
+        match log {
             Log::Backend { namespace, name } => {
-                stubs::ask(self, Control::BackendLog { namespace: namespace.clone(), name: name.clone() }).await?
+                stubs::ask(self, Control::BackendLog { namespace: namespace.clone(), name: name.clone() }).await
             }
-        })
+            _ => Ok(self.folder.log(&process_of(log))),
+        }
+    }
+
+    async fn follow_log(&self, log: &Log) -> Result<Lines> {
+        let path = self.folder.log_path(&process_of(log));
+        let file = tokio::fs::File::open(&path).await.or_environment(format!("cannot read {}", path.display()))?;
+        Ok(lines::of(file, AtEnd::Wait))
+    }
+}
+
+/// The name of the process that writes a log.
+fn process_of(log: &Log) -> String {
+    match log {
+        Log::ApiServer => API_SERVER.into(),
+        Log::Etcd => ETCD.into(),
+        Log::Controller => CONTROLLER.into(),
+        Log::Proxy(pod) => folder::proxy_process(pod),
+        Log::Backend { .. } => "supervisor".into(),
     }
 }

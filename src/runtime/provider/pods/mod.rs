@@ -2,6 +2,7 @@
 
 mod backends;
 mod controller;
+mod logs;
 mod tunnel;
 
 use std::collections::HashMap;
@@ -9,13 +10,11 @@ use std::io;
 use std::sync::{Mutex, OnceLock};
 
 use futures::future::try_join_all;
-use http::Request;
 use serde_json::Value;
 
-use super::{Log, PodRef};
-use crate::model::backend::BACKEND_LABEL;
-use crate::model::error::{Context, Error, Result};
-use crate::model::k8s::{CONTROLLER_NAMESPACE, Object, ObjectRef};
+use super::PodRef;
+use crate::model::error::{Error, Result};
+use crate::model::k8s::{Object, ObjectRef};
 use crate::runtime::cluster::Cluster;
 use crate::runtime::cluster::watch::Mirror;
 use crate::runtime::stream::Stream;
@@ -53,35 +52,8 @@ impl Pods {
         Ok(())
     }
 
-    pub async fn log(&self, log: &Log) -> Result<String> {
-        let pods = match log {
-            Log::Proxy(pod) => return self.container_log(&pod.namespace, &pod.name, "envoy", false).await,
-            Log::ApiServer => self.pods("kube-system", "component=kube-apiserver").await?,
-            Log::Etcd => self.pods("kube-system", "component=etcd").await?,
-            Log::Controller => self.pods(CONTROLLER_NAMESPACE, controller::SELECTOR).await?,
-            Log::Backend { namespace, name } => self.pods(namespace, &format!("{BACKEND_LABEL}={name}")).await?,
-        };
-        let logs = pods.iter().flat_map(|pod| {
-            let containers = pod.items("/spec/containers").iter();
-            containers.map(|container| self.container_log(pod.namespace(), pod.name(), container.text("/name"), false))
-        });
-        Ok(try_join_all(logs.collect::<Vec<_>>()).await?.concat())
-    }
-
     pub async fn pods(&self, namespace: &str, selector: &str) -> Result<Vec<Value>> {
         Ok(self.cluster.list("v1", "Pod", namespace, selector).await?)
-    }
-
-    /// `previous` asks for the log of the container's run before its last restart.
-    pub async fn container_log(&self, namespace: &str, pod: &str, container: &str, previous: bool) -> Result<String> {
-        let doing = format!("cannot read the log of the pod {namespace}/{pod}");
-        let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}/log?container={container}&previous={previous}");
-        let request = Request::get(path).body(Vec::new()).or_environment(&doing)?;
-        let reply = self.cluster.client().send(request.map(Into::into)).await.or_environment(&doing)?;
-        let status = reply.status();
-        let body = reply.into_body().collect_bytes().await.or_environment(&doing)?;
-        let text = String::from_utf8_lossy(&body).into_owned();
-        if status.is_success() { Ok(text) } else { Err(Error::environment(format!("{doing}: {text}"))) }
     }
 }
 

@@ -18,7 +18,6 @@ use serde_json::{Value, json};
 use tokio::io::copy_bidirectional;
 use tokio::sync::{Mutex, RwLock};
 
-use super::credentials;
 use super::folder::{Folder, Spec};
 use super::protocol::{self, Channel, ControllerProcess, NodeRequest, Reply};
 use crate::model::error::Result;
@@ -60,11 +59,10 @@ pub struct Node {
 }
 
 impl Node {
-    pub async fn start(folder: &Folder, spec: &Spec, api_port: u16) -> Result<Self> {
-        folder.write_json("node.kubeconfig", &credentials::kubeconfig(spec, api_port))?;
+    pub async fn start(folder: &Folder, spec: &Spec, cluster: Cluster, api_port: u16) -> Result<Self> {
         let machine = Machine {
             folder: folder.clone(),
-            cluster: Cluster::connect(&folder.join("node.kubeconfig"), None).await?,
+            cluster,
             api_port,
             stubs_network: Arc::new(Network::for_stubs().await?),
             token: spec.token.clone(),

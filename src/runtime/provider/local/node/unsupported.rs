@@ -34,7 +34,12 @@ pub fn end_with_parent(_command: &mut tokio::process::Command) {}
 pub enum Node {}
 
 impl Node {
-    pub async fn start(_folder: &Folder, _spec: &Spec, _api_port: u16) -> Result<Self> {
+    pub async fn start(
+        _folder: &Folder,
+        _spec: &Spec,
+        _cluster: crate::runtime::cluster::Cluster,
+        _api_port: u16,
+    ) -> Result<Self> {
         Err(needs_linux())
     }
 

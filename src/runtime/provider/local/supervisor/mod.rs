@@ -2,6 +2,7 @@
 //! answers gatelab's requests. When it ends, everything ends.
 
 mod control_plane;
+mod deleted_namespaces;
 pub mod process;
 
 use std::io;
@@ -15,10 +16,12 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use super::credentials;
 use super::folder::{Folder, Ports, Spec};
 use super::node::{self, Node};
 use super::protocol::{self, Envelope, Reply, SupervisorRequest};
 use crate::model::error::{Context, Error, Result};
+use crate::runtime::cluster::Cluster;
 use control_plane::ControlPlane;
 
 struct Shared {
@@ -69,7 +72,10 @@ async fn supervise(
     }
     let mut plane = ControlPlane::new()?;
     let api_address = plane.api_address;
-    let node = if spec.isolated { Some(Node::start(&folder, &spec, api_address.port()).await?) } else { None };
+    folder.write_json("node.kubeconfig", &credentials::kubeconfig(&spec, api_address.port()))?;
+    let cluster = Cluster::connect(&folder.join("node.kubeconfig"), None).await?;
+    tokio::spawn(deleted_namespaces::finalize(cluster.clone()));
+    let node = if spec.isolated { Some(Node::start(&folder, &spec, cluster, api_address.port()).await?) } else { None };
     let shared = Arc::new(Shared { folder, spec, node, stop: CancellationToken::new() });
     tokio::spawn(accept(api, move |stream| relay(stream, api_address)));
     tokio::spawn(accept(control, {
