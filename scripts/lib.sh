@@ -18,6 +18,8 @@ tested_controllers=(v1.9.0 v1.7.1 v1.8.3)
 packaged_kubernetes=(v1.29.4 v1.30.3 v1.31.4 v1.32.3 v1.33.4 v1.34.3)
 helmfile_version=1.5.2
 actionlint_version=1.7.12
+opentofu_version=1.11.5
+kubernetes_provider_version=3.1.0
 echo_image=registry.k8s.io/gateway-api/echo-basic:v1.6.0-dev.3
 
 say() { printf 'dev: %s\n' "$*" >&2; }

@@ -40,6 +40,11 @@ pub fn kind() -> Option<Turn> {
     if docker.is_ok_and(|output| output.status.success()) { Some(turn) } else { skip("no Docker engine answers") }
 }
 
+/// For a test that runs a program which `./dev setup` provides. The result is the first of `names` on the `PATH`.
+pub fn program(names: &[&str]) -> Option<PathBuf> {
+    names.iter().find_map(|name| which::which(name).ok()).or_else(|| skip(&format!("{} is not on the PATH", names[0])))
+}
+
 /// A folder to work in, with sandboxes and a catalog overlay of its own. Dropping it removes its sandboxes.
 pub struct Lab {
     folder: TempDir,
@@ -130,6 +135,15 @@ impl Lab {
         let mut command = Command::new("kubectl");
         command.arg("--kubeconfig").arg(self.kubeconfig(sandbox)).arg("--cache-dir").arg(self.path(".kubectl"));
         command.args(args).current_dir(self.folder.path()).output().unwrap().into()
+    }
+
+    /// The variable with which OpenTofu uses the Kubernetes provider on the `PATH`, and so needs no registry.
+    pub fn tofu_settings(&self) -> Option<(&'static str, PathBuf)> {
+        program(&["tofu"])?;
+        let provider = program(&["terraform-provider-kubernetes"])?;
+        let overrides = format!("\"hashicorp/kubernetes\" = {:?}", provider.parent().unwrap());
+        let settings = format!("provider_installation {{\n  dev_overrides {{\n    {overrides}\n  }}\n}}\n");
+        Some(("TF_CLI_CONFIG_FILE", self.write(".tofurc", settings)))
     }
 
     /// The ids and command lines of the processes that belong to this lab's local sandboxes.

@@ -15,11 +15,11 @@ use crate::analysis::prepare::Desired;
 use crate::analysis::routing::Router;
 use crate::analysis::routing::matches::Match;
 use crate::analysis::routing::topology::Listener;
-use crate::analysis::snapshot::cite::cite;
+use crate::analysis::snapshot::cite::{self, cite};
 use crate::model::backend::CASE_HEADER;
 use crate::model::k8s::ObjectKey;
 use crate::model::k8s::reference::key_of;
-use crate::model::message::{Echo, Exchange, Request};
+use crate::model::message::{Echo, Exchange, GRPC_CODES, Request};
 use crate::model::outcome::{Cited, Trace};
 use crate::model::secrets;
 use crate::model::signing::SigningKey;
@@ -70,13 +70,18 @@ impl<'a> Tracer<'a> {
         let predicted = decision.and_then(|decision| decision.matched);
         let matched = log.map_or(predicted, |log| logged_match(&self.router, log, predicted));
         let details = log.map_or("", |log| &log.details);
-        let outcome = match (&response.echo, &response.problem) {
+        let mut outcome = match (&response.echo, &response.problem) {
             (Some(echo), Some(problem)) => format!("{}: {problem}", echo.service),
             (Some(echo), None) => format!("{} {}", echo.service, without_query(&echo.path)),
             (None, Some(problem)) => problem.clone(),
             (None, None) if gateway.is_none() => "the login provider".into(),
             (None, None) => self.answered_by(listener.zip(matched), details),
         };
+        // A gRPC call that fails has status 200 too.
+        let grpc_code = pairs(&response.headers).find(|(name, _)| *name == "grpc-status");
+        if let Some(code) = grpc_code.and_then(|(_, code)| GRPC_CODES.get(code.parse::<usize>().ok()?)) {
+            outcome += &format!(": {code}");
+        }
         let rule = matched.map(|matched| {
             let cited = self.cited.entry(matched.address());
             cited.or_insert_with(|| cite(self.desired, matched.route, &matched.field, matched)).clone()
@@ -84,6 +89,10 @@ impl<'a> Tracer<'a> {
         let (method, path) = match &request.exchange {
             Exchange::Http { method, path, .. } => (method.as_str(), path.as_str()),
             _ => ("TCP", ""),
+        };
+        let target = match listener {
+            Some(listener) if listener.protocol() == "TCP" => format!("port {}", request.port),
+            _ => format!("{}{}", request.authority(), without_query(path)),
         };
         let received = response
             .echo
@@ -93,7 +102,7 @@ impl<'a> Tracer<'a> {
         Trace {
             time: time.strftime("%H:%M:%S").to_string(),
             method: method.into(),
-            target: masked(&format!("{}{}", request.authority(), without_query(path))),
+            target: masked(&target),
             outcome: masked(&outcome),
             reached_backend: response.echo.is_some(),
             user: self.user(passage),
@@ -115,7 +124,10 @@ impl<'a> Tracer<'a> {
         let mut settings = in_force.settings.iter();
         match settings.find(|it| it.feature.responses(it).details.iter().any(|part| details.contains(part))) {
             Some(setting) => format!("{} ({})", key_of(setting.policy), setting.key),
+            None if details == "cors_response" => "a CORS preflight".into(),
             None if matched.rule.has_filter("requestRedirect") => "a redirect".into(),
+            // A connection that is passed on unread has no details.
+            None if details.is_empty() => cite::backends(matched, &self.router.topology).join(", "),
             None => details.into(),
         }
     }

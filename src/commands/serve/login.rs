@@ -162,7 +162,8 @@ fn authorize(shared: &Shared, routes: &Routes, issuer: &Issuer, request: &Parts,
     if parameter(request, "prompt").as_deref() == Some("none") {
         return Ok(redirect(callback, request, &[("error", "login_required")]));
     }
-    let Some(user) = form_field(form, "user").filter(|_| request.method == Method::POST) else {
+    let picked = if request.method == Method::POST { form_field(form, "user") } else { None };
+    let Some(user) = picked else {
         let in_words = |claims: &Option<Claims>| {
             let text = |value: &Value| value.as_str().map_or(value.to_string(), Into::into);
             claims.iter().flatten().map(|(name, value)| format!("{name}: {}", text(value))).join(", ")

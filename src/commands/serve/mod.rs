@@ -190,8 +190,8 @@ impl Serve<'_> {
             let sites = shared.page().overview.sites.clone();
             let web = sites.into_iter().filter(|site| site.url.starts_with("http") && !site.url.contains('*'));
             // A site that wants a token is an API, which a tab would only get a 401 from.
-            let web: Vec<Site> =
-                web.filter(|site| site.policies.contains("login") || !site.policies.contains("token")).collect();
+            let web = web.filter(|site| site.policies.contains("login") || !site.policies.contains("token"));
+            let web = web.sorted_by_key(|site| (!site.is_own, !site.policies.contains("login"))).collect_vec();
             let count = web.iter().filter(|site| site.is_own).count().clamp(1, MOST_TABS);
             let urls = web.into_iter().take(count).map(|site| site.url).chain([shared.url()]).unique().collect_vec();
             let mut browser = Browser::open(&browser::Settings {

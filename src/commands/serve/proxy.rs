@@ -83,7 +83,7 @@ impl Client {
                     site.take_connection(Box::new(TokioIo::new(tunnel))).await;
                 }
             });
-            return relay::respond(StatusCode::OK, "text/plain", "");
+            return Response::default();
         }
         *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
         request.headers_mut().remove(PROXY_AUTHORIZATION);

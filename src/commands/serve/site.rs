@@ -7,7 +7,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use http::header::{ORIGIN, REFERER, USER_AGENT};
+use http::header::{HOST, ORIGIN, REFERER, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, Version};
 use hyper::body::Incoming;
 use url::{Host, Url};
@@ -160,10 +160,15 @@ impl Site {
 
     fn passage_of(&self, request: &Request<Incoming>) -> Passage {
         let path = request.uri().path_and_query().map(ToString::to_string).unwrap_or_default();
-        self.passage(
-            Exchange::Http { method: request.method().to_string(), path, body: String::new() },
-            request.headers(),
-        )
+        let exchange = Exchange::Http { method: request.method().to_string(), path, body: String::new() };
+        let mut passage = self.passage(exchange, request.headers());
+        // HTTP/2 has the host in the URI.
+        if let Some(authority) = request.uri().authority()
+            && !request.headers().contains_key(HOST)
+        {
+            passage.request.headers.insert(0, (HOST.to_string(), authority.to_string()));
+        }
+        passage
     }
 
     fn passage(&self, exchange: Exchange, headers: &HeaderMap) -> Passage {
