@@ -8,12 +8,12 @@ use walkdir::WalkDir;
 /// A module may use only those that come after it.
 const ORDER: &str = "
     cli commands report project source sandbox
-    runtime/provider runtime/stubs runtime/cluster runtime/traffic runtime/child runtime/process runtime/stream
+    runtime/browser runtime/relay runtime/provider runtime/stubs runtime/cluster runtime/traffic runtime/child runtime/process runtime/stream
     fetch
     scenario
-    analysis/snapshot analysis/probes analysis/prepare analysis/envoy_gateway analysis/case analysis/routing
+    analysis/serving analysis/snapshot analysis/probes analysis/prepare analysis/envoy_gateway analysis/case analysis/routing
     model/terminal model/outcome model/stack model/secrets model/k8s model/message model/yaml model/pki model/backend
-    model/credentials model/private model/paths model/shell model/inert model/spelling model/error model/finding
+    model/mapping model/signing model/credentials model/private model/paths model/shell model/inert model/spelling model/error model/finding
     model/pair";
 
 /// From here on, no module talks to a cluster, a network or a child process.

@@ -14,8 +14,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
+import serving
 import workload
 
 HERE = Path(__file__).resolve().parent
@@ -28,6 +29,7 @@ GOALS = [
     ("local-first-reply", BASELINE, 0.08),
     ("warm-four-suites", BASELINE, 0.03),
     ("watch-save", BASELINE, 0.02),
+    ("serve-save", BASELINE, 0.01),
     ("explain-warm", BASELINE, 0.007),
     ("check-1000", BASELINE, 0.35),
     ("check-100-policies", "check-100", 2),
@@ -45,6 +47,7 @@ class Sample(TypedDict):
     busySeconds: float
     peakMiB: int
     output: str
+    figures: NotRequired[dict[str, float]]
 
 
 def own_peak_mib(pid: int) -> float:
@@ -155,6 +158,14 @@ def watch_save() -> Sample:
     return {"seconds": round(seconds, 2), "busySeconds": round(busy, 2), "peakMiB": 0, "output": output}
 
 
+def serve_save() -> Sample:
+    return {"seconds": round(serving.seconds_to_a_new_answer(), 2), "busySeconds": 0, "peakMiB": 0, "output": ""}
+
+
+def serve_traffic() -> Sample:
+    return {"seconds": 0, "busySeconds": 0, "peakMiB": 0, "output": "", "figures": serving.traffic()}
+
+
 def explain_warm() -> Sample:
     Path("routes.yaml").write_text(workload.many_routes(100))
     with sandboxes_removed():
@@ -203,6 +214,8 @@ MEASUREMENTS = {
     "local-first-reply": lambda: first_reply("local"),
     "warm-four-suites": warm_four_suites,
     "watch-save": watch_save,
+    "serve-save": serve_save,
+    "serve-traffic": serve_traffic,
     "explain-warm": explain_warm,
     "check-100": lambda: check(100),
     "check-100-policies": lambda: check(100, with_policies=True),
@@ -238,6 +251,11 @@ def summarise(samples: dict[str, list[Sample]]) -> dict[str, Any]:
     return {
         "seconds": seconds,
         "busySeconds": {name: statistics.median(each["busySeconds"] for each in runs) for name, runs in samples.items()},
+        "figures": {
+            f"{name}, {figure}": statistics.median(each["figures"][figure] for each in runs)
+            for name, runs in samples.items()
+            for figure in runs[0].get("figures", {})
+        },
         "goals": [{"name": n, "measured": round(m, 3), "limit": limit, "met": m <= limit} for n, m, limit in goals],
         "cores": os.cpu_count(),
         "samples": samples,
@@ -259,7 +277,11 @@ def main() -> None:
         summary = summarise(measure(options.only or list(MEASUREMENTS), options.rounds))
 
     for name, seconds in summary["seconds"].items():
-        print(f"{name:44}{seconds:8.2f} s, with {summary['busySeconds'][name]:.1f} s of processor time")
+        busy = summary["busySeconds"][name]
+        if seconds:
+            print(f"{name:44}{seconds:8.2f} s" + (f", with {busy:.1f} s of processor time" if busy else ""))
+    for name, figure in summary["figures"].items():
+        print(f"{name:44}{figure:8.2f}")
     for goal in summary["goals"]:
         print(f"{goal['name']:44}{goal['measured']:8.3g}   goal {goal['limit']}: {'met' if goal['met'] else 'MISSED'}")
     if report:

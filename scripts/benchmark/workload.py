@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 Object = dict[str, Any]
+HTTP = {"name": "http", "protocol": "HTTP", "port": 80}
 
 
 def manifest(kind: str, name: str, spec: Object) -> Object:
@@ -12,8 +13,7 @@ def manifest(kind: str, name: str, spec: Object) -> Object:
     return {"apiVersion": version, "kind": kind, "metadata": {"name": name, "labels": {"app": name}}, "spec": spec}
 
 
-def gateway(name: str) -> Object:
-    listener = {"name": "http", "protocol": "HTTP", "port": 80}
+def gateway(name: str, listener: Object = HTTP) -> Object:
     return manifest("Gateway", name, {"gatewayClassName": "eg", "listeners": [listener]})
 
 
@@ -44,9 +44,9 @@ def policy(number: int, name: str) -> Object:
     return {**manifest(kind, name, {"targetRefs": [target], **spec}), "apiVersion": "gateway.envoyproxy.io/v1alpha1"}
 
 
-def many_routes(count: int, with_policies: bool = False, first_backend: str = "app-0") -> str:
+def many_routes(count: int, with_policies: bool = False, first_backend: str = "app-0", listener: Object = HTTP) -> str:
     """One Gateway, and routes that each have a host name and a Service of their own."""
-    objects = [gateway("edge")]
+    objects = [gateway("edge", listener)]
     for number in range(count):
         name = f"app-{number}"
         objects += [route(name, "edge", [name if number else first_backend]), service(name)]

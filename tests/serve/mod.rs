@@ -184,7 +184,7 @@ fn tokens_saves_and_refusals() {
 
     serving.curl(&["http://plain.books.test/down"]).says("502").says("nothing listens on 127.0.0.1:");
     serving.curl(&["http://plain.books.test/other"]).says(r#""service": "other""#);
-    lab.run(&["explain", api, "k8s"]).exits(0).says("SecurityPolicy/books/api");
+    lab.run(&["explain", api, "k8s", "--sandbox", "default"]).exits(0).says("200 from books/api");
 
     lab.write("k8s/shop.yaml", SHOP.replace("/old", "/new"));
     serving.says("saved k8s/shop.yaml: live in");

@@ -162,7 +162,8 @@ impl Case {
         };
         let mut values = pairs(query, '&', RequestPart::Query);
         values.push((RequestPart::Method, method.into()));
-        for (name, value) in &request.headers {
+        values.push((RequestPart::Header("host".into()), request.authority()));
+        for (name, value) in request.headers_but_host() {
             values.extend(pairs(if name == "cookie" { value } else { "" }, ';', RequestPart::Cookie));
             values.push((RequestPart::Header(name.to_lowercase()), value.clone()));
         }

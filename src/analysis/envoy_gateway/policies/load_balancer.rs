@@ -65,8 +65,7 @@ pub fn zones(balancer: &Value) -> Vec<(&str, u64)> {
 fn balanced_request(context: &Context<'_>) -> Option<Case> {
     let hashed = hashed_parts(&context.traffic("loadBalancer")["consistentHash"]);
     let case = context.case();
-    let is_in_use =
-        |part: &RequestPart| case.sample().get(part).is_some() || *part == RequestPart::Header("host".into());
+    let is_in_use = |part: &RequestPart| case.sample().get(part).is_some();
     context.replicated_backend()?;
     if spoils_samples(context) || hashed.iter().any(is_in_use) {
         return None;
