@@ -19,7 +19,8 @@ packaged_kubernetes=(v1.29.4 v1.30.3 v1.31.4 v1.32.3 v1.33.4 v1.34.3)
 helmfile_version=1.5.2
 actionlint_version=1.7.12
 opentofu_version=1.11.5
-kubernetes_provider_version=3.1.0
+tofu_providers=(kubernetes=3.1.0 helm=3.1.2 kubectl=2.1.3)
+tofu_providers_folder=tofu-providers-$(cksum <<< "${tofu_providers[*]}" | cut -d ' ' -f 1)
 echo_image=registry.k8s.io/gateway-api/echo-basic:v1.6.0-dev.3
 
 say() { printf 'dev: %s\n' "$*" >&2; }

@@ -37,3 +37,46 @@ fn it_finds_the_first_bad_release_and_passes_over_one_that_cannot_run() {
     let swapped = lab.run(&[&["bisect", "unnamed.yaml", "--no-controller"], &ends[..]].concat());
     swapped.exits(2).says("passes at gateway-api v1.3.0, which --bad names");
 }
+
+/// Lua is off by default from v1.9. The other objects have nothing to do with that.
+const SITES: &str = r#"
+apiVersion: gateway.networking.k8s.io/v1
+kind: Gateway
+metadata: {name: front}
+spec: {gatewayClassName: eg, listeners: [{name: web, protocol: HTTP, port: 80, hostname: "*.private-books.org"}]}
+---
+apiVersion: gateway.networking.k8s.io/v1
+kind: HTTPRoute
+metadata: {name: loans}
+spec: {parentRefs: [{name: front}], hostnames: [loans.private-books.org], rules: [{backendRefs: [{name: loans, port: 80}]}]}
+---
+apiVersion: gateway.networking.k8s.io/v1
+kind: HTTPRoute
+metadata: {name: payroll}
+spec: {parentRefs: [{name: front}], hostnames: [pay.private-books.org], rules: [{backendRefs: [{name: payroll, port: 80}]}]}
+---
+apiVersion: gateway.envoyproxy.io/v1alpha1
+kind: EnvoyExtensionPolicy
+metadata: {name: stamp}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: HTTPRoute, name: loans}]
+  lua: [{type: Inline, inline: 'function envoy_on_response(it) it:headers():add("x-stamp", "on") end'}]
+"#;
+
+#[test]
+fn it_takes_manifests_and_saves_a_bundle_with_only_what_the_fault_needs() {
+    let Some(_turn) = common::cluster() else { return };
+    let lab = Lab::new();
+    lab.write("sites.yaml", SITES);
+    let bisect = ["bisect", "sites.yaml", "--good", "envoy-gateway=1.7.1", "--bad", "envoy-gateway=1.9.0"];
+    let ran = lab.run(&[&bisect[..], &["--bundle", "bug", "--rename-hosts"]].concat());
+    ran.exits(1).says("first bad release: envoy-gateway v1.9.0; last good: envoy-gateway v1.8.");
+    ran.says("the bundle has 3 of 4 objects, and still shows not-accepted on EnvoyExtensionPolicy/default/stamp");
+    let files = walkdir::WalkDir::new(lab.path("bug")).into_iter().flatten().filter(|entry| entry.path().is_file());
+    for file in files {
+        let text = std::fs::read_to_string(file.path()).unwrap();
+        assert!(!text.contains("private-books") && !text.contains("payroll"), "{:?} names too much", file.path());
+    }
+    let check = ["check", "bug/inputs/manifests.yaml", "--envoy-gateway", "1.8.3"];
+    lab.run(&check).exits(0).says(".test/").says("1 of 1 routes");
+}

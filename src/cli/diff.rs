@@ -1,6 +1,8 @@
 //! `gatelab diff`: which requests will a change answer differently?
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs, VerdictArgs};
@@ -10,22 +12,28 @@ use super::session::{SandboxArgs, Session, unless_interrupted};
 use super::watch::WatchArgs;
 use crate::commands::diff;
 use crate::commands::watch::{Files, Watch};
-use crate::model::error::{Error, Result};
+use crate::model::error::{Context, Error, Result};
+use crate::model::pair::Pair;
+use crate::model::paths;
 use crate::project::{self, DiffInput, RequestLog};
+use crate::source::{self, Live, Options, Plan};
 
 #[derive(clap::Args)]
 #[command(
-    override_usage = "gatelab diff [OPTIONS] <BEFORE> <AFTER>\n       gatelab diff [OPTIONS] --base <REVISION> [MANIFEST]..."
+    override_usage = "gatelab diff [OPTIONS] <BEFORE> <AFTER>\n       gatelab diff [OPTIONS] --base <REVISION> [MANIFEST]...\n       gatelab diff [OPTIONS] --plan <FILE> [MANIFEST]...\n       gatelab diff [OPTIONS] --kubeconfig <FILE> <MANIFEST>..."
 )]
 #[command(mut_arg("manifests", |argument| argument.help("Two files, folders or repositories; with --base, the working tree's [default: `manifests` in gatelab.yaml, else .]")))]
 #[command(mut_arg("fail_on", |argument| argument.help("Fail only on errors and on these: opened, closed, rerouted, altered, `warning`, or codes [default: any difference]")))]
 #[command(mut_arg("keep", |argument| argument.help("Leave the sandbox running, with the later revision on it")))]
-#[command(mut_arg("kubeconfig", |argument| argument.hide(true)), mut_arg("context", |argument| argument.hide(true)))]
+#[command(mut_arg("kubeconfig", |argument| argument.conflicts_with_all(["base", "plan"]).help("Compare a running cluster, which is never changed, with what applying the manifests would make of it. `cluster:` or `cluster:CONTEXT` then names it as BEFORE or AFTER")))]
 #[group(id = "diff")]
 pub struct Args {
     /// Compare the working tree with the commit at which the branch left this git revision [default: HEAD, if gatelab.yaml names the manifests]
     #[arg(long, value_name = "REVISION")]
     base: Option<String>,
+    /// Compare the two sides of a plan, as `tofu show -json` prints it; - is standard input. Manifests go with both
+    #[arg(long, value_name = "FILE")]
+    plan: Option<PathBuf>,
     /// Also send the requests of this file: Envoy's access log, or a list of URLs
     #[arg(long, value_name = "FILE")]
     requests: Option<PathBuf>,
@@ -82,7 +90,10 @@ pub async fn run(mut args: Args) -> Result<Exit> {
 impl Args {
     /// If the command line names no input, takes that of gatelab.yaml, and returns the paths for a revision that has none.
     fn default_to_config(&mut self) -> Result<Option<Vec<PathBuf>>> {
-        if !self.input.is_empty() {
+        if self.input.kubeconfig.is_some() && self.input.manifests.is_empty() && self.input.commands.is_empty() {
+            self.input.manifests = self.source.config()?.manifests.0;
+        }
+        if !self.input.is_empty() || (self.plan.is_some() && self.base.is_none()) {
             return Ok(None);
         }
         self.input.default_to(&self.source.config()?)?;
@@ -102,23 +113,26 @@ impl Args {
     }
 
     fn diff_input(&self, default_paths: Option<Vec<PathBuf>>) -> Result<DiffInput> {
-        if self.sandbox.kubeconfig.is_some() {
-            let message =
-                "manifests go in under their own names, which on a cluster of yours could replace live objects";
-            return Err(Error::input(message).help("leave out --kubeconfig"));
-        }
         let config = self.source.config()?;
         let stack = project::catalog()?.resolve(&self.stack.request(&config))?;
         if !stack.controller {
             let error = Error::input("diff compares answers, and with --no-controller there are none");
             return Err(error.help("`gatelab check` validates without a controller"));
         }
-        if self.base.is_none() {
+        if self.base.is_none() && self.plan.is_none() && self.input.kubeconfig.is_none() {
             DiffInput::two_paths(&self.input.manifests)?;
         }
+        let plan = self.plan.as_deref().map(read_plan).transpose()?;
+        let options = self.input.flag_options(&stack)?;
+        let sides = match &self.input.kubeconfig {
+            Some(kubeconfig) => Some(live_sides(kubeconfig, &options)?),
+            None => (plan.is_some() && self.base.is_none()).then(|| Pair::from_fn(|_| options.clone())),
+        };
         let flags = self.stack.clone();
         Ok(DiffInput {
-            options: self.input.flag_options(&stack)?,
+            options,
+            plan,
+            sides,
             base: self.base.clone(),
             default_paths,
             config,
@@ -127,4 +141,46 @@ impl Args {
             needs_one_cluster: first_in_use([("--watch", self.watch.watch), ("--keep", self.sandbox.keep)]),
         })
     }
+}
+
+fn read_plan(path: &Path) -> Result<Arc<Plan>> {
+    let name = if path == Path::new("-") { "<stdin>".into() } else { path.display().to_string() };
+    let text = if path == Path::new("-") {
+        source::read_text(&name, std::io::stdin().lock())?
+    } else {
+        paths::refuse_outward_links(path)?;
+        source::read_text(&name, File::open(path).or_input(format_args!("cannot read {name}"))?)?
+    };
+    let plan = Plan::parse(&name, &path.with_file_name("."), &text)?;
+    if plan.is_state {
+        return Err(Error::input(format!("{name} is a state, which has only one side"))
+            .help("name a saved plan, as in `tofu plan -out tf.plan && tofu show -json tf.plan`"));
+    }
+    Ok(plan.into())
+}
+
+/// The cluster and the manifests applied to it or, if one of two inputs is `cluster:`, just those two.
+fn live_sides(kubeconfig: &Path, options: &Options) -> Result<Pair<Options>> {
+    let context_of = |path: &'_ Path| path.to_str()?.strip_prefix("cluster:").map(String::from);
+    let cluster_alone = |context: &str| Options {
+        live: if context.is_empty() { options.live.clone() } else { Some(Live::new(kubeconfig, Some(context))) },
+        ..options.without_files()
+    };
+    if options.paths.iter().all(|path| context_of(path).is_none()) {
+        if options.paths.is_empty() && options.commands.is_empty() {
+            return Err(
+                Error::input("no manifests are named to compare the cluster with").help("name a file or folder")
+            );
+        }
+        return Ok(Pair::new(cluster_alone(""), options.clone()));
+    }
+    let paths = DiffInput::two_paths(&options.paths)?;
+    let clusters = paths.map(|path| context_of(path).map(|context| cluster_alone(&context)));
+    Ok(Pair::from_fn(|side| {
+        clusters[side].clone().unwrap_or_else(|| {
+            let other = clusters[side.other()].as_ref().and_then(|it| it.live.clone());
+            let live = other.map(|live| Live { is_replaced: true, ..live });
+            Options { paths: vec![paths[side].into()], live, ..options.clone() }
+        })
+    }))
 }

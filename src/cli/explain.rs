@@ -17,7 +17,6 @@ use crate::project::Target;
 
 #[derive(clap::Args)]
 #[command(mut_arg("keep", |argument| argument.help("Leave the sandbox running with the manifests on it, so that the next explain is quick")))]
-#[command(mut_arg("kubeconfig", |argument| argument.hide(true)), mut_arg("context", |argument| argument.hide(true)))]
 #[group(id = "explain")]
 pub struct Args {
     /// Such as https://shop.example.com/cart. Its host is never looked up: the request goes to the sandbox
@@ -58,10 +57,10 @@ fn header(text: &str) -> Result<(String, String), &'static str> {
 
 pub async fn run(mut args: Args) -> Result<Exit> {
     let config = args.source.config()?;
-    let named = args.stack.request(&config);
-    if args.sandbox.kubeconfig.is_some() || !named.wants_controller() {
+    let named = args.input.stack(&args.stack, &config);
+    if !named.wants_controller() {
         let error = Error::input("explain needs a sandbox with a controller");
-        return Err(error.help("leave out --kubeconfig and --no-controller"));
+        return Err(error.help("leave out --no-controller"));
     }
     args.input.require(&config)?;
     let session = Session::before_loading(config, &args.source, &args.reports)?;

@@ -5,21 +5,27 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::exit::Exit;
+use super::flags::StackArgs;
 use super::session::unless_interrupted;
 use crate::fetch::Fetcher;
 use crate::model::error::{Context, Error, Result};
 use crate::model::stack::{Stack, StackRequest};
-use crate::model::yaml;
 use crate::project::config::Config;
 use crate::project::{self, Input, Namespace, Reading};
-use crate::source::{self, Cluster};
+use crate::source::{self, Cluster, Live};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Input")]
 pub struct InputArgs {
-    /// Files, folders, kustomizations, charts, a Flux or Argo CD repository, or - for standard input [default: `manifests` in gatelab.yaml]
+    /// Files, folders, kustomizations, charts, a Flux or Argo CD repository, a Terraform plan or state in JSON, or - for standard input [default: `manifests` in gatelab.yaml]
     #[arg(value_name = "MANIFEST", help_heading = None)]
     pub manifests: Vec<PathBuf>,
+    /// Read the objects and the releases of a running cluster, which is never changed. Manifests are taken as applied to it
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME", requires = "kubeconfig")]
+    context: Option<String>,
     /// The namespace of objects that name none [default: default]
     #[arg(long, short, value_name = "NAME", value_parser = namespace)]
     namespace: Option<String>,
@@ -66,7 +72,12 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 
 impl InputArgs {
     pub fn is_empty(&self) -> bool {
-        self.manifests.is_empty() && self.commands.is_empty()
+        self.manifests.is_empty() && self.commands.is_empty() && self.kubeconfig.is_none()
+    }
+
+    /// The stack that the user names. The releases that a cluster runs hold over those of gatelab.yaml.
+    pub fn stack(&self, flags: &StackArgs, config: &Config) -> StackRequest {
+        if self.kubeconfig.is_some() { flags.request(&Config::default()) } else { flags.request(config) }
     }
 
     pub fn has_pipe(&self) -> bool {
@@ -87,6 +98,7 @@ impl InputArgs {
     pub fn for_scenario(&self, file: Option<&Path>, config: &Config) -> Result<Value> {
         let lacking = [
             ("--render", !self.commands.is_empty()),
+            ("--kubeconfig", self.kubeconfig.is_some()),
             ("--root", self.root.is_some()),
             ("--chart", !self.charts.is_empty()),
             ("--set", !self.set.is_empty() || !self.set_string.is_empty()),
@@ -155,8 +167,9 @@ impl InputArgs {
     pub fn flag_options(&self, stack: &Stack) -> Result<source::Options> {
         let has_stdin = self.manifests.iter().any(|path| path == Path::new("-"));
         Ok(source::Options {
-            stdin: has_stdin.then(|| yaml::read_from("<stdin>", std::io::stdin().lock())).transpose()?,
+            stdin: has_stdin.then(|| source::read_text("<stdin>", std::io::stdin().lock())).transpose()?,
             commands: self.commands.clone(),
+            live: self.kubeconfig.as_ref().map(|file| Live::new(file, self.context.as_deref())),
             root: self.root.clone(),
             excluded: self.exclude.clone(),
             cluster: self.cluster.clone(),

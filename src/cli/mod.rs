@@ -23,6 +23,7 @@ mod record;
 mod reference;
 mod render;
 mod report;
+mod role;
 mod run;
 mod sandbox;
 mod scenarios;
@@ -71,10 +72,12 @@ enum Command {
     Matrix(matrix::Args),
     /// Rehearse an upgrade with your manifests, and see which phase breaks what
     Upgrade(upgrade::Args),
-    /// Find the first release at which a scenario fails
+    /// Find the first release at which your manifests or a scenario fail
     Bisect(bisect::Args),
     /// Check or install the CRDs on a cluster of your own
     Crds(crds::Args),
+    /// Print the smallest ClusterRole with which --kubeconfig can read a cluster
+    Role(role::Args),
     /// Apply your own manifests, send a request for every match, and report what the stack does
     Check(check::Command),
     /// Send one request to your manifests, and show where it went and why
@@ -126,6 +129,7 @@ async fn dispatch(command: Command) -> Result<Exit> {
         Command::Upgrade(args) => upgrade::run(args).await,
         Command::Bisect(args) => bisect::run(args).await,
         Command::Crds(args) => crds::run(args).await,
+        Command::Role(args) => role::run(args).await,
         Command::Check(args) => check::run(args).await,
         Command::Explain(args) => explain::run(args).await,
         Command::Render(args) => render::run(args).await,

@@ -49,7 +49,9 @@ pub async fn run(mut args: Args) -> Result<Exit> {
     }
 
     let paths = args.check.input.manifests.iter().map(|path| path.display().to_string());
-    let sources: Vec<String> = paths.chain(args.check.input.commands.iter().map(|_| "a command".into())).collect();
+    let cluster = args.check.input.kubeconfig.iter().map(|_| "a cluster".into());
+    let sources: Vec<String> =
+        paths.chain(args.check.input.commands.iter().map(|_| "a command".into())).chain(cluster).collect();
     let name =
         format!("as recorded from {}", if sources == ["-"] { "standard input".into() } else { sources.join(", ") });
     let mut scenario = None;

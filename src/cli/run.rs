@@ -12,7 +12,7 @@ use super::watch::WatchArgs;
 use crate::commands::run;
 use crate::commands::watch::{Files, Watch};
 use crate::model::error::{Error, Result};
-use crate::project::Target;
+use crate::project::{Project, Target};
 use crate::sandbox::{SandboxTarget, with_sandbox};
 use crate::scenario;
 
@@ -28,6 +28,12 @@ pub struct Args {
     pub stack: StackArgs,
     #[command(flatten)]
     pub sandbox: SandboxArgs,
+    /// Use a cluster of your own, which runs Envoy Gateway already
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["sandbox", "keep"])]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME", requires = "kubeconfig")]
+    context: Option<String>,
     #[command(flatten)]
     pub source: SourceArgs,
     #[command(flatten)]
@@ -38,6 +44,15 @@ pub struct Args {
     watch: WatchArgs,
 }
 
+impl Args {
+    fn project<'s>(&self, session: &'s Session) -> Project<'s> {
+        let mut project = session.project(&self.sandbox);
+        project.placement.kubeconfig.clone_from(&self.kubeconfig);
+        project.placement.context.clone_from(&self.context);
+        project
+    }
+}
+
 pub async fn run(args: Args) -> Result<Exit> {
     if args.watch.watch {
         return Box::pin(run_on_each_save(&args)).await;
@@ -45,7 +60,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     let mut scenarios = scenario::load(&args.targets, args.run.filter.as_deref())?;
     let session = scenarios::open_session(&scenarios, &args.source, &args.reports)?;
     let named = args.stack.request(&session.config);
-    let target = session.load(false, session.project(&args.sandbox).load_scenarios(&mut scenarios, &named)).await?;
+    let target = session.load(false, args.project(&session).load_scenarios(&mut scenarios, &named)).await?;
     let Some(Target { manifests, pinned, mut plan }) = target else { return Ok(Exit::Interrupted) };
     if let SandboxTarget::New { .. } = plan.place {
         manifests.configure(&mut plan.stack);
@@ -74,5 +89,5 @@ async fn run_on_each_save(args: &Args) -> Result<Exit> {
     let named = args.stack.request(&session.config);
     let options = args.run.options(&session.config);
     let start = async |watch: Watch<'_>| watch.scenarios(read, &named, &options).await;
-    session.watch("run", &session.project(&args.sandbox), &named, Files::named("--watch", &paths)?, start).await
+    session.watch("run", &args.project(&session), &named, Files::named("--watch", &paths)?, start).await
 }

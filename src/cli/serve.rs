@@ -70,7 +70,7 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         browser: args.open.then(|| browser::find(args.browser.as_deref())).transpose()?,
     };
     let session = Session::open(&args.source, &ReportArgs::default())?;
-    let input = args.input.input(&session.config, args.stack.request(&session.config), Some("serve"))?;
+    let input = args.input.input(&session.config, args.input.stack(&args.stack, &session.config), Some("serve"))?;
     // What a killed run left is no sandbox to serve on.
     dir.remove_if_abandoned(&session.context.fetcher).await;
     let place = SandboxArgs {

@@ -1,7 +1,6 @@
 //! What the commands that need a sandbox have in common: its flags, Ctrl-C, and the reports at the end.
 
 use std::num::{NonZeroU32, NonZeroUsize};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -47,12 +46,6 @@ pub struct SandboxArgs {
     /// Leave the sandbox running, with the objects of the scenarios that failed
     #[arg(long)]
     pub keep: bool,
-    /// Use a cluster of your own, which runs Envoy Gateway already
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["sandbox", "keep"])]
-    pub kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context [default: its current one]
-    #[arg(long, value_name = "NAME", requires = "kubeconfig")]
-    pub context: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -169,8 +162,6 @@ impl Session {
         let mut placement = self.placement(&args.new);
         placement.sandbox.clone_from(&args.sandbox);
         placement.keep = args.keep;
-        placement.kubeconfig.clone_from(&args.kubeconfig);
-        placement.context.clone_from(&args.context);
         Project { catalog: &self.catalog, fetcher: &self.context.fetcher, placement }
     }
 

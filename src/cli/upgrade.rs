@@ -1,6 +1,6 @@
 //! `gatelab upgrade`: turns the flags into a list of stops.
 
-use super::bundle::BundleArgs;
+use super::bundle::{BundleArgs, ReductionArgs};
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs, VerdictArgs};
 use super::input::{InputArgs, first_in_use};
@@ -16,7 +16,6 @@ use crate::{project, scenario};
 #[derive(clap::Args)]
 #[command(mut_arg("keep", |argument| argument.help("Leave the sandbox running at the last stop")))]
 #[command(mut_arg("sandbox", |argument| argument.help("The name under which --keep leaves it").requires("keep")))]
-#[command(mut_arg("kubeconfig", |argument| argument.hide(true)), mut_arg("context", |argument| argument.hide(true)))]
 pub struct Args {
     #[command(flatten)]
     input: InputArgs,
@@ -36,6 +35,8 @@ pub struct Args {
     verdict: VerdictArgs,
     #[command(flatten)]
     bundle: BundleArgs,
+    #[command(flatten)]
+    reduction: ReductionArgs,
 }
 
 #[derive(Default, clap::Args)]
@@ -64,13 +65,6 @@ struct JourneyArgs {
 pub async fn run(mut args: Args) -> Result<Exit> {
     args.input.default_to(&args.source.config()?)?;
     let Args { journey, .. } = &args;
-    if args.sandbox.kubeconfig.is_some() {
-        return Err(Error::input("upgrade replaces CRDs, controller and proxies, so it refuses a cluster of your own")
-            .help(
-                "dump its objects with `kubectl get -A -o yaml` and rehearse with that file; \
-                   `gatelab crds install --dry-run` shows what new CRDs would do there",
-            ));
-    }
     let scenarios = match journey.scenario.as_slice() {
         [] => Vec::new(),
         targets => scenario::load(targets, args.run.filter.as_deref())?,
@@ -85,7 +79,7 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         return Err(error.help("--keep leaves the new one running at its last stop"));
     }
     let from = journey.from.as_deref().map(StackRequest::parse_stack).transpose()?;
-    let named = from.unwrap_or_default().over(&args.stack.request(&session.config));
+    let named = from.unwrap_or_default().over(&args.input.stack(&args.stack, &session.config));
     let needs_one_cluster = first_in_use([("--keep", args.sandbox.keep), ("--bundle", args.bundle.is_wanted())]);
     let input = args.input.input(&session.config, named, needs_one_cluster)?;
     let Some(mut targets) = session.load(args.input.has_pipe(), project.load(&input)).await? else {
@@ -115,6 +109,14 @@ pub async fn run(mut args: Args) -> Result<Exit> {
             options: args.run.options(&session.config),
         };
         let mut own = rehearsal.run(&session.context, &plan).await;
+        if let Some(manifests) = &rehearsal.manifests {
+            let rerun = async |manifests| {
+                let options = rehearsal.options.clone();
+                Rehearsal { manifests: Some(manifests), options, ..rehearsal }.run(&session.context, &plan).await
+            };
+            Box::pin(bundle.reduce(args.reduction.reduction(), &session.context, &plan.stack, manifests, &own, rerun))
+                .await?;
+        }
         pinned.explain(&mut own);
         runs.extend(own);
         if session.context.interrupt.is_cancelled() {

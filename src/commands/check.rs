@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::analysis::envoy_gateway::adapt::SandboxSettings;
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::Probes;
+use crate::analysis::snapshot::fidelity;
 use crate::analysis::snapshot::map::Map;
 use crate::model::error::Result;
 use crate::model::k8s::Manifests;
@@ -92,6 +93,7 @@ pub async fn deploy_and_check<'d>(
     let deployed = deployment.deploy(sandbox, desired, Update::AsNew).await?;
     let checked = sandbox.recorder.phase("probes", deployed.check(sandbox)).await?;
     sandbox.recorder.findings(checked.assessment.findings.iter().cloned());
+    fidelity::record(&sandbox.recorder, &deployed.desired.manifests, &checked.snapshot);
     Ok((deployed, checked))
 }
 

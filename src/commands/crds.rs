@@ -1,11 +1,16 @@
 //! Checking and installing CRDs on a cluster that the user names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
+use itertools::Itertools;
 use serde_json::Value;
 
+use crate::analysis::envoy_gateway::ownership;
 use crate::model::error::{Error, Result};
+use crate::model::finding::Finding;
+use crate::model::k8s::reference::key_of;
+use crate::model::k8s::{CHECKED_GROUPS, GATEWAY_GROUP, Object};
 use crate::model::outcome::{CrdResult, ObservedStack, Outcome, Recorder, Run};
 use crate::model::stack::{Catalog, Stack, StackRequest, Version};
 use crate::runtime::cluster::crds::plan::{self, Action, Step};
@@ -106,11 +111,39 @@ impl OwnCluster {
             rows.push(CrdResult { name, state: state.into(), detail });
         }
         recorder.findings(report.missing);
+        recorder.findings(self.ignored_objects(stack).await?);
         recorder.update(|run| {
             run.crds = rows;
             run.facts.push(format!("checked against Envoy Gateway {}", stack.envoy_gateway.version));
         });
         Ok(())
+    }
+
+    /// A finding for each of Envoy Gateway's objects that is of a kind which the release goes without.
+    async fn ignored_objects(&self, stack: &Stack) -> Result<Vec<Finding>> {
+        let mut objects = Vec::new();
+        let mut by_kind = HashMap::new();
+        for group in CHECKED_GROUPS {
+            for resource in self.cluster.served(group).await?.iter().unique_by(|it| &it.kind) {
+                let is_required = stack.watches().iter().any(|watch| watch.required && watch.kind == resource.kind);
+                let ignored =
+                    preflight::ignored(&self.cluster, stack, group, &resource.kind).await?.filter(|_| !is_required);
+                by_kind.extend(ignored.map(|finding| (resource.kind.clone(), (resource.clone(), finding))));
+            }
+        }
+        for (resource, _) in by_kind.values() {
+            self.cluster.list_in_pages(resource, |object| objects.push(object)).await?;
+        }
+        if objects.is_empty() {
+            return Ok(Vec::new());
+        }
+        for kind in ["GatewayClass", "Gateway"] {
+            objects.extend(self.cluster.list(GATEWAY_GROUP, kind, "", "").await?);
+        }
+        let controller = stack.controller_config.as_ref().map(|config| config.text("/gateway/controllerName"));
+        let foreign = ownership::foreign(&Vec::from_iter(&objects), controller);
+        let ours = objects.iter().map(key_of).filter(|key| !foreign.contains(key)).sorted();
+        Ok(ours.filter_map(|key| Some(by_kind.get(&key.kind)?.1.clone().object(&key))).collect())
     }
 
     async fn install(&self, objects: &[Value], stack: &Stack, dry_run: bool, recorder: &Recorder) -> Result<()> {

@@ -9,16 +9,36 @@ use serde::{Deserialize, Serialize};
 const UNTESTED: &str = "Changed, not tested:";
 const ONLY_IN_ENVOY: &str = "No request showed it, but in Envoy it changes";
 
-/// A place in a user's file. Lines count from 1.
+/// A place in a user's file.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Location {
     pub file: String,
+    /// Lines count from 1. It is 0 in an input that has none, such as a cluster.
     pub line: u32,
+    /// Of the Terraform resource that is there.
+    pub address: Option<String>,
+}
+
+impl Location {
+    pub fn new(file: impl Into<String>, line: u32) -> Self {
+        Self { file: file.into(), line, address: None }
+    }
+
+    /// For an input that has no lines.
+    pub fn whole(name: impl Into<String>) -> Self {
+        Self::new(name, 0)
+    }
+
+    pub fn line(&self) -> Option<u32> {
+        (self.line > 0).then_some(self.line)
+    }
 }
 
 impl Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.line)
+        f.write_str(&self.file)?;
+        self.line().map_or(Ok(()), |line| write!(f, ":{line}"))?;
+        self.address.as_ref().map_or(Ok(()), |address| write!(f, " ({address})"))
     }
 }
 
@@ -103,6 +123,7 @@ pub enum Code {
     DefaultApplies,
     NetworkPolicy,
     StatusChanged,
+    StatusDiffers,
     RequestsDropped,
     DefaultAdded,
     Deprecated,
@@ -152,6 +173,7 @@ impl Code {
             | Self::BackendProtocol
             | Self::NetworkPolicy
             | Self::StatusWarning
+            | Self::StatusDiffers
             | Self::NoBackend
             | Self::AllowUnused
             | Self::SettingsChanged
@@ -169,6 +191,9 @@ pub struct Finding {
     pub field: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
+    /// Of the Terraform resource that makes the object.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
     /// The entry of that line that the finding is about, unless it could hold a credential.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
@@ -289,6 +314,7 @@ impl Finding {
             field: None,
             file: None,
             line: None,
+            address: None,
             source: None,
             phase: None,
             preexisting: false,
@@ -341,8 +367,13 @@ impl Finding {
 
     pub fn at(mut self, location: &Location) -> Self {
         self.file = Some(location.file.clone());
-        self.line = Some(location.line);
+        self.line = location.line();
+        self.address.clone_from(&location.address);
         self
+    }
+
+    pub fn location(&self) -> Option<Location> {
+        Some(Location { file: self.file.clone()?, line: self.line.unwrap_or_default(), address: self.address.clone() })
     }
 
     pub fn severity(mut self, severity: Severity) -> Self {

@@ -36,7 +36,7 @@ pub struct DiffSettings {
 
 impl DiffSettings {
     /// For a file that belongs to neither revision.
-    fn neutral(own: Config) -> Self {
+    pub fn neutral(own: Config) -> Self {
         let [earlier, later, judge, next_judge] = std::array::from_fn(|_| own.clone());
         Self {
             earlier,

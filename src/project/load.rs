@@ -38,7 +38,7 @@ pub struct Target {
 
 impl Input {
     pub fn is_empty(&self) -> bool {
-        self.options.paths.is_empty() && self.options.commands.is_empty()
+        !self.options.has_input()
     }
 }
 

@@ -4,6 +4,7 @@ mod change;
 pub mod config;
 mod diff_settings;
 mod input_settings;
+mod live;
 mod load;
 mod pinned;
 mod placement;

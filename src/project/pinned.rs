@@ -49,6 +49,14 @@ impl Pinned {
             pinned.request.channel = Some(*channel);
             pinned.facts.push(format!("Gateway API's {channel} channel is installed at {at}"));
         }
+        if let Some(Pin { version, at }) = pins.kubernetes.as_ref().filter(|_| named.kubernetes.is_none()) {
+            if catalog.pick(Project::Kubernetes, version).is_ok() {
+                pinned.request.kubernetes = Some(version.clone());
+                pinned.flags.push("--kubernetes".into());
+            } else {
+                pinned.facts.push(format!("{at} runs Kubernetes {version}, which is not in gatelab's catalog"));
+            }
+        }
         Ok(pinned)
     }
 

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -11,14 +12,14 @@ use super::config::Config;
 use super::diff_settings::DiffSettings;
 use super::load::leaves_settings_open;
 use super::unchecked::{self, Trees};
-use super::{Input, Pinned, Project, resolve, unseen};
+use super::{Input, Pinned, Project, live, resolve, unseen};
 use crate::analysis::snapshot::diff::StackMove;
 use crate::model::error::{Error, Result};
 use crate::model::finding::Location;
 use crate::model::pair::{Pair, Side};
 use crate::model::stack::{Stack, StackRequest};
 use crate::sandbox::{Plan, SandboxTarget};
-use crate::source::{Cluster, DEFAULTS, Export, Options, Pin};
+use crate::source::{self, Cluster, DEFAULTS, Export, Options, Pin};
 
 /// What the command line says about the two revisions.
 pub struct DiffInput {
@@ -26,6 +27,10 @@ pub struct DiffInput {
     pub options: Options,
     /// The git revision to compare the working tree with.
     pub base: Option<String>,
+    /// The plan whose two sides go with the two revisions.
+    pub plan: Option<Arc<source::Plan>>,
+    /// The two revisions, if they are neither two paths nor from git.
+    pub sides: Option<Pair<Options>>,
     /// If the command line names no input, gatelab.yaml does. These are then the paths for a revision that has none.
     pub default_paths: Option<Vec<PathBuf>>,
     /// The current folder's gatelab.yaml, or the file of `--config`, which is then `config_file`.
@@ -55,7 +60,13 @@ impl DiffInput {
         let config_file = self.config_file.as_deref();
         let with_paths = |paths: Vec<PathBuf>| Options { paths, ..options.clone() };
 
-        let (options, settings, export) = if let Some(base) = &self.base {
+        let with_plan = |options: Pair<Options>| {
+            Pair::from_fn(|side| Options { plan: self.plan.clone().map(|plan| (plan, side)), ..options[side].clone() })
+        };
+        let (options, settings, export) = if let Some(sides) = &self.sides {
+            let settings = DiffSettings::neutral(config.clone());
+            (settings.apply(with_plan(sides.clone()), false), settings, None)
+        } else if let Some(base) = &self.base {
             if options.stdin.is_some() {
                 let error = Error::input("--base cannot give standard input as it was at another revision");
                 return Err(error.help("pass the command that prints it as --render"));
@@ -75,7 +86,7 @@ impl DiffInput {
             };
             options.after.ignored = export.ignored().await?;
             options.before.ignored.clone_from(&options.after.ignored);
-            let mut options = settings.apply(options, true);
+            let mut options = settings.apply(with_plan(options), true);
             options.before = export.options(&options.before).await?;
             (options, settings, Some(Rc::new(export)))
         } else {
@@ -88,8 +99,9 @@ impl DiffInput {
             (settings.apply(options, false), settings, None)
         };
         let input = |options: Options, config: &Config| Input {
+            // The releases are those that a cluster runs, whatever gatelab.yaml says.
+            named: if options.live.is_some() { flags.clone() } else { (self.named)(config) },
             options,
-            named: (self.named)(config),
             needs_one_cluster: self.needs_one_cluster,
         };
         let inputs = Pair::new(input(options.before, &settings.earlier), input(options.after, &settings.later));
@@ -152,6 +164,13 @@ impl Project<'_> {
 
     async fn change(&self, revisions: &Revisions, mut clusters: Pair<Cluster>) -> Result<Change> {
         let mut untested = unseen::changed_assumptions(clusters.as_ref());
+        if revisions.inputs.before.options.live.is_some() {
+            untested.extend(live::take_incomparable(&mut clusters));
+        }
+        // A first installation is no upgrade from the default release.
+        if clusters.before.manifests.objects.is_empty() {
+            clusters.before.pins.absorb(clusters.after.pins.clone());
+        }
         let (earlier, plan) = self.pin_and_plan(&mut clusters.before, &revisions.inputs.before.named).await?;
         let (mut later, later_plan) = self.pin_and_plan(&mut clusters.after, &revisions.inputs.after.named).await?;
         later.facts.extend(revisions.export.as_ref().and_then(|export| export.origin.clone()));

@@ -127,7 +127,10 @@ impl Changed {
         let described_in = trees.common_path(Side::After, &part.at.file);
         let is_manifest = described_in.file_stem().is_some_and(|name| name == "Chart" || name == "kustomization");
         let folder = described_in.parent().filter(|_| is_manifest).unwrap_or(&described_in);
-        let came_from_it = file.starts_with(folder) || file.starts_with(&subject);
+        let came_from_it = match &part.at.address {
+            Some(address) => object.locate("").address.as_ref() == Some(address),
+            None => file.starts_with(folder) || file.starts_with(&subject),
+        };
 
         let name = &object.id.name;
         let is_made_of = |word: &String| name == word || name.starts_with(&format!("{word}-"));
@@ -163,7 +166,7 @@ impl Changed {
         finding.remedy = trees.shown(&finding.remedy);
         Some(match self.parts.after {
             Some(_) => finding.at(&part.at),
-            None => finding.at(&Location { file: (trees.earlier_file)(&part.at.file), line: part.at.line }),
+            None => finding.at(&Location { file: (trees.earlier_file)(&part.at.file), ..part.at.clone() }),
         })
     }
 

@@ -73,7 +73,7 @@ pub fn no_longer_read(clusters: Pair<&Cluster>, directories: Pair<&Path>) -> Vec
     };
     let finding = |file: &String| {
         let reason = "it is no longer among the files that are checked";
-        let at = Location { file: file.clone(), line: 1 };
+        let at = Location::new(file.clone(), 1);
         Finding::untested(format!("{file} is edited"), reason, "name it to check it").at(&at)
     };
     files.before.difference(&files.after).filter(is_edited).map(finding).collect()
@@ -93,7 +93,7 @@ pub fn held_objects(clusters: Pair<&Cluster>, earlier_file: &dyn Fn(&str) -> Str
         let key = key_of(&object.value);
         let (hold, at, effect) = match (after.get(&key), before.holds.get(&key), after.holds.get(&key)) {
             (None, Some(hold), _) => {
-                let at = Location { file: earlier_file(&hold.at.file), line: hold.at.line };
+                let at = Location { file: earlier_file(&hold.at.file), ..hold.at.clone() };
                 (hold, at, "is removed from the manifests, but stays in the cluster")
             }
             (Some(later), _, Some(hold)) if hold.is_suspended && later.value != object.value => {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::document::{Block, Card, Cell, Detail, Field};
 use super::source::{snippet, tidy};
 use super::text::{self, Text};
-use crate::model::finding::{Code, Finding, Severity};
+use crate::model::finding::{Code, Finding, Location, Severity};
 use crate::model::outcome::{Outcome, Phase, Run, ScenarioResult, StepResult};
 
 /// How many notes or warnings of one code a brief report shows.
@@ -125,11 +125,8 @@ pub(super) fn source(finding: &Finding) -> Option<String> {
 }
 
 pub(super) fn place(finding: &Finding) -> Option<String> {
-    let file = tidy(finding.file.as_ref()?);
-    match finding.line {
-        Some(line) => Some(format!("{file}:{line}")),
-        None => Some(file),
-    }
+    let at = finding.location()?;
+    Some(Location { file: tidy(&at.file), ..at }.to_string())
 }
 
 fn when(finding: &Finding) -> Option<String> {

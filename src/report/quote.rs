@@ -185,7 +185,7 @@ mod tests {
         let text = "kind: Secret\nstringData:\n  pin: open-sesame\n---\nset:\n- name: X-Api-Key\n  value: abc\n\
                     url: http://ann:pw@shop.test\npath: /open-sesame\nport: 80\n";
         std::fs::write(&file, text).unwrap();
-        let at = |line| Location { file: file.path().display().to_string(), line };
+        let at = |line| Location::new(file.path().display().to_string(), line);
         let findings = [(3, "pin"), (7, "value"), (8, "url"), (9, "path"), (10, "port")]
             .map(|(line, field)| Finding::new(Code::NotAccepted, "", "").field(field).at(&at(line)));
         let mut runs = [Run { findings: findings.into(), ..Run::default() }];

@@ -17,6 +17,7 @@ use crate::analysis::probes::Probes;
 use crate::analysis::snapshot::{ProxyState, Snapshot, Stored, configuration};
 use crate::model::error::{Context, ErrorKind, Result};
 use crate::model::k8s::condition::{Condition, conditions};
+use crate::model::k8s::reference::{Role, key_of, with_role};
 use crate::model::k8s::{Object, ObjectKey, reference};
 use crate::runtime::cluster::wait::Deadline;
 use crate::runtime::cluster::{ApiError, Cluster, preflight};
@@ -56,11 +57,21 @@ pub async fn observe(
     loop {
         snapshot.objects = read(&sandbox.cluster, desired, applied).await?;
         let gateways = senders.keys().filter_map(|gateway| snapshot.objects.get(gateway));
-        let is_pending = gateways.flat_map(|gateway| &gateway.conditions).any(is_provisional);
+        let is_pending = gateways.flat_map(|gateway| &gateway.conditions).any(is_provisional)
+            || misses_a_stored_proxy(desired, &snapshot);
         if !snapshot.is_configured() || !is_pending || !deadline.again().await {
             return Ok((snapshot, senders));
         }
     }
+}
+
+/// The controller can see a class before it sees the EnvoyProxy that was written first.
+fn misses_a_stored_proxy(desired: &Desired, snapshot: &Snapshot) -> bool {
+    desired.values().filter(|object| object.kind() == "GatewayClass").any(|class| {
+        let mut conditions = snapshot.objects.get(&key_of(class)).into_iter().flat_map(|stored| &stored.conditions);
+        conditions.any(|it| it.is_bad() && it.message.contains("failed to find envoyproxy"))
+            && with_role(class, Role::Proxy).any(|proxy| snapshot.stored.contains(&proxy.to))
+    })
 }
 
 fn is_provisional(condition: &Condition) -> bool {

@@ -53,7 +53,7 @@ struct Admission {
 }
 
 /// The order in which kinds are written. Gateways come last: until then the controller has nothing to translate for
-/// each route that arrives.
+/// each route that arrives. An EnvoyProxy comes before its class, which would otherwise be refused for a while.
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     RoutesAndPolicies,
@@ -66,7 +66,7 @@ impl Stage {
 
     fn of(object: &Value) -> Self {
         match object.kind() {
-            "EnvoyProxy" | "GatewayClass" => Self::Classes,
+            "GatewayClass" => Self::Classes,
             "Gateway" => Self::Gateways,
             _ => Self::RoutesAndPolicies,
         }

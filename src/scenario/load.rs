@@ -51,6 +51,22 @@ pub fn load(targets: &[String], filter: Option<&str>) -> Result<Vec<Scenario>> {
     Ok(scenarios)
 }
 
+/// Whether a command's argument names scenarios, where it could also name manifests.
+pub fn is_named_by(target: &str) -> bool {
+    let path = Path::new(target);
+    let has_steps = |text: &str| match yaml::values(target, text) {
+        Ok(documents) => documents.iter().any(|it| it.get("steps").is_some() && it.get("kind").is_none()),
+        Err(_) => text.lines().any(|line| line.starts_with("steps:")),
+    };
+    if path.is_dir() {
+        source::read_folder(path, usize::MAX).is_ok_and(|files| files.iter().any(|file| has_steps(&file.text)))
+    } else if path.is_file() {
+        yaml::read(path).is_ok_and(|text| has_steps(&text))
+    } else {
+        target != "-" && !path.exists()
+    }
+}
+
 impl Scenario {
     /// `SUITE/FILE` without the file's ending, which also names a built-in scenario on the command line.
     pub fn id(&self) -> String {

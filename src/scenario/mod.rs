@@ -24,7 +24,7 @@ pub use declared::Materials;
 pub use format::schema;
 pub use judge::{Conditions, Expect, MirrorCheck, Shape};
 pub use kinds::WORKLOADS;
-pub use load::load;
+pub use load::{is_named_by, load};
 pub use manifests::{ManifestInput, backend_names};
 pub use matcher::Matcher;
 pub use model::{Action, Manifest, Scenario, Script, Step};

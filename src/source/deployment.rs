@@ -149,6 +149,11 @@ impl Deployment {
         deployment
     }
 
+    /// Adds objects that the input itself sends to one of several clusters.
+    pub fn add_to_cluster(&mut self, cluster: &str, rendered: Rendered, namespace: &str) {
+        self.add(cluster.into(), rendered, namespace, None);
+    }
+
     fn add(&mut self, cluster: String, mut rendered: Rendered, namespace: &str, parent: Option<&Task>) {
         let is_entry = parent.is_none();
         let lineage = parent.map_or(Vec::new(), |parent| [&parent.lineage[..], &[parent.source()]].concat());

@@ -26,7 +26,7 @@ pub fn objects(file: &File, is_named: bool, wanted_at: &Location, out: &mut Rend
     match file.objects(wanted_at) {
         Ok(objects) => {
             if let Some((key, line)) = first_repeated_key(file.documents().unwrap_or_default(), &file.text) {
-                let at = if file.is_users { Location { file: file.name.clone(), line } } else { wanted_at.clone() };
+                let at = if file.is_users { Location::new(file.name.clone(), line) } else { wanted_at.clone() };
                 out.findings.push(repeated_key(&key, &at));
             }
             return objects;
@@ -78,7 +78,7 @@ pub fn unreadable(name: &str, error: Error, out: &mut Rendered) {
     out.skip("not YAML");
     let help = error.help.clone().unwrap_or_else(|| "fix it".into());
     let line = error.message.strip_prefix(name).and_then(|rest| rest.split(':').nth(1)?.parse().ok());
-    let at = Location { file: name.into(), line: line.unwrap_or(1) };
+    let at = Location::new(name, line.unwrap_or(1));
     out.gaps.push(Gap::new(name, at, error.help(format!("{help}, or leave it out with --exclude"))));
 }
 

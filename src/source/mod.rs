@@ -1,4 +1,5 @@
-//! Reads manifests as people keep them: files, dumps, kustomizations, charts, and the repositories of Flux and Argo CD.
+//! Reads manifests as people keep them: files, dumps, kustomizations, charts, the repositories of Flux and Argo CD,
+//! Terraform's plans and running clusters.
 //!
 //! `discover` finds the entry points. `deployment` follows them through `flux` and `argo`, which in turn use
 //! `kustomize` and `helm`. `select` then keeps the objects that concern Envoy Gateway.
@@ -18,6 +19,7 @@ mod glob;
 mod helm;
 mod hidden;
 mod kustomize;
+mod live;
 mod objects;
 mod options;
 mod origin;
@@ -31,6 +33,7 @@ mod run;
 mod secrets;
 mod select;
 mod stand_in;
+mod terraform;
 mod tree;
 mod unchecked;
 mod variables;
@@ -43,12 +46,13 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use indexmap::IndexSet;
+use itertools::Itertools;
 use tokio::sync::{self, Semaphore};
 
 use crate::fetch::Fetcher;
 use crate::model::error::{Error, Result};
 use crate::model::finding::Finding;
-use crate::model::k8s::{Manifests, Resource};
+use crate::model::k8s::{Manifests, Object, Resource};
 use crate::model::{paths, terminal, yaml};
 use crate::runtime::child::{self, Finished};
 pub use described::read;
@@ -57,10 +61,12 @@ use discover::Input;
 pub use git::OFFLINE;
 pub use git::git_folders;
 pub use helm::api_versions;
+pub use live::{Live, deployment_stub, role};
 pub use options::Options;
 pub use pins::{Pin, Pins};
 use rendered::Rendered;
 pub use revision::Export;
+pub use terraform::{Plan, read_text};
 use tree::{File, Tree};
 use workspace::Workspace;
 
@@ -79,6 +85,8 @@ pub struct Cluster {
     pub pins: Pins,
     /// The branches of this repository that sources name, which were all read from the working tree.
     pub branches: BTreeSet<String>,
+    /// For files that are applied to a live cluster: the objects there that their deployer may remove.
+    pub may_be_pruned: Vec<Finding>,
     /// Whether Helm rendered any of it, so that `Options::api_versions` may have mattered.
     has_charts: bool,
 }
@@ -102,6 +110,8 @@ struct Renderer<'a> {
     own: repository::OwnRepository,
     /// The repository shows that its Flux takes an unset variable for an empty one.
     has_lenient_flux: Cell<bool>,
+    /// A plan is among the inputs, and stands for the repository's Terraform files.
+    has_plan: Cell<bool>,
     /// The guesses that concern every cluster.
     assumptions: RefCell<Vec<Finding>>,
     /// The contents of `--values`.
@@ -210,14 +220,21 @@ async fn render(
     left_out.accounted = accounted;
     left_out.findings.extend(renderer.assumptions.take());
 
+    if options.live.is_some() {
+        keep_the_one_with_objects(&mut wanted_parts)?;
+    }
     let mut clusters = Vec::new();
     for (name, mut part) in wanted_parts {
         part.is_whole_cluster =
             !part.folders.is_empty() && !renderer.is_part_of_repository && options.excluded.is_empty();
         part.absorb(left_out.clone());
         let has_charts = part.has_charts;
+        let may_be_pruned = match &options.live {
+            Some(live) => Box::pin(live.add_to(&mut part)).await?,
+            None => Vec::new(),
+        };
         let (manifests, pins) = select::manifests(part)?;
-        clusters.push(Cluster { name, manifests, pins, branches: renderer.own.branches(), has_charts });
+        clusters.push(Cluster { name, manifests, pins, branches: renderer.own.branches(), may_be_pruned, has_charts });
     }
     let clusters = without_empty_clusters(clusters, &left_out);
     if let Some(wanted) = &options.cluster
@@ -227,6 +244,20 @@ async fn render(
         return Err(Error::input(format!("the input has no cluster or overlay called {wanted}; {known}")));
     }
     Ok(clusters)
+}
+
+/// Only one of the input's clusters can be the live one.
+fn keep_the_one_with_objects(parts: &mut Vec<(String, Rendered)>) -> Result<()> {
+    let has_objects = |part: &Rendered| part.resources.iter().any(|it| it.value.group().starts_with("gateway."));
+    if parts.iter().any(|(_, part)| has_objects(part)) {
+        parts.retain(|(_, part)| has_objects(part));
+    }
+    if parts.len() > 1 {
+        let names = parts.iter().map(|(name, _)| name).join(", ");
+        let error = Error::input(format!("--kubeconfig names one cluster, and the input has {names}"));
+        return Err(error.help("say which of them it is with --cluster NAME"));
+    }
+    Ok(())
 }
 
 /// The name of the cluster that a variant deploys to. `is_alone` says that the variant deploys to no other.
@@ -281,6 +312,7 @@ impl<'a> Renderer<'a> {
             named_folders,
             own: repository::OwnRepository::new(remotes),
             has_lenient_flux: Cell::new(false),
+            has_plan: Cell::new(options.plan.is_some()),
             assumptions: RefCell::default(),
             values,
             named_charts: options.charts.iter().map(chart).collect::<Result<_>>()?,
@@ -318,5 +350,5 @@ async fn output_of(command: &str, name: &str, workspace: &Workspace) -> Result<S
     if !status.success() {
         return Err(Error::input(format!("the command of --render failed with {status}")));
     }
-    yaml::read_from(name, stdout.as_slice())
+    read_text(name, stdout.as_slice())
 }

@@ -2,9 +2,11 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use super::{api_versions, variables};
+use super::{Live, Plan, api_versions, variables};
 use crate::model::error::Result;
+use crate::model::pair::Side;
 use crate::model::paths;
 use crate::model::stack::{Kubernetes, Stack};
 
@@ -18,6 +20,10 @@ pub struct Options {
     pub stdin: Option<String>,
     /// The user's own commands, which print manifests.
     pub commands: Vec<String>,
+    /// A running cluster, which the other inputs are applied to.
+    pub live: Option<Live>,
+    /// One side of the plan of `diff --plan`. A plan among `paths` gives its later side.
+    pub plan: Option<(Arc<Plan>, Side)>,
     /// The repository's top, if it is not that of the git working tree.
     pub root: Option<PathBuf>,
     /// Addresses that mean this repository, beside its git remotes.
@@ -57,6 +63,8 @@ impl Options {
             paths,
             stdin: None,
             commands: Vec::new(),
+            live: None,
+            plan: None,
             root: None,
             remotes: Vec::new(),
             repository: None,
@@ -76,6 +84,22 @@ impl Options {
             kubernetes: stack.kubernetes.clone(),
             api_versions: api_versions(stack.gateway_api.version()),
         }
+    }
+
+    /// These options for a live cluster by itself.
+    pub fn without_files(&self) -> Self {
+        Self {
+            paths: Vec::new(),
+            stdin: None,
+            commands: Vec::new(),
+            cluster: None,
+            may_lack_chart: true,
+            ..self.clone()
+        }
+    }
+
+    pub fn has_input(&self) -> bool {
+        !self.paths.is_empty() || !self.commands.is_empty() || self.live.is_some() || self.plan.is_some()
     }
 
     pub fn namespace(&self) -> &str {

@@ -68,7 +68,7 @@ impl Origin for Embedded {
         let Part { holder, field: own } = &self.holder;
         let line = self.document.locate(field).line;
         if let Some(file) = holder.origin.file_of(&holder.value, own) {
-            return Location { file, line };
+            return Location::new(file, line);
         }
         let mut at = holder.locate(own);
         // If even the first line of the object is this one, the string is not in the user's file as it stands.
@@ -265,7 +265,7 @@ impl Templated {
             }
         }
         let (_, line) = lines.find(|(line, _)| is_it(line.trim().trim_start_matches("- ")))?;
-        Some(Location { file: template.name.clone(), line })
+        Some(Location::new(template.name.clone(), line))
     }
 
     /// The place in the values that most likely gave the field at `steps` its value.

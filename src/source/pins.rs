@@ -26,6 +26,8 @@ pub struct Pins {
     pub envoy_gateway: Option<Pin>,
     pub gateway_api: Option<Pin>,
     pub channel: Option<(Channel, Location)>,
+    /// A minor version. Only a live cluster has one.
+    pub kubernetes: Option<Pin>,
 }
 
 impl Pins {
@@ -34,6 +36,7 @@ impl Pins {
         self.envoy_gateway = self.envoy_gateway.take().or(other.envoy_gateway);
         self.gateway_api = self.gateway_api.take().or(other.gateway_api);
         self.channel = self.channel.take().or(other.channel);
+        self.kubernetes = self.kubernetes.take().or(other.kubernetes);
     }
 
     /// Takes the version from the address of one of upstream's manifests or folders. False for any other address.
@@ -122,9 +125,9 @@ impl Pins {
     fn bundle(&mut self, version: Option<&str>, channel: Option<&str>, at: Location) {
         let channel = channel.and_then(|channel| Some((channel.parse().ok()?, at.clone())));
         self.absorb(Self {
-            envoy_gateway: None,
             gateway_api: version.map(|version| Pin { version: version.into(), at }),
             channel,
+            ..Self::default()
         });
     }
 }

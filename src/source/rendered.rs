@@ -14,7 +14,7 @@ use crate::model::error::Error;
 use crate::model::finding::{Code, Finding, Location};
 use crate::model::k8s::reference::is_route;
 use crate::model::k8s::unchecked::{Unchecked, Why, digest};
-use crate::model::k8s::{Hold, ObjectKey, Resource, Unread};
+use crate::model::k8s::{Hold, LiveConditions, ObjectKey, Resource, Unread};
 
 /// How many subjects one finding names.
 const NAMED: usize = 8;
@@ -48,6 +48,7 @@ pub struct Rendered {
     pub holds: HashMap<ObjectKey, Hold>,
     /// It is all that Flux or Argo CD deploys to a cluster, so an object that it lacks is not there.
     pub is_whole_cluster: bool,
+    pub live_conditions: Option<LiveConditions>,
     /// The ConfigMaps, by name, whose data went into a chart's values.
     pub values_from: HashSet<String>,
     /// What was read, goes into no sandbox, and can stop traffic.

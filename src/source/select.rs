@@ -12,13 +12,14 @@ use super::pins::Pins;
 use super::rendered::{self, Gap, Rendered};
 use super::secrets::ClusterSecrets;
 use super::unchecked::{self, Reliance};
-use super::{COMMAND, hidden, stand_in, variables};
+use super::{COMMAND, hidden, live, stand_in, variables};
 use crate::analysis::envoy_gateway::{self, ownership};
 use crate::model::error::{Error, Result};
 use crate::model::finding::{Code, Finding, Location, Severity};
 use crate::model::k8s::reference::{self, Role, is_route, key_of};
 use crate::model::k8s::unchecked::{Unchecked, Why};
-use crate::model::k8s::{Manifest, Manifests, Object, ObjectKey, Resource, Settings, field};
+use crate::model::k8s::{Manifest, Manifests, Object, ObjectKey, Resource, Settings, field, is_crd};
+use crate::runtime::cluster::crds::{CHANNEL_ANNOTATION, VERSION_ANNOTATION};
 
 /// From here on, every output masks the secrets that are in the result, or in the error.
 pub fn manifests(rendered: Rendered) -> Result<(Manifests, Pins)> {
@@ -34,6 +35,7 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
         return Err(error.clone());
     }
     let out = &mut rendered;
+    out.findings.extend(dump_without_policies(&out.resources));
     let mut sorted = Sorted::default();
     for resource in std::mem::take(&mut out.resources) {
         sorted.add(resource, out);
@@ -87,6 +89,7 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
         (it.value.group(), it.value.kind()) == ("networking.k8s.io", "NetworkPolicy")
             && reliance.uses_namespace(it.value.namespace())
     };
+    let stored_crds = skipped.iter().filter_map(|it| stored_crd(&it.value)).collect();
     let network_policies = skipped.into_iter().filter(is_network_policy).map(objects::manifest).collect();
     let (unread, mut findings) = rendered::account(rendered.gaps, &mut unchecked);
     let has = |kind: &str| objects.iter().any(|object| object.id.kind == kind);
@@ -117,9 +120,32 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
         settings,
         holds: rendered.holds,
         has_every_gateway,
+        live_conditions: rendered.live_conditions,
+        stored_crds,
         ..Manifests::default()
     };
     Ok((manifests, rendered.pins))
+}
+
+/// `kubectl get gateways,httproutes` leaves out the policies, which then look as if there were none.
+fn dump_without_policies(resources: &[Resource]) -> Option<Finding> {
+    let ours = || resources.iter().filter(|it| it.value.group().starts_with("gateway."));
+    let route = ours().find(|it| is_route(it.value.kind()) && it.value["metadata"]["uid"].is_string())?;
+    let message = "this dump of a cluster has routes and no policy, so it was taken that the cluster has none";
+    let finding = Finding::new(Code::Assumed, message, "have gatelab read every kind, with --kubeconfig FILE");
+    let has_policy = ours().any(|it| reference::is_policy(it.value.kind()));
+    (!has_policy).then(|| finding.severity(Severity::Warning).at(&route.locate("")))
+}
+
+/// One of Gateway API's CRDs that says in which versions a cluster has stored its objects, without its schema.
+fn stored_crd(object: &Value) -> Option<Value> {
+    let stored = &object["status"]["storedVersions"];
+    if !is_crd(object) || !object.name().contains(".gateway.networking.") || stored.items("").is_empty() {
+        return None;
+    }
+    let [release, channel] =
+        [VERSION_ANNOTATION, CHANNEL_ANNOTATION].map(|key| object["metadata"]["annotations"][key].as_str());
+    Some(live::crd_stub(object.name(), release, channel, stored))
 }
 
 /// A policy whose routes were not read would be reported as attaching to nothing, or as misspelling another route.

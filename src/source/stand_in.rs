@@ -216,6 +216,8 @@ pub fn in_use<'a>(stand_ins: &'a [StandIn], objects: &[Manifest]) -> Vec<&'a Sta
 pub fn note(StandIn { name, value, why, at, is_variable }: &StandIn) -> Finding {
     let (what, remedy) = if *is_variable {
         ("the variable", format!("pass --var {name}=VALUE to check with the real value"))
+    } else if at.address.is_some() {
+        ("the value of", "to check with the real value, apply what it depends on and plan again".into())
     } else {
         ("the value of", "to check with the real value, decrypt it in a command of --render".into())
     };

@@ -34,7 +34,7 @@ impl File {
     }
 
     pub fn at(&self, offset: usize) -> Location {
-        Location { file: self.name.clone(), line: self.text[..offset].matches('\n').count() as u32 + 1 }
+        Location::new(self.name.clone(), self.text[..offset].matches('\n').count() as u32 + 1)
     }
 
     pub fn documents(&self) -> Result<&[Document]> {
@@ -209,7 +209,8 @@ impl Tree {
     pub fn read_named(&self, real: &Path) -> Result<Arc<File>> {
         let read = || {
             let name = self.name(real);
-            let text = yaml::read_from(&name, std::fs::File::open(real).or_input(format_args!("cannot read {name}"))?)?;
+            let text =
+                super::read_text(&name, std::fs::File::open(real).or_input(format_args!("cannot read {name}"))?)?;
             Ok(Arc::new(File {
                 path: real.into(),
                 name,

@@ -137,11 +137,14 @@ impl Lab {
         command.args(args).current_dir(self.folder.path()).output().unwrap().into()
     }
 
-    /// The variable with which OpenTofu uses the Kubernetes provider on the `PATH`, and so needs no registry.
+    /// The variable with which OpenTofu uses the providers on the `PATH`, and so needs no registry.
     pub fn tofu_settings(&self) -> Option<(&'static str, PathBuf)> {
         program(&["tofu"])?;
         let provider = program(&["terraform-provider-kubernetes"])?;
-        let overrides = format!("\"hashicorp/kubernetes\" = {:?}", provider.parent().unwrap());
+        let folder = provider.parent().unwrap();
+        let overrides = ["hashicorp/kubernetes", "hashicorp/helm", "alekc/kubectl"]
+            .map(|name| format!("{name:?} = {folder:?}"))
+            .join("\n");
         let settings = format!("provider_installation {{\n  dev_overrides {{\n    {overrides}\n  }}\n}}\n");
         Some(("TF_CLI_CONFIG_FILE", self.write(".tofurc", settings)))
     }

@@ -128,11 +128,12 @@ impl Desired {
     /// A made-up stand-in for each Secret and ConfigMap that is referred to, with the note that says so.
     fn wanted_data(&self) -> BTreeMap<ObjectKey, (Data, Finding)> {
         let mut hosts = self.certificate_hosts();
+        let absent = self.manifests.absent();
         let mut all: BTreeMap<ObjectKey, (Data, Finding)> = BTreeMap::new();
         for (cause, holder) in self.values().enumerate() {
             for reference in references(holder) {
                 let key = &reference.to;
-                if !key.is_core("Secret") && !key.is_core("ConfigMap") {
+                if (!key.is_core("Secret") && !key.is_core("ConfigMap")) || absent.contains(key) {
                     continue;
                 }
                 let (data, _) = all.entry(key.clone()).or_insert_with(|| {

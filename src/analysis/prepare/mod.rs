@@ -47,7 +47,7 @@ pub struct Desired {
     pub findings: Vec<Finding>,
     /// The sandbox has gatelab's own stand-in servers, and not only echo servers.
     pub stubs: bool,
-    /// What misspelt references name, and what a change deletes, which must stay missing.
+    /// What misspelt references name, what a change deletes and what the live cluster lacks. These must stay missing.
     misspelt: HashSet<ObjectKey>,
 }
 
@@ -94,7 +94,7 @@ impl Desired {
             data: Vec::new(),
             findings: manifests.findings.clone(),
             stubs: controller.is_some_and(|sandbox| sandbox.stubs),
-            misspelt: missing,
+            misspelt: missing.into_iter().chain(manifests.absent()).collect(),
             manifests,
         };
         if let Some(sandbox) = controller {

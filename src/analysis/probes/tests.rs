@@ -11,6 +11,7 @@ use crate::analysis::prepare::{Desired, waves};
 use crate::fetch::{Cache, Fetcher};
 use crate::model::error::Result;
 use crate::model::finding::Severity;
+use crate::model::k8s::yaml_stream;
 use crate::model::k8s::{Manifests, Object};
 use crate::model::stack::{Catalog, StackRequest};
 use crate::source::{Options, read};
@@ -125,7 +126,7 @@ fn a_broken_file_is_an_error_only_if_it_speaks_of_gateway_api() {
 #[test]
 fn nothing_names_the_outside_or_holds_a_secret_once_it_is_prepared() {
     let read = read_path(PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/check/policies")).ok().unwrap();
-    assert!(!read.to_yaml(|_| {}).contains("do-not-show-this"));
+    assert!(!yaml_stream(&read.to_documents()).contains("do-not-show-this"));
     let desired = prepare(read);
     let strings = desired.objects.values().flat_map(|object| crate::model::k8s::field::strings(&object.value, ""));
     let outside: Vec<String> =
@@ -158,7 +159,7 @@ fn what_is_rendered_reads_back_the_same() {
     let first = manifests(&[GATEWAY, &dumped].concat());
     let values =
         |read: &Manifests| read.objects.iter().map(|object| (object.value.clone(), object.created)).collect::<Vec<_>>();
-    assert_eq!(values(&manifests(&first.to_yaml(|_| {}))), values(&first));
+    assert_eq!(values(&manifests(&yaml_stream(&first.to_documents()))), values(&first));
 }
 
 /// The warnings and errors that need no cluster, as `severity code field`.

@@ -14,9 +14,10 @@ use crate::model::outcome::Cited;
 
 pub fn cite(desired: &Desired, object: &Value, field: &str, text: impl ToString) -> Cited {
     let key = key_of(object);
-    let (file, line) = desired.manifests.get(&key).map(|it| it.locate(field)).map(|at| (at.file, at.line)).unzip();
+    let (file, line) =
+        desired.manifests.get(&key).map(|it| it.locate(field)).map(|at| (at.file.clone(), at.line())).unzip();
     let object = if file.is_some() { key.to_string() } else { format!("{key} (a stand-in)") };
-    Cited { object, field: field.into(), file, line, text: text.to_string() }
+    Cited { object, field: field.into(), file, line: line.flatten(), text: text.to_string() }
 }
 
 /// The policies in force with the keys that count, but for what only the sandbox has added.

@@ -12,6 +12,7 @@ mod difference;
 mod exercise;
 pub mod explain;
 pub mod faults;
+pub mod fidelity;
 mod findings;
 pub mod map;
 mod masked;

@@ -1,28 +1,34 @@
 //! `--bundle`: a folder for a bug report, from which one command repeats the run.
 
+mod hosts;
 mod secrets;
+mod shrink;
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use walkdir::WalkDir;
 
 use crate::model::error::{Context, Error, Result};
-use crate::model::k8s::Manifests;
-use crate::model::outcome::Report;
+use crate::model::k8s::{Manifests, yaml_stream};
+use crate::model::outcome::{Report, Run};
+use crate::model::pair::Pair;
 use crate::model::secrets::{Replacement, Secrets, mask_document};
 use crate::model::stack::matrix::Choice;
-use crate::model::stack::{self, Stack};
+use crate::model::stack::{self, Stack, StackRequest};
 use crate::model::{paths, shell, yaml};
 use crate::project::config::{self, Config, ProviderChoice, Timeout};
 use crate::report::{Format, Masked};
 use crate::sandbox::store::{ProviderName, SandboxDir};
 use crate::sandbox::{Plan, SandboxTarget};
 use crate::scenario::Scenario;
+pub use shrink::Reduction;
 
 const LOGS: &str = "logs";
+const MANIFESTS: &str = "inputs/manifests.yaml";
 
 /// Gathers what a command was given. Without `--bundle` it reads and writes nothing.
 pub struct Bundle {
@@ -32,6 +38,10 @@ pub struct Bundle {
     config: Config,
     /// By their paths in the folder.
     inputs: BTreeMap<String, String>,
+    /// The runs on the bundle's own manifests, if those are no longer the user's.
+    pub runs: Option<Vec<Run>>,
+    /// What those runs showed.
+    pub news: Option<String>,
 }
 
 impl Bundle {
@@ -45,7 +55,15 @@ impl Bundle {
             }
             tempfile::tempfile_in(folder).or_input(&doing)?;
         }
-        Ok(Self { folder, command, arguments: Vec::new(), config: Config::default(), inputs: BTreeMap::new() })
+        Ok(Self {
+            folder,
+            command,
+            arguments: Vec::new(),
+            config: Config::default(),
+            inputs: BTreeMap::new(),
+            runs: None,
+            news: None,
+        })
     }
 
     /// Takes the plan's stack and provider, and has it save its logs here.
@@ -69,6 +87,26 @@ impl Bundle {
             self.setting(plan)?;
         }
         self.config.matrix = Some(matrix);
+        Ok(())
+    }
+
+    /// As `plan`, for the releases of a bisection. A version that follows from the one that moves is not fixed.
+    pub fn releases(&mut self, plans: Vec<&mut Plan>, ends: Pair<&StackRequest>) -> Result<()> {
+        for plan in plans {
+            plan.logs = self.folder.as_ref().map(|folder| folder.join(LOGS).join(plan.stack.id()));
+            self.setting(plan)?;
+        }
+        for (flag, request) in [("--good", ends.before), ("--bad", ends.after)] {
+            let channel = request.channel.map(|channel| channel.to_string());
+            let named = [
+                ("envoy-gateway", &request.envoy_gateway),
+                ("gateway-api", &request.gateway_api),
+                ("channel", &channel),
+                ("kubernetes", &request.kubernetes),
+            ];
+            let stack = named.iter().filter_map(|(key, value)| Some(format!("{key}={}", value.as_ref()?))).join(",");
+            self.arguments.extend([flag.into(), stack]);
+        }
         Ok(())
     }
 
@@ -100,8 +138,10 @@ impl Bundle {
 
     pub fn manifests(&mut self, manifests: &Manifests) {
         if self.folder.is_some() {
-            let path = self.input("manifests", manifests.to_yaml(|value| mask_document(value, Replacement::StandIn)));
-            self.arguments.push(path);
+            let mut documents = manifests.to_documents();
+            documents.iter_mut().for_each(|document| mask_document(document, Replacement::StandIn));
+            self.inputs.insert(MANIFESTS.into(), yaml_stream(&documents));
+            self.arguments.push(MANIFESTS.into());
         }
     }
 

@@ -7,6 +7,7 @@ use super::{Comparison, Observations};
 use crate::analysis::probes::{Replay, SharedCase};
 use crate::analysis::snapshot::diff::{self, Edits, Revision, StackMove};
 use crate::analysis::snapshot::faults::Changes;
+use crate::analysis::snapshot::fidelity;
 use crate::analysis::snapshot::map::Map;
 use crate::model::finding::{Code, Finding, ObjectName};
 use crate::model::k8s::field;
@@ -46,6 +47,9 @@ pub fn record(recorder: &Recorder, comparison: &Comparison<'_>, cases: &[SharedC
     recorder.findings(fixes);
     recorder.findings(of_upgrade);
     recorder.findings(change.untested.iter().cloned().chain(unseen_settings));
+    for side in Side::BOTH {
+        fidelity::record(recorder, &change.manifests[side], snapshots[side]);
+    }
     recorder.update(|run| {
         observations.checked.after.assessment.record(run);
         run.skipped.clone_from(&change.manifests.after.skipped);

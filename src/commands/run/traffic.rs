@@ -309,7 +309,7 @@ impl ScenarioRun<'_> {
     fn warn_of_one_request(&self, line: u32, why: &str) {
         let message = format!("this request can get several answers, but was sent once, because {why} counts it");
         let finding = Finding::new(Code::NotProbed, message, "say with `requests` how many the step may send");
-        let location = Location { file: self.scenario.file.clone(), line };
+        let location = Location::new(self.scenario.file.clone(), line);
         self.record(&[Finding { severity: Severity::Warning, ..finding.at(&location) }]);
     }
 

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{check, run};
+use crate::analysis::snapshot::fidelity;
 use crate::model::error::Result;
 use crate::model::finding::{Code, Finding, Severity};
 use crate::model::k8s::Manifests;
@@ -74,6 +75,7 @@ impl Rehearsal<'_> {
             }
         });
 
+        fidelity::record(recorder, &deployed.desired.manifests, &checked.snapshot);
         let mut progress = Progress::new(sandbox, deployed, checked.into()).await?;
         let first = self.end_stop(sandbox).await?;
         for (index, stop) in self.stops.iter().enumerate() {

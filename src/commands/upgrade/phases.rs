@@ -67,6 +67,7 @@ impl Drop for Progress<'_> {
 impl<'a> Progress<'a> {
     /// `first` is the check of the first stop.
     pub async fn new(sandbox: &'a Sandbox, deployed: &'a mut Deployed, first: Arc<Checked>) -> Result<Self> {
+        crds::add_stored_versions(&sandbox.cluster, &deployed.desired.manifests.stored_crds).await?;
         Ok(Self {
             attribution: Attribution::new(deployed.desired.findings.iter().chain(&first.assessment.findings)),
             rejections: Vec::new(),
@@ -183,7 +184,7 @@ impl<'a> Progress<'a> {
         let Some(located) = user.map(|manifest| manifest.located(finding.clone(), "apiVersion")) else {
             return finding;
         };
-        Finding { file: located.file, line: located.line, ..finding }
+        Finding { file: located.file, line: located.line, address: located.address, ..finding }
     }
 
     /// As in a rolling update, the old controller goes on where the new one cannot start.

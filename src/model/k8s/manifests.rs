@@ -7,6 +7,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::condition::Condition;
 use super::reference::{self, Role};
 use super::unchecked::Unchecked;
 use super::{ENVOY_GROUP, Object, ObjectKey, ObjectRef, Origin, Resource, field};
@@ -66,7 +67,16 @@ pub struct Manifests {
     pub holds: HashMap<ObjectKey, Hold>,
     /// Flux or Argo CD deploys the cluster's classes and Gateways from here, and all that it deploys was read.
     pub has_every_gateway: bool,
+    /// The statuses that the objects have in their cluster, if that is the whole input.
+    pub live_conditions: Option<LiveConditions>,
+    /// The CRDs of a cluster or of a dump, cut down to their release and their `status.storedVersions`.
+    pub stored_crds: Vec<Value>,
 }
+
+pub type LiveConditions = Arc<HashMap<ObjectKey, Vec<Condition>>>;
+
+/// On an object from a cluster: the keys of what it refers to and the cluster lacks, with spaces between.
+pub const ABSENT_ANNOTATION: &str = "gatelab/absent";
 
 /// Why an object in the cluster would not follow its manifest.
 #[derive(Clone)]
@@ -102,6 +112,13 @@ impl Manifests {
         self.index.get(key).map(|&index| &self.objects[index]).or_else(|| self.support.get(key))
     }
 
+    /// What is referred to, and is known not to exist.
+    pub fn absent(&self) -> HashSet<ObjectKey> {
+        let lists = self.objects.iter().map(|it| it.value["metadata"]["annotations"][ABSENT_ANNOTATION].text(""));
+        let keys = lists.flat_map(str::split_whitespace).map(|key| ObjectKey::from(key.to_owned()));
+        keys.filter(|key| self.get(key).is_none()).collect()
+    }
+
     /// As `Manifest::located`. An object that is not the user's has no file.
     pub fn located(&self, finding: Finding, id: &ObjectKey, field: &str) -> Finding {
         match self.get(id) {
@@ -127,13 +144,9 @@ impl Manifests {
         settings.chain(objects)
     }
 
-    /// One rendered stream that reads back as these manifests, after `mask` has changed each document.
-    pub fn to_yaml(&self, mask: impl Fn(&mut Value)) -> String {
-        let mut masked = self.documents().map(|(mut value, _)| {
-            mask(&mut value);
-            yaml::to_string(&value)
-        });
-        masked.join("---\n").replace("${", "$${")
+    /// The documents that read back as these manifests.
+    pub fn to_documents(&self) -> Vec<Value> {
+        self.stored_crds.iter().cloned().chain(self.documents().map(|(value, _)| value)).collect()
     }
 
     /// Puts the objects that an earlier revision also had first, in that revision's order. Applying a change to an
@@ -156,4 +169,9 @@ impl Manifests {
     pub fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Manifest> {
         self.objects.iter().filter(move |manifest| manifest.value.kind() == kind)
     }
+}
+
+/// One rendered stream, in which no `${` is a variable.
+pub fn yaml_stream(documents: &[Value]) -> String {
+    documents.iter().map(yaml::to_string).join("---\n").replace("${", "$${")
 }

@@ -9,6 +9,8 @@ mod resource;
 pub mod unchecked;
 pub mod view;
 
-pub use manifests::{Hold, Manifest, Manifests, Settings, Unread, UnusedServices};
+pub use manifests::{
+    ABSENT_ANNOTATION, Hold, LiveConditions, Manifest, Manifests, Settings, Unread, UnusedServices, yaml_stream,
+};
 pub use object::*;
 pub use resource::{FromSecret, Origin, Resource};

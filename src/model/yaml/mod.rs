@@ -35,12 +35,12 @@ pub struct Document {
 
 impl Document {
     fn new(file: &str, node: Node) -> Self {
-        Self { value: node.to_value(), location: Location { file: file.into(), line: node.line }, node }
+        Self { value: node.to_value(), location: Location::new(file, node.line), node }
     }
 
     /// The line of a field such as `spec.rules[0].retry`, or of the nearest part of that path that exists.
     pub fn locate(&self, path: &str) -> Location {
-        Location { file: self.location.file.clone(), line: self.node.find(path).0.line }
+        Location::new(self.location.file.clone(), self.node.find(path).0.line)
     }
 
     /// A part of the document, such as `items[3]`, as a document of its own.
@@ -86,9 +86,14 @@ pub fn read_trusted(path: &Path) -> Result<String> {
 
 /// Reads UTF-8, or UTF-16 with a byte order mark.
 pub fn read_from(name: &str, source: impl Read) -> Result<String> {
+    read_up_to(name, source, MAX_BYTES)
+}
+
+/// As `read_from`, for a text that may be larger than a file of YAML.
+pub fn read_up_to(name: &str, source: impl Read, limit: usize) -> Result<String> {
     let mut bytes = Vec::new();
-    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).or_input(format_args!("cannot read {name}"))?;
-    check_size(name, bytes.len())?;
+    source.take(limit as u64 + 1).read_to_end(&mut bytes).or_input(format_args!("cannot read {name}"))?;
+    check_size(name, bytes.len(), limit)?;
     let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
     if malformed {
         let line = text.chars().take_while(|&c| c != char::REPLACEMENT_CHARACTER).filter(|&c| c == '\n').count() + 1;
@@ -101,15 +106,15 @@ pub fn read_from(name: &str, source: impl Read) -> Result<String> {
     Ok(text.into_owned())
 }
 
-fn check_size(name: &str, bytes: usize) -> Result<()> {
-    if bytes > MAX_BYTES {
-        return Err(Error::input(format!("{name} is larger than the limit of {} MiB", MAX_BYTES >> 20)));
+fn check_size(name: &str, bytes: usize, limit: usize) -> Result<()> {
+    if bytes > limit {
+        return Err(Error::input(format!("{name} is larger than the limit of {} MiB", limit >> 20)));
     }
     Ok(())
 }
 
 fn each_node(file: &str, text: &str, duplicates: Duplicates, mut take: impl FnMut(Node)) -> Result<()> {
-    check_size(file, text.len())?;
+    check_size(file, text.len(), MAX_BYTES)?;
     parse::stream(text, duplicates, &mut take).map_err(|problem| problem.in_file(file))
 }
 

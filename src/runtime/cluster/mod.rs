@@ -18,17 +18,20 @@ use http::{Method, Request, StatusCode};
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use regex::{Captures, Regex};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::model::error::{Context, Result, causes};
 use crate::model::k8s::{Object, ObjectRef};
 use discovery::Discovery;
+pub use discovery::Resource;
 pub use error::{ApiError, ApiResult};
 
 const FIELD_MANAGER: &str = "gatelab";
 
 /// The API server gives up on a request after 60 s, so a longer silence is a broken connection.
 const DEADLINE: Duration = Duration::from_secs(70);
+
+const PAGE_SIZE: usize = 250;
 
 #[derive(Clone)]
 pub struct Cluster {
@@ -175,6 +178,24 @@ impl Cluster {
             item["kind"] = kind.into();
         }
         Ok(items)
+    }
+
+    /// Gives `take` every object of a kind, and never holds more than one page of them.
+    pub async fn list_in_pages(&self, resource: &Resource, mut take: impl FnMut(Value)) -> ApiResult<()> {
+        let mut token = String::new();
+        loop {
+            let mut page =
+                self.read(&format!("{}?limit={PAGE_SIZE}&continue={token}", resource.collection(""))).await?;
+            token = escape(page.text("/metadata/continue"));
+            for item in page["items"].as_array_mut().into_iter().flatten() {
+                let mut object = json!({"apiVersion": resource.api_version(), "kind": resource.kind});
+                object.as_object_mut().into_iter().zip(item.as_object_mut()).for_each(|(own, rest)| own.append(rest));
+                take(object);
+            }
+            if token.is_empty() {
+                return Ok(());
+            }
+        }
     }
 
     /// A JSON merge patch. `subresource` is empty or such as `/status`.

@@ -83,7 +83,8 @@ impl Renderer<'_> {
             out.gaps.extend(self.left_out(input, &files));
         }
         let others = self.other_files();
-        out.gaps.extend(others.iter().filter(|path| !seen.contains(path)).filter_map(|path| self.unread_file(path)));
+        out.gaps
+            .extend(others.iter().filter(|path| !seen.contains(path)).filter_map(|path| self.unread_file(path, used)));
         // With --render, the user's own command is taken to render these.
         if self.options.commands.is_empty() {
             let helmfiles: Vec<&PathBuf> =
@@ -165,8 +166,30 @@ impl Renderer<'_> {
         paths
     }
 
-    fn unread_file(&self, path: &Path) -> Option<Gap> {
+    /// The gap for a file of Terraform that holds routes or policies, installs the controller, or applies a file of `used`.
+    fn terraform_file(&self, file: &File, used: &HashSet<PathBuf>) -> Option<Gap> {
+        let contents = hidden::in_program(file);
+        let applies = |path: &PathBuf| {
+            let is_named = path.file_name().is_some_and(|name| file.text.contains(&format!("{}\"", name.display())));
+            is_named && self.tree.read(path).is_ok_and(|applied| hidden::mentions_gateway_api(&applied.text))
+        };
+        let mention = hidden::first_mention(file).filter(|_| !contents.is_empty()).or_else(|| {
+            let own = ["gateway-helm", "_route_v1\" \"", "resource \"kubernetes_gateway"]
+                .iter()
+                .find_map(|word| file.text.find(word));
+            Some(file.at(own.or_else(|| file.text.find("_manifest\" \"").filter(|_| used.iter().any(applies)))?))
+        });
+        let error = Error::input("written in Terraform, which gatelab does not run")
+            .help("pass its plan, as in `tofu show -json PLAN | gatelab check -`, or to `gatelab diff --plan -`");
+        let gap = Gap::new(&file.name, mention.filter(|_| !self.has_plan.get())?, error).holding(contents);
+        Some(Gap { is_source: false, ..gap })
+    }
+
+    fn unread_file(&self, path: &Path, used: &HashSet<PathBuf>) -> Option<Gap> {
         let file = self.tree.read(path).ok()?;
+        if language(path) == Some("Terraform") && self.options.commands.is_empty() && !self.is_documentation(path) {
+            return self.terraform_file(&file, used);
+        }
         let at = hidden::first_mention(&file)?;
         let (contents, error) = match language(path) {
             None if is_helmfile(path) => return None,

@@ -18,11 +18,12 @@ use serde_json::Value;
 use super::deployment::{Deployer, Deployment, applies_folders};
 use super::rendered::{Gap, Rendered};
 use super::workspace::Named;
-use super::{Renderer, flux, hidden};
+use super::{Renderer, flux, hidden, terraform};
 use crate::model::error::{Error, Result};
 use crate::model::finding::{Code, Finding};
 use crate::model::k8s::reference::is_route;
 use crate::model::k8s::{Object, Resource};
+use crate::model::pair::Side;
 use crate::model::paths::tidy;
 pub use charts::DEFAULTS;
 pub use clusters::{Variant, label};
@@ -129,6 +130,7 @@ impl Renderer<'_> {
         let mut shared = Rendered::default();
         let mut inputs = streams;
         inputs.extend(self.inputs(named, &mut shared)?);
+        let planned = self.take_plans(&mut inputs, &mut shared).await?;
         let has_chart = inputs.iter().any(|input| input.kind == Kind::Chart);
         if self.options.has_values() && !self.options.may_lack_chart && !has_chart {
             return Err(Error::input("--values and --set are for a chart's folder, and the input has none"));
@@ -170,9 +172,34 @@ impl Renderer<'_> {
         let mut variants = clusters::group(roots, &self.tree);
         for variant in &mut variants {
             variant.deployment.parts.entry(String::new()).or_default().absorb(shared.clone());
+            variant.deployment.absorb(planned.clone());
             variant.left_out = left_out.iter().map(|input| (*input).clone()).collect();
         }
         Ok(variants)
+    }
+
+    /// What Terraform's plans and states deploy. One that is only found in a folder may be old, and is left out.
+    async fn take_plans(&self, inputs: &mut Vec<Input>, out: &mut Rendered) -> Result<Deployment> {
+        let mut planned = Deployment::default();
+        if let Some((plan, side)) = &self.options.plan {
+            planned.absorb(Box::pin(self.terraform(plan, *side)).await);
+        }
+        let is_plan = |input: &mut Input| {
+            matches!(input.kind, Kind::File | Kind::Unused) && terraform::is_terraforms(&input.files[0].text)
+        };
+        for input in Vec::from_iter(inputs.extract_if(.., is_plan)) {
+            let file = &input.files[0];
+            if input.is_named {
+                let plan = terraform::Plan::parse(&file.name, input.folder(), &file.text)?;
+                planned.absorb(Box::pin(self.terraform(&plan, Side::After)).await);
+                self.has_plan.set(true);
+            } else if hidden::mentions_gateway_api(&file.text) {
+                let error =
+                    Error::input("a plan or a state of Terraform, which may be old").help("name it to check it");
+                out.gaps.push(Gap { is_note: true, ..Gap::new(&file.name, file.at(0), error) });
+            }
+        }
+        Ok(planned)
     }
 
     /// Decides which of the inputs that no entry point deploys are rendered all the same.

@@ -13,7 +13,7 @@ impl Renderer<'_> {
     pub(super) async fn render(&self, input: &Input) -> Rendered {
         let mut out = Rendered::default();
         let options = self.options;
-        let at = Location { file: self.tree.name(&input.path), line: 1 };
+        let at = Location::new(self.tree.name(&input.path), 1);
         let built = match input.kind {
             Kind::File | Kind::Unused => {
                 for file in &input.files {

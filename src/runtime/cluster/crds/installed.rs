@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{Api, ListParams, ObjectMeta};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::reference;
 use crate::model::error::{Context, Result};
@@ -105,6 +105,23 @@ impl Installed {
         let releases = self.releases.iter().filter(|((_, channel), _)| channel == wanted_channel);
         releases.flat_map(|(_, names)| names).map(|name| plural(name)).collect()
     }
+}
+
+/// Makes the cluster's CRDs say that objects were stored in the versions that another cluster's `crds` say. A CRD
+/// cannot be upgraded to one that lacks such a version.
+pub async fn add_stored_versions(cluster: &Cluster, crds: &[Value]) -> Result<()> {
+    for crd in crds {
+        let address = reference(crd.name());
+        let Some(own) = cluster.get(&address).await? else { continue };
+        let is_known = |version: &&Value| own.items("/spec/versions").iter().any(|it| it["name"] == **version);
+        let stored = own.items("/status/storedVersions");
+        let all =
+            stored.iter().chain(crd.items("/status/storedVersions").iter().filter(is_known)).unique().collect_vec();
+        if all.len() > stored.len() {
+            cluster.patch(&address, "/status", &json!({"status": {"storedVersions": all}})).await?;
+        }
+    }
+    Ok(())
 }
 
 /// A finding for each installed CRD that the bundle of its project no longer holds.

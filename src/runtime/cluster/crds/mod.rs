@@ -16,7 +16,9 @@ use crate::model::error::Result;
 use crate::model::finding::Finding;
 use crate::model::k8s::{CRD_KIND, Object, ObjectRef, is_crd};
 use crate::model::stack::Stack;
-pub use installed::{Installed, installed, leading, left_behind};
+pub use installed::{
+    CHANNEL_ANNOTATION, Installed, VERSION_ANNOTATION, add_stored_versions, installed, leading, left_behind,
+};
 pub use serving::discovered;
 
 /// More at once only slows the biggest CRD, which is the last to finish.

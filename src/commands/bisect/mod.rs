@@ -1,16 +1,21 @@
-//! Finding the first release at which a scenario fails, with a new sandbox for each release that is tried.
+//! Finding the first release at which scenarios or manifests fail, with a new sandbox for each release that is tried.
+
+mod manifests;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use itertools::Itertools;
 
 use super::run;
 use crate::model::error::{Error, Result};
 use crate::model::finding::Severity;
+use crate::model::k8s::Manifests;
 use crate::model::outcome::{Outcome, Run};
-use crate::sandbox::{Context, Plan, with_sandbox};
+use crate::sandbox::{Context, Plan, Sandbox, with_sandbox};
 use crate::scenario::Scenario;
 
+#[derive(Clone)]
 pub struct Release {
     /// Such as `envoy-gateway v1.8.3`.
     pub name: String,
@@ -50,6 +55,22 @@ impl Search {
     }
 }
 
+/// What is tried on each release.
+pub enum Subject {
+    Scenarios(Vec<Scenario>),
+    /// With what the good release made of them, once that has run.
+    Manifests(Arc<Manifests>, Option<Box<manifests::Baseline>>),
+}
+
+impl Subject {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Scenarios(_) => "the scenario",
+            Self::Manifests(..) => "the check of the manifests",
+        }
+    }
+}
+
 pub struct Bisection<'a> {
     pub context: &'a Context,
     /// From the good end to the bad one.
@@ -59,27 +80,31 @@ pub struct Bisection<'a> {
 
 impl Bisection<'_> {
     /// The runs in the order of their releases, and an error if an end is not what it was said to be.
-    pub async fn run(&self, scenarios: &[Scenario]) -> (Vec<Run>, Result<()>) {
+    pub async fn run(&self, mut subject: Subject) -> (Vec<Run>, Result<()>) {
         let mut runs = vec![None; self.releases.len()];
-        let result = self.search(scenarios, &mut runs).await;
+        let result = self.search(&mut subject, &mut runs).await;
         (runs.into_iter().flatten().collect(), result)
     }
 
-    async fn search(&self, scenarios: &[Scenario], runs: &mut [Option<Run>]) -> Result<()> {
+    async fn search(&self, subject: &mut Subject, runs: &mut [Option<Run>]) -> Result<()> {
         let mut search = Search { good: 0, bad: self.releases.len() - 1, skipped: Vec::new() };
-        let bad = runs[search.bad].insert(self.attempt(search.bad, scenarios).await);
-        self.confirm(search.bad, bad, Verdict::Bad)?;
-        // Only the scenarios that fail on the bad release go on. Otherwise one that passes everywhere would make
-        // a release look good when the failing one is skipped there.
-        let failed = |scenario: &&Scenario| {
-            let mut results = bad.scenarios.iter().filter(|result| result.outcome == Outcome::Fail);
-            results.any(|result| result.name == scenario.name && result.file == scenario.file)
-        };
-        let scenarios: Vec<Scenario> = scenarios.iter().filter(failed).cloned().collect();
-        self.confirm(0, runs[0].insert(self.attempt(0, &scenarios).await), Verdict::Good)?;
+        let mut ends = [(search.good, Verdict::Good), (search.bad, Verdict::Bad)];
+        if matches!(subject, Subject::Scenarios(_)) {
+            ends.reverse();
+        }
+        for (index, claimed) in ends {
+            let run = runs[index].insert(self.attempt(index, subject).await);
+            self.confirm(subject, index, run, claimed)?;
+            // Only the scenarios that fail on the bad release go on. Otherwise one that passes everywhere would make
+            // a release look good when the failing one is skipped there.
+            if let (Subject::Scenarios(scenarios), Verdict::Bad) = (&mut *subject, claimed) {
+                let failed = || run.scenarios.iter().filter(|result| result.outcome == Outcome::Fail);
+                scenarios.retain(|scenario| failed().any(|it| it.name == scenario.name && it.file == scenario.file));
+            }
+        }
 
         while let Some(index) = search.next() {
-            let run = runs[index].insert(self.attempt(index, &scenarios).await);
+            let run = runs[index].insert(self.attempt(index, subject).await);
             if self.context.interrupt.is_cancelled() {
                 return Ok(());
             }
@@ -101,33 +126,41 @@ impl Bisection<'_> {
         Ok(())
     }
 
-    async fn attempt(&self, index: usize, scenarios: &[Scenario]) -> Run {
+    async fn attempt(&self, index: usize, subject: &mut Subject) -> Run {
         let plan = &self.releases[index].plan;
-        let runs = with_sandbox(self.context, plan, async |sandbox| run::run(sandbox, scenarios, &self.options).await);
-        runs.await.pop().unwrap_or_default()
+        match subject {
+            Subject::Scenarios(scenarios) => {
+                let work = async |sandbox: &Sandbox| run::run(sandbox, scenarios, &self.options).await;
+                with_sandbox(self.context, plan, work).await.pop().unwrap_or_default()
+            }
+            Subject::Manifests(manifests, baseline) => {
+                Box::pin(manifests::attempt(self.context, plan, manifests, baseline)).await
+            }
+        }
     }
 
     /// Checks that the release given as `--good` or `--bad` really is so.
-    fn confirm(&self, index: usize, run: &Run, claimed: Verdict) -> Result<()> {
+    fn confirm(&self, subject: &Subject, index: usize, run: &Run, claimed: Verdict) -> Result<()> {
         let name = &self.releases[index].name;
+        let subject = subject.name();
         let flag = if claimed == Verdict::Good { "--good" } else { "--bad" };
         let message = match verdict(run) {
             found if found == claimed => return Ok(()),
-            Verdict::Good => format!("the scenario passes at {name}, which {flag} names"),
-            Verdict::Bad => format!("the scenario fails at {name} too, which {flag} names"),
+            Verdict::Good => format!("{subject} passes at {name}, which {flag} names"),
+            Verdict::Bad => format!("{subject} fails at {name} too, which {flag} names"),
             Verdict::CannotRun => {
-                format!("the scenario cannot run at {name}, which {flag} names: {}", why_it_cannot_run(run))
+                format!("{subject} cannot run at {name}, which {flag} names: {}", why_it_cannot_run(run))
             }
         };
         Err(if run.outcome == Outcome::Error { Error::environment(message) } else { Error::input(message) })
     }
 }
 
-/// A release is bad only if a scenario fails on it. A stack that does not start says nothing about the scenario.
+/// A release is bad only if a scenario or the manifests fail on it. A stack that does not start says nothing about them.
 fn verdict(run: &Run) -> Verdict {
     let outcomes = || run.scenarios.iter().map(|scenario| scenario.outcome);
     match run.outcome {
-        Outcome::Fail if outcomes().any(|outcome| outcome == Outcome::Fail) => Verdict::Bad,
+        Outcome::Fail if run.validated.is_some() || outcomes().any(|outcome| outcome == Outcome::Fail) => Verdict::Bad,
         Outcome::Pass if outcomes().all(|outcome| outcome == Outcome::Pass) => Verdict::Good,
         _ => Verdict::CannotRun,
     }
