@@ -42,7 +42,7 @@ fn finding<'a>(run: &'a Value, code: &str, object: &str, words: &str) -> &'a Val
 fn bad_input_is_refused_before_anything_starts() {
     let lab = Lab::new();
     lab.run(&["check", "absent.yaml"]).exits(2).says("absent.yaml");
-    lab.run(&["check", &fixture("kinds"), "--kubeconfig", "theirs"]).exits(2).says("leave out --kubeconfig");
+    lab.run(&["check", &fixture("kinds"), "--kubeconfig", "theirs"]).exits(2).says("cannot read theirs");
     lab.write("mine.yaml", "mine");
     lab.run(&["record", &fixture("kinds"), "-o", "mine.yaml"]).exits(2).says("--force");
     assert_eq!(fs::read_to_string(lab.path("mine.yaml")).unwrap(), "mine");

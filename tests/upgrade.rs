@@ -246,7 +246,7 @@ fn bad_journeys_are_refused_before_anything_starts() {
     let lab = Lab::new();
     let refused = |args: &str| lab.run(&["upgrade"].into_iter().chain(args.split(' ')).collect::<Vec<&str>>());
     let journey = "--from envoy-gateway=1.7.1 --to envoy-gateway=1.8.3";
-    refused(&format!("{journey} --kubeconfig own.yaml")).exits(2).says("refuses a cluster of your own");
+    refused(&format!("{journey} --kubeconfig own.yaml")).exits(2).says("cannot read own.yaml");
     refused(&format!("{journey} --to envoy-gateway=0.1.0")).exits(2).says("versions add");
     refused(&format!("{journey} --to kubernetes=1.33")).exits(2).says("kubernetes cannot change");
     refused("--from envoy=1.7.1 --to channel=standard").exits(2).says("unknown key `envoy`");

@@ -1,6 +1,7 @@
 """Times gatelab beside Envoy Gateway's quick start by hand, and holds the medians against the goals."""
 
 import argparse
+import concurrent.futures
 import contextlib
 import itertools
 import json
@@ -39,7 +40,7 @@ GOALS = [
     ("render-again", "check-100", 0.1),
 ]
 # The most memory that gatelab's own processes may use, in MiB.
-MEMORY_GOALS = [("check-1000", 150), ("diff-100", 200), ("diff-1000", 200)]
+MEMORY_GOALS = [("check-1000", 150), ("diff-100", 200), ("diff-1000", 200), ("read-5000", 200)]
 
 
 class Sample(TypedDict):
@@ -196,6 +197,23 @@ def render_again() -> Sample:
     return {**result, "output": ""}
 
 
+def read_cluster() -> Sample:
+    """A snapshot of a cluster that has 5,000 routes, each with a Service."""
+    with sandboxes_removed():
+        gatelab("up", "live", "--provider", "local", "--no-controller")
+        kubeconfig = gatelab("kubeconfig", "live")["output"].strip()
+        documents = workload.many_routes(5000).split("---\n")[1:]
+        parts = [Path(f"part-{number}.yaml") for number in range(8)]
+        for number, part in enumerate(parts):
+            part.write_text("".join(documents[number :: len(parts)]))
+        with concurrent.futures.ThreadPoolExecutor(len(parts)) as pool:
+            list(pool.map(lambda part: timed("kubectl", "--kubeconfig", kubeconfig, "--cache-dir=kubectl", "create", "--validate=false", "-f", part), parts))
+        result = gatelab("render", "--kubeconfig", kubeconfig)
+    if result["output"].count("kind: HTTPRoute") != 5000:
+        sys.exit("render did not print the 5,000 routes")
+    return {**result, "output": ""}
+
+
 def diff(routes: int) -> Sample:
     Path("before.yaml").write_text(workload.many_routes(routes))
     Path("after.yaml").write_text(workload.many_routes(routes, first_backend="app-1"))
@@ -223,6 +241,7 @@ MEASUREMENTS = {
     "check-1000": lambda: check(1000),
     "diff-1000": lambda: diff(1000),
     "render-again": render_again,
+    "read-5000": read_cluster,
 }
 
 

@@ -125,7 +125,8 @@ impl Args {
         let Some(Target { manifests, pinned, .. }) = targets.pop().filter(|it| !it.manifests.objects.is_empty()) else {
             return Err(Error::input(NO_OBJECTS).help("`gatelab render` shows what could not be read"));
         };
-        Ok(Some(Loaded { session, subject: Subject::Manifests(manifests, None), base: pinned.request }))
+        let base = pinned.request_to_move(&session.catalog, &manifests);
+        Ok(Some(Loaded { session, subject: Subject::Manifests(manifests, None), base }))
     }
 }
 

@@ -35,7 +35,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<Exit> {
     let command = UserCommand::find(args.command)?;
     let session = Session::open(&args.source, &ReportArgs::default())?;
-    let place = SandboxArgs { new: args.provider, sandbox: args.sandbox, keep: args.keep, ..SandboxArgs::default() };
+    let place = SandboxArgs { new: args.provider, sandbox: args.sandbox, keep: args.keep };
     let plan = session.project(&place).placement.plan(&session.catalog, &args.stack.request(&session.config)).await?;
     let mut context = session.context.clone();
     if matches!(plan.place, SandboxTarget::Kept(_)) {

@@ -73,12 +73,7 @@ pub async fn run(mut args: Args) -> Result<Exit> {
     let input = args.input.input(&session.config, args.input.stack(&args.stack, &session.config), Some("serve"))?;
     // What a killed run left is no sandbox to serve on.
     dir.remove_if_abandoned(&session.context.fetcher).await;
-    let place = SandboxArgs {
-        new: args.provider,
-        sandbox: dir.exists().then_some(args.sandbox),
-        keep: args.keep,
-        ..SandboxArgs::default()
-    };
+    let place = SandboxArgs { new: args.provider, sandbox: dir.exists().then_some(args.sandbox), keep: args.keep };
     let screen = |update: Update<'_>| show(&update, &dir);
     let serve = Serve {
         context: &session.context,

@@ -1,5 +1,7 @@
 //! `gatelab upgrade`: turns the flags into a list of stops.
 
+use std::sync::Arc;
+
 use super::bundle::{BundleArgs, ReductionArgs};
 use super::exit::Exit;
 use super::flags::{SourceArgs, StackArgs, VerdictArgs};
@@ -111,8 +113,7 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         let mut own = rehearsal.run(&session.context, &plan).await;
         if let Some(manifests) = &rehearsal.manifests {
             let rerun = async |manifests| {
-                let options = rehearsal.options.clone();
-                Rehearsal { manifests: Some(manifests), options, ..rehearsal }.run(&session.context, &plan).await
+                Rehearsal { manifests: Some(manifests), ..rehearsal }.run(&session.context, &plan).await
             };
             Box::pin(bundle.reduce(args.reduction.reduction(), &session.context, &plan.stack, manifests, &own, rerun))
                 .await?;
@@ -129,12 +130,15 @@ pub async fn run(mut args: Args) -> Result<Exit> {
 impl JourneyArgs {
     /// One cluster's stops after the first. All of them, and the first, get the controller settings of its manifests.
     fn stops_for(&self, catalog: &Catalog, target: &mut Target) -> Result<Vec<Stop>> {
-        let first = &target.pinned.request;
+        let first = &target.pinned.request_to_move(catalog, &target.manifests);
         if self.from.is_none() && first.envoy_gateway.is_none() {
             let error = Error::input("the input pins no release of Envoy Gateway to start from");
             return Err(error.help("name the first stop with --from"));
         }
         let mut stops = self.stops(target.pinned.catalog.as_ref().unwrap_or(catalog), first)?;
+        if let Some(manifests) = Arc::get_mut(&mut target.manifests) {
+            manifests.allow_stand_ins_for_absent_services();
+        }
         target.manifests.configure(&mut target.plan.stack);
         for stop in &mut stops {
             target.manifests.configure(&mut stop.stack);

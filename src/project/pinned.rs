@@ -2,6 +2,7 @@
 
 use crate::fetch::Fetcher;
 use crate::model::error::{Error, Result};
+use crate::model::k8s::Manifests;
 use crate::model::outcome::{Outcome, Run};
 use crate::model::stack::{Catalog, Project, StackRequest};
 use crate::source::{self, Cluster, Options, Pin, Pins, range};
@@ -97,6 +98,17 @@ impl Pinned {
         });
         self.flags.push(flag);
         Ok(release.into())
+    }
+
+    /// The request that an upgrade starts from. Where a cluster has the Gateway API that its controller was built for,
+    /// that is not pinned, and moves with the controller.
+    pub fn request_to_move(&self, catalog: &Catalog, manifests: &Manifests) -> StackRequest {
+        let following = StackRequest { gateway_api: None, ..self.request.clone() };
+        let catalog = self.catalog.as_ref().unwrap_or(catalog);
+        let is_from_a_cluster =
+            !manifests.stored_crds.is_empty() && self.flags.iter().any(|flag| flag == "--gateway-api");
+        let is_the_same = catalog.resolve(&following).ok() == catalog.resolve(&self.request).ok();
+        if is_from_a_cluster && is_the_same { following } else { self.request.clone() }
     }
 
     /// Drops what it says of the pins of these projects, where another release had to be taken.

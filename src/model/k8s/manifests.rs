@@ -11,7 +11,7 @@ use super::condition::Condition;
 use super::reference::{self, Role};
 use super::unchecked::Unchecked;
 use super::{ENVOY_GROUP, Object, ObjectKey, ObjectRef, Origin, Resource, field};
-use crate::model::finding::{Finding, Location};
+use crate::model::finding::{Code, Finding, Location, Severity};
 use crate::model::yaml;
 
 /// One of the user's objects.
@@ -117,6 +117,28 @@ impl Manifests {
         let lists = self.objects.iter().map(|it| it.value["metadata"]["annotations"][ABSENT_ANNOTATION].text(""));
         let keys = lists.flat_map(str::split_whitespace).map(|key| ObjectKey::from(key.to_owned()));
         keys.filter(|key| self.get(key).is_none()).collect()
+    }
+
+    /// Has a stand-in answer for each Service that the cluster lacks, with a warning. A route that answers 500 before an
+    /// upgrade would hide what the upgrade does to it.
+    pub fn allow_stand_ins_for_absent_services(&mut self) {
+        let absent = self.absent();
+        for manifest in &mut self.objects {
+            let Some(list) = field::get_mut(&mut manifest.value, &format!("metadata.annotations.{ABSENT_ANNOTATION}"))
+            else {
+                continue;
+            };
+            let keys = list.text("").split_whitespace().map(|key| ObjectKey::from(key.to_owned()));
+            let (services, others): (Vec<_>, Vec<_>) =
+                keys.filter(|key| absent.contains(key)).partition(|key| key.is_core("Service"));
+            *list = others.into_iter().map(String::from).join(" ").into();
+            for service in services {
+                let message =
+                    format!("the cluster has no {service}, so these requests fail there; here a stand-in answers them");
+                let finding = Finding::new(Code::UnknownReference, message, "add the Service, or remove the reference");
+                self.findings.push(manifest.located(finding.severity(Severity::Warning), "spec"));
+            }
+        }
     }
 
     /// As `Manifest::located`. An object that is not the user's has no file.
