@@ -11,7 +11,7 @@ const ORDER: &str = "
     runtime/browser runtime/relay runtime/provider runtime/stubs runtime/cluster runtime/traffic runtime/child runtime/process runtime/stream
     fetch
     scenario
-    analysis/serving analysis/snapshot analysis/probes analysis/prepare analysis/envoy_gateway analysis/case analysis/routing
+    analysis/serving analysis/ingress analysis/snapshot analysis/probes analysis/prepare analysis/envoy_gateway analysis/case analysis/routing
     model/terminal model/outcome model/stack model/secrets model/k8s model/message model/yaml model/pki model/backend
     model/mapping model/signing model/credentials model/private model/paths model/shell model/inert model/spelling model/error model/finding
     model/pair";

@@ -14,6 +14,7 @@ mod edit_loop;
 mod exec;
 mod explain;
 mod faults;
+mod ingress;
 mod kind;
 mod layers;
 mod live;

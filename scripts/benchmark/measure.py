@@ -36,6 +36,7 @@ GOALS = [
     ("check-100-policies", "check-100", 2),
     ("diff-100", "check-100", 1.2),
     ("diff-1000", "check-1000", 1.2),
+    ("diff-1000-ingresses", "diff-1000", 1.25),
     ("check-1000", "check-100", 10),
     ("render-again", "check-100", 0.1),
 ]
@@ -214,12 +215,13 @@ def read_cluster() -> Sample:
     return {**result, "output": ""}
 
 
-def diff(routes: int) -> Sample:
-    Path("before.yaml").write_text(workload.many_routes(routes))
+def diff(routes: int, ingresses: int = 0) -> Sample:
+    """The change reroutes one route, and removes all the Ingresses."""
+    Path("before.yaml").write_text(workload.many_routes(routes) + workload.many_ingresses(ingresses))
     Path("after.yaml").write_text(workload.many_routes(routes, first_backend="app-1"))
     result = gatelab("diff", "before.yaml", "after.yaml", "--provider", "local", "--fail-on", "error", "--json", "diff.json")
     changes = [each["change"] for each in json.loads(Path("diff.json").read_text())["runs"][0]["findings"] if "change" in each]
-    if changes != ["rerouted"]:
+    if changes.count("rerouted") != 1 + bool(ingresses) or (not ingresses and len(changes) > 1):
         sys.exit(f"diff found {changes} where one route was rerouted")
     return result
 
@@ -240,6 +242,7 @@ MEASUREMENTS = {
     "diff-100": lambda: diff(100),
     "check-1000": lambda: check(1000),
     "diff-1000": lambda: diff(1000),
+    "diff-1000-ingresses": lambda: diff(1000, ingresses=1000),
     "render-again": render_again,
     "read-5000": read_cluster,
 }

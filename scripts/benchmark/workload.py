@@ -79,3 +79,14 @@ def flux_repository(top: Path, count: int) -> Path:
         (top / name).parent.mkdir(parents=True, exist_ok=True)
         (top / name).write_text(text)
     return top / "releases/app-0/release.yaml"
+
+
+def many_ingresses(count: int) -> str:
+    """An Ingress for each route of `many_routes`."""
+
+    def ingress(name: str) -> Object:
+        path = {"path": f"/{name}", "pathType": "Prefix", "backend": {"service": {"name": name, "port": {"number": 80}}}}
+        spec = {"ingressClassName": "nginx", "rules": [{"host": f"{name}.test", "http": {"paths": [path]}}]}
+        return {**manifest("Ingress", name, spec), "apiVersion": "networking.k8s.io/v1"}
+
+    return stream([ingress(f"app-{number}") for number in range(count)])

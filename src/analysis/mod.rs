@@ -3,6 +3,7 @@
 
 pub mod case;
 pub mod envoy_gateway;
+pub mod ingress;
 pub mod prepare;
 pub mod probes;
 pub mod routing;

@@ -20,7 +20,7 @@ use crate::source::{self, Live, Options, Plan};
 
 #[derive(clap::Args)]
 #[command(
-    override_usage = "gatelab diff [OPTIONS] <BEFORE> <AFTER>\n       gatelab diff [OPTIONS] --base <REVISION> [MANIFEST]...\n       gatelab diff [OPTIONS] --plan <FILE> [MANIFEST]...\n       gatelab diff [OPTIONS] --kubeconfig <FILE> <MANIFEST>..."
+    override_usage = "gatelab diff [OPTIONS] <BEFORE> <AFTER>\n       gatelab diff [OPTIONS] --base <REVISION> [MANIFEST]...\n       gatelab diff [OPTIONS] --plan <FILE> [MANIFEST]...\n       gatelab diff [OPTIONS] --kubeconfig <FILE> <MANIFEST>...\n       gatelab diff [OPTIONS] --from-ingress [MANIFEST]..."
 )]
 #[command(mut_arg("manifests", |argument| argument.help("Two files, folders or repositories; with --base, the working tree's [default: `manifests` in gatelab.yaml, else .]")))]
 #[command(mut_arg("fail_on", |argument| argument.help("Fail only on errors and on these: opened, closed, rerouted, altered, `warning`, or codes [default: any difference]")))]
@@ -34,7 +34,11 @@ pub struct Args {
     /// Compare the two sides of a plan, as `tofu show -json` prints it; - is standard input. Manifests go with both
     #[arg(long, value_name = "FILE")]
     plan: Option<PathBuf>,
-    /// Also send the requests of this file: Envoy's access log, or a list of URLs
+    /// Compare the Ingresses of one input with its own routes, as if the Ingresses were removed
+    #[arg(long, conflicts_with_all = ["base", "plan"])]
+    from_ingress: bool,
+
+    /// Also send the requests of this file: Envoy's or ingress-nginx's access log, or a list of URLs
     #[arg(long, value_name = "FILE")]
     requests: Option<PathBuf>,
     #[command(flatten)]
@@ -90,6 +94,10 @@ pub async fn run(mut args: Args) -> Result<Exit> {
 impl Args {
     /// If the command line names no input, takes that of gatelab.yaml, and returns the paths for a revision that has none.
     fn default_to_config(&mut self) -> Result<Option<Vec<PathBuf>>> {
+        if self.from_ingress {
+            self.input.default_to(&self.source.config()?)?;
+            return Ok(None);
+        }
         if self.input.kubeconfig.is_some() && self.input.manifests.is_empty() && self.input.commands.is_empty() {
             self.input.manifests = self.source.config()?.manifests.0;
         }
@@ -119,12 +127,16 @@ impl Args {
             let error = Error::input("diff compares answers, and with --no-controller there are none");
             return Err(error.help("`gatelab check` validates without a controller"));
         }
-        if self.base.is_none() && self.plan.is_none() && self.input.kubeconfig.is_none() {
+        if self.base.is_none() && self.plan.is_none() && self.input.kubeconfig.is_none() && !self.from_ingress {
             DiffInput::two_paths(&self.input.manifests)?;
         }
         let plan = self.plan.as_deref().map(read_plan).transpose()?;
         let options = self.input.flag_options(&stack)?;
         let sides = match &self.input.kubeconfig {
+            _ if self.from_ingress && !options.has_input() => {
+                return Err(Error::input("no manifests are named").help("name a file or folder, or pass --kubeconfig"));
+            }
+            _ if self.from_ingress => Some(Pair::from_fn(|_| options.clone())),
             Some(kubeconfig) => Some(live_sides(kubeconfig, &options)?),
             None => (plan.is_some() && self.base.is_none()).then(|| Pair::from_fn(|_| options.clone())),
         };
@@ -133,6 +145,7 @@ impl Args {
             options,
             plan,
             sides,
+            drops_ingresses: self.from_ingress,
             base: self.base.clone(),
             default_paths,
             config,

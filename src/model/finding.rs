@@ -117,6 +117,7 @@ pub enum Code {
     ConfigChanged,
     NoEffect,
     Fixed,
+    AnnotationIgnored,
     RouteHidden,
     RouteOrder,
     BackendProtocol,
@@ -168,6 +169,7 @@ impl Code {
             | Self::NotRendered
             | Self::PolicyOverridden
             | Self::ConfigChanged
+            | Self::AnnotationIgnored
             | Self::RouteHidden
             | Self::RouteOrder
             | Self::BackendProtocol
@@ -242,6 +244,9 @@ pub struct ResponseChange {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub share: Option<f64>,
     pub requests: Vec<ChangedRequest>,
+    /// One side of the requests, or both, is an Ingress's, whose answers are predicted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub predicted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::Pinned;
 use super::stack::assumed_settings;
 use crate::analysis::envoy_gateway::adapt::SandboxSettings;
+use crate::analysis::ingress::Tally;
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::Replay;
 use crate::analysis::routing::Router;
@@ -38,6 +39,8 @@ pub struct Change {
     pub untested: Vec<Finding>,
     /// The requests of `--requests`.
     pub requests: Option<Replay>,
+    /// How many of them each path of an Ingress took.
+    pub ingress_requests: Tally,
     pub earlier_file: EarlierFile,
 }
 
@@ -45,6 +48,15 @@ pub struct Change {
 pub type EarlierFile = Rc<dyn Fn(&str) -> String>;
 
 impl Change {
+    pub fn revisions(&self) -> Pair<&Manifests> {
+        self.manifests.as_ref().map(AsRef::as_ref)
+    }
+
+    /// The two revisions as a sandbox would probably get them, for what has to be known before one starts.
+    pub fn prepare_without_sandbox(&self) -> Pair<Desired> {
+        self.prepare(&assumed_settings(&self.stacks.before))
+    }
+
     /// Whether both revisions render to the same objects, on the same stack.
     pub fn is_empty(&self) -> bool {
         // The controller's settings are part of the stack.
@@ -79,10 +91,14 @@ impl Change {
 
     /// It needs no sandbox, so a bad log is refused before any starts.
     pub(super) fn read_requests(&mut self, log: &RequestLog) -> Result<()> {
-        let desired = self.prepare(&assumed_settings(&self.stacks.before));
+        let desired = self.prepare_without_sandbox();
         let routers = desired.as_ref().map(|desired| Router::new(desired.topology()));
         (&log.file).rewind().or_environment("cannot read the log again")?;
-        let replay = Replay::read(&log.name, BufReader::new(&log.file), routers.as_ref())?;
+        let (tally, replay) = Tally::count(self.revisions(), &routers.after, |complete| {
+            Replay::read(&log.name, BufReader::new(&log.file), routers.as_ref(), complete)
+        });
+        let replay = replay?;
+        self.ingress_requests = tally;
         self.untested.extend(replay.warning(&log.name));
         self.requests = Some(replay);
         Ok(())

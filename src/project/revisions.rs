@@ -13,6 +13,7 @@ use super::diff_settings::DiffSettings;
 use super::load::leaves_settings_open;
 use super::unchecked::{self, Trees};
 use super::{Input, Pinned, Project, live, resolve, unseen};
+use crate::analysis::ingress::{self, Tally};
 use crate::analysis::snapshot::diff::StackMove;
 use crate::model::error::{Error, Result};
 use crate::model::finding::Location;
@@ -31,6 +32,8 @@ pub struct DiffInput {
     pub plan: Option<Arc<source::Plan>>,
     /// The two revisions, if they are neither two paths nor from git.
     pub sides: Option<Pair<Options>>,
+    /// The later revision is taken to have no Ingresses.
+    pub drops_ingresses: bool,
     /// If the command line names no input, gatelab.yaml does. These are then the paths for a revision that has none.
     pub default_paths: Option<Vec<PathBuf>>,
     /// The current folder's gatelab.yaml, or the file of `--config`, which is then `config_file`.
@@ -49,12 +52,13 @@ pub struct Revisions {
     flags: StackRequest,
     /// The temporary copy of the earlier revision, if that comes from git.
     export: Option<Rc<Export>>,
+    drops_ingresses: bool,
 }
 
 impl DiffInput {
     pub async fn find_revisions(&self) -> Result<Revisions> {
         let config = &self.config;
-        let options = &Options { keeps_equal_environments: true, ..self.options.clone() };
+        let options = &Options { is_for_diff: true, ..self.options.clone() };
         options.refuse_outward_links()?;
         let flags = (self.named)(&Config::default());
         let config_file = self.config_file.as_deref();
@@ -105,7 +109,7 @@ impl DiffInput {
             needs_one_cluster: self.needs_one_cluster,
         };
         let inputs = Pair::new(input(options.before, &settings.earlier), input(options.after, &settings.later));
-        Ok(Revisions { inputs, settings, flags, export })
+        Ok(Revisions { inputs, settings, flags, export, drops_ingresses: self.drops_ingresses })
     }
 
     pub fn two_paths(paths: &[PathBuf]) -> Result<Pair<&Path>> {
@@ -159,10 +163,23 @@ impl Project<'_> {
             }
             changes.push(change);
         }
+        // A cluster that has only Ingresses is read for their sake, and is of no interest while they stay as they are.
+        let matters = |change: &Change| {
+            change.manifests.iter().any(|it| !it.objects.is_empty() || it.unread.routes > 0 || it.ingresses.is_empty())
+                || !change.untested.is_empty()
+                || ingress::are_edited(change.revisions())
+        };
+        if changes.iter().any(matters) {
+            changes.retain(matters);
+        }
         Ok(changes)
     }
 
     async fn change(&self, revisions: &Revisions, mut clusters: Pair<Cluster>) -> Result<Change> {
+        if revisions.drops_ingresses {
+            clusters.after.manifests.ingresses.retain(|it| !ingress::is_ingress(&it.value));
+            clusters.after.manifests.unchecked.retain(|it| it.object.as_ref().is_none_or(|it| it.kind != "Ingress"));
+        }
         let mut untested = unseen::changed_assumptions(clusters.as_ref());
         if revisions.inputs.before.options.live.is_some() {
             untested.extend(live::take_incomparable(&mut clusters));
@@ -210,6 +227,7 @@ impl Project<'_> {
             plan,
             untested,
             requests: None,
+            ingress_requests: Tally::default(),
             earlier_file,
         })
     }

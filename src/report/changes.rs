@@ -69,8 +69,14 @@ fn draw(entry: &Entry<'_>, detail: Detail) -> Block {
     let said = || entry.iter().filter_map(|finding| finding.edit_and_effect());
     let edit = said().next().unwrap_or_default().0;
     // The heading already names the object.
-    let edit = first.object.as_ref().map_or(edit.into(), |object| edit.replacen(&object.to_string(), "it", 1));
-    fields.extend([Field::prose("share", shares), Field::prose("edit", edit)]);
+    let is_predicted = first.response.as_ref().is_some_and(|it| it.predicted);
+    let edit = first
+        .object
+        .as_ref()
+        .filter(|_| !is_predicted)
+        .map_or(edit.into(), |object| edit.replacen(&object.to_string(), "it", 1));
+    fields.extend([Field::prose("share", shares), Field::prose(if is_predicted { "cause" } else { "edit" }, edit)]);
+    fields.push(Field::prose("fix", &first.remedy));
     fields.extend(said().map(|(_, effect)| Field::prose("also", effect)));
     fields.extend([
         Field::prose("allowed", first.allowed.as_deref().unwrap_or_default()),

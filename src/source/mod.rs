@@ -49,6 +49,7 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 use tokio::sync::{self, Semaphore};
 
+use crate::analysis::ingress::is_ingress;
 use crate::fetch::Fetcher;
 use crate::model::error::{Error, Result};
 use crate::model::finding::Finding;
@@ -236,7 +237,7 @@ async fn render(
         let (manifests, pins) = select::manifests(part)?;
         clusters.push(Cluster { name, manifests, pins, branches: renderer.own.branches(), may_be_pruned, has_charts });
     }
-    let clusters = without_empty_clusters(clusters, &left_out);
+    let clusters = without_empty_clusters(clusters, &left_out, options.is_for_diff);
     if let Some(wanted) = &options.cluster
         && clusters.is_empty()
     {
@@ -271,10 +272,11 @@ fn cluster_name(variant: &str, destination: &str, is_alone: bool) -> String {
 
 /// Drops the clusters that have nothing to check, such as one that only runs Argo CD, unless that is all of them.
 /// Every cluster counts the routes in `left_out` as unread, so those are no reason to keep one.
-fn without_empty_clusters(clusters: Vec<Cluster>, left_out: &Rendered) -> Vec<Cluster> {
+fn without_empty_clusters(clusters: Vec<Cluster>, left_out: &Rendered, ingresses_count: bool) -> Vec<Cluster> {
     let routes_left_out: usize = left_out.gaps.iter().filter(|gap| !gap.is_note).map(|gap| gap.contents.routes).sum();
     let (mut kept, empty): (Vec<_>, Vec<_>) = clusters.into_iter().partition(|cluster| {
-        !cluster.manifests.objects.is_empty() || cluster.manifests.unread.routes > routes_left_out
+        let has_ingresses = ingresses_count && cluster.manifests.ingresses.iter().any(|it| is_ingress(&it.value));
+        !cluster.manifests.objects.is_empty() || has_ingresses || cluster.manifests.unread.routes > routes_left_out
     });
     if kept.is_empty() {
         return empty;

@@ -49,8 +49,9 @@ pub struct Options {
     pub string_sets: Vec<String>,
     /// Those are defaults for another input, so it is no mistake if this one has no chart.
     pub may_lack_chart: bool,
-    /// A values file beside a chart makes a cluster even if it changes no route. In another revision it may.
-    pub keeps_equal_environments: bool,
+    /// Ingresses then count as routes do, and a values file beside a chart makes a cluster even if it changes neither.
+    /// In the other revision it may.
+    pub is_for_diff: bool,
     /// What charts are told about the cluster.
     pub kubernetes: Kubernetes,
     pub api_versions: Vec<String>,
@@ -72,7 +73,7 @@ impl Options {
             ignored: HashSet::new(),
             described: Vec::new(),
             may_lack_chart: false,
-            keeps_equal_environments: false,
+            is_for_diff: false,
             cluster: None,
             namespace: None,
             variables: variables::Variables::new(),

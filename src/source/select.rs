@@ -14,6 +14,7 @@ use super::secrets::ClusterSecrets;
 use super::unchecked::{self, Reliance};
 use super::{COMMAND, hidden, live, stand_in, variables};
 use crate::analysis::envoy_gateway::{self, ownership};
+use crate::analysis::ingress;
 use crate::model::error::{Error, Result};
 use crate::model::finding::{Code, Finding, Location, Severity};
 use crate::model::k8s::reference::{self, Role, is_route, key_of};
@@ -26,7 +27,10 @@ pub fn manifests(rendered: Rendered) -> Result<(Manifests, Pins)> {
     let secrets = ClusterSecrets::of(&rendered);
     let (manifests, pins) = select(rendered).inspect_err(|error| secrets.hide([].iter(), &[&error.to_string()]))?;
     let messages = manifests.findings.iter().flat_map(|finding| [finding.message.as_str(), &finding.remedy]);
-    secrets.hide(manifests.objects.iter().chain(manifests.support.values()), &Vec::from_iter(messages));
+    secrets.hide(
+        manifests.objects.iter().chain(manifests.support.values()).chain(&manifests.ingresses),
+        &Vec::from_iter(messages),
+    );
     Ok((manifests, pins))
 }
 
@@ -59,6 +63,10 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
     let theirs = objects.iter().filter(|it| foreign.contains(&key_of(&it.value)));
     out.unchecked.extend(theirs.map(|it| unchecked::object(&it.value, it.locate(""), "it is another controller's")));
     out.unchecked.extend(settings.iter().flat_map(Settings::unchecked));
+    let is_ingress = |it: &&Resource| ingress::is_ingress(&it.value) || it.value.kind() == "IngressClass";
+    let ingresses = skipped.iter().filter(is_ingress).cloned().map(objects::manifest).collect();
+    let others = support.iter().chain(objects.iter().filter(|it| foreign.contains(&key_of(&it.value))));
+    let mut ingresses = ingress::select(ingresses, others);
     let objects = keep(objects, |key| !foreign.contains(key), |_| "of another controller".into(), out);
     let mut objects: Vec<Manifest> = objects.into_values().collect();
     for unfilled in objects.extract_if(.., |object| has_unset_variable(object, out)) {
@@ -69,7 +77,7 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
     objects.sort_by_cached_key(|object| {
         (object.created.is_none(), object.created, format!("{}/{}", object.id.namespace, object.id.name))
     });
-    stand_in::fit(&mut objects, &mut out.stand_ins);
+    stand_in::fit(&mut objects, &mut ingresses, &mut out.stand_ins);
 
     let wanted = referenced_by(&objects);
     let ports = |service: &Value| field::values(service, "spec.ports[].port").filter_map(field::port).collect();
@@ -106,12 +114,13 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
     let index = objects.iter().enumerate().map(|(index, object)| (key_of(&object.value), index)).collect();
     let support = support.into_iter().collect();
     let skipped = rendered.skipped;
-    let manifests = Manifests {
+    let mut manifests = Manifests {
         objects,
         findings,
         unread,
         unchecked,
         network_policies,
+        ingresses,
         skipped,
         index,
         support,
@@ -124,6 +133,7 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
         stored_crds,
         ..Manifests::default()
     };
+    manifests.findings.extend(ingress::stray_annotations(&manifests));
     Ok((manifests, rendered.pins))
 }
 

@@ -104,14 +104,14 @@ fn intersects(listener: &str, host: &str) -> bool {
 
 /// Changes made-up domains so that routes attach to their listeners. One variable may be a subdomain of another, or of
 /// a real domain, and the only sign of that is that its routes would otherwise find no listener.
-pub fn fit(objects: &mut [Manifest], stand_ins: &mut [StandIn]) {
+pub fn fit(objects: &mut [Manifest], ingresses: &mut [Manifest], stand_ins: &mut [StandIn]) {
     let hosts: Vec<String> =
         attachments(objects).into_iter().flat_map(|it| [it.hosts, it.listeners].concat()).collect();
     let domains: Vec<String> = stand_ins.iter().map(|it| it.value.clone()).unique().collect();
     for old in domains.into_iter().filter(|domain| hosts.iter().any(|host| before(host, domain).is_some())) {
         let is_real = |host: &str| stand_ins.iter().all(|other| before(host, &other.value).is_none());
         let Some(new) = better(&old, &attachments(objects), is_real) else { continue };
-        for object in objects.iter_mut() {
+        for object in objects.iter_mut().chain(&mut *ingresses) {
             replace_domain(&mut object.value["spec"], &old, &new);
         }
         for stand_in in stand_ins.iter_mut().filter(|stand_in| stand_in.value == old) {
@@ -124,7 +124,7 @@ pub fn fit(objects: &mut [Manifest], stand_ins: &mut [StandIn]) {
 fn replace_domain(spec: &mut Value, old: &str, new: &str) {
     field::visit(spec, &mut |value| {
         for (key, names) in value.as_object_mut().into_iter().flatten() {
-            if !key.starts_with("hostname") {
+            if !key.starts_with("host") {
                 continue;
             }
             field::visit(names, &mut |name| {

@@ -45,7 +45,7 @@ impl Desired {
                 self.adapt(index, |edit| {
                     field::set(&mut edit.value, "spec.proxyProtocol", optional.clone());
                     let why = "an optional PROXY protocol header is added, by which probes give their address";
-                    edit.note("spec", why, "");
+                    edit.note("spec.proxyProtocol", why, "");
                 });
             }
         }

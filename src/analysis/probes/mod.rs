@@ -29,9 +29,9 @@ use crate::model::k8s::view::MAX_WEIGHT;
 use crate::model::k8s::{Object, ObjectKey, field};
 pub use changed::{Affected, ChangedClasses};
 pub use redirects::Entrances;
-pub use replay::Replay;
+pub use replay::{Line, Replay};
 use rule::{Derived, TrialProbe};
-pub use rule::{Responder, Rule};
+pub use rule::{Responder, Rule, own_case};
 pub use shared::{SharedCase, shared_cases};
 
 const STATUS_ONLY: &str = "test it by other means; only the route's status was checked";

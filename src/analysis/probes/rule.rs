@@ -140,6 +140,35 @@ pub fn derive(
     host: &str,
     sample: &Sample,
 ) -> Derived {
+    in_context(desired, router, matched, listener, host, sample, |context, is_allowed| {
+        let mut derived = Derived { own: own_probe(context, is_allowed), trials: Vec::new(), skipped: Vec::new() };
+        derived.add_all_trials(context);
+        derived
+    })
+}
+
+/// A request to a match, with all that its policies ask for.
+pub fn own_case(
+    desired: &Desired,
+    router: &Router<'_>,
+    matched: &Match<'_>,
+    listener: &Listener<'_>,
+    host: &str,
+    sample: &Sample,
+) -> Case {
+    in_context(desired, router, matched, listener, host, sample, |context, _| context.case())
+}
+
+/// `work` is also told whether authorization allows the context's caller.
+fn in_context<T>(
+    desired: &Desired,
+    router: &Router<'_>,
+    matched: &Match<'_>,
+    listener: &Listener<'_>,
+    host: &str,
+    sample: &Sample,
+    work: impl FnOnce(&Context<'_>, bool) -> T,
+) -> T {
     let Match { route, rule, .. } = *matched;
     let in_force = InForce::new(&router.topology, rule, listener);
     let filters: Vec<&Value> = matches::filters(rule, &router.topology).collect();
@@ -175,9 +204,7 @@ pub fn derive(
         in_force.settings.iter().all(|setting| setting.feature.choose_caller(setting, &context, &mut caller));
     context.caller = caller;
 
-    let mut derived = Derived { own: own_probe(&context, is_allowed), trials: Vec::new(), skipped: Vec::new() };
-    derived.add_all_trials(&context);
-    derived
+    work(&context, is_allowed)
 }
 
 /// `is_allowed` says whether authorization allows the context's caller.

@@ -97,7 +97,7 @@ pub struct ProxyState {
 }
 
 /// Each Backend, by the Service that stands in for it, which is all that a reply names.
-fn backends_by_stand_in(desired: &Desired) -> BTreeMap<ObjectKey, ObjectKey> {
+pub fn backends_by_stand_in(desired: &Desired) -> BTreeMap<ObjectKey, ObjectKey> {
     let backends = desired.services.iter().filter(|(_, service)| service.is_backend);
     backends.map(|(key, service)| (service.key(), key.clone())).collect()
 }

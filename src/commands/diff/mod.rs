@@ -8,13 +8,15 @@ use std::sync::Arc;
 
 use super::check::with_manifests;
 use crate::analysis::envoy_gateway::adapt::SandboxSettings;
+use crate::analysis::ingress::{self, Moves};
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::{ChangedClasses, Probes, SharedCase, changed, shared_cases};
 use crate::analysis::routing::Router;
-use crate::analysis::snapshot::coverage;
 use crate::analysis::snapshot::diff::{Edits, affected};
 use crate::analysis::snapshot::faults::Changes;
+use crate::analysis::snapshot::{Snapshot, coverage};
 use crate::model::error::Result;
+use crate::model::finding::Finding;
 use crate::model::outcome::{Outcome, Recorder, Run};
 use crate::model::pair::Pair;
 use crate::project::Change;
@@ -26,9 +28,9 @@ use observe::Observations;
 pub const NO_OBJECTS: &str = "neither revision holds an object of Gateway API or Envoy Gateway";
 
 pub async fn run(context: &Context, change: &Change, keep: bool) -> Vec<Run> {
-    if change.is_empty() {
+    if let Some(moves) = without_sandbox(change) {
         let recorder = context.recorder(&change.plan);
-        record_equal(&recorder, change, "no cluster was started");
+        record_equal(&recorder, change, &moves, "no cluster was started");
         return recorder.finish();
     }
     let replayed = recording::replay(context, &change.plan, async |recorder, mut recording| {
@@ -49,8 +51,8 @@ pub async fn run(context: &Context, change: &Change, keep: bool) -> Vec<Run> {
 
 /// As `run`, on a sandbox that has the earlier revision's stack, and where an earlier comparison may have run.
 pub async fn run_on(sandbox: &Sandbox, change: &Change, kept: &mut Kept) -> Result<()> {
-    if change.is_empty() {
-        record_equal(&sandbox.recorder, change, "no request was sent");
+    if let Some(moves) = without_sandbox(change) {
+        record_equal(&sandbox.recorder, change, &moves, "no request was sent");
         return Ok(());
     }
     let Some(settings) = sandbox.settings(change.names_addresses()) else { return Ok(()) };
@@ -72,13 +74,14 @@ struct Comparison<'a> {
     probes: Pair<Probes>,
     edits: Edits<'a>,
     classes: ChangedClasses,
+    moves: Moves<'a>,
 }
 
 impl<'a> Comparison<'a> {
     fn new(change: &'a Change, settings: &SandboxSettings) -> Self {
         let desired = change.prepare(settings);
         let probes = desired.as_ref().map(|desired| Probes::derive(desired, |_| true));
-        let edits = Edits::between(change.manifests.as_ref().map(AsRef::as_ref));
+        let edits = Edits::between(change.revisions());
         let routers = desired.as_ref().map(|desired| Router::new(desired.topology()));
         let revisions = Pair::from_fn(|side| changed::Revision {
             desired: &desired[side],
@@ -86,7 +89,8 @@ impl<'a> Comparison<'a> {
             affected: affected(&desired[side], &routers[side], &edits),
         });
         let classes = ChangedClasses::find(revisions, &edits.renamed);
-        Self { change, desired: desired.map(Into::into), probes, edits, classes }
+        let moves = find_moves(change, desired.as_ref(), routers.as_ref());
+        Self { change, desired: desired.map(Into::into), probes, edits, classes, moves }
     }
 
     /// The requests that both revisions get.
@@ -97,18 +101,49 @@ impl<'a> Comparison<'a> {
     }
 }
 
+fn find_moves<'a>(change: &'a Change, desired: Pair<&Desired>, routers: Pair<&Router<'_>>) -> Moves<'a> {
+    let revisions = Pair::from_fn(|side| ingress::Revision { desired: desired[side], router: routers[side] });
+    Moves::find(change.revisions(), revisions)
+}
+
+/// If no request has to be sent, what the change does to Ingresses.
+fn without_sandbox(change: &Change) -> Option<Moves<'_>> {
+    if !change.is_empty() {
+        return None;
+    }
+    if !ingress::are_edited(change.revisions()) {
+        return Some(Moves::none(change.revisions()));
+    }
+    let desired = change.prepare_without_sandbox();
+    let routers = desired.as_ref().map(|desired| Router::new(desired.topology()));
+    Some(find_moves(change, desired.as_ref(), routers.as_ref())).filter(|moves| !moves.needs_a_sandbox())
+}
+
+/// The differences of Ingresses, and then all the edits that no request could show.
+fn beside_routes(change: &Change, moves: &Moves<'_>, observed: Option<Pair<(&Desired, &Snapshot)>>) -> Vec<Finding> {
+    let log = change.requests.as_ref().map(|replay| (&change.ingress_requests, replay.lines));
+    let mut untested = change.untested.clone();
+    let findings =
+        moves.findings(&ingress::Context { observed, log, earlier_file: &*change.earlier_file }, &mut untested);
+    [findings, untested].concat()
+}
+
 /// The run for two revisions that render to the same objects. `spared` says what was therefore not done.
-fn record_equal(recorder: &Recorder, change: &Change, spared: &str) {
+fn record_equal(recorder: &Recorder, change: &Change, moves: &Moves<'_>, spared: &str) {
     let manifests = &change.manifests.after;
     let all = change.manifests.as_ref().map(|manifests| Vec::from_iter(&manifests.findings));
     let history = History::new(all, &Changes::default(), &*change.earlier_file);
     let what_is_old = history.fact();
-    recorder.findings(history.findings.into_iter().chain(history.fixes).chain(change.untested.iter().cloned()));
+    recorder.findings(history.findings.into_iter().chain(history.fixes).chain(beside_routes(change, moves, None)));
     recorder.update(|run| {
         run.facts.extend(what_is_old);
         run.skipped = manifests.skipped.clone();
         run.coverage = Some(coverage::of_reading(manifests));
-        if manifests.objects.is_empty() {
+        if moves.requests() > 0 {
+            run.outcome = run.outcome.max(Outcome::Pass);
+            run.compared = Some(moves.requests());
+            run.facts.push(format!("only Ingresses change, whose answers are predicted, so {spared}"));
+        } else if manifests.objects.is_empty() {
             run.reason = Some(NO_OBJECTS.into());
         } else {
             run.outcome = Outcome::Pass;

@@ -39,8 +39,11 @@ struct Earlier {
     checked: Arc<Checked>,
 }
 
-fn cases_of<'c>(side: Side, cases: &'c [SharedCase<'_>]) -> Vec<&'c Case> {
-    cases.iter().map(|shared| &shared.cases[side]).collect()
+impl Comparison<'_> {
+    /// All that one revision is sent beside its own probes.
+    fn cases_of<'c>(&'c self, side: Side, cases: &'c [SharedCase<'_>]) -> Vec<&'c Case> {
+        cases.iter().map(|shared| &shared.cases[side]).chain(self.moves.cases(side)).collect()
+    }
 }
 
 impl Observations {
@@ -49,8 +52,8 @@ impl Observations {
         cases: &[SharedCase<'_>],
         mut recording: Recording,
     ) -> Result<Self> {
-        let (_, before) = recording.next_check(&comparison.desired.before, cases_of(Side::Before, cases))?;
-        let (_, after) = recording.next_check(&comparison.desired.after, cases_of(Side::After, cases))?;
+        let (_, before) = recording.next_check(&comparison.desired.before, comparison.cases_of(Side::Before, cases))?;
+        let (_, after) = recording.next_check(&comparison.desired.after, comparison.cases_of(Side::After, cases))?;
         Ok(Self { checked: Pair::new(before, after).map(Arc::new), of_upgrade: recording.of_upgrade })
     }
 }
@@ -69,7 +72,9 @@ impl Kept {
             None => {
                 let deployed =
                     self.deployment.deploy(sandbox, comparison.desired.before.clone(), Update::AsNew).await?;
-                let before = check(sandbox, deployed, Side::Before, cases, Answers::new()).await?;
+                let before =
+                    check(sandbox, deployed, Side::Before, comparison.cases_of(Side::Before, cases), Answers::new())
+                        .await?;
                 if change.moves_release() {
                     of_upgrade = upgrade(sandbox, deployed, comparison, before.clone()).await?;
                 }
@@ -80,11 +85,11 @@ impl Kept {
             let deployed = self.deployment.deploy(sandbox, comparison.desired.after.clone(), update).await?;
             let known = answers_of_unchanged_hosts(comparison, cases, &before.snapshot);
             let is_complete = known.is_empty();
-            let after = check(sandbox, deployed, Side::After, cases, known).await?;
+            let after = check(sandbox, deployed, Side::After, comparison.cases_of(Side::After, cases), known).await?;
             if is_complete || are_other_hosts_unchanged(comparison, Pair::new(&before.snapshot, &after.snapshot)) {
                 return Ok(after);
             }
-            check(sandbox, deployed, Side::After, cases, Answers::new()).await
+            check(sandbox, deployed, Side::After, comparison.cases_of(Side::After, cases), Answers::new()).await
         };
         let after = if change.stack_move.is_some() && !change.moves_release() {
             sandbox.with_controller(&change.stacks.after, check_after).await?
@@ -109,7 +114,10 @@ impl Kept {
         let is_same = change.stack_move.is_none()
             && earlier.names_addresses == change.names_addresses()
             && earlier.manifests.documents().eq(change.manifests.before.documents());
-        let has_answers = cases.iter().all(|it| earlier.checked.snapshot.answers.contains_key(&it.cases.before.id()));
+        let has_answers = comparison
+            .cases_of(Side::Before, cases)
+            .iter()
+            .all(|it| earlier.checked.snapshot.answers.contains_key(&it.id()));
         (is_same && has_answers && self.deployment.can_become(&comparison.desired.after)).then_some(earlier.checked)
     }
 }
@@ -150,12 +158,12 @@ async fn check(
     sandbox: &Sandbox,
     deployed: &mut Deployed,
     side: Side,
-    cases: &[SharedCase<'_>],
+    cases: Vec<&Case>,
     known: Answers,
 ) -> Result<Arc<Checked>> {
     let phase = if side == Side::Before { "before" } else { "after" };
     deployed.reads_configuration = true;
-    sandbox.recorder.phase(phase, deployed.check_with(sandbox, cases_of(side, cases), known)).await.map(Arc::new)
+    sandbox.recorder.phase(phase, deployed.check_with(sandbox, cases, known)).await.map(Arc::new)
 }
 
 /// Upgrades the sandbox to the later revision's release while the earlier revision runs, and returns what that found.

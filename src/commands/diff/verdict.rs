@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::history::History;
-use super::{Comparison, Observations};
+use super::{Comparison, Observations, beside_routes};
 use crate::analysis::probes::{Replay, SharedCase};
 use crate::analysis::snapshot::diff::{self, Edits, Revision, StackMove};
 use crate::analysis::snapshot::faults::Changes;
@@ -16,7 +16,7 @@ use crate::model::pair::{Pair, Side};
 use crate::project::Change;
 
 pub fn record(recorder: &Recorder, comparison: &Comparison<'_>, cases: &[SharedCase<'_>], observations: &Observations) {
-    let Comparison { change, desired, probes, edits, classes } = comparison;
+    let Comparison { change, desired, probes, edits, classes, moves } = comparison;
     let snapshots = observations.checked.as_ref().map(|checked| &checked.snapshot);
     let history = history(comparison, observations);
     let what_is_old = history.fact();
@@ -27,6 +27,7 @@ pub fn record(recorder: &Recorder, comparison: &Comparison<'_>, cases: &[SharedC
         stack: change.stack_move.as_ref(),
         replay: change.requests.as_ref(),
         findings: &findings,
+        is_served_otherwise: &|side, host| moves.answers_for(side, host),
         earlier_file: &*change.earlier_file,
     };
     let mut differences = diff::compare(revisions.as_ref(), cases, edits, &old_faults).findings(&context);
@@ -46,7 +47,8 @@ pub fn record(recorder: &Recorder, comparison: &Comparison<'_>, cases: &[SharedC
     recorder.findings(findings);
     recorder.findings(fixes);
     recorder.findings(of_upgrade);
-    recorder.findings(change.untested.iter().cloned().chain(unseen_settings));
+    let observed = Pair::from_fn(|side| (&*desired[side], snapshots[side]));
+    recorder.findings(beside_routes(change, moves, Some(observed)).into_iter().chain(unseen_settings));
     for side in Side::BOTH {
         fidelity::record(recorder, &change.manifests[side], snapshots[side]);
     }
@@ -55,7 +57,7 @@ pub fn record(recorder: &Recorder, comparison: &Comparison<'_>, cases: &[SharedC
         run.skipped.clone_from(&change.manifests.after.skipped);
         run.map = maps.after.entries();
         run.outcome = run.outcome.max(Outcome::Pass);
-        run.compared = Some(cases.len());
+        run.compared = Some(cases.len() + moves.requests());
         run.facts.extend(change.requests.as_ref().map(Replay::fact));
         run.facts.extend(what_is_old);
     });

@@ -51,6 +51,8 @@ pub struct Manifests {
     pub unchecked: Vec<Unchecked>,
     /// The NetworkPolicies in the namespaces of `objects` and of their backends.
     pub network_policies: Vec<Manifest>,
+    /// The Ingresses, and the objects that say how they are served.
+    pub ingresses: Vec<Manifest>,
     /// How many documents were passed over, by kind or reason.
     pub skipped: BTreeMap<String, usize>,
     /// Indices in `objects`, by key.

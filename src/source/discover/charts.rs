@@ -105,9 +105,9 @@ impl Renderer<'_> {
         for mut root in std::mem::take(roots) {
             let chart = charts.get(root.path.as_path()).filter(|_| root.kind == Kind::Chart);
             let mut environments = if let Some(chart) = chart { self.environments(chart).await } else { Vec::new() };
-            let objects = |root: &Root| root.gateway_objects().map(|it| it.value.clone()).collect::<Vec<Value>>();
+            let objects = |root: &Root| root.objects_that_count().cloned().collect::<Vec<Value>>();
             let defaults = objects(&root);
-            let keeps_equal = self.options.keeps_equal_environments && !defaults.is_empty();
+            let keeps_equal = self.options.is_for_diff && !defaults.is_empty();
             // A file that changes nothing here may be only a part of another environment's values.
             environments.retain(|it| keeps_equal || objects(it) != defaults);
             if !environments.is_empty() {
@@ -121,7 +121,8 @@ impl Renderer<'_> {
     }
 
     async fn environments(&self, chart: &Input) -> Vec<Root> {
-        if !chart.files.iter().any(|file| hidden::mentions_gateway_api(&file.text)) {
+        let has_ingress = |text: &str| self.options.is_for_diff && text.contains("kind: Ingress");
+        if !chart.files.iter().any(|file| hidden::mentions_gateway_api(&file.text) || has_ingress(&file.text)) {
             return Vec::new();
         }
         let files = chart.files.iter().filter(|file| file.documents().is_ok());

@@ -45,7 +45,7 @@ fn inner_label(path: &Path) -> Option<String> {
 /// The cluster that a root's own place says it is for: `clusters/NAME`, `envs/NAME` or a chart's values file.
 fn own_name(root: &Root, path: &Path) -> Option<String> {
     // A folder of environments may as well hold only values, or the settings of other tools.
-    let has_objects = root.gateway_objects().next().is_some() || !root.deployment.pending.is_empty();
+    let has_objects = root.objects_that_count().next().is_some() || !root.deployment.pending.is_empty();
     let environment = below(path, &PARENTS[1..4]).filter(|_| has_objects);
     root.environment.clone().or(label(path).or(environment).map(String::from))
 }
@@ -121,7 +121,7 @@ fn rivals(roots: &[Root], paths: &[PathBuf]) -> BTreeMap<usize, BTreeSet<usize>>
     let mut definitions: HashMap<_, Vec<_>> = HashMap::new();
     for (index, root) in roots.iter().enumerate() {
         for (cluster, object) in root.deployment.resources().map(|(cluster, resource)| (cluster, &resource.value)) {
-            if object.group().starts_with("gateway.") || Deployer::of(object).is_some() {
+            if root.counts(object) || Deployer::of(object).is_some() {
                 let all = definitions.entry((cluster, object.kind(), object.namespace(), object.name())).or_default();
                 all.push((index, &object["spec"]));
             }
@@ -150,7 +150,7 @@ fn rivals(roots: &[Root], paths: &[PathBuf]) -> BTreeMap<usize, BTreeSet<usize>>
     let overlays: Vec<usize> = (0..roots.len())
         .filter(|&index| roots[index].kind == Kind::Kustomization && below(&paths[index], &PARENTS).is_some())
         .collect();
-    let has_routes = |index: usize| roots[index].gateway_objects().next().is_some();
+    let has_routes = |index: usize| roots[index].objects_that_count().next().is_some();
     for &one in overlays.iter().filter(|&&one| has_routes(one)) {
         let files = &roots[one].deployment.parts[0].files;
         let is_rival = |other: &&usize| {

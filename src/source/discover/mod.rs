@@ -19,6 +19,7 @@ use super::deployment::{Deployer, Deployment, applies_folders};
 use super::rendered::{Gap, Rendered};
 use super::workspace::Named;
 use super::{Renderer, flux, hidden, terraform};
+use crate::analysis::ingress::is_ingress;
 use crate::model::error::{Error, Result};
 use crate::model::finding::{Code, Finding};
 use crate::model::k8s::reference::is_route;
@@ -39,6 +40,8 @@ pub struct Root {
     /// For a chart, the name of the values file that it was rendered with.
     environment: Option<String>,
     deployment: Deployment,
+    /// Its Ingresses say which cluster it is for, as its routes do.
+    ingresses_count: bool,
 }
 
 /// The files that went into some roots, and the folders that those deploy.
@@ -90,6 +93,15 @@ impl Root {
     /// The objects of Gateway API and Envoy Gateway that it deploys.
     fn gateway_objects(&self) -> impl Iterator<Item = &Resource> {
         self.deployment.resources().map(|(_, it)| it).filter(|it| it.value.group().starts_with("gateway."))
+    }
+
+    /// Whether an object is one by which clusters are told apart.
+    fn counts(&self, object: &Value) -> bool {
+        object.group().starts_with("gateway.") || (self.ingresses_count && is_ingress(object))
+    }
+
+    fn objects_that_count(&self) -> impl Iterator<Item = &Value> {
+        self.deployment.resources().map(|(_, it)| &it.value).filter(|it| self.counts(it))
     }
 
     fn gaps(&self) -> impl Iterator<Item = &Gap> {
@@ -240,7 +252,13 @@ impl Renderer<'_> {
         let follow = async |rendered| {
             let mut deployment = Deployment::of(rendered, self.options.namespace());
             self.follow(&mut deployment, |_| false).await;
-            Root { path: path.clone(), kind: input.kind, environment: None, deployment }
+            Root {
+                path: path.clone(),
+                kind: input.kind,
+                environment: None,
+                deployment,
+                ingresses_count: self.options.is_for_diff,
+            }
         };
         // If it deploys its own folder, the cluster gets that result, with its patches and its namespace.
         if let Some(own) = rendered.resources.iter().find(|it| self.applies_folder_of(&it.value, &input.path)) {

@@ -22,6 +22,7 @@ use super::rendered::{CHART, Contents, Gap, Rendered};
 use super::run::{self, Files, Output};
 use super::tree::{File, Tree};
 use super::{Renderer, files, hidden};
+use crate::analysis::ingress;
 use crate::fetch::Program;
 use crate::model::error::{Error, Result};
 use crate::model::finding::Location;
@@ -402,8 +403,13 @@ fn is_blank(value: &Value) -> bool {
 }
 
 /// Takes the version and the settings from one of Envoy Gateway's own charts, which is then not needed. False for any
-/// other chart.
+/// other chart, although ingress-nginx's gives its settings too.
 fn installs_the_stack(chart: &str, version: Pin, values: &[Resource], out: &mut Rendered) -> bool {
+    if let Some(settings) = ingress::controller_of_chart(chart, || values::merged(values)) {
+        let holder = values.iter().rfind(|values| field::has(&values.value, "controller.config"));
+        let at = holder.map_or(version.at.clone(), |values| values.locate("controller.config"));
+        out.resources.push(Resource::new(settings, at));
+    }
     if ![CONTROLLER_CHART, CRDS_CHART].contains(&chart) {
         return false;
     }

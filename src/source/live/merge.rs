@@ -9,6 +9,7 @@ use serde_json::json;
 use super::contents::{Contents, LISTED, unless_forbidden};
 use super::{Live, metadata};
 use crate::analysis::envoy_gateway::{access_control, ownership, references};
+use crate::analysis::ingress;
 use crate::model::error::Result;
 use crate::model::finding::{Code, Finding, Severity};
 use crate::model::k8s::reference::key_of;
@@ -124,7 +125,9 @@ impl Contents {
         let controller = self.installation.settings.as_ref().map(|it| it.text("/gateway/controllerName"));
         let foreign = ownership::foreign(&checked, controller);
         let ours = checked.into_iter().filter(|it| !foreign.contains(&key_of(it)));
-        let lacking = ours.flat_map(references).map(|it| it.to).filter(|key| !present.contains(key)).unique();
+        let of_nginx = part.resources.iter().filter_map(|it| ingress::settings_of_service(&it.value));
+        let lacking =
+            ours.flat_map(references).map(|it| it.to).chain(of_nginx).filter(|key| !present.contains(key)).unique();
         let (data, others): (Vec<_>, Vec<_>) =
             lacking.partition(|key| key.is_core("Secret") || key.is_core("ConfigMap"));
         let is_known =

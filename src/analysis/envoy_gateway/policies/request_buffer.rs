@@ -18,7 +18,7 @@ pub const TERM: Term = Term::untried("a buffer limit", &["buffer"], &["connectio
 pub(super) const LARGEST_BODY: usize = 32 << 20;
 
 /// A Kubernetes quantity, in bytes.
-pub(super) fn bytes(quantity: &Value) -> Option<usize> {
+pub fn bytes(quantity: &Value) -> Option<usize> {
     let text = quantity.as_str().map_or_else(|| quantity.to_string(), Into::into);
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let power =

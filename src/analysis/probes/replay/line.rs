@@ -1,5 +1,5 @@
-//! One line of a log: Envoy's access log in JSON or in its default text form, or a URL. A collector may have put a
-//! prefix before it, or wrapped it in JSON of its own.
+//! One line of a log: Envoy's access log in JSON or in its default text form, ingress-nginx's, or a URL. A collector
+//! may have put a prefix before it, or wrapped it in JSON of its own.
 
 use std::borrow::Cow;
 
@@ -26,6 +26,8 @@ pub struct Line {
     pub tls: Option<bool>,
     /// Envoy's name for the route that took it.
     pub route: Option<String>,
+    /// For ingress-nginx, whose lines have no host: `namespace-service-port`.
+    pub upstream: Option<String>,
 }
 
 /// The keys of Envoy Gateway's default format, and the usual names for them in others.
@@ -35,6 +37,7 @@ struct Json<'a> {
     method: Cow<'a, str>,
     #[serde(rename = ":authority", alias = "authority")]
     authority: Option<String>,
+    #[serde(alias = "vhost")]
     host: Option<String>,
     #[serde(rename = "x-envoy-origin-path")]
     original_path: Option<String>,
@@ -50,6 +53,7 @@ impl Line {
         from_each_brace
             .find_map(|rest| Self::from_json(rest.trim_end_matches(',')))
             .or_else(|| Self::from_default_format(text))
+            .or_else(|| Self::from_nginx_format(text))
             .or_else(|| Self::from_url(text))
     }
 
@@ -91,6 +95,16 @@ impl Line {
         Self::new(request.next()?, authority, request.next()?)
     }
 
+    /// Reads `address - user [time] "GET /path HTTP/1.1" 200 size "referer" "user agent" size seconds [upstream] ...`.
+    fn from_nginx_format(text: &str) -> Option<Self> {
+        let parts: Vec<&str> = text.split('"').collect();
+        let [start, request, _, _, _, _, end] = parts[..] else { return None };
+        let (upstream, _) = end.split_once('[').filter(|_| start.ends_with("] "))?.1.split_once(']')?;
+        let mut request = request.split(' ');
+        let line = Self::new(request.next()?, "unknown", request.next()?)?;
+        Some(Self { host: String::new(), upstream: Some(upstream.into()), ..line })
+    }
+
     /// Reads a URL, which may follow a method.
     fn from_url(text: &str) -> Option<Self> {
         let (method, url) = text.split_once(' ').unwrap_or(("GET", text));
@@ -118,6 +132,7 @@ impl Line {
             port: authority.port_u16(),
             tls: None,
             route: None,
+            upstream: None,
         })
     }
 }

@@ -20,13 +20,14 @@ use crate::model::k8s::ObjectKey;
 use crate::model::k8s::reference::key_of;
 use crate::model::message::{Exchange, Request, Tls};
 use crate::model::pair::{Pair, Side};
-use line::Line;
+pub use line::Line;
 use original::Originals;
 
 /// How many different requests are sent as they are.
 const MOST_DIFFERENT: usize = 1_000;
 
-const FORMATS: &str = "give Envoy's access log in JSON or in its default text form, or a URL on each line";
+const FORMATS: &str =
+    "give Envoy's access log in JSON or in its default text form, ingress-nginx's, or a URL on each line";
 
 /// For how many host names the listeners are remembered.
 const MOST_HOSTS: usize = 10_000;
@@ -156,7 +157,7 @@ impl<'a> Reducer<'a> {
         }
         let origin = (line.host.clone(), line.port, line.tls);
         let entrances = self.entrances.entry(origin.clone()).or_insert_with(|| entrances(routers, line));
-        if entrances.is_empty() {
+        if entrances.is_empty() || line.host.is_empty() {
             replay.unserved += 1;
             return;
         }
@@ -203,12 +204,19 @@ impl Destination {
 }
 
 impl Replay {
-    pub fn read(name: &str, mut log: impl BufRead, routers: Pair<&Router<'_>>) -> Result<Self> {
+    /// `complete` hears each line first, and may fill in its host.
+    pub fn read(
+        name: &str,
+        mut log: impl BufRead,
+        routers: Pair<&Router<'_>>,
+        complete: &mut dyn FnMut(&mut Line),
+    ) -> Result<Self> {
         let mut replay = Self::default();
         let mut reducer = Reducer::new(routers);
         let originals = Originals::new(routers.before);
         let mut hear = |number: usize, line: Option<Line>| match line {
             Some(mut line) => {
+                complete(&mut line);
                 let unlogged = originals.restore(&mut line);
                 reducer.add(&line, unlogged, &mut replay);
             }

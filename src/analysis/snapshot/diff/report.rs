@@ -35,6 +35,15 @@ struct Answered<'a> {
     difference: Difference,
 }
 
+impl Answered<'_> {
+    fn is_compared_elsewhere(&self, context: &Context<'_>) -> bool {
+        let host = &self.shared.cases.after.request.host;
+        Side::BOTH
+            .into_iter()
+            .any(|side| self.symptom.rules[side].is_none() && (context.is_served_otherwise)(side, host))
+    }
+}
+
 pub struct Differences<'a> {
     revisions: Pair<&'a Desired>,
     edits: &'a Edits<'a>,
@@ -53,6 +62,8 @@ pub struct Context<'a> {
     pub replay: Option<&'a Replay>,
     /// The later revision's own findings.
     pub findings: &'a [Finding],
+    /// Whether something other than a route answers for a host in one revision, and is compared elsewhere.
+    pub is_served_otherwise: &'a dyn Fn(Side, &str) -> bool,
     /// Says how a file of the earlier revision is shown.
     pub earlier_file: &'a dyn Fn(&str) -> String,
 }
@@ -179,7 +190,11 @@ impl<'a> Differences<'a> {
         let share = context.replay.map(|replay| replay.lines_of(logged) as f64 / replay.lines as f64);
         let more = if requests.len() > 1 { format!(", and {} more", requests.len() - 1) } else { String::new() };
         let message = format!("{}{more}; {edit}", requests[0]);
-        Finding { message, response: Some(Box::new(ResponseChange { change, edit, share, requests })), ..finding }
+        Finding {
+            message,
+            response: Some(Box::new(ResponseChange { change, edit, share, requests, predicted: false })),
+            ..finding
+        }
     }
 
     /// They are warnings, which the command's rules then make errors. What was opened comes first.
@@ -187,7 +202,7 @@ impl<'a> Differences<'a> {
         let mut groups: Vec<(Change, Cause, Vec<&Answered<'_>>)> = Vec::new();
         for (cause, answers) in &self.answers {
             let mut by_change = BTreeMap::<Change, Vec<&Answered<'_>>>::new();
-            for answered in answers {
+            for answered in answers.iter().filter(|it| !it.is_compared_elsewhere(context)) {
                 by_change.entry(answered.difference.change).or_default().push(answered);
             }
             groups.extend(by_change.into_iter().map(|(change, answers)| (change, *cause, answers)));

@@ -72,7 +72,7 @@ fn a_long_log_is_cut_down_without_losing_a_rule() {
     let common: String = (0..5000).map(|number| format!("http://a.test/{number}\r\n")).collect();
     let log = format!("\u{feff}{common}http://a.test/rare\nhttp://b.test/\n\nnonsense");
     assert_eq!(
-        Replay::read("log", log.as_bytes(), routers.as_ref()).unwrap().fact(),
+        Replay::read("log", log.as_bytes(), routers.as_ref(), &mut |_| {}).unwrap().fact(),
         "log: 5003 lines, sent as 1001 different requests; 4000 represented by a request that the same rules take; \
          1 for hosts that no Gateway takes; 1 that could not be read"
     );
