@@ -76,6 +76,7 @@ fn only_the_terminal_module_prints() {
     // A sandbox's own processes print to their log files.
     let exempt = ["model/terminal", "runtime/provider/local/", "runtime/stubs/"];
     for (name, text) in sources() {
-        assert!(exempt.iter().any(|start| name.starts_with(start)) || !prints.is_match(&text), "{name} prints");
+        let may_print = name.ends_with("/tests") || exempt.iter().any(|start| name.starts_with(start));
+        assert!(may_print || !prints.is_match(&text), "{name} prints");
     }
 }

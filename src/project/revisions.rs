@@ -188,7 +188,8 @@ impl Project<'_> {
         if clusters.before.manifests.objects.is_empty() {
             clusters.before.pins.absorb(clusters.after.pins.clone());
         }
-        let (earlier, plan) = self.pin_and_plan(&mut clusters.before, &revisions.inputs.before.named).await?;
+        let earlier = self.pin_and_plan(&mut clusters.before, &revisions.inputs.before.named).await;
+        let (earlier, plan) = earlier.map_err(|error| revisions.blame(error))?;
         let (mut later, later_plan) = self.pin_and_plan(&mut clusters.after, &revisions.inputs.after.named).await?;
         later.facts.extend(revisions.export.as_ref().and_then(|export| export.origin.clone()));
         let plan = plan.for_cluster(&clusters.after.name);

@@ -109,6 +109,10 @@ fn changed_parts(revisions: Pair<&Manifests>, trees: &Trees<'_>) -> (Vec<Changed
     let mut changed = Vec::new();
     for part in unpaired.after.into_iter().unique_by(|part| identity(Side::After, part)) {
         let twin = earlier.iter().position(|old| identity(Side::Before, old) == identity(Side::After, part));
+        // The names of a release's routes change with its values.
+        let place =
+            |side: Side, it: &Unchecked| (trees.common_path(side, &it.at.file), trees.common_text(side, &it.subject));
+        let twin = twin.or_else(|| earlier.iter().position(|old| place(Side::Before, old) == place(Side::After, part)));
         changed.push(Changed { parts: Pair::new(twin.map(|index| earlier.remove(index).clone()), Some(part.clone())) });
     }
     changed.extend(earlier.into_iter().map(|part| Changed { parts: Pair::only(Side::Before, part.clone()) }));

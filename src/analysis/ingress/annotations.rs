@@ -138,7 +138,7 @@ impl Ingress<'_> {
         if let Some(name) = [self.allow_list(), "denylist-source-range"].into_iter().find(has_bad_range) {
             return Some((name, "it has an entry that is no address or range"));
         }
-        let has_variable = |name: &&str| self.get(name).is_some_and(|text| super::predict::has_unknown_variable(&text));
+        let has_variable = |name: &&str| self.get(name).is_some_and(|text| super::visit::has_unknown_variable(&text));
         if let Some(name) = ["rewrite-target", "permanent-redirect", "temporal-redirect", "upstream-vhost"]
             .into_iter()
             .find(has_variable)

@@ -32,7 +32,7 @@ fn annotation<'a>(manifest: &'a Manifest, name: &str) -> &'a str {
     manifest.value["metadata"]["annotations"][name].text("")
 }
 
-fn named_class(ingress: &Manifest) -> Option<&str> {
+pub fn named_class(ingress: &Manifest) -> Option<&str> {
     let names = [ingress.value.text("/spec/ingressClassName"), annotation(ingress, "kubernetes.io/ingress.class")];
     names.into_iter().find(|name| !name.is_empty())
 }

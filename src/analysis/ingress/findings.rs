@@ -100,7 +100,15 @@ impl<'a> Trial<'a> {
             (_, Some((route, _)), _) => format!("{route} takes over from {ingress}"),
         };
         let field = at.filter(|_| self.class.widening.is_none() && words.contains("no equal")).unwrap_or(path.into());
-        Some(Cause::Ingress(side, key_of(&manifest.value), field, words))
+        let is_unrouted = outcomes[side].fate == Fate::Unrouted;
+        let doubt = match () {
+            () if is_unrouted && moves.manifests[side].unread.sources > 0 => {
+                ", unless a source that was not read has one"
+            }
+            () if self.class.has_snippet && by.is_none() => ". A snippet of this host may explain it",
+            () => "",
+        };
+        Some(Cause::Ingress(side, key_of(&manifest.value), field, words + doubt))
     }
 
     /// The request, and what it tries.

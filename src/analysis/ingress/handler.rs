@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 
 use super::controller::Controller;
 use super::outcome::{NONE, Outcome, Part};
-use super::predict::{Visit, backend_parts, in_words, normalised, rate_in_words, size_in_words};
+use super::predict::{backend_parts, in_words, rate_in_words, size_in_words};
 use super::server::{Location, Server};
+use super::visit::{Visit, normalised};
 use crate::analysis::case::{self, Case, ClientCertificate, Sending};
 use crate::analysis::envoy_gateway::caller::{AddressSource, range};
 use crate::analysis::envoy_gateway::policies::request_buffer;
@@ -70,6 +71,10 @@ pub enum Source {
 impl Gateway<'_> {
     pub fn is_stand_in(&self) -> bool {
         self.desired.manifests.get(&key_of(self.listener.gateway)).is_none()
+    }
+
+    pub fn has_routes_for(&self, host: &str) -> bool {
+        self.router.virtual_host(&self.listener.socket, host).is_some()
     }
 
     /// A request with no credentials.

@@ -3,10 +3,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::classes::widening;
 use super::controller::{Controllers, controllers};
-use super::predict::normalised;
 use super::server::{Found, Location, Server};
-use super::trials::widening;
+use super::visit::normalised;
 use crate::analysis::probes::Line;
 use crate::analysis::routing::matches::{RequestPart, Sample};
 use crate::analysis::routing::{Router, names_under};

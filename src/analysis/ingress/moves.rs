@@ -4,77 +4,32 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use itertools::Itertools;
 
+use super::classes::Comparison;
 use super::controller::{ANY_HOST, Controller, Controllers, controllers, is_routed_elsewhere};
 use super::defaults::Default;
+use super::entrances::{Entrance, Entrances};
 use super::handler::{Gateway, Handler, Source, Taker};
 use super::inputs::content;
 use super::server::Server;
-use super::trials::{Comparison, Trials};
+use super::trials::Trials;
 use crate::analysis::case::Case;
-use crate::analysis::prepare::Desired;
 use crate::analysis::routing::matches::Sample;
-use crate::analysis::routing::topology::Listener;
-use crate::analysis::routing::{Router, names_under};
+use crate::analysis::routing::names_under;
 use crate::model::k8s::reference::key_of;
 use crate::model::k8s::{Manifest, Manifests, ObjectKey};
 use crate::model::pair::{Pair, Side};
-
-pub struct Revision<'r> {
-    pub desired: &'r Desired,
-    pub router: &'r Router<'r>,
-}
 
 /// All that a change does to the hosts of Ingresses.
 pub struct Moves<'a> {
     pub(super) manifests: Pair<&'a Manifests>,
     pub(super) controllers: Pair<Controllers<'a>>,
     pub(super) trials: Trials<'a>,
-    /// The Ingresses whose requests were compared with those of routes, each with a host.
-    pub(super) moved: Vec<(&'a Manifest, String)>,
+    /// The Ingresses whose requests were compared with those of routes.
+    pub(super) moved: Vec<&'a Manifest>,
     /// The Ingresses that may have become routes which gatelab cannot see.
     pub(super) out_of_sight: HashSet<ObjectKey>,
     /// The host names that an Ingress serves in each revision, where the other has routes for them.
     hosts: Pair<HashSet<String>>,
-}
-
-/// A Gateway that serves a host, with its listeners for HTTP and for HTTPS.
-#[derive(Clone)]
-struct Entrance<'r> {
-    key: ObjectKey,
-    listeners: [Option<Gateway<'r>>; 2],
-}
-
-impl<'r> Revision<'r> {
-    /// For each scheme, the listener that takes a host. One that has routes for it comes first, and then the usual port.
-    fn entrance(&self, key: &ObjectKey, host: &str) -> Entrance<'r> {
-        let Self { desired, router } = *self;
-        let listener = |(protocol, usual): (&str, u16)| {
-            let own = router.topology.listeners_of(key).filter(|it| it.protocol() == protocol);
-            let taking = own.map(Listener::port).unique().filter_map(|port| router.listener(key, port, host));
-            let best = taking.max_by_key(|it| (router.virtual_host(&it.socket, host).is_some(), it.port() == usual))?;
-            Some(Gateway { desired, router, listener: best })
-        };
-        Entrance { key: key.clone(), listeners: [("HTTP", 80), ("HTTPS", 443)].map(listener) }
-    }
-
-    /// The Gateways that serve a host most closely. A redirect for all hosts does not serve it. Of several, those that
-    /// are named like the Ingress's class are taken.
-    fn entrances(&self, gateways: &[ObjectKey], host: &str, class: &str) -> Vec<Entrance<'r>> {
-        let closeness = |it: &Gateway<'_>| {
-            let (_, pattern) = self.router.virtual_host(&it.listener.socket, host)?;
-            let has_backends =
-                || self.router.table(it.listener, host).iter().any(|it| it.rule.backends().next().is_some());
-            (pattern == host || has_backends()).then(|| (pattern == host, pattern.len()))
-        };
-        let all = gateways.iter().map(|key| self.entrance(key, host));
-        let serving = all.filter_map(|it| Some((it.listeners.iter().flatten().filter_map(closeness).max()?, it)));
-        let is_named_alike = |it: &Entrance<'_>| class.split('-').any(|word| it.key.name.split('-').contains(&word));
-        serving
-            .max_set_by_key(|(closeness, it)| (*closeness, is_named_alike(it)))
-            .into_iter()
-            .map(|(_, it)| it)
-            .collect()
-    }
 }
 
 /// Whether two servers are made of the same Ingresses and settings.
@@ -116,15 +71,15 @@ struct Search<'r, 'a> {
     /// The later revision's Ingresses.
     remaining: HashSet<ObjectKey>,
     trials: Trials<'a>,
-    moved: Vec<(&'a Manifest, String)>,
+    moved: Vec<&'a Manifest>,
     out_of_sight: HashSet<ObjectKey>,
     hosts: Pair<HashSet<String>>,
-    /// The Gateways that take over hosts, each with a server that had one.
+    /// The proxies that take over hosts, each with a server that had one.
     heirs: BTreeMap<ObjectKey, (&'r Controller<'a>, &'r Server<'a>)>,
 }
 
 impl<'a> Moves<'a> {
-    pub fn find(manifests: Pair<&'a Manifests>, revisions: Pair<Revision<'_>>) -> Self {
+    pub fn find(manifests: Pair<&'a Manifests>, revisions: Pair<Entrances<'_>>) -> Self {
         let controllers = manifests.map(controllers);
         let remaining = manifests.after.ingresses.iter().map(|it| key_of(&it.value)).collect();
         let mut search = Search {
@@ -136,16 +91,13 @@ impl<'a> Moves<'a> {
             hosts: Pair::default(),
             heirs: BTreeMap::new(),
         };
-        let gateways = revisions
-            .as_ref()
-            .map(|it| it.router.topology.listeners.iter().map(|it| key_of(it.gateway)).unique().collect_vec());
         let hosts = controllers
             .iter()
             .flatten()
             .flat_map(|(class, it)| it.servers.keys().map(move |host| (host.as_str(), *class)));
         for (pattern, class) in hosts.collect::<BTreeSet<_>>() {
             let name = names_under(pattern).swap_remove(0);
-            let entrances = Pair::from_fn(|side| revisions[side].entrances(&gateways[side], &name, class));
+            let entrances = Pair::from_fn(|side| revisions[side].serving(&name, class));
             if let Some(servers) = servers_of(controllers.as_ref(), class, pattern, &name) {
                 search.add_host(&Host { pattern, name, servers, entrances });
             }
@@ -265,9 +217,9 @@ impl<'r, 'a> Search<'r, 'a> {
     /// Compares two revisions of a host's Ingresses, but for the paths that routes take over.
     fn add_edit(&mut self, host: &Host<'r, 'a>, is_removed: &dyn Fn(Pair<&Taker<'_, '_>>) -> bool) {
         let is_taken_over = |sample: &Sample| {
-            let mut listeners = host.entrances.after.iter().flat_map(|it| it.listeners.iter().flatten());
+            let mut listeners = host.entrances.after.iter().flat_map(|it| it.listeners());
             listeners
-                .any(|it| Handler::Gateway(*it).taker(&host.name, sample).rule().is_some_and(|it| it.has_backends()))
+                .any(|it| Handler::Gateway(it).taker(&host.name, sample).rule().is_some_and(|it| it.has_backends()))
         };
         let includes = |sample: &Sample, takers: Pair<&Taker<'_, '_>>| !(is_removed(takers) && is_taken_over(sample));
         let handlers = Pair::from_fn(|side| host.handler(side));
@@ -288,21 +240,21 @@ impl<'r, 'a> Search<'r, 'a> {
         let Some((controller, server)) = host.servers[side] else { return };
         self.hosts[side].insert(host.name.clone());
         if side == Side::Before {
-            self.moved.extend(server.ingresses.iter().map(|it| (it.manifest, host.name.clone())));
+            self.moved.extend(server.ingresses.iter().map(|it| it.manifest));
         }
         let schemes = host.schemes();
         for entrance in &host.entrances[side.other()] {
-            let has_routes = |it: &Gateway<'_>| it.router.virtual_host(&it.listener.socket, &host.name).is_some();
-            let mut ways = vec![(true, entrance.listeners[1]), (false, entrance.listeners[0])];
+            let has_routes = |it: &Gateway<'_>| it.has_routes_for(&host.name);
+            let mut ways = vec![(true, entrance.https), (false, entrance.http)];
             ways.retain(|(tls, listener)| {
                 schemes[usize::from(*tls)] || (*tls && listener.as_ref().is_some_and(has_routes))
             });
             // A stand-in's listeners are made up, so its routes are compared with what the Ingress really serves.
-            let routed = entrance.listeners.iter().flatten().rfind(|it| has_routes(it));
+            let routed = entrance.listeners().rfind(has_routes);
             if let Some(stand_in) = routed.filter(|it| it.is_stand_in()) {
-                ways = vec![(schemes[1], Some(*stand_in))];
+                ways = vec![(schemes[1], Some(stand_in))];
             } else if side == Side::Before && controller.is_nginx {
-                self.heirs.entry(entrance.key.clone()).or_insert((controller, server));
+                self.heirs.entry(entrance.proxy.clone()).or_insert((controller, server));
             }
             for (tls, listener) in ways {
                 let mut handlers = Pair::from_fn(|_| listener.map_or(Handler::Nothing, Handler::Gateway));
@@ -320,11 +272,11 @@ impl<'r, 'a> Search<'r, 'a> {
     }
 
     /// Asks each Gateway that takes over a host for one that no Ingress names, unless it had routes for that before.
-    fn add_other_hosts(&mut self, revisions: Pair<&Revision<'r>>) {
+    fn add_other_hosts(&mut self, revisions: Pair<&Entrances<'r>>) {
         let host = names_under(ANY_HOST).swap_remove(0);
         for (key, (controller, server)) in std::mem::take(&mut self.heirs) {
-            let has_routes = |it: &Gateway<'_>| it.router.virtual_host(&it.listener.socket, &host).is_some();
-            let listeners = revisions.map(|it| it.entrance(&key, &host).listeners[0].filter(has_routes));
+            let has_routes = |it: &Gateway<'_>| it.has_routes_for(&host);
+            let listeners = revisions.map(|it| it.of_proxy(&key, &host).http.filter(has_routes));
             let (None, Some(listener), None) = (listeners.before, listeners.after, controller.servers.get(ANY_HOST))
             else {
                 continue;

@@ -7,14 +7,14 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::annotations::{self, Ingress, PREFIX, is_predicted, is_predicted_entry};
-use super::controller::Controller;
+use super::controller::{Controller, named_class};
 use super::findings::located;
 use super::inputs::{content, is_ingress};
 use super::moves::Moves;
 use crate::model::finding::{Code, Finding, ObjectName};
 use crate::model::k8s::reference::key_of;
 use crate::model::k8s::{Manifest, ObjectKey, field};
-use crate::model::pair::Side;
+use crate::model::pair::{Pair, Side};
 
 /// How the annotations begin that only say what made an object, or which class it is of.
 const INERT: [&str; 7] = [
@@ -26,6 +26,10 @@ const INERT: [&str; 7] = [
     "kustomize.toolkit.",
     "gatelab/",
 ];
+
+/// Parts of the names of the ConfigMap's entries that change no answer.
+const INERT_ENTRIES: [&str; 7] =
+    ["log", "worker-", "annotation", "strict-validate", "keep-alive", "keepalive", "hash-"];
 
 /// How many names a finding lists.
 const NAMED: usize = 8;
@@ -63,6 +67,24 @@ struct Gap<'a> {
 /// By their reason and, for a controller's annotation, by its name. Each group becomes one finding.
 type Gaps<'a> = IndexMap<(&'static str, String), Vec<Gap<'a>>>;
 
+struct Account<'d, 'a> {
+    by_key: Pair<HashMap<ObjectKey, &'a Manifest>>,
+    moved: HashSet<ObjectKey>,
+    differ: &'d HashSet<&'d ObjectKey>,
+    gaps: Gaps<'a>,
+    /// The objects whose edits need no other word than the differences and the gaps.
+    compared: HashSet<ObjectName>,
+}
+
+/// Whether all that an edit to an Ingress changes has shown as a difference, or is an annotation that gets a gap.
+fn is_accounted_for(revisions: Pair<&Manifest>, differs: bool) -> bool {
+    let specs = revisions.map(|it| &it.value["spec"]);
+    let predicted =
+        revisions.map(|it| annotations::all(it).filter(|(name, _)| is_predicted(name)).collect::<HashSet<_>>());
+    let unseen = revisions.map(|it| (&it.value["spec"]["tls"], named_class(it)));
+    !unseen.differs() && (differs || !(specs.differs() || predicted.differs()))
+}
+
 impl<'a> Moves<'a> {
     /// `differ` are the Ingresses at which some difference was laid.
     pub(super) fn account_for_ingresses(
@@ -71,45 +93,57 @@ impl<'a> Moves<'a> {
         untested: &mut Vec<Finding>,
         earlier_file: &dyn Fn(&str) -> String,
     ) -> Vec<Finding> {
-        let by_key =
-            self.manifests.map(|it| it.ingresses.iter().map(|it| (key_of(&it.value), it)).collect::<HashMap<_, _>>());
-        let moved: HashSet<ObjectKey> = self.moved.iter().map(|(it, _)| key_of(&it.value)).collect();
-        let mut gaps = Gaps::new();
+        let by_key = self.manifests.map(|it| it.ingresses.iter().map(|it| (key_of(&it.value), it)).collect());
+        let moved = self.moved.iter().map(|it| key_of(&it.value)).collect();
+        let mut account = Account { by_key, moved, differ, gaps: Gaps::new(), compared: HashSet::new() };
         let mut notes = Vec::new();
-        let mut compared = HashSet::<ObjectName>::new();
         for side in Side::BOTH {
             for (class, controller) in &self.controllers[side] {
-                let mut involved = Vec::new();
-                for &ingress in &controller.ingresses {
-                    let key = key_of(&ingress.manifest.value);
-                    let twin = by_key[side.other()].get(&key).copied();
-                    let has_moved = side == Side::Before && moved.contains(&key);
-                    if self.out_of_sight.contains(&key) || !(has_moved || differ.contains(&key)) {
-                        continue;
-                    }
-                    involved.push(ingress);
-                    self.add_annotations(side, ingress, twin.filter(|_| !has_moved), has_moved, &mut gaps);
-                    let rest = |it: &'a Manifest| [&it.value["spec"]["tls"], &it.value["spec"]["ingressClassName"]];
-                    let is_edited = twin.is_some_and(|twin| content(twin) != content(ingress.manifest));
-                    if !is_edited || (differ.contains(&key) && twin.map(rest) == Some(rest(ingress.manifest))) {
-                        compared.insert((&ingress.manifest.id).into());
-                    }
-                }
-                let has_moves =
-                    side == Side::Before && involved.iter().any(|it| moved.contains(&key_of(&it.manifest.value)));
-                self.add_settings(side, class, has_moves, &mut gaps);
-                add_doubts(side, controller, &involved, &mut gaps);
+                let involved = self.account_for_class(side, class, &mut account);
+                add_doubts(side, controller, &involved, &mut account.gaps);
                 let assumed = assumption(class, controller, &involved).into_iter().chain(path_type_note(&involved));
                 notes.extend(assumed.map(|(it, at)| located(it, side, at, "spec", earlier_file)));
             }
         }
-        self.add_shortfalls(&mut gaps);
-        untested.retain(|finding| finding.object.as_ref().is_none_or(|object| !compared.contains(object)));
-        for finding in untested.iter_mut().filter(|it| it.object.as_ref().is_some_and(|it| it.kind == "Ingress")) {
-            finding.is_access_control |= by_key.before.values().any(|it| finding.is_about(&it.id) && guards(it));
+        self.add_shortfalls(&mut account.gaps);
+        untested.retain(|finding| finding.object.as_ref().is_none_or(|object| !account.compared.contains(object)));
+        let guarding: HashSet<ObjectName> =
+            self.manifests.before.ingresses.iter().filter(|it| guards(it)).map(|it| (&it.id).into()).collect();
+        for finding in untested {
+            finding.is_access_control |= finding.object.as_ref().is_some_and(|object| guarding.contains(object));
         }
-        let findings = gaps.into_iter().map(|((reason, _), gaps)| finding(reason, &gaps, earlier_file));
+        let findings = account.gaps.into_iter().map(|((reason, _), gaps)| finding(reason, &gaps, earlier_file));
         findings.chain(notes.into_iter().unique_by(|it| it.message.clone())).collect()
+    }
+
+    /// Returns the Ingresses of the class that the change bears on.
+    fn account_for_class(&self, side: Side, class: &str, account: &mut Account<'_, 'a>) -> Vec<Ingress<'a>> {
+        let mut involved = Vec::new();
+        let mut has_moves = false;
+        for &ingress in &self.controllers[side][class].ingresses {
+            let manifest = ingress.manifest;
+            let key = key_of(&manifest.value);
+            let twin = account.by_key[side.other()].get(&key).copied();
+            let has_moved = side == Side::Before && account.moved.contains(&key);
+            let is_edited = twin.is_some_and(|twin| content(twin) != content(manifest));
+            let differs = account.differ.contains(&key);
+            if self.out_of_sight.contains(&key) || !(has_moved || is_edited || differs) {
+                continue;
+            }
+            involved.push(ingress);
+            has_moves |= has_moved;
+            self.add_annotations(side, ingress, twin.filter(|_| !has_moved), has_moved, &mut account.gaps);
+            if twin.is_none_or(|twin| is_accounted_for(Pair::new(twin, manifest), differs)) {
+                account.compared.insert((&manifest.id).into());
+            }
+        }
+        if has_moves && !self.controllers.after.contains_key(class) {
+            let declared =
+                account.by_key.before.values().filter(|it| it.id.kind == "IngressClass" && it.id.name == class);
+            account.compared.extend(declared.map(|it| (&it.id).into()));
+        }
+        self.add_settings(side, class, has_moves, &mut account.gaps);
+        involved
     }
 
     /// The annotations that no prediction goes by, unless the Ingress's other revision or the routes have them too.
@@ -125,9 +159,10 @@ impl<'a> Moves<'a> {
         let is_gone = twin.is_none() && !has_moved && side == Side::Before;
         for (name, value) in annotations::all(manifest).filter(|_| !is_gone) {
             let has_it = |other: &Manifest| other.value["metadata"]["annotations"][name] == *value;
+            let has_its_name = |other: &Manifest| other.value["metadata"]["annotations"].get(name).is_some();
             let is_of_a_controller = name.contains("ingress.") || name.contains("nginx.") || name.contains("haproxy");
             let is_carried_over =
-                || !is_of_a_controller && has_moved && self.manifests.after.objects.iter().any(has_it);
+                || !is_of_a_controller && has_moved && self.manifests.after.objects.iter().any(has_its_name);
             if (ingress.is_nginx && is_predicted(name))
                 || INERT.iter().any(|it| name.starts_with(it))
                 || twin.is_some_and(has_it)
@@ -166,7 +201,10 @@ impl<'a> Moves<'a> {
             .map(|it| it.settings.map_or(&Value::Null, |it| &it.value["data"]));
         for (name, value) in manifest.value["data"].as_object().into_iter().flatten() {
             let is_edited = other.is_some_and(|other| other[name] != *value);
-            if !is_predicted_entry(name) && (has_moves || is_edited) {
+            if !is_predicted_entry(name)
+                && !INERT_ENTRIES.iter().any(|it| name.contains(it))
+                && (has_moves || is_edited)
+            {
                 let gap = Gap {
                     side,
                     manifest,

@@ -1,6 +1,8 @@
 //! References that nearly name something in the manifests. The cluster ignores them without a word, and a stand-in
 //! would make them work.
 
+use std::collections::HashSet;
+
 use itertools::Itertools;
 use serde_json::Value;
 
@@ -13,7 +15,7 @@ use crate::analysis::routing::topology::{Labels, Topology, selects};
 use crate::model::finding::{Code, Finding, Severity};
 use crate::model::k8s::reference::{self, Reference, Role, class_key, is_backend, is_listener_set, is_route, key_of};
 use crate::model::k8s::view::{Gateway, Policy, Route};
-use crate::model::k8s::{GATEWAY_GROUP, GATEWAY_X_GROUP, Object, ObjectKey, UnusedServices, field};
+use crate::model::k8s::{GATEWAY_GROUP, GATEWAY_X_GROUP, Manifests, Object, ObjectKey, UnusedServices, field};
 use crate::model::spelling::{is_misspelling, may_be_sibling};
 
 /// Whether `typed` is `meant` but for a typo in its name or namespace, or a namespace that was left out.
@@ -53,6 +55,7 @@ impl Desired {
             if let Some((finding, field)) = self.misspelt_class(&object.value, sandbox) {
                 self.findings.push(manifests.located(finding, key, field));
             }
+            let mut warned_of = HashSet::new();
             for reference in references(&object.value) {
                 if manifests.get(&reference.to).is_some() || manifests.foreign.contains(&reference.to) {
                     continue;
@@ -62,7 +65,7 @@ impl Desired {
                         .or_else(|| undeployed_gateway(&reference.to).filter(|_| manifests.has_every_gateway)),
                     Role::Backend | Role::HttpService | Role::GrpcService => {
                         misspelt_backend(&reference, &backends, &manifests.unused_services)
-                            .or_else(|| beside_unused_services(&reference, &manifests.unused_services))
+                            .or_else(|| beside_unused_services(&reference, &manifests))
                     }
                     Role::Filter => filter_in_another_namespace(&reference.to, self.objects.keys()),
                     _ => None,
@@ -70,6 +73,8 @@ impl Desired {
                 let Some(finding) = found else { continue };
                 if finding.is_error() {
                     self.misspelt.insert(reference.to);
+                } else if !warned_of.insert(reference.to) {
+                    continue;
                 }
                 self.findings.push(manifests.located(finding, key, &reference.field));
             }
@@ -245,8 +250,9 @@ fn misspelt_backend(backend: &Reference<'_>, defined: &[&ObjectKey], unused: &Un
 }
 
 /// A chart that gives its Services other names than the route expects leaves them unused. One that has neither a like
-/// name nor, for a route, the same port is no sign of that.
-fn beside_unused_services(reference: &Reference<'_>, unused: &UnusedServices) -> Option<Finding> {
+/// name nor, for a route, the same port is no sign of that. Nor is the port, while a chart that was not read may have the Service.
+fn beside_unused_services(reference: &Reference<'_>, manifests: &Manifests) -> Option<Finding> {
+    let unused = &manifests.unused_services;
     let backend = &reference.to;
     let has_like_name = |key: &ObjectKey| key.name.contains(&backend.name) || backend.name.contains(&key.name);
     let has_the_port = |ports: &[u16]| {
@@ -255,7 +261,7 @@ fn beside_unused_services(reference: &Reference<'_>, unused: &UnusedServices) ->
     let names: Vec<&str> = unused
         .iter()
         .filter(|(key, _)| key.kind == backend.kind && key.namespace == backend.namespace)
-        .filter(|(key, ports)| has_like_name(key) || has_the_port(ports))
+        .filter(|(key, ports)| has_like_name(key) || (has_the_port(ports) && manifests.unread.sources == 0))
         .sorted_by_key(|(key, _)| !has_like_name(key))
         .map(|(key, _)| key.name.as_str())
         .collect();

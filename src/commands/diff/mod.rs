@@ -102,7 +102,7 @@ impl<'a> Comparison<'a> {
 }
 
 fn find_moves<'a>(change: &'a Change, desired: Pair<&Desired>, routers: Pair<&Router<'_>>) -> Moves<'a> {
-    let revisions = Pair::from_fn(|side| ingress::Revision { desired: desired[side], router: routers[side] });
+    let revisions = Pair::from_fn(|side| ingress::Entrances::new(desired[side], routers[side]));
     Moves::find(change.revisions(), revisions)
 }
 

@@ -51,7 +51,8 @@ pub fn fixed_response(response: &Value, holder: &Value, context: &Context<'_>) -
     {
         checks.push(Check::Body(body.into()));
     }
-    if let Some(content_type) = response["contentType"].as_str() {
+    // Envoy gives an empty body no type.
+    if let Some(content_type) = response["contentType"].as_str().filter(|_| response.get("body").is_some()) {
         checks.push(Check::header("content-type", content_type));
     }
     checks

@@ -169,18 +169,22 @@ impl<'a> Search<'a> {
         for Changed { routes, port, settings } in configuration::compare(configs, &answered_alike, is_patched) {
             let has_changed_answer = port.is_some_and(|port| self.changed_ports.contains(&(proxy, port)));
             let is_rerouted = |side: Side| routes[side].is_some_and(|name| self.rerouted.contains(&(side, name)));
+            let rules = routes.map(|name| Some(ResourceName::parse(name?)?.rule));
+            // Another route has its requests now, and brings all of its own settings.
+            let has_changed_hands = Side::BOTH.into_iter().all(is_rerouted)
+                && rules.clone().both().is_some_and(|it| *self.edits.later(&it.before.route) != it.after.route);
             for setting in settings {
                 let is_shown_already = match setting.path.as_str() {
                     FILTER_CHAIN => is_stand_in || has_changed_answer,
                     MATCH => Side::BOTH.into_iter().any(is_rerouted),
-                    _ => false,
+                    _ => has_changed_hands,
                 };
                 if is_shown_already {
                     continue;
                 }
                 let symptom = Symptom {
                     gateways: gateways.map(|gateway| Some(gateway.clone())),
-                    rules: routes.map(|name| Some(ResourceName::parse(name?)?.rule)),
+                    rules: rules.clone(),
                     is_rerouted: setting.path == MATCH,
                     keys: terms::of(&setting.path).keys.into(),
                     port,
