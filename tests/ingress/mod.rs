@@ -47,6 +47,20 @@ fn a_natural_translation_shows_all_that_it_loses_and_a_faithful_one_nothing() {
 }
 
 #[test]
+fn a_new_backend_is_not_laid_at_a_default() {
+    let Some(_turn) = common::cluster() else { return };
+    let lab = Lab::new();
+    lab.write("old.yaml", INGRESSES);
+    lab.write("new.yaml", NATURAL.replace("backendRefs: [{name: ", "backendRefs: [{name: new-"));
+    let lines = changes(&lab.report(&["diff", "old.yaml", "new.yaml", "--provider", "local"], 1));
+    let has = |start: &str| lines.iter().any(|line| line.starts_with(start));
+    assert!(
+        has("rerouted Ingress/") && has("altered Default/forwarded-for") && !has("rerouted Default/"),
+        "{lines:#?}"
+    );
+}
+
+#[test]
 fn a_move_in_two_steps_is_compared_before_the_ingresses_go() {
     let Some(_turn) = common::cluster() else { return };
     let lab = Lab::new();

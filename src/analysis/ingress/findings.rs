@@ -133,6 +133,7 @@ impl<'a> Moves<'a> {
     pub fn findings(&self, context: &Context<'_>, untested: &mut Vec<Finding>) -> Vec<Finding> {
         let mut groups = IndexMap::<(Change, Cause), Vec<Difference<'_, 'a>>>::new();
         let backends = context.observed.map(|both| both.map(|(desired, _)| backends_by_stand_in(desired)));
+        let mut plain = HashSet::new();
         for trial in &self.trials.list {
             let outcome = |side: Side| match (&trial.sources[side], &trial.sources[side.other()]) {
                 (Source::Known(outcome), _) => Some(outcome.clone()),
@@ -149,7 +150,14 @@ impl<'a> Moves<'a> {
                 _ => None,
             };
             if let Some(outcomes) = Pair::from_fn(outcome).both() {
-                for (key, details) in self.differences(trial, outcomes.as_ref()) {
+                // A default is not to blame for what the plain request of its class meets too, which comes first.
+                let met = (&trial.class.key, trial.visit.tls, outcomes.as_ref().map(|it| it.summary(it)));
+                let is_its_own = trial.default.is_none() || !plain.contains(&met);
+                if trial.default.is_none() && !trial.is_of_a_guard {
+                    plain.insert(met);
+                }
+                let changed = change(outcomes.as_ref(), &trial.visit.url()).filter(|_| is_its_own);
+                for (key, details) in self.differences(trial, outcomes.as_ref(), changed) {
                     groups.entry(key).or_default().push(Difference { trial, outcomes: outcomes.clone(), details });
                 }
             }
@@ -166,9 +174,13 @@ impl<'a> Moves<'a> {
     }
 
     /// The ways in which two outcomes differ, each with its details.
-    fn differences(&self, trial: &Trial<'a>, outcomes: Pair<&Outcome>) -> IndexMap<(Change, Cause), Vec<String>> {
+    fn differences(
+        &self,
+        trial: &Trial<'a>,
+        outcomes: Pair<&Outcome>,
+        changed: Option<Change>,
+    ) -> IndexMap<(Change, Cause), Vec<String>> {
         let mut found = IndexMap::<_, Vec<String>>::new();
-        let changed = change(outcomes, &trial.visit.url());
         if let Some(change) = changed {
             let is_moot = trial.is_of_a_guard && outcomes.iter().all(|it| it.fate != Fate::Refused);
             let cause = match trial.default {
