@@ -13,6 +13,7 @@ mod diff;
 mod edit_loop;
 mod exec;
 mod explain;
+mod false_alarms;
 mod faults;
 mod ingress;
 mod kind;

@@ -120,7 +120,8 @@ impl Pinned {
     pub fn explain(&self, runs: &mut [Run]) {
         let Some(run) = runs.first_mut() else { return };
         run.facts.splice(0..0, self.facts.iter().cloned());
-        if run.outcome == Outcome::Error && run.stack.is_none() && !self.flags.is_empty() {
+        let has_started = run.phases.iter().any(|phase| phase.name == "controller" && phase.outcome == Outcome::Pass);
+        if run.outcome == Outcome::Error && !has_started && !self.flags.is_empty() {
             let advice =
                 format!("the repository pins this stack; to check on another, pass {}", self.flags.join(" or "));
             run.reason = Some(run.reason.iter().chain([&advice]).cloned().collect::<Vec<_>>().join("\n"));

@@ -159,13 +159,16 @@ fn stored_crd(object: &Value) -> Option<Value> {
 }
 
 /// A policy whose routes were not read would be reported as attaching to nothing, or as misspelling another route.
+/// So would one for a Gateway, if no Gateway was read and no route that names one.
 fn drop_policies_for_unread_routes(objects: &mut Vec<Manifest>, defined: &HashSet<ObjectKey>, out: &mut Rendered) {
+    let named = objects.iter().filter(|it| is_route(&it.id.kind)).flat_map(|it| envoy_gateway::references(&it.value));
+    let has_gateway = named.map(|it| it.to).chain(defined.iter().cloned()).any(|key| key.kind == "Gateway");
+    let lacks_gateways = !has_gateway && out.gaps.iter().any(|gap| !gap.is_note && gap.contents.routes > 0);
     objects.retain(|policy| {
         let mut targets = reference::with_role(&policy.value, Role::Target).map(|target| target.to).peekable();
         let is_unread = |to: ObjectKey| {
-            is_route(&to.kind)
-                && !defined.contains(&to)
-                && out.gaps.iter().any(|gap| gap.may_hold(&to.namespace, &to.name))
+            let is_in_a_gap = || out.gaps.iter().any(|gap| gap.may_hold(&to.namespace, &to.name));
+            (to.kind == "Gateway" && lacks_gateways) || (is_route(&to.kind) && !defined.contains(&to) && is_in_a_gap())
         };
         let is_dropped = targets.peek().is_some() && targets.all(is_unread);
         if is_dropped {

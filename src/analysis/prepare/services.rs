@@ -10,9 +10,10 @@ use super::Desired;
 use super::data::certificate_name;
 use crate::analysis::envoy_gateway::{adapt, references};
 use crate::model::backend::{BackendPort, Behavior, Protocol};
+use crate::model::finding::{Code, Finding, Severity};
 use crate::model::k8s::reference::{self, Reference, Role, is_backend, key_of};
 use crate::model::k8s::view::Policy;
-use crate::model::k8s::{Object, ObjectKey, field};
+use crate::model::k8s::{Manifest, Object, ObjectKey, field};
 
 /// The port of the Service behind a Backend, which itself needs none.
 const BACKEND_PORT: u16 = 80;
@@ -125,6 +126,7 @@ impl Desired {
 
             if key.kind == "Service" {
                 service.open_ports(given, &wanted);
+                self.findings.extend(manifests.get(&key).and_then(|given| twins_with_two_targets(given, &wanted)));
             } else if self.stand_behind_backend(&key, &wanted, &mut service) {
                 service.name = free_name(&key, &mut taken);
             } else {
@@ -240,6 +242,20 @@ impl Desired {
         }
         true
     }
+}
+
+/// A stand-in's TCP and UDP ports of one number have one target, which would hide that the Service's have two.
+fn twins_with_two_targets(service: &Manifest, wanted: &Wanted) -> Option<Finding> {
+    let ports = service.value.items("/spec/ports").iter().filter_map(|it| Some((field::port(&it["port"])?, it)));
+    let targets = ports.map(|(port, it)| (port, field::port(it.get("targetPort").unwrap_or(&it["port"]))));
+    let numbered = targets.filter(|(port, target)| target.is_some() && wanted.ports.contains_key(port));
+    let port = numbered.unique().map(|(port, _)| port).duplicates().next()?;
+    let message = format!(
+        "the port {port} has one target for TCP and another for UDP, and Envoy Gateway sends both to the one that \
+         is listed first. The stand-in answers both"
+    );
+    let finding = Finding::new(Code::StandIn, message, "give the two one targetPort, or a Service each");
+    Some(service.located(finding.severity(Severity::Warning), "spec.ports"))
 }
 
 /// The `ports` of a Service that is not in the manifests. They get the names that BackendTLSPolicies use.

@@ -15,6 +15,8 @@ enum Likeness {
     ObjectAndMessage,
     /// For a route that was split in two, so that its fault has moved to an object with another name.
     Message,
+    /// For a condition whose message lists other objects, which come and go.
+    Condition,
     /// For a message that was reworded, or that names a renamed object.
     ObjectAndField,
 }
@@ -43,6 +45,10 @@ impl Fault {
             Likeness::Message => {
                 fault.object = None;
                 fault.message = Some(without_places(finding));
+            }
+            Likeness::Condition => {
+                fault.field = finding.field.clone();
+                fault.message = finding.message.split("): ").next().map(String::from);
             }
             Likeness::ObjectAndField => {
                 fault.field = finding.field.clone();
@@ -80,6 +86,8 @@ pub struct Changes<'a> {
     pub has_moved: Option<&'a Likened<'a>>,
     /// The later key of each object that has another name now.
     pub renamed: Option<&'a HashMap<ObjectKey, ObjectKey>>,
+    /// Says whether a later finding's object is as it was.
+    pub is_unedited: Option<&'a dyn Fn(&Finding) -> bool>,
     /// Says whether only a new release can have changed a later finding's message.
     pub is_only_reworded: Option<&'a dyn Fn(&Finding) -> bool>,
 }
@@ -98,11 +106,14 @@ pub fn take_known<'f>(earlier: &[&'f Finding], later: &mut Vec<Finding>, changes
     let applies = |likeness: Likeness, finding: &Finding| match likeness {
         Likeness::ObjectAndMessage => true,
         Likeness::Message => changes.has_moved.is_some(),
+        Likeness::Condition => {
+            finding.code == Code::NotAccepted && changes.is_unedited.is_some_and(|test| test(finding))
+        }
         Likeness::ObjectAndField => !renamed.is_empty() || changes.is_only_reworded.is_some_and(|test| test(finding)),
     };
     let mut unmatched = earlier.to_vec();
     let mut known = Vec::new();
-    for likeness in [Likeness::ObjectAndMessage, Likeness::Message, Likeness::ObjectAndField] {
+    for likeness in [Likeness::ObjectAndMessage, Likeness::Message, Likeness::Condition, Likeness::ObjectAndField] {
         let mut waiting = HashMap::<Fault, Vec<&Finding>>::new();
         for finding in unmatched {
             let mut fault = Fault::new(finding, likeness);

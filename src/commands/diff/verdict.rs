@@ -11,6 +11,7 @@ use crate::analysis::snapshot::fidelity;
 use crate::analysis::snapshot::map::Map;
 use crate::model::finding::{Code, Finding, ObjectName};
 use crate::model::k8s::field;
+use crate::model::k8s::reference::key_of;
 use crate::model::outcome::{Outcome, Recorder};
 use crate::model::pair::{Pair, Side};
 use crate::project::Change;
@@ -35,7 +36,13 @@ pub fn record(recorder: &Recorder, comparison: &Comparison<'_>, cases: &[SharedC
     let has_error = |it: &Finding| {
         findings.iter().any(|error| error.is_error() && it.object.is_some() && error.object == it.object)
     };
-    differences.retain(|it| !(it.untested && has_error(it)));
+    // No request can miss an object that the API server never had.
+    let was_never_there = |it: &Finding| {
+        let earlier = change.manifests.before.objects.iter().filter(|object| it.is_about(&object.id));
+        let mut keys = earlier.map(|object| key_of(&object.value));
+        keys.any(|key| change.manifests.after.get(&key).is_none() && !snapshots.before.stored.contains(&key))
+    };
+    differences.retain(|it| !(it.untested && (has_error(it) || was_never_there(it))));
     let mut maps = Pair::from_fn(|side| Map::new(&desired[side], &probes[side], snapshots[side]));
     maps.after.mark_changes(&maps.before, cases, &differences);
 
@@ -85,6 +92,7 @@ fn history(comparison: &Comparison<'_>, observations: &Observations) -> History 
     let changes = Changes {
         has_moved: Some(&has_moved),
         renamed: Some(&edits.renamed),
+        is_unedited: Some(&|finding| !is_edited(finding)),
         is_only_reworded: Some(&is_only_reworded),
     };
     let mut history = History::new(all, &changes, &*change.earlier_file);

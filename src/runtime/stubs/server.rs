@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufRead, AsyncWrite};
 use tokio::net::{TcpListener, UdpSocket};
@@ -130,13 +131,15 @@ impl Server {
                 table.addresses_given += 1;
                 Ipv4Addr::from_bits(OWN_ADDRESS.to_bits() + 1 + table.addresses_given % REPLICA_ADDRESSES).into()
             });
-            let udp = backend.ports.iter().map(|port| port.protocol).find(|protocol| *protocol == Protocol::Udp);
+            let udp = backend.ports.iter().filter(|port| port.protocol == Protocol::Udp);
+            let mut ports = Vec::from_iter(udp.map(|port| (port.protocol, backend.target_port(port))).unique());
+            ports.extend(Protocol::OVER_TCP.map(|protocol| (protocol, protocol.target_port())));
             let mut running = Running { backend: backend.clone(), addresses: addresses.clone(), ..Running::default() };
             for (number, address) in (0..).zip(&addresses) {
                 let replica = Arc::new(Replica::new(&running.backend, number, self.shared.clone())?);
-                for protocol in Protocol::OVER_TCP.into_iter().chain(udp) {
+                for &(protocol, port) in &ports {
                     let endpoint = Endpoint::answering(protocol, vec![replica.clone()]);
-                    self.open(table, &mut running, (*address, protocol.target_port()).into(), endpoint)?;
+                    self.open(table, &mut running, (*address, port).into(), endpoint)?;
                 }
                 for port in backend.ports.iter().filter(|port| backend.hands_over(port)) {
                     let endpoint = Endpoint::of_port(&backend, port, vec![replica.clone()]);

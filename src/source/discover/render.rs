@@ -7,7 +7,12 @@ use crate::source::deployment::set_namespace;
 use crate::source::helm::{ChartSource, GIVE_VALUES, Release, Set, leave_out_unfinished};
 use crate::source::kustomize::{Build, Root};
 use crate::source::rendered::{Gap, Rendered};
-use crate::source::{Renderer, files};
+use crate::source::tree::File;
+use crate::source::{Renderer, files, hidden};
+
+fn is_broken_and_no_manifest(file: &File) -> bool {
+    file.documents().is_err() && !file.text.contains("apiVersion") && !hidden::mentions_gateway_api(&file.text)
+}
 
 impl Renderer<'_> {
     pub(super) async fn render(&self, input: &Input) -> Rendered {
@@ -15,6 +20,11 @@ impl Renderer<'_> {
         let options = self.options;
         let at = Location::new(self.tree.name(&input.path), 1);
         let built = match input.kind {
+            // Such as a tsconfig.json with comments. Whatever uses it as values says if it cannot.
+            Kind::File if !input.is_named && input.files.iter().all(|file| is_broken_and_no_manifest(file)) => {
+                out.skip("not YAML");
+                return out;
+            }
             Kind::File | Kind::Unused => {
                 for file in &input.files {
                     let resources = files::filled_objects(file, input.is_named, &options.variables, &mut out);

@@ -24,10 +24,9 @@ const ADDED: &str = "from-the-authorizer";
 /// The headers that an authorizer's answer may add to the request. Over gRPC that is any.
 fn added(auth: &Value) -> Vec<String> {
     let mut names: Vec<String> = field::texts(auth, "http.headersToBackend[]").map(str::to_lowercase).collect();
-    // These would change the authorizer's own answer.
-    names.retain(|name| {
-        !["content-length", "content-type", "host", "date", "transfer-encoding"].contains(&name.as_str())
-    });
+    // These would change the authorizer's own answer, which cannot have a request's pseudo-headers either.
+    let own = ["content-length", "content-type", "host", "date", "transfer-encoding"];
+    names.retain(|name| !own.contains(&name.as_str()) && !name.starts_with(':'));
     if auth.get("grpc").is_some() {
         names.push("x-gatelab-user".into());
     }

@@ -1,0 +1,104 @@
+//! Manifests and changes that are sound, and that are easy to take for faulty.
+
+use serde_json::{Value, json};
+
+use crate::common::{self, Lab, items};
+
+fn object(kind: &str, name: &str, spec: Value) -> Value {
+    let version = match kind {
+        "Service" => "v1",
+        "TCPRoute" | "UDPRoute" => "gateway.networking.k8s.io/v1alpha2",
+        _ if kind.ends_with("Policy") => "gateway.envoyproxy.io/v1alpha1",
+        _ => "gateway.networking.k8s.io/v1",
+    };
+    json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+fn gateway(listeners: Value) -> Value {
+    object("Gateway", "edge", json!({"gatewayClassName": "eg", "listeners": listeners}))
+}
+
+/// A route on the listener of its own name.
+fn route(kind: &str, name: &str, service: &str, port: u16) -> Value {
+    let rules = json!([{"backendRefs": [{"name": service, "port": port}]}]);
+    object(kind, name, json!({"parentRefs": [{"name": "edge", "sectionName": name}], "rules": rules}))
+}
+
+fn target(kind: &str, name: &str) -> Value {
+    json!({"group": "gateway.networking.k8s.io", "kind": kind, "name": name})
+}
+
+fn write(lab: &Lab, file: &str, objects: &[Value]) {
+    lab.write(file, objects.iter().map(|object| format!("---\n{object}\n")).collect::<String>());
+}
+
+/// The errors and warnings of a command that exits with `code`, as `code object`.
+#[track_caller]
+fn alarms(lab: &Lab, args: &[&str], code: i32) -> Vec<String> {
+    let report = lab.report(&[args, &["--provider", "local"]].concat(), code);
+    let all = items(&report["runs"]).iter().flat_map(|run| items(&run["findings"]));
+    let alarms = all.filter(|it| it["severity"] != "note" && it["code"] != "deprecated");
+    alarms.map(|it| format!("{} {}", it["code"].as_str().unwrap(), it["object"].as_str().unwrap_or("-"))).collect()
+}
+
+#[test]
+fn one_port_serves_tcp_and_udp_unless_it_has_two_targets() {
+    let Some(_turn) = common::cluster() else { return };
+    let lab = Lab::new();
+    let listeners = ["TCP", "UDP"].map(|it| json!({"name": it.to_lowercase(), "protocol": it, "port": 53}));
+    let with_udp_at = |target: u16| {
+        let ports =
+            json!([{"name": "a", "port": 53}, {"name": "b", "port": 53, "targetPort": target, "protocol": "UDP"}]);
+        let routes = [route("TCPRoute", "tcp", "dns", 53), route("UDPRoute", "udp", "dns", 53)];
+        let others = [gateway(json!(listeners)), object("Service", "dns", json!({"ports": ports}))];
+        write(&lab, "dns.yaml", &[routes, others].concat());
+        alarms(&lab, &["check", "dns.yaml"], 0)
+    };
+    assert_eq!(with_udp_at(53), [""; 0]);
+    assert_eq!(with_udp_at(5353), ["stand-in Service/default/dns"]);
+}
+
+#[test]
+fn a_sound_folder_raises_no_alarm() {
+    let Some(_turn) = common::cluster() else { return };
+    let lab = Lab::new();
+    let http = json!({"backendRefs": [{"name": "auth", "port": 80}], "headersToBackend": [":authority", "x-user"]});
+    let login = json!({"targetRefs": [target("HTTPRoute", "web")], "extAuth": {"http": http}});
+    let objects = [
+        gateway(json!([{"name": "web", "protocol": "HTTP", "port": 80}])),
+        route("HTTPRoute", "web", "shop", 80),
+        object("SecurityPolicy", "login", login),
+    ];
+    write(&lab, "app/all.yaml", &objects);
+    lab.write("app/tsconfig.json", "{\n  \"strict\": true /* all checks */, 'a' b\n}\n");
+    assert_eq!(alarms(&lab, &["check", "app"], 0), [""; 0]);
+}
+
+#[test]
+fn a_policy_may_be_for_a_gateway_that_was_not_read() {
+    let lab = Lab::new();
+    let policy = object("ClientTrafficPolicy", "limits", json!({"targetRefs": [target("Gateway", "edge")]}));
+    write(&lab, "app/policy.yaml", &[policy]);
+    assert!(lab.run(&["render", "app"]).stdout.contains("name: limits"));
+    lab.write("app/edge.yaml.j2", "apiVersion: gateway.networking.k8s.io/v1\nkind: HTTPRoute\n");
+    assert!(!lab.run(&["render", "app"]).stdout.contains("name: limits"));
+}
+
+#[test]
+fn a_change_is_not_charged_with_old_faults_in_new_words() {
+    let Some(_turn) = common::cluster() else { return };
+    let lab = Lab::new();
+    let listeners = |names: &[&str]| {
+        let listener = |name| json!({"name": name, "hostname": format!("{name}.test"), "protocol": "HTTP", "port": 80});
+        gateway(names.iter().map(listener).collect())
+    };
+    let mut one_listener = target("Gateway", "edge");
+    one_listener["sectionName"] = "web".into();
+    let refused = object("ClientTrafficPolicy", "one", json!({"targetRefs": [one_listener]}));
+    let unknown = object("ClientSettingsPolicy", "body", json!({"targetRef": target("Gateway", "edge")}));
+    let web = route("HTTPRoute", "web", "shop", 80);
+    write(&lab, "old.yaml", &[listeners(&["web", "b"]), web.clone(), refused.clone(), unknown]);
+    write(&lab, "new.yaml", &[listeners(&["web", "b", "c"]), web, refused]);
+    let alarms = alarms(&lab, &["diff", "old.yaml", "new.yaml", "--fail-on", "error"], 0);
+    assert!(alarms.iter().all(|it| it.ends_with("Gateway/default/edge")), "{alarms:?}");
+}
