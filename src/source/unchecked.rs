@@ -35,6 +35,12 @@ pub fn object(value: &Value, at: Location, reason: &str) -> Unchecked {
     for key in ["metadata", "status", "sops"] {
         field::remove(&mut content, key);
     }
+    // An editor that ends the file with a newline adds one to a script that comes last.
+    field::visit(&mut content, &mut |part| {
+        if let Value::String(text) = part {
+            text.truncate(text.trim_end_matches('\n').len());
+        }
+    });
     // An Ingress has most of its settings in annotations.
     let annotations = (value.kind() == "Ingress").then(|| &value["metadata"]["annotations"]);
     Unchecked {

@@ -17,7 +17,8 @@ fn no_input_is_dropped_without_a_word() {
     let wide: Vec<u8> = route("b", "b.test").encode_utf16().flat_map(u16::to_le_bytes).collect();
     repository.write("a.yaml", route("a", "a.test")).write("wide.yaml", wide).write("values.yaml", b"by: Ren\xe9\n");
     repository
-        .write("notes.yaml", "a: [")
+        .write("notes.yaml", "apiVersion: [")
+        .write("tsconfig.json", "{")
         .write("template.yaml", "kind: HTTPRoute\nmetadata:\n  name: {{ .Name }}\n{{- end }}");
     let sealed = route("sealed", "ENC[AES256_GCM,data:eA==]") + "sops: {version: 3}\n";
     repository.write("sealed.yaml", sealed).write("on.yaml", "route: {enabled: true, parentRefs: [{name: edge}]}");
@@ -26,7 +27,7 @@ fn no_input_is_dropped_without_a_word() {
     for file in ["wide", "values", "notes", "template", "sealed", "on"] {
         has_routes(&ran, &["default/a a.test"]).says(&format!("./{file}.yaml was not read"));
     }
-    assert!(!ran.stderr.contains("off.yaml"));
+    assert!(!ran.stderr.contains("off.yaml") && !ran.stderr.contains("tsconfig.json was not read"));
 }
 
 #[test]

@@ -128,3 +128,61 @@ fn a_promotion_to_the_version_of_the_own_chart_is_not_tested() {
     }
     repository.run(&["diff", "old", "new"]).exits(1).says("Changed, not tested: before the change, the release shop");
 }
+
+#[test]
+fn an_own_chart_whose_release_cannot_be_read_is_not_passed_over() {
+    let Some(repository) = Repository::new() else { return };
+    let chart =
+        "{repoURL: 'oci://registry.invalid/web', chart: ., targetRevision: 1.0.0, helm: {valueFiles: [$v/web.yaml]}}";
+    let sources = format!("sources: [{chart}, {{repoURL: 'https://git.invalid/values', ref: v}}]");
+    for side in ["old", "new"] {
+        repository
+            .chart(&format!("{side}/web"), "1.0.0")
+            .write(&format!("{side}/web/files/filter.lua"), side)
+            .write(&format!("{side}/app.yaml"), super::argo::application("shop", &sources));
+    }
+    repository.run(&["diff", "old", "new"]).exits(1).says("no release that could be read");
+}
+
+#[test]
+fn a_secret_that_is_kept_out_of_git_costs_no_route() {
+    let Some(repository) = Repository::new() else { return };
+    repository
+        .write("app/route.yaml", route("a", "a.test"))
+        .write("app/kustomization.yaml", "resources: [route.yaml]\nsecretGenerator: [{name: keys, envs: [.env]}]");
+    has_routes(&repository.render(&[]), &["default/a a.test"]).says(".env does not exist");
+    repository.write("flux/app.yaml", kustomization("app", "./app", ""));
+    repository.render(&[]).says("the Kustomization app was not read");
+}
+
+#[test]
+fn a_patch_to_upstreams_manifest_gives_the_controllers_settings() {
+    let Some(repository) = Repository::new() else { return };
+    let install = "https://github.com/envoyproxy/gateway/releases/download/v1.9.0/install.yaml";
+    let patch = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: envoy-gateway-config, namespace: envoy-gateway-system}\n\
+                 data: {envoy-gateway.yaml: 'extensionApis: {enableBackend: true}'}";
+    repository
+        .write("route.yaml", route("a", "a.test"))
+        .write("eg/kustomization.yaml", format!("resources: [{install}]"));
+    assert!(!repository.render(&[]).exits(0).stdout.contains("EnvoyGateway"));
+    repository
+        .write("eg/kustomization.yaml", format!("resources: [{install}]\npatches: [{{path: patch.yaml}}]"))
+        .write("eg/patch.yaml", patch);
+    repository.render(&[]).exits(0).says("enableBackend: true");
+}
+
+#[test]
+fn installations_that_differ_in_their_gateway_class_are_alternatives() {
+    let Some(repository) = Repository::new() else { return };
+    for name in ["one", "two"] {
+        let class = "apiVersion: gateway.networking.k8s.io/v1\nkind: GatewayClass\nmetadata: {name: eg}\nspec: \
+                     {controllerName: gateway.envoyproxy.io/gatewayclass-controller, description: NAME}";
+        repository
+            .write(
+                &format!("{name}/class.yaml"),
+                class.replace("NAME", name).replace("eg}", &format!("eg, namespace: {name}}}")),
+            )
+            .write(&format!("{name}/kustomization.yaml"), "resources: [class.yaml]");
+    }
+    assert!(!repository.render(&[]).exits(0).says("# Cluster: two").all().contains("defined-twice"));
+}

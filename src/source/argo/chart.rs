@@ -22,7 +22,7 @@ pub fn published(source: &Value) -> Published {
     let url = source.text("/repoURL");
     let name = source.text("/chart");
     let version = scalar(&source["targetRevision"]);
-    if name.is_empty() {
+    if ["", "."].contains(&name) {
         return Published::in_registry(url, &version);
     }
     // An `oci://` URL may already end in the chart's name.

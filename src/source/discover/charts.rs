@@ -75,7 +75,8 @@ impl Renderer<'_> {
     }
 
     /// Leaves out a chart that was found in a folder, if a release or another chart gives it its real values.
-    pub(super) fn drop_used_charts(&self, roots: &mut Vec<Root>, wanted: &[&Input]) {
+    /// Returns those charts, which still have to be accounted for if that release cannot be rendered.
+    pub(super) fn drop_used_charts<'i>(&self, roots: &mut Vec<Root>, wanted: &[&'i Input]) -> Vec<&'i Input> {
         let releases = roots.iter().flat_map(|root| &root.deployment.pending).map(|task| &task.resource.value);
         let by_path = releases.clone().map(|release| tidy(&self.tree.join(release.text("/spec/chart/spec/chart"))));
         let sources = roots.iter().flat_map(|root| root.deployment.resources()).map(|(_, it)| &it.value);
@@ -90,8 +91,9 @@ impl Renderer<'_> {
                 || roots.iter().any(|root| root.path != chart.folder() && root.has_used(&chart.path))
         };
         let charts = wanted.iter().filter(|input| input.kind == Kind::Chart && !input.is_named);
-        let used: Vec<&Path> = charts.filter(is_used).map(|chart| chart.folder()).collect();
-        roots.retain(|root| root.kind != Kind::Chart || !used.contains(&root.path.as_path()));
+        let used: Vec<&Input> = charts.filter(is_used).copied().collect();
+        roots.retain(|root| root.kind != Kind::Chart || used.iter().all(|chart| chart.folder() != root.path));
+        used
     }
 
     /// Renders each chart again with each values file in its folder. A file that changes its routes or policies makes a

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Root;
 use super::inputs::{Input, Kind};
-use crate::model::k8s::Object;
+use crate::model::k8s::reference::key_of;
 use crate::source::deployment::{Deployer, Deployment};
 use crate::source::tree::Tree;
 
@@ -122,7 +122,7 @@ fn rivals(roots: &[Root], paths: &[PathBuf]) -> BTreeMap<usize, BTreeSet<usize>>
     for (index, root) in roots.iter().enumerate() {
         for (cluster, object) in root.deployment.resources().map(|(cluster, resource)| (cluster, &resource.value)) {
             if root.counts(object) || Deployer::of(object).is_some() {
-                let all = definitions.entry((cluster, object.kind(), object.namespace(), object.name())).or_default();
+                let all = definitions.entry((cluster, key_of(object))).or_default();
                 all.push((index, &object["spec"]));
             }
         }

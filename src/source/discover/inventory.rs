@@ -116,6 +116,9 @@ impl Renderer<'_> {
                 |file: &&File| file.text.contains("apiVersion") && !file.text.contains("CustomResourceDefinition");
             holders.extend(files.iter().copied().filter(has_objects));
         }
+        if input.kind == Kind::Chart {
+            holders.extend(files.iter().copied().filter(|file| file.text.contains("apiVersion: gateway.")));
+        }
         let at = holders.into_iter().find_map(hidden::first_mention)?;
         let path = if matches!(input.kind, Kind::File | Kind::Unused) { &input.path } else { input.folder() };
         let (is_note, error) = if let Some(revision) = self.own.pin_of(path) {
@@ -136,10 +139,17 @@ impl Renderer<'_> {
         } else if input.kind == Kind::Unused {
             let error = Error::input("left out by the kustomization in the same folder");
             (false, error.help("add it to `resources`, or name the file itself"))
+        } else if input.kind == Kind::Chart {
+            (false, Error::input("no release that could be read installs it").help(NAME_IT))
         } else {
             (false, Error::input("no Kustomization or Application deploys it").help(NAME_IT))
         };
-        let made_of = Vec::from_iter(files.iter().map(|file| unchecked::digest_of_text(&file.text)));
+        // A chart's templates can take in any of its files, such as a script.
+        let is_read = |path: &Path, _| input.kind == Kind::Chart && path.extension().is_none_or(|it| it != "md");
+        let in_chart = self.tree.walk(input.folder(), is_read).unwrap_or_default().into_iter();
+        let in_chart = Vec::from_iter(in_chart.filter_map(|found| self.tree.read(&found.path).ok()));
+        let texts = files.iter().map(|file| &file.text).chain(in_chart.iter().map(|file| &file.text));
+        let made_of = Vec::from_iter(texts.map(|text| unchecked::digest_of_text(text)));
         let gap = Gap::new(self.tree.name(path), at, error).holding(contents).made_of(made_of);
         Some(Gap { is_source: false, is_note, ..gap })
     }
@@ -193,6 +203,7 @@ impl Renderer<'_> {
         let at = hidden::first_mention(&file)?;
         let (contents, error) = match language(path) {
             None if is_helmfile(path) => return None,
+            Some(_) if is_a_charts_helper(path) => return None,
             None => (hidden::in_file(&file), Error::input("hidden, and not deployed").help(NAME_IT)),
             Some(language) => {
                 let error = Error::input(format!("written in {language}, which gatelab does not run"));
@@ -254,6 +265,10 @@ fn documentation() -> Error {
 fn language(path: &Path) -> Option<&'static str> {
     let ending = path.extension()?;
     LANGUAGES.iter().find(|(known, _)| ending == *known).map(|(_, language)| *language)
+}
+
+fn is_a_charts_helper(path: &Path) -> bool {
+    path.ancestors().any(|folder| folder.ends_with("templates") && folder.with_file_name("Chart.yaml").is_file())
 }
 
 fn is_helmfile(path: &Path) -> bool {

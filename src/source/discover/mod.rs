@@ -160,7 +160,7 @@ impl Renderer<'_> {
         let older = charts::older_versions(&wanted);
         left_out.extend(wanted.extract_if(.., |input| older.contains(&input.path)));
         roots.extend(join_all(wanted.iter().map(|input| self.root(input, &[]))).await);
-        self.drop_used_charts(&mut roots, &wanted);
+        left_out.extend(self.drop_used_charts(&mut roots, &wanted));
         let matters = |root: &Root| {
             root.gateway_objects().next().is_some() || root.deployment.parts[0].pins.envoy_gateway.is_some()
         };

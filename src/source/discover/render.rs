@@ -20,11 +20,6 @@ impl Renderer<'_> {
         let options = self.options;
         let at = Location::new(self.tree.name(&input.path), 1);
         let built = match input.kind {
-            // Such as a tsconfig.json with comments. Whatever uses it as values says if it cannot.
-            Kind::File if !input.is_named && input.files.iter().all(|file| is_broken_and_no_manifest(file)) => {
-                out.skip("not YAML");
-                return out;
-            }
             Kind::File | Kind::Unused => {
                 for file in &input.files {
                     let resources = files::filled_objects(file, input.is_named, &options.variables, &mut out);
@@ -35,6 +30,10 @@ impl Renderer<'_> {
                     for error in std::mem::take(&mut out.errors) {
                         files::unreadable(&at.file, error, &mut out);
                     }
+                }
+                // Such as a tsconfig.json with comments. Whatever uses it as values says if it cannot.
+                if input.files.iter().all(|file| is_broken_and_no_manifest(file)) {
+                    out.gaps.iter_mut().for_each(|gap| gap.is_note = true);
                 }
                 return out;
             }

@@ -87,7 +87,8 @@ pub(super) fn account_for_templates(release: &Release, chart: &Chart, outputs: &
     // Helm reports the templates of an aliased dependency under a path that the chart does not have.
     let untraced: Vec<&Output> = outputs.iter().filter(|output| chart.source_of(output).is_none()).collect();
     for (path, file) in &chart.sources {
-        let Some((_, name)) = path.rsplit_once("templates/") else { continue };
+        let in_dependency = || Some(path.strip_prefix("charts/")?.rsplit_once("/templates/")?.1);
+        let Some(name) = path.strip_prefix("templates/").or_else(in_dependency) else { continue };
         if name.split('/').any(|part| part.starts_with('_') || ["tests", "NOTES.txt"].contains(&part)) {
             continue;
         }

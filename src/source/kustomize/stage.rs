@@ -13,8 +13,8 @@ use super::references::{self, FILES, PATCHES, PLUGIN_FILES, PLUGINS, RESOURCES};
 use super::remote::{self, Remote};
 use super::{Build, Root, file_in};
 use crate::model::error::{Error, Result};
-use crate::model::finding::Location;
-use crate::model::k8s::{Object, Resource, field};
+use crate::model::finding::{Code, Finding, Location};
+use crate::model::k8s::{CONTROLLER_NAMESPACE, Object, Resource, SETTINGS_KEY, field};
 use crate::source::origin::{self, Base, Entry, Patch};
 use crate::source::rendered::{Gap, RENDER_IT, Rendered};
 use crate::source::run::Files;
@@ -35,6 +35,8 @@ pub struct Stage<'s, 'r> {
     pub entries: Vec<Entry>,
     /// Something that would have given objects was left out.
     pub is_partial: bool,
+    /// It is built from someone's own copy, and not from a clone that Flux or Argo CD has made.
+    is_built_by_hand: bool,
     /// The first reason why it cannot be built. Copying goes on, to learn what is lost.
     pub failure: Option<(Location, Error)>,
     /// All the files that went into it.
@@ -53,6 +55,13 @@ struct Source<'a> {
     copy: &'a str,
 }
 
+/// The controller's ConfigMap without its defaults, for a kustomization's patches to fill.
+fn blank_settings(at: &Location) -> Resource {
+    let metadata = json!({"name": "envoy-gateway-config", "namespace": CONTROLLER_NAMESPACE});
+    let value = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {SETTINGS_KEY: ""}});
+    Resource::new(value, at.clone())
+}
+
 impl<'s, 'r> Stage<'s, 'r> {
     pub fn new(renderer: &'s Renderer<'r>, out: &'s mut Rendered) -> Self {
         Self {
@@ -64,6 +73,7 @@ impl<'s, 'r> Stage<'s, 'r> {
             patches: Vec::new(),
             entries: Vec::new(),
             is_partial: false,
+            is_built_by_hand: false,
             failure: None,
             read: Vec::new(),
             names: Vec::new(),
@@ -74,6 +84,7 @@ impl<'s, 'r> Stage<'s, 'r> {
     /// Copies the whole build, and returns the name of the root's folder in the copy.
     pub async fn root(&mut self, build: &Build) -> String {
         let Build { tree, at, .. } = build;
+        self.is_built_by_hand = build.overlay.is_none();
         let copy = self.name("folder", build.subject.clone());
         let (folder, kustomization) = match &build.root {
             Root::Folder(folder) => (folder, self.open(tree, folder, at)),
@@ -202,8 +213,27 @@ impl<'s, 'r> Stage<'s, 'r> {
             value["resources"] = [value.items("/resources"), &generated].concat().into();
         }
         self.patches(source, &mut value);
+        if self.is_built_by_hand {
+            self.drop_uncommitted_secrets(source, &mut value);
+        }
         self.copy_files(source, &FILES, &mut value, source.kustomization);
         value
+    }
+
+    /// Takes out the generators of Secrets whose files are missing, as a `.env` is that people keep out of git.
+    fn drop_uncommitted_secrets(&mut self, source: &Source<'_>, value: &mut Value) {
+        let Some(generators) = value.get_mut("secretGenerator").and_then(Value::as_array_mut) else { return };
+        generators.retain(|generator| {
+            let entries = ["envs[]", "env", "files[]"].into_iter().flat_map(|it| field::texts(generator, it));
+            let mut paths = entries.filter_map(|entry| entry.rsplit('=').next());
+            let Some(path) = paths.find(|path| !source.folder.join(path).exists()) else { return true };
+            let name = generator.text("/name");
+            let message = format!("{path} does not exist, so the Secret {name} was taken to be kept out of git");
+            let finding = Finding::new(Code::Assumed, message, "if it is not, correct the path");
+            self.out.findings.push(finding.at(&source.kustomization.locate("secretGenerator")));
+            self.is_partial = true;
+            false
+        });
     }
 
     /// Copies a file, a base or a component. `None` if it is left out.
@@ -215,7 +245,8 @@ impl<'s, 'r> Stage<'s, 'r> {
             None => (source.tree.clone(), local),
             Some(_) if self.out.pins.address(entry, at) => {
                 self.is_partial = true;
-                return Ok(None);
+                let has_settings = entry.contains("envoyproxy/gateway/") && entry.ends_with("/install.yaml");
+                return Ok(has_settings.then(|| self.add_objects(source.copy, entry, vec![blank_settings(at)])));
             }
             Some(Remote::File) => return Ok(self.remote_file(source, entry, at).await),
             // A base is read at the revision that it names, even if it is in this repository.

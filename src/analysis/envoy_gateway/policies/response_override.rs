@@ -61,7 +61,11 @@ pub fn fixed_response(response: &Value, holder: &Value, context: &Context<'_>) -
 /// The checks on an answer of `status` that an entry overrides.
 fn checks(entry: &Value, status: u16, setting: &Setting<'_>, context: &Context<'_>) -> Vec<Check> {
     let response = &entry["response"];
-    let mut checks = vec![Check::Status(new_status(entry).unwrap_or(status))];
+    let status = Check::Status(new_status(entry).unwrap_or(status));
+    // Envoy follows the redirect itself, and keeps the first answer if no route takes it.
+    let unread = &context.manifests.unread;
+    let may_lack_its_route = entry.get("redirect").is_some() && unread.routes + unread.sources > 0;
+    let mut checks = vec![if may_lack_its_route { status.hoped() } else { status }];
     checks.extend(fixed_response(response, setting.policy, context));
     for header in field::values(response, "header.set[]").chain(field::values(response, "header.add[]")) {
         let value = header.text("/value").split('%').next().unwrap_or_default();
