@@ -8,7 +8,7 @@ fn object(kind: &str, name: &str, spec: Value) -> Value {
     let version = match kind {
         "Service" => "v1",
         "TCPRoute" | "UDPRoute" => "gateway.networking.k8s.io/v1alpha2",
-        _ if kind.ends_with("Policy") => "gateway.envoyproxy.io/v1alpha1",
+        _ if kind.ends_with("Policy") || kind == "EnvoyProxy" => "gateway.envoyproxy.io/v1alpha1",
         _ => "gateway.networking.k8s.io/v1",
     };
     json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec})
@@ -63,11 +63,28 @@ fn a_sound_folder_raises_no_alarm() {
     let Some(_turn) = common::cluster() else { return };
     let lab = Lab::new();
     let http = json!({"backendRefs": [{"name": "auth", "port": 80}], "headersToBackend": [":authority", "x-user"]});
-    let login = json!({"targetRefs": [target("HTTPRoute", "web")], "extAuth": {"http": http}});
+    let staff = json!({"action": "Allow", "principal": {"headers": [{"name": "X-User", "values": ["staff"]}]}});
+    let rules = json!({"defaultAction": "Deny", "rules": [staff]});
+    let login = json!({"targetRefs": [target("HTTPRoute", "web")], "extAuth": {"http": http}, "authorization": rules});
+    let container = json!({"container": {"volumeMounts": [{"name": "keys", "mountPath": "/keys"}]}});
+    let proxy = json!({"provider": {"type": "Kubernetes", "kubernetes": {"envoyDeployment": container}}});
+    let filter = json!({"name": "lua", "typed_config": {
+        "@type": "type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua",
+        "default_source_code": {"filename": "/keys/filter.lua"},
+    }});
+    let patch = json!({
+        "type": "type.googleapis.com/envoy.config.listener.v3.Listener", "name": "default/edge/web",
+        "operation": {"op": "add", "path": "/default_filter_chain/filters/0/typed_config/http_filters/0", "value": filter},
+    });
+    let patches = json!({"targetRef": target("Gateway", "edge"), "type": "JSONPatch", "jsonPatches": [patch]});
+    let settings = json!({"apiVersion": "gateway.envoyproxy.io/v1alpha1", "kind": "EnvoyGateway", "extensionApis": {"enableEnvoyPatchPolicy": true}});
     let objects = [
         gateway(json!([{"name": "web", "protocol": "HTTP", "port": 80}])),
         route("HTTPRoute", "web", "shop", 80),
         object("SecurityPolicy", "login", login),
+        object("EnvoyProxy", "with-keys", proxy),
+        object("EnvoyPatchPolicy", "script", patches),
+        settings,
     ];
     write(&lab, "app/all.yaml", &objects);
     lab.write("app/tsconfig.json", "{\n  \"strict\": true /* all checks */, 'a' b\n}\n");
@@ -82,6 +99,22 @@ fn a_policy_may_be_for_a_gateway_that_was_not_read() {
     assert!(lab.run(&["render", "app"]).stdout.contains("name: limits"));
     lab.write("app/edge.yaml.j2", "apiVersion: gateway.networking.k8s.io/v1\nkind: HTTPRoute\n");
     assert!(!lab.run(&["render", "app"]).stdout.contains("name: limits"));
+}
+
+#[test]
+fn a_grant_may_be_in_a_kustomization_that_was_not_fetched() {
+    let Some(_turn) = common::cluster() else { return };
+    let lab = Lab::new();
+    let mut web = route("HTTPRoute", "web", "shop", 80);
+    web["spec"]["rules"][0]["backendRefs"][0]["namespace"] = "shop".into();
+    write(&lab, "edge.yaml", &[gateway(json!([{"name": "web", "protocol": "HTTP", "port": 80}])), web]);
+    let elsewhere = json!({
+        "apiVersion": "kustomize.toolkit.fluxcd.io/v1", "kind": "Kustomization", "metadata": {"name": "shop"},
+        "spec": {"path": "./deploy", "sourceRef": {"kind": "OCIRepository", "name": "shop"}},
+    });
+    write(&lab, "shop.yaml", &[elsewhere]);
+    assert_eq!(alarms(&lab, &["check", "edge.yaml"], 1), ["not-accepted HTTPRoute/default/web"]);
+    assert_eq!(alarms(&lab, &["check", "edge.yaml", "shop.yaml"], 0).len(), 2);
 }
 
 #[test]

@@ -169,9 +169,24 @@ impl Changed {
         finding.message = trees.shown(&finding.message);
         finding.remedy = trees.shown(&finding.remedy);
         Some(match self.parts.after {
+            Some(_) if finding.untested => finding.at(&self.edited_file(trees).unwrap_or(part.at.clone())),
             Some(_) => finding.at(&part.at),
             None => finding.at(&Location { file: (trees.earlier_file)(&part.at.file), ..part.at.clone() }),
         })
+    }
+
+    /// If the part is a folder, the first of its files with objects of Gateway API that the change edits.
+    fn edited_file(&self, trees: &Trees<'_>) -> Option<Location> {
+        let names = self.parts.as_ref().map(|part| part.as_ref().map(|it| Path::new(&it.subject))).both()?;
+        let folders = Pair::from_fn(|side| trees.options[side].directory.join(names[side]));
+        let files = ignore::WalkBuilder::new(&folders.after).sort_by_file_name(Ord::cmp).build().flatten();
+        let files = files.filter(|it| it.depth() > 0 && it.file_type().is_some_and(|kind| kind.is_file()));
+        let edited =
+            files.filter_map(|it| Some(it.path().strip_prefix(&folders.after).ok()?.to_owned())).find(|path| {
+                let texts = folders.as_ref().map(|folder| yaml::read(&folder.join(path)).unwrap_or_default());
+                texts.after.contains("apiVersion: gateway.") && texts.map(|text| digest_of_text(&text)).differs()
+            });
+        Some(Location::new(names.after.join(edited?).display().to_string(), 1))
     }
 
     fn untested(&self, part: &Unchecked, out_of_sight: &[&Manifest]) -> Finding {

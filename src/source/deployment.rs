@@ -258,7 +258,10 @@ impl Renderer<'_> {
         }
         if let Some(error) = failure {
             let subject = format!("the {} {}", holder.value.kind(), holder.value.name());
-            out.gaps.push(Gap::new(subject, holder.locate("spec.path"), error).made_of(&holder.value["spec"]));
+            let gap = Gap::new(subject, holder.locate("spec.path"), error).made_of(&holder.value["spec"]);
+            out.gaps.push(
+                gap.deploying_to(holder.value["spec"]["targetNamespace"].as_str().unwrap_or(holder.value.name())),
+            );
         }
         secrets::pass_on(&task.secrets_outside_values(), &mut out.resources);
         set_namespace(&mut out.resources, self.options.namespace());

@@ -24,6 +24,8 @@ pub struct Pin {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pins {
     pub envoy_gateway: Option<Pin>,
+    /// Only the controller's CRDs gave that pin. Whatever installs the controller itself says more.
+    is_of_crds: bool,
     pub gateway_api: Option<Pin>,
     pub channel: Option<(Channel, Location)>,
     /// A minor version. Only a live cluster has one.
@@ -33,7 +35,9 @@ pub struct Pins {
 impl Pins {
     /// Takes the pins of `other` that this lacks.
     pub fn absorb(&mut self, other: Self) {
-        self.envoy_gateway = self.envoy_gateway.take().or(other.envoy_gateway);
+        if other.envoy_gateway.is_some() && (self.envoy_gateway.is_none() || (self.is_of_crds && !other.is_of_crds)) {
+            (self.envoy_gateway, self.is_of_crds) = (other.envoy_gateway, other.is_of_crds);
+        }
         self.gateway_api = self.gateway_api.take().or(other.gateway_api);
         self.channel = self.channel.take().or(other.channel);
         self.kubernetes = self.kubernetes.take().or(other.kubernetes);
@@ -56,7 +60,7 @@ impl Pins {
             }
             self.absorb(Self { gateway_api: pin, ..Self::default() });
         } else if is_from("envoyproxy/gateway/") && (url.contains("/install.yaml") || url.contains("crds")) {
-            self.absorb(Self { envoy_gateway: pin, ..Self::default() });
+            self.absorb(Self { envoy_gateway: pin, is_of_crds: url.contains("crds"), ..Self::default() });
         } else {
             return false;
         }
@@ -82,8 +86,7 @@ impl Pins {
         };
         let image =
             image_pin("deployment.envoyGateway.image.tag").or_else(|| image_pin("global.images.envoyGateway.image"));
-        // The chart says more about what runs than a manifest of CRDs does.
-        self.envoy_gateway = image.or(Some(version));
+        (self.envoy_gateway, self.is_of_crds) = (image.or(Some(version)), false);
     }
 
     /// Takes the version from the controller's Deployment, or from one of Gateway API's CRDs.

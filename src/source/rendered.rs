@@ -98,6 +98,8 @@ pub struct Gap {
     /// It is no gap after all if some release turns out to use its file.
     pub is_provisional: bool,
     pub why: Why,
+    /// For a folder of Flux or Argo CD, the namespace that it is for.
+    pub deploys_to: Option<String>,
     /// As `Unchecked::digest`.
     pub digest: Option<u64>,
 }
@@ -145,12 +147,18 @@ impl Gap {
             is_source: true,
             is_note: false,
             is_provisional: false,
+            deploys_to: None,
             digest: None,
         }
     }
 
     pub fn error(&self) -> Error {
         Error::input(format!("{}: {} could not be read: {}", self.at, self.subject, self.cause))
+    }
+
+    /// One whose path is wrong deploys nothing.
+    pub fn deploying_to(self, namespace: &str) -> Self {
+        Self { deploys_to: (self.why == Why::Unread).then(|| namespace.into()), ..self }
     }
 
     pub fn holding(self, contents: Contents) -> Self {
@@ -199,6 +207,7 @@ pub fn account(mut gaps: Vec<Gap>, unchecked: &mut Vec<Unchecked>) -> (Unread, V
     let unread = Unread {
         routes: counted().map(|gap| gap.contents.routes).sum(),
         sources: counted().filter(|gap| gap.is_source).count(),
+        namespaces: counted().filter_map(|gap| gap.deploys_to.clone()).collect(),
         policies: counted().flat_map(|gap| gap.contents.policies.clone()).collect(),
     };
     let mut groups: IndexMap<_, Vec<&Gap>> = IndexMap::new();

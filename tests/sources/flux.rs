@@ -281,3 +281,31 @@ fn offline_the_nearest_cached_patch_stands_in_and_a_move_between_two_such_is_not
     run(&["check", "old"]).exits(0).says("warning assumed").says("pins Envoy Gateway 1.8.90").says("eg1.8.3-");
     run(&["diff", "old", "new"]).exits(1).says("moves from 1.8.90 to 1.8.91. Changed, not tested");
 }
+
+#[test]
+fn a_flux_instance_patches_its_own_kustomization() {
+    let Some(repository) = Repository::new() else { return };
+    let patch = "[{op: add, path: /spec/postBuild, value: {substitute: {HOST: a.test}}}]";
+    let instance = format!(
+        "apiVersion: fluxcd.controlplane.io/v1\nkind: FluxInstance\nmetadata: {{name: flux, namespace: flux-system}}\n\
+         spec: {{sync: {{path: cluster}}, kustomize: {{patches: [{{target: {{kind: Kustomization}}, patch: '{patch}'}}]}}}}"
+    );
+    repository
+        .write("cluster/kustomization.yaml", "namespace: flux-system\nresources: [flux.yaml, route.yaml]")
+        .write("cluster/flux.yaml", instance)
+        .write("cluster/route.yaml", route("a", "${HOST}"));
+    is_silent(has_routes(&repository.render(&[]), &["flux-system/a a.test"]));
+}
+
+#[test]
+fn the_controllers_chart_pins_the_release_and_not_its_crds() {
+    let Some(repository) = Repository::new() else { return };
+    let crds = "https://github.com/envoyproxy/gateway/releases/download/v1.8.3/envoy-gateway-crds.yaml";
+    let chart = source("OCIRepository", "eg", "url: 'oci://registry.invalid/gateway-helm', ref: {tag: 1.9.0}")
+        + &release("eg", "  chartRef: {kind: OCIRepository, name: eg}");
+    repository
+        .write("route.yaml", route("a", "a.test"))
+        .write("crds/kustomization.yaml", format!("resources: [{crds}]"));
+    repository.render(&[]).says("Envoy Gateway 1.8.3 is pinned");
+    repository.write("eg.yaml", chart).render(&[]).says("Envoy Gateway 1.9.0 is pinned");
+}

@@ -142,6 +142,10 @@ fn an_own_chart_whose_release_cannot_be_read_is_not_passed_over() {
             .write(&format!("{side}/app.yaml"), super::argo::application("shop", &sources));
     }
     repository.run(&["diff", "old", "new"]).exits(1).says("no release that could be read");
+    repository
+        .write("new/web/templates/z.yaml", super::GATEWAY)
+        .run(&["diff", "old", "new"])
+        .says("templates/z.yaml:1");
 }
 
 #[test]
@@ -185,4 +189,26 @@ fn installations_that_differ_in_their_gateway_class_are_alternatives() {
             .write(&format!("{name}/kustomization.yaml"), "resources: [class.yaml]");
     }
     assert!(!repository.render(&[]).exits(0).says("# Cluster: two").all().contains("defined-twice"));
+}
+
+#[test]
+fn a_generators_file_that_cannot_be_downloaded_costs_no_route() {
+    let Some(repository) = Repository::new() else { return };
+    let generator = "configMapGenerator: [{name: boards, files: ['https://files.invalid/board.json']}]";
+    repository
+        .write("route.yaml", route("a", "a.test"))
+        .write("kustomization.yaml", format!("resources: [route.yaml]\n{generator}"));
+    has_routes(&repository.render(&[]), &["default/a a.test"]).says("board.json was not read");
+}
+
+#[test]
+fn a_kustomization_goes_only_to_the_clusters_that_have_its_gateway() {
+    let Some(repository) = Repository::new() else { return };
+    repository
+        .write("envs/live/edge.yaml", super::GATEWAY)
+        .write("envs/lab/edge.yaml", super::GATEWAY.replace("edge", "other"))
+        .write("app/route.yaml", route("a", "a.test"))
+        .write("app/kustomization.yaml", "resources: [route.yaml]");
+    has_routes(&repository.render(&["--cluster", "live"]), &["default/a a.test"]);
+    has_routes(&repository.render(&["--cluster", "lab"]), &[]);
 }

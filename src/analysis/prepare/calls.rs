@@ -19,7 +19,9 @@ impl Desired {
                 calls.extend(feature.calls(policy).into_iter().map(|call| (cause, call)));
             }
         }
-        for (cause, call) in calls {
+        let judged = policies::ext_auth::judged_headers(&self.manifests);
+        for (cause, mut call) in calls {
+            call.behavior.add_headers.retain(|(name, _)| !(call.is_authorizer && judged.contains(name)));
             self.stand_in_called_server(&call, cause);
         }
     }

@@ -250,7 +250,8 @@ fn misspelt_backend(backend: &Reference<'_>, defined: &[&ObjectKey], unused: &Un
 }
 
 /// A chart that gives its Services other names than the route expects leaves them unused. One that has neither a like
-/// name nor, for a route, the same port is no sign of that. Nor is the port, while a chart that was not read may have the Service.
+/// name nor, for a route, the same port is no sign of that. While a source that was not read may have the Service, only
+/// the name is a sign, and a weak one.
 fn beside_unused_services(reference: &Reference<'_>, manifests: &Manifests) -> Option<Finding> {
     let unused = &manifests.unused_services;
     let backend = &reference.to;
@@ -271,7 +272,8 @@ fn beside_unused_services(reference: &Reference<'_>, manifests: &Manifests) -> O
         names.iter().take(3).join(", ")
     );
     let remedy = "correct the name if one of those was meant; if an operator makes the Service, `allow` this finding";
-    (!names.is_empty()).then(|| Finding::new(Code::UnknownReference, message, remedy).severity(Severity::Warning))
+    let severity = if manifests.unread.sources == 0 { Severity::Warning } else { Severity::Note };
+    (!names.is_empty()).then(|| Finding::new(Code::UnknownReference, message, remedy).severity(severity))
 }
 
 fn undeployed_gateway(parent: &ObjectKey) -> Option<Finding> {

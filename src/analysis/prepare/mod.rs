@@ -104,8 +104,12 @@ impl Desired {
         desired.stand_in_namespaces();
         if let Some(sandbox) = controller {
             desired.findings.extend(desired.manifests.settings.iter().flat_map(|settings| settings.notes()));
+            let mounted = policies::scripts::mounted_folders(&desired.manifests);
             for index in 0..desired.objects.len() {
-                desired.adapt(index, |edit| adapt::adapt(edit, sandbox));
+                desired.adapt(index, |edit| {
+                    policies::scripts::remove_patches_that_read(&mounted, edit);
+                    adapt::adapt(edit, sandbox);
+                });
             }
             desired.stand_in_parents();
             desired.stand_in_classes(sandbox);

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::exercise::Exercise;
 use super::verdict::{Verdict, judge};
 use super::{Answer, Judged, MaskedAnswer, Snapshot, Status, conditions, coverage, findings, rejection};
+use crate::analysis::envoy_gateway::references;
 use crate::analysis::prepare::Desired;
 use crate::analysis::probes::{Probe, Probes};
 use crate::model::finding::{Code, Finding, ObjectName, Severity};
@@ -134,6 +135,22 @@ impl<'a> Faults<'a> {
         }
     }
 
+    /// A grant is kept with what it grants, so it may be in the source that was not read.
+    fn excuse_unread_grants(&mut self) {
+        let manifests = &self.desired.manifests;
+        for finding in self.findings.iter_mut().filter(|it| it.is_error() && it.message.contains("(RefNotPermitted)")) {
+            let holders = manifests.objects.iter().filter(|it| finding.is_about(&it.id));
+            let named =
+                holders.flat_map(|it| references(&it.value)).find(|it| Some(&it.field) == finding.field.as_ref());
+            let Some(to) = named.map(|it| it.to) else { continue };
+            if manifests.unread.namespaces.contains(&to.namespace) && manifests.get(&to).is_none() {
+                finding.severity = Severity::Warning;
+                finding.remedy =
+                    format!("make sure that the source for {} which was not read has the grant", to.namespace);
+            }
+        }
+    }
+
     /// An object that was not accepted explains why a Gateway has no proxy.
     fn add_gateways_without_proxy(&mut self, snapshot: &'a Snapshot) {
         if !self.findings.iter().any(|finding| finding.code == Code::NotAccepted) {
@@ -163,6 +180,7 @@ pub fn assess(desired: &Desired, probes: &Probes, snapshot: &Snapshot, stack: &S
     faults.add_proxies(snapshot);
     faults.add_objects(snapshot, stack);
     faults.excuse_routes_of_broken_listeners(snapshot);
+    faults.excuse_unread_grants();
     faults.add_gateways_without_proxy(snapshot);
 
     let judged = judge_answers(probes, snapshot);

@@ -96,6 +96,8 @@ pub struct Unread {
     pub routes: usize,
     /// Charts, folders and files that could not be rendered, and may hold any number of routes.
     pub sources: usize,
+    /// The namespaces that a Kustomization or an Application which could not be fetched is for.
+    pub namespaces: Vec<String>,
     /// Policies, as `Kind/namespace/name` or else by their file. What they guard looks open.
     pub policies: Vec<String>,
 }

@@ -83,7 +83,9 @@ impl Renderer<'_> {
             let source = origin::part(application, &field, source.clone());
             let mut resources = self.argo_source(application, &source, out).await.unwrap_or_else(|error| {
                 let subject = format!("the Application {}", application.value.name());
-                out.gaps.push(Gap::new(subject, source.locate("path"), error).made_of(&source.value));
+                out.gaps.push(
+                    Gap::new(subject, source.locate("path"), error).made_of(&source.value).deploying_to(namespace),
+                );
                 Vec::new()
             });
             resources.retain(|it| is_synced(&it.value));

@@ -1,11 +1,12 @@
 //! Tells a repository's clusters and overlays apart. Inputs go together unless they define one object in two ways.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::Root;
 use super::inputs::{Input, Kind};
-use crate::model::k8s::reference::key_of;
+use crate::model::k8s::ObjectKey;
+use crate::model::k8s::reference::{self, Role, key_of};
 use crate::source::deployment::{Deployer, Deployment};
 use crate::source::tree::Tree;
 
@@ -65,12 +66,13 @@ pub fn group(roots: Vec<Root>, tree: &Tree) -> Vec<Variant> {
     if variants.is_empty() {
         variants.insert(String::new(), Deployment::default());
     }
-    for ((root, path), name) in roots.into_iter().zip(&paths).zip(names) {
+    let with_its_gateways = Vec::from_iter(roots.iter().map(|root| homes_of_parents(root, &roots, &names)));
+    for (((root, path), name), with_its_gateways) in roots.into_iter().zip(&paths).zip(names).zip(with_its_gateways) {
         let name = inner_label(path).filter(|inner| variants.contains_key(inner)).or(name);
         let name = name.or_else(|| words(&root, path).into_iter().rev().find(|word| variants.contains_key(word)));
-        let is_home = |variant: &str| {
-            name.as_ref()
-                .is_none_or(|name| name == variant || (is_group(name) && variant.starts_with(&format!("{name}/"))))
+        let is_home = |variant: &str| match &name {
+            Some(name) => name == variant || (is_group(name) && variant.starts_with(&format!("{name}/"))),
+            None => with_its_gateways.is_empty() || with_its_gateways.iter().any(|home| variant.starts_with(home)),
         };
         let mut homes: Vec<_> = variants.iter_mut().filter(|(variant, _)| is_home(variant)).collect();
         // The last variant takes the deployment itself, which saves a copy.
@@ -81,6 +83,20 @@ pub fn group(roots: Vec<Root>, tree: &Tree) -> Vec<Variant> {
         last.absorb(root.deployment);
     }
     variants.into_iter().map(|(name, deployment)| Variant { name, deployment, left_out: Vec::new() }).collect()
+}
+
+/// The variants that have a Gateway which the routes of a kustomization or a chart name. It was written for those.
+/// Empty if it fits all of them.
+fn homes_of_parents(root: &Root, roots: &[Root], names: &[Option<String>]) -> Vec<String> {
+    if root.kind == Kind::File || root.has_deployer() || names.iter().all(Option::is_none) {
+        return Vec::new();
+    }
+    let parents = root.gateway_objects().flat_map(|it| reference::with_role(&it.value, Role::Parent));
+    let parents: HashSet<ObjectKey> = parents.map(|it| it.to).collect();
+    let has_one =
+        |other: &Root| !parents.is_empty() && other.gateway_objects().any(|it| parents.contains(&key_of(&it.value)));
+    let holders = roots.iter().zip(names).filter(|(other, _)| has_one(other));
+    holders.map(|(_, name)| name.clone()).collect::<Option<_>>().unwrap_or_default()
 }
 
 /// The parts of a root's path in the repository, without a file's extension.

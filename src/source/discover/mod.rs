@@ -277,7 +277,8 @@ impl Renderer<'_> {
 
     /// Whether an object is a Kustomization or an Application whose folder holds `file`.
     fn applies_folder_of(&self, object: &Value, file: &Path) -> bool {
-        let mut paths = ["/spec/path", "/spec/source/path"].iter().filter_map(|it| object.pointer(it)?.as_str());
+        let mut paths =
+            ["/spec/path", "/spec/source/path", "/spec/sync/path"].iter().filter_map(|it| object.pointer(it)?.as_str());
         applies_folders(object) && paths.any(|path| file.starts_with(tidy(&self.tree.join(path))))
     }
 

@@ -17,6 +17,7 @@ use super::tree::Tree;
 use super::{Renderer, origin};
 use crate::model::error::{Error, Result};
 use crate::model::k8s::{Object, Resource, field};
+use crate::model::yaml;
 pub use substitute::shows_lenient_flux;
 
 /// The name that `flux bootstrap` and the Flux Operator give the repository's own source.
@@ -65,11 +66,22 @@ pub fn destination(object: &Value) -> Option<String> {
 /// The Kustomization that the Flux Operator makes of a FluxInstance.
 pub fn sync(instance: &Resource) -> Resource {
     let sync = origin::part(instance, "spec.sync", Value::Null);
-    let value = json!({
+    let mut value = json!({
         "apiVersion": "kustomize.toolkit.fluxcd.io/v1", "kind": "Kustomization",
         "metadata": {"name": instance.value["spec"]["sync"]["name"].as_str().unwrap_or(BOOTSTRAP), "namespace": instance.value.namespace()},
         "spec": {"path": instance.value["spec"]["sync"]["path"], "sourceRef": {"kind": "GitRepository", "name": BOOTSTRAP}},
     });
+    for entry in instance.value.items("/spec/kustomize/patches") {
+        let Some(patch) = yaml::values("", entry.text("/patch")).unwrap_or_default().pop() else { continue };
+        if entry["target"].kind() != "Kustomization" && patch.kind() != "Kustomization" {
+            continue;
+        }
+        match serde_json::from_value::<json_patch::Patch>(patch.clone()) {
+            // An operation on a field that only the operator sets fails, and changes nothing that gatelab reads.
+            Ok(operations) => operations.chunks(1).for_each(|one| drop(json_patch::patch(&mut value, one))),
+            Err(_) => json_patch::merge(&mut value, &json!({"spec": patch["spec"]})),
+        }
+    }
     Resource::new(value, sync.locate(""))
 }
 

@@ -216,8 +216,41 @@ impl<'s, 'r> Stage<'s, 'r> {
         if self.is_built_by_hand {
             self.drop_uncommitted_secrets(source, &mut value);
         }
+        let downloaded = self.download_generators_files(source, &mut value).await;
         self.copy_files(source, &FILES, &mut value, source.kustomization);
+        for (field, entry) in downloaded {
+            if let Some(Value::Array(files)) = field::get_mut(&mut value, &field) {
+                files.push(entry.into());
+            }
+        }
         value
+    }
+
+    /// Takes the URLs out of the generators' `files`. Returns an entry for the copy of each, with the field of its list.
+    async fn download_generators_files(&mut self, source: &Source<'_>, value: &mut Value) -> Vec<(String, String)> {
+        let lists = ["configMapGenerator[].files", "secretGenerator[].files"].map(|it| field::each(value, it));
+        let lists = Vec::from_iter(lists.into_iter().flatten().map(|(field, _)| field));
+        let mut downloaded = Vec::new();
+        for field in lists {
+            let Some(Value::Array(files)) = field::get_mut(value, &field) else { continue };
+            for entry in Vec::from_iter(files.extract_if(.., |entry| entry.text("").contains("://"))) {
+                let entry = entry.text("");
+                let keyed = entry.split_once('=').filter(|(key, _)| !key.contains("://"));
+                let (key, url) = keyed.unwrap_or((entry.rsplit('/').next().unwrap_or_default(), entry));
+                match self.download(url).await {
+                    Ok(text) => {
+                        downloaded.push((field.clone(), format!("{key}={}", self.add(source.copy, key, &text))))
+                    }
+                    Err(error) => self.leave_out(remote::short_name(url), source.kustomization.locate(&field), error),
+                }
+            }
+        }
+        downloaded
+    }
+
+    async fn download(&self, url: &str) -> Result<String> {
+        let fetcher = self.renderer.fetcher;
+        fetcher.remote_file(url).await.map_err(|error| if fetcher.offline() { git::offline() } else { error })
     }
 
     /// Takes out the generators of Secrets whose files are missing, as a `.env` is that people keep out of git.
@@ -226,7 +259,9 @@ impl<'s, 'r> Stage<'s, 'r> {
         generators.retain(|generator| {
             let entries = ["envs[]", "env", "files[]"].into_iter().flat_map(|it| field::texts(generator, it));
             let mut paths = entries.filter_map(|entry| entry.rsplit('=').next());
-            let Some(path) = paths.find(|path| !source.folder.join(path).exists()) else { return true };
+            let Some(path) = paths.find(|path| !path.contains("://") && !source.folder.join(path).exists()) else {
+                return true;
+            };
             let name = generator.text("/name");
             let message = format!("{path} does not exist, so the Secret {name} was taken to be kept out of git");
             let finding = Finding::new(Code::Assumed, message, "if it is not, correct the path");
@@ -278,11 +313,7 @@ impl<'s, 'r> Stage<'s, 'r> {
     /// Downloads and copies a file of objects. `None` if it is left out.
     async fn remote_file(&mut self, source: &Source<'_>, url: &str, at: &Location) -> Option<String> {
         let name = remote::short_name(url);
-        let objects = match self.renderer.fetcher.remote_file(url).await {
-            Ok(text) => File::stream(&name, text).objects(at),
-            Err(_) if self.renderer.fetcher.offline() => Err(git::offline()),
-            Err(error) => Err(error),
-        };
+        let objects = self.download(url).await.and_then(|text| File::stream(&name, text).objects(at));
         match objects {
             Ok(objects) => {
                 let objects = objects.into_iter().map(|object| Resource::new(object.value, at.clone())).collect();

@@ -33,6 +33,13 @@ fn added(auth: &Value) -> Vec<String> {
     names
 }
 
+/// The headers that `authorization` rules go by. The stand-in authorizer leaves these as the probe has them, and so
+/// answers as a real one would for the user whom the probe stands for.
+pub fn judged_headers(manifests: &Manifests) -> Vec<String> {
+    let names = "spec.authorization.rules[].principal.headers[].name";
+    manifests.of_kind("SecurityPolicy").flat_map(|it| field::texts(&it.value, names)).map(str::to_lowercase).collect()
+}
+
 /// The match's request, sent while the stand-in authorizer gives this verdict.
 fn with_verdict(authorizer: Authorizer, context: &Context<'_>) -> Case {
     Case { authorizer, ..context.case() }
@@ -135,7 +142,8 @@ impl Feature for ExtAuth {
         // Where the added header is one that the match tests, it sends the request to another rule.
         let is_matched = |name: &String| context.matched.tests(&RequestPart::Header(name.clone()));
         if context.stubs && !(auth["recomputeRoute"] == true && added(auth).iter().any(is_matched)) {
-            for name in added(auth).into_iter().filter(|name| !name.contains("cookie")) {
+            let judged = judged_headers(context.manifests);
+            for name in added(auth).into_iter().filter(|name| !name.contains("cookie") && !judged.contains(name)) {
                 trials.expect(&["http.headersToBackend"], [Check::Received(name, Want::Contains(ADDED.into()))]);
             }
         }

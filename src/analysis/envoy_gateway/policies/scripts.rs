@@ -1,5 +1,7 @@
 //! The user's own code in the proxy: EnvoyExtensionPolicy's `lua` and modules, and EnvoyPatchPolicy.
 
+use std::path::Path;
+
 use serde_json::Value;
 
 use crate::analysis::case::{Check, Mask};
@@ -91,6 +93,24 @@ fn change_to_loopback(address: &mut Value) {
     if address.as_str().is_some_and(|address| !["0.0.0.0", "::"].contains(&address)) {
         *address = "127.0.0.1".into();
     }
+}
+
+/// The folders at which any EnvoyProxy mounts a volume.
+pub fn mounted_folders(manifests: &Manifests) -> Vec<String> {
+    let texts = manifests.of_kind("EnvoyProxy").flat_map(|proxy| field::strings(&proxy.value, ""));
+    texts
+        .filter(|(field, _)| field.ends_with(".mountPath"))
+        .map(|(_, path)| path.trim_end_matches('/').into())
+        .collect()
+}
+
+/// A sandbox's proxy has none of the user's volumes, and Envoy refuses or aborts on a file that is missing.
+pub fn remove_patches_that_read(folders: &[String], policy: &mut Edit) {
+    let is_mounted =
+        |text: &str| folders.iter().any(|folder| Path::new(text).starts_with(folder) && !folder.is_empty());
+    policy.remove_if("spec.jsonPatches[]", "removed: it names a file on a volume that a sandbox lacks", |patch| {
+        field::strings(&patch["operation"]["value"], "").into_iter().any(|(_, text)| is_mounted(text))
+    });
 }
 
 pub struct Patches;
