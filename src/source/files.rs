@@ -9,6 +9,8 @@ use crate::model::finding::{Code, Finding, Location, Severity};
 use crate::model::k8s::{Object, Resource};
 use crate::model::yaml::{self, Document};
 
+const OR_EXCLUDE: &str = ", or leave it out with --exclude";
+
 /// The objects of a file. A file that does not parse is an error if the user named it, or if it mentions Gateway
 /// API or deploys folders. Otherwise it is a gap.
 pub fn objects(file: &File, is_named: bool, wanted_at: &Location, out: &mut Rendered) -> Vec<Resource> {
@@ -34,7 +36,8 @@ pub fn objects(file: &File, is_named: bool, wanted_at: &Location, out: &mut Rend
         Err(error) if !file.is_users => {
             out.gaps.push(Gap::new(&file.name, wanted_at.clone(), error).holding(hidden::in_file(file)));
         }
-        Err(error) if is_named || mention.is_some() || discover::may_deploy(file) => out.errors.push(error),
+        Err(error) if is_named => out.errors.push(error),
+        Err(error) if mention.is_some() || discover::may_deploy(file) => out.errors.push(or_leave_it_out(error)),
         Err(error) => unreadable(&file.name, error, out),
     }
     Vec::new()
@@ -76,10 +79,14 @@ pub fn fill(resources: &mut [Resource], variables: &Variables) {
 /// Names a file that is not text, not YAML, or not to be opened.
 pub fn unreadable(name: &str, error: Error, out: &mut Rendered) {
     out.skip("not YAML");
-    let help = error.help.clone().unwrap_or_else(|| "fix it".into());
     let line = error.message.strip_prefix(name).and_then(|rest| rest.split(':').nth(1)?.parse().ok());
     let at = Location::new(name, line.unwrap_or(1));
-    out.gaps.push(Gap::new(name, at, error.help(format!("{help}, or leave it out with --exclude"))));
+    out.gaps.push(Gap::new(name, at, or_leave_it_out(error)));
+}
+
+fn or_leave_it_out(error: Error) -> Error {
+    let help = error.help.as_deref().unwrap_or("fix it").trim_end_matches(OR_EXCLUDE).to_owned();
+    error.help(help + OR_EXCLUDE)
 }
 
 /// The values in a file for a chart. An empty file has none.

@@ -36,6 +36,11 @@ pub fn mentions_gateway_api(text: &str) -> bool {
     MENTION.is_match(text)
 }
 
+/// Whether a text, which may be a template, has an object of Gateway API or Envoy Gateway of any kind.
+pub fn has_an_object(text: &str) -> bool {
+    text.lines().any(|line| line.starts_with("apiVersion: gateway."))
+}
+
 /// Where a file first mentions Gateway API.
 pub fn first_mention(file: &File) -> Option<Location> {
     MENTION.find(&file.text).map(|found| file.at(found.start()))

@@ -212,3 +212,28 @@ fn a_kustomization_goes_only_to_the_clusters_that_have_its_gateway() {
     has_routes(&repository.render(&["--cluster", "live"]), &["default/a a.test"]);
     has_routes(&repository.render(&["--cluster", "lab"]), &[]);
 }
+
+#[test]
+fn an_edit_to_a_gateway_that_was_not_rendered_is_no_pass() {
+    let switched_off = format!("{{{{ if .Values.on }}}}\n{}{{{{ end }}}}", super::GATEWAY);
+    let cases = [("web/templates/edge.yaml", switched_off.as_str()), ("module/edge.yaml.tpl", super::GATEWAY)];
+    for (file, text) in cases {
+        let Some(repository) = Repository::new() else { return };
+        for (side, port) in [("old", "80"), ("new", "81")] {
+            repository
+                .chart(&format!("{side}/web"), "1.0.0")
+                .write(&format!("{side}/module/Chart.yaml"), "apiVersion: v2\nname: module\nversion: 1.0.0")
+                .write(&format!("{side}/{file}"), text.replace("80", port));
+        }
+        repository.run(&["diff", "old", "new"]).exits(1).says(&format!("new/{file} changes"));
+    }
+}
+
+#[test]
+fn a_gateway_without_listeners_lacks_its_values() {
+    let Some(repository) = Repository::new() else { return };
+    let gateway =
+        super::GATEWAY.split("  listeners").next().unwrap().to_owned() + "  listeners: {{ .Values.listeners }}";
+    repository.chart("web", "1.0.0").write("web/templates/edge.yaml", gateway);
+    repository.render(&[]).exits(0).says("or the listeners empty");
+}

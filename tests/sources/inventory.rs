@@ -68,7 +68,10 @@ fn a_template_that_is_switched_off_is_listed_and_counts_only_without_values() {
 fn a_host_that_the_defaults_leave_empty_is_no_error_unless_values_are_given() {
     let Some(repository) = Repository::new() else { return };
     repository.chart("web", "1.0.0").write("web/values.yaml", "route: {host: 'www.{{ .Values.domain }}', port: 80}");
-    repository.render(&[]).exits(2).says("the chart's default values leave a name or a host empty; 1 route was not");
+    repository
+        .render(&[])
+        .exits(2)
+        .says("the chart's default values leave a name, a host or the listeners empty; 1 route was not");
     has_routes(&repository.render(&["--set", "other=1"]), &["default/web www."]);
 }
 
@@ -116,7 +119,7 @@ fn a_dot_that_someone_typed_is_not_taken_for_a_missing_value() {
     repository.chart("shop", "1.0.0").write("shop/values.yaml", values("shop.test."));
     has_routes(&repository.render(&[]), &["default/shop shop.test."]);
     repository.write("shop/values.yaml", values("shop.{{ .Values.zone }}"));
-    repository.render(&[]).says("leave a name or a host empty");
+    repository.render(&[]).says("leave a name, a host or the listeners empty");
 }
 
 #[test]

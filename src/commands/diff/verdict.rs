@@ -48,7 +48,11 @@ pub fn record(recorder: &Recorder, comparison: &Comparison<'_>, cases: &[SharedC
 
     let shows_a_difference = differences.iter().any(|finding| finding.code != Code::NoEffect);
     let unseen_settings = if shows_a_difference { None } else { unseen_change_of_settings(change) };
-    let of_upgrade = only_the_upgrade_saw(&observations.of_upgrade, &findings, edits);
+    let mut of_upgrade = only_the_upgrade_saw(&observations.of_upgrade, &findings, edits);
+    // The upgrade ran on the earlier revision's objects.
+    for finding in &mut of_upgrade {
+        finding.file = finding.file.as_deref().map(&*change.earlier_file);
+    }
     recorder.findings(differences);
     recorder.findings(classes.findings.iter().cloned());
     recorder.findings(findings);

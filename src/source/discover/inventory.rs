@@ -17,15 +17,18 @@ use crate::source::tree::{File, is_hidden};
 use crate::source::{Renderer, hidden};
 
 /// The names of folders whose manifests are most likely not deployed.
-const DOCUMENTATION: [&str; 15] = [
+const DOCUMENTATION: [&str; 18] = [
+    ".archive",
     "archive",
     "archived",
+    "design",
     "doc",
     "docs",
     "documentation",
     "e2e",
     "example",
     "examples",
+    "proposals",
     "sample",
     "samples",
     "spec",
@@ -117,7 +120,7 @@ impl Renderer<'_> {
             holders.extend(files.iter().copied().filter(has_objects));
         }
         if input.kind == Kind::Chart {
-            holders.extend(files.iter().copied().filter(|file| file.text.contains("apiVersion: gateway.")));
+            holders.extend(files.iter().copied().filter(|file| hidden::has_an_object(&file.text)));
         }
         let at = holders.into_iter().find_map(hidden::first_mention)?;
         let path = if matches!(input.kind, Kind::File | Kind::Unused) { &input.path } else { input.folder() };
@@ -219,7 +222,7 @@ impl Renderer<'_> {
             (false, error)
         };
         let gap = Gap { is_source: false, is_note, ..Gap::new(&file.name, at, error) };
-        (!contents.is_empty()).then(|| gap.holding(contents))
+        (!contents.is_empty() || hidden::has_an_object(&file.text)).then(|| gap.holding(contents))
     }
 
     /// The gap for the topmost helmfile above a chart. That is most likely where the chart gets its values.

@@ -227,6 +227,10 @@ impl Renderer<'_> {
             chart.files.insert(path, read(&real)?);
             chart.paths.push(real);
         }
+        // Without a template, nothing reads a chart's other files.
+        if !chart.files.keys().any(|path| path.contains("templates/")) {
+            chart.paths.retain(|path| crate::model::yaml::is_file_name(path));
+        }
         let (name, list) = match tree.read(&folder.join("requirements.yaml")) {
             Ok(older) => ("requirements", older),
             Err(_) => ("Chart", manifest),

@@ -81,7 +81,7 @@ fn expected_namespace(resources: &[Resource], of_release: &str) -> Option<String
     misplaced.map(|to| to.namespace).all_equal_value().ok()
 }
 
-/// Records which of a chart's templates gave objects, and which hold a route or a policy and gave none.
+/// Records which of a chart's templates gave objects, and which hold one of ours and gave none.
 pub(super) fn account_for_templates(release: &Release, chart: &Chart, outputs: &[Output], out: &mut Rendered) {
     let rendered: HashSet<&str> = outputs.iter().filter_map(|it| Some(chart.source_of(it)?.name.as_str())).collect();
     // Helm reports the templates of an aliased dependency under a path that the chart does not have.
@@ -93,7 +93,11 @@ pub(super) fn account_for_templates(release: &Release, chart: &Chart, outputs: &
             continue;
         }
         let contents = hidden::in_file(file);
-        let Some(at) = hidden::first_mention(file).filter(|_| !contents.is_empty()) else { continue };
+        let Some(at) =
+            hidden::first_mention(file).filter(|_| !contents.is_empty() || hidden::has_an_object(&file.text))
+        else {
+            continue;
+        };
         if rendered.contains(file.name.as_str()) || untraced.iter().any(|output| output.template.ends_with(name)) {
             out.accounted.insert(file.name.clone());
             continue;
@@ -118,7 +122,8 @@ pub fn leave_out_unfinished(resources: &mut Vec<Resource>, chart: &[Arc<File>], 
             return true;
         };
         let at = resource.locate(&field);
-        let error = Error::input("the chart's default values leave a name or a host empty").help(GIVE_VALUES);
+        let error =
+            Error::input("the chart's default values leave a name, a host or the listeners empty").help(GIVE_VALUES);
         let contents = hidden::in_object(object, &at.file);
         let gap = Gap::new(format!("the {} in {}", object.kind(), resource.locate("").file), at, error);
         out.gaps.push(Gap { is_source: object.kind() == "Gateway", ..gap.holding(contents) });
@@ -148,5 +153,7 @@ fn unfinished_field(object: &Value, chart: &[Arc<File>]) -> Option<String> {
         None => value.is_null() && !field.ends_with(".hostname"),
     };
     let unnamed = object.name().is_empty().then(|| "metadata.name".into());
-    unnamed.or_else(|| Some(names.iter().flat_map(|pattern| field::each(object, pattern)).find(is_unfinished)?.0))
+    let has_no_listener = object.kind() == "Gateway" && object.items("/spec/listeners").is_empty();
+    let missing = unnamed.or(has_no_listener.then(|| "spec".into()));
+    missing.or_else(|| Some(names.iter().flat_map(|pattern| field::each(object, pattern)).find(is_unfinished)?.0))
 }

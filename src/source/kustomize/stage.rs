@@ -378,7 +378,7 @@ impl<'s, 'r> Stage<'s, 'r> {
             _ if entry.contains('\n') => origin::embedded(source.kustomization, field, entry)?,
             path if path.is_dir() || remote::parse(entry).is_some() => {
                 let error = Error::input("gatelab takes a plugin's configuration only from a file").help(RENDER_IT);
-                self.leave_out(format!("the plugins of {}", at.file), at, error);
+                self.leave_out(format!("the output of the plugins in {entry}"), at, error);
                 return Ok(None);
             }
             path => self.read(source.tree, &path)?.objects(&at)?,

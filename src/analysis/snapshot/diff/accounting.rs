@@ -111,7 +111,9 @@ impl<'a> Accounting<'a> {
         let is_at_work = Side::BOTH.into_iter().any(|side| self.is_at_work(side, edit));
         // A Service or a Secret that comes or goes with its route needs no word of its own.
         let is_helper = edit.is_whole_object() && edit.manifest().id.api_version == "v1";
-        if is_suspect && (is_at_work || is_helper) {
+        // A Namespace is in a revision only while an object there uses it.
+        let follows_its_objects = is_helper && !is_at_work && edit.manifest().id.kind == "Namespace";
+        if (is_suspect && (is_at_work || is_helper)) || follows_its_objects {
             Fate::Shared
         } else if !is_at_work {
             self.fate_without_a_working_route(edit)
