@@ -118,6 +118,23 @@ fn a_grant_may_be_in_a_kustomization_that_was_not_fetched() {
 }
 
 #[test]
+fn a_listeners_timeout_is_laid_at_the_clients_policy() {
+    let Some(_turn) = common::cluster() else { return };
+    let lab = Lab::new();
+    let old =
+        [gateway(json!([{"name": "web", "protocol": "HTTP", "port": 80}])), route("HTTPRoute", "web", "shop", 80)];
+    let policy = |kind: &str, timeout: &str| {
+        object(kind, "a", json!({"targetRefs": [target("Gateway", "edge")], "timeout": {"http": {timeout: "100s"}}}))
+    };
+    let new =
+        [policy("BackendTrafficPolicy", "requestTimeout"), policy("ClientTrafficPolicy", "requestReceivedTimeout")];
+    write(&lab, "old.yaml", &old);
+    write(&lab, "new.yaml", &[old, new].concat());
+    let alarms = alarms(&lab, &["diff", "old.yaml", "new.yaml"], 1);
+    assert!(alarms.contains(&"config-changed ClientTrafficPolicy/default/a".into()), "{alarms:?}");
+}
+
+#[test]
 fn a_change_is_not_charged_with_old_faults_in_new_words() {
     let Some(_turn) = common::cluster() else { return };
     let lab = Lab::new();

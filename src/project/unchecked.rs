@@ -105,9 +105,12 @@ fn changed_parts(revisions: Pair<&Manifests>, trees: &Trees<'_>) -> (Vec<Changed
         None if !part.names.is_empty() => part.names.join(" "),
         None => trees.common_text(side, &part.subject),
     };
-    let mut earlier = unpaired.before.into_iter().unique_by(|part| identity(Side::Before, part)).collect_vec();
+    // Files of values can describe routes of one name, and are told apart by their paths.
+    let distinct =
+        |side: Side, part: &Unchecked| (identity(side, part), part.digest.is_none().then(|| part.at.file.clone()));
+    let mut earlier = unpaired.before.into_iter().unique_by(|part| distinct(Side::Before, part)).collect_vec();
     let mut changed = Vec::new();
-    for part in unpaired.after.into_iter().unique_by(|part| identity(Side::After, part)) {
+    for part in unpaired.after.into_iter().unique_by(|part| distinct(Side::After, part)) {
         let twin = earlier.iter().position(|old| identity(Side::Before, old) == identity(Side::After, part));
         // The names of a release's routes change with its values.
         let place =

@@ -237,3 +237,23 @@ fn a_gateway_without_listeners_lacks_its_values() {
     repository.chart("web", "1.0.0").write("web/templates/edge.yaml", gateway);
     repository.render(&[]).exits(0).says("or the listeners empty");
 }
+
+#[test]
+fn a_placeholder_in_a_charts_defaults_is_a_missing_value() {
+    let Some(repository) = Repository::new() else { return };
+    for host in ["REPLACE_ME.shop.test", "{{ printf \"gw-%s.test\" .Values.id }}"] {
+        let values = format!("route: {{host: '{host}', port: 80, parentRefs: [{{name: edge}}]}}");
+        repository.chart("web", "1.0.0").write("web/values.yaml", values).render(&[]).says("default values leave");
+    }
+}
+
+#[test]
+fn each_edited_file_of_values_is_named_and_the_first_manifest_is_a_change() {
+    let Some(repository) = Repository::new() else { return };
+    for (side, name) in itertools::iproduct!(["old", "new"], ["one", "two"]) {
+        let values = format!("route: {{enabled: true, parentRefs: [{{name: edge}}], hostnames: [{side}.{name}.test]}}");
+        repository.write(&format!("{side}/{name}.yaml"), values);
+    }
+    repository.run(&["diff", "old", "new"]).exits(1).says("one.yaml changes").says("two.yaml changes");
+    repository.write("empty/README.md", "").run(&["diff", "empty", "new"]).exits(1).says("one.yaml changes");
+}

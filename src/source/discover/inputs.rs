@@ -99,7 +99,9 @@ impl Renderer<'_> {
         let arguments = named.iter().enumerate().sorted_by_key(|(_, named)| named.is_folder);
         for (argument, Named { real, is_folder, shown, may_leave }) in arguments {
             let paths = if *is_folder { self.scan(real, out)? } else { IndexSet::from([real.clone()]) };
-            if paths.is_empty() && out.gaps.is_empty() && options.commands.is_empty() && options.excluded.is_empty() {
+            // A change may add the first manifest, or remove the last.
+            let may_be_empty = options.is_for_diff || !options.commands.is_empty() || !options.excluded.is_empty();
+            if paths.is_empty() && out.gaps.is_empty() && !may_be_empty {
                 return Err(Error::input(format!("{} holds no .yaml, .yml or .json file", shown.display())));
             }
             let folders = |is_it: fn(&Path) -> bool| {

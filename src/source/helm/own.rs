@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use itertools::Itertools;
+use regex::Regex;
 use serde_json::Value;
 
 use super::{Chart, ChartSource, Release};
@@ -138,6 +139,9 @@ fn is_typed(word: &str, chart: &[Arc<File>]) -> bool {
 }
 
 fn unfinished_field(object: &Value, chart: &[Arc<File>]) -> Option<String> {
+    // What Go prints for a missing value, and what people write for one.
+    static PLACEHOLDER: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("<.+>|REPLACE|CHANGE.?ME|TODO").expect("it is valid"));
     let names = [
         "spec.gatewayClassName",
         "spec.controllerName",
@@ -149,6 +153,7 @@ fn unfinished_field(object: &Value, chart: &[Arc<File>]) -> Option<String> {
     ];
     // Only a listener does without a host name.
     let is_unfinished = |(field, value): &(String, &Value)| match value.as_str() {
+        Some(text) if PLACEHOLDER.is_match(text) => true,
         Some(text) => text.is_empty() || ((text.starts_with('.') || text.ends_with('.')) && !is_typed(text, chart)),
         None => value.is_null() && !field.ends_with(".hostname"),
     };

@@ -127,6 +127,9 @@ fn base_score(edit: &Edit<'_>, symptom: &Symptom) -> usize {
         30
     } else if is_policy(kind) && edit.key.starts_with("target") {
         20
+    } else if kind == "ClientTrafficPolicy" && symptom.rules.is_empty() {
+        // What shows at no rule is most likely the listener's.
+        27
     } else if is_policy(kind) || is_route(kind) {
         25
     } else if matches!(kind, "Service" | "Secret" | "Namespace") && edit.is_whole_object() {
