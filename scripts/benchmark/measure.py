@@ -26,12 +26,12 @@ BASELINE = "by-hand-first-reply"
 # The most that each measurement may take, as a multiple of another.
 GOALS = [
     ("kind-first-reply", BASELINE, 0.4),
-    ("kind-four-suites", BASELINE, 0.55),
+    ("kind-four-suites", BASELINE, 0.5),
     ("local-first-reply", BASELINE, 0.08),
     ("warm-four-suites", BASELINE, 0.03),
-    ("watch-save", BASELINE, 0.02),
+    ("watch-save", BASELINE, 0.008),
     ("serve-save", BASELINE, 0.01),
-    ("explain-warm", BASELINE, 0.007),
+    ("explain-warm", BASELINE, 0.003),
     ("check-1000", BASELINE, 0.35),
     ("check-100-policies", "check-100", 2),
     ("diff-100", "check-100", 1.2),
@@ -228,9 +228,9 @@ def diff(routes: int, ingresses: int = 0) -> Sample:
 
 MEASUREMENTS = {
     BASELINE: by_hand,
-    "kind-first-reply": lambda: preloaded(lambda: first_reply("kind")),
-    "kind-first-reply-copying": lambda: first_reply("kind"),
-    "kind-four-suites": lambda: preloaded(lambda: gatelab("run", *FOUR_SUITES, "--provider", "kind")),
+    "kind-first-reply": lambda: first_reply("kind"),
+    "kind-first-reply-preloaded": lambda: preloaded(lambda: first_reply("kind")),
+    "kind-four-suites": lambda: gatelab("run", *FOUR_SUITES, "--provider", "kind"),
     "local-first-reply": lambda: first_reply("local"),
     "warm-four-suites": warm_four_suites,
     "watch-save": watch_save,

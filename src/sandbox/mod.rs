@@ -217,7 +217,7 @@ impl Sandbox {
     /// Records the versions that the cluster really has.
     pub async fn observe_stack(&self) -> Result<()> {
         let server = self.cluster.read("/version").await?;
-        let installed = crds::leading(&self.cluster).await?;
+        let installed = crds::leading(&self.cluster, self.has_one_release).await?;
         let stack = self.stack();
         let observed = ObservedStack {
             provider: self.provider_name.clone(),

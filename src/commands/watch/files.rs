@@ -13,7 +13,7 @@ use crate::model::error::{Error, Result};
 use crate::source::git_folders;
 
 /// The least time between two looks. An editor that saves in several writes is done after as long.
-const PERIOD: Duration = Duration::from_millis(50);
+const PERIOD: Duration = Duration::from_millis(25);
 
 /// The folders that hold no manifests, and that are large or change all the time.
 const PASSED_OVER: [&str; 4] = [".git", ".terraform", ".venv", "node_modules"];

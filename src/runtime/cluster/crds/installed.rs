@@ -18,6 +18,7 @@ pub const CHANNEL_ANNOTATION: &str = "gateway.networking.k8s.io/channel";
 
 /// Every release has this CRD, so its version counts as the cluster's when the CRDs come from different releases.
 const LEADING_CRD: &str = "httproutes.gateway.networking.k8s.io";
+const SMALLEST_CRD: &str = "gatewayclasses.gateway.networking.k8s.io";
 
 #[derive(Clone, Debug, Default)]
 pub struct Installed {
@@ -32,11 +33,12 @@ pub async fn installed(cluster: &Cluster) -> Result<Installed> {
 }
 
 /// Like `installed`, but reads one CRD and so cannot see a mixed installation. It is quicker, because listing CRDs
-/// makes the API server decode every schema.
-pub async fn leading(cluster: &Cluster) -> Result<Installed> {
+/// makes the API server decode every schema. Where all are known to be of one release, the smallest is read.
+pub async fn leading(cluster: &Cluster, are_alike: bool) -> Result<Installed> {
+    let name = if are_alike { SMALLEST_CRD } else { LEADING_CRD };
     let crds = Api::<CustomResourceDefinition>::all(cluster.client());
-    match tokio::time::timeout(DEADLINE, crds.get_metadata(LEADING_CRD)).await {
-        Ok(Ok(crd)) => Ok(Installed::of(&BTreeMap::from([(LEADING_CRD.into(), crd.metadata)]))),
+    match tokio::time::timeout(DEADLINE, crds.get_metadata(name)).await {
+        Ok(Ok(crd)) => Ok(Installed::of(&BTreeMap::from([(name.into(), crd.metadata)]))),
         _ => installed(cluster).await,
     }
 }
