@@ -257,3 +257,23 @@ fn each_edited_file_of_values_is_named_and_the_first_manifest_is_a_change() {
     repository.run(&["diff", "old", "new"]).exits(1).says("one.yaml changes").says("two.yaml changes");
     repository.write("empty/README.md", "").run(&["diff", "empty", "new"]).exits(1).says("one.yaml changes");
 }
+
+#[test]
+fn a_template_that_is_switched_off_changes_with_what_it_reads() {
+    let Some(repository) = Repository::new() else { return };
+    let template = format!("{{{{ if .Values.on }}}}\n{}{{{{ end }}}}", route("off", "{{ include \"host\" . }}"));
+    let helpers = "{{ define \"host\" }}{{ .Values.domain }}{{ end }}\n{{/* a */}}{{ define \"other\" }}b{{ end }}";
+    let values = "domain: a.test\nimage: one\nroute: {host: default.test, port: 80, parentRefs: [{name: edge}]}";
+    let write = |side: &str, helpers: &str, values: &str| {
+        repository
+            .chart(&format!("{side}/web"), "1.0.0")
+            .write(&format!("{side}/web/templates/off.yaml"), &template)
+            .write(&format!("{side}/web/templates/_helpers.tpl"), helpers)
+            .write(&format!("{side}/web/values.yaml"), values)
+    };
+    write("old", helpers, values);
+    let diff = |helpers: &str, values: &str| write("new", helpers, values).run(&["diff", "old", "new"]);
+    diff(&helpers.replace("}}b{{", "}}c{{").replace("/* a", "/* b"), &values.replace("one", "two")).exits(0);
+    diff(&helpers.replace("}}{{ .Values", "}}www.{{ .Values"), values).exits(1).says("off.yaml changes");
+    diff(helpers, &values.replace("a.test", "b.test")).exits(1).says("off.yaml changes");
+}

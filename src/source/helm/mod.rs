@@ -3,6 +3,7 @@
 mod capabilities;
 mod chart;
 mod generated;
+mod inputs;
 mod own;
 mod pull;
 mod secrets;
@@ -219,7 +220,7 @@ impl Renderer<'_> {
                     let at = chart.source_of(output).map_or(release.at.clone(), |file| file.at(0));
                     out.findings.extend(output.repeated_key.iter().map(|key| files::repeated_key(key, &at)));
                 }
-                own::account_for_templates(&release, &chart, &outputs, out);
+                own::account_for_templates(&release, &chart, &values::merged(&values), &outputs, out);
                 let is_dropped: Vec<bool> = outputs
                     .iter()
                     .map(|it| !is_installed(&it.value) || self.is_excluded_template(&chart, it))

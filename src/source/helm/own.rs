@@ -8,7 +8,7 @@ use itertools::Itertools;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Chart, ChartSource, Release};
+use super::{Chart, ChartSource, Release, inputs};
 use crate::model::error::Error;
 use crate::model::finding::{Code, Finding, Severity};
 use crate::model::k8s::{Object, ObjectKey, Resource, field, reference};
@@ -83,7 +83,13 @@ fn expected_namespace(resources: &[Resource], of_release: &str) -> Option<String
 }
 
 /// Records which of a chart's templates gave objects, and which hold one of ours and gave none.
-pub(super) fn account_for_templates(release: &Release, chart: &Chart, outputs: &[Output], out: &mut Rendered) {
+pub(super) fn account_for_templates(
+    release: &Release,
+    chart: &Chart,
+    values: &Value,
+    outputs: &[Output],
+    out: &mut Rendered,
+) {
     let rendered: HashSet<&str> = outputs.iter().filter_map(|it| Some(chart.source_of(it)?.name.as_str())).collect();
     // Helm reports the templates of an aliased dependency under a path that the chart does not have.
     let untraced: Vec<&Output> = outputs.iter().filter(|output| chart.source_of(output).is_none()).collect();
@@ -105,6 +111,7 @@ pub(super) fn account_for_templates(release: &Release, chart: &Chart, outputs: &
         }
         let gap = if release.lacks_values {
             Gap::new(&file.name, at, Error::input("switched off by the chart's default values").help(GIVE_VALUES))
+                .made_of(inputs::of(&file.text, chart, values))
         } else {
             let error = Error::input("switched off by the release's values")
                 .help("switch it on in the values to have it checked");
