@@ -135,6 +135,28 @@ fn a_listeners_timeout_is_laid_at_the_clients_policy() {
 }
 
 #[test]
+fn an_extension_servers_filter_is_not_refused_and_an_edit_to_it_is_not_tested() {
+    let Some(_turn) = common::cluster() else { return };
+    let lab = Lab::new();
+    let mut web = route("HTTPRoute", "web", "shop", 80);
+    let filter = json!({"group": "shop.test", "kind": "Quota", "name": "web"});
+    web["spec"]["rules"][0]["filters"] = json!([{"type": "ExtensionRef", "extensionRef": filter}]);
+    let edge = gateway(json!([{"name": "web", "protocol": "HTTP", "port": 80}]));
+    let objects = |kind: &str, limit: u32| {
+        let manager = json!({"resources": [{"group": "shop.test", "version": "v1", "kind": kind}]});
+        let settings = json!({"apiVersion": "gateway.envoyproxy.io/v1alpha1", "kind": "EnvoyGateway", "extensionManager": manager});
+        let quota = json!({"apiVersion": "shop.test/v1", "kind": "Quota", "metadata": {"name": "web"}, "spec": {"limit": limit}});
+        [edge.clone(), web.clone(), settings, quota]
+    };
+    write(&lab, "old.yaml", &objects("Quota", 1));
+    write(&lab, "new.yaml", &objects("Quota", 2));
+    write(&lab, "unknown.yaml", &objects("Other", 1));
+    assert_eq!(alarms(&lab, &["check", "old.yaml"], 0), [""; 0]);
+    assert_eq!(alarms(&lab, &["check", "unknown.yaml"], 1), ["not-accepted HTTPRoute/default/web"]);
+    assert_eq!(alarms(&lab, &["diff", "old.yaml", "new.yaml"], 1), ["config-changed Quota/default/web"]);
+}
+
+#[test]
 fn a_change_is_not_charged_with_old_faults_in_new_words() {
     let Some(_turn) = common::cluster() else { return };
     let lab = Lab::new();

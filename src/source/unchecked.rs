@@ -92,6 +92,7 @@ impl<'a> Reliance<'a> {
         let can_stop_traffic = ENTRANCES.contains(&kind)
             || value.group().ends_with(".envoyproxy.io")
             || is_of_a_backend
+            || self.referred_to.contains(&key_of(value))
             || (is_firewall && (is_cluster_wide || self.uses_namespace(value.namespace())));
         can_stop_traffic.then(|| object(value, resource.locate(""), &format!("a sandbox does not run any {kind}")))
     }

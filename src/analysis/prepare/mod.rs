@@ -104,10 +104,12 @@ impl Desired {
         desired.stand_in_namespaces();
         if let Some(sandbox) = controller {
             desired.findings.extend(desired.manifests.settings.iter().flat_map(|settings| settings.notes()));
-            let mounted = policies::scripts::mounted_folders(&desired.manifests);
+            let manifests = desired.manifests.clone();
+            let mounted = policies::scripts::mounted_folders(&manifests);
             for index in 0..desired.objects.len() {
                 desired.adapt(index, |edit| {
                     policies::scripts::remove_patches_that_read(&mounted, edit);
+                    manifests.settings.iter().for_each(|settings| settings.remove_extensions_filters(edit));
                     adapt::adapt(edit, sandbox);
                 });
             }
