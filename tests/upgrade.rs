@@ -109,7 +109,6 @@ fn only_the_policy_that_the_new_release_turns_off_is_blamed() {
         [
             "not-accepted controller EnvoyExtensionPolicy/default/sign spec.lua",
             "response-changed controller HTTPRoute/default/signed spec.rules[0]",
-            "status-changed controller EnvoyExtensionPolicy/default/sign status",
         ]
     );
     saying(&stops[2], "response-changed", &[" -> 500"]);

@@ -221,17 +221,18 @@ impl Backend {
         port.protocol != Protocol::Udp && self.handed_over.contains(&port.port)
     }
 
-    /// Envoy Gateway finds a Service's port by its number alone, so a UDP port has the target of its TCP twin.
-    fn over_tcp(&self, port: &BackendPort) -> Option<&BackendPort> {
+    /// As `target_port`, in the stand-in servers. Envoy Gateway finds a Service's port by its number alone, so a UDP
+    /// port has the target of its TCP twin.
+    pub fn stub_port(&self, port: &BackendPort) -> u16 {
         let is_twin = |other: &&BackendPort| other.port == port.port && other.protocol != Protocol::Udp;
-        self.ports.iter().find(is_twin).filter(|_| port.protocol == Protocol::Udp)
+        self.target_port(self.ports.iter().find(is_twin).filter(|_| port.protocol == Protocol::Udp).unwrap_or(port))
     }
 
     /// The port in the replicas. One that is handed over has its own, since each may lead to another program.
     pub fn target_port(&self, port: &BackendPort) -> u16 {
         match self.handed_over.iter().position(|own| *own == port.port) {
             Some(index) if self.hands_over(port) => FIRST_HANDOVER_PORT + index as u16,
-            _ => self.over_tcp(port).unwrap_or(port).protocol.target_port(),
+            _ => port.protocol.target_port(),
         }
     }
 

@@ -181,6 +181,7 @@ impl Changed {
     /// If the part is a folder, the first of its files with objects of Gateway API that the change edits.
     fn edited_file(&self, trees: &Trees<'_>) -> Option<Location> {
         let names = self.parts.as_ref().map(|part| part.as_ref().map(|it| Path::new(&it.subject))).both()?;
+        self.parts.after.as_ref().filter(|part| Path::new(&part.at.file).starts_with(names.after))?;
         let folders = Pair::from_fn(|side| trees.options[side].directory.join(names[side]));
         let files = ignore::WalkBuilder::new(&folders.after).sort_by_file_name(Ord::cmp).build().flatten();
         let files = files.filter(|it| it.depth() > 0 && it.file_type().is_some_and(|kind| kind.is_file()));

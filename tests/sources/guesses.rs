@@ -206,11 +206,11 @@ fn a_kustomization_goes_only_to_the_clusters_that_have_its_gateway() {
     let Some(repository) = Repository::new() else { return };
     repository
         .write("envs/live/edge.yaml", super::GATEWAY)
-        .write("envs/lab/edge.yaml", super::GATEWAY.replace("edge", "other"))
+        .write("envs/live-lab/edge.yaml", super::GATEWAY.replace("edge", "other"))
         .write("app/route.yaml", route("a", "a.test"))
         .write("app/kustomization.yaml", "resources: [route.yaml]");
-    has_routes(&repository.render(&["--cluster", "live"]), &["default/a a.test"]);
-    has_routes(&repository.render(&["--cluster", "lab"]), &[]);
+    has_routes(&repository.render(&["--cluster", "live"]), &["default/a a.test"]).says("app was left out of live-lab");
+    has_routes(&repository.render(&["--cluster", "live-lab"]), &[]);
 }
 
 #[test]

@@ -153,8 +153,13 @@ pub fn add_changed_answers(
 ) {
     let backends = super::backends_by_stand_in(desired);
     let mut changed = Vec::new();
+    let mut seen = HashSet::new();
     for probe in &probes.probes {
         let Some(difference) = difference(probe, &backends, snapshots) else { continue };
+        // A trial adds nothing if it changes just as another request of its rule does.
+        if !seen.insert((&probe.rule.route, &probe.rule.field, difference.to_string())) && probe.purpose.is_some() {
+            continue;
+        }
         let remedy = match likely_cause(probe, findings) {
             Some(cause) => format!("fix the likely cause, {} on {}", cause.code, cause.subject()),
             None => "no status or refusal explains it, so this release treats the route differently: look in its \

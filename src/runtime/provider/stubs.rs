@@ -32,9 +32,10 @@ async fn publish(cluster: &Cluster, backend: &Backend, replicas: Vec<IpAddr>) ->
     if let Some(spec) = service["spec"].as_object_mut() {
         spec.remove("selector");
     }
-    let ports = backend.ports.iter().map(
-        |port| json!({"name": port.name, "port": backend.target_port(port), "protocol": port.protocol.transport()}),
-    );
+    let ports = backend
+        .ports
+        .iter()
+        .map(|port| json!({"name": port.name, "port": backend.stub_port(port), "protocol": port.protocol.transport()}));
     let mut slice = endpoint_slice(&backend.namespace, &backend.name, ports.collect(), &replicas);
     for (endpoint, zone) in slice["endpoints"].as_array_mut().into_iter().flatten().zip(&backend.zones) {
         endpoint["zone"] = zone.as_str().into();

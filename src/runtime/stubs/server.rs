@@ -132,7 +132,7 @@ impl Server {
                 Ipv4Addr::from_bits(OWN_ADDRESS.to_bits() + 1 + table.addresses_given % REPLICA_ADDRESSES).into()
             });
             let udp = backend.ports.iter().filter(|port| port.protocol == Protocol::Udp);
-            let mut ports = Vec::from_iter(udp.map(|port| (port.protocol, backend.target_port(port))).unique());
+            let mut ports = Vec::from_iter(udp.map(|port| (port.protocol, backend.stub_port(port))).unique());
             ports.extend(Protocol::OVER_TCP.map(|protocol| (protocol, protocol.target_port())));
             let mut running = Running { backend: backend.clone(), addresses: addresses.clone(), ..Running::default() };
             for (number, address) in (0..).zip(&addresses) {

@@ -3,8 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use super::Root;
 use super::inputs::{Input, Kind};
+use crate::model::finding::{Code, Finding};
 use crate::model::k8s::ObjectKey;
 use crate::model::k8s::reference::{self, Role, key_of};
 use crate::source::deployment::{Deployer, Deployment};
@@ -67,13 +70,22 @@ pub fn group(roots: Vec<Root>, tree: &Tree) -> Vec<Variant> {
         variants.insert(String::new(), Deployment::default());
     }
     let with_its_gateways = Vec::from_iter(roots.iter().map(|root| homes_of_parents(root, &roots, &names)));
-    for (((root, path), name), with_its_gateways) in roots.into_iter().zip(&paths).zip(names).zip(with_its_gateways) {
+    for (((mut root, path), name), with_its_gateways) in roots.into_iter().zip(&paths).zip(names).zip(with_its_gateways)
+    {
         let name = inner_label(path).filter(|inner| variants.contains_key(inner)).or(name);
         let name = name.or_else(|| words(&root, path).into_iter().rev().find(|word| variants.contains_key(word)));
-        let is_home = |variant: &str| match &name {
-            Some(name) => name == variant || (is_group(name) && variant.starts_with(&format!("{name}/"))),
-            None => with_its_gateways.is_empty() || with_its_gateways.iter().any(|home| variant.starts_with(home)),
+        let is_in = |variant: &str, name: &String| {
+            name == variant || (is_group(name) && variant.starts_with(&format!("{name}/")))
         };
+        let is_guessed = name.is_none();
+        let places = name.map_or(with_its_gateways, |name| vec![name]);
+        let is_home = |variant: &str| places.is_empty() || places.iter().any(|name| is_in(variant, name));
+        let others = variants.keys().filter(|variant| !is_home(variant)).join(", ");
+        if is_guessed && !others.is_empty() {
+            let message = format!("{} was left out of {others}, where its Gateway is not", tree.name(&root.path));
+            let remedy = "to say what goes together, set `clusters` in gatelab.yaml";
+            root.deployment.parts[0].findings.push(Finding::new(Code::Assumed, message, remedy));
+        }
         let mut homes: Vec<_> = variants.iter_mut().filter(|(variant, _)| is_home(variant)).collect();
         // The last variant takes the deployment itself, which saves a copy.
         let Some((_, last)) = homes.pop() else { continue };
