@@ -14,7 +14,7 @@ const ORDER: &str = "
     analysis/serving analysis/ingress analysis/snapshot analysis/probes analysis/prepare analysis/envoy_gateway analysis/case analysis/routing
     model/terminal model/outcome model/stack model/secrets model/k8s model/message model/yaml model/pki model/backend
     model/mapping model/signing model/credentials model/private model/paths model/shell model/inert model/spelling model/error model/finding
-    model/pair";
+    model/pair model/listing";
 
 /// From here on, no module talks to a cluster, a network or a child process.
 const FIRST_PURE: &str = "scenario";

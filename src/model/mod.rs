@@ -7,6 +7,7 @@ pub mod error;
 pub mod finding;
 pub mod inert;
 pub mod k8s;
+pub mod listing;
 pub mod mapping;
 pub mod message;
 pub mod outcome;

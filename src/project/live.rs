@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use crate::model::finding::{Code, Finding, Severity};
 use crate::model::k8s::unchecked::{Unchecked, Why};
+use crate::model::listing::first_few;
 use crate::model::pair::Pair;
 use crate::source::Cluster;
 
@@ -32,9 +33,8 @@ pub fn take_incomparable(clusters: &mut Pair<Cluster>) -> Vec<Finding> {
         subjects.extend(of_files.map(|part| (part.subject, part.at)));
     }
     if let Some((_, at)) = subjects.first() {
-        let names = subjects.iter().take(NAMED).map(|(subject, _)| subject).join(", ");
-        let more = if subjects.len() > NAMED { format!(" and {} more", subjects.len() - NAMED) } else { String::new() };
-        let message = format!("{names}{more} could not be compared with the cluster, and can stop traffic");
+        let names = first_few(subjects.iter().map(|(subject, _)| subject), NAMED);
+        let message = format!("{names} could not be compared with the cluster, and can stop traffic");
         findings.push(
             Finding::new(Code::NotRendered, message, "compare them with `kubectl diff`")
                 .severity(Severity::Warning)

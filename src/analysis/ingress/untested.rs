@@ -14,6 +14,7 @@ use super::moves::Moves;
 use crate::model::finding::{Code, Finding, ObjectName};
 use crate::model::k8s::reference::key_of;
 use crate::model::k8s::{Manifest, ObjectKey, field};
+use crate::model::listing::first_few;
 use crate::model::pair::{Pair, Side};
 
 /// How the annotations begin that only say what made an object, or which class it is of.
@@ -50,9 +51,7 @@ fn may_guard(name: &str, value: &Value) -> bool {
 }
 
 fn listed<'n>(names: impl Iterator<Item = &'n str>) -> String {
-    let names = names.unique().collect_vec();
-    let more = if names.len() > NAMED { format!(" and {} more", names.len() - NAMED) } else { String::new() };
-    format!("{}{more}", names.iter().take(NAMED).join(", "))
+    first_few(names.unique(), NAMED)
 }
 
 /// One thing that was not tested, on one Ingress.

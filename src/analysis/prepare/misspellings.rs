@@ -16,6 +16,7 @@ use crate::model::finding::{Code, Finding, Severity};
 use crate::model::k8s::reference::{self, Reference, Role, class_key, is_backend, is_listener_set, is_route, key_of};
 use crate::model::k8s::view::{Gateway, Policy, Route};
 use crate::model::k8s::{GATEWAY_GROUP, GATEWAY_X_GROUP, Manifests, Object, ObjectKey, UnusedServices, field};
+use crate::model::listing::first_few;
 use crate::model::spelling::{is_misspelling, may_be_sibling};
 
 /// Whether `typed` is `meant` but for a typo in its name or namespace, or a namespace that was left out.
@@ -266,10 +267,9 @@ fn beside_unused_services(reference: &Reference<'_>, manifests: &Manifests) -> O
         .sorted_by_key(|(key, _)| !has_like_name(key))
         .map(|(key, _)| key.name.as_str())
         .collect();
-    let more = if names.len() > 3 { format!(" and {} more", names.len() - 3) } else { String::new() };
     let message = format!(
-        "{backend} is not in the manifests, so a stand-in answered. Its namespace has Services that no route uses: {}{more}",
-        names.iter().take(3).join(", ")
+        "{backend} is not in the manifests, so a stand-in answered. Its namespace has Services that no route uses: {}",
+        first_few(&names, 3)
     );
     let remedy = "correct the name if one of those was meant; if an operator makes the Service, `allow` this finding";
     let severity = if manifests.unread.sources == 0 { Severity::Warning } else { Severity::Note };

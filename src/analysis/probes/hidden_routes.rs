@@ -4,7 +4,6 @@
 use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
-use itertools::Itertools;
 
 use crate::analysis::prepare::Desired;
 use crate::analysis::routing::topology::{ANY_HOST, covers};
@@ -12,6 +11,7 @@ use crate::analysis::routing::{Route, Router, names_under};
 use crate::model::finding::{Code, Finding};
 use crate::model::k8s::reference::key_of;
 use crate::model::k8s::view;
+use crate::model::listing::first_few;
 
 pub fn findings(desired: &Desired, router: &Router<'_>) -> Vec<Finding> {
     let mut hosts = IndexMap::<usize, BTreeSet<&str>>::new();
@@ -25,11 +25,10 @@ pub fn findings(desired: &Desired, router: &Router<'_>) -> Vec<Finding> {
         let hidden = specific.map(|index| (index, hosts_without(router, route, index, &hosts)));
         let Some((index, lacking)) = hidden.into_iter().find(|(_, lacking)| !lacking.is_empty()) else { continue };
         let matched = &router.matches[index];
-        let more = if lacking.len() > 3 { format!(" and {} more", lacking.len() - 3) } else { String::new() };
         let message = format!(
-            "{matched} is for every host under a wildcard, but gets 404 on {}{more}. A host that has routes of its own \
+            "{matched} is for every host under a wildcard, but gets 404 on {}. A host that has routes of its own \
              is served only by those",
-            lacking.iter().take(3).join(", ")
+            first_few(&lacking, 3)
         );
         let remedy = "name those hosts in this route's hostnames too, if they need it";
         findings.push(desired.located(

@@ -16,6 +16,7 @@ use crate::model::finding::{Code, Finding};
 use crate::model::k8s::reference::{self, Role, is_policy, is_route};
 use crate::model::k8s::view::{Policy, Route};
 use crate::model::k8s::{Manifest, Object, ObjectKey, field};
+use crate::model::listing::first_few;
 
 /// How many fields a note names.
 const NAMED: usize = 4;
@@ -174,10 +175,9 @@ impl Exercise {
                 .unique()
                 .map(|it| format!("`{it}`"))
                 .collect();
-            let more = if fields.len() > NAMED { format!(" and {} more", fields.len() - NAMED) } else { String::new() };
-            let names = fields.iter().take(NAMED).join(", ");
+            let names = first_few(&fields, NAMED);
             let colon = if reason.is_empty() { "" } else { ": " };
-            self.add_gap(&subject, format!("no request shows {names}{more} at work{colon}{reason}"));
+            self.add_gap(&subject, format!("no request shows {names} at work{colon}{reason}"));
         }
     }
 }
