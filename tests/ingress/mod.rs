@@ -127,6 +127,10 @@ fn an_edit_to_ingresses_alone_needs_no_cluster() {
     );
     assert!(untested(&odd).iter().any(|it| it.starts_with("Ingress/default/staff changes")));
 
+    // Which of two Ingresses answers a path depends on their ages, which files do not have.
+    let rivals = edited(&[("/staff,", "/,")], &[], 1).to_string();
+    assert!(rivals.contains("Ingress/default/staff was taken to be older than Ingress/default/open"), "{rivals}");
+
     let snippet =
         ("affinity: cookie", "affinity: cookie\n    nginx.ingress.kubernetes.io/configuration-snippet: deny all;");
     let snippet = edited(&[snippet, ("number: 443", "number: 8443")], &["--fail-on", "opened"], 1);

@@ -50,6 +50,8 @@ pub struct Server<'a> {
     pub regex_by: Option<(Ingress<'a>, &'static str)>,
     /// For the other name of a host with `from-to-www-redirect`, that host.
     pub redirects_to: Option<String>,
+    /// The locations that are not served, because an older Ingress has the same path.
+    pub overruled: Vec<Location<'a>>,
 }
 
 pub enum Found<'s, 'a> {
@@ -92,6 +94,11 @@ impl<'a> Location<'a> {
         let written = path["path"].as_str().filter(|text| !text.is_empty()).unwrap_or("/");
         let backend = backend(ingress, &path["backend"], services)?;
         Some(Self::new(ingress, field, written, path["pathType"] == "Exact", Some(backend)))
+    }
+
+    /// Whether it is the `/` that a host has until some path takes that.
+    fn is_fallback(&self) -> bool {
+        !self.field.contains(".paths[") && !self.field.ends_with("Backend")
     }
 
     pub fn rewrite_target(&self) -> Option<String> {
@@ -140,7 +147,11 @@ pub fn servers<'a>(ingresses: &[Ingress<'a>], services: &Services<'_>) -> BTreeM
         }
         for (at, rule) in rules {
             let fallback = default_backend(ingress, services).filter(|_| host_of(rule) != ANY_HOST);
-            let server = servers.entry(host_of(rule).into()).or_insert_with(|| Server::new(ingress, &at, fallback));
+            let server =
+                servers.entry(host_of(rule).into()).or_insert_with(|| Server::new(ingress, &at, fallback.clone()));
+            if server.locations[0].is_fallback() && server.locations[0].backend != fallback {
+                server.overruled.push(Location::new(ingress, at.clone(), "/", false, fallback));
+            }
             server.ingresses.push(ingress);
             server.has_certificate |= field::has(&ingress.manifest.value, "spec.tls[]");
             for (field, path) in field::each(rule, "http.paths[]") {
@@ -195,7 +206,8 @@ impl<'a> Server<'a> {
     /// Until some path takes `/`, that has the annotations and the default backend of the host's first Ingress.
     fn new(first: Ingress<'a>, field: &str, fallback: Option<Backend>) -> Self {
         let locations = vec![Location::new(first, field.into(), "/", false, fallback)];
-        Self { locations, ingresses: Vec::new(), has_certificate: false, regex_by: None, redirects_to: None }
+        let (ingresses, overruled) = (Vec::new(), Vec::new());
+        Self { locations, ingresses, has_certificate: false, regex_by: None, redirects_to: None, overruled }
     }
 
     /// A server that has only the controller's 404, as for a host that no Ingress names.
@@ -207,8 +219,11 @@ impl<'a> Server<'a> {
     /// Of two equal paths, the first is served.
     fn add(&mut self, new: Location<'a>) {
         match self.locations.iter_mut().find(|old| (old.written, old.is_exact) == (new.written, new.is_exact)) {
-            Some(old) if !old.field.contains(".paths[") && !old.field.ends_with("Backend") => *old = new,
-            Some(_) => {}
+            Some(old) if old.is_fallback() => {
+                self.overruled.retain(|it| !it.is_fallback());
+                *old = new;
+            }
+            Some(_) => self.overruled.push(new),
             None => self.locations.push(new),
         }
     }
@@ -261,6 +276,16 @@ impl<'a> Server<'a> {
         }
         let prefixes = all().filter(|it| !it.is_exact && path.starts_with(&it.path));
         prefixes.min_by_key(|it| Reverse(it.path.len())).map(Found::Location)
+    }
+
+    /// A path that two Ingresses would answer, where their ages do not say which one does: the served location first.
+    pub fn tie(&self) -> Option<(&Location<'a>, &Location<'a>)> {
+        self.overruled.iter().find_map(|lost| {
+            let is_same = |it: &&Location<'a>| (it.written, it.is_written_exact) == (lost.written, lost.is_exact);
+            let served = self.locations.iter().find(is_same)?;
+            let (one, other) = (served.ingress.manifest, lost.ingress.manifest);
+            (one.id != other.id && one.created.is_none()).then_some((served, lost))
+        })
     }
 
     /// The first Ingress that has an annotation which holds for the whole host.

@@ -151,6 +151,29 @@ fn another_controllers_ingress_goes_by_the_specification_alone() {
     assert_eq!(answers, ["200 from docs /docs", "404", "404"]);
 }
 
+#[test]
+fn two_ingresses_of_unknown_age_tie_only_where_they_would_answer_the_same_path() {
+    let tie = |objects: &[&Value], created: Option<&str>| {
+        let mut manifests = manifests(objects.iter().copied().cloned().collect());
+        manifests.ingresses[0].created = created.map(|it| it.parse().unwrap());
+        let controllers = controllers(&manifests);
+        let (served, lost) = controllers["nginx"].servers["shop.test"].tie()?;
+        Some(format!(
+            "{} over {} at {}",
+            served.ingress.manifest.id.name, lost.ingress.manifest.id.name, served.written
+        ))
+    };
+    let at = |name: &str, path: &str| ingress(name, "shop.test", &[], &[(path, "Prefix", name)]);
+    let (a, b, docs, root) = (at("a", "/api"), at("b", "/api"), at("docs", "/docs"), at("a-root", "/"));
+    let mut with_fallback = at("c", "/c");
+    with_fallback["spec"]["defaultBackend"] = json!({"service": {"name": "sorry", "port": {"number": 80}}});
+    assert_eq!(tie(&[&a, &b], None).as_deref(), Some("b over a at /api"));
+    assert_eq!(tie(&[&a, &b], Some("2026-01-01T00:00:00Z")), None);
+    assert_eq!(tie(&[&a, &docs], None), None);
+    assert_eq!(tie(&[&with_fallback, &docs], None).as_deref(), Some("docs over c at /"));
+    assert_eq!(tie(&[&with_fallback, &docs, &root], None), None);
+}
+
 struct Nginx(Child);
 
 impl Drop for Nginx {

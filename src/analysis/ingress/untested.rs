@@ -101,6 +101,7 @@ impl<'a> Moves<'a> {
                 let involved = self.account_for_class(side, class, &mut account);
                 add_doubts(side, controller, &involved, &mut account.gaps);
                 let assumed = assumption(class, controller, &involved).into_iter().chain(path_type_note(&involved));
+                let assumed = assumed.chain(age_notes(controller, &involved));
                 notes.extend(assumed.map(|(it, at)| located(it, side, at, "spec", earlier_file)));
             }
         }
@@ -341,6 +342,24 @@ fn path_type_note<'a>(involved: &[Ingress<'a>]) -> Option<(Finding, &'a Manifest
          its host has regular expressions"
     );
     Some((Finding::new(Code::Assumed, message, ""), ingress.manifest))
+}
+
+/// Of two Ingresses with one path the older is served, and a file does not say which that is.
+fn age_notes<'a>(controller: &Controller<'a>, involved: &[Ingress<'a>]) -> Vec<(Finding, &'a Manifest)> {
+    let is_involved = |one: Ingress<'a>| involved.iter().any(|it| std::ptr::eq(it.manifest, one.manifest));
+    let ties = controller.servers.iter().filter_map(|(host, server)| Some((host, server.tie()?)));
+    ties.filter(|(_, (served, lost))| is_involved(served.ingress) || is_involved(lost.ingress))
+        .map(|(host, (served, lost))| {
+            let (older, newer) = (served.ingress.manifest, lost.ingress.manifest);
+            let message = format!(
+                "{} was taken to be older than {}, so it is the one that answers {host}{}",
+                older.id, newer.id, served.written
+            );
+            let remedy =
+                "check with `kubectl get ingress -A`, or read the Ingresses from the cluster with --kubeconfig";
+            (Finding::new(Code::Assumed, message, remedy), older)
+        })
+        .collect()
 }
 
 fn finding(reason: &str, gaps: &[Gap<'_>], earlier_file: &dyn Fn(&str) -> String) -> Finding {
