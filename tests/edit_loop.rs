@@ -173,6 +173,11 @@ fn check_gives_a_verdict_on_each_save_and_cleans_up() {
     watching.shows(&["error", "k8s/site.yaml:"]);
     let report: serde_json::Value = serde_json::from_slice(&fs::read(lab.path("report")).unwrap()).unwrap();
     assert_eq!(report["outcome"], "error");
+    // A verdict that left out a new setting could be a false pass.
+    lab.write("gatelab.yaml", "# Be strict.\nfail-on: warning\n");
+    watching.shows(&["gatelab.yaml:2", "`fail-on` has changed", "no verdict"]);
+    fs::remove_file(lab.path("gatelab.yaml")).unwrap();
+    watching.shows(&["error", "k8s/site.yaml:"]);
     lab.write("k8s/site.yaml", SITE.replace("shelves", "cellar"));
     watching.shows(&["PASS", "~ GET http://books.test/", "cellar"]);
     // The controller leaves the policy's status as it was when it had its route.

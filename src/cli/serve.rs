@@ -9,7 +9,7 @@ use super::input::InputArgs;
 use super::output::{ReportArgs, stdout_screen};
 use super::session::{ProviderArgs, SandboxArgs, Session};
 use crate::commands::serve::{KEY_SET, Options, Serve, Update};
-use crate::commands::watch::Files;
+use crate::commands::watch::{ConfigFile, Files};
 use crate::model::error::{Context, Result};
 use crate::model::mapping::Mapping;
 use crate::model::terminal::{print, print_drawn};
@@ -63,7 +63,7 @@ pub async fn run(mut args: Args) -> Result<Exit> {
     let options = Options {
         sandbox: args.sandbox.clone(),
         mappings: args.to,
-        config_file: args.source.config.clone(),
+        config_file: ConfigFile { first: config, named: args.source.config.clone() },
         port: args.port.unwrap_or_default(),
         gateway: args.gateway,
         client: args.from,

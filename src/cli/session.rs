@@ -1,6 +1,7 @@
 //! What the commands that need a sandbox have in common: its flags, Ctrl-C, and the reports at the end.
 
 use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -88,6 +89,8 @@ impl RunArgs {
 
 pub struct Session {
     pub config: Config,
+    /// The file of `--config`.
+    pub named_config: Option<PathBuf>,
     pub catalog: Catalog,
     pub context: Context,
     /// How the command will exit, where its runs do not decide that.
@@ -138,7 +141,7 @@ impl Session {
         let output = Output::open(reports)?;
         let interrupt = CancellationToken::new();
         let context = Context { fetcher, listener: output.listener(), interrupt, rules: Arc::default() };
-        Ok(Self { config, catalog, context, exit: None, output, began })
+        Ok(Self { config, named_config: source.config.clone(), catalog, context, exit: None, output, began })
     }
 
     pub fn catch_signals(&self) -> Result<()> {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use super::exit::Exit;
 use super::session::Session;
-use crate::commands::watch::{End, Files, Update, Watch};
+use crate::commands::watch::{ConfigFile, End, Files, Update, Watch};
 use crate::model::error::Result;
 use crate::model::finding::Severity;
 use crate::model::outcome::{Outcome, Run};
@@ -48,7 +48,8 @@ impl Session {
             }
             Update::Verdict(run) => self.show_verdict(command, *run, &mut last.borrow_mut()),
         };
-        match Box::pin(start(Watch { context: &self.context, project, files, screen: &screen })).await? {
+        let config_file = ConfigFile { first: self.config.clone(), named: self.named_config.clone() };
+        match Box::pin(start(Watch { context: &self.context, project, files, config_file, screen: &screen })).await? {
             End::Interrupted => Ok(Exit::Interrupted),
             End::Broken(run) => self.output.finish(&self.report(command, vec![*run])).map(|()| Exit::Environment),
         }

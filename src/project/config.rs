@@ -22,7 +22,7 @@ use crate::model::stack::{Bundle, Catalog, Channel, Minor, Project, StackRequest
 use crate::model::yaml;
 
 pub const FILE: &str = "gatelab.yaml";
-const OTHER_SPELLING: &str = "gatelab.yml";
+pub const OTHER_SPELLING: &str = "gatelab.yml";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case", deny_unknown_fields)]

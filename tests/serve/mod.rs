@@ -188,6 +188,10 @@ fn tokens_saves_and_refusals() {
 
     lab.write("k8s/shop.yaml", SHOP.replace("/old", "/new"));
     serving.says("saved k8s/shop.yaml: live in");
+    let settings = fs::read_to_string(lab.path("gatelab.yaml")).unwrap();
+    lab.write("gatelab.yaml", format!("{settings}namespace: shop\n"));
+    serving.says("`namespace` has changed");
+    lab.write("gatelab.yaml", settings);
     serving.curl(&["http://plain.books.test/old"]).says("404");
     for (bad, cause) in [
         ("{value: /bad", "k8s/shop.yaml:38"),

@@ -22,14 +22,13 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::watch::{self as watching, Files, Fingerprint, Save, Saves};
+use super::watch::{self as watching, ConfigFile, Files, Fingerprint, Save, Saves};
 use crate::analysis::prepare::Desired;
 use crate::analysis::serving::Destinations;
 use crate::model::error::{Context as _, Error, Result};
 use crate::model::k8s::Object;
 use crate::model::mapping::Mapping;
 use crate::model::outcome::{Event, Listener, Run, Site, Trace};
-use crate::project::config::Config;
 use crate::project::{self, Input, Project};
 use crate::runtime::browser::{self, Browser};
 use crate::sandbox::{self, Context, Plan, Sandbox, SandboxTarget, with_sandbox};
@@ -45,7 +44,7 @@ pub struct Options {
     pub sandbox: String,
     /// Those of the flags, which hold over those of `gatelab.yaml`.
     pub mappings: Vec<Mapping>,
-    pub config_file: Option<PathBuf>,
+    pub config_file: ConfigFile,
     /// Of the proxy and the page. Zero takes a free one.
     pub port: u16,
     pub gateway: Option<String>,
@@ -101,9 +100,7 @@ impl Serve<'_> {
 
     /// The key `serve` of `gatelab.yaml` is read again too.
     async fn load(&self, fingerprint: &mut Fingerprint) -> Result<Save<Revision>> {
-        let file = self.options.config_file.as_deref();
-        fingerprint.file(file.unwrap_or(Path::new(project::config::FILE)).into());
-        let config = Config::load(file)?;
+        let config = self.options.config_file.read_again(fingerprint)?;
         let Save { content, pinned, plan, settings } =
             watching::load_manifests(self.project, self.input, fingerprint).await?;
         let mappings = config.mappings().into_iter().chain(self.options.mappings.iter().cloned()).collect();

@@ -1,5 +1,6 @@
 //! `--watch`: keeps a sandbox, and repeats a command's two halves, loading and judging, whenever the input is saved.
 
+mod config_file;
 mod files;
 mod saves;
 
@@ -15,6 +16,7 @@ use crate::model::stack::StackRequest;
 use crate::project::{Change, DiffInput, Input, Pinned, Project, RequestLog, Target, named_manifests};
 use crate::sandbox::{Context, Deployment, Plan, Sandbox};
 use crate::scenario::Scenario;
+pub use config_file::ConfigFile;
 pub use files::Files;
 pub(super) use saves::{Fingerprint, Save, Saves};
 
@@ -38,6 +40,7 @@ pub struct Watch<'a> {
     pub project: &'a Project<'a>,
     /// The files and folders that the user named.
     pub files: Files,
+    pub config_file: ConfigFile,
     pub screen: Screen<'a>,
 }
 
@@ -132,7 +135,11 @@ impl Watch<'_> {
         load: impl AsyncFn(&mut Fingerprint) -> Result<Save<T>>,
         judge: impl AsyncFn(&Sandbox, &T, &mut State) -> Result<()>,
     ) -> Result<End> {
-        let Self { context, files, screen, .. } = self;
+        let Self { context, files, config_file, screen, .. } = self;
+        let load = async |fingerprint: &mut Fingerprint| {
+            config_file.read_again(fingerprint)?;
+            load(fingerprint).await
+        };
         let show = |mut run: Run, pinned: &Pinned| {
             pinned.explain(std::slice::from_mut(&mut run));
             screen(Update::Verdict(run.into()))
