@@ -17,7 +17,13 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
+          fetch-depth: 2
           persist-credentials: false
+      # What is checked out is the merge, so its first parent is the target branch.
+      - name: Take gatelab.yaml from the target branch, so that a change cannot allow its own differences
+        run: |
+          rm -rf gatelab.yaml gatelab.yml
+          git ls-tree --name-only HEAD^1 gatelab.yaml gatelab.yml | xargs -r git checkout HEAD^1 --
       - uses: opentofu/setup-opentofu@v1
         with:
           tofu_wrapper: false

@@ -56,7 +56,8 @@ fn the_action_takes_an_apostrophe_and_always_sets_its_outputs() {
 fn the_examples_take_gatelab_yaml_from_the_target_branch() {
     let github = |name: &str, job: &str| example(name)["jobs"][job]["steps"][1]["run"].clone();
     let gitlab = example("gitlab-ci.yml")["default"]["before_script"][1].clone();
-    for script in [github("github-simple.yml", "gateway"), github("github-matrix.yml", "plan"), gitlab] {
+    let terraform = github("github-terraform.yml", "diff");
+    for script in [github("github-simple.yml", "gateway"), github("github-matrix.yml", "plan"), terraform, gitlab] {
         for target in [None, Some("fail-on: warning")] {
             let checkout = Checkout::new();
             checkout.write("shop.yaml", route("shop")).git(&["remote", "add", "origin", "."]);
