@@ -33,9 +33,11 @@ enum Action {
     Fetch(Box<FetchArgs>),
     /// Take a program that you built, in place of a download
     Add {
+        /// Which program it is
         program: Program,
         /// The release that it is; for etcd, the version of Kubernetes that it goes with
         version: Version,
+        /// The executable, which is copied into the cache
         file: PathBuf,
     },
     /// Remove downloads, saved etcd data and damaged entries; programs that you added stay
@@ -69,7 +71,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     let work = async {
         match args.action.unwrap_or(Action::List) {
             Action::List => list(&cache),
-            Action::Fetch(args) => fetch(&args).await,
+            Action::Fetch(args) => fetch(*args).await,
             Action::Add { program, version, file } => {
                 if cache.add(program, &version, &file).await? {
                     print(format!("added {program} {version}"))
@@ -149,8 +151,9 @@ fn prune(cache: &Cache, older_than: Duration, all: bool) -> Result<()> {
     print(format!("{text}freed {}{kept}\n", HumanBytes(freed)))
 }
 
-async fn fetch(args: &FetchArgs) -> Result<()> {
+async fn fetch(mut args: FetchArgs) -> Result<()> {
     let config = args.source.config()?;
+    args.input.default_to(&config)?;
     let named = args.stack.request(&config);
     let fetcher = args.source.fetcher(&config)?;
     let catalog = project::catalog_for(&fetcher)?;
@@ -174,7 +177,7 @@ async fn fetch(args: &FetchArgs) -> Result<()> {
         }
     }
     for stack in stacks {
-        fetch_stack(args, &config, fetcher.clone(), stack).await?;
+        fetch_stack(&args, &config, fetcher.clone(), stack).await?;
     }
     Ok(())
 }

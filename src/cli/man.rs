@@ -11,7 +11,7 @@ use crate::model::error::{Context, Result};
 
 pub(super) const EXIT_CODES: [(Exit, &str); 5] = [
     (Exit::Success, "Something was checked, and every check passed"),
-    (Exit::Failed, "An expectation failed, or a finding is an error"),
+    (Exit::Failed, "An expectation failed, a finding is an error, or diff found a difference"),
     (Exit::Usage, "Bad usage or input, an unknown version, or nothing was checked"),
     (Exit::Environment, "The environment failed, so there is no verdict; this outranks 1"),
     (Exit::Interrupted, "Interrupted, after cleaning up"),

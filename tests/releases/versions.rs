@@ -188,5 +188,8 @@ fn a_pinned_release_that_the_catalog_lacks_is_taken_for_that_run_only() {
     let fetch = format!("cache fetch --provider kind {}", user.path("pin.yaml").display());
     user.run(&fetch).expect(0, &["v1.90.0"]);
     user.run(&format!("{fetch} --offline")).expect(0, &["v1.90.0"]);
+    fs::write(user.path("settings.yaml"), "manifests: pin.yaml").unwrap();
+    let from_settings = format!("cache fetch --provider kind --config {}", user.path("settings.yaml").display());
+    user.run(&from_settings).expect(0, &["v1.90.0"]);
     assert!(!user.path(OVERLAY).exists());
 }

@@ -15,7 +15,7 @@ pub struct Args {
     /// The sandbox's name
     #[arg(default_value = DEFAULT_SANDBOX)]
     name: String,
-    /// [default: every Gateway]
+    /// The Gateway whose ports to forward [default: every Gateway]
     #[arg(long, value_name = "[NAMESPACE/]NAME")]
     gateway: Option<String>,
     /// A listener's port, such as 80 or 8080:80 [default: every listener, each on a free port]

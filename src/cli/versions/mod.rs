@@ -36,6 +36,7 @@ enum Action {
 
 #[derive(clap::Args)]
 struct AddArgs {
+    /// Whose release it is
     project: Project,
     /// The release's tag, such as 1.11.0 or v1.11.0-rc.1
     version: Version,
