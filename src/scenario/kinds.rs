@@ -1,6 +1,6 @@
 //! Facts about Kubernetes kinds. A scenario is validated before there is a cluster whose discovery API could give them.
 
-use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP, GATEWAY_X_GROUP};
+use crate::model::k8s::{ENVOY_GROUP, ENVOY_KINDS, GATEWAY_GROUP, GATEWAY_X_GROUP};
 
 /// The kinds that a step can name without the scenario having a manifest of that kind.
 const KNOWN: [(&str, &[&str]); 7] = [
@@ -20,19 +20,7 @@ const KNOWN: [(&str, &[&str]); 7] = [
         ],
     ),
     (GATEWAY_X_GROUP, &["XListenerSet", "XBackendTrafficPolicy", "XBackend", "XMesh"]),
-    (
-        ENVOY_GROUP,
-        &[
-            "Backend",
-            "BackendTrafficPolicy",
-            "ClientTrafficPolicy",
-            "EnvoyExtensionPolicy",
-            "EnvoyPatchPolicy",
-            "EnvoyProxy",
-            "HTTPRouteFilter",
-            "SecurityPolicy",
-        ],
-    ),
+    (ENVOY_GROUP, &ENVOY_KINDS),
     ("v1", &["Namespace", "Service", "Secret", "ConfigMap", "ServiceAccount", "Pod"]),
     ("apps/v1", &["Deployment", "DaemonSet"]),
     ("discovery.k8s.io/v1", &["EndpointSlice"]),

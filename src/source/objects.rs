@@ -3,7 +3,6 @@
 use serde_json::{Map, Value, json};
 
 use super::deployment::Deployer;
-use super::helm::ENVOY_KINDS;
 use super::rendered::{Contents, Gap, Rendered};
 use super::{hidden, unchecked};
 use crate::analysis::envoy_gateway::secrets;
@@ -11,8 +10,8 @@ use crate::model::error::Error;
 use crate::model::finding::{Code, Finding};
 use crate::model::k8s::unchecked::{Unchecked, Why};
 use crate::model::k8s::{
-    CHECKED_GROUPS, ENVOY_GROUP, GATEWAY_GROUP, Manifest, Object, ObjectRef, Resource, Settings, field, reference,
-    split_api_version,
+    CHECKED_GROUPS, ENVOY_GROUP, ENVOY_KINDS, GATEWAY_GROUP, Manifest, Object, ObjectRef, Resource, Settings, field,
+    reference, split_api_version,
 };
 
 /// The core kinds that are kept if something refers to them.

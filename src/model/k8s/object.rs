@@ -10,6 +10,16 @@ use crate::model::finding::ObjectName;
 pub const GATEWAY_GROUP: &str = "gateway.networking.k8s.io";
 pub const GATEWAY_X_GROUP: &str = "gateway.networking.x-k8s.io";
 pub const ENVOY_GROUP: &str = "gateway.envoyproxy.io";
+pub const ENVOY_KINDS: [&str; 8] = [
+    "Backend",
+    "BackendTrafficPolicy",
+    "ClientTrafficPolicy",
+    "EnvoyExtensionPolicy",
+    "EnvoyPatchPolicy",
+    "EnvoyProxy",
+    "HTTPRouteFilter",
+    "SecurityPolicy",
+];
 /// The groups of Gateway API and Envoy Gateway, whose objects gatelab checks.
 pub const CHECKED_GROUPS: [&str; 3] = [GATEWAY_GROUP, GATEWAY_X_GROUP, ENVOY_GROUP];
 pub const CRD_KIND: &str = "CustomResourceDefinition";

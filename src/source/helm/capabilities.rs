@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use itertools::Itertools;
 
-use crate::model::k8s::{ENVOY_GROUP, GATEWAY_GROUP};
+use crate::model::k8s::{ENVOY_GROUP, ENVOY_KINDS, GATEWAY_GROUP};
 use crate::model::stack::Version;
 
 /// Gateway API's kinds, each with the minor releases whose experimental channel serves a version.
@@ -18,17 +18,6 @@ const GATEWAY_API: [(&str, &str, Range<u64>); 9] = [
     ("v1alpha2", "TLSRoute TCPRoute UDPRoute", 0..u64::MAX),
     ("v1alpha3", "BackendTLSPolicy", 1..4),
     ("v1alpha3", "TLSRoute", 4..u64::MAX),
-];
-
-pub const ENVOY_KINDS: [&str; 8] = [
-    "Backend",
-    "BackendTrafficPolicy",
-    "ClientTrafficPolicy",
-    "EnvoyExtensionPolicy",
-    "EnvoyPatchPolicy",
-    "EnvoyProxy",
-    "HTTPRouteFilter",
-    "SecurityPolicy",
 ];
 
 /// Many charts refuse to render if their values ask for one of these and the cluster lacks it.

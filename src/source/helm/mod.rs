@@ -30,7 +30,7 @@ use crate::model::finding::Location;
 use crate::model::k8s::unchecked::{Unchecked, Why};
 use crate::model::k8s::{Object, Resource, field};
 use crate::model::paths::tidy;
-pub use capabilities::{ENVOY_KINDS, api_versions};
+pub use capabilities::api_versions;
 pub use chart::{Chart, named};
 pub use own::{GIVE_VALUES, OwnChart, leave_out_unfinished};
 pub use pull::Published;
