@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
 
 use super::proxies::serves;
 use super::reconcile::Applied;
@@ -188,25 +189,15 @@ async fn read(cluster: &Cluster, desired: &Desired, applied: &Applied) -> Result
             Err(ApiError::NotServed { .. }) => cluster.resource(group, kind).await?,
             other => other?,
         };
-        let mut token = String::new();
-        loop {
-            let query = url::form_urlencoded::Serializer::new(String::new())
-                .extend_pairs([("limit", "100"), ("continue", &token)])
-                .finish();
-            let mut page = cluster.read(&format!("{}?{query}", resource.collection(""))).await?;
-            for item in page["items"].as_array_mut().into_iter().flatten() {
-                let key = reference::key(group, kind, item.namespace(), item.name());
-                if desired.objects.get(&key).is_some_and(|object| object.value["apiVersion"] == api_version)
-                    && applied.is_stored(&key)
-                {
-                    objects.insert(key, Stored { conditions: conditions(item), spec: item["spec"].take() });
-                }
+        let keep = |mut item: Value| {
+            let key = reference::key(group, kind, item.namespace(), item.name());
+            if desired.objects.get(&key).is_some_and(|object| object.value["apiVersion"] == api_version)
+                && applied.is_stored(&key)
+            {
+                objects.insert(key, Stored { conditions: conditions(&item), spec: item["spec"].take() });
             }
-            token = page.text("/metadata/continue").into();
-            if token.is_empty() {
-                break;
-            }
-        }
+        };
+        cluster.list_in_pages(&resource, keep).await?;
     }
     Ok(objects)
 }

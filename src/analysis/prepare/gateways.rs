@@ -86,7 +86,7 @@ impl Desired {
                     let is_wanted_kind =
                         [GATEWAY_GROUP, GATEWAY_X_GROUP].contains(&key.group.as_str()) && kinds(&key.kind);
                     let is_absent = !self.objects.contains_key(key) && !self.manifests.foreign.contains(key);
-                    if role == Role::Parent && is_wanted_kind && is_absent && !self.misspelt.contains(key) {
+                    if role == Role::Parent && is_wanted_kind && is_absent && !self.kept_missing.contains(key) {
                         let first = || Missing {
                             cause,
                             field: reference.field.clone(),

@@ -73,7 +73,7 @@ impl Desired {
                 };
                 let Some(finding) = found else { continue };
                 if finding.is_error() {
-                    self.misspelt.insert(reference.to);
+                    self.kept_missing.insert(reference.to);
                 } else if !warned_of.insert(reference.to) {
                     continue;
                 }

@@ -48,7 +48,7 @@ pub struct Desired {
     /// The sandbox has gatelab's own stand-in servers, and not only echo servers.
     pub stubs: bool,
     /// What misspelt references name, what a change deletes and what the live cluster lacks. These must stay missing.
-    misspelt: HashSet<ObjectKey>,
+    kept_missing: HashSet<ObjectKey>,
 }
 
 /// An object as it goes into the sandbox.
@@ -94,7 +94,7 @@ impl Desired {
             data: Vec::new(),
             findings: manifests.findings.clone(),
             stubs: controller.is_some_and(|sandbox| sandbox.stubs),
-            misspelt: missing.into_iter().chain(manifests.absent()).collect(),
+            kept_missing: missing.into_iter().chain(manifests.absent()).collect(),
             manifests,
         };
         if let Some(sandbox) = controller {
@@ -193,7 +193,7 @@ impl Desired {
             for (field, key) in [("metadata.namespace".into(), own.clone())].into_iter().chain(referred) {
                 if key.namespace.is_empty()
                     || self.namespaces.contains_key(&key.namespace)
-                    || self.misspelt.contains(&key)
+                    || self.kept_missing.contains(&key)
                 {
                     continue;
                 }

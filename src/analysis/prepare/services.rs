@@ -167,7 +167,7 @@ impl Desired {
                     value: &Value::Null,
                 });
             }
-            for reference in references.into_iter().filter(|reference| !self.misspelt.contains(&reference.to)) {
+            for reference in references.into_iter().filter(|reference| !self.kept_missing.contains(&reference.to)) {
                 let Some(port) = called_port(&reference) else { continue };
                 let first = Wanted { cause, field: reference.field, ..Wanted::default() };
                 let wanted = all.entry(reference.to).or_insert(first);
