@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use futures::future::join_all;
+use futures::future::{join_all, ready};
+use futures::{StreamExt, stream};
 
 use super::proxies::Proxy;
 use crate::model::message::{Failure, Reply, Request};
@@ -105,6 +106,17 @@ impl Sender {
                 break;
             }
         }
+    }
+
+    /// As `send_while`, with a connection for each request and a few at a time. This is for refusals, since a node
+    /// takes a second to report that a pod has closed a forwarded connection.
+    pub async fn send_side_by_side(
+        &self,
+        requests: impl Iterator<Item = Request>,
+        mut go_on: impl FnMut(SendResult) -> bool,
+    ) {
+        let send = async |request: Request| self.ask(&mut None, &request).await;
+        stream::iter(requests).map(send).buffered(SAMPLE_CONNECTIONS).all(|answer| ready(go_on(answer))).await;
     }
 
     /// Sends a request, and sends it again for as long as its answer cannot be trusted.

@@ -87,7 +87,7 @@ impl Requests<'_> {
     }
 
     /// Goes on after the first request until `size` are sent or an answer is wrong. Returns how many were sent in all.
-    async fn send_rest(&self, size: usize, attempt: &mut Attempt) -> usize {
+    async fn send_rest(&self, first: &SendResult, size: usize, attempt: &mut Attempt) -> usize {
         let may_cut = self.step.is_slow() && self.step.requests.is_none();
         let mut sent = 1;
         let judge = |answer: SendResult| {
@@ -100,7 +100,12 @@ impl Requests<'_> {
             let is_cut_short = may_cut && sent >= FEW && self.began.elapsed() > SLOW_SAMPLE;
             !is_cut_short
         };
-        self.sender.send_while((1..size).map(|index| self.request(index)), judge).await;
+        let requests = (1..size).map(|index| self.request(index));
+        if matches!(first, Err(Failure::Refused(_))) && self.step.requests.is_none() {
+            self.sender.send_side_by_side(requests, judge).await;
+        } else {
+            self.sender.send_while(requests, judge).await;
+        }
         sent
     }
 
@@ -250,7 +255,7 @@ impl ScenarioRun<'_> {
         if attempt.passed() {
             attempt.first_pass = Some(Instant::now());
             let size = step.requests.unwrap_or(if spent.is_some() { 1 } else { size });
-            sent = requests.send_rest(size, &mut attempt).await;
+            sent = requests.send_rest(&first, size, &mut attempt).await;
         }
         note_count(&mut attempt, sent);
 
