@@ -12,7 +12,6 @@ use super::engine::Engine;
 use crate::fetch::{backoff, progress};
 use crate::model::error::{Error, Result};
 use crate::model::stack::Stack;
-use crate::runtime::provider::pods::ECHO_IMAGE;
 
 /// Waits for a node's containerd. Rootless engines and ZFS have it use another snapshotter than overlayfs.
 const FIND_SNAPSHOTTER: &str = r#"
@@ -50,12 +49,13 @@ pub async fn unpack(engine: &Engine, node: &str, images: &[String]) {
     }
 }
 
-/// The images that a stack's pods run, in the order in which they are needed.
+pub fn controller(stack: &Stack) -> String {
+    format!("docker.io/envoyproxy/gateway:{}", stack.envoy_gateway.version)
+}
+
+/// The images of the controller and its proxies.
 pub fn of_stack(stack: &Stack) -> Vec<String> {
-    let release = &stack.envoy_gateway;
-    let images =
-        [format!("docker.io/envoyproxy/gateway:{}", release.version), release.envoy_image(), ECHO_IMAGE.into()];
-    if stack.controller { images.into() } else { Vec::new() }
+    if stack.controller { vec![controller(stack), stack.envoy_gateway.envoy_image()] } else { Vec::new() }
 }
 
 /// Pulls the image unless the engine has it.

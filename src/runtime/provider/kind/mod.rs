@@ -41,7 +41,6 @@ pub use config::is_preset;
 use create::{Creation, Helpers};
 use engine::Engine;
 use images::Images;
-use stubs_image::Build;
 pub use usable::Unusable;
 
 #[derive(Clone, Debug, Default)]
@@ -119,8 +118,8 @@ impl Kind {
     pub async fn pull_images(&self, stack: &Stack, preload: bool) -> Result<Vec<String>> {
         let engine = Engine::current().await?;
         // Where the stand-in servers' build is a download, this leaves it in the cache.
-        Build::find(engine.facts().await?.architecture.as_deref().unwrap_or_default(), &self.fetcher).await?;
-        let mut pulled = self.pull_into(&engine, stack).await?;
+        let has_stubs = self.find_stubs(&engine.facts().await?, stack).await?.is_some();
+        let mut pulled = self.pull_into(&engine, stack, has_stubs).await?;
         if preload && stack.controller {
             let node = self.node_image(stack)?;
             let node = node
@@ -131,9 +130,12 @@ impl Kind {
         Ok(pulled)
     }
 
-    async fn pull_into(&self, engine: &Engine, stack: &Stack) -> Result<Vec<String>> {
-        let wanted: Vec<_> =
-            self.node_image(stack)?.map(Into::into).into_iter().chain(images::of_stack(stack)).collect();
+    async fn pull_into(&self, engine: &Engine, stack: &Stack, has_stubs: bool) -> Result<Vec<String>> {
+        let mut wanted = Vec::from_iter(self.node_image(stack)?.map(String::from));
+        wanted.extend(images::of_stack(stack));
+        if stack.controller && !has_stubs {
+            wanted.push(ECHO_IMAGE.into());
+        }
         try_join_all(wanted.iter().map(|image| images::provide(engine, image, self.fetcher.offline()))).await?;
         Ok(wanted)
     }
@@ -286,13 +288,17 @@ impl Provider for Kind {
     }
 
     async fn run_controller(&self, controller: &Controller<'_>) -> Result<()> {
-        self.load(&images::of_stack(controller.stack)).await?;
+        self.load(&[images::controller(controller.stack)]).await?;
         let pods = self.pods()?;
-        match self.preparation.lock().await.join_next().await {
-            Some(prepared) => prepared.or_environment("cannot prepare the controller")??,
-            None => pods.prepare_controller(&controller.objects).await?,
-        }
-        pods.start_controller(controller).await?;
+        let start = async {
+            match self.preparation.lock().await.join_next().await {
+                Some(prepared) => prepared.or_environment("cannot prepare the controller")??,
+                None => pods.prepare_controller(&controller.objects).await?,
+            }
+            pods.start_controller(controller).await
+        };
+        let images = images::of_stack(controller.stack);
+        tokio::try_join!(start, self.load(&images))?;
         if self.has_stubs() {
             self.route_rate_limits(&controller.config).await?;
             self.wait_for_stubs().await?;

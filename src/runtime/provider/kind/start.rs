@@ -7,7 +7,6 @@ use tokio::sync::SetOnce;
 
 use super::create::{Creation, early_kubeconfig};
 use super::engine::Engine;
-use super::stubs_image::Build;
 use super::{EngineRecord, Kind, checks, config, images, preloaded, program, usable};
 use crate::model::error::{Error, Result};
 use crate::model::k8s::Object;
@@ -24,13 +23,9 @@ impl Kind {
         let kind = program(stack, &self.fetcher).await?;
         let facts = engine.facts().await?;
         checks::cgroups(&facts, stack)?;
-        let stubs = if stack.controller && self.config.has_ipv4 {
-            Build::find(facts.architecture.as_deref().unwrap_or_default(), &self.fetcher).await?
-        } else {
-            None
-        };
+        let stubs = self.find_stubs(&facts, stack).await?;
         let has_stubs = stubs.is_some();
-        self.pull_into(&engine, stack).await?;
+        self.pull_into(&engine, stack, has_stubs).await?;
         let wanted = images::of_stack(stack);
         let preloaded = match node_image {
             Some(node_image) => preloaded::find(&engine, node_image, &wanted).await?,
@@ -56,10 +51,12 @@ impl Kind {
             creation.finished().await
         };
         let first_pods = async {
-            self.load(&wanted).await?;
+            // Envoy's image is not needed yet, and copying it now would hold up the control plane.
+            if stack.controller {
+                self.load(&[images::controller(stack)]).await?;
+            }
             if preloaded.is_some() && self.config.is_single_node() {
-                let controller_and_envoy = &wanted[..2];
-                images::unpack(&engine, &self.control_plane(), controller_and_envoy).await;
+                images::unpack(&engine, &self.control_plane(), &wanted).await;
             }
             if let Some(build) = stubs {
                 self.load_stubs(build).await?;

@@ -7,6 +7,7 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
+use bollard::models::SystemInfo;
 use futures::future::try_join_all;
 use futures::stream;
 use serde_json::{Value, json};
@@ -17,6 +18,7 @@ use super::{Kind, images};
 use crate::model::error::{Error, Result};
 use crate::model::k8s::{CONTROLLER_NAMESPACE, Object, ObjectRef};
 use crate::model::private;
+use crate::model::stack::Stack;
 use crate::runtime::cluster::wait::Deadline;
 use crate::runtime::provider::pods::check_can_start;
 use crate::runtime::provider::{PodRef, log_end, stubs};
@@ -48,6 +50,14 @@ fn ipv4_address(node: &Value) -> Option<&str> {
 impl Kind {
     pub(super) fn has_stubs(&self) -> bool {
         self.folder.join(MARK).exists()
+    }
+
+    /// The build that would be a new cluster's stand-in servers, if it needs them and can run them.
+    pub(super) async fn find_stubs(&self, engine: &SystemInfo, stack: &Stack) -> Result<Option<Build>> {
+        if !stack.controller || !self.config.has_ipv4 {
+            return Ok(None);
+        }
+        Build::find(engine.architecture.as_deref().unwrap_or_default(), &self.fetcher).await
     }
 
     /// Puts the image in the node.
