@@ -11,7 +11,7 @@ use crate::model::k8s::reference::key_of;
 use crate::model::k8s::unchecked::{Unchecked, Why, digest, digest_of_text};
 use crate::model::k8s::{Manifest, Manifests};
 use crate::model::pair::{Pair, Side};
-use crate::model::paths::tidy;
+use crate::model::paths::{refuse_outward_links, tidy};
 use crate::model::yaml;
 use crate::source::{Export, Options};
 
@@ -49,10 +49,14 @@ impl Trees<'_> {
     }
 
     fn digest(&self, side: Side, part: &Unchecked) -> u64 {
-        let of_file = || yaml::read(&self.options[side].directory.join(&part.at.file)).map(|it| digest_of_text(&it));
+        let of_file = || {
+            let path = self.options[side].directory.join(&part.at.file);
+            refuse_outward_links(&path).ok()?;
+            Some(digest_of_text(&yaml::glimpse(&path)?))
+        };
         // Why a source cannot be fetched may be all that tells which revision of it is wanted.
         let reason = (part.why == Why::Unread && part.digest.is_some()).then(|| self.common_text(side, &part.reason));
-        digest((part.digest.or_else(|| of_file().ok()), reason))
+        digest((part.digest.or_else(of_file), reason))
     }
 
     fn was_there_before(&self, part: &Unchecked) -> bool {

@@ -79,9 +79,30 @@ pub fn fill(resources: &mut [Resource], variables: &Variables) {
 /// Names a file that is not text, not YAML, or not to be opened.
 pub fn unreadable(name: &str, error: Error, out: &mut Rendered) {
     out.skip("not YAML");
+    out.gaps.push(gap_for(name, error));
+}
+
+/// As `unreadable`, for a file of which a glimpse could be had. It is only a note if that shows no sign of a manifest.
+pub fn not_text(glimpse: &File, error: Error, out: &mut Rendered) {
+    out.skip("not YAML");
+    // UTF-16 has a NUL beside each letter.
+    let letters = File::stream(&glimpse.name, glimpse.text.replace('\0', ""));
+    let is_note = !glimpse.text.starts_with(yaml::GIT_CRYPT) && !may_be_a_manifest(&letters.text);
+    out.gaps.push(Gap { is_note, ..gap_for(&glimpse.name, error).holding(hidden::in_file(&letters)) });
+}
+
+pub fn may_be_a_manifest(text: &str) -> bool {
+    text.contains("apiVersion") || hidden::mentions_gateway_api(text)
+}
+
+fn gap_for(name: &str, error: Error) -> Gap {
+    Gap::new(name, place_of(name, &error), or_leave_it_out(error))
+}
+
+/// The line at which reading or parsing a file failed.
+pub fn place_of(name: &str, error: &Error) -> Location {
     let line = error.message.strip_prefix(name).and_then(|rest| rest.split(':').nth(1)?.parse().ok());
-    let at = Location::new(name, line.unwrap_or(1));
-    out.gaps.push(Gap::new(name, at, or_leave_it_out(error)));
+    Location::new(name, line.unwrap_or(1))
 }
 
 fn or_leave_it_out(error: Error) -> Error {

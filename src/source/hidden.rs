@@ -234,7 +234,7 @@ pub fn unrendered(resource: &Resource) -> Option<Gap> {
         Error::input("encrypted by SOPS")
             .help("pipe it decrypted to `gatelab check -`, as in `sops decrypt FILE | gatelab check . -`")
     } else {
-        Error::input("values for a chart that nothing here names")
+        Error::input("routes inside other YAML, such as values for a chart that nothing here names")
             .help("name the chart's folder and pass --values FILE, or pipe the rendered YAML to `gatelab check -`")
     };
     Some(Gap {

@@ -222,6 +222,18 @@ impl Tree {
         self.shared.files.borrow_mut().entry(real.into()).or_insert_with(read).clone()
     }
 
+    /// A file that `read` may refuse, as `yaml::glimpse` makes it out. Its `documents` are then that refusal.
+    pub fn glimpse(&self, path: &Path) -> Option<Arc<File>> {
+        let refusal = match self.read(path) {
+            Ok(file) => return Some(file),
+            Err(error) => error,
+        };
+        let real = self.resolve(path).ok()?;
+        let text = yaml::glimpse(&real)?;
+        let documents = OnceLock::from(Err(refusal));
+        Some(Arc::new(File { name: self.name(&real), is_users: self.is_users(&real), path: real, text, documents }))
+    }
+
     /// Lists what is below a resolved folder, in order of name. `is_wanted` is given each path and whether it is a
     /// folder. A folder that it rejects is not entered. A link is followed unless it loops or leads outside.
     pub fn walk(&self, folder: &Path, mut is_wanted: impl FnMut(&Path, bool) -> bool) -> Result<Vec<Found>> {

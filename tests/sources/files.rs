@@ -24,10 +24,49 @@ fn no_input_is_dropped_without_a_word() {
     repository.write("sealed.yaml", sealed).write("on.yaml", "route: {enabled: true, parentRefs: [{name: edge}]}");
     repository.write("off.yaml", "route: {enabled: false, parentRefs: [{name: edge}]}");
     let ran = repository.render(&[]);
-    for file in ["wide", "values", "notes", "template", "sealed", "on"] {
+    for file in ["wide", "notes", "template", "sealed", "on"] {
         has_routes(&ran, &["default/a a.test"]).says(&format!("./{file}.yaml was not read"));
     }
     assert!(!ran.stderr.contains("off.yaml") && !ran.stderr.contains("tsconfig.json was not read"));
+    ran.says("./values.yaml was left out");
+}
+
+#[test]
+fn an_edit_to_a_file_that_is_no_text_does_not_pass_unless_it_is_no_manifest() {
+    let latin = |text: &str| [b"# Ren\xe9\n", text.as_bytes()].concat();
+    let in_latin = |host: &str| latin(&route("b", host));
+    let locked = |host: &str| format!("\0GITCRYPT\0{host}").into_bytes();
+    let too_large = |host: &str| (route("b", host) + &"#".repeat(17 << 20)).into_bytes();
+    let in_terraform = |host: &str| {
+        latin(&format!("resource \"kubectl_manifest\" \"b\" {{ yaml_body = <<END\n{}END\n}}", route("b", host)))
+    };
+    let no_manifest = |host: &str| latin(&format!("name: {host}"));
+    type Content<'a> = &'a dyn Fn(&str) -> Vec<u8>;
+    let cases: [(&str, &str, Content<'_>, bool); 8] = [
+        ("b.yaml", "", &in_latin, true),
+        ("b.yaml", "", &locked, true),
+        ("b.yaml", "", &too_large, true),
+        (".hidden/b.yaml", "", &in_latin, true),
+        ("main.tf", "", &in_terraform, true),
+        ("app/b.txt", "resources: [b.txt]", &in_latin, true),
+        ("app/b.txt", "resources: [../a.yaml]\npatchesStrategicMerge: [b.txt]", &in_latin, true),
+        ("names.yaml", "", &no_manifest, false),
+    ];
+    for (file, kustomization, content, is_seen) in cases {
+        let Some(repository) = Repository::new() else { return };
+        for (side, host) in [("old", "b.test"), ("new", "c.test")] {
+            repository
+                .write(&format!("{side}/gateway.yaml"), GATEWAY)
+                .write(&format!("{side}/a.yaml"), route("a", "a.test"));
+            repository.write(&format!("{side}/{file}"), content(host));
+            if !kustomization.is_empty() {
+                repository.write(&format!("{side}/app/kustomization.yaml"), kustomization);
+            }
+        }
+        repository.run(&["diff", "old", "old"]).exits(0);
+        let ran = repository.run(&["diff", "old", "new"]);
+        assert_eq!(ran.exits(is_seen.into()).all().contains("Changed, not tested"), is_seen, "{}", ran.all());
+    }
 }
 
 #[test]

@@ -76,6 +76,20 @@ fn a_chart_is_rendered_with_each_values_file_that_changes_its_routes() {
 }
 
 #[test]
+fn an_environment_whose_values_cannot_be_read_is_not_passed_over() {
+    let Some(repository) = Repository::new() else { return };
+    for side in ["old", "new"] {
+        repository.chart(&format!("{side}/web"), "1.0.0");
+    }
+    repository.write("old/web/values-live.yaml", "route: {host: live.test}");
+    for broken in [&b"route: {host: live.test"[..], b"route: {host: live.test} # Ren\xe9"] {
+        repository.write("new/web/values-live.yaml", broken);
+        repository.run(&["render", "new"]).says("live: warning not-rendered: new/web/values-live.yaml:1");
+        repository.run(&["diff", "old", "new"]).exits(1).says("the change breaks new/web");
+    }
+}
+
+#[test]
 fn a_service_that_nothing_deploys_with_the_route_does_not_fail_it() {
     let Some(repository) = Repository::new() else { return };
     let service = |port| {

@@ -25,6 +25,9 @@ use parse::Duplicates;
 
 const MAX_BYTES: usize = 16 << 20;
 
+/// How a file begins that git-crypt has locked.
+pub const GIT_CRYPT: &str = "\0GITCRYPT\0";
+
 /// One document of a file, and where its parts stand.
 #[derive(Clone)]
 pub struct Document {
@@ -94,6 +97,9 @@ pub fn read_up_to(name: &str, source: impl Read, limit: usize) -> Result<String>
     let mut bytes = Vec::new();
     source.take(limit as u64 + 1).read_to_end(&mut bytes).or_input(format_args!("cannot read {name}"))?;
     check_size(name, bytes.len(), limit)?;
+    if bytes.starts_with(GIT_CRYPT.as_bytes()) {
+        return Err(Error::input(format!("{name} is encrypted by git-crypt")).help("run `git-crypt unlock`"));
+    }
     let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
     if malformed {
         let line = text.chars().take_while(|&c| c != char::REPLACEMENT_CHARACTER).filter(|&c| c == '\n').count() + 1;
@@ -104,6 +110,15 @@ pub fn read_up_to(name: &str, source: impl Read, limit: usize) -> Result<String>
         return Err(error.help("save it as UTF-8"));
     }
     Ok(text.into_owned())
+}
+
+/// What can be made out of a file that may be too large, or no text. It shows what the file may hold and whether it has
+/// changed, and must never be taken for its content. The caller has checked where the path leads.
+pub fn glimpse(path: &Path) -> Option<String> {
+    let mut bytes = Vec::new();
+    let file = File::open(path.is_file().then_some(path)?).ok()?;
+    file.take(4 * MAX_BYTES as u64).read_to_end(&mut bytes).ok()?;
+    Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 fn check_size(name: &str, bytes: usize, limit: usize) -> Result<()> {

@@ -41,6 +41,8 @@ fn the_ways_of_saving_a_file_agree() {
     let utf16: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_eq!(read_from("f.yaml", utf16.as_slice()).unwrap(), clean);
     assert_eq!(read_from("f.yaml", &b"a: 1\nb: \xe9"[..]).unwrap_err().message, "f.yaml:2: not valid UTF-8");
+    let encrypted = read_from("f.yaml", &b"\0GITCRYPT\0\xe9"[..]).unwrap_err();
+    assert_eq!(encrypted.message, "f.yaml is encrypted by git-crypt");
 }
 
 #[test]

@@ -10,10 +10,13 @@ use serde_json::Value;
 
 use super::Root;
 use super::inputs::{Input, Kind, first};
+use super::render::FIX_THE_VALUES;
 use crate::model::finding::{Code, Finding};
 use crate::model::k8s::{Object, field};
 use crate::model::paths::tidy;
+use crate::model::yaml::GIT_CRYPT;
 use crate::source::helm::{OwnChart, scalar};
+use crate::source::tree::File;
 use crate::source::{Renderer, hidden, range};
 
 /// The name of the cluster that has a chart's default values, beside those of its environments.
@@ -110,8 +113,9 @@ impl Renderer<'_> {
             let objects = |root: &Root| root.objects_that_count().cloned().collect::<Vec<Value>>();
             let defaults = objects(&root);
             let keeps_equal = self.options.is_for_diff && !defaults.is_empty();
+            let is_broken = |root: &Root| root.deployment.parts[0].gaps.iter().any(|gap| gap.remedy == FIX_THE_VALUES);
             // A file that changes nothing here may be only a part of another environment's values.
-            environments.retain(|it| keeps_equal || objects(it) != defaults);
+            environments.retain(|it| keeps_equal || objects(it) != defaults || is_broken(it));
             if !environments.is_empty() {
                 root.environment = Some(DEFAULTS.into());
             }
@@ -127,7 +131,9 @@ impl Renderer<'_> {
         if !chart.files.iter().any(|file| hidden::mentions_gateway_api(&file.text) || has_ingress(&file.text)) {
             return Vec::new();
         }
-        let files = chart.files.iter().filter(|file| file.documents().is_ok());
+        // A template of values, or a locked file, is more likely one part of an environment's values than all of them.
+        let is_a_part = |file: &File| file.text.starts_with(GIT_CRYPT) || hidden::is_template(file, None);
+        let files = chart.files.iter().filter(|file| file.documents().is_ok() || !is_a_part(file));
         let named = files.filter_map(|file| Some((environment_of(&file.path, chart.folder())?, file)));
         let render = named.map(async |(name, file)| {
             let input = Input { values: Some(file.clone()), is_named: false, ..chart.clone() };

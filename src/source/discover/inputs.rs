@@ -128,7 +128,10 @@ impl Renderer<'_> {
                     Ok(files) => files,
                     Err(error) if !is_folder => return Err(error),
                     Err(error) => {
-                        files::unreadable(&self.tree.name(path), error, out);
+                        match self.tree.glimpse(path) {
+                            Some(glimpse) => files::not_text(&glimpse, error, out),
+                            None => files::unreadable(&self.tree.name(path), error, out),
+                        }
                         continue;
                     }
                 };
@@ -147,13 +150,14 @@ impl Renderer<'_> {
         Ok(inputs)
     }
 
-    /// The text files that an input is made of. Only a plain file fails if it cannot be read.
+    /// The files that an input is made of. Only a plain file fails if it cannot be read.
     fn files_of(&self, path: &Path, kind: Kind, may_leave: bool) -> Result<Vec<Arc<File>>> {
         let paths = match kind {
             Kind::File | Kind::Unused => return Ok(vec![self.tree.read_named(path)?]),
             Kind::Kustomization => kustomize::uses(&self.tree, path, may_leave),
             Kind::Chart if is_chart(path) => {
-                self.scan(path.parent().unwrap_or(path), &mut Rendered::default()).unwrap_or_default()
+                let paths = self.scan(path.parent().unwrap_or(path), &mut Rendered::default()).unwrap_or_default();
+                return Ok(paths.iter().filter_map(|path| self.tree.glimpse(path)).collect());
             }
             // A packed chart has no text files.
             Kind::Chart => IndexSet::new(),

@@ -199,7 +199,7 @@ impl Renderer<'_> {
     }
 
     fn unread_file(&self, path: &Path, used: &HashSet<PathBuf>) -> Option<Gap> {
-        let file = self.tree.read(path).ok()?;
+        let file = self.tree.glimpse(path)?;
         if language(path) == Some("Terraform") && self.options.commands.is_empty() && !self.is_documentation(path) {
             return self.terraform_file(&file, used);
         }
@@ -237,13 +237,13 @@ impl Renderer<'_> {
         let is_template = |path: &&PathBuf| is_helmfile(path) || path.extension().is_some_and(|it| it == "gotmpl");
         let yaml_files = self.scan(folder, &mut Rendered::default()).unwrap_or_default();
         let paths = others.iter().filter(is_template).filter(|path| path.starts_with(folder)).chain(&yaml_files);
-        let files = paths.filter_map(|path| self.tree.read(path).ok());
+        let files = paths.filter_map(|path| self.tree.glimpse(path));
         let values = files.filter(|file| !file.text.lines().any(|line| line.starts_with("apiVersion:")));
         values.map(|file| unchecked::digest_of_text(&file.text)).sorted().collect()
     }
 
     fn helmfile(&self, path: &Path) -> Option<Gap> {
-        let file = self.tree.read(path).ok()?;
+        let file = self.tree.glimpse(path)?;
         let state = path.parent().filter(|folder| folder.ends_with("helmfile.d")).unwrap_or(path);
         if !self.options.commands.is_empty() {
             let gap = Gap::new(self.tree.name(state), file.at(0), rendered_by_command());

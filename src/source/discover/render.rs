@@ -1,17 +1,21 @@
 //! Renders one input by itself.
 
 use super::inputs::{Input, Kind, first};
+use crate::model::error::Error;
 use crate::model::finding::Location;
+use crate::model::k8s::unchecked::Why;
 use crate::model::k8s::{Object, Resource};
 use crate::source::deployment::set_namespace;
 use crate::source::helm::{ChartSource, GIVE_VALUES, Release, Set, leave_out_unfinished};
 use crate::source::kustomize::{Build, Root};
-use crate::source::rendered::{Gap, Rendered};
+use crate::source::rendered::{Contents, Gap, Rendered};
 use crate::source::tree::File;
 use crate::source::{Renderer, files, hidden};
 
+pub(super) const FIX_THE_VALUES: &str = "fix that values file, or leave it out with --exclude";
+
 fn is_broken_and_no_manifest(file: &File) -> bool {
-    file.documents().is_err() && !file.text.contains("apiVersion") && !hidden::mentions_gateway_api(&file.text)
+    file.documents().is_err() && !files::may_be_a_manifest(&file.text)
 }
 
 impl Renderer<'_> {
@@ -63,6 +67,10 @@ impl Renderer<'_> {
     async fn chart_by_itself(&self, chart: &Input, at: &Location, out: &mut Rendered) -> Option<Vec<Resource>> {
         let mut release = self.release_of(chart, at);
         if let Some(file) = &chart.values {
+            if let Err(error) = file.documents() {
+                out.gaps.push(self.broken_values(chart, file, error));
+                return None;
+            }
             release.values = files::values(file, at, out).unwrap_or_default();
         }
         release.lacks_values = release.values.is_empty() && release.sets.is_empty();
@@ -101,5 +109,15 @@ impl Renderer<'_> {
             }
         }
         release
+    }
+
+    fn broken_values(&self, chart: &Input, values: &File, error: Error) -> Gap {
+        let mut contents = Contents::default();
+        for file in chart.files.iter().filter(|file| file.path.starts_with(chart.folder().join("templates"))) {
+            contents.add(hidden::in_file(file));
+        }
+        let at = files::place_of(&values.name, &error);
+        let gap = Gap::new(self.tree.name(chart.folder()), at, error.help(FIX_THE_VALUES));
+        Gap { why: Why::Broken, ..gap.holding(contents) }
     }
 }

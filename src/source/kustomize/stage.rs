@@ -39,7 +39,7 @@ pub struct Stage<'s, 'r> {
     is_built_by_hand: bool,
     /// The first reason why it cannot be built. Copying goes on, to learn what is lost.
     pub failure: Option<(Location, Error)>,
-    /// All the files that went into it.
+    /// All the files that went into it, or would have if they were text.
     pub read: Vec<Arc<File>>,
     /// Each name in the copy, with what the user calls that file or folder.
     names: Vec<(String, String)>,
@@ -172,9 +172,9 @@ impl<'s, 'r> Stage<'s, 'r> {
     }
 
     fn read(&mut self, tree: &Tree, path: &Path) -> Result<Arc<File>> {
+        self.read.extend(tree.glimpse(path));
         let file = tree.read(path)?;
         self.out.files.insert(file.path.clone());
-        self.read.push(file.clone());
         Ok(file)
     }
 
@@ -452,8 +452,9 @@ impl<'s, 'r> Stage<'s, 'r> {
             };
             let real = source.tree.resolve(&source.folder.join(path));
             let Some(real) = self.or_fail(real, &holder.locate(field)) else { continue };
-            // What is not text, such as an icon in a ConfigMap, matters to no route.
-            let file = self.read(source.tree, &real).ok();
+            let file = self.read(source.tree, &real);
+            // A generator's file that is not text, such as an icon or a locked Secret, matters to no route.
+            let file = if field.contains("Generator") { file.ok() } else { self.or_fail(file, &holder.locate(field)) };
             let name = self.add(source.copy, &source.tree.name(&real), file.as_ref().map_or("", |file| &file.text));
             if let Some(file) = file
                 && is_keyed
