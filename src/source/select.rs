@@ -50,6 +50,7 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
         settings.retain(|settings| !settings.origin.value.kind().is_empty());
     }
     out.findings.extend(Settings::disagreement(&settings));
+    out.unchecked.extend(Settings::unused(&settings));
     let settings = settings.into_iter().next();
     let mut defined: HashSet<ObjectKey> = candidates.iter().map(|manifest| key_of(&manifest.value)).collect();
     out.gaps.extend(encrypted.iter().filter(|it| !defined.contains(&key_of(&it.value))).filter_map(hidden::unrendered));

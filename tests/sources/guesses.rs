@@ -291,3 +291,19 @@ fn a_template_that_is_switched_off_changes_with_what_it_reads() {
     diff(&helpers.replace("}}{{ .Values", "}}www.{{ .Values"), values).exits(1).says("off.yaml changes");
     diff(helpers, &values.replace("a.test", "b.test")).exits(1).says("off.yaml changes");
 }
+
+#[test]
+fn an_edit_to_settings_that_are_not_used_is_not_tested() {
+    let Some(repository) = Repository::new() else { return };
+    let settings = |name: &str, on: bool| {
+        format!("apiVersion: gateway.envoyproxy.io/v1alpha1\nkind: EnvoyGateway\nextensionApis: {{{name}: {on}}}\n")
+    };
+    for (side, on) in [("old", true), ("new", false)] {
+        repository
+            .write(&format!("{side}/a.yaml"), route("a", "a.test"))
+            .write(&format!("{side}/first.yaml"), settings("enableEnvoyPatchPolicy", true))
+            .write(&format!("{side}/second.yaml"), settings("enableBackend", on));
+    }
+    repository.run(&["diff", "old", "old"]).exits(0);
+    repository.run(&["diff", "old", "new"]).exits(1).says("a second copy of the controller's settings changes");
+}

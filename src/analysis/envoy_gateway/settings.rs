@@ -54,6 +54,16 @@ impl Settings {
         Some(finding.object("EnvoyGateway").at(&other.origin.locate("")))
     }
 
+    /// The copies that are not used, unless they say the same as the first.
+    pub fn unused(all: &[Self]) -> impl Iterator<Item = Unchecked> {
+        all.iter().filter(|copy| copy.value != all[0].value).map(|copy| {
+            let at = copy.origin.locate(&copy.field);
+            let subject = "a second copy of the controller's settings";
+            let unchecked = Unchecked::skipped(subject, at, "a sandbox has one controller", &copy.value);
+            Unchecked { object: Some("EnvoyGateway".into()), ..unchecked }
+        })
+    }
+
     /// The part of the settings that the sandbox's controller gets.
     fn taken(&self) -> Value {
         let mut taken = json!({});
