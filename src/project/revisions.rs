@@ -147,6 +147,7 @@ impl Project<'_> {
         let read = async |input: &Input| if input.is_empty() { Ok(Vec::new()) } else { self.read(input).await };
         let after = read(&revisions.inputs.after).await?;
         let before = read(&revisions.inputs.before).await.map_err(|error| revisions.blame(error))?;
+        unchecked::refuse_new_unparsed(Pair::new(&before, &after))?;
         // Edits to gatelab.yaml are reported once, with the first cluster.
         let mut edited_settings = revisions.settings.edits(&*revisions.earlier_file());
         let mut changes = Vec::new();

@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use crate::analysis::envoy_gateway::{access_control, references};
+use crate::model::error::{Error, Result};
 use crate::model::finding::{Code, Finding, Location, Severity};
 use crate::model::k8s::reference::key_of;
-use crate::model::k8s::unchecked::{Unchecked, Why, digest, digest_of_text};
+use crate::model::k8s::unchecked::{NOT_READ, Unchecked, Why, digest, digest_of_text};
 use crate::model::k8s::{Manifest, Manifests};
 use crate::model::pair::{Pair, Side};
 use crate::model::paths::{refuse_outward_links, tidy};
 use crate::model::yaml;
-use crate::source::{Export, Options};
+use crate::source::{Cluster, Export, Options};
 
 /// Where each revision's files are.
 pub struct Trees<'a> {
@@ -62,6 +63,18 @@ impl Trees<'_> {
     fn was_there_before(&self, part: &Unchecked) -> bool {
         let name = self.top(Side::Before).join(self.common_path(Side::After, &part.at.file));
         self.options.before.directory.join(name).exists()
+    }
+}
+
+/// A manifest that is not valid YAML is bad input, unless the change has left it as it was.
+pub fn refuse_new_unparsed(revisions: Pair<&Vec<Cluster>>) -> Result<()> {
+    let unparsed = revisions.map(|clusters| {
+        let parts = clusters.iter().flat_map(|cluster| &cluster.manifests.unchecked);
+        parts.filter(|part| part.why == Why::Unparsed).collect_vec()
+    });
+    match unparsed.after.iter().find(|new| unparsed.before.iter().all(|old| old.digest != new.digest)) {
+        Some(part) => Err(Error::input(part.reason.trim_start_matches(NOT_READ)).help(&part.remedy)),
+        None => Ok(()),
     }
 }
 
@@ -211,7 +224,9 @@ impl Changed {
         }
         let is_access_control = self.parts.iter().flatten().any(|part| part.is_access_control)
             || out_of_sight.iter().any(|object| access_control::is_set_by(&object.value));
-        Finding { is_access_control, ..Finding::untested(edit, &part.reason, &part.remedy) }
+        let is_mended = self.parts.after.is_none() && matches!(part.why, Why::Broken | Why::Unparsed);
+        let remedy = if is_mended { "" } else { &part.remedy };
+        Finding { is_access_control, ..Finding::untested(edit, &part.reason, remedy) }
     }
 }
 

@@ -6,6 +6,7 @@ use super::variables::{self, Variables};
 use super::{deployment, discover, hidden};
 use crate::model::error::{Error, Result};
 use crate::model::finding::{Code, Finding, Location, Severity};
+use crate::model::k8s::unchecked::{Why, digest_of_text};
 use crate::model::k8s::{Object, Resource};
 use crate::model::yaml::{self, Document};
 
@@ -37,7 +38,9 @@ pub fn objects(file: &File, is_named: bool, wanted_at: &Location, out: &mut Rend
             out.gaps.push(Gap::new(&file.name, wanted_at.clone(), error).holding(hidden::in_file(file)));
         }
         Err(error) if is_named => out.errors.push(error),
-        Err(error) if mention.is_some() || discover::may_deploy(file) => out.errors.push(or_leave_it_out(error)),
+        Err(error) if mention.is_some() || discover::may_deploy(file) => {
+            out.unparsed.push(unparsed(file, error).holding(hidden::in_file(file)));
+        }
         Err(error) => unreadable(&file.name, error, out),
     }
     Vec::new()
@@ -74,6 +77,11 @@ pub fn fill(resources: &mut [Resource], variables: &Variables) {
     for resource in resources.iter_mut().filter(|resource| !deployment::applies_folders(&resource.value)) {
         variables::fill_plain(&mut resource.value, variables);
     }
+}
+
+/// The gap for a manifest of the user's that is not valid YAML.
+pub fn unparsed(file: &File, error: Error) -> Gap {
+    Gap { why: Why::Unparsed, ..gap_for(&file.name, error).made_of(digest_of_text(&file.text)) }
 }
 
 /// Names a file that is not text, not YAML, or not to be opened.

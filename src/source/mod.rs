@@ -234,6 +234,11 @@ async fn render(
             Some(live) => Box::pin(live.add_to(&mut part)).await?,
             None => Vec::new(),
         };
+        if options.is_for_diff {
+            part.gaps.append(&mut part.unparsed);
+        } else {
+            part.errors.extend(part.unparsed.iter().map(rendered::Gap::mistake));
+        }
         let (manifests, pins) = select::manifests(part)?;
         clusters.push(Cluster { name, manifests, pins, branches: renderer.own.branches(), may_be_pruned, has_charts });
     }

@@ -13,7 +13,7 @@ use super::stand_in::StandIn;
 use crate::model::error::Error;
 use crate::model::finding::{Code, Finding, Location};
 use crate::model::k8s::reference::is_route;
-use crate::model::k8s::unchecked::{Unchecked, Why, digest};
+use crate::model::k8s::unchecked::{NOT_READ, Unchecked, Why, digest};
 use crate::model::k8s::{Hold, LiveConditions, ObjectKey, Resource, Unread};
 
 /// How many subjects one finding names.
@@ -34,6 +34,8 @@ pub struct Rendered {
     pub findings: Vec<Finding>,
     /// Mistakes in the input, which stop the run if it is for this cluster.
     pub errors: Vec<Error>,
+    /// Manifests that are not valid YAML. They stop the run too, except that `diff` goes on past an old one.
+    pub unparsed: Vec<Gap>,
     /// Why an input that the user named gave nothing.
     pub failed: Option<Error>,
     pub has_charts: bool,
@@ -63,6 +65,7 @@ impl Rendered {
         self.gaps.extend(other.gaps);
         self.findings.extend(other.findings);
         self.errors.extend(other.errors);
+        self.unparsed.extend(other.unparsed);
         self.failed = self.failed.take().or(other.failed);
         self.has_charts |= other.has_charts;
         self.stand_ins.extend(other.stand_ins);
@@ -156,6 +159,11 @@ impl Gap {
         Error::input(format!("{}: {} could not be read: {}", self.at, self.subject, self.cause))
     }
 
+    /// The error from which it was made.
+    pub fn mistake(&self) -> Error {
+        Error::input(&self.cause).help(&self.remedy)
+    }
+
     /// One whose path is wrong deploys nothing.
     pub fn deploying_to(self, namespace: &str) -> Self {
         Self { deploys_to: (self.why == Why::Unread).then(|| namespace.into()), ..self }
@@ -176,7 +184,7 @@ impl Gap {
             object: None,
             at: self.at.clone(),
             why: self.why,
-            reason: format!("it was not read: {}", self.cause),
+            reason: format!("{NOT_READ}{}", self.cause),
             remedy: self.remedy.clone(),
             digest: self.digest,
             is_access_control: self.contents.policies.iter().any(|policy| policy.contains("SecurityPolicy")),

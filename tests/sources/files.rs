@@ -32,6 +32,32 @@ fn no_input_is_dropped_without_a_word() {
 }
 
 #[test]
+fn diff_stops_for_invalid_yaml_only_if_the_change_brings_or_edits_it() {
+    for kustomization in [None, Some("resources: [b.yaml]")] {
+        let Some(repository) = Repository::new() else { return };
+        let broken = |host| route("b", host) + "  oops: [";
+        for (side, text) in [
+            ("old", broken("b.test")),
+            ("same", broken("b.test")),
+            ("edited", broken("c.test")),
+            ("without", String::new()),
+        ] {
+            repository
+                .write(&format!("{side}/a.yaml"), route("a", "a.test"))
+                .write(&format!("{side}/app/b.yaml"), text);
+            if let Some(text) = kustomization {
+                repository.write(&format!("{side}/app/kustomization.yaml"), text);
+            }
+        }
+        repository.run(&["diff", "old", "same"]).exits(0).says("1 of 2 routes was not read");
+        repository.run(&["diff", "old", "edited"]).exits(2).says("error: edited/app/b.yaml:");
+        repository.run(&["diff", "without", "old"]).exits(2).says("error: old/app/b.yaml:");
+        repository.run(&["diff", "old", "without"]).exits(1).says("was removed or repaired");
+        repository.run(&["render", "old"]).exits(2).says("not valid YAML");
+    }
+}
+
+#[test]
 fn an_edit_to_a_file_that_is_no_text_does_not_pass_unless_it_is_no_manifest() {
     let latin = |text: &str| [b"# Ren\xe9\n", text.as_bytes()].concat();
     let in_latin = |host: &str| latin(&route("b", host));

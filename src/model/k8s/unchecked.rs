@@ -5,6 +5,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use crate::model::finding::{Location, ObjectName};
 use crate::model::yaml;
 
+/// How the reason begins for whatever could not be read.
+pub const NOT_READ: &str = "it was not read: ";
+
 #[derive(Clone, Debug)]
 pub struct Unchecked {
     /// Such as `the chart web 1.2.0`, a folder or an object.
@@ -35,6 +38,8 @@ pub enum Why {
     LacksValues,
     /// It does not build, here or anywhere.
     Broken,
+    /// A manifest that is not valid YAML.
+    Unparsed,
     /// An object that has an error of its own.
     Refused,
     /// It was read, and is of a kind that a sandbox does not run.

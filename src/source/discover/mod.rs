@@ -132,7 +132,8 @@ impl Root {
     /// Why an input that the user named gave no objects. A mistake in a file says more than the failed build.
     fn failure(&self) -> Option<Error> {
         let failed = self.deployment.parts.values().find_map(|part| part.failed.clone())?;
-        Some(self.deployment.parts[0].errors.first().cloned().unwrap_or(failed))
+        let part = &self.deployment.parts[0];
+        Some(part.errors.first().cloned().or_else(|| part.unparsed.first().map(Gap::mistake)).unwrap_or(failed))
     }
 }
 

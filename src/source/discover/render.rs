@@ -31,8 +31,8 @@ impl Renderer<'_> {
                 }
                 // Nothing deploys an example, so a mistake in one does not stop the run.
                 if !input.is_named && self.is_documentation(&input.path) {
-                    for error in std::mem::take(&mut out.errors) {
-                        files::unreadable(&at.file, error, &mut out);
+                    for gap in std::mem::take(&mut out.unparsed) {
+                        files::unreadable(&at.file, gap.mistake(), &mut out);
                     }
                 }
                 // Such as a tsconfig.json with comments. Whatever uses it as values says if it cannot.

@@ -16,7 +16,7 @@ use super::rendered::{Contents, Gap, Rendered};
 use super::run::{self, Output};
 use super::secrets::pass_on;
 use super::tree::Tree;
-use super::{Renderer, hidden};
+use super::{Renderer, files, hidden};
 use crate::fetch::Program;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::finding::Location;
@@ -87,7 +87,7 @@ impl Renderer<'_> {
                         && !hidden::is_template(file, None)
                         && let Err(mistake) = file.documents()
                     {
-                        stage.out.errors.push(mistake);
+                        stage.out.unparsed.push(files::unparsed(file, mistake));
                     }
                     contents.add(hidden::in_file(file));
                 }
