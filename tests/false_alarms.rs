@@ -157,6 +157,49 @@ fn an_extension_servers_filter_is_not_refused_and_an_edit_to_it_is_not_tested() 
 }
 
 #[test]
+fn an_extension_servers_backend_gets_a_stand_in() {
+    let Some(_turn) = common::cluster() else { return };
+    let lab = Lab::new();
+    let objects = |handled: &str, name: &str, size: u32| {
+        let manager = json!({"backendResources": [{"group": "shop.test", "version": "v1", "kind": handled}]});
+        let settings = json!({"apiVersion": "gateway.envoyproxy.io/v1alpha1", "kind": "EnvoyGateway", "extensionManager": manager});
+        let mut web = route("HTTPRoute", "web", "shop", 80);
+        web["spec"]["rules"][0]["backendRefs"][0] = json!({"group": "shop.test", "kind": "Pool", "name": name});
+        let pool = json!({"apiVersion": "shop.test/v1", "kind": "Pool", "metadata": {"name": "small"}, "spec": {"size": size}});
+        [gateway(json!([{"name": "web", "protocol": "HTTP", "port": 80}])), web, settings, pool]
+    };
+    write(&lab, "old.yaml", &objects("Pool", "small", 1));
+    write(&lab, "resized.yaml", &objects("Pool", "small", 2));
+    write(&lab, "moved.yaml", &objects("Pool", "large", 1));
+    write(&lab, "unknown.yaml", &objects("Other", "small", 1));
+    assert_eq!(alarms(&lab, &["check", "old.yaml"], 0), [""; 0]);
+    assert_eq!(alarms(&lab, &["check", "unknown.yaml"], 1), ["not-accepted HTTPRoute/default/web"]);
+    assert_eq!(alarms(&lab, &["diff", "old.yaml", "resized.yaml"], 1), ["config-changed Pool/default/small"]);
+    lab.run(&["diff", "old.yaml", "moved.yaml"]).exits(1).says("pool-small-default -> pool-large-default");
+}
+
+#[test]
+fn a_service_import_gets_a_stand_in_and_still_needs_its_grant() {
+    let Some(_turn) = common::cluster() else { return };
+    let lab = Lab::new();
+    let edge = gateway(json!([{"name": "web", "protocol": "HTTP", "port": 80}]));
+    let mut web = route("HTTPRoute", "web", "shop", 80);
+    let import = json!({"group": "multicluster.x-k8s.io", "kind": "ServiceImport", "name": "shop"});
+    let backend = &mut web["spec"]["rules"][0]["backendRefs"][0];
+    backend.as_object_mut().unwrap().extend(import.as_object().unwrap().clone());
+    backend["namespace"] = "far".into();
+    let from = json!({"group": "gateway.networking.k8s.io", "kind": "HTTPRoute", "namespace": "default"});
+    let grant = json!({
+        "apiVersion": "gateway.networking.k8s.io/v1beta1", "kind": "ReferenceGrant",
+        "metadata": {"name": "web", "namespace": "far"}, "spec": {"from": [from], "to": [import]},
+    });
+    write(&lab, "granted.yaml", &[edge.clone(), web.clone(), grant]);
+    write(&lab, "refused.yaml", &[edge, web]);
+    assert_eq!(alarms(&lab, &["check", "granted.yaml"], 0), [""; 0]);
+    lab.run(&["check", "refused.yaml"]).exits(1).says("add a ReferenceGrant in the namespace far");
+}
+
+#[test]
 fn a_change_is_not_charged_with_old_faults_in_new_words() {
     let Some(_turn) = common::cluster() else { return };
     let lab = Lab::new();

@@ -10,6 +10,7 @@ pub mod edit;
 mod envoy_proxy;
 pub mod feature;
 pub mod filters;
+pub mod other_kinds;
 pub mod ownership;
 pub mod policies;
 pub mod precedence;

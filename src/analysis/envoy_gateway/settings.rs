@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::edit::{Edit, NOT_COVERED};
+use super::edit::NOT_COVERED;
 use super::policies::rate_limit;
 use super::references;
 use crate::model::error::Result;
@@ -97,16 +97,11 @@ impl Settings {
         settings.into_iter().map(unchecked).collect()
     }
 
-    /// Takes the filters that an extension server handles out of a route. Without that server they would be refused.
-    pub fn remove_extensions_filters(&self, route: &mut Edit) {
-        let lists = ["extensionManager.resources[]", "extensionManagers[].resources[]"];
-        let is_handled = |filter: &Value| {
-            let mut kinds = lists.iter().flat_map(|list| field::values(&self.value, list));
-            kinds.any(|it| ["group", "kind"].iter().all(|key| it[key] == filter["extensionRef"][key]))
-        };
-        for filters in ["spec.rules[].filters[]", "spec.rules[].backendRefs[].filters[]"] {
-            route.remove_if(filters, "removed: it is for the extension server, which is not called", is_handled);
-        }
+    /// Whether a reference names a kind that is in one of an extension server's lists, such as `resources`.
+    pub(super) fn gives_to_extension(&self, list: &str, reference: &Value) -> bool {
+        let lists = [format!("extensionManager.{list}[]"), format!("extensionManagers[].{list}[]")];
+        let kinds = lists.iter().flat_map(|list| field::values(&self.value, list)).collect_vec();
+        kinds.iter().any(|it| ["group", "kind"].iter().all(|key| it[key] == reference[key]))
     }
 
     pub fn notes(&self) -> Vec<Finding> {

@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 
 use crate::analysis::envoy_gateway::adapt::{self, SandboxSettings};
 use crate::analysis::envoy_gateway::edit::Edit;
-use crate::analysis::envoy_gateway::{policies, references};
+use crate::analysis::envoy_gateway::{other_kinds, policies, references};
 use crate::analysis::routing::topology::{Labels, Topology};
 use crate::model::finding::{Code, Finding};
 use crate::model::k8s::reference::{self, key_of};
@@ -109,7 +109,7 @@ impl Desired {
             for index in 0..desired.objects.len() {
                 desired.adapt(index, |edit| {
                     policies::scripts::remove_patches_that_read(&mounted, edit);
-                    manifests.settings.iter().for_each(|settings| settings.remove_extensions_filters(edit));
+                    other_kinds::adapt(&manifests, edit);
                     adapt::adapt(edit, sandbox);
                 });
             }

@@ -206,13 +206,7 @@ impl<'a> Topology<'a> {
 
     /// Whether a ReferenceGrant lets a policy reach into the namespace of its target.
     fn is_granted(&self, policy: &Value, target: &Value) -> bool {
-        let is_from = |from: &Value| from.kind() == policy.kind() && from["namespace"] == policy.namespace();
-        let is_to = |to: &Value| to.kind() == target.kind() && to["name"].as_str().is_none_or(|it| it == target.name());
-        self.grants.iter().any(|grant| {
-            grant.namespace() == target.namespace()
-                && grant.items("/spec/from").iter().any(is_from)
-                && grant.items("/spec/to").iter().any(is_to)
-        })
+        self.grants.iter().any(|grant| reference::is_granted(grant, &key_of(policy), &key_of(target)))
     }
 
     pub fn class(&self, gateway: &Value) -> Option<&'a Value> {

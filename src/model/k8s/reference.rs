@@ -15,6 +15,15 @@ pub fn key_of(object: &Value) -> ObjectKey {
     key(object.group(), object.kind(), object.namespace(), object.name())
 }
 
+/// Whether a ReferenceGrant lets one object refer to another.
+pub fn is_granted(grant: &Value, from: &ObjectKey, to: &ObjectKey) -> bool {
+    let is_from = |entry: &Value| entry.kind() == from.kind && entry["namespace"] == from.namespace;
+    let is_to = |entry: &Value| entry.kind() == to.kind && entry["name"].as_str().is_none_or(|name| name == to.name);
+    grant.namespace() == to.namespace
+        && grant.items("/spec/from").iter().any(is_from)
+        && grant.items("/spec/to").iter().any(is_to)
+}
+
 pub fn class_key(name: &str) -> ObjectKey {
     key(GATEWAY_GROUP, "GatewayClass", "", name)
 }
