@@ -153,7 +153,10 @@ fn prune(cache: &Cache, older_than: Duration, all: bool) -> Result<()> {
 
 async fn fetch(mut args: FetchArgs) -> Result<()> {
     let config = args.source.config()?;
-    args.input.default_to(&config)?;
+    // The manifests may be made by a later step, and the stack can be fetched without them.
+    if let Err(error) = args.input.default_to(&config) {
+        tell(format!("warning: {}, so no charts are fetched", error.message));
+    }
     let named = args.stack.request(&config);
     let fetcher = args.source.fetcher(&config)?;
     let catalog = project::catalog_for(&fetcher)?;

@@ -70,9 +70,11 @@ impl Trees<'_> {
 pub fn refuse_new_unparsed(revisions: Pair<&Vec<Cluster>>) -> Result<()> {
     let unparsed = revisions.map(|clusters| {
         let parts = clusters.iter().flat_map(|cluster| &cluster.manifests.unchecked);
-        parts.filter(|part| part.why == Why::Unparsed).collect_vec()
+        parts.filter(|part| part.why == Why::Unparsed).unique_by(|part| &part.at.file).collect_vec()
     });
-    match unparsed.after.iter().find(|new| unparsed.before.iter().all(|old| old.digest != new.digest)) {
+    // A copy of an old one is new.
+    let counts = unparsed.as_ref().map(|parts| parts.iter().counts_by(|part| part.digest));
+    match unparsed.after.iter().find(|part| counts.after.get(&part.digest) > counts.before.get(&part.digest)) {
         Some(part) => Err(Error::input(part.reason.trim_start_matches(NOT_READ)).help(&part.remedy)),
         None => Ok(()),
     }

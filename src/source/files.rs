@@ -93,10 +93,16 @@ pub fn unreadable(name: &str, error: Error, out: &mut Rendered) {
 /// As `unreadable`, for a file of which a glimpse could be had. It is only a note if that shows no sign of a manifest.
 pub fn not_text(glimpse: &File, error: Error, out: &mut Rendered) {
     out.skip("not YAML");
+    let gap = gap_for(&glimpse.name, error);
     // UTF-16 has a NUL beside each letter.
     let letters = File::stream(&glimpse.name, glimpse.text.replace('\0', ""));
-    let is_note = !glimpse.text.starts_with(yaml::GIT_CRYPT) && !may_be_a_manifest(&letters.text);
-    out.gaps.push(Gap { is_note, ..gap_for(&glimpse.name, error).holding(hidden::in_file(&letters)) });
+    out.gaps.push(if glimpse.text.starts_with(yaml::GIT_CRYPT) {
+        Gap { is_provisional: true, ..gap }
+    } else if may_be_a_manifest(&letters.text) {
+        gap.holding(hidden::in_file(&letters))
+    } else {
+        Gap { is_note: true, ..gap }
+    });
 }
 
 pub fn may_be_a_manifest(text: &str) -> bool {

@@ -1,6 +1,6 @@
 //! Plain files and kustomizations.
 
-use super::{GATEWAY, Repository, has_routes, is_silent, route};
+use super::{GATEWAY, Repository, has_routes, is_silent, route, sees_a_change};
 
 #[test]
 fn no_input_is_dropped_without_a_word() {
@@ -54,6 +54,36 @@ fn diff_stops_for_invalid_yaml_only_if_the_change_brings_or_edits_it() {
         repository.run(&["diff", "without", "old"]).exits(2).says("error: old/app/b.yaml:");
         repository.run(&["diff", "old", "without"]).exits(1).says("was removed or repaired");
         repository.run(&["render", "old"]).exits(2).says("not valid YAML");
+        repository.write("same/copy.yaml", broken("b.test")).run(&["diff", "old", "same"]).exits(2);
+    }
+}
+
+#[test]
+fn a_generators_file_that_is_no_text_counts_only_if_a_policy_uses_it() {
+    let Some(repository) = Repository::new() else { return };
+    let icons = "{apiVersion: builtin, kind: ConfigMapGenerator, metadata: {name: icons}, files: [icon.png]}";
+    let kustomization = "resources: [a.yaml, policy.yaml]\ngenerators: [icons.yaml]\n\
+                         secretGenerator: [{name: users, files: [.htpasswd=users.yaml], options: {disableNameSuffixHash: true}}]";
+    for secret in ["other", "users"] {
+        let policy = format!(
+            "{{apiVersion: gateway.envoyproxy.io/v1alpha1, kind: SecurityPolicy, metadata: {{name: a}}, spec: {{basicAuth: \
+             {{users: {{name: {secret}}}}}, targetRefs: [{{group: gateway.networking.k8s.io, kind: HTTPRoute, name: a}}]}}}}"
+        );
+        for side in ["old", "new"] {
+            repository
+                .write(&format!("{side}/kustomization.yaml"), kustomization)
+                .write(&format!("{side}/a.yaml"), route("a", "a.test"))
+                .write(&format!("{side}/policy.yaml"), &policy)
+                .write(&format!("{side}/icons.yaml"), icons)
+                .write(&format!("{side}/icon.png"), [b"\xff", side.as_bytes()].concat())
+                .write(&format!("{side}/users.yaml"), format!("\0GITCRYPT\0{side}"));
+        }
+        let ran = repository.run(&["diff", "old", "new"]);
+        if secret == "users" {
+            sees_a_change(&ran);
+        } else {
+            ran.exits(0);
+        }
     }
 }
 

@@ -87,6 +87,13 @@ fn an_environment_whose_values_cannot_be_read_is_not_passed_over() {
         repository.run(&["render", "new"]).says("live: warning not-rendered: new/web/values-live.yaml:1");
         repository.run(&["diff", "old", "new"]).exits(1).says("the change breaks new/web");
     }
+    // While the values stay broken, an edit to a template still counts.
+    for side in ["old", "new"] {
+        repository.write(&format!("{side}/web/values-live.yaml"), "route: {host: live.test");
+    }
+    repository.run(&["diff", "old", "new"]).exits(0);
+    repository.write("new/web/templates/extra.yaml", "{{ if .Values.live }}a: b{{ end }}");
+    repository.run(&["diff", "old", "new", "--cluster", "live"]).exits(1).says("new/web changes");
 }
 
 #[test]

@@ -132,7 +132,9 @@ impl Renderer<'_> {
             return Vec::new();
         }
         // A template of values, or a locked file, is more likely one part of an environment's values than all of them.
-        let is_a_part = |file: &File| file.text.starts_with(GIT_CRYPT) || hidden::is_template(file, None);
+        let is_a_part = |file: &File| {
+            file.text.starts_with(GIT_CRYPT) || file.text.contains("${") || hidden::is_template(file, None)
+        };
         let files = chart.files.iter().filter(|file| file.documents().is_ok() || !is_a_part(file));
         let named = files.filter_map(|file| Some((environment_of(&file.path, chart.folder())?, file)));
         let render = named.map(async |(name, file)| {

@@ -3,7 +3,7 @@
 use super::inputs::{Input, Kind, first};
 use crate::model::error::Error;
 use crate::model::finding::Location;
-use crate::model::k8s::unchecked::Why;
+use crate::model::k8s::unchecked::{Why, digest_of_text};
 use crate::model::k8s::{Object, Resource};
 use crate::source::deployment::set_namespace;
 use crate::source::helm::{ChartSource, GIVE_VALUES, Release, Set, leave_out_unfinished};
@@ -118,6 +118,7 @@ impl Renderer<'_> {
         }
         let at = files::place_of(&values.name, &error);
         let gap = Gap::new(self.tree.name(chart.folder()), at, error.help(FIX_THE_VALUES));
-        Gap { why: Why::Broken, ..gap.holding(contents) }
+        let texts = Vec::from_iter(chart.files.iter().map(|file| digest_of_text(&file.text)));
+        Gap { why: Why::Broken, ..gap.holding(contents).made_of(texts) }
     }
 }

@@ -103,7 +103,8 @@ impl Renderer<'_> {
             "fix it, leave it out with --exclude, or have a command of your own build it with --render 'COMMAND'";
         let error = if error.help.is_none() { error.help(help) } else { error };
         let why = if error.kind == ErrorKind::Input && !stage.is_partial { Why::Broken } else { Why::Unread };
-        let files = stage.read.iter().map(|file| unchecked::digest_of_text(&file.text)).sorted().collect_vec();
+        let texts = stage.read.iter().map(|file| unchecked::digest_of_text(&file.text));
+        let files = texts.chain(stage.not_text).sorted().collect_vec();
         let gap = Gap::new(&build.subject, at, error).holding(contents);
         out.gaps.push(Gap { why, ..gap.made_of((files, build.overlay.as_ref().map(|overlay| &overlay.value))) });
         None

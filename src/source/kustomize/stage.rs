@@ -14,6 +14,7 @@ use super::remote::{self, Remote};
 use super::{Build, Root, file_in};
 use crate::model::error::{Error, Result};
 use crate::model::finding::{Code, Finding, Location};
+use crate::model::k8s::unchecked::digest;
 use crate::model::k8s::{CONTROLLER_NAMESPACE, Object, Resource, SETTINGS_KEY, field};
 use crate::source::origin::{self, Base, Entry, Patch};
 use crate::source::rendered::{Gap, RENDER_IT, Rendered};
@@ -39,8 +40,10 @@ pub struct Stage<'s, 'r> {
     is_built_by_hand: bool,
     /// The first reason why it cannot be built. Copying goes on, to learn what is lost.
     pub failure: Option<(Location, Error)>,
-    /// All the files that went into it, or would have if they were text.
+    /// All the files that went into it.
     pub read: Vec<Arc<File>>,
+    /// The digest of each file that it names and that is no text.
+    pub not_text: Vec<u64>,
     /// Each name in the copy, with what the user calls that file or folder.
     names: Vec<(String, String)>,
     /// The name of each folder's copy. It is `None` while the folder is being copied, which is how a cycle is found.
@@ -76,6 +79,7 @@ impl<'s, 'r> Stage<'s, 'r> {
             is_built_by_hand: false,
             failure: None,
             read: Vec::new(),
+            not_text: Vec::new(),
             names: Vec::new(),
             copies: HashMap::new(),
         }
@@ -172,9 +176,11 @@ impl<'s, 'r> Stage<'s, 'r> {
     }
 
     fn read(&mut self, tree: &Tree, path: &Path) -> Result<Arc<File>> {
-        self.read.extend(tree.glimpse(path));
-        let file = tree.read(path)?;
+        let file = tree
+            .read(path)
+            .inspect_err(|_| self.not_text.push(digest(tree.glimpse(path).map(|it| it.text.clone()))))?;
         self.out.files.insert(file.path.clone());
+        self.read.push(file.clone());
         Ok(file)
     }
 
@@ -453,9 +459,19 @@ impl<'s, 'r> Stage<'s, 'r> {
             let real = source.tree.resolve(&source.folder.join(path));
             let Some(real) = self.or_fail(real, &holder.locate(field)) else { continue };
             let file = self.read(source.tree, &real);
-            // A generator's file that is not text, such as an icon or a locked Secret, matters to no route.
-            let file = if field.contains("Generator") { file.ok() } else { self.or_fail(file, &holder.locate(field)) };
-            let name = self.add(source.copy, &source.tree.name(&real), file.as_ref().map_or("", |file| &file.text));
+            let own_name = source.tree.name(&real);
+            let is_generators = field.contains("Generator") || holder.value.kind().ends_with("Generator");
+            let file = if is_generators { file.ok() } else { self.or_fail(file, &holder.locate(field)) };
+            // A generator's file may be no text, as an icon or a locked Secret is. Its digest then shows an edit.
+            let text = match (&file, self.not_text.last()) {
+                (Some(file), _) => file.text.clone(),
+                (None, Some(digest)) if is_keyed => digest.to_string(),
+                (None, _) => String::new(),
+            };
+            if is_generators && is_keyed {
+                self.out.accounted.insert(own_name.clone());
+            }
+            let name = self.add(source.copy, &own_name, &text);
             if let Some(file) = file
                 && is_keyed
                 && file.is_users
