@@ -97,7 +97,7 @@ pub fn not_text(glimpse: &File, error: Error, out: &mut Rendered) {
     // UTF-16 has a NUL beside each letter.
     let letters = File::stream(&glimpse.name, glimpse.text.replace('\0', ""));
     out.gaps.push(if glimpse.text.starts_with(yaml::GIT_CRYPT) {
-        Gap { is_provisional: true, ..gap }
+        gap
     } else if may_be_a_manifest(&letters.text) {
         gap.holding(hidden::in_file(&letters))
     } else {

@@ -63,7 +63,7 @@ fn a_generators_file_that_is_no_text_counts_only_if_a_policy_uses_it() {
     let Some(repository) = Repository::new() else { return };
     let icons = "{apiVersion: builtin, kind: ConfigMapGenerator, metadata: {name: icons}, files: [icon.png]}";
     let kustomization = "resources: [a.yaml, policy.yaml]\ngenerators: [icons.yaml]\n\
-                         secretGenerator: [{name: users, files: [.htpasswd=users.yaml], options: {disableNameSuffixHash: true}}]";
+                         secretGenerator: [{name: users, files: [.htpasswd=users.txt], options: {disableNameSuffixHash: true}}]";
     for secret in ["other", "users"] {
         let policy = format!(
             "{{apiVersion: gateway.envoyproxy.io/v1alpha1, kind: SecurityPolicy, metadata: {{name: a}}, spec: {{basicAuth: \
@@ -76,7 +76,7 @@ fn a_generators_file_that_is_no_text_counts_only_if_a_policy_uses_it() {
                 .write(&format!("{side}/policy.yaml"), &policy)
                 .write(&format!("{side}/icons.yaml"), icons)
                 .write(&format!("{side}/icon.png"), [b"\xff", side.as_bytes()].concat())
-                .write(&format!("{side}/users.yaml"), format!("\0GITCRYPT\0{side}"));
+                .write(&format!("{side}/users.txt"), format!("\0GITCRYPT\0{side}"));
         }
         let ran = repository.run(&["diff", "old", "new"]);
         if secret == "users" {

@@ -459,19 +459,14 @@ impl<'s, 'r> Stage<'s, 'r> {
             let real = source.tree.resolve(&source.folder.join(path));
             let Some(real) = self.or_fail(real, &holder.locate(field)) else { continue };
             let file = self.read(source.tree, &real);
-            let own_name = source.tree.name(&real);
             let is_generators = field.contains("Generator") || holder.value.kind().ends_with("Generator");
             let file = if is_generators { file.ok() } else { self.or_fail(file, &holder.locate(field)) };
-            // A generator's file may be no text, as an icon or a locked Secret is. Its digest then shows an edit.
-            let text = match (&file, self.not_text.last()) {
-                (Some(file), _) => file.text.clone(),
-                (None, Some(digest)) if is_keyed => digest.to_string(),
-                (None, _) => String::new(),
+            // A generator's file may be no text, as an icon or a locked Secret is. A comment with its digest shows an edit.
+            let text = match &file {
+                Some(file) => file.text.clone(),
+                None => format!("# {}", self.not_text.last().unwrap_or(&0)),
             };
-            if is_generators && is_keyed {
-                self.out.accounted.insert(own_name.clone());
-            }
-            let name = self.add(source.copy, &own_name, &text);
+            let name = self.add(source.copy, &source.tree.name(&real), &text);
             if let Some(file) = file
                 && is_keyed
                 && file.is_users
