@@ -1,6 +1,6 @@
 //! Brings a sandbox's namespaces, Secrets, ConfigMaps and backends to what a revision of the manifests needs.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -26,6 +26,8 @@ use crate::scenario::is_label;
 const MOST_PODS: usize = 90;
 
 const TRUST: &str = "gatelab-trust";
+
+const CATCHING_UP: Duration = Duration::from_secs(60);
 
 impl Applied {
     pub(super) async fn stand_in(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<()> {
@@ -144,15 +146,23 @@ impl Applied {
     async fn remove_stale_backends(&mut self, sandbox: &Sandbox, desired: &Desired) -> Result<()> {
         let cluster = &sandbox.cluster;
         let is_current = |key: &ObjectKey, running: &Running| {
-            desired.services.get(key).is_some_and(|wanted| digest(wanted) == running.digest)
+            desired.services.get(key).is_some_and(|wanted| settings_of(wanted) == running.digest)
         };
-        for (_, Running { service, .. }) in self.backends.extract_if(|key, running| !is_current(key, running)) {
+        let mut some_will_return = false;
+        for (key, Running { service, .. }) in self.backends.extract_if(|key, running| !is_current(key, running)) {
+            some_will_return |= desired.services.contains_key(&key);
             let selector = format!("kubernetes.io/service-name={}", service.name);
             let slices = cluster.list("discovery.k8s.io/v1", "EndpointSlice", &service.namespace, &selector).await?;
             for slice in &slices {
                 cluster.delete(&ObjectRef::of(slice)).await?;
             }
             cluster.delete(&service.address()).await?;
+        }
+        // The controller writes no status that equals the one in its cache. If a Service came back before that cache had
+        // seen "not found" on its routes, they would keep saying so.
+        if some_will_return && sandbox.stack().controller {
+            // A controller that does not catch up is a finding of the snapshot that follows.
+            sandbox.sync.wait_for_controller(CATCHING_UP).await.ok();
         }
         Ok(())
     }
@@ -189,7 +199,8 @@ impl Applied {
                 let id = (service.namespace.clone(), service.name.clone());
                 sandbox.provider.set_behavior(&[id], &service.behavior).await?;
             }
-            self.backends.insert(key.clone(), Running { service: service.key(), address, digest: digest(service) });
+            self.backends
+                .insert(key.clone(), Running { service: service.key(), address, digest: settings_of(service) });
         }
         Ok(())
     }
@@ -200,6 +211,11 @@ pub(super) struct Running {
     service: ObjectKey,
     pub address: IpAddr,
     digest: u64,
+}
+
+/// A digest of all that a stand-in is started with. Without TLS, that leaves out the names for its certificate.
+fn settings_of(service: &Service) -> u64 {
+    if service.uses_tls() { digest(service) } else { digest(&Service { names: BTreeSet::new(), ..service.clone() }) }
 }
 
 /// Creates a namespace, or labels the one that exists. Returns its name if it existed, since it is then not removed
@@ -268,5 +284,22 @@ async fn backend(sandbox: &Sandbox, service: &Service) -> Result<Result<Backend,
         Ok(_) => Ok(Ok(backend)),
         Err(ApiError::Refused { code: 409, .. }) => Err(taken(&service.key())),
         refused => Ok(Err(refusals(refused)?)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::probes::tests::{GATEWAY, manifests, prepare, route};
+
+    #[test]
+    fn a_plain_stand_in_is_not_replaced_because_another_host_leads_to_it() {
+        let settings = |host: &str, port: u16| {
+            let spec = format!("hostnames: [{host}], rules: [{{backendRefs: [{{name: cart, port: {port}}}]}}]");
+            let desired = prepare(manifests(&format!("{GATEWAY}{}", route("name: cart", &spec))));
+            settings_of(desired.services.values().next().unwrap())
+        };
+        assert_eq!(settings("a.test", 80), settings("b.test", 80));
+        assert_ne!(settings("a.test", 80), settings("a.test", 81));
     }
 }

@@ -19,7 +19,7 @@ use crate::model::k8s::{Manifest, Object, ObjectKey, field};
 const BACKEND_PORT: u16 = 80;
 
 /// A stand-in server behind a Service.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Service {
     pub namespace: String,
     pub name: String,
