@@ -3,14 +3,8 @@
 # read /mnt for patches, and whatever comes too late for that only leaves the cluster slower.
 
 # Envoy finds the controller by name, and CoreDNS is otherwise asked only every ten seconds whether it is ready.
-# Without the toleration it would wait out the scheduler's back-off, since a new node is tainted for a moment.
 cat > /mnt/corednsdeployment.yaml << END
-spec:
-  replicas: 1
-  template:
-    spec:
-      tolerations: [{operator: Exists, effect: NoSchedule}]
-      containers: [{name: coredns, readinessProbe: {periodSeconds: 1, failureThreshold: 30}}]
+spec: {replicas: 1, template: {spec: {containers: [{name: coredns, readinessProbe: {periodSeconds: 1, failureThreshold: 30}}]}}}
 END
 
 # Collecting garbage less often saves a fifth of the control plane's time, for memory that a small engine lacks.

@@ -28,20 +28,17 @@ impl Pods {
         for job in of_kind("Job") {
             // A Job's pod template cannot change.
             self.cluster.delete(&ObjectRef::of(job)).await?;
-            let job = self.cluster.apply(&self.for_early_start(job.clone())).await?;
+            let job = self.cluster.apply(&self.bypass_kube_proxy(job.clone())).await?;
             self.wait_for_certificates(&job).await?;
         }
         Ok(())
     }
 
-    /// Lets a workload start as soon as a single node can run it. Without the toleration, it would wait out the
-    /// scheduler's back-off. And unless it calls the API server directly, it could start before kube-proxy has made
-    /// that Service work, and would then exit and wait for ten seconds of back-off.
-    fn for_early_start(&self, mut workload: Value) -> Value {
+    /// Points a workload straight at the API server. On a single node it can start before kube-proxy has made the API
+    /// server's Service work, and would then exit and wait for ten seconds of back-off.
+    fn bypass_kube_proxy(&self, mut workload: Value) -> Value {
         if self.is_single_node {
-            let pod = &mut workload["spec"]["template"]["spec"];
-            pod["tolerations"] = json!([{"operator": "Exists", "effect": "NoSchedule"}]);
-            let container = &mut pod["containers"][0];
+            let container = &mut workload["spec"]["template"]["spec"]["containers"][0];
             let direct = [
                 json!({"name": "KUBERNETES_SERVICE_HOST", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}}),
                 json!({"name": "KUBERNETES_SERVICE_PORT", "value": "6443"}),
@@ -89,7 +86,7 @@ impl Pods {
         }
         self.cluster.apply_all(&settings).await?;
         let deployments = objects.iter().filter(|object| object.kind() == "Deployment");
-        let deployments = deployments.map(|deployment| self.for_early_start(for_sandbox(deployment.clone(), &start)));
+        let deployments = deployments.map(|deployment| self.bypass_kube_proxy(for_sandbox(deployment.clone(), &start)));
         self.cluster.apply_all(&deployments.collect::<Vec<_>>()).await?;
         let deadline = Deadline::new(LIMIT);
         loop {
