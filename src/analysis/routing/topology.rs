@@ -206,7 +206,9 @@ impl<'a> Topology<'a> {
 
     /// Whether a ReferenceGrant lets a policy reach into the namespace of its target.
     fn is_granted(&self, policy: &Value, target: &Value) -> bool {
-        self.grants.iter().any(|grant| reference::is_granted(grant, &key_of(policy), &key_of(target)))
+        let from = key_of(policy);
+        let to = key_of(target);
+        self.grants.iter().any(|grant| reference::is_granted(grant, &from, &to))
     }
 
     pub fn class(&self, gateway: &Value) -> Option<&'a Value> {

@@ -176,9 +176,10 @@ impl<'s, 'r> Stage<'s, 'r> {
     }
 
     fn read(&mut self, tree: &Tree, path: &Path) -> Result<Arc<File>> {
-        let file = tree
-            .read(path)
-            .inspect_err(|_| self.not_text.push(digest(tree.glimpse(path).map(|it| it.text.clone()))))?;
+        let file = tree.read(path).inspect_err(|_| {
+            let glimpse = tree.glimpse(path);
+            self.not_text.push(digest(glimpse.as_ref().map(|file| &file.text)));
+        })?;
         self.out.files.insert(file.path.clone());
         self.read.push(file.clone());
         Ok(file)
