@@ -9,7 +9,7 @@ use crate::analysis::envoy_gateway::{access_control, references};
 use crate::model::error::{Error, Result};
 use crate::model::finding::{Code, Finding, Location, Severity};
 use crate::model::k8s::reference::key_of;
-use crate::model::k8s::unchecked::{NOT_READ, Unchecked, Why, digest, digest_of_text};
+use crate::model::k8s::unchecked::{Unchecked, Why, digest, digest_of_text};
 use crate::model::k8s::{Manifest, Manifests};
 use crate::model::pair::{Pair, Side};
 use crate::model::paths::{refuse_outward_links, tidy};
@@ -53,10 +53,10 @@ impl Trees<'_> {
         let of_file = || {
             let path = self.options[side].directory.join(&part.at.file);
             refuse_outward_links(&path).ok()?;
-            Some(digest_of_text(&yaml::glimpse(&path)?))
+            Some(digest_of_text(&yaml::read(&path).ok().or_else(|| yaml::glimpse(&path))?))
         };
         // Why a source cannot be fetched may be all that tells which revision of it is wanted.
-        let reason = (part.why == Why::Unread && part.digest.is_some()).then(|| self.common_text(side, &part.reason));
+        let reason = (part.why == Why::Unread && part.digest.is_some()).then(|| self.common_text(side, &part.cause));
         digest((part.digest.or_else(of_file), reason))
     }
 
@@ -75,7 +75,7 @@ pub fn refuse_new_unparsed(revisions: Pair<&Vec<Cluster>>) -> Result<()> {
     // A copy of an old one is new.
     let counts = unparsed.as_ref().map(|parts| parts.iter().counts_by(|part| part.digest));
     match unparsed.after.iter().find(|part| counts.after.get(&part.digest) > counts.before.get(&part.digest)) {
-        Some(part) => Err(Error::input(part.reason.trim_start_matches(NOT_READ)).help(&part.remedy)),
+        Some(part) => Err(Error::input(&part.cause).help(&part.remedy)),
         None => Ok(()),
     }
 }
@@ -182,7 +182,7 @@ impl Changed {
             return None;
         }
         let mut finding = if self.is_newly_broken(out_of_sight, trees) {
-            let message = format!("the change breaks {}, so {}", part.subject, part.reason);
+            let message = format!("the change breaks {}, so {}", part.subject, part.reason());
             Finding::new(Code::NotRendered, message, &part.remedy).severity(Severity::Error)
         } else {
             self.untested(part, out_of_sight)
@@ -228,7 +228,7 @@ impl Changed {
             || out_of_sight.iter().any(|object| access_control::is_set_by(&object.value));
         let is_mended = self.parts.after.is_none() && matches!(part.why, Why::Broken | Why::Unparsed);
         let remedy = if is_mended { "" } else { &part.remedy };
-        Finding { is_access_control, ..Finding::untested(edit, &part.reason, remedy) }
+        Finding { is_access_control, ..Finding::untested(edit, part.reason(), remedy) }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Notices routes and policies in what cannot be read as it stands, so that a check never passes over them in silence.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
 use serde_json::Value;
@@ -63,6 +63,12 @@ pub fn in_file(file: &File) -> Contents {
             contents.count(&found[1], &file.name);
         }
     }
+    contents
+}
+
+pub fn in_files<'a>(files: impl Iterator<Item = &'a Arc<File>>) -> Contents {
+    let mut contents = Contents::default();
+    files.for_each(|file| contents.add(in_file(file)));
     contents
 }
 

@@ -13,7 +13,7 @@ use super::stand_in::StandIn;
 use crate::model::error::Error;
 use crate::model::finding::{Code, Finding, Location};
 use crate::model::k8s::reference::is_route;
-use crate::model::k8s::unchecked::{NOT_READ, Unchecked, Why, digest};
+use crate::model::k8s::unchecked::{Unchecked, Why, digest};
 use crate::model::k8s::{Hold, LiveConditions, ObjectKey, Resource, Unread};
 
 /// How many subjects one finding names.
@@ -184,7 +184,7 @@ impl Gap {
             object: None,
             at: self.at.clone(),
             why: self.why,
-            reason: format!("{NOT_READ}{}", self.cause),
+            cause: self.cause.clone(),
             remedy: self.remedy.clone(),
             digest: self.digest,
             is_access_control: self.contents.policies.iter().any(|policy| policy.contains("SecurityPolicy")),

@@ -87,7 +87,17 @@ fn select(mut rendered: Rendered) -> Result<(Manifests, Pins)> {
     let mut support = keep(support, |key| wanted.contains(key), |key| key.kind.clone(), out);
     support.retain(|_, object| !has_unset_variable(object, out));
 
-    out.gaps.retain(|gap| !gap.is_provisional || !out.accounted.contains(&gap.at.file));
+    // Where it is known which chart a file of values is for, that says more than the file does by itself.
+    let for_a_chart: HashSet<String> = out
+        .gaps
+        .iter()
+        .filter(|gap| gap.is_provisional && gap.digest.is_some())
+        .map(|gap| gap.at.file.clone())
+        .collect();
+    out.gaps.retain(|gap| {
+        let is_said = gap.digest.is_none() && for_a_chart.contains(&gap.at.file);
+        !gap.is_provisional || !(is_said || out.accounted.contains(&gap.at.file))
+    });
     let stand_ins = stand_in::in_use(&rendered.stand_ins, &objects);
     let stand_in_notes: Vec<Finding> = stand_ins.iter().map(|it| stand_in::note(it)).collect();
     let reliance = Reliance::new(&objects, &wanted, stand_ins, &rendered.values_from);

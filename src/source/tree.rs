@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use crate::model::error::{Context, Error, Result};
 use crate::model::finding::Location;
+use crate::model::k8s::unchecked::digest;
 use crate::model::k8s::{Object, Resource, field};
 use crate::model::paths::{is_inside, tidy};
 use crate::model::yaml::{self, Document};
@@ -232,6 +233,10 @@ impl Tree {
         let text = yaml::glimpse(&real)?;
         let documents = OnceLock::from(Err(refusal));
         Some(Arc::new(File { name: self.name(&real), is_users: self.is_users(&real), path: real, text, documents }))
+    }
+
+    pub fn digest_of_glimpse(&self, path: &Path) -> u64 {
+        digest(self.glimpse(path).as_ref().map(|file| &file.text))
     }
 
     /// Lists what is below a resolved folder, in order of name. `is_wanted` is given each path and whether it is a

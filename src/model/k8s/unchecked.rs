@@ -5,9 +5,6 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use crate::model::finding::{Location, ObjectName};
 use crate::model::yaml;
 
-/// How the reason begins for whatever could not be read.
-pub const NOT_READ: &str = "it was not read: ";
-
 #[derive(Clone, Debug)]
 pub struct Unchecked {
     /// Such as `the chart web 1.2.0`, a folder or an object.
@@ -15,8 +12,7 @@ pub struct Unchecked {
     pub object: Option<ObjectName>,
     pub at: Location,
     pub why: Why,
-    /// It can follow "not tested:".
-    pub reason: String,
+    pub cause: String,
     pub remedy: String,
     /// Of all that it is made of. Without one, the file of `at` stands for it.
     pub digest: Option<u64>,
@@ -47,7 +43,7 @@ pub enum Why {
 }
 
 impl Unchecked {
-    pub fn skipped(subject: impl ToString, at: Location, reason: impl ToString, content: impl Hash) -> Self {
+    pub fn skipped(subject: impl ToString, at: Location, cause: impl ToString, content: impl Hash) -> Self {
         let subject = subject.to_string();
         Self {
             digest: Some(digest((&subject, content))),
@@ -55,12 +51,20 @@ impl Unchecked {
             object: None,
             at,
             why: Why::Skipped,
-            reason: reason.to_string(),
+            cause: cause.to_string(),
             remedy: String::new(),
             is_access_control: false,
             has_contents: false,
             names: Vec::new(),
             warning: None,
+        }
+    }
+
+    /// It can follow "not tested:".
+    pub fn reason(&self) -> String {
+        match self.why {
+            Why::Skipped | Why::Refused => self.cause.clone(),
+            _ => format!("it was not read: {}", self.cause),
         }
     }
 }

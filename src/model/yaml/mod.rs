@@ -118,7 +118,8 @@ pub fn glimpse(path: &Path) -> Option<String> {
     let mut bytes = Vec::new();
     let file = File::open(path.is_file().then_some(path)?).ok()?;
     file.take(4 * MAX_BYTES as u64).read_to_end(&mut bytes).ok()?;
-    Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    // Every byte is a character of this encoding, so none is lost.
+    Some(encoding_rs::WINDOWS_1252.decode(&bytes).0.into_owned())
 }
 
 fn check_size(name: &str, bytes: usize, limit: usize) -> Result<()> {

@@ -10,7 +10,6 @@ use serde_json::Value;
 
 use super::Root;
 use super::inputs::{Input, Kind, first};
-use super::render::FIX_THE_VALUES;
 use crate::model::finding::{Code, Finding};
 use crate::model::k8s::{Object, field};
 use crate::model::paths::tidy;
@@ -44,7 +43,7 @@ pub fn older_versions(inputs: &[&Input]) -> HashSet<PathBuf> {
 }
 
 /// The environment that a values file in a chart's folder is for, such as `live` for `values-live.yaml`.
-fn environment_of(file: &Path, chart: &Path) -> Option<String> {
+pub(super) fn environment_of(file: &Path, chart: &Path) -> Option<String> {
     let path = file.strip_prefix(chart).ok()?.with_extension("");
     let parts: Vec<&str> = path.iter().filter_map(|part| part.to_str()).collect();
     let separators = ['-', '.', '_'];
@@ -54,8 +53,18 @@ fn environment_of(file: &Path, chart: &Path) -> Option<String> {
         ["values" | "envs" | "environments", name] | ["values" | "envs" | "environments", name, "values"] => name,
         _ => return None,
     };
-    let is_example = ["schema", "example", "sample", "template"].iter().any(|word| name.contains(word));
-    (!is_example).then(|| name.into())
+    (!is_example(name) && !name.contains("template")).then(|| name.into())
+}
+
+/// Whether the name of a values file says that nobody deploys it.
+pub(super) fn is_example(name: &str) -> bool {
+    ["schema", "example", "sample"].iter().any(|word| name.contains(word))
+}
+
+/// Whether a file is a template of values, or locked. That is more likely one part of an environment's values than all.
+pub(super) fn is_a_part(file: &File) -> bool {
+    file.documents().is_err()
+        && (file.text.starts_with(GIT_CRYPT) || file.text.contains("${") || hidden::is_template(file, None))
 }
 
 impl Renderer<'_> {
@@ -113,29 +122,28 @@ impl Renderer<'_> {
             let objects = |root: &Root| root.objects_that_count().cloned().collect::<Vec<Value>>();
             let defaults = objects(&root);
             let keeps_equal = self.options.is_for_diff && !defaults.is_empty();
-            let is_broken = |root: &Root| root.deployment.parts[0].gaps.iter().any(|gap| gap.remedy == FIX_THE_VALUES);
             // A file that changes nothing here may be only a part of another environment's values.
-            environments.retain(|it| keeps_equal || objects(it) != defaults || is_broken(it));
+            environments.retain(|(file, it)| keeps_equal || objects(it) != defaults || file.documents().is_err());
             if !environments.is_empty() {
                 root.environment = Some(DEFAULTS.into());
             }
             if environments.is_empty() || !defaults.is_empty() {
                 roots.push(root);
             }
-            roots.extend(environments);
+            roots.extend(environments.into_iter().map(|(_, root)| root));
         }
     }
 
-    async fn environments(&self, chart: &Input) -> Vec<Root> {
+    pub(super) fn may_have_routes(&self, chart: &Input) -> bool {
         let has_ingress = |text: &str| self.options.is_for_diff && text.contains("kind: Ingress");
-        if !chart.files.iter().any(|file| hidden::mentions_gateway_api(&file.text) || has_ingress(&file.text)) {
+        chart.files.iter().any(|file| hidden::mentions_gateway_api(&file.text) || has_ingress(&file.text))
+    }
+
+    async fn environments<'i>(&self, chart: &'i Input) -> Vec<(&'i File, Root)> {
+        if !self.may_have_routes(chart) {
             return Vec::new();
         }
-        // A template of values, or a locked file, is more likely one part of an environment's values than all of them.
-        let is_a_part = |file: &File| {
-            file.text.starts_with(GIT_CRYPT) || file.text.contains("${") || hidden::is_template(file, None)
-        };
-        let files = chart.files.iter().filter(|file| file.documents().is_ok() || !is_a_part(file));
+        let files = chart.files.iter().filter(|file| !is_a_part(file));
         let named = files.filter_map(|file| Some((environment_of(&file.path, chart.folder())?, file)));
         let render = named.map(async |(name, file)| {
             let input = Input { values: Some(file.clone()), is_named: false, ..chart.clone() };
@@ -143,7 +151,7 @@ impl Renderer<'_> {
             let message = format!("{} was taken for the values of an environment called {name}", file.name);
             let remedy = "to say which values go together, pass --values, or set `clusters` in gatelab.yaml";
             root.deployment.parts[0].findings.push(Finding::new(Code::Assumed, message, remedy).at(&file.at(0)));
-            Root { environment: Some(name), ..root }
+            (&**file, Root { environment: Some(name), ..root })
         });
         join_all(render).await
     }

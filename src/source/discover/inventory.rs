@@ -159,7 +159,7 @@ impl Renderer<'_> {
 
     /// The files that are no inputs: those in hidden folders, and those that are not YAML. What git ignores is not
     /// part of the repository.
-    fn other_files(&self) -> Vec<PathBuf> {
+    pub(super) fn other_files(&self) -> Vec<PathBuf> {
         let mut paths = Vec::new();
         for folder in &self.named_folders {
             let mut walk = ignore::WalkBuilder::new(folder);

@@ -6,6 +6,7 @@ mod entry_points;
 mod inputs;
 mod inventory;
 mod joins;
+mod loose_values;
 mod render;
 mod undeployed;
 
@@ -173,6 +174,7 @@ impl Renderer<'_> {
                            nothing deploys were checked too, and may pin the release";
             self.assume(Finding::new(Code::Assumed, message, "name only what is deployed, or pass --exclude"));
         }
+        shared.gaps.extend(Box::pin(self.loose_values(&roots, &inputs)).await);
         self.add_environments(&mut roots, &wanted).await;
         if let ([input], [root]) = (wanted.as_slice(), roots.as_slice())
             && input.is_named

@@ -8,11 +8,9 @@ use crate::model::k8s::{Object, Resource};
 use crate::source::deployment::set_namespace;
 use crate::source::helm::{ChartSource, GIVE_VALUES, Release, Set, leave_out_unfinished};
 use crate::source::kustomize::{Build, Root};
-use crate::source::rendered::{Contents, Gap, Rendered};
+use crate::source::rendered::{Gap, Rendered};
 use crate::source::tree::File;
 use crate::source::{Renderer, files, hidden};
-
-pub(super) const FIX_THE_VALUES: &str = "fix that values file, or leave it out with --exclude";
 
 fn is_broken_and_no_manifest(file: &File) -> bool {
     file.documents().is_err() && !files::may_be_a_manifest(&file.text)
@@ -112,12 +110,14 @@ impl Renderer<'_> {
     }
 
     fn broken_values(&self, chart: &Input, values: &File, error: Error) -> Gap {
-        let mut contents = Contents::default();
-        for file in chart.files.iter().filter(|file| file.path.starts_with(chart.folder().join("templates"))) {
-            contents.add(hidden::in_file(file));
-        }
+        let templates = chart.files.iter().filter(|file| file.path.starts_with(chart.folder().join("templates")));
+        let contents = hidden::in_files(templates);
         let at = files::place_of(&values.name, &error);
-        let gap = Gap::new(self.tree.name(chart.folder()), at, error.help(FIX_THE_VALUES));
+        let gap = Gap::new(
+            self.tree.name(chart.folder()),
+            at,
+            error.help("fix that values file, or leave it out with --exclude"),
+        );
         let texts = Vec::from_iter(chart.files.iter().map(|file| digest_of_text(&file.text)));
         Gap { why: Why::Broken, ..gap.holding(contents).made_of(texts) }
     }

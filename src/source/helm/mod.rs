@@ -379,10 +379,8 @@ fn missing_dependencies(release: &Release, chart: &Chart, values: &[Resource], o
 
 /// Reports a chart that Helm could not render, unless it cannot hold a route or a policy.
 fn report_failure(mut gap: Gap, chart: &Chart, missing: Vec<Gap>, out: &mut Rendered) {
-    let mut in_templates = Contents::default();
-    for (_, file) in chart.sources.iter().filter(|(path, _)| path.starts_with("templates/")) {
-        in_templates.add(hidden::in_file(file));
-    }
+    let templates = chart.sources.iter().filter(|(path, _)| path.starts_with("templates/"));
+    let in_templates = hidden::in_files(templates.map(|(_, file)| file));
     gap.contents.routes = gap.contents.routes.max(in_templates.routes);
     gap.contents.policies.extend(in_templates.policies);
     match missing.into_iter().next() {

@@ -14,7 +14,6 @@ use super::remote::{self, Remote};
 use super::{Build, Root, file_in};
 use crate::model::error::{Error, Result};
 use crate::model::finding::{Code, Finding, Location};
-use crate::model::k8s::unchecked::digest;
 use crate::model::k8s::{CONTROLLER_NAMESPACE, Object, Resource, SETTINGS_KEY, field};
 use crate::source::origin::{self, Base, Entry, Patch};
 use crate::source::rendered::{Gap, RENDER_IT, Rendered};
@@ -176,10 +175,7 @@ impl<'s, 'r> Stage<'s, 'r> {
     }
 
     fn read(&mut self, tree: &Tree, path: &Path) -> Result<Arc<File>> {
-        let file = tree.read(path).inspect_err(|_| {
-            let glimpse = tree.glimpse(path);
-            self.not_text.push(digest(glimpse.as_ref().map(|file| &file.text)));
-        })?;
+        let file = tree.read(path).inspect_err(|_| self.not_text.push(tree.digest_of_glimpse(path)))?;
         self.out.files.insert(file.path.clone());
         self.read.push(file.clone());
         Ok(file)
@@ -465,7 +461,7 @@ impl<'s, 'r> Stage<'s, 'r> {
             // A generator's file may be no text, as an icon or a locked Secret is. A comment with its digest shows an edit.
             let text = match &file {
                 Some(file) => file.text.clone(),
-                None => format!("# {}", self.not_text.last().unwrap_or(&0)),
+                None => format!("# {}", source.tree.digest_of_glimpse(&real)),
             };
             let name = self.add(source.copy, &source.tree.name(&real), &text);
             if let Some(file) = file
