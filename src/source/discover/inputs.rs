@@ -168,7 +168,7 @@ impl Renderer<'_> {
 
 /// Whether a file below a chart's folder is part of the chart. Any other file there is most often values for it.
 pub fn belongs_to_chart(path: &Path, kind: Kind, chart: &Path) -> bool {
-    let Ok(rest) = path.strip_prefix(chart) else { return false };
+    let rest = path.strip_prefix(chart).unwrap_or(path);
     let folders = ["templates", "charts", "crds", "ci", "tests", "files"];
     let files = ["values.yaml", "values.schema.json", "requirements.yaml"];
     folders.iter().any(|folder| rest.starts_with(folder))

@@ -21,44 +21,83 @@ use crate::source::rendered::{CHART, Gap, Rendered};
 use crate::source::tree::File;
 use crate::source::{Renderer, hidden};
 
-/// A chart, with the keys that its values can have at the top.
+/// How many tenths of a file's keys a chart must know: if it is the likely chart for that path, and if it is not.
+const KNOWN_IF_NEAR: usize = 5;
+const KNOWN_OTHERWISE: usize = 9;
+
 struct Chart<'i> {
     input: &'i Input,
-    keys: HashSet<String>,
+    defaults: &'i Value,
+    /// The top keys that its templates use, and those of its dependencies.
+    used: HashSet<&'i str>,
 }
 
 impl<'i> Chart<'i> {
     fn of(input: &'i Input) -> Self {
-        static USE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\.Values\.([A-Za-z0-9_]+)").expect("it is valid"));
-        let defaults = input.files.iter().filter(|file| file.path == input.folder().join("values.yaml"));
-        let used = input.files.iter().flat_map(|file| USE.captures_iter(&file.text)).map(|found| found[1].to_owned());
-        let dependencies = ["dependencies[].name", "dependencies[].alias"]
-            .into_iter()
-            .flat_map(|pattern| first(input).into_iter().flat_map(move |chart| field::texts(chart, pattern)));
-        let keys = defaults.flat_map(|file| top_keys(file)).chain(used).chain(dependencies.map(String::from));
-        Self { input, keys: keys.collect() }
+        static USE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\.Values\.[A-Za-z0-9_]+").expect("it is valid"));
+        let file = input.files.iter().find(|file| file.path == input.folder().join("values.yaml"));
+        let defaults = file.and_then(|file| file.documents().ok()?.first()).map_or(&Value::Null, |it| &it.value);
+        let uses = input.files.iter().flat_map(|file| USE.find_iter(&file.text));
+        let mut used: HashSet<&str> = uses.filter_map(|found| found.as_str().rsplit('.').next()).collect();
+        for pattern in ["dependencies[].name", "dependencies[].alias"] {
+            used.extend(first(input).into_iter().flat_map(|chart| field::texts(chart, pattern)));
+        }
+        Self { input, defaults, used }
     }
 
-    /// How well a file with these keys fits, to be compared with other charts. It has to know at least half of them.
-    fn fit(&self, file: &Path, keys: &[String]) -> Option<(bool, bool, usize, usize)> {
+    /// Whether it has a value of this name. Below a key for which its defaults list nothing, any name will do.
+    fn knows(&self, (top, inner): &Key) -> bool {
+        match (self.defaults.get(top), inner) {
+            (Some(Value::Object(listed)), Some(inner)) if !listed.is_empty() => listed.contains_key(inner),
+            (default, _) => default.is_some() || self.used.contains(top.as_str()),
+        }
+    }
+
+    fn fit(&self, file: &Path, keys: &[Key], is_only_chart: bool) -> Option<Fit> {
         let folder = self.input.folder();
-        let known = keys.iter().filter(|key| self.keys.contains(*key)).count();
         let shared = folder.iter().zip(file).take_while(|(ours, theirs)| ours == theirs).count();
-        let name = folder.file_name()?.to_string_lossy();
-        let is_named = file.iter().skip(shared).any(|part| part.to_string_lossy().contains(&*name));
-        (known > 0 && 2 * known >= keys.len()).then_some((file.starts_with(folder), is_named, shared, known))
+        let name = first(self.input)?.text("/name");
+        let rest = Vec::from_iter(file.iter().skip(shared).map(|part| part.to_string_lossy().to_lowercase()));
+        let says = |word: &str| rest.iter().any(|part| part.contains(word));
+        let is_near = says(name) || is_only_chart || file.starts_with(folder);
+        let is_named = says(name) || (is_near && says("value"));
+        let known = keys.iter().filter(|key| self.knows(key)).count();
+        let needed = if is_near { KNOWN_IF_NEAR } else { KNOWN_OTHERWISE };
+        (known > 0 && 10 * known >= needed * keys.len()).then_some(Fit { is_named, known, shared })
     }
 }
 
-/// The keys at the top of a file. Those of a template are the words that start its lines.
-fn top_keys(file: &File) -> Vec<String> {
+/// How well a file fits a chart. The greater is the better.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Fit {
+    /// Its path says that it is for the chart.
+    is_named: bool,
+    /// How many of its keys the chart knows.
+    known: usize,
+    /// How many folders their paths have in common.
+    shared: usize,
+}
+
+/// A key at the top of a file, with one of those below it if it has any.
+type Key = (String, Option<String>);
+
+/// The keys of a file. Those of a template are the words that start its lines.
+fn keys_of(file: &File) -> Vec<Key> {
     static KEY: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?m)^([A-Za-z0-9_-]+):").expect("it is valid"));
-    match file.documents() {
-        Ok(documents) => {
-            documents.iter().filter_map(|it| it.value.as_object()).flat_map(|it| it.keys()).cloned().collect()
-        }
-        Err(_) => KEY.captures_iter(&file.text).map(|found| found[1].to_owned()).collect(),
+    let Ok(documents) = file.documents() else {
+        return KEY.captures_iter(&file.text).map(|found| (found[1].to_owned(), None)).collect();
+    };
+    let mut keys = Vec::new();
+    for (top, value) in documents.iter().filter_map(|document| document.value.as_object()).flatten() {
+        keys.push((top.clone(), None));
+        keys.extend(value.as_object().into_iter().flatten().map(|(inner, _)| (top.clone(), Some(inner.clone()))));
     }
+    keys
+}
+
+/// The folder of the innermost chart that a path is in.
+fn chart_around(path: &Path) -> Option<&Path> {
+    path.ancestors().find(|folder| folder.join("Chart.yaml").is_file())
 }
 
 /// What decides how a rendered chart answers requests. Labels are left out, since they have the chart's version.
@@ -89,53 +128,56 @@ impl Renderer<'_> {
             return Vec::new();
         }
         let charts = Vec::from_iter(charts.into_iter().map(Chart::of));
-        let pairs = self.files_like_values(inputs).into_iter().filter_map(|file| {
-            let keys = top_keys(&file);
-            let fits = charts.iter().filter_map(|chart| Some((chart.fit(&file.path, &keys)?, chart.input)));
+        let gaps = self.files_like_values(inputs).into_iter().filter_map(|file| {
+            let keys = keys_of(&file);
+            let around = chart_around(&file.path);
+            let possible = charts.iter().filter(|chart| around.is_none_or(|folder| folder == chart.input.folder()));
+            let fits =
+                possible.filter_map(|chart| Some((chart.fit(&file.path, &keys, charts.len() == 1)?, chart.input)));
             // Of charts that fit equally well, one with routes is the one that must not be missed.
-            let (_, chart) = fits.max_by_key(|(fit, chart)| (*fit, defaults_of(chart).is_some()))?;
+            let (fit, chart) = fits.max_by_key(|(fit, chart)| (*fit, defaults_of(chart).is_some()))?;
             let is_environment = chart.files.iter().any(|own| own.path == file.path)
                 && environment_of(&file.path, chart.folder()).is_some()
                 && !is_a_part(&file);
-            (!is_environment).then_some((file, chart, defaults_of(chart)?))
+            (!is_environment).then_some(self.gap_for_values(file, chart, defaults_of(chart)?, fit))
         });
-        let gaps = join_all(pairs.map(|(file, chart, defaults)| self.gap_for_values(file, chart, defaults))).await;
-        gaps.into_iter().flatten().collect()
+        join_all(gaps).await.into_iter().flatten().collect()
     }
 
     /// The files that are no manifests, and that no chart, kustomization or setting uses.
     fn files_like_values(&self, inputs: &[Input]) -> Vec<Arc<File>> {
         let options = self.options;
-        let of_kind = |kind: Kind| inputs.iter().filter(move |input| input.kind == kind);
-        let built = of_kind(Kind::Kustomization).flat_map(|input| &input.files).map(|file| file.path.clone());
+        let kustomizations = inputs.iter().filter(|input| input.kind == Kind::Kustomization);
+        let built = kustomizations.flat_map(|input| &input.files).map(|file| file.path.clone());
         let described = options.described.iter().flat_map(|(_, own)| &own.values);
         let used: HashSet<PathBuf> =
             built.chain(described.filter_map(|path| options.directory.join(path).canonicalize().ok())).collect();
         let is_free = |path: &PathBuf| {
             !used.contains(path)
                 && !self.is_documentation(path)
-                && !path.file_name().is_some_and(|name| is_example(&name.to_string_lossy()))
-                && !of_kind(Kind::Chart).any(|chart| belongs_to_chart(path, Kind::File, chart.folder()))
+                && !path.iter().rev().take(2).any(|name| is_example(&name.to_string_lossy()))
+                && !chart_around(path).is_some_and(|chart| belongs_to_chart(path, Kind::File, chart))
+                && self.helmfile_above(path).is_none()
         };
         let scanned =
             self.named_folders.iter().flat_map(|it| self.scan(it, &mut Rendered::default()).unwrap_or_default());
         let paths = scanned.chain(self.other_files().into_iter().filter(|path| may_be_yaml(path))).unique();
         let files = paths.filter(is_free).filter_map(|path| self.tree.glimpse(&path));
-        files.filter(|file| !top_keys(file).iter().any(|key| key == "apiVersion")).collect()
+        files.filter(|file| !keys_of(file).iter().any(|(top, _)| top == "apiVersion")).collect()
     }
 
-    async fn gap_for_values(&self, file: Arc<File>, chart: &Input, defaults: &Root) -> Option<Gap> {
+    async fn gap_for_values(&self, file: Arc<File>, chart: &Input, defaults: &Root, fit: Fit) -> Option<Gap> {
         let root = self.root(&Input { values: Some(file.clone()), is_named: false, ..chart.clone() }, &[]).await;
-        let (cause, made_of) = if file.documents().is_err() {
-            ("it looks like values for this chart, and is not valid YAML as it stands", digest_of_text(&file.text))
-        } else if root.deployment.resources().next().is_none() && root.gaps().next().is_some() {
-            ("it looks like values for this chart, which does not render with it alone", digest_of_text(&file.text))
-        } else if routing(&root) != routing(defaults)
-            && [&root, defaults].iter().any(|it| it.objects_that_count().next().is_some())
-        {
-            ("it would change the chart's routes, and nothing here gives it to the chart", routing(&root))
+        let has_routes = [&root, defaults].iter().any(|it| it.objects_that_count().next().is_some());
+        let (cause, made_of) = if root.deployment.resources().next().is_none() && root.gaps().any(|gap| gap.is_source) {
+            // Its keys alone are too weak a sign: most charts have an `image`.
+            fit.is_named.then(|| {
+                ("it looks like values for this chart, which does not render with it", digest_of_text(&file.text))
+            })?
         } else {
-            return None;
+            (has_routes && routing(&root) != routing(defaults)).then(|| {
+                ("it would change the chart's routes, and nothing here gives it to the chart", routing(&root))
+            })?
         };
         let folder = self.tree.name(chart.folder());
         let command = shell::line(["gatelab", "check", &folder, "--values", &file.name]);
