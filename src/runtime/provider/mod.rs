@@ -1,5 +1,6 @@
 //! What runs a cluster. Nothing above this module knows which provider it has.
 
+mod certificates;
 mod etcd;
 pub mod existing;
 pub mod kind;

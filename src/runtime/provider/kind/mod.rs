@@ -71,7 +71,7 @@ pub struct Kind {
     pods: OnceLock<Arc<Pods>>,
     /// Where this cluster's CRDs are or may be saved.
     saved_data: OnceLock<PathBuf>,
-    /// The first controller's certificates, which are made while the CRDs go in.
+    /// What the first controller needs, which is applied while the CRDs go in.
     preparation: Mutex<JoinSet<Result<()>>>,
 }
 
@@ -293,7 +293,7 @@ impl Provider for Kind {
         let start = async {
             match self.preparation.lock().await.join_next().await {
                 Some(prepared) => prepared.or_environment("cannot prepare the controller")??,
-                None => pods.prepare_controller(&controller.objects).await?,
+                None => pods.prepare_controller(&controller.stack.envoy_gateway, &controller.objects).await?,
             }
             pods.start_controller(controller).await
         };

@@ -65,7 +65,8 @@ impl Kind {
             if stack.controller {
                 let pods = self.pods()?.clone();
                 let objects = self.fetcher.manifests(stack).await?.controller_objects()?;
-                self.preparation.lock().await.spawn(async move { pods.prepare_controller(&objects).await });
+                let release = stack.envoy_gateway.clone();
+                self.preparation.lock().await.spawn(async move { pods.prepare_controller(&release, &objects).await });
             }
             if has_stubs { self.start_stubs().await } else { Ok(()) }
         };

@@ -4,17 +4,12 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use uuid::Uuid;
 
 use super::folder::{Folder, Spec};
 use crate::model::error::{Context, Result};
-use crate::model::k8s::{CONTROLLER_NAMESPACE, ObjectRef};
-use crate::model::pki::{self, Authority, Usage};
+use crate::model::pki::{Authority, Usage};
 use crate::runtime::cluster::Cluster;
-
-pub fn secret_text() -> String {
-    format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple())
-}
+use crate::runtime::provider::certificates;
 
 /// Writes what the API server reads, and returns the certificate by which clients trust it.
 pub fn for_api_server(folder: &Folder, token: &str) -> Result<String> {
@@ -39,12 +34,11 @@ pub fn kubeconfig(spec: &Spec, port: u16) -> Value {
     })
 }
 
-/// Returns the controller's certificate files by name. This replaces upstream's certgen Job, which takes a second
-/// longer. Like that Job, it makes the Secrets of the controller and its proxies once and keeps them through upgrades.
+/// Returns the controller's certificate files by name.
 pub async fn for_controller(cluster: &Cluster) -> Result<BTreeMap<String, String>> {
-    let own = match cluster.get(&ObjectRef::new("v1", "Secret", CONTROLLER_NAMESPACE, "envoy-gateway")).await? {
+    let own = match certificates::find(cluster).await? {
         Some(secret) => secret,
-        None => make_secrets(cluster).await?,
+        None => certificates::make(cluster).await?,
     };
     let mut files = BTreeMap::new();
     for (name, data) in own["data"].as_object().into_iter().flatten() {
@@ -54,19 +48,3 @@ pub async fn for_controller(cluster: &Cluster) -> Result<BTreeMap<String, String
     Ok(files)
 }
 
-async fn make_secrets(cluster: &Cluster) -> Result<Value> {
-    let authority = Authority::new("gatelab xDS")?;
-    let secret = |name: &str| -> Result<Value> {
-        let service = format!("{name}.{CONTROLLER_NAMESPACE}");
-        let names = [name.into(), format!("{service}.svc"), format!("{service}.svc.cluster.local"), service];
-        let mut secret = pki::tls_secret(CONTROLLER_NAMESPACE, name, &authority.issue(name, &names, Usage::Both)?);
-        secret["data"]["ca.crt"] = BASE64_STANDARD.encode(&authority.pair().certificate).into();
-        Ok(secret)
-    };
-    let hmac = json!({
-        "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "envoy-oidc-hmac", "namespace": CONTROLLER_NAMESPACE},
-        "stringData": {"hmac-secret": secret_text()},
-    });
-    cluster.apply_all(&[hmac, secret("envoy")?, secret("envoy-rate-limit")?]).await?;
-    Ok(cluster.apply(&secret("envoy-gateway")?).await?)
-}

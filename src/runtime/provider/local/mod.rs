@@ -100,7 +100,7 @@ impl Provider for Local {
         }
         let etcd = self.fetcher.kubernetes_program(Program::Etcd, &stack.kubernetes).await?;
         let api_server = self.fetcher.kubernetes_program(Program::KubeApiserver, &stack.kubernetes).await?;
-        let token = credentials::secret_text();
+        let token = super::certificates::secret_text();
         let spec = Spec {
             etcd: etcd.path,
             api_server: api_server.path,

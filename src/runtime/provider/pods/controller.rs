@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use super::{Pods, check_can_start, obstacles};
 use crate::model::error::{Error, Result};
 use crate::model::k8s::{CONTROLLER_NAMESPACE, Object, ObjectRef, is_ending, is_ready};
+use crate::model::stack::EnvoyGateway;
 use crate::runtime::cluster::wait::Deadline;
-use crate::runtime::provider::{Controller, controller_crashed, log_end};
+use crate::runtime::provider::{Controller, certificates, controller_crashed, log_end};
 
 pub const SELECTOR: &str = "control-plane=envoy-gateway";
 
@@ -18,14 +19,21 @@ const START_LABEL: &str = "gatelab/start";
 const LIMIT: Duration = Duration::from_secs(180);
 
 impl Pods {
-    /// Applies all of a release but its Deployment, and waits for the certificates that its Job makes. A pod that
-    /// started before its Secret existed would have to wait for the kubelet's back-off.
-    pub async fn prepare_controller(&self, objects: &[Value]) -> Result<()> {
+    /// Applies all of a release but its Deployment, and returns once its certificates exist. A pod that started before
+    /// its Secret existed would have to wait for the kubelet's back-off.
+    ///
+    /// The release's Job takes two seconds to make them, so at a first start gatelab makes them itself. The Job runs at
+    /// every later start, and for a release that is too new for gatelab to know what it makes.
+    pub async fn prepare_controller(&self, release: &EnvoyGateway, objects: &[Value]) -> Result<()> {
         let of_kind = |kind: &'static str| objects.iter().filter(move |object| object.kind() == kind);
         self.cluster.apply_all(&of_kind("Namespace").cloned().collect::<Vec<_>>()).await?;
+        let found = certificates::find(&self.cluster).await?;
+        let runs_job = found.is_some() || release.inherited.is_some();
+        let secret = if runs_job { found } else { Some(certificates::make(&self.cluster).await?) };
         let others = objects.iter().filter(|object| !["Namespace", "Job", "Deployment"].contains(&object.kind()));
-        self.cluster.apply_all(&others.cloned().map(with_short_webhook_timeouts).collect::<Vec<_>>()).await?;
-        for job in of_kind("Job") {
+        let others = others.map(|object| with_webhooks_set_up(object.clone(), secret.as_ref()));
+        self.cluster.apply_all(&others.collect::<Vec<_>>()).await?;
+        for job in of_kind("Job").filter(|_| runs_job) {
             // A Job's pod template cannot change.
             self.cluster.delete(&ObjectRef::of(job)).await?;
             let job = self.cluster.apply(&self.bypass_kube_proxy(job.clone())).await?;
@@ -49,9 +57,8 @@ impl Pods {
     }
 
     async fn wait_for_certificates(&self, job: &Value) -> Result<()> {
-        let secret = ObjectRef::new("v1", "Secret", CONTROLLER_NAMESPACE, "envoy-gateway");
         let deadline = Deadline::new(LIMIT);
-        while self.cluster.get(&secret).await?.is_none() {
+        while certificates::find(&self.cluster).await?.is_none() {
             let pods = self.pods(CONTROLLER_NAMESPACE, &format!("job-name={}", job.name())).await?;
             pods.iter().try_for_each(check_can_start)?;
             let failed: Vec<_> = pods.iter().filter(|pod| pod.text("/status/phase") == "Failed").collect();
@@ -135,12 +142,17 @@ fn restarts(pod: &Value) -> u64 {
     pod["status"]["containerStatuses"][0]["restartCount"].as_u64().unwrap_or_default()
 }
 
-/// The controller's webhook is called, and its failure ignored, even for the pods that have to run before it can
-/// answer. Each such call would hold up a pod for ten seconds if the node drops it.
-fn with_short_webhook_timeouts(mut object: Value) -> Value {
-    let webhooks = object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten();
-    for webhook in webhooks.filter(|webhook| webhook["failurePolicy"] == "Ignore") {
-        webhook["timeoutSeconds"] = 1.into();
+/// Has the API server trust the controller's webhook, as the Job does, and gives it a short timeout. The webhook is
+/// called, and its failure ignored, even for the pods that have to run before it can answer. Each such call would hold up
+/// a pod for ten seconds if the node drops it.
+fn with_webhooks_set_up(mut object: Value, secret: Option<&Value>) -> Value {
+    for webhook in object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
+        if let Some(secret) = secret {
+            webhook["clientConfig"]["caBundle"] = secret["data"]["ca.crt"].clone();
+        }
+        if webhook["failurePolicy"] == "Ignore" {
+            webhook["timeoutSeconds"] = 1.into();
+        }
     }
     object
 }
