@@ -288,17 +288,13 @@ impl Provider for Kind {
     }
 
     async fn run_controller(&self, controller: &Controller<'_>) -> Result<()> {
-        self.load(&[images::controller(controller.stack)]).await?;
+        self.load(&images::of_stack(controller.stack)).await?;
         let pods = self.pods()?;
-        let start = async {
-            match self.preparation.lock().await.join_next().await {
-                Some(prepared) => prepared.or_environment("cannot prepare the controller")??,
-                None => pods.prepare_controller(&controller.stack.envoy_gateway, &controller.objects).await?,
-            }
-            pods.start_controller(controller).await
-        };
-        let images = images::of_stack(controller.stack);
-        tokio::try_join!(start, self.load(&images))?;
+        match self.preparation.lock().await.join_next().await {
+            Some(prepared) => prepared.or_environment("cannot prepare the controller")??,
+            None => pods.prepare_controller(&controller.stack.envoy_gateway, &controller.objects).await?,
+        }
+        pods.start_controller(controller).await?;
         if self.has_stubs() {
             self.route_rate_limits(&controller.config).await?;
             self.wait_for_stubs().await?;

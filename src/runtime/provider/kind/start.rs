@@ -44,23 +44,13 @@ impl Kind {
         }
         creation.nodes_configured().await?;
 
-        // The next three run side by side. `version` is set once the API server answers.
+        // These run side by side. `version` is set once the API server answers.
         let version = SetOnce::new();
         let finish = async {
             version.set(self.connect_early(&kind, creation).await?).map_err(Error::environment)?;
             creation.finished().await
         };
         let first_pods = async {
-            // Envoy's image is not needed yet, and copying it now would hold up the control plane.
-            if stack.controller {
-                self.load(&[images::controller(stack)]).await?;
-            }
-            if preloaded.is_some() && self.config.is_single_node() {
-                images::unpack(&engine, &self.control_plane(), &wanted).await;
-            }
-            if let Some(build) = stubs {
-                self.load_stubs(build).await?;
-            }
             version.wait().await;
             if stack.controller {
                 let pods = self.pods()?.clone();
@@ -70,11 +60,24 @@ impl Kind {
             }
             if has_stubs { self.start_stubs().await } else { Ok(()) }
         };
+        let images_and_pods = async {
+            // One image at a time leaves a core to the control plane. Envoy's is the last to be needed.
+            if stack.controller {
+                self.load(&[images::controller(stack)]).await?;
+            }
+            if preloaded.is_some() && self.config.is_single_node() {
+                images::unpack(&engine, &self.control_plane(), &wanted).await;
+            }
+            if let Some(build) = stubs {
+                self.load_stubs(build).await?;
+            }
+            tokio::try_join!(self.load(&wanted), first_pods)
+        };
         let saved_crds = async {
             let version = version.wait().await;
             self.restore_crds(self.pods()?.cluster(), version, crds).await
         };
-        let ((), (), has_crds) = tokio::try_join!(finish, first_pods, saved_crds)?;
+        let ((), _, has_crds) = tokio::try_join!(finish, images_and_pods, saved_crds)?;
         Ok(Started { has_crds, cluster: self.pods()?.cluster().clone() })
     }
 

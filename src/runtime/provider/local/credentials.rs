@@ -47,4 +47,3 @@ pub async fn for_controller(cluster: &Cluster) -> Result<BTreeMap<String, String
     }
     Ok(files)
 }
-
