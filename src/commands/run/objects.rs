@@ -121,6 +121,19 @@ impl ScenarioRun<'_> {
         Ok(())
     }
 
+    /// A Gateway whose proxy has already answered must not be judged by a status that says it has none.
+    async fn wait_for_kubelet(&mut self, object: &ObjectRef, limit: Duration) {
+        if object.kind == "Gateway"
+            && self.scenario.needs_controller
+            && let Ok(Some(gateway)) = self.sandbox.cluster.get(object).await
+        {
+            let deadline = Deadline::new(limit.max(SETUP));
+            while self.sandbox.sync.proxies.ahead_of_status(&gateway).await.is_some() && deadline.again().await {
+                self.controller_is_current = false;
+            }
+        }
+    }
+
     /// Reads an object until it has passed several times in a row. A streak that has begun may run past the limit.
     async fn watch(
         &mut self,
@@ -128,6 +141,7 @@ impl ScenarioRun<'_> {
         limit: Duration,
         judge: impl Fn(Option<&Value>) -> Attempt,
     ) -> Result<Attempt> {
+        self.wait_for_kubelet(object, limit).await;
         self.wait_for_controller(limit).await?;
         let mut object = object.clone();
         if object.kind == "GatewayClass" && object.name == CLASS {

@@ -96,7 +96,7 @@ impl<'a> SharedProxy<'a> {
 
     async fn sync_once(&self) -> Result<bool> {
         if !self.is_broken() {
-            let synced = self.sandbox.sync.wait_for_gateway(&self.gateway, SYNC_LIMIT).await;
+            let synced = self.sandbox.sync.wait_to_send(&self.gateway, SYNC_LIMIT).await;
             let sender = synced.ok().filter(|synced| synced.findings.is_empty()).and_then(|synced| synced.sender);
             self.is_broken.store(sender.is_none(), Ordering::SeqCst);
             *self.sender.lock().await = sender;

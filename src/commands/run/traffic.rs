@@ -220,7 +220,7 @@ impl ScenarioRun<'_> {
             self.senders.insert(step.gateway.clone(), share.sender().await?);
         }
         if !self.senders.contains_key(&step.gateway) {
-            let synced = self.sandbox.sync.wait_for_gateway(&step.gateway, limit.max(SETUP)).await?;
+            let synced = self.sandbox.sync.wait_to_send(&step.gateway, limit.max(SETUP)).await?;
             if !synced.findings.is_empty() {
                 return Err(Error::findings(synced.findings));
             }

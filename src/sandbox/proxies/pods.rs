@@ -4,15 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::Proxy;
 use crate::model::error::Result;
-use crate::model::k8s::{Object, ObjectRef, is_ending, is_ready};
+use crate::model::k8s::{Object, ObjectRef, field, is_ending, is_ready};
+use crate::model::message::Request;
 use crate::runtime::cluster::wait::Deadline;
 use crate::runtime::cluster::watch::{Kind, Mirror};
 use crate::runtime::cluster::{ApiError, Cluster};
 use crate::runtime::provider::{Log, PROXY_SELECTOR, PodRef, Provider, log_end};
+use crate::runtime::traffic::Connection;
 
 const OWNING: &str = "gateway.envoyproxy.io/owning-gateway";
 
@@ -45,6 +48,17 @@ fn has_rolled_out(deployment: &Value) -> bool {
         && ["replicas", "updatedReplicas", "availableReplicas"].iter().all(|count| status[count] == *wanted)
 }
 
+/// The request of a running pod's readiness probe, if nothing else decides whether the pod is ready.
+fn plain_readiness_probe(pod: &Value) -> Option<Request> {
+    let [container] = pod.items("/spec/containers") else { return None };
+    let probe = &container["readinessProbe"]["httpGet"];
+    let others = [&container["startupProbe"], &pod["spec"]["readinessGates"], &pod["spec"]["initContainers"]];
+    let is_plain = others.into_iter().chain([&probe["host"], &probe["httpHeaders"]]).all(Value::is_null);
+    let port = field::port(&probe["port"])?;
+    (is_plain && probe["scheme"] == "HTTP" && pod["status"]["phase"] == "Running")
+        .then(|| Request::get("localhost", port, probe.text("/path")))
+}
+
 /// The first message in a pod's status: its own, then a waiting container's, then a condition's.
 fn status_message(pod: &Value) -> Option<&str> {
     let waiting = pod.items("/status/containerStatuses").iter().map(|status| status.text("/state/waiting/message"));
@@ -74,14 +88,32 @@ impl Proxies {
         if !rolling.is_empty() || !pods.iter().all(|pod| is_ready(pod)) {
             return Vec::new();
         }
-        let proxy = |pod: &Arc<Value>| Proxy {
+        pods.iter().map(|pod| self.proxy(pod)).collect()
+    }
+
+    fn proxy(&self, pod: &Value) -> Proxy {
+        Proxy {
             pod: PodRef::of(pod),
             moved_ports: BTreeMap::new(),
             labels: pod["metadata"]["labels"].clone(),
             provider: self.provider.clone(),
             services: self.services.clone(),
-        };
-        pods.iter().map(proxy).collect()
+        }
+    }
+
+    /// A Gateway's first and only proxy, if it passes its readiness probe and `of` does not have it yet. The kubelet
+    /// takes a second more to find that out, and the Gateway's status and the proxy's Service follow the kubelet.
+    pub async fn ahead_of_status(&self, gateway: &Value) -> Option<Proxy> {
+        let deployment = self.deployments.find(|it| serves(it, gateway)).into_iter().exactly_one().ok()?;
+        let pod = self.pods_of(gateway).into_iter().exactly_one().ok()?;
+        let is_first = deployment["metadata"]["generation"] == 1 && deployment["spec"]["replicas"] == 1;
+        let probe = plain_readiness_probe(&pod).filter(|_| is_first && self.of(gateway).is_empty())?;
+        let proxy = self.proxy(&pod);
+        if !is_ready(&pod) {
+            let mut connection = Connection::open(proxy.dial(probe.port).await.ok()?, &probe).await.ok()?;
+            connection.send(&probe).await.ok().filter(|reply| reply.status == Some(200))?;
+        }
+        Some(proxy)
     }
 
     pub fn has(&self, pod: &PodRef) -> bool {
@@ -140,5 +172,28 @@ impl Proxies {
             }
         }
         Ok(patched)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gatelab_probes_a_pod_only_if_that_probe_alone_makes_it_ready() {
+        let probe = json!({"httpGet": {"path": "/ready", "port": 19003, "scheme": "HTTP"}});
+        let pod = json!({"spec": {"containers": [{"readinessProbe": probe}]}, "status": {"phase": "Running"}});
+        assert_eq!(plain_readiness_probe(&pod).map(|request| request.port), Some(19003));
+        for (path, value) in [
+            ("status.phase", json!("Pending")),
+            ("spec.readinessGates", json!([{"conditionType": "registered"}])),
+            ("spec.containers", json!([{"readinessProbe": probe}, {"name": "sidecar"}])),
+            ("spec.containers", json!([{"readinessProbe": probe, "startupProbe": probe}])),
+            ("spec.containers", json!([{"readinessProbe": {"exec": {"command": ["false"]}}}])),
+        ] {
+            let mut other = pod.clone();
+            field::set(&mut other, path, value);
+            assert!(plain_readiness_probe(&other).is_none(), "{other}");
+        }
     }
 }

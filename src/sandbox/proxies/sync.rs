@@ -46,6 +46,15 @@ impl Synced {
     }
 }
 
+/// Who says that a new proxy is ready.
+#[derive(Clone, Copy)]
+enum Readiness {
+    /// The kubelet.
+    Reported,
+    /// The kubelet, or gatelab itself by the same probe.
+    Probed,
+}
+
 /// The state of each of a Gateway's proxies at one moment, in the order of the proxies.
 #[derive(PartialEq)]
 struct Progress {
@@ -85,24 +94,39 @@ fn at_preferred_version(gateway: &ObjectRef) -> ObjectRef {
 impl ProxySync {
     /// Waits until the Gateway's proxies have everything that was written before this call.
     pub async fn wait_for_gateway(&self, id: &ObjectRef, limit: Duration) -> Result<Synced> {
+        self.stamp_and_wait(id, limit, Readiness::Reported).await
+    }
+
+    /// Like `wait_for_gateway`, but it may return while the proxy is `Proxies::ahead_of_status`.
+    pub async fn wait_to_send(&self, id: &ObjectRef, limit: Duration) -> Result<Synced> {
+        self.stamp_and_wait(id, limit, Readiness::Probed).await
+    }
+
+    async fn stamp_and_wait(&self, id: &ObjectRef, limit: Duration, readiness: Readiness) -> Result<Synced> {
         let stamp = Uuid::new_v4().simple().to_string();
         let patch = json!({"metadata": {"annotations": {stamp_annotation(): stamp}}});
         let gateway = match self.cluster.patch(&at_preferred_version(id), "", &patch).await {
             Err(ApiError::Refused { code: 404, .. }) => return Ok(Synced::default()),
             other => other?,
         };
-        self.wait_for_stamp(id, gateway, limit).await
+        self.wait_for_stamp(id, gateway, limit, readiness).await
     }
 
     /// Like `wait_for_gateway`, but with no new stamp. Use it only if nothing has been written since the last wait.
     pub async fn find_gateway(&self, id: &ObjectRef, limit: Duration) -> Result<Synced> {
         match self.cluster.get(&at_preferred_version(id)).await? {
-            Some(gateway) => self.wait_for_stamp(id, gateway, limit).await,
+            Some(gateway) => self.wait_for_stamp(id, gateway, limit, Readiness::Reported).await,
             None => Ok(Synced::default()),
         }
     }
 
-    async fn wait_for_stamp(&self, id: &ObjectRef, gateway: Value, limit: Duration) -> Result<Synced> {
+    async fn wait_for_stamp(
+        &self,
+        id: &ObjectRef,
+        gateway: Value,
+        limit: Duration,
+        readiness: Readiness,
+    ) -> Result<Synced> {
         let stamp = gateway["metadata"]["annotations"][stamp_annotation()].text("");
         let deadline = Deadline::new(limit);
         let mut unchanged_since = Instant::now();
@@ -112,7 +136,7 @@ impl ProxySync {
         let mut programmed: Option<Programmed> = None;
         let mut proxies: Vec<Admin> = Vec::new();
         loop {
-            self.refresh_proxies(&gateway, &mut proxies);
+            self.refresh_proxies(&gateway, readiness, &mut proxies).await;
             let progress = if proxies.is_empty() { None } else { Progress::read(&proxies, id, stamp).await.ok() };
             if progress != last {
                 last = progress;
@@ -160,8 +184,12 @@ impl ProxySync {
     }
 
     /// Replaces the admin clients only if the pods have changed, so that their connections are reused.
-    fn refresh_proxies(&self, gateway: &Value, proxies: &mut Vec<Admin>) {
-        let running = self.proxies.of(gateway);
+    async fn refresh_proxies(&self, gateway: &Value, readiness: Readiness, proxies: &mut Vec<Admin>) {
+        let probed = match readiness {
+            Readiness::Probed => self.proxies.ahead_of_status(gateway).await,
+            Readiness::Reported => None,
+        };
+        let running = probed.map_or_else(|| self.proxies.of(gateway), |proxy| vec![proxy]);
         if running.iter().map(|proxy| &proxy.pod).ne(proxies.iter().map(|admin| &admin.proxy.pod)) {
             *proxies = running.into_iter().map(Admin::new).collect();
         }
