@@ -89,6 +89,8 @@ fn a_cluster_from_up_to_down_and_a_second_from_its_saved_crds() {
     assert_eq!(fs::metadata(lab.kubeconfig(&name)).unwrap().mode() & 0o077, 0);
 
     another_gatelab_leaves_it_alone(&name);
+    the_api_server_trusts_the_controllers_webhook(&lab, &name);
+    a_gateway_that_has_answered_is_not_taken_for_unprogrammed(&lab, &name);
     its_verdicts_equal_locals(&lab, &name);
     diff_catches_every_edit(&lab, &name);
     named_by_kubeconfig_it_is_left_as_it_was(&lab, &name);
@@ -131,6 +133,27 @@ fn up(lab: &Lab, name: &str, cache: &Path, preset: &str) -> Identity {
 fn another_gatelab_leaves_it_alone(name: &str) {
     Lab::new().run(&["up", name, "--provider", "kind"]).exits(2).says("exists already");
     assert_eq!(nodes(name).len(), 1);
+}
+
+/// The webhook tells each proxy its node's zone, and nothing reports that it could not be called.
+fn the_api_server_trusts_the_controllers_webhook(lab: &Lab, name: &str) {
+    let kubectl = |line: &str| lab.kubectl(name, &Vec::from_iter(line.split(' '))).exits(0).stdout.clone();
+    kubectl("label nodes --all topology.kubernetes.io/zone=north");
+    let spec = "{gatewayClassName: eg, listeners: [{name: http, protocol: HTTP, port: 80}]}";
+    let head = "apiVersion: gateway.networking.k8s.io/v1\nkind: Gateway\nmetadata: {name: zoned}";
+    lab.write("zoned.yaml", format!("{head}\nspec: {spec}"));
+    kubectl("apply --filename zoned.yaml");
+    let zones = r"get pods --all-namespaces --output=jsonpath={..annotations.topology\.kubernetes\.io/zone}";
+    eventually("the proxy has a zone", || kubectl(zones).contains("north"));
+    kubectl("delete --filename zoned.yaml");
+    kubectl("label nodes --all topology.kubernetes.io/zone-");
+}
+
+/// The first request can be answered before the kubelet has reported the proxy as ready.
+fn a_gateway_that_has_answered_is_not_taken_for_unprogrammed(lab: &Lab, name: &str) {
+    let scenario = project("tests/fixtures/kind/unprogrammed.yaml");
+    let report = lab.report(&["run", &scenario, "--sandbox", name, "--timeout", "2s", "--repeat", "3"], 1);
+    assert!(items(&report["runs"][0]["scenarios"]).iter().all(|it| it["outcome"] == "fail"), "{report}");
 }
 
 fn its_verdicts_equal_locals(lab: &Lab, name: &str) {
