@@ -72,6 +72,21 @@ fn a_sandbox_stays_and_its_proxies_follow_their_deployments() {
 }
 
 #[test]
+fn the_api_server_takes_a_stand_ins_service_for_one_of_its_own() {
+    let Some(_turn) = common::cluster() else { return };
+    let lab = Lab::new();
+    lab.run(&["check", &project("scripts/benchmark/route.yaml"), "--keep"]).exits(0);
+    let kubectl = |line: &str| lab.kubectl("default", &Vec::from_iter(line.split(' ')));
+    // An update validates the whole object.
+    kubectl("label service/backend endpointslice/backend tried=yes").exits(0);
+    let address = kubectl("get service/backend --output=jsonpath={.spec.clusterIP}").stdout;
+    let twin = format!("create service clusterip twin --tcp=80 --clusterip={address}");
+    kubectl(&twin).exits(1).says("already allocated");
+    kubectl("delete service/backend").exits(0);
+    kubectl(&twin).exits(0);
+}
+
+#[test]
 fn scenarios_pass_for_an_ordinary_user_with_no_other_program() {
     let Some(_turn) = common::cluster() else { return };
     let lab = Lab::new();

@@ -277,10 +277,14 @@ async fn backend(sandbox: &Sandbox, service: &Service) -> Result<Result<Backend,
     let has_valid_names = is_label(&service.name)
         && service.name.starts_with(char::is_alphabetic)
         && service.ports.iter().all(|port| is_label(&port.name));
-    if has_valid_names {
+    if has_valid_names && service.doubtful_ports.is_none() {
         return Ok(Ok(backend));
     }
-    match create(sandbox, &backend.service(), true).await {
+    let mut object = backend.service();
+    if let Some(ports) = &service.doubtful_ports {
+        object["spec"]["ports"] = ports.clone();
+    }
+    match create(sandbox, &object, true).await {
         Ok(_) => Ok(Ok(backend)),
         Err(ApiError::Refused { code: 409, .. }) => Err(taken(&service.key())),
         refused => Ok(Err(refusals(refused)?)),

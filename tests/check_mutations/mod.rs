@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 const HEALTHY: &str = include_str!("healthy.yaml");
 
 /// The mutant's namespace, the text to replace, its replacement, and `severity code Kind/name` of what must be found.
-const MUTATIONS: [(&str, &str, &str, &str); 12] = [
+const MUTATIONS: [(&str, &str, &str, &str); 15] = [
     (
         "parent",
         "name: quay, sectionName: secure",
@@ -39,6 +39,9 @@ const MUTATIONS: [(&str, &str, &str, &str); 12] = [
         "{path: {type: ReplacePrefixMatch, replacePrefixMatch: /new/}}",
         "error redirect-loop HTTPRoute/upgrade",
     ),
+    ("unnamed", "[{port: 80}]", "[{port: 80}, {port: 81}]", "error object-rejected Service/ledger"),
+    ("twice", "[{port: 80}]", "[{name: a, port: 80}, {name: b, port: 80}]", "error object-rejected Service/ledger"),
+    ("range", "[{port: 80}]", "[{name: a, port: 80}, {name: b, port: 70000}]", "error object-rejected Service/ledger"),
     ("weight", "weight: 1", "weight: 0", "warning no-backend HTTPRoute/office"),
 ];
 

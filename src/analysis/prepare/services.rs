@@ -40,6 +40,8 @@ pub struct Service {
     pub zones: Vec<String>,
     /// The ports whose connections go to `serve`.
     pub handed_over: Vec<u16>,
+    /// The `ports` of the user's own Service, if the API server may refuse them.
+    pub doubtful_ports: Option<Value>,
 }
 
 /// The protocols that callers speak to one port.
@@ -91,6 +93,23 @@ fn called_port(reference: &Reference<'_>) -> Option<u16> {
     }
 }
 
+/// A Service's `ports`, unless each plainly has a number and a name of its own. A number that is still a variable, or that
+/// a chart's defaults leave empty, says nothing of the Service that is deployed.
+fn doubtful_ports(service: &Value) -> Option<Value> {
+    let ports = service.items("/spec/ports");
+    let protocol = |port: &Value| port["protocol"].as_str().unwrap_or("TCP").to_owned();
+    let is_plain = |port: &Value| {
+        field::port(&port["port"]).is_some_and(|number| number > 0)
+            && ["TCP", "UDP"].contains(&protocol(port).as_str())
+            && (ports.len() == 1 || port["name"].is_string())
+    };
+    let are_plain = ports.iter().all(is_plain)
+        && ports.iter().map(|port| &port["name"]).all_unique()
+        && ports.iter().map(|port| (&port["port"], protocol(port))).all_unique();
+    let judged = |port: &Value| json!({"name": port["name"], "port": port["port"], "protocol": port["protocol"]});
+    (!are_plain && ports.iter().all(|port| port["port"].is_number())).then(|| ports.iter().map(judged).collect())
+}
+
 /// What the references to one Service or Backend expect of it.
 #[derive(Default)]
 struct Wanted {
@@ -126,6 +145,7 @@ impl Desired {
 
             if key.kind == "Service" {
                 service.open_ports(given, &wanted);
+                service.doubtful_ports = given.and_then(doubtful_ports);
                 self.findings.extend(manifests.get(&key).and_then(|given| twins_with_two_targets(given, &wanted)));
             } else if self.stand_behind_backend(&key, &wanted, &mut service) {
                 service.name = free_name(&key, &mut taken);

@@ -1,4 +1,4 @@
-//! The three calls of etcd's gRPC API that gatelab makes.
+//! The four calls of etcd's gRPC API that gatelab makes.
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
@@ -35,6 +35,36 @@ struct PutRequest {
     key: String,
     #[prost(bytes = "bytes", tag = "2")]
     value: Bytes,
+}
+
+/// A transaction that makes one put, if its key does not exist.
+#[derive(Message)]
+struct CreateRequest {
+    #[prost(message, required, tag = "1")]
+    condition: HasVersion,
+    #[prost(message, required, tag = "2")]
+    then: Operation,
+}
+
+/// A key that does not exist has the version 0.
+#[derive(Message)]
+struct HasVersion {
+    #[prost(string, tag = "3")]
+    key: String,
+    #[prost(int64, optional, tag = "4")]
+    version: Option<i64>,
+}
+
+#[derive(Message)]
+struct Operation {
+    #[prost(message, required, tag = "2")]
+    put: PutRequest,
+}
+
+#[derive(Message)]
+struct CreateReply {
+    #[prost(bool, tag = "2")]
+    succeeded: bool,
 }
 
 #[derive(Message)]
@@ -85,6 +115,13 @@ impl Etcd {
 
     pub async fn put(&self, entry: &Entry) -> Result<()> {
         self.call("Put", PutRequest { key: entry.key.clone(), value: entry.value.clone() }).await.map(drop)
+    }
+
+    /// False if the key exists, which is then left as it is.
+    pub async fn create(&self, key: String, value: Bytes) -> Result<bool> {
+        let condition = HasVersion { key: key.clone(), version: Some(0) };
+        let answer = self.call("Txn", CreateRequest { condition, then: Operation { put: PutRequest { key, value } } });
+        Ok(CreateReply::decode(answer.await?).or_environment("cannot read etcd's answer")?.succeeded)
     }
 
     async fn call(&self, method: &str, message: impl Message) -> Result<Bytes> {

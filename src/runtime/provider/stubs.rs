@@ -19,15 +19,27 @@ pub async fn ask<T: DeserializeOwned>(provider: &(impl Provider + ?Sized), contr
     serde_json::from_value(value).or_environment("the stand-in servers gave an unknown answer")
 }
 
-/// Starts the backends and writes their Services. No pod is behind those, so it writes the EndpointSlices too.
-pub async fn run_backends(provider: &impl Provider, cluster: &Cluster, backends: &[Backend]) -> Result<Vec<Addresses>> {
+/// Starts the backends, and has `publish` write each one's Service and EndpointSlice and return its cluster IP.
+pub async fn run_backends<Published: Future<Output = Result<IpAddr>>>(
+    provider: &impl Provider,
+    backends: &[Backend],
+    publish: impl Fn(Value, Value) -> Published,
+) -> Result<Vec<Addresses>> {
     let replicas: Vec<Vec<IpAddr>> = ask(provider, Control::RunBackends(backends.to_vec())).await?;
-    let writes: Vec<_> =
-        backends.iter().zip(replicas).map(|(backend, replicas)| publish(cluster, backend, replicas)).collect();
-    stream::iter(writes).buffered(4).try_collect().await
+    let objects = backends.iter().zip(&replicas).map(|(backend, replicas)| objects_of(backend, replicas));
+    let writes: Vec<Published> = objects.map(|(service, slice)| publish(service, slice)).collect();
+    let services: Vec<IpAddr> = stream::iter(writes).buffered(8).try_collect().await?;
+    Ok(services.into_iter().zip(replicas).map(|(service, replicas)| Addresses { service, replicas }).collect())
 }
 
-async fn publish(cluster: &Cluster, backend: &Backend, replicas: Vec<IpAddr>) -> Result<Addresses> {
+/// Writes a Service and its EndpointSlice through the API server, and returns the cluster IP.
+pub async fn publish(cluster: &Cluster, service: Value, slice: Value) -> Result<IpAddr> {
+    let (service, _) = tokio::try_join!(cluster.create_or_apply(&service), cluster.create_or_apply(&slice))?;
+    cluster_ip(&service)
+}
+
+/// A backend's Service, and its EndpointSlice. No pod is behind the Service, so nothing else would write that.
+fn objects_of(backend: &Backend, replicas: &[IpAddr]) -> (Value, Value) {
     let mut service = backend.service();
     if let Some(spec) = service["spec"].as_object_mut() {
         spec.remove("selector");
@@ -36,12 +48,11 @@ async fn publish(cluster: &Cluster, backend: &Backend, replicas: Vec<IpAddr>) ->
         .ports
         .iter()
         .map(|port| json!({"name": port.name, "port": backend.stub_port(port), "protocol": port.protocol.transport()}));
-    let mut slice = endpoint_slice(&backend.namespace, &backend.name, ports.collect(), &replicas);
+    let mut slice = endpoint_slice(&backend.namespace, &backend.name, ports.collect(), replicas);
     for (endpoint, zone) in slice["endpoints"].as_array_mut().into_iter().flatten().zip(&backend.zones) {
         endpoint["zone"] = zone.as_str().into();
     }
-    let (service, _) = tokio::try_join!(cluster.create_or_apply(&service), cluster.create_or_apply(&slice))?;
-    Ok(Addresses { service: cluster_ip(&service)?, replicas })
+    (service, slice)
 }
 
 pub fn cluster_ip(service: &Value) -> Result<IpAddr> {

@@ -314,7 +314,9 @@ impl Provider for Kind {
 
     async fn run_backends(&self, backends: &[Backend]) -> Result<Vec<Addresses>> {
         if self.has_stubs() {
-            return super::stubs::run_backends(self, self.pods()?.cluster(), backends).await;
+            let cluster = self.pods()?.cluster();
+            let publish = |service, slice| super::stubs::publish(cluster, service, slice);
+            return super::stubs::run_backends(self, backends, publish).await;
         }
         self.load(&[ECHO_IMAGE.into()]).await?;
         self.pods()?.run_backends(backends).await

@@ -9,6 +9,7 @@ mod launch;
 mod node;
 mod objects;
 mod protocol;
+mod services;
 mod supervisor;
 
 use std::collections::BTreeMap;
@@ -222,7 +223,12 @@ impl Provider for Local {
 
     async fn run_backends(&self, backends: &[Backend]) -> Result<Vec<Addresses>> {
         let cluster = self.attach().await?;
-        let addresses = stubs::run_backends(self, &cluster, backends).await?;
+        let etcd = if services::can_be_written(&cluster).await { Some(self.folder.etcd().await?) } else { None };
+        let publish = async |service: Value, slice: Value| match &etcd {
+            Some(etcd) if let Some(address) = services::create(etcd, &service, &slice).await? => Ok(address),
+            _ => stubs::publish(&cluster, service, slice).await,
+        };
+        let addresses = stubs::run_backends(self, backends, publish).await?;
         let names = backends.iter().map(|backend| (backend.namespace.clone(), backend.name.clone()));
         let services = names.zip(addresses.iter().map(|addresses| addresses.service)).collect();
         stubs::ask::<()>(self, Control::ServeClusterIps(services)).await?;

@@ -14,7 +14,7 @@ use super::process;
 use crate::model::error::{Context, Result};
 use crate::runtime::cluster::wait::Deadline;
 use crate::runtime::provider::local::folder::{API_SERVER, ETCD, ETCD_SOCKET, Folder, RESTORED, Spec};
-use crate::runtime::provider::local::node;
+use crate::runtime::provider::local::{node, services};
 use crate::runtime::provider::saved_data::SavedData;
 
 pub struct ControlPlane {
@@ -99,6 +99,7 @@ fn etcd(program: &Path) -> Command {
 
 fn api_server(program: &Path, port: u16) -> Command {
     let mut command = command(program);
+    command.arg(format!("--service-cluster-ip-range={}/{}", services::RANGE.0, services::RANGE.1));
     command.args([format!("--etcd-servers=unix://{ETCD_SOCKET}"), format!("--secure-port={port}")]).args([
         "--bind-address=127.0.0.1",
         "--permit-port-sharing",
@@ -110,7 +111,6 @@ fn api_server(program: &Path, port: u16) -> Command {
         "--service-account-key-file=api.crt",
         "--service-account-signing-key-file=api.key",
         "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
-        "--service-cluster-ip-range=198.19.128.0/18",
         // Nothing dials the advertised address, but without one the API server looks for a default route.
         "--advertise-address=198.19.0.1",
         "--endpoint-reconciler-type=none",
