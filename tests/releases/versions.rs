@@ -192,7 +192,6 @@ fn a_pinned_release_that_the_catalog_lacks_is_taken_for_that_run_only() {
     let from_settings = format!("cache fetch --provider kind --config {}", user.path("settings.yaml").display());
     user.run(&from_settings).expect(0, &["v1.90.0"]);
     fs::write(user.path("settings.yaml"), "manifests: made-later").unwrap();
-    user.run(&format!("{from_settings} --envoy-gateway 1.90.0"))
-        .expect(0, &["made-later does not exist, so no charts"]);
+    user.run(&format!("{from_settings} --envoy-gateway 1.7.1")).expect(0, &["made-later does not exist, so no charts"]);
     assert!(!user.path(OVERLAY).exists());
 }
