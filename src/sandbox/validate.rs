@@ -67,9 +67,10 @@ fn unknown_field(field: &str) -> Finding {
 }
 
 fn invalid(message: &str, fields: &[String]) -> Finding {
+    let cause = message.split_once(" is invalid: ").map_or(message, |(_, cause)| cause);
+    let cause = cause.strip_prefix('[').and_then(|several| several.strip_suffix(']')).unwrap_or(cause);
     // After a schema error the server skips the CEL rules, and reports that as a second error. It is left out here.
-    let message = message.split(", <nil>: Invalid value").next().unwrap_or_default();
-    let cause = message.split_once(" is invalid: ").map_or(message, |(_, cause)| cause.trim_start_matches('['));
+    let cause = cause.split(", <nil>: Invalid value").next().unwrap_or_default();
     let message = format!("the API server would not create it: {cause}");
     let field = fields.first().map_or("spec", String::as_str);
     Finding::new(Code::ObjectRejected, message, "change the field as the server's message asks").field(field)

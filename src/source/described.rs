@@ -22,7 +22,11 @@ pub async fn read(
     fetcher: &Fetcher,
     api_versions: impl Fn(&Pins) -> Option<Vec<String>>,
 ) -> Result<Vec<Cluster>> {
-    let read = async |options: &Options| Box::pin(read_as_found(options, fetcher, &api_versions)).await;
+    // Each reading knows of all the clusters, so that it does not take another's values for unused ones.
+    let read = async |own: &Options| {
+        let own = Options { described: options.described.clone(), ..own.clone() };
+        Box::pin(read_as_found(&own, fetcher, &api_versions)).await
+    };
     if options.described.is_empty() {
         return read(options).await;
     }

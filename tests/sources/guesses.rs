@@ -97,54 +97,6 @@ fn an_environment_whose_values_cannot_be_read_is_not_passed_over() {
 }
 
 #[test]
-fn an_edit_to_values_that_nothing_gives_to_the_chart_is_not_tested_if_it_bears_on_routes() {
-    let plain = "route:\n  host: HOST\n";
-    let cases = [
-        ("envs/live/values.yaml", plain),
-        ("envs/live/values.yaml", "route: {host: HOST, parentRefs: [{name: edge}]}\n"),
-        ("web/config/live.yaml", plain),
-        (".deploy/live.yaml", plain),
-        ("web/values.yaml.j2", plain),
-        ("web/values-live.yaml", "route:\n  host: HOST\n{{ if .big }}\nreplicas: 2\n{{ end }}\n"),
-    ];
-    for (file, text) in cases {
-        let Some(repository) = Repository::new() else { return };
-        let write = |side: &str, host: &str, more: &str| {
-            repository.write(&format!("{side}/{file}"), text.replace("HOST", host) + more);
-        };
-        for side in ["old", "new"] {
-            repository.chart(&format!("{side}/web"), "1.0.0");
-            write(side, "live.test", "");
-        }
-        let subject = format!("the chart new/web with new/{file}");
-        repository.run(&["render", "new"]).says(&format!("{subject} was not read"));
-        repository.run(&["diff", "old", "new"]).exits(0);
-        write("new", "moved.test", "");
-        repository.run(&["diff", "old", "new"]).exits(1).says(&format!("{subject} changes"));
-        // Where the file can be rendered, an edit that leaves the routes alone passes.
-        write("new", "live.test", "image: {tag: v2}\n");
-        repository.run(&["diff", "old", "new"]).exits(i32::from(text.contains("{{")));
-    }
-}
-
-#[test]
-fn values_are_not_taken_for_a_chart_that_another_fits_better() {
-    let Some(repository) = Repository::new() else { return };
-    repository
-        .chart("charts/web", "1.0.0")
-        .write("charts/worker/Chart.yaml", "{apiVersion: v2, name: worker, version: 1.0.0}")
-        .write("charts/worker/values.yaml", "route: {host: queue.test}")
-        .write("envs/live/worker.yaml", "route: {host: live.test}")
-        .write("tools/proxy.yaml", "{route: {host: tool.test}, listen: 80, workers: 2}")
-        .write("envs/live/web.example.yaml", "route: {host: example.test}");
-    assert!(!repository.render(&[]).exits(0).stderr.contains("was not read"));
-    repository
-        .write("envs/live/web.yaml", "route: {host: live.test}")
-        .render(&[])
-        .says("with ./envs/live/web.yaml was not");
-}
-
-#[test]
 fn a_service_that_nothing_deploys_with_the_route_does_not_fail_it() {
     let Some(repository) = Repository::new() else { return };
     let service = |port| {

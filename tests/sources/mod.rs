@@ -8,6 +8,7 @@ mod files;
 pub mod flux;
 mod guesses;
 mod inventory;
+mod loose_values;
 mod remote;
 mod revisions;
 mod safety;

@@ -127,6 +127,8 @@ impl ScenarioRun<'_> {
             && self.scenario.needs_controller
             && let Ok(Some(gateway)) = self.sandbox.cluster.get(object).await
         {
+            // The kubelet may have reported the proxy only just now.
+            self.controller_is_current &= self.senders.is_empty();
             let deadline = Deadline::new(limit.max(SETUP));
             while self.sandbox.sync.proxies.ahead_of_status(&gateway).await.is_some() && deadline.again().await {
                 self.controller_is_current = false;

@@ -53,12 +53,8 @@ pub(super) fn environment_of(file: &Path, chart: &Path) -> Option<String> {
         ["values" | "envs" | "environments", name] | ["values" | "envs" | "environments", name, "values"] => name,
         _ => return None,
     };
-    (!is_example(name) && !name.contains("template")).then(|| name.into())
-}
-
-/// Whether the name of a values file says that nobody deploys it.
-pub(super) fn is_example(name: &str) -> bool {
-    ["schema", "example", "sample"].iter().any(|word| name.contains(word))
+    let is_example = ["schema", "example", "sample", "template"].iter().any(|word| name.contains(word));
+    (!is_example).then(|| name.into())
 }
 
 /// Whether a file is a template of values, or locked. That is more likely one part of an environment's values than all.
