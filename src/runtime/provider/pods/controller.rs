@@ -22,7 +22,7 @@ impl Pods {
     /// Applies all of a release but its Deployment, and returns once its certificates exist. A pod that started before
     /// its Secret existed would have to wait for the kubelet's back-off.
     ///
-    /// The release's Job takes two seconds to make them, so at a first start gatelab makes them itself. The Job runs at
+    /// The release's Job takes over a second to make them, so at a first start gatelab makes them itself. The Job runs at
     /// every later start, and for a release that is too new for gatelab to know what it makes.
     pub async fn prepare_controller(&self, release: &EnvoyGateway, objects: &[Value]) -> Result<()> {
         let of_kind = |kind: &'static str| objects.iter().filter(move |object| object.kind() == kind);
