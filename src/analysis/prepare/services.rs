@@ -99,7 +99,7 @@ fn doubtful_ports(service: &Value) -> Option<Value> {
     let ports = service.items("/spec/ports");
     let protocol = |port: &Value| port["protocol"].as_str().unwrap_or("TCP").to_owned();
     let is_plain = |port: &Value| {
-        field::port(&port["port"]).is_some_and(|number| number > 0)
+        field::port(&port["port"]).is_some()
             && ["TCP", "UDP"].contains(&protocol(port).as_str())
             && (ports.len() == 1 || port["name"].is_string())
     };

@@ -71,10 +71,9 @@ impl Renderer<'_> {
             let name = manifest.text("/name");
             // A chart that wraps one of its own name is not that chart.
             let is_wrapper = field::texts(manifest, "dependencies[].name").any(|inner| inner == name);
-            let templates = input.folder().join("templates");
-            let mut templates = input.files.iter().filter(|file| file.path.starts_with(&templates));
             let chart = OwnChart { folder: input.folder().into(), version: scalar(&manifest["version"]) };
-            (!is_wrapper && templates.any(|file| !hidden::in_file(file).is_empty())).then(|| (name.to_owned(), chart))
+            (!is_wrapper && input.templates().any(|file| !hidden::in_file(file).is_empty()))
+                .then(|| (name.to_owned(), chart))
         };
         let by_name = inputs.iter().filter_map(own).into_group_map().into_iter();
         self.own_charts.get_or_init(|| {

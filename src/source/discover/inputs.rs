@@ -55,6 +55,12 @@ impl Input {
     pub fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
     }
+
+    /// A chart's files in its `templates` folder.
+    pub fn templates(&self) -> impl Iterator<Item = &Arc<File>> {
+        let folder = self.folder().join("templates");
+        self.files.iter().filter(move |file| file.path.starts_with(&folder))
+    }
 }
 
 fn is_chart(file: &Path) -> bool {

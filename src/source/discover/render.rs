@@ -110,8 +110,7 @@ impl Renderer<'_> {
     }
 
     fn broken_values(&self, chart: &Input, values: &File, error: Error) -> Gap {
-        let templates = chart.files.iter().filter(|file| file.path.starts_with(chart.folder().join("templates")));
-        let contents = hidden::in_files(templates);
+        let contents = hidden::in_files(chart.templates());
         let at = files::place_of(&values.name, &error);
         let gap = Gap::new(
             self.tree.name(chart.folder()),

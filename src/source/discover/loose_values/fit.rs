@@ -31,7 +31,8 @@ pub struct Fit {
     /// Its path says that it is for the chart.
     pub is_named: bool,
     /// How many of its keys the chart knows.
-    pub known: usize,
+    known: usize,
+    pub knows_all: bool,
     /// How many folders their paths have in common.
     shared: usize,
 }
@@ -73,7 +74,12 @@ impl<'i> Chart<'i> {
         let is_named = says(name) || (is_near && says("value"));
         let known = keys.iter().filter(|key| self.knows(key)).count();
         let needed = if is_near { KNOWN_IF_NEAR } else { KNOWN_OTHERWISE };
-        (known > 0 && 10 * known >= needed * keys.len()).then_some(Fit { is_named, known, shared })
+        (known > 0 && 10 * known >= needed * keys.len()).then_some(Fit {
+            is_named,
+            known,
+            knows_all: known == keys.len(),
+            shared,
+        })
     }
 }
 

@@ -23,16 +23,7 @@ use crate::model::shell;
 use crate::source::rendered::{CHART, Gap, Rendered};
 use crate::source::tree::File;
 use crate::source::{Renderer, hidden};
-use fit::{Chart, keys_of, values_read_by};
-
-/// A file that may be for a chart.
-struct Candidate {
-    file: Arc<File>,
-    /// Its path says that it is for the chart.
-    is_named: bool,
-    /// The chart knows all of its keys.
-    is_known: bool,
-}
+use fit::{Chart, Fit, keys_of, values_read_by};
 
 /// What came of rendering a chart with one file.
 struct Trial {
@@ -96,23 +87,25 @@ impl Renderer<'_> {
             return Vec::new();
         }
         let charts = Vec::from_iter(charts.into_iter().map(Chart::of));
-        let mut candidates: Vec<Vec<Candidate>> = charts.iter().map(|_| Vec::new()).collect();
-        for file in self.files_like_values(inputs) {
+        let mut candidates: Vec<Vec<(Arc<File>, Fit)>> = charts.iter().map(|_| Vec::new()).collect();
+        for file in self.unused_files(inputs) {
             let keys = keys_of(&file);
+            if keys.iter().any(|(top, _)| top == "apiVersion") {
+                continue;
+            }
             let around = chart_around(&file.path);
             let possible = charts.iter().enumerate().filter(|(_, it)| around.is_none_or(|at| at == it.input.folder()));
             let fits = possible.filter_map(|(index, it)| Some((index, it.fit(&file.path, &keys, charts.len() == 1)?)));
             for (index, fit) in fits.max_set_by_key(|(_, fit)| *fit) {
-                let is_known = fit.known == keys.len();
-                candidates[index].push(Candidate { file: file.clone(), is_named: fit.is_named, is_known });
+                candidates[index].push((file.clone(), fit));
             }
         }
         let pairs = charts.iter().zip(candidates).filter(|(chart, files)| !files.is_empty() && matters(chart.input));
         join_all(pairs.map(|(chart, files)| self.gaps_for_values(chart, files))).await.concat()
     }
 
-    /// The files that are no manifests, and that no chart, kustomization or setting uses.
-    fn files_like_values(&self, inputs: &[Input]) -> Vec<Arc<File>> {
+    /// The files that no chart, kustomization or setting uses.
+    fn unused_files(&self, inputs: &[Input]) -> Vec<Arc<File>> {
         let options = self.options;
         let kustomizations = inputs.iter().filter(|input| input.kind == Kind::Kustomization);
         let built = kustomizations.flat_map(|input| &input.files).map(|file| file.path.clone());
@@ -129,13 +122,12 @@ impl Renderer<'_> {
         let scanned =
             self.named_folders.iter().flat_map(|it| self.scan(it, &mut Rendered::default()).unwrap_or_default());
         let paths = scanned.chain(self.other_files().into_iter().filter(|path| may_be_yaml(path))).unique();
-        let files = paths.filter(is_free).filter_map(|path| self.tree.glimpse(&path));
-        files.filter(|file| !keys_of(file).iter().any(|(top, _)| top == "apiVersion")).collect()
+        paths.filter(is_free).filter_map(|path| self.tree.glimpse(&path)).collect()
     }
 
-    async fn gaps_for_values(&self, chart: &Chart<'_>, mut candidates: Vec<Candidate>) -> Vec<Gap> {
+    async fn gaps_for_values(&self, chart: &Chart<'_>, mut candidates: Vec<(Arc<File>, Fit)>) -> Vec<Gap> {
         let input = chart.input;
-        candidates.retain(|Candidate { file, .. }| {
+        candidates.retain(|(file, _)| {
             let is_in_chart = input.files.iter().any(|own| own.path == file.path);
             !is_in_chart || environment_of(&file.path, input.folder()).is_none() || is_a_part(file)
         });
@@ -146,22 +138,22 @@ impl Renderer<'_> {
             Trial::of(&self.root(&Input { values: Some(file), is_named: false, ..input.clone() }, &[]).await)
         };
         let defaults = try_with(File::stream("", String::new())).await;
-        let trials = join_all(candidates.iter().map(|candidate| try_with(candidate.file.clone()))).await;
+        let trials = join_all(candidates.iter().map(|(file, _)| try_with(file.clone()))).await;
         let switched_on: HashSet<&String> = trials.iter().flat_map(|trial| &trial.rendered).collect();
-        let templates = input.files.iter().filter(|file| file.path.starts_with(input.folder().join("templates")));
-        let templates = templates.filter(|file| hidden::mentions_gateway_api(&file.text)).map(|it| &**it).collect_vec();
+        let templates = input.templates().filter(|file| hidden::mentions_gateway_api(&file.text));
+        let templates = templates.map(|file| &**file).collect_vec();
 
         let mut gaps = Vec::new();
-        for (Candidate { file, is_named, is_known }, trial) in candidates.iter().zip(&trials) {
+        for ((file, fit), trial) in candidates.iter().zip(&trials) {
             // A pipeline may add a value that the chart requires, or another file that switches a template on.
             let is_unseen =
                 |it: &&File| !trial.rendered.contains(&it.name) && (trial.has_failed || switched_on.contains(&it.name));
             let unseen = settings_for(&templates.iter().copied().filter(is_unseen).collect_vec(), file, chart);
-            let (cause, content) = if file.documents().is_err() && *is_named {
+            let (cause, content) = if file.documents().is_err() && fit.is_named {
                 ("it looks like values for this chart, and is not YAML as it stands", digest_of_text(&file.text))
             } else if !trial.has_failed && trial.routing != defaults.routing {
                 ("it would change the chart's routes, and nothing here gives it to the chart", digest(trial.routing))
-            } else if !unseen.is_empty() && (*is_named || *is_known) {
+            } else if !unseen.is_empty() && (fit.is_named || fit.knows_all) {
                 ("it has values for the chart's routes, and does not render them by itself", digest(trial.routing))
             } else {
                 continue;
