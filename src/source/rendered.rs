@@ -100,6 +100,8 @@ pub struct Gap {
     pub is_note: bool,
     /// It is no gap after all if some release turns out to use its file.
     pub is_provisional: bool,
+    /// An edit to it may open a route, although `contents` has no SecurityPolicy.
+    pub is_access_control: bool,
     pub why: Why,
     /// For a folder of Flux or Argo CD, the namespace that it is for.
     pub deploys_to: Option<String>,
@@ -130,6 +132,10 @@ impl Contents {
         if is_route(kind) { self.routes += 1 } else { self.policies.push(format!("a {kind} in {file}")) }
     }
 
+    pub fn has_security_policy(&self) -> bool {
+        self.policies.iter().any(|policy| policy.contains("SecurityPolicy"))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.routes == 0 && self.policies.is_empty()
     }
@@ -150,6 +156,7 @@ impl Gap {
             is_source: true,
             is_note: false,
             is_provisional: false,
+            is_access_control: false,
             deploys_to: None,
             digest: None,
         }
@@ -187,7 +194,7 @@ impl Gap {
             cause: self.cause.clone(),
             remedy: self.remedy.clone(),
             digest: self.digest,
-            is_access_control: self.contents.policies.iter().any(|policy| policy.contains("SecurityPolicy")),
+            is_access_control: self.is_access_control || self.contents.has_security_policy(),
             has_contents: !self.contents.is_empty(),
             names: self.contents.names.clone(),
             warning: Some(warning.message.clone()),

@@ -133,3 +133,16 @@ fn describing_one_environment_leaves_the_others_in_sight() {
         ran.stderr
     );
 }
+
+#[test]
+fn an_edit_may_open_a_route_only_if_the_chart_has_a_security_policy() {
+    let policy = "apiVersion: gateway.envoyproxy.io/v1alpha1\nkind: SecurityPolicy\nmetadata: {name: staff}\n\
+                  spec: {authorization: {defaultAction: '{{ .Values.action | default \"Allow\" }}'}}";
+    for (template, code) in [(policy, 1), ("# {{ .Values.action }}", 0)] {
+        let files =
+            [("web/templates/policy.yaml", template), ("envs/live.yaml", "{action: Deny, route: {host: a.test}}")];
+        let Some(repository) = revisions(&files) else { return };
+        repository.write("new/envs/live.yaml", "{action: Allow, route: {host: b.test}}");
+        repository.run(&["diff", "old", "new", "--fail-on", "opened,error"]).exits(code).says("not tested");
+    }
+}

@@ -160,7 +160,11 @@ impl Renderer<'_> {
             };
             // Two environments may have the same routes, and an edit may make one like another.
             let place = pathdiff::diff_paths(&file.path, input.folder());
-            gaps.push(self.gap_for_values(file, input, cause).made_of((place, content, unseen)));
+            let is_in_use = |name| trial.has_failed || switched_on.contains(name) || defaults.rendered.contains(name);
+            let is_access_control =
+                templates.iter().any(|it| is_in_use(&it.name) && hidden::in_file(it).has_security_policy());
+            let gap = self.gap_for_values(file, input, cause).made_of((place, content, unseen));
+            gaps.push(Gap { is_access_control, ..gap });
         }
         gaps
     }
